@@ -1,0 +1,49 @@
+#include "cache/key.h"
+
+#include <fmt/format.h>
+
+#include "sdk/digest.h"
+
+namespace sol::cache {
+namespace {
+
+Key targeted(Kind kind, Fields fields, const Target& target) {
+  fields.emplace_back("target", target.device + ":" + target.architecture);
+  fields.emplace_back("threads", std::to_string(target.threads));
+  if (kind != Kind::Tuning) fields.emplace_back("compiler", target.compilerBuild);
+  return {kind, std::move(fields)};
+}
+
+}  // namespace
+
+Key::Key(Kind kind, Fields fields) : kind_(kind), fields_(std::move(fields)) {
+  // With their lengths, so that no two lists of fields run together into one text.
+  std::string text(1, static_cast<char>(kind));
+  for (const auto& [label, value] : fields_)
+    text += fmt::format("{}:{}{}:{}", label.size(), label, value.size(), value);
+  hash_ = digest(text);
+}
+
+Key requestKey(std::string_view model, std::string_view parserBuild) {
+  return {Kind::Request, {{"model", digest(model)}, {"parser", std::string(parserBuild)}}};
+}
+
+Key networkKey(std::string_view networkHash) { return {Kind::Network, {{"network", std::string(networkHash)}}}; }
+
+Key planKey(std::string_view networkHash, const Target& target, std::string_view options) {
+  return targeted(Kind::Plan, {{"network", std::string(networkHash)}, {"options", digest(options)}}, target);
+}
+
+Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target) {
+  return targeted(Kind::Kernel, {{"kernel", std::string(kernelHash)}, {"schedule", std::string(schedule)}}, target);
+}
+
+Key tuningKey(std::string_view problem, const Target& target) {
+  return targeted(Kind::Tuning,
+                  {{"problem", std::string(problem)},
+                   {"model", target.model},
+                   {"schedules", std::to_string(target.scheduleVersion)}},
+                  target);
+}
+
+}  // namespace sol::cache

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sol::cache {
+
+enum class Kind : char { Request = 'r', Network = 'n', Plan = 'p', Kernel = 'k', Tuning = 't' };
+
+inline constexpr std::array<std::pair<Kind, std::string_view>, 5> kKinds{{{Kind::Request, "requests"},
+                                                                          {Kind::Network, "networks"},
+                                                                          {Kind::Plan, "plans"},
+                                                                          {Kind::Kernel, "kernels"},
+                                                                          {Kind::Tuning, "tuning_records"}}};
+
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+// Made of labelled fields, which the store keeps beside the value, so that an entry can say what it is for.
+class Key {
+ public:
+  Key(Kind kind, Fields fields);
+
+  Kind kind() const { return kind_; }
+  const Fields& fields() const { return fields_; }
+  const std::string& hash() const { return hash_; }
+
+ private:
+  Kind kind_;
+  Fields fields_;
+  std::string hash_;
+};
+
+// What code is generated for, and by which build.
+struct Target {
+  std::string device;
+  std::string architecture;
+  std::string model;
+  unsigned threads;
+  unsigned scheduleVersion;
+  std::string compilerBuild;
+};
+
+// Its value is the network's hash.
+Key requestKey(std::string_view model, std::string_view parserBuild);
+// Its value is the graph.
+Key networkKey(std::string_view networkHash);
+// Its value is an Executable. `options` are a CompileOptions message in canonical form.
+Key planKey(std::string_view networkHash, const Target& target, std::string_view options);
+// Its value is a KernelObject.
+Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target);
+// Its value is a tuning record. It names no build, so it outlives an upgrade.
+Key tuningKey(std::string_view problem, const Target& target);
+
+}  // namespace sol::cache

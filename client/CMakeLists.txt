@@ -1,0 +1,24 @@
+# libsol links no LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
+add_library(sol SHARED daemon.cpp executable.cpp table.cpp)
+sol_stage(sol lib "")
+target_link_libraries(sol PRIVATE sol_host nlohmann_json::nlohmann_json)
+target_link_options(sol PRIVATE LINKER:--no-undefined)
+
+sol_program(solctl solctl/main.cpp)
+target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11)
+
+nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
+                    python/native/guards.cpp python/native/module.cpp python/native/tensors.cpp)
+sol_stage(_native . "$ORIGIN/lib")
+target_link_libraries(_native PRIVATE sol sol_host)
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/python/sol python/sol/*.py)
+file(GLOB_RECURSE staged ${SOL_STAGE}/*.py)
+if(staged)
+  file(REMOVE ${staged})
+endif()
+foreach(module IN LISTS modules)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${SOL_STAGE}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/sol/${module} ${SOL_STAGE}/${module} SYMBOLIC)
+endforeach()

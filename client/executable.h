@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "sdk/dtype.h"
+#include "sdk/runtime.h"
+
+namespace sol::client {
+
+// Strides count elements.
+struct TensorView {
+  void* data;
+  DType dtype;
+  std::span<const int64_t> shape;
+  std::span<const int64_t> strides;
+};
+
+struct Layout {
+  DType dtype;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+};
+
+// A loaded plan. It needs no daemon, and several threads may run it at once.
+class Executable {
+ public:
+  // The value of each of the plan's sizes, for one call.
+  using Sizes = std::vector<int64_t>;
+
+  explicit Executable(std::string_view bytes);
+  ~Executable();
+
+  // Nothing if the plan does not hold for these inputs' dtypes, shapes or strides.
+  std::optional<Sizes> bind(std::span<const TensorView> inputs) const;
+
+  size_t outputCount() const { return outputs_; }
+  Layout outputLayout(size_t output, const Sizes& sizes) const;
+  int64_t arenaBytes(const Sizes& sizes) const { return sizes[arenaBytes_]; }
+
+  // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails.
+  bool run(const Sizes& sizes, std::span<void* const> addresses) const;
+
+ private:
+  struct SizeStep;
+  struct Buffer;
+  struct Step;
+  struct Workspace;
+
+  Sizes evaluate(std::span<const TensorView> inputs) const;
+  static bool matches(const Buffer& buffer, const TensorView& tensor, const Sizes& sizes);
+  std::unique_ptr<Workspace> borrowWorkspace(int64_t bytes) const;
+  bool execute(Workspace& workspace, const Sizes& sizes, std::span<void* const> addresses) const;
+
+  const SolRuntimePlugin* runtime_;
+  std::optional<Module> module_;
+  uint32_t threads_;
+  std::vector<SizeStep> sizeSteps_;
+  std::vector<uint32_t> assumptions_;
+  std::vector<Buffer> buffers_;
+  size_t inputs_;
+  size_t outputs_;
+  uint32_t arenaBytes_;
+  std::vector<Step> steps_;
+
+  // One for each call that has ever run at the same time.
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> spare_;
+};
+
+}  // namespace sol::client

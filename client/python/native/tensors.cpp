@@ -1,0 +1,77 @@
+// Reads tensors through DLPack's C exchange table, which takes nanoseconds and needs none of the framework's libraries.
+// Distributions ship DLPack headers from before that table, so the few fields used here are declared here.
+#include "client/python/native/tensors.h"
+
+#include <algorithm>
+#include <array>
+
+namespace sol::python {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr int32_t kHostDevice = 1;
+
+struct DlTensor {
+  char* data;
+  int32_t deviceType;
+  int32_t deviceIndex;
+  int32_t rank;
+  uint8_t typeCode;
+  uint8_t bits;
+  uint16_t lanes;
+  const int64_t* shape;
+  const int64_t* strides;
+  uint64_t byteOffset;
+};
+
+struct ExchangeTable {
+  uint32_t major;
+  uint32_t minor;
+  const void* older;
+  std::array<const void*, 3> unused;
+  int (*view)(void* tensor, DlTensor* out);
+};
+
+std::optional<DType> dtypeOf(const DlTensor& tensor) {
+  enum : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBool = 6 };
+  if (tensor.typeCode == kFloat && tensor.bits == 32) return DType::F32;
+  if (tensor.typeCode == kInt && tensor.bits == 64) return DType::I64;
+  if (tensor.typeCode == kInt && tensor.bits == 32) return DType::I32;
+  if (tensor.typeCode == kUnsigned && tensor.bits == 8) return DType::U8;
+  return tensor.typeCode == kBool ? std::optional(DType::Bool) : std::nullopt;
+}
+
+const ExchangeTable& tableOf(nb::handle type) {
+  // The tensors of one call nearly all have one type. The cache keeps that type alive, and the GIL guards it.
+  static std::pair<nb::handle, const ExchangeTable*> last;
+  if (last.first.is(type)) return *last.second;
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  const bool offered = PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0;
+  const auto* table =
+      offered ? static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api")) : nullptr;
+  if (table == nullptr || table->major != 1 || table->view == nullptr) {
+    fail(SOL_UNSUPPORTED, "{} has no DLPack exchange table; the framework may be too old", nb::type_name(type).c_str());
+  }
+  last.first.dec_ref();
+  last = {type.inc_ref(), table};
+  return *table;
+}
+
+}  // namespace
+
+std::optional<client::TensorView> viewTensor(nb::handle tensor) {
+  DlTensor found{};
+  if (tableOf(tensor.type()).view(tensor.ptr(), &found) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<DType> dtype = dtypeOf(found);
+  if (found.deviceType != kHostDevice || !dtype) return std::nullopt;
+  const auto rank = static_cast<size_t>(found.rank);
+  const client::TensorView view{found.data + found.byteOffset, *dtype, {found.shape, rank}, {found.strides, rank}};
+  const bool empty = std::ranges::find(view.shape, 0) != view.shape.end();
+  return found.data != nullptr || empty ? std::optional(view) : std::nullopt;
+}
+
+}  // namespace sol::python

@@ -1,0 +1,61 @@
+"""Messages on standard error, at the level in SOL_LOG."""
+
+import os
+import sys
+
+from ._choices import unknown
+
+_LEVELS = {"error": 0, "warn": 1, "warning": 1, "info": 2, "debug": 3}
+_BAR_WIDTH = 30
+
+
+def _chosen_level() -> int:
+    name = os.environ.get("SOL_LOG", "").strip().lower() or "info"
+    if name not in _LEVELS:
+        raise ValueError(unknown("value of SOL_LOG", os.environ["SOL_LOG"], _LEVELS))
+    return _LEVELS[name]
+
+
+_level = _chosen_level()
+
+
+def printable(text: str) -> str:
+    """Users' text, unable to steer a terminal or to start a line of its own."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
+
+
+def _write(level: str, text: str, start: str = "", end: str = "\n") -> None:
+    if _LEVELS[level] <= _level and sys.stderr is not None:
+        sys.stderr.write(f"{start}[SOL] {printable(text)}{end}")
+        sys.stderr.flush()
+
+
+def warn(text: str) -> None:
+    _write("warn", "warning: " + text)
+
+
+def info(text: str) -> None:
+    _write("info", text)
+
+
+def debug(text: str) -> None:
+    _write("debug", text)
+
+
+class ProgressBar:
+    """Redrawn in place on a terminal. Elsewhere, a plain line for each quarter of a stage."""
+
+    def __init__(self) -> None:
+        self._shown: tuple[str, int] | None = None
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        if sys.stderr is not None and sys.stderr.isatty():
+            bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
+            _write("info", f"  {stage:<9} [{bar}] {done}/{total}", "\r", "\n" if done == total else "")
+        elif (quarter := (stage, 4 * done // total)) != self._shown:
+            self._shown = quarter
+            info(f"  {stage} {done}/{total}")

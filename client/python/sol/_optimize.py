@@ -1,0 +1,50 @@
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from ._choices import environment_switch, unknown
+
+Model = TypeVar("Model")
+
+_PARAMETERS = ("args", "kwargs", "framework", "vdims", "determinism")
+
+
+def optimize(
+    model: Model,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    framework: str | None = None,
+    vdims: Sequence[bool] | None = None,
+    determinism: None = None,
+    **fwargs: Any,
+) -> Model:
+    """Returns a model that shares `model`'s parameters and runs on compiled kernels.
+
+    Args:
+        model: A ``torch.nn.Module``, or a function of PyTorch tensors.
+        args: Example inputs, of which only shapes and dtypes count. With them SOL compiles now, and without them on
+            the first call.
+        kwargs: Example keyword inputs.
+        framework: The result's framework, which must be the model's own.
+        vdims: One entry for each variable dimension ``#0``, ``#1``...; ``False`` compiles for each size of it.
+        determinism: Must be ``None``: all arithmetic is full float32.
+        fwargs: Options for the framework's parser. PyTorch's has none.
+    """
+    for name in {**fwargs.pop("fwargs", {}), **fwargs}:
+        raise TypeError(unknown("argument", name, _PARAMETERS))
+    if framework not in (None, "pytorch"):
+        raise ValueError(unknown("framework", framework, ["pytorch"]))
+    if determinism is not None:
+        raise ValueError(f"determinism must be None, not {determinism!r}: all of SOL's arithmetic is full float32")
+    if vdims is not None and not (isinstance(vdims, Sequence) and all(isinstance(entry, bool) for entry in vdims)):
+        raise ValueError(f"vdims takes a list of True and False, not {vdims!r}")
+    if "torch" not in sys.modules or not callable(model) or isinstance(model, type):
+        raise TypeError(f"sol.optimize takes a torch.nn.Module or a function of PyTorch tensors, not {model!r:.80}")
+    if environment_switch("SOL_DISABLE"):
+        return model
+
+    from .pytorch.wrappers import wrap
+
+    examples = tuple(args) if isinstance(args, (list, tuple)) else () if args is None else (args,)
+    return cast(Model, wrap(model, examples, dict(kwargs or {}), tuple(vdims or ())))

@@ -1,0 +1,1 @@
+"""The PyTorch adapter: records a model's calls, guards the recordings, and runs their plans."""

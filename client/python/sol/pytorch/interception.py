@@ -1,0 +1,156 @@
+"""The members of torch.Tensor that tell Python about a tensor without dispatching an operator.
+
+While any thread records, they are replaced by versions that consult that thread's recorder. Other threads pass through.
+"""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import torch
+
+from .symbolic import pinned
+
+_ESCAPES = ("tolist", "numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook")
+_BASE: Any = torch._C.TensorBase
+
+
+class Observer(Protocol):
+    def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
+    def give_up(self, reason: str) -> None: ...
+
+
+class _Current(threading.local):
+    observer: Observer | None = None
+
+
+current = _Current()
+_lock = threading.Lock()
+_threads: list[Observer] = []
+_undo = contextlib.ExitStack()
+
+
+def _shape(tensor: torch.Tensor) -> Any:
+    observer = current.observer
+    return _BASE.shape.__get__(tensor) if observer is None else torch.Size(observer.sizes_of(tensor))
+
+
+def _size(tensor: torch.Tensor, dim: Any = None) -> Any:
+    if current.observer is None:
+        return _BASE.size(tensor) if dim is None else _BASE.size(tensor, dim)
+    return _shape(tensor) if dim is None else current.observer.sizes_of(tensor)[dim]
+
+
+def _numel(input: torch.Tensor) -> Any:
+    return _BASE.numel(input) if current.observer is None else math.prod(current.observer.sizes_of(input))
+
+
+def _pinning(member: Callable[..., Any]) -> Callable[..., Any]:
+    def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if current.observer is not None:
+            pinned(current.observer.sizes_of(tensor))
+        return member(tensor, *args, **kwargs)
+
+    return method
+
+
+def _escaping(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        observer = current.observer
+        if observer is not None:
+            observer.give_up(f"the model uses Tensor.{name}, whose effect cannot be recorded")
+        with observing(None):
+            return member(*args, **kwargs)
+
+    return method
+
+
+def _dimensions_taken(item: Any) -> int:
+    if item is None or item is Ellipsis or isinstance(item, bool):
+        return 0
+    return item.dim() if isinstance(item, torch.Tensor) and item.dtype in (torch.bool, torch.uint8) else 1
+
+
+def _indexing(member: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch drops a slice such as ``[:5]`` if the dimension is short at the time, so slices are applied here first."""
+
+    def method(tensor: torch.Tensor, index: Any, *value: Any) -> Any:
+        if current.observer is None or not isinstance(index, (tuple, slice)):
+            return member(tensor, pinned(index), *value)
+        items = list(index) if isinstance(index, tuple) else [index]
+        taken = [_dimensions_taken(item) for item in items]
+        axis = 0
+        for position, item in enumerate(items):
+            if item is Ellipsis:
+                axis += tensor.dim() - sum(taken)
+            elif isinstance(item, slice) and sum(taken) <= tensor.dim():
+                bounds = [int(n) if isinstance(n, torch.Tensor) else n for n in (item.start, item.stop, item.step)]
+                if any(bound is not None for bound in bounds):
+                    tensor = torch.ops.aten.slice.Tensor(
+                        tensor, axis, *bounds[:2], 1 if bounds[2] is None else bounds[2]
+                    )
+                    items[position] = slice(None)
+            axis += taken[position]
+        return member(tensor, tuple(pinned(items)), *value)
+
+    return method
+
+
+def _replacements() -> dict[str, Any]:
+    tensor: Any = torch.Tensor
+    return {
+        "shape": property(_shape),
+        "size": _size,
+        "numel": _numel,
+        "nelement": _numel,
+        "stride": _pinning(tensor.stride),
+        "nbytes": property(_pinning(tensor.nbytes.__get__)),
+        "data": property(tensor.data.__get__, _escaping("data", tensor.data.__set__)),
+        "__len__": lambda self, length=tensor.__len__: (
+            length(self) if current.observer is None else int(_size(self, 0))
+        ),
+        "__getitem__": _indexing(tensor.__getitem__),
+        "__setitem__": _indexing(tensor.__setitem__),
+        **{name: _escaping(name, getattr(tensor, name)) for name in _ESCAPES},
+    }
+
+
+def _replace(owner: Any, name: str, replacement: Any) -> None:
+    if name in vars(owner):
+        _undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        _undo.callback(delattr, owner, name)
+    setattr(owner, name, replacement)
+
+
+class observing:
+    """Makes `observer` this thread's for a while. With None, the recorder's own code sees plain sizes."""
+
+    def __init__(self, observer: Observer | None) -> None:
+        self._observer = observer
+
+    def __enter__(self) -> None:
+        self._observer, current.observer = current.observer, self._observer
+
+    def __exit__(self, *_error: object) -> None:
+        current.observer = self._observer
+
+
+@contextlib.contextmanager
+def intercepting(observer: Observer) -> Iterator[None]:
+    with _lock:
+        if not _threads:
+            for name, replacement in _replacements().items():
+                _replace(torch.Tensor, name, replacement)
+            _replace(torch, "numel", _numel)
+        _threads.append(observer)
+    try:
+        with observing(observer):
+            yield
+    finally:
+        with _lock:
+            _threads.remove(observer)
+            if not _threads:
+                _undo.close()

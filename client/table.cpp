@@ -1,0 +1,72 @@
+#include "client/table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "sdk/digest.h"
+
+namespace sol::client {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    auto code = static_cast<unsigned char>(text[i]);
+    const bool highControl = code == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
+    if (highControl) code = static_cast<unsigned char>(text[++i]);
+    shown += highControl || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, text[i]);
+  }
+  return shown;
+}
+
+std::string cellOf(const std::string& key, const Json& value) {
+  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  if (!value.is_string()) return value.dump();
+  return key == "hash" ? abbreviated(value.get<std::string>()) : printable(value.get<std::string>());
+}
+
+std::vector<Row> rowsOf(const Json& report) {
+  std::vector<Row> rows;
+  if (report.is_object()) {
+    for (const auto& [key, value] : report.items()) rows.push_back({key, cellOf(key, value)});
+    return rows;
+  }
+  Row keys;
+  for (const Json& entry : report) {
+    for (const auto& item : entry.items()) {
+      if (std::ranges::find(keys, item.key()) == keys.end()) keys.push_back(item.key());
+    }
+  }
+  rows.push_back(keys);
+  for (const Json& entry : report) {
+    rows.emplace_back();
+    for (const std::string& key : keys) rows.back().push_back(entry.contains(key) ? cellOf(key, entry[key]) : "");
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::string renderReport(std::string_view json) {
+  const Json report = Json::parse(json);
+  if (report.empty()) return "none\n";
+  const std::vector<Row> rows = rowsOf(report);
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+}  // namespace sol::client

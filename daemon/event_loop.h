@@ -1,0 +1,50 @@
+#pragma once
+
+#include <uv.h>
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+namespace sol::daemon {
+
+// libuv, with closures. It lasts until the process exits.
+class EventLoop {
+ public:
+  using Action = std::function<void()>;
+
+  EventLoop();
+  EventLoop(const EventLoop&) = delete;
+  EventLoop& operator=(const EventLoop&) = delete;
+
+  void run() { uv_run(&loop_, UV_RUN_DEFAULT); }
+
+  // Runs `action` on the loop's thread. This alone may be called from other threads.
+  void post(Action action);
+  // Runs `work`, which must not throw, on the thread pool.
+  void offload(Action work);
+  void every(uint64_t milliseconds, Action action);
+  void onSignal(int signal, Action action);
+
+  // Watches a descriptor, which must stay open for as long as this does.
+  class Watch {
+   public:
+    Watch(EventLoop& loop, int fd, Action ready);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+    void await(bool readable, bool writable);
+
+   private:
+    struct Handle;
+    Handle* handle_;  // libuv's until it has been closed.
+  };
+
+ private:
+  uv_loop_t loop_{};
+  uv_async_t wake_{};
+  std::mutex mutex_;
+  std::vector<Action> posted_;
+};
+
+}  // namespace sol::daemon

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <set>
+
+#include "daemon/services.h"
+
+namespace sol::daemon {
+
+struct BuiltKernel {
+  std::string symbol;
+  std::string code;
+  bool compiledHere;  // By this job, now or earlier, rather than found in the store or shared from another job.
+};
+
+// One job's access to a device plugin, with each kernel going through the store.
+class KernelForge {
+ public:
+  KernelForge(Services& services, const Device& device, cache::Target target)
+      : services_(services), device_(device), target_(std::move(target)) {}
+
+  // An empty schedule is the heuristic one. Safe on several threads.
+  BuiltKernel build(const std::string& hash, std::string_view graph, const std::string& schedule);
+  std::string link(const std::vector<BuiltKernel>& kernels) const;
+
+  std::string run(TaskKind kind, std::string_view payload) const;
+  void writeTarget(wire::Target::Builder out) const;
+
+  Services& services() const { return services_; }
+  const Device& device() const { return device_; }
+  const cache::Target& target() const { return target_; }
+
+ private:
+  Services& services_;
+  const Device& device_;
+  cache::Target target_;
+  std::mutex mutex_;
+  std::set<std::string> compiled_;
+};
+
+// A kernel of a lowered network, in a form that threads may share.
+struct KernelOrder {
+  std::string hash;
+  std::string graph;
+  std::vector<int64_t> sizes;
+  unsigned launches;
+  std::string schedule;
+};
+
+}  // namespace sol::daemon

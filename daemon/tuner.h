@@ -1,0 +1,13 @@
+#pragma once
+
+#include "daemon/kernels.h"
+
+namespace sol::daemon {
+
+using Progress = std::function<void(size_t done, size_t total)>;
+
+// Gives each kernel the schedule in its tuning record. Until the budget is spent, it first makes the records that are
+// missing, hottest kernel first. Returns the number of trials.
+unsigned tune(KernelForge& forge, std::vector<KernelOrder>& kernels, double budgetSeconds, const Progress& progress);
+
+}  // namespace sol::daemon

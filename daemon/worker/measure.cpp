@@ -1,0 +1,176 @@
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <fstream>
+#include <random>
+
+#include "daemon/worker/tasks.h"
+#include "ir/serialize.h"
+#include "sdk/installation.h"
+#include "sdk/runtime.h"
+#include "sdk/wire.h"
+
+namespace sol::worker {
+namespace {
+
+// In a real network each layer's weights come from main memory. Trials take theirs in turn from a pool that is larger
+// than the caches.
+constexpr size_t kWeightPoolBytes = 96U << 20U;
+constexpr size_t kLargestTrialBytes = 1U << 30U;
+constexpr size_t kMostRounds = 25;
+constexpr size_t kTrustedRounds = 3;
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// Processor seconds that other processes have used.
+double othersBusySeconds() {
+  std::ifstream stat("/proc/stat");
+  std::string label;
+  double user = 0;
+  double nice = 0;
+  double system = 0;
+  stat >> label >> user >> nice >> system;
+  return (user + nice + system) / static_cast<double>(sysconf(_SC_CLK_TCK)) -
+         static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
+int usableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+// Floats repeat a pattern of random numbers, and other elements are all one or all zero.
+DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
+  static const std::vector<float> kPattern = [] {
+    std::vector<float> values(65521);  // A prime, so that rows differ.
+    std::minstd_rand random;           // NOLINT(bugprone-random-generator-seed): trials should repeat.
+    std::ranges::generate(values, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+    return values;
+  }();
+  const std::string uniform(kPattern.size() * sizeof(float), dtype == DType::Bool ? 1 : 0);
+  const void* source = isFloat(dtype) ? static_cast<const void*>(kPattern.data()) : uniform.data();
+  DeviceMemory memory = queue.allocate(bytes);
+  for (size_t done = 0; done < bytes; done += uniform.size()) {
+    queue.upload(static_cast<char*>(memory.get()) + done, source, std::min(uniform.size(), bytes - done));
+  }
+  return memory;
+}
+
+// One kernel's operands.
+class Bench {
+ public:
+  explicit Bench(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime)
+      : queue_(runtime, request.getTarget().getThreads()),
+        pool_(filled(queue_, kWeightPoolBytes, DType::F32)),
+        sizes_(vectorOf<int64_t>(request.getSizes())) {
+    const ir::Graph kernel = ir::fromBytes(viewOf(request.getKernel()));
+    std::vector<ir::Port> ports = kernel.inputs();
+    ports.push_back(kernel.outputs().at(0));
+    for (const ir::Port& port : ports) {
+      const ir::Type& type = kernel[port.node].type;
+      const auto bytes = static_cast<size_t>((product(type.shape) * bytesOf(type.dtype)).evaluate(sizes_));
+      if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
+      const bool pooled = port.parameter && isFloat(type.dtype) && bytes <= kWeightPoolBytes / 2;
+      operands_.push_back({bytes, pooled ? nullptr : filled(queue_, bytes, type.dtype)});
+      floatOutput_ = isFloat(type.dtype);
+    }
+  }
+
+  double run(const SolKernel* kernel) {
+    std::vector<void*> buffers;
+    for (const Operand& operand : operands_) {
+      if (!operand.memory && cursor_ + operand.bytes > kWeightPoolBytes) cursor_ = 0;
+      buffers.push_back(operand.memory ? operand.memory.get() : static_cast<char*>(pool_.get()) + cursor_);
+      if (!operand.memory) cursor_ += (operand.bytes + 63) / 64 * 64;
+    }
+    const double start = now();
+    queue_.launch(kernel, buffers.data(), sizes_.data());
+    queue_.finish();
+    return now() - start;
+  }
+
+  // Always from the same inputs, and into an output that holds no earlier result.
+  std::vector<float> resultOf(const SolKernel* kernel) {
+    const Operand& output = operands_.back();
+    std::vector<uint8_t> raw(floatOutput_ ? 0 : output.bytes, UINT8_MAX);
+    std::vector<float> result(floatOutput_ ? output.bytes / sizeof(float) : 0, NAN);
+    void* host = floatOutput_ ? static_cast<void*>(result.data()) : raw.data();
+    queue_.upload(output.memory.get(), host, output.bytes);
+    cursor_ = 0;
+    run(kernel);
+    queue_.download(host, output.memory.get(), output.bytes);
+    result.insert(result.end(), raw.begin(), raw.end());
+    return result;
+  }
+
+ private:
+  struct Operand {
+    size_t bytes;
+    DeviceMemory memory;  // Null for a weight in the pool.
+  };
+
+  Queue queue_;
+  DeviceMemory pool_;
+  std::vector<int64_t> sizes_;
+  std::vector<Operand> operands_;
+  size_t cursor_ = 0;
+  bool floatOutput_ = true;
+};
+
+bool agree(const std::vector<float>& reference, const std::vector<float>& other) {
+  float largest = 0;
+  for (const float value : reference) largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
+  return std::ranges::equal(reference, other, [&](float a, float b) {
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= 1e-4F * largest;
+  });
+}
+
+}  // namespace
+
+std::string measure(wire::MeasureRequest::Reader request) {
+  const SolRuntimePlugin& runtime = loadRuntime(runtimePath(viewOf(request.getRuntime())));
+  const Module module(runtime, viewOf(request.getImage()));
+  Bench bench(request, runtime);
+  const double start = now();
+  const double busyBefore = othersBusySeconds();
+
+  // A rival that gives another result, or for which no time is left, gets no kernel.
+  std::vector<const SolKernel*> kernels(request.getSymbols().size());
+  std::vector<float> reference;
+  for (unsigned i = 0; i < kernels.size() && (i == 0 || now() < start + request.getLimitSeconds() / 2); ++i) {
+    const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
+    const std::vector<float> result = bench.resultOf(kernel);
+    if (i == 0) reference = result;
+    if (agree(reference, result)) kernels[i] = kernel;
+  }
+
+  // Interleaved, so that a change in the machine's speed hits all alike.
+  std::vector<std::vector<double>> times(kernels.size());
+  const double timingStart = now();
+  const auto timeLeft = [&] {
+    return times[0].size() < kTrustedRounds ? now() < start + request.getLimitSeconds()
+                                            : now() < timingStart + request.getSeconds();
+  };
+  while (times[0].empty() || (times[0].size() < kMostRounds && timeLeft())) {
+    for (size_t i = 0; i < kernels.size(); ++i)
+      times[i].push_back(kernels[i] == nullptr ? HUGE_VAL : bench.run(kernels[i]));
+  }
+
+  // The kernel counts in ticks of 10 ms.
+  const double othersCores = (othersBusySeconds() - busyBefore - 0.03) / (now() - start);
+  const double freeCores =
+      std::min<double>(usableCores(), static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN)) - othersCores);
+  return encode<wire::Measurement>([&](auto out) {
+    auto seconds = out.initSeconds(times.size());
+    for (unsigned i = 0; i < times.size(); ++i) {
+      std::ranges::sort(times[i]);
+      seconds.set(i, times[i][times[i].size() / 4]);  // Noise only ever adds time.
+    }
+    out.setDisturbed(times[0].size() < kTrustedRounds || freeCores < request.getTarget().getThreads() - 0.25);
+  });
+}
+
+}  // namespace sol::worker

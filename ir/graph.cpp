@@ -1,0 +1,104 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+
+#include "ir/verifier.h"
+#include "sdk/error.h"
+
+namespace sol::ir {
+namespace {
+
+void requireOrder(const Type& type, const Axes& order) {
+  if (!isPermutation(order, type.rank())) {
+    fail(SOL_INVALID, "the layout [{}] does not order the dimensions of {}", fmt::join(order, ", "), type.text());
+  }
+}
+
+void requireNode(const Graph& graph, NodeId id) {
+  if (id < 0 || id >= graph.size()) fail(SOL_INVALID, "%{} is used before it is defined", id);
+}
+
+// Copies `nodes` of `source`, given its inputs' new ids, and returns every new id.
+std::vector<NodeId> copyNodes(Graph& target, const Graph& source, std::span<const NodeId> inputs, const Rule& rule,
+                              const std::vector<NodeId>& nodes) {
+  std::vector<NodeId> moved(source.size(), -1);
+  for (size_t i = 0; i < inputs.size(); ++i) moved[source.inputs()[i].node] = inputs[i];
+  for (const NodeId id : nodes) {
+    Node node = source[id];
+    if (node.op == Op::Input) continue;
+    for (NodeId& operand : node.operands) operand = moved[operand];
+    for (auto& region : node.regions) region = std::make_shared<const Graph>(rewrite(*region, rule));
+    moved[id] = rule(target, std::move(node));
+  }
+  return moved;
+}
+
+}  // namespace
+
+NodeId Graph::intern(Node node) {
+  const auto [entry, added] = ids_.emplace(std::make_shared<const Node>(std::move(node)), size());
+  if (added) nodes_.push_back(entry->first);
+  return entry->second;
+}
+
+NodeId Graph::add(Node node) {
+  if (node.op == Op::Input) fail(SOL_INVALID, "input: it has no port");
+  for (const NodeId operand : node.operands) requireNode(*this, operand);
+  verifyNode(*this, node);
+  return intern(std::move(node));
+}
+
+NodeId Graph::addInput(Type type, Axes order, bool parameter) {
+  requireOrder(type, order);
+  Node node{Op::Input, {}, {static_cast<int64_t>(inputs_.size())}, std::move(type)};
+  verifyNode(*this, node);
+  inputs_.push_back({intern(std::move(node)), std::move(order), parameter});
+  return inputs_.back().node;
+}
+
+void Graph::addOutput(NodeId node, Axes order) {
+  requireNode(*this, node);
+  requireOrder((*this)[node].type, order);
+  outputs_.push_back({node, std::move(order)});
+}
+
+void Graph::assume(const Size& size) {
+  if (!provablyNonNegative(size)) assumptions_.insert(size);
+}
+
+void Graph::addCheck(NodeId condition) {
+  requireNode(*this, condition);
+  const Node& node = (*this)[condition];
+  if (node.type != Type{DType::Bool, {}}) fail(SOL_INVALID, "check: needs bool[], got {}", node.type.text());
+  const bool alwaysHolds = node.op == Op::Constant && node.value.integer != 0;
+  if (!alwaysHolds && std::ranges::find(checks_, condition) == checks_.end()) checks_.push_back(condition);
+}
+
+Graph rewrite(const Graph& source, const Rule& rule) { return rewrite(source, rule, axesBetween(0, source.size())); }
+
+Graph rewrite(const Graph& source, const Rule& rule, const std::vector<NodeId>& nodes) {
+  Graph target;
+  std::vector<NodeId> inputs;
+  for (const Port& port : source.inputs()) {
+    inputs.push_back(target.addInput(source[port.node].type, port.order, port.parameter));
+  }
+  const std::vector<NodeId> moved = copyNodes(target, source, inputs, rule, nodes);
+  for (const Size& size : source.assumptions()) target.assume(size);
+  for (const NodeId check : source.checks()) target.addCheck(moved[check]);
+  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order);
+  return target;
+}
+
+NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule) {
+  return copyNodes(graph, region, arguments, rule, axesBetween(0, region.size()))[region.outputs().front().node];
+}
+
+Window windowOf(const Graph& graph, const Node& node) {
+  const int rank = node.type.rank() - 2;
+  const auto part = [&](int i) { return pick(node.attributes, axesBetween(i * rank, (i + 1) * rank)); };
+  const Shape extents =
+      node.op == Op::Conv ? pick(graph[node.operands[1]].type.shape, axesBetween(2, rank + 2)) : part(3);
+  return {extents, part(0), part(1), part(2)};
+}
+
+}  // namespace sol::ir

@@ -1,0 +1,54 @@
+// Memory access at symbolic offsets, with the cheapest instruction that an offset allows.
+#pragma once
+
+#include "ir/kernel/builder.h"
+
+namespace sol::ir::loop {
+
+// The lanes that a piece of code works on.
+struct Lanes {
+  int count = 1;
+  std::optional<Value> mask;  // Those that matter; all if there is none.
+  // Coordinates may be out of range even if they are the same in all lanes.
+  bool mayStray = false;
+
+  Lanes where(Value condition) const { return {count, mask ? compute(Op::And, {*mask, condition}) : condition, true}; }
+  // `value` in the lanes that matter, and `filler` in the others.
+  Value fill(Value value, Value filler) const { return mask ? select(*mask, value, filler) : value; }
+};
+
+struct Array {
+  int buffer;
+  DType dtype;
+  Size elements;
+};
+
+// The same in all lanes gives a scalar.
+Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes);
+void store(Builder& b, const Array& array, const Size& offset, const Lanes& lanes, Value value);
+
+// Whole vectors or single numbers of the task's own float memory.
+Value loadScratch(Builder& b, const Size& offset, int lanes);
+void storeScratch(Builder& b, const Size& offset, Value value);
+
+// Calls `body` for the positions from `begin` to `end`, a vector at a time. Only a vector that crosses `extent` is
+// partial: `begin` is a multiple of `lanes`, and so is `end` unless it is `extent`.
+using VectorBody = std::function<void(const Size& index, const Size& first, const Lanes& lanes)>;
+void forEachVector(Builder& b, const Size& begin, const Size& end, const Size& extent, int lanes,
+                   const VectorBody& body);
+
+// One vector, masked unless `extent` is a multiple of the lanes.
+void withVector(Builder& b, const Size& first, const Size& extent, int lanes, const VectorBody& body);
+
+// Calls `body` for each tap of a window, in row-major order. Small windows are unrolled.
+void forEachTap(Builder& b, const Shape& extents, const std::function<void(const Shape&)>& body);
+
+// A rough price for the vector loads and stores that `emit` makes, to compare ways of running over the same elements.
+struct AccessCost {
+  int regular = 0;
+  int irregular = 0;
+  int total() const { return 1 + regular + 4 * irregular; }
+};
+AccessCost probe(const std::function<void(Builder&)>& emit);
+
+}  // namespace sol::ir::loop

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "ir/kernel/loop.h"
+#include "ir/shape.h"
+
+namespace sol::ir::loop {
+
+class Builder;
+
+struct Value {
+  Builder* builder;
+  int id;
+
+  DType dtype() const;
+  int lanes() const;
+};
+
+// Builds a Program. An instruction without effects is made once, in the outermost block that has its operands.
+//
+// Positions stay symbolic Sizes for as long as possible, so that they simplify; lower() turns them into instructions.
+class Builder {
+ public:
+  explicit Builder(int inputs) { program_.inputs = inputs; }
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Program finish();
+  const Instruction& operator[](int id) const { return program_.instructions[id]; }
+
+  Value pure(Instruction instruction);
+  // Stays where it is.
+  Value effect(Instruction instruction);
+
+  Value constant(DType dtype, Scalar value);
+  Value real(double value) { return constant(DType::F32, Scalar::ofReal(DType::F32, value)); }
+  Value integer(DType dtype, int64_t value) { return constant(dtype, Scalar::ofInteger(dtype, value)); }
+
+  // An index that stands for `value`, which is i64 if it is a scalar and i32 if a vector.
+  Size name(Value value, const Size& extent);
+  // Hides how `size`, which is not negative, is made, to keep later polynomials small. The default extent is a symbol
+  // that nothing else uses, and so sets no bound.
+  Size name(const Size& size, const Size& extent = Size::symbol(-1));
+  // An index whose lanes are first, first + 1...
+  Size consecutive(const Size& first, const Size& extent, int lanes);
+  bool varies(const Size& size) const;
+  // The first lane of an index made by consecutive(); nothing for any other atom.
+  std::optional<Size> firstLane(const Size::Atom& atom) const;
+
+  // A scalar i64, or a vector of i32 if the size varies across lanes.
+  Value lower(const Size& size);
+  Value less(const Size& a, const Size& b);
+
+  Value variable(Value initial);
+  Value read(Value variable);
+  void assign(Value variable, Value value);
+
+  void loop(const Size& begin, const Size& end, int64_t step, const std::function<void(const Size&)>& body);
+  void loop(const Size& count, const std::function<void(const Size&)>& body) { loop(0, count, 1, body); }
+  void branch(Value condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
+  // Branches on a < b, at compile time if it can.
+  void ifLess(const Size& a, const Size& b, const std::function<void()>& then,
+              const std::function<void()>& otherwise = {});
+
+ private:
+  struct Binding {
+    Value value;
+    std::optional<Size> firstLane;
+  };
+
+  Value append(Instruction instruction, int depth);
+  std::vector<int> block(const std::function<void()>& fill);
+  Value lower(const Size::Atom& atom);
+  // Combines integers from the outermost loop inwards, so that each partial result is hoisted as far as it can be.
+  Value chain(Op op, std::vector<Value> values);
+
+  Program program_;
+  std::vector<std::vector<int>> open_{1};
+  std::vector<int> depths_;
+  std::map<Instruction, int> known_;
+  std::vector<Binding> indices_;
+};
+
+Value splat(Value x, int lanes);
+// Scalar operands are splat to the lanes of the others.
+Value compute(Op op, std::vector<Value> operands);
+Value cast(Value x, DType dtype);
+Value bitcast(Value x, DType dtype);
+Value shift(Code direction, Value x, int bits);
+Value fma(Value a, Value b, Value c);
+Value horizontal(Op op, Value x);
+// A scalar of `like`'s dtype.
+Value number(Value like, double value);
+
+inline Value operator+(Value a, Value b) { return compute(Op::Add, {a, b}); }
+inline Value operator-(Value a, Value b) { return compute(Op::Sub, {a, b}); }
+inline Value operator*(Value a, Value b) { return compute(Op::Mul, {a, b}); }
+inline Value operator/(Value a, Value b) { return compute(Op::Div, {a, b}); }
+inline Value less(Value a, Value b) { return compute(Op::Less, {a, b}); }
+inline Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
+
+}  // namespace sol::ir::loop

@@ -1,0 +1,217 @@
+#include "ir/kernel/elements.h"
+
+#include "ir/kernel/math.h"
+#include "sdk/error.h"
+
+namespace sol::ir::loop {
+namespace {
+
+Shape viewSource(const Node& node, const Shape& from, const Shape& at) {
+  if (node.op == Op::Permute) return pick(at, inverse(axesOf(node.attributes)));
+  Shape source(from.size());
+  if (node.op == Op::Reshape) {
+    for (const ReshapeGroup& group : reshapeGroups(from, node.type.shape)) {
+      const Shape part =
+          unflatten(flatten(pick(at, group.to), pick(node.type.shape, group.to)), pick(from, group.from));
+      for (size_t i = 0; i < part.size(); ++i) source[group.from[i]] = part[i];
+    }
+    return source;
+  }
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (from[i] == 1) continue;
+    source[i] = node.op == Op::Slice ? node.attributes[i] + at[i] * node.attributes[from.size() + i] : at[i];
+  }
+  return source;
+}
+
+// Moves `id` and `at` to the node that a chain of views shows.
+void skipViews(const Kernel& kernel, NodeId& id, Shape& at) {
+  while (kernel[id].family() == Family::View) {
+    const NodeId operand = kernel[id].operands.front();
+    at = viewSource(kernel[id], kernel[operand].type.shape, at);
+    id = operand;
+  }
+}
+
+std::pair<Array, Size> locate(const Kernel& kernel, const Port& port, int buffer, const Shape& at) {
+  const Type& type = kernel[port.node].type;
+  return {{buffer, type.dtype, product(type.shape)}, flatten(pick(at, port.order), pick(type.shape, port.order))};
+}
+
+std::pair<Array, Size> locateInput(const Kernel& kernel, const Node& input, const Shape& at) {
+  const auto buffer = static_cast<int>(input.attributes.front().constant());
+  return locate(kernel, kernel.inputs()[buffer], buffer, at);
+}
+
+// Narrows `lanes` to those in which 0 <= coordinate < extent.
+Lanes inside(Builder& b, const Size& coordinate, const Size& extent, Lanes lanes) {
+  if (!provablyNonNegative(coordinate)) lanes = lanes.where(b.less(-1, coordinate));
+  if (!provablyLess(coordinate, extent)) lanes = lanes.where(b.less(coordinate, extent));
+  return lanes;
+}
+
+// Remembers the elements that it has computed. Code inside a loop or a branch takes a copy, which ends with that block.
+class Evaluator {
+ public:
+  Evaluator(Builder& b, const Kernel& kernel, std::optional<Value> anchor) : b_(b), kernel_(kernel), anchor_(anchor) {}
+
+  Value at(NodeId id, Shape coordinates, const Lanes& lanes) {
+    skipViews(kernel_, id, coordinates);
+    const std::tuple key(id, coordinates, lanes.mask ? lanes.mask->id : -1);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    return known_.emplace(key, evaluate(kernel_[id], coordinates, lanes)).first->second;
+  }
+
+ private:
+  const Shape& shapeOf(NodeId id) const { return kernel_[id].type.shape; }
+
+  Value evaluate(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    if (anchor_ && isAnchor(node)) return *anchor_;
+    switch (node.op) {
+      case Op::Input: {
+        const auto [array, offset] = locateInput(kernel_, node, coordinates);
+        return load(b_, array, offset, lanes);
+      }
+      case Op::Constant: return b_.constant(node.type.dtype, node.value);
+      case Op::Iota: return cast(b_.lower(coordinates[node.attributes.front().constant()]), DType::I64);
+      case Op::Extent: return b_.lower(node.attributes.front());
+      case Op::Cast: return cast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Pad: return pad(node, coordinates, lanes);
+      case Op::Concat: return concat(node, coordinates, lanes);
+      case Op::Gather: return gather(node, coordinates, lanes);
+      case Op::Conv:
+      case Op::PoolSum:
+      case Op::PoolMax: return window(node, coordinates, lanes);
+      default: break;
+    }
+    if (node.family() != Family::Elementwise || infoOf(node.op).composite) {
+      fail(SOL_INTERNAL, "{}: it cannot be computed element by element", infoOf(node.op).name);
+    }
+    std::vector<Value> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) operands.push_back(at(operand, coordinates, lanes));
+    return elementwise(node.op, std::move(operands));
+  }
+
+  Value pad(const Node& node, Shape coordinates, Lanes lanes) {
+    const Value filling = at(node.operands[1], {}, lanes);
+    for (size_t i = 0; i < coordinates.size(); ++i) {
+      if (node.attributes[i] == 0 && node.type.shape[i] == shapeOf(node.operands[0])[i]) continue;
+      coordinates[i] = coordinates[i] - node.attributes[i];
+      lanes = inside(b_, coordinates[i], shapeOf(node.operands[0])[i], lanes);
+    }
+    return lanes.fill(at(node.operands[0], coordinates, lanes), filling);
+  }
+
+  Value concat(const Node& node, Shape coordinates, const Lanes& lanes) {
+    const int64_t axis = node.attributes.front().constant();
+    const Value result = b_.variable(splat(b_.constant(node.type.dtype, {}), lanes.count));
+    for (const NodeId part : node.operands) {
+      const Size& extent = shapeOf(part)[axis];
+      if (extent == 0) continue;
+      if (b_.varies(coordinates[axis])) {
+        const Lanes own = inside(b_, coordinates[axis], extent, lanes);
+        b_.assign(result, own.fill(at(part, coordinates, own), b_.read(result)));
+      } else {
+        const Value chosen = inside(b_, coordinates[axis], extent, {}).mask.value_or(b_.integer(DType::Bool, 1));
+        b_.branch(chosen, [&] { b_.assign(result, Evaluator(*this).at(part, coordinates, lanes)); });
+      }
+      coordinates[axis] = coordinates[axis] - extent;
+    }
+    return b_.read(result);
+  }
+
+  // Stays symbolic if the operand just counts positions, so that whole rows are still read as vectors.
+  Size gatherCoordinate(NodeId id, Shape coordinates, const Size& extent, const Lanes& lanes) {
+    if (extent == 1) return 0;
+    skipViews(kernel_, id, coordinates);
+    if (const Node& node = kernel_[id]; node.op == Op::Iota) {
+      const int64_t axis = node.attributes.front().constant();
+      if (provablyNonNegative(extent - node.type.shape[axis])) return coordinates[axis];
+    }
+    const Value below = compute(Op::Min, {at(id, coordinates, lanes), b_.lower(extent - 1)});
+    const Value clamped = compute(Op::Max, {below, number(below, 0)});
+    return b_.name(clamped.lanes() > 1 ? cast(clamped, DType::I32) : clamped, extent);
+  }
+
+  Value gather(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    Shape source;
+    for (const Size& extent : shapeOf(node.operands[0])) {
+      source.push_back(gatherCoordinate(node.operands[source.size() + 1], coordinates, extent, lanes));
+    }
+    return at(node.operands[0], source, lanes);
+  }
+
+  Value window(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Op combiner = combinerOf(node.op);
+    const Value neutral = b_.constant(node.type.dtype, identityOf(combiner, node.type.dtype));
+    const Value total = b_.variable(splat(neutral, lanes.count));
+    const bool conv = node.op == Op::Conv;
+    const Size depth = conv ? shapeOf(node.operands[1])[1] : 1;
+    const Size group = conv ? coordinates[1] / (node.type.shape[1] / node.attributes.back()) : coordinates[1];
+    b_.loop(depth, [&](const Size& channel) {
+      Shape position = coordinates;
+      position[1] = group * depth + channel;
+      forEachTap(b_, windowOf(kernel_, node).extents, [&](const Shape& tap) {
+        const auto [source, live] = windowSource(b_, kernel_, node, position, tap, lanes);
+        const Value x = live.fill(elementOf(b_, kernel_, node.operands[0], source, live), neutral);
+        if (!conv) {
+          b_.assign(total, compute(combiner, {b_.read(total), x}));
+          return;
+        }
+        Shape filter{coordinates[1], channel};
+        filter.insert(filter.end(), tap.begin(), tap.end());
+        b_.assign(total, fma(x, elementOf(b_, kernel_, node.operands[1], filter, lanes), b_.read(total)));
+      });
+    });
+    return b_.read(total);
+  }
+
+  Builder& b_;
+  const Kernel& kernel_;
+  std::optional<Value> anchor_;
+  std::map<std::tuple<NodeId, Shape, int>, Value> known_;
+};
+
+}  // namespace
+
+std::optional<NodeId> anchorOf(const Kernel& kernel) {
+  for (NodeId id = 0; id < kernel.size(); ++id) {
+    if (isAnchor(kernel[id])) return id;
+  }
+  return std::nullopt;
+}
+
+std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Node& node, Shape position,
+                                     const Shape& tap, Lanes lanes) {
+  const Window window = windowOf(kernel, node);
+  for (size_t i = 0; i < tap.size(); ++i) {
+    const Size& extent = kernel[node.operands[0]].type.shape[i + 2];
+    // A fresh index has the position's whole range, which the polynomial of an unflattened one hides.
+    const Size reach = window.source(i, Size::index(-1, node.type.shape[i + 2]), tap[i]);
+    position[i + 2] = window.source(i, position[i + 2], tap[i]);
+    if (!provablyNonNegative(reach)) lanes = lanes.where(b.less(-1, position[i + 2]));
+    if (!provablyLess(reach, extent)) lanes = lanes.where(b.less(position[i + 2], extent));
+  }
+  return {position, lanes};
+}
+
+Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes) {
+  return Evaluator(b, kernel, std::nullopt).at(node, coordinates, lanes);
+}
+
+void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
+                 std::optional<Value> anchor) {
+  const Port& output = kernel.outputs().front();
+  const auto [array, offset] = locate(kernel, output, static_cast<int>(kernel.inputs().size()), coordinates);
+  store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(output.node, coordinates, lanes));
+}
+
+void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates) {
+  skipViews(kernel, node, coordinates);
+  if (kernel[node].op != Op::Input) return;
+  const auto [array, offset] = locateInput(kernel, kernel[node], coordinates);
+  b.effect({.code = Code::Prefetch, .dtype = array.dtype, .operands = {b.lower(offset).id}, .buffer = array.buffer});
+}
+
+}  // namespace sol::ir::loop

@@ -1,0 +1,26 @@
+// Code for single elements of a kernel's nodes. A device supplies the loops around them.
+#pragma once
+
+#include "ir/kernel/access.h"
+#include "ir/plan.h"
+
+namespace sol::ir::loop {
+
+// The kernel's anchor, if it has one.
+std::optional<NodeId> anchorOf(const Kernel& kernel);
+
+// Where the taps of a window read: the coordinates, and the lanes that lie inside the input.
+std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Node& node, Shape position,
+                                     const Shape& tap, Lanes lanes);
+
+// The element of `node` at `coordinates`. Pools and convolutions are computed directly; other anchors are not handled.
+Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes);
+
+// Computes and stores the output's element at `coordinates`, given the anchor's if the device has computed that.
+void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
+                 std::optional<Value> anchor = std::nullopt);
+
+// Does nothing unless `node` is a view of an input. The coordinates may be out of range.
+void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates);
+
+}  // namespace sol::ir::loop

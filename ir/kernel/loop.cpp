@@ -1,0 +1,52 @@
+#include "ir/kernel/loop.h"
+
+#include <fmt/format.h>
+
+#include <array>
+
+namespace sol::ir::loop {
+namespace {
+
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"constant",   "symbol",      "task",    "lane_numbers", "splat", "",       "fma",   "quotient",
+     "shift_left", "shift_right", "bitcast", "horizontal",   "load",  "gather", "store", "scatter",
+     "prefetch",   "variable",    "read",    "assign",       "loop",  "if"});
+static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
+
+std::string operandText(const Program& program, int id) {
+  const Instruction& operand = program.instructions[id];
+  if (operand.code != Code::Constant) return fmt::format("v{}", id);
+  return isFloat(operand.dtype) ? fmt::format("{}", static_cast<float>(operand.value.real))
+                                : std::to_string(operand.value.integer);
+}
+
+void print(const Program& program, const std::vector<int>& block, const std::string& indent, std::string& text) {
+  for (const int id : block) {
+    const Instruction& in = program.instructions[id];
+    if (in.code == Code::Constant) continue;
+    const bool memory = in.code >= Code::Load && in.code <= Code::Prefetch;
+    const bool yields = in.code <= Code::Gather || in.code == Code::Variable || in.code == Code::Read;
+    std::vector<std::string> words;
+    if (yields || in.code == Code::Loop) words.push_back(fmt::format("v{}: {}x{} =", id, nameOf(in.dtype), in.lanes));
+    if (in.code != Code::Compute) words.emplace_back(kNames.at(static_cast<size_t>(in.code)));
+    if (in.op != Op::Input) words.emplace_back(infoOf(in.op).name);
+    if (memory) words.push_back(in.buffer == kScratch ? "scratch" : fmt::format("buffer{}", in.buffer));
+    for (const int operand : in.operands) words.push_back(operandText(program, operand));
+    if (in.code == Code::Symbol) words.push_back(fmt::format("#{}", in.immediate));
+    if (in.code != Code::Symbol && in.immediate > 1) words.push_back(fmt::format("step {}", in.immediate));
+    text += fmt::format("{}{}\n", indent, fmt::join(words, " "));
+    print(program, in.body, indent + "  ", text);
+    if (!in.otherwise.empty()) text += indent + "else\n";
+    print(program, in.otherwise, indent + "  ", text);
+  }
+}
+
+}  // namespace
+
+std::string toText(const Program& program) {
+  std::string text;
+  print(program, program.body, "", text);
+  return text;
+}
+
+}  // namespace sol::ir::loop

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace sol::ir {
+
+// Elementwise operands all have the result's shape: broadcasting and conversion are nodes of their own.
+// A "declared" shape is the node's own, which nothing else implies.
+enum class Op : uint8_t {
+  Input,     // [position]
+  Constant,  // One value, at a declared shape.
+  Iota,      // [axis]: each element's coordinate, at a declared shape.
+  Extent,    // [size], as a scalar.
+
+  Cast,
+  Neg,
+  Abs,
+  Not,
+  Floor,
+  Sqrt,
+  Exp,
+  Log,
+  Tanh,
+  Erf,
+  Add,
+  Sub,
+  Mul,
+  Div,  // Floating point only.
+  Max,  // Like Min, keeps NaN.
+  Min,
+  And,
+  Or,
+  Xor,
+  Equal,
+  Less,
+  LessEqual,
+  Select,
+
+  Reshape,    // To a declared shape.
+  Permute,    // [axes...]: result dimension i is operand dimension axes[i].
+  Slice,      // [starts..., steps...], with a declared shape.
+  Broadcast,  // Stretches dimensions of size 1 to a declared shape.
+
+  Pad,     // (x, scalar) [elements before each dimension...], with a declared shape.
+  Concat,  // [axis]
+  Gather,  // (x, one i64 tensor of coordinates for each of its dimensions). Coordinates are clamped into range.
+
+  ReduceSum,  // [axes...], which remain with size 1.
+  ReduceMax,
+  ReduceMin,
+
+  Matmul,   // [..., m, k] x [..., k, n] with equal leading sizes, or [..., k] x [k, n].
+  Conv,     // (x, weights) [strides..., dilations..., padding before..., groups], with a declared shape.
+  PoolSum,  // [strides..., dilations..., padding before..., window...], with a declared shape.
+  PoolMax,
+
+  Branch,  // (condition, arguments...): the output of the first region if it holds, else of the second.
+
+  Relu,
+  Clamp,  // (x, low, high)
+  Sigmoid,
+  Silu,
+  Gelu,
+  GeluTanh,
+  Softmax,    // [axis]
+  Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
+  Attention,  // (query, key, value, scalar scale, bias). A query whose scores are all -inf yields zeros.
+};
+
+enum class Family : uint8_t {
+  Leaf,
+  Elementwise,
+  View,       // Renames elements.
+  Assembly,   // Chooses each element from several places.
+  Reduction,  // Works along its axes.
+  Contraction,
+  Control,
+};
+
+// The element types that an operator takes.
+enum class Domain : uint8_t { Any, Number, Float, Bits };
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  Family family;
+  int operands;  // -1 for one or more.
+  Domain domain;
+  bool composite = false;  // Defined in composites.cpp.
+};
+
+const OpInfo& infoOf(Op op);
+std::optional<Op> opNamed(std::string_view name);
+
+inline bool isComparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
+
+// The elementwise operator that a reduction or pool repeats.
+Op combinerOf(Op op);
+
+}  // namespace sol::ir

@@ -1,0 +1,90 @@
+// Walks from the outputs to the inputs. A node joins the kernel that uses it if that kernel would compute each of its
+// elements just once; otherwise it is stored, and starts a kernel of its own.
+#include <algorithm>
+
+#include "ir/passes/passes.h"
+
+namespace sol::ir {
+namespace {
+
+constexpr NodeId kNone = -1;
+
+// The most operators that are repeated wherever needed, when they read no memory.
+constexpr int kFreeOperators = 6;
+
+struct Use {
+  NodeId kernel = kNone;
+  // The nearest node on the way from the kernel's output that changes the coordinates, if any.
+  NodeId via = kNone;
+  // By several kernels, or several times by one.
+  bool repeated = false;
+
+  void add(const Use& other) {
+    repeated = other.repeated || (kernel != kNone && (repeated || kernel != other.kernel || via != other.via));
+    kernel = other.kernel;
+    via = other.via;
+  }
+};
+
+bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
+  if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
+  if (node.op == Op::Gather) return operand == 0;
+  return graph[node.operands[operand]].type.rank() < node.type.rank() && node.op != Op::Reshape;
+}
+
+// The operators that each node takes to compute from constants and coordinates alone, or more than kFreeOperators.
+std::vector<int> costWithoutMemory(const Graph& graph) {
+  std::vector<int> cost(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool free = node.op != Op::Input && node.family() != Family::Assembly && !isAnchor(node);
+    cost[id] = !free ? kFreeOperators + 1 : node.family() == Family::Elementwise ? 1 : 0;
+    for (const NodeId operand : node.operands) cost[id] = std::min(cost[id] + cost[operand], kFreeOperators + 1);
+  }
+  return cost;
+}
+
+// The elementwise nodes that could be an anchor's epilogue.
+std::vector<bool> epilogues(const Graph& graph) {
+  std::vector<bool> result(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    result[id] = graph[id].family() == Family::Elementwise &&
+                 std::ranges::any_of(graph[id].operands, [&](NodeId x) { return isAnchor(graph[x]) || result[x]; });
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
+  const std::vector<int> cost = costWithoutMemory(graph);
+  const std::vector<bool> epilogue = epilogues(graph);
+  std::vector<bool> stored(graph.size());
+  for (const Port& port : graph.inputs()) stored[port.node] = true;
+  for (const Port& port : graph.outputs()) stored[port.node] = true;
+  for (const NodeId check : graph.checks()) stored[check] = true;
+
+  std::vector<Use> uses(graph.size());
+  std::vector<bool> anchored(graph.size());
+  std::vector<int> operators(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    Use use = uses[id];
+    if (use.kernel == kNone && !stored[id]) continue;
+    if (!stored[id] && node.family() != Family::View && cost[id] > kFreeOperators) {
+      const bool needsTheOutput = isAnchor(node) || epilogue[id];
+      stored[id] = use.repeated || operators[use.kernel] >= device.fusionLimit ||
+                   (needsTheOutput && use.via != kNone) || (isAnchor(node) && anchored[use.kernel]);
+    }
+    if (stored[id]) use = {id};
+    if (node.family() != Family::View) ++operators[use.kernel];
+    if (isAnchor(node)) anchored[use.kernel] = true;
+    if (node.family() != Family::Elementwise) use.via = id;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      uses[node.operands[i]].add({use.kernel, use.via, use.repeated || readsRepeatedly(graph, node, i)});
+    }
+  }
+  return stored;
+}
+
+}  // namespace sol::ir

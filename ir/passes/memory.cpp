@@ -1,0 +1,62 @@
+// Temporaries whose lives do not overlap share a slot, which is as large as the largest of them.
+#include <algorithm>
+
+#include "ir/passes/passes.h"
+
+namespace sol::ir {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+
+struct Slot {
+  Size bytes;
+  size_t busyUntil;
+};
+
+// The smallest free slot that is large enough, or else the largest. Null if none is free.
+Slot* bestSlot(std::vector<Slot>& slots, size_t step, int64_t bytes) {
+  const auto misfit = [&](const Slot& slot) {
+    const int64_t spare = slot.bytes.nominal() - bytes;
+    return std::pair(spare < 0, std::abs(spare));
+  };
+  Slot* best = nullptr;
+  for (Slot& slot : slots) {
+    if (slot.busyUntil < step && (best == nullptr || misfit(slot) < misfit(*best))) best = &slot;
+  }
+  return best;
+}
+
+}  // namespace
+
+void planMemory(Plan& plan) {
+  std::vector<size_t> lastUse(plan.buffers.size());
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
+    const auto buffers = launch != nullptr ? launch->buffers : std::vector{std::get<Check>(plan.steps[step]).buffer};
+    for (const int buffer : buffers) lastUse[buffer] = step;
+  }
+
+  std::vector<Slot> slots;
+  std::map<int, size_t> slotOf;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
+    if (launch == nullptr || launch->buffers.back() < plan.inputs + plan.outputs) continue;
+    const int buffer = launch->buffers.back();
+    const Type& type = plan.buffers[buffer].type;
+    const Size bytes = product(type.shape) * bytesOf(type.dtype);
+    Slot* slot = bestSlot(slots, step, bytes.nominal());
+    if (slot == nullptr) slot = &slots.emplace_back();
+    *slot = {max(slot->bytes, bytes), lastUse[buffer]};
+    slotOf[buffer] = slot - slots.data();
+  }
+
+  Shape offsets;
+  plan.arenaBytes = 0;
+  for (const Slot& slot : slots) {
+    offsets.push_back(plan.arenaBytes);
+    plan.arenaBytes = plan.arenaBytes + ceilDiv(slot.bytes, kAlignment) * kAlignment;
+  }
+  for (const auto& [buffer, slot] : slotOf) plan.buffers[buffer].offset = offsets[slot];
+}
+
+}  // namespace sol::ir

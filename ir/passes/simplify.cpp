@@ -1,0 +1,84 @@
+#include <array>
+
+#include "ir/passes/passes.h"
+#include "ir/value.h"
+
+namespace sol::ir {
+namespace {
+
+// x op constant is x. For floats, x + 0 is not here: it turns -0 into 0.
+struct Neutral {
+  Op op;
+  double constant;
+  bool commutes;
+  bool holdsForFloats;
+};
+
+constexpr auto kNeutrals = std::to_array<Neutral>({
+    {Op::Add, 0, true, false},
+    {Op::Sub, 0, false, true},
+    {Op::Mul, 1, true, true},
+    {Op::Div, 1, false, true},
+    {Op::And, -1, true, false},
+    {Op::Or, 0, true, false},
+    {Op::Xor, 0, true, false},
+});
+
+using Rewrite = std::optional<NodeId> (*)(Graph&, const Node&);
+
+std::optional<NodeId> dropNeutralOperand(Graph& graph, const Node& node) {
+  for (const Neutral& neutral : kNeutrals) {
+    if (neutral.op != node.op || (isFloat(node.type.dtype) && !neutral.holdsForFloats)) continue;
+    for (int side = neutral.commutes ? 0 : 1; side < 2; ++side) {
+      const Node& operand = graph[node.operands[side]];
+      if (operand.op == Op::Constant && operand.value == Scalar::ofReal(node.type.dtype, neutral.constant)) {
+        return node.operands[1 - side];
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<NodeId> dropIdentity(Graph& graph, const Node& node) {
+  const bool typeTellsAll = node.op == Op::Cast || node.op == Op::Reshape || node.op == Op::Broadcast ||
+                            node.op == Op::Concat || (node.family() == Family::Reduction && !infoOf(node.op).composite);
+  if (typeTellsAll && graph[node.operands[0]].type == node.type) return node.operands[0];
+  return std::nullopt;
+}
+
+std::optional<NodeId> mergeRepeats(Graph& graph, const Node& node) {
+  if (node.operands.size() != 1 || graph[node.operands[0]].op != node.op) return std::nullopt;
+  const Node& inner = graph[node.operands[0]];
+  const Value source{&graph, inner.operands[0]};
+  switch (node.op) {
+    case Op::Neg:
+    case Op::Not: return source.id;
+    case Op::Reshape: return reshape(source, node.type.shape).id;
+    case Op::Broadcast: return broadcast(source, node.type.shape).id;
+    case Op::Permute: return permute(source, axesOf(pick(inner.attributes, axesOf(node.attributes)))).id;
+    default: return std::nullopt;
+  }
+}
+
+std::optional<NodeId> decideSelection(Graph& graph, const Node& node) {
+  if (node.op != Op::Select) return std::nullopt;
+  if (node.operands[1] == node.operands[2]) return node.operands[1];
+  const Node& condition = graph[node.operands[0]];
+  if (condition.op == Op::Constant) return node.operands[condition.value.integer != 0 ? 1 : 2];
+  return std::nullopt;
+}
+
+constexpr auto kRewrites = std::to_array<Rewrite>({dropNeutralOperand, dropIdentity, mergeRepeats, decideSelection});
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  return rewrite(graph, [](Graph& out, Node node) {
+    for (const Rewrite attempt : kRewrites) {
+      if (const std::optional<NodeId> result = attempt(out, node)) return *result;
+    }
+    return out.add(std::move(node));
+  });
+}
+
+}  // namespace sol::ir

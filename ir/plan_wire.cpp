@@ -1,0 +1,46 @@
+#include "ir/plan_wire.h"
+
+#include "ir/size_table.h"
+#include "sdk/wire.h"
+
+namespace sol::ir {
+
+DeviceTraits readTraits(wire::Description::Reader description) {
+  DeviceTraits traits{{}, description.getFeatureMajor(), static_cast<int>(description.getFusionLimit())};
+  for (const auto name : description.getComposites()) {
+    if (const auto op = opNamed(viewOf(name))) traits.composites.insert(*op);
+  }
+  return traits;
+}
+
+void writePlan(wire::Plan::Builder out, const Plan& plan) {
+  SizeTable sizes;
+  out.setInputs(plan.inputs);
+  out.setOutputs(plan.outputs);
+  out.setArenaBytes(sizes.row(plan.arenaBytes));
+  fillList(out.initAssumptions(plan.assumptions.size()), sizes.rows(plan.assumptions));
+
+  auto buffers = out.initBuffers(plan.buffers.size());
+  for (unsigned i = 0; i < plan.buffers.size(); ++i) {
+    const Buffer& buffer = plan.buffers[i];
+    buffers[i].setDtype(static_cast<wire::DType>(buffer.type.dtype));
+    fillList(buffers[i].initShape(buffer.type.shape.size()), sizes.rows(buffer.type.shape));
+    fillList(buffers[i].initOrder(buffer.order.size()), buffer.order);
+    buffers[i].setOffset(sizes.row(buffer.offset));
+  }
+
+  auto steps = out.initSteps(plan.steps.size());
+  for (unsigned i = 0; i < plan.steps.size(); ++i) {
+    if (const auto* launch = std::get_if<Launch>(&plan.steps[i])) {
+      auto entry = steps[i].initLaunch();
+      entry.setKernel(launch->kernel);
+      fillList(entry.initBuffers(launch->buffers.size()), launch->buffers);
+      fillList(entry.initSizes(launch->sizes.size()), sizes.rows(launch->sizes));
+    } else {
+      steps[i].setCheck(std::get<Check>(plan.steps[i]).buffer);
+    }
+  }
+  sizes.write(out.initSizes(sizes.size()));
+}
+
+}  // namespace sol::ir

@@ -1,0 +1,92 @@
+#include "ir/serialize.h"
+
+#include "ir/size_table.h"
+#include "sdk/wire.h"
+
+namespace sol::ir {
+namespace {
+
+void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& ports) {
+  for (unsigned i = 0; i < ports.size(); ++i) {
+    list[i].setNode(ports[i].node);
+    list[i].setParameter(ports[i].parameter);
+    fillList(list[i].initOrder(ports[i].order.size()), ports[i].order);
+  }
+}
+
+void write(wire::Graph::Builder out, const Graph& graph) {
+  SizeTable sizes;
+  auto nodes = out.initNodes(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    auto entry = nodes[id];
+    entry.setOp(std::string(infoOf(node.op).name));
+    fillList(entry.initOperands(node.operands.size()), node.operands);
+    fillList(entry.initAttributes(node.attributes.size()), sizes.rows(node.attributes));
+    entry.setDtype(static_cast<wire::DType>(node.type.dtype));
+    fillList(entry.initShape(node.type.shape.size()), sizes.rows(node.type.shape));
+    entry.setInteger(node.value.integer);
+    entry.setReal(node.value.real);
+    auto regions = entry.initRegions(node.regions.size());
+    for (unsigned i = 0; i < node.regions.size(); ++i) write(regions[i], *node.regions[i]);
+  }
+  writePorts(out.initInputs(graph.inputs().size()), graph.inputs());
+  writePorts(out.initOutputs(graph.outputs().size()), graph.outputs());
+  const Shape assumptions(graph.assumptions().begin(), graph.assumptions().end());
+  fillList(out.initAssumptions(assumptions.size()), sizes.rows(assumptions));
+  fillList(out.initChecks(graph.checks().size()), graph.checks());
+  sizes.write(out.initSizes(sizes.size()));
+}
+
+template <class T>
+const T& lookUp(const std::vector<T>& table, uint32_t row) {
+  if (row >= table.size()) fail(SOL_INVALID, "graph: entry {} is used before it is defined", row);
+  return table[row];
+}
+
+template <class T>
+std::vector<T> lookUp(const std::vector<T>& table, capnp::List<uint32_t>::Reader rows) {
+  std::vector<T> found;
+  for (const uint32_t row : rows) found.push_back(lookUp(table, row));
+  return found;
+}
+
+Graph read(wire::Graph::Reader in) {
+  const std::vector<Size> sizes = readSizes(in.getSizes());
+  Graph graph;
+  std::vector<NodeId> ids;
+  for (const auto entry : in.getNodes()) {
+    const auto op = opNamed(viewOf(entry.getOp()));
+    if (!op) fail(SOL_INVALID, "graph: unknown operator \"{}\"", viewOf(entry.getOp()));
+    if (static_cast<size_t>(entry.getDtype()) >= kDTypes.size()) fail(SOL_INVALID, "graph: unknown dtype");
+    const auto dtype = static_cast<DType>(entry.getDtype());
+    Node node{*op, lookUp(ids, entry.getOperands()), lookUp(sizes, entry.getAttributes()),
+              Type{dtype, lookUp(sizes, entry.getShape())}};
+    if (*op == Op::Input) {
+      if (graph.inputs().size() >= in.getInputs().size()) fail(SOL_INVALID, "graph: an input has no port");
+      const auto port = in.getInputs()[graph.inputs().size()];
+      ids.push_back(graph.addInput(node.type, vectorOf<int>(port.getOrder()), port.getParameter()));
+      continue;
+    }
+    if (*op == Op::Constant) {
+      node.value =
+          isFloat(dtype) ? Scalar::ofReal(dtype, entry.getReal()) : Scalar::ofInteger(dtype, entry.getInteger());
+    }
+    for (const auto region : entry.getRegions()) node.regions.push_back(std::make_shared<const Graph>(read(region)));
+    ids.push_back(graph.add(std::move(node)));
+  }
+  for (const Size& size : lookUp(sizes, in.getAssumptions())) graph.assume(size);
+  for (const NodeId check : lookUp(ids, in.getChecks())) graph.addCheck(check);
+  for (const auto port : in.getOutputs()) graph.addOutput(lookUp(ids, port.getNode()), vectorOf<int>(port.getOrder()));
+  return graph;
+}
+
+}  // namespace
+
+std::string toBytes(const Graph& graph) {
+  return encode<wire::Graph>([&](auto out) { write(out, graph); });
+}
+
+Graph fromBytes(std::string_view bytes) { return read(*Decoded<wire::Graph>(bytes)); }
+
+}  // namespace sol::ir

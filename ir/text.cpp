@@ -1,0 +1,208 @@
+#include "ir/text.h"
+
+#include <charconv>
+
+#include "ir/passes/passes.h"
+#include "sdk/digest.h"
+#include "sdk/error.h"
+
+namespace sol::ir {
+namespace {
+
+std::string orderText(const Axes& order) {
+  if (order == axesBetween(0, static_cast<int>(order.size()))) return "";
+  return fmt::format(" order [{}]", fmt::join(order, ", "));
+}
+
+void print(const Graph& graph, const std::string& indent, std::string& text) {
+  const auto out = std::back_inserter(text);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    fmt::format_to(out, "{}%{} = ", indent, id);
+    if (node.op == Op::Input) {
+      const Port& port = graph.inputs()[node.attributes[0].constant()];
+      fmt::format_to(out, "{} : {}{}\n", port.parameter ? "parameter" : "input", node.type.text(),
+                     orderText(port.order));
+      continue;
+    }
+    text += infoOf(node.op).name;
+    for (const NodeId operand : node.operands) fmt::format_to(out, " %{}", operand);
+    if (!node.attributes.empty()) text += " " + textOf(node.attributes);
+    if (node.op == Op::Constant && isFloat(node.type.dtype)) {
+      fmt::format_to(out, " {}", static_cast<float>(node.value.real));
+    } else if (node.op == Op::Constant) {
+      fmt::format_to(out, " {}", node.value.integer);
+    }
+    text += " : " + node.type.text();
+    for (const auto& region : node.regions) {
+      text += " {\n";
+      print(*region, indent + "  ", text);
+      text += indent + "}";
+    }
+    text += '\n';
+  }
+  for (const Size& size : graph.assumptions()) fmt::format_to(out, "{}assume {}\n", indent, size.text());
+  for (const NodeId check : graph.checks()) fmt::format_to(out, "{}check %{}\n", indent, check);
+  for (const Port& port : graph.outputs()) {
+    fmt::format_to(out, "{}output %{}{}\n", indent, port.node, orderText(port.order));
+  }
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string_view text) : rest_(text) {}
+
+  Graph whole() {
+    Graph result = graph();
+    if (!rest_.empty()) unexpected("a statement");
+    return result;
+  }
+
+ private:
+  using Names = std::map<int64_t, NodeId>;
+
+  [[noreturn]] void unexpected(std::string_view wanted) const {
+    fail(SOL_INVALID, "graph text: expected {} at \"{}\"", wanted, rest_.substr(0, rest_.find('\n')));
+  }
+
+  void skipSpace() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size())); }
+
+  bool accept(std::string_view token) {
+    skipSpace();
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) unexpected(token);
+  }
+
+  std::string_view word() {
+    skipSpace();
+    const std::string_view found = rest_.substr(0, rest_.find_first_of(" \t\r\n[:"));
+    rest_.remove_prefix(found.size());
+    return found;
+  }
+
+  template <class T>
+  T number(std::string_view& text) const {
+    T value{};
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error != std::errc()) unexpected("a number");
+    text.remove_prefix(end - text.begin());
+    return value;
+  }
+
+  int64_t integer() {
+    skipSpace();
+    return number<int64_t>(rest_);
+  }
+
+  Size factor() {
+    if (accept("#")) return Size::symbol(number<int>(rest_));
+    if (accept("-")) return factor() * -1;
+    for (const std::string_view function : {"div(", "min(", "max("}) {
+      if (!accept(function)) continue;
+      const Size a = size();
+      expect(",");
+      const Size b = size();
+      expect(")");
+      return function == "div(" ? a / b : function == "min(" ? min(a, b) : max(a, b);
+    }
+    return integer();
+  }
+
+  Size size() {
+    Size term = factor();
+    while (accept("*")) term = term * factor();
+    return accept("+") || rest_.starts_with('-') ? term + size() : term;
+  }
+
+  // After the opening bracket.
+  Shape sizes() {
+    Shape list;
+    while (!accept("]")) {
+      if (!list.empty()) expect(",");
+      list.push_back(size());
+    }
+    return list;
+  }
+
+  Type type() {
+    expect(":");
+    const auto dtype = dtypeNamed(word());
+    if (!dtype) unexpected("a dtype before this");
+    expect("[");
+    return {*dtype, sizes()};
+  }
+
+  Axes order(int rank) { return accept("order [") ? axesOf(sizes()) : axesBetween(0, rank); }
+
+  // After the percent sign.
+  NodeId reference(const Names& names) {
+    const auto found = names.find(integer());
+    if (found == names.end()) unexpected("a defined node before this");
+    return found->second;
+  }
+
+  NodeId node(Graph& graph, const Names& names) {
+    const std::string_view name = word();
+    if (name == "input" || name == "parameter") {
+      const Type declared = type();
+      return graph.addInput(declared, order(declared.rank()), name == "parameter");
+    }
+    const auto op = opNamed(name);
+    if (!op) fail(SOL_INVALID, "graph text: unknown operator \"{}\"", name);
+    Node result{*op};
+    while (accept("%")) result.operands.push_back(reference(names));
+    if (accept("[")) result.attributes = sizes();
+    std::string_view literal = *op == Op::Constant ? word() : "0";
+    result.type = type();
+    const DType dtype = result.type.dtype;
+    result.value = isFloat(dtype) ? Scalar::ofReal(dtype, number<float>(literal))
+                                  : Scalar::ofInteger(dtype, number<int64_t>(literal));
+    while (accept("{")) {
+      result.regions.push_back(std::make_shared<const Graph>(this->graph()));
+      expect("}");
+    }
+    return graph.add(std::move(result));
+  }
+
+  Graph graph() {
+    Graph result;
+    Names names;
+    for (;;) {
+      if (accept("%")) {
+        const int64_t name = integer();
+        expect("=");
+        names[name] = node(result, names);
+      } else if (accept("assume")) {
+        result.assume(size());
+      } else if (accept("check %")) {
+        result.addCheck(reference(names));
+      } else if (accept("output %")) {
+        const NodeId id = reference(names);
+        result.addOutput(id, order(result[id].type.rank()));
+      } else {
+        return result;
+      }
+    }
+  }
+
+  std::string_view rest_;
+};
+
+}  // namespace
+
+std::string toText(const Graph& graph) {
+  std::string text;
+  print(graph, "", text);
+  return text;
+}
+
+Graph fromText(std::string_view text) { return Reader(text).whole(); }
+
+std::string canonicalHash(const Graph& graph) { return digest(toText(removeDeadCode(graph))); }
+
+}  // namespace sol::ir

@@ -1,0 +1,26 @@
+// The text form of a graph, one statement a line:
+//
+//   %0 = input : f32[#0, 8]
+//   %1 = parameter : f32[4, 8] order [1, 0]
+//   %2 = permute %1 [1, 0] : f32[8, 4]
+//   %3 = matmul %0 %2 : f32[#0, 4]
+//   assume #0 - 2
+//   output %3
+//
+// A node's regions follow its type, each in braces. A layout is left out when it is row-major.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace sol::ir {
+
+std::string toText(const Graph& graph);
+Graph fromText(std::string_view text);
+
+// Equal for graphs that differ only in dead nodes, or in the order in which their nodes were added.
+std::string canonicalHash(const Graph& graph);
+
+}  // namespace sol::ir

@@ -1,0 +1,105 @@
+// The compiler half's entry points.
+#include <llvm-c/Core.h>
+
+#include "ir/serialize.h"
+#include "ir/text.h"
+#include "plugins/devices/cpu/backend.h"
+#include "plugins/devices/cpu/entry.h"
+#include "plugins/devices/cpu/schedule.h"
+#include "sdk/export.h"
+#include "sdk/schemas/device.capnp.h"
+#include "sdk/wire.h"
+
+namespace sol::cpu {
+namespace {
+
+Machine machineOf(wire::Target::Reader target) {
+  return {isaNamed(viewOf(target.getArchitecture())), std::max(static_cast<int>(target.getThreads()), 1)};
+}
+
+std::string describe(std::string_view /*request*/) {
+  return encode<wire::Description>([](auto out) {
+    const std::vector<const Isa*> isas = hostIsas();
+    auto device = out.initDevices(1)[0];
+    device.setModel(hostModel());
+    if (isas.empty()) {
+      device.setName("cpu");
+      device.setUnavailable("this processor has neither SSE4.2 nor NEON");
+    } else {
+      device.setName(std::string(isas.front()->device));
+      device.setArchitecture(std::string(isas.front()->name));
+    }
+    std::vector<std::string> architectures;
+    architectures.reserve(isas.size());
+    for (const Isa* isa : isas) architectures.emplace_back(isa->name);
+    fillList(device.initRuns(architectures.size()), architectures);
+    out.setRuntime("cpu");
+    out.setComposites({"softmax", "normalize", "attention"});
+    out.setFeatureMajor(true);
+    out.setFusionLimit(48);
+    out.setScheduleVersion(kScheduleVersion);
+  });
+}
+
+std::string schedules(std::string_view bytes) {
+  const Decoded<wire::SchedulesRequest> request(bytes);
+  const SearchSpace space = searchSpace(ir::fromBytes(viewOf(request->getKernel())), machineOf(request->getTarget()),
+                                        vectorOf<int64_t>(request->getSizes()));
+  return encode<wire::Schedules>([&](auto out) {
+    out.setProblem(space.problem);
+    out.setCost(space.cost);
+    auto candidates = out.initCandidates(space.candidates.size());
+    for (unsigned i = 0; i < candidates.size(); ++i) candidates.set(i, toText(space.candidates[i]));
+  });
+}
+
+ir::loop::Program gridProgram(const Grid& grid) {
+  Builder b(0);
+  const ir::loop::Array answer{0, DType::I64, 2};
+  store(b, answer, 0, {}, b.lower(grid.tasks));
+  store(b, answer, 1, {}, b.lower(grid.scratchFloats * bytesOf(DType::F32)));
+  return b.finish();
+}
+
+std::string compile(std::string_view bytes) {
+  const Decoded<wire::KernelRequest> request(bytes);
+  const Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
+  const Machine machine = machineOf(request->getTarget());
+  Builder b(static_cast<int>(kernel.inputs().size()));
+  const Grid grid = lowerKernel(b, kernel, machine, viewOf(request->getSchedule()));
+  const std::string symbol = request->getSymbol();
+  const std::array functions{Function{symbol, b.finish()}, Function{symbol + kGridSuffix, gridProgram(grid)}};
+  return encode<wire::KernelObject>([&](auto out) {
+    out.setCode(dataOf(compileObject(functions, machine.isa)));
+    out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));
+  });
+}
+
+std::string link(std::string_view bytes) {
+  const Decoded<wire::LinkRequest> request(bytes);
+  std::vector<std::string_view> objects;
+  for (const auto object : request->getObjects()) objects.push_back(viewOf(object));
+  return linkImage(objects);
+}
+
+std::string versionText() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  return fmt::format("{} (LLVM {}.{}.{})", SOL_VERSION, major, minor, patch);
+}
+
+}  // namespace
+}  // namespace sol::cpu
+
+const SolCompilerPlugin* sol_compiler_plugin() {
+  using namespace sol;
+  static const std::string version = cpu::versionText();
+  static const SolCompilerPlugin table{{sizeof(SolCompilerPlugin), SOL_ABI_VERSION, "cpu", version.c_str()},
+                                       exported<cpu::describe>,
+                                       exported<cpu::schedules>,
+                                       exported<cpu::compile>,
+                                       exported<cpu::link>};
+  return &table;
+}

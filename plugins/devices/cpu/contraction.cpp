@@ -1,0 +1,236 @@
+// Matmul and convolution. A task packs a block of columns into panels that stay in the L2 cache, and streams the
+// weights past them, a strip of rows at a time, straight from the framework's memory.
+#include "plugins/devices/cpu/product.h"
+#include "plugins/devices/cpu/tile.h"
+
+namespace sol::cpu {
+namespace {
+
+// With fewer columns than this, most lanes of a tile would idle, so lanes run along the sum instead.
+constexpr int64_t kFewColumns = 4;
+constexpr int kPrefetchedRows = 2;
+
+class Contraction {
+ public:
+  Contraction(Builder& b, const Product& product, const Machine& machine, const Schedule& schedule)
+      : b_(b),
+        p_(product),
+        rows_(schedule.rows),
+        vectors_(schedule.vectors),
+        lanes_(machine.isa.lanes),
+        width_(vectors_ * lanes_),
+        taps_(ir::product(p_.taps()).constant()) {
+    passChannels_ = std::max<int64_t>(schedule.depth / taps_, 1);
+    if (p_.channels().isConstant()) {  // Equal passes, with no short one at the end.
+      const Size channels = max(p_.channels(), 1);
+      passChannels_ = ceilDiv(channels, ceilDiv(channels, passChannels_)).constant();
+    }
+    passes_ = max(ceilDiv(p_.channels(), passChannels_), 1);
+    panelFloats_ = passChannels_ * taps_ * width_;
+    blockPanels_ = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / panelFloats_, 1);
+
+    const Size columnVectors = ceilDiv(p_.columns(), lanes_);
+    const Size panels = ceilDiv(p_.columns(), width_);
+    const Size strips = ceilDiv(p_.rows(), rows_);
+    const Size threads =
+        ceilDiv(threadsFor(machine, p_.batches() * p_.rows() * p_.depth() * columnVectors), p_.batches());
+    const Size columnThreads = max(min(panels / schedule.share, threads), 1);
+    const Size columnBlocks = min(ceilDiv(ceilDiv(panels, blockPanels_), columnThreads) * columnThreads, panels);
+    const Size rowBlocks = min(ceilDiv(threads, columnThreads), strips);
+    grid_.tasks = p_.batches() * rowBlocks * columnBlocks;
+
+    // Sums wait in scratch memory between passes, so then every strip needs a place of its own.
+    sums_ = blockPanels_ * panelFloats_;
+    const Size keptStrips = passes_ == 1 ? 1 : ceilDiv(strips, rowBlocks);
+    grid_.scratchFloats = sums_ + keptStrips * blockPanels_ * rows_ * width_;
+
+    const Shape parts{b.name(p_.batches()), b.name(rowBlocks), b.name(columnBlocks)};
+    const Shape part = unflatten(taskIndex(b, grid_.tasks), parts);
+    batch_ = b.name(part[0], p_.batches());
+    const auto rowAt = [&](const Size& i) { return b.name(min(boundary(b, i, parts[1], strips) * rows_, p_.rows())); };
+    const auto columnAt = [&](const Size& i) {
+      return b.name(min(boundary(b, i, parts[2], panels) * width_, p_.columns()));
+    };
+    rowBegin_ = rowAt(part[1]);
+    rowEnd_ = rowAt(part[1] + 1);
+    columnBegin_ = columnAt(part[2]);
+    columnEnd_ = columnAt(part[2] + 1);
+  }
+
+  Grid emit() {
+    if (taps_ == 1 && weightsLieAlongChannels()) {
+      b_.ifLess(p_.columns(), kFewColumns, [&] { fewColumns(); }, [&] { tiled(); });
+    } else {
+      tiled();
+    }
+    return grid_;
+  }
+
+ private:
+  Shape firstTap() const { return Shape(p_.taps().size()); }
+
+  bool weightsLieAlongChannels() const {
+    return ir::loop::probe([&](Builder& b) {
+             p_.weight(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.channels(), lanes_), firstTap(), {lanes_});
+           }).irregular == 0;
+  }
+
+  bool inputLiesAlongColumns() const {
+    return ir::loop::probe([&](Builder& b) {
+             p_.input(b, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.columns(), lanes_), 0, firstTap(), {lanes_});
+           }).irregular == 0;
+  }
+
+  void tiled() {
+    b_.loop(passes_, [&](const Size& pass) {
+      const Size first = pass * passChannels_;
+      const bool even = p_.channels() != 0 && p_.channels() % passChannels_ == 0;
+      const Size count = even ? passChannels_ : b_.name(min(p_.channels() - first, passChannels_));
+      pack(first, count);
+      b_.loop(rowBegin_, rowEnd_, rows_, [&](const Size& row) {
+        const Size sums = sums_ + (passes_ == 1 ? 0 : (row - rowBegin_) * blockPanels_ * width_);
+        multiply(row, first, count, sums, passes_ == 1 ? std::nullopt : std::optional(b_.less(0, pass)));
+        b_.ifLess(passes_ - 2, pass, [&] { epilogue(row, sums); });
+      });
+    });
+  }
+
+  // Where a column lies among the block's panels, each of which takes `panelFloats`.
+  Size slotOf(const Size& column, int64_t panelFloats) const {
+    const Size local = b_.name(column - columnBegin_);
+    return local / width_ * panelFloats + local % width_;
+  }
+
+  void pack(const Size& firstChannel, const Size& count) {
+    const auto copy = [&](const Size& channel, const Shape& tap, const Size& column, const Size& first,
+                          const Lanes& lanes) {
+      storeScratch(b_, slotOf(first, panelFloats_) + (channel * taps_ + flatten(tap, p_.taps())) * width_,
+                   p_.input(b_, batch_, column, firstChannel + channel, tap, lanes));
+    };
+    if (taps_ == 1 && inputLiesAlongColumns()) {
+      b_.loop(count, [&](const Size& channel) {
+        forEachVector(b_, columnBegin_, columnEnd_, p_.columns(), lanes_,
+                      [&](const Size& column, const Size& first, const Lanes& lanes) {
+                        copy(channel, firstTap(), column, first, lanes);
+                      });
+      });
+      return;
+    }
+    // Channels innermost: the masks and the lanes' offsets are then worked out once for all of them.
+    b_.loop(columnBegin_, columnEnd_, lanes_, [&](const Size& start) {
+      withVector(b_, start, p_.columns(), lanes_, [&](const Size& column, const Size& first, const Lanes& lanes) {
+        b_.loop(count, [&](const Size& channel) {
+          forEachTap(b_, p_.taps(), [&](const Shape& tap) { copy(channel, tap, column, first, lanes); });
+        });
+      });
+    });
+  }
+
+  void multiply(const Size& firstRow, const Size& firstChannel, const Size& count, const Size& sums,
+                std::optional<Value> resume) {
+    const Shape rows = tileRows(b_, firstRow, rows_, p_.rows());
+    const auto tile = [&](const Size& panel, int vectors) {
+      // Each panel fetches a few rows of the next strip, so that the fetching is spread over the whole of this one.
+      Shape ahead;
+      for (int i = 0; i < kPrefetchedRows; ++i) {
+        ahead.push_back(b_.name(firstRow + rows_ + (panel * kPrefetchedRows + i) % rows_));
+      }
+      Tile{.rows = rows_,
+           .vectors = vectors,
+           .lanes = lanes_,
+           .steps = count,
+           .taps = p_.taps(),
+           .panel = panel * panelFloats_,
+           .result = sums + panel * rows_ * width_,
+           .width = width_,
+           .scalar = [&](int row, const Size& step,
+                         const Shape& tap) { return p_.weight(b_, batch_, rows[row], firstChannel + step, tap); },
+           .resume = resume,
+           .prefetch =
+               [&](const Size& step) {
+                 for (const Size& row : ahead) p_.prefetchWeight(b_, batch_, row, firstChannel + step);
+               }}
+          .emit(b_);
+    };
+    const Size vectors = b_.name(ceilDiv(columnEnd_ - columnBegin_, lanes_));
+    const Size whole = vectors / vectors_;
+    b_.loop(whole, [&](const Size& panel) { tile(panel, vectors_); });
+    const Size leftOver = ceilDiv(p_.columns(), lanes_) % vectors_;
+    for (int narrow = 1; narrow < vectors_; ++narrow) {
+      if (leftOver.isConstant() && leftOver != narrow) continue;
+      b_.branch(compute(Op::Equal, {b_.lower(vectors % vectors_), b_.lower(narrow)}), [&] { tile(whole, narrow); });
+    }
+  }
+
+  void epilogue(const Size& firstRow, const Size& sums) {
+    b_.loop(b_.name(min(rowEnd_ - firstRow, rows_)), [&](const Size& row) {
+      forEachVector(b_, columnBegin_, columnEnd_, p_.columns(), lanes_,
+                    [&](const Size& column, const Size& first, const Lanes& lanes) {
+                      const Size slot = sums + row * width_ + slotOf(first, int64_t{rows_} * width_);
+                      p_.write(b_, batch_, firstRow + row, column, lanes, loadScratch(b_, slot, lanes_));
+                    });
+    });
+  }
+
+  // Dot products, bound by the speed of memory.
+  void fewColumns() {
+    const Size line = ceilDiv(p_.channels(), lanes_) * lanes_;
+    const Size totals = line * kFewColumns;
+    grid_.scratchFloats = max(grid_.scratchFloats, totals + rows_);
+    const auto forEachChannel = [&](const ir::loop::VectorBody& body) {
+      forEachVector(b_, 0, p_.channels(), p_.channels(), lanes_, body);
+    };
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+        storeScratch(b_, column * line + first, p_.input(b_, batch_, column, channel, firstTap(), lanes));
+      });
+    });
+    b_.loop(rowBegin_, rowEnd_, rows_, [&](const Size& firstRow) {
+      const Shape rows = tileRows(b_, firstRow, rows_, p_.rows());
+      b_.loop(p_.columns(), [&](const Size& column) {
+        std::vector<Value> sums;
+        sums.reserve(rows_);
+        for (int i = 0; i < rows_; ++i) sums.push_back(b_.variable(splat(b_.real(0), lanes_)));
+        forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+          const Value x = loadScratch(b_, column * line + first, lanes_);
+          for (int i = 0; i < rows_; ++i) {
+            b_.assign(sums[i], fma(p_.weight(b_, batch_, rows[i], channel, firstTap(), lanes), x, b_.read(sums[i])));
+          }
+        });
+        for (int i = 0; i < rows_; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, b_.read(sums[i])));
+        b_.loop(b_.name(min(rowEnd_ - firstRow, rows_)), [&](const Size& row) {
+          p_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
+        });
+      });
+    });
+  }
+
+  Builder& b_;
+  const Product& p_;
+  const int rows_;
+  const int vectors_;
+  const int lanes_;
+  const int width_;
+  const int64_t taps_;
+  int64_t passChannels_;
+  int64_t panelFloats_;
+  int64_t blockPanels_;
+  Size passes_;
+  Size sums_;
+  Grid grid_;
+  Size batch_;
+  Size rowBegin_;
+  Size rowEnd_;
+  Size columnBegin_;
+  Size columnEnd_;
+};
+
+}  // namespace
+
+Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
+                      const Schedule& schedule) {
+  const Product product(kernel, anchor);
+  return Contraction(b, product, machine, schedule).emit();
+}
+
+}  // namespace sol::cpu

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sol::cpu {
+
+struct Isa {
+  std::string_view name;
+  std::string_view device;
+  std::string_view triple;
+  std::string_view processor;
+  std::string_view features;
+  int lanes;  // Of float32.
+  int registers;
+};
+
+// Fails for an unknown name.
+const Isa& isaNamed(std::string_view name);
+
+// Those that this machine can run, best first.
+std::vector<const Isa*> hostIsas();
+
+std::string hostModel();
+
+}  // namespace sol::cpu

@@ -1,0 +1,120 @@
+#include "plugins/devices/cpu/runtime/team.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <fstream>
+#include <mutex>
+#include <sstream>
+#include <thread>
+
+namespace sol::cpu {
+namespace {
+
+using Member = std::function<void(int)>;
+
+// Asks the kernel, because the fork may have come before this library was loaded.
+bool forkedWithoutExec() {
+  constexpr unsigned kForkNoExec = 0x40;  // PF_FORKNOEXEC, in the ninth field.
+  std::ifstream file("/proc/self/stat");
+  std::string line;
+  std::getline(file, line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & kForkNoExec) != 0;
+}
+
+bool forked() {
+  static std::atomic<bool> flag = [] {
+    pthread_atfork(nullptr, nullptr, [] { flag = true; });
+    return forkedWithoutExec();
+  }();
+  return flag;
+}
+
+// GCC's interface, which LLVM's and Intel's runtimes have too.
+struct OpenMp {
+  void (*parallel)(void (*)(void*), void*, unsigned, unsigned) = nullptr;
+  int (*threadNumber)() = nullptr;
+
+  OpenMp() {
+    if (find(RTLD_DEFAULT)) return;
+    for (const char* name : {"libgomp.so.1", "libomp.so", "libiomp5.so"}) {
+      if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD); library != nullptr && find(library)) return;
+    }
+  }
+
+  bool find(void* library) {
+    threadNumber = reinterpret_cast<decltype(threadNumber)>(dlsym(library, "omp_get_thread_num"));
+    if (threadNumber != nullptr) parallel = reinterpret_cast<decltype(parallel)>(dlsym(library, "GOMP_parallel"));
+    return parallel != nullptr;
+  }
+};
+
+// Spins briefly first: the next kernel is usually microseconds away.
+template <class T>
+void awaitChange(const std::atomic<T>& value, T old) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (value == old && std::chrono::steady_clock::now() < until) {
+  }
+  value.wait(old);
+}
+
+// For processes without OpenMP. Its threads last as long as the process.
+class Pool {
+ public:
+  void run(int threads, const Member& member) {
+    const std::unique_lock lock(busy_, std::try_to_lock);
+    if (!lock) {
+      member(0);
+      return;
+    }
+    for (; helpers_ < threads - 1; ++helpers_) std::thread(&Pool::help, this, helpers_ + 1, round_.load()).detach();
+    member_ = &member;
+    threads_ = threads;
+    pending_ = helpers_;
+    ++round_;
+    round_.notify_all();
+    member(0);
+    while (const int left = pending_) awaitChange(pending_, left);
+  }
+
+ private:
+  void help(int number, unsigned seen) {
+    for (;; ++seen) {
+      awaitChange(round_, seen);
+      if (number < threads_) (*member_)(number);
+      --pending_;
+      pending_.notify_one();
+    }
+  }
+
+  std::mutex busy_;
+  int helpers_ = 0;
+  int threads_ = 0;
+  const Member* member_ = nullptr;
+  std::atomic<unsigned> round_ = 0;
+  std::atomic<int> pending_ = 0;
+};
+
+}  // namespace
+
+void runTeam(int threads, const Member& member) {
+  static const OpenMp openMp;
+  if (threads <= 1 || forked()) {
+    member(0);
+  } else if (openMp.parallel != nullptr) {
+    const auto enter = [](void* data) { (*static_cast<const Member*>(data))(openMp.threadNumber()); };
+    openMp.parallel(enter, const_cast<Member*>(&member), threads, 0);
+  } else {
+    static Pool& pool = *new Pool;  // Never destroyed, because its threads never stop.
+    pool.run(threads, member);
+  }
+}
+
+}  // namespace sol::cpu

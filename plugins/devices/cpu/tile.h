@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plugins/devices/cpu/lowering.h"
+
+namespace sol::cpu {
+
+// The register tile at the heart of matmul, convolution and attention:
+//
+//   result[row][column] += scalar(row, step, tap) * panel[step][tap][column]
+//
+// The panel and the result lie in scratch memory. Scalars are read wherever they are, and broadcast.
+struct Tile {
+  int rows;
+  int vectors;
+  int lanes;
+  Size steps;
+  Shape taps;
+  Size panel;   // Its offset. Each of its lines has `width` floats.
+  Size result;  // Its offset. Its lines have `width` floats too.
+  int width;
+  std::function<Value(int row, const Size& step, const Shape& tap)> scalar;
+  std::optional<Value> resume;                     // Whether to add to the result, rather than start from zero.
+  std::function<void(const Size& step)> prefetch;  // Called once in a few steps, if it is set.
+
+  void emit(Builder& b) const;
+};
+
+// The row numbers of a tile that starts at `first`. Those past the end repeat the last, and their results are dropped.
+Shape tileRows(Builder& b, const Size& first, int count, const Size& extent);
+
+}  // namespace sol::cpu

@@ -1,0 +1,135 @@
+#include "plugins/frameworks/pytorch/call.h"
+
+#include <algorithm>
+
+#include "sdk/error.h"
+
+namespace sol::pytorch {
+namespace {
+
+template <class T>
+const T& as(const Argument& argument, std::string_view name, std::string_view kind) {
+  const T* value = std::get_if<T>(&argument.value);
+  if (value == nullptr) fail(SOL_UNSUPPORTED, "its argument {} is not {}", name, kind);
+  return *value;
+}
+
+}  // namespace
+
+void Call::bind(std::string name, Argument argument) {
+  if (!std::holds_alternative<std::monostate>(argument.value)) arguments_[std::move(name)] = std::move(argument);
+}
+
+void Call::requireAllRead() const {
+  for (const auto& [name, argument] : arguments_) {
+    if (!read_.contains(name)) fail(SOL_UNSUPPORTED, "its argument {} is not supported", name);
+  }
+}
+
+const Argument& Call::argument(const std::string& name) {
+  if (!has(name)) fail(SOL_UNSUPPORTED, "it is supported only with the argument {}", name);
+  read_.insert(name);
+  return arguments_.at(name);
+}
+
+Value Call::tensorOf(const Argument& argument) {
+  if (const auto* size = std::get_if<Size>(&argument.value)) return extent(graph, *size);
+  if (const auto* real = std::get_if<double>(&argument.value)) {
+    return constant(graph, {DType::F32, {}}, ir::Scalar::ofReal(DType::F32, *real));
+  }
+  return as<Value>(argument, "list", "made of tensors");
+}
+
+Value Call::promoted(const std::string& name, double fallback) {
+  return has(name) ? promoted(name) : constant(graph, {dtype, {}}, ir::Scalar::ofReal(dtype, fallback));
+}
+
+std::vector<Argument> Call::list(const std::string& name) {
+  const Argument& given = argument(name);
+  const auto* items = std::get_if<std::vector<Argument>>(&given.value);
+  return items != nullptr ? *items : std::vector{given};
+}
+
+Size Call::size(const std::string& name) { return as<Size>(argument(name), name, "an integer"); }
+
+double Call::literal(const std::string& name) {
+  if (std::holds_alternative<Size>(argument(name).value)) return static_cast<double>(integer(name, 0));
+  return as<double>(argument(name), name, "a plain number");
+}
+
+std::string Call::text(const std::string& name, const std::string& fallback) {
+  return has(name) ? as<std::string>(argument(name), name, "a string") : fallback;
+}
+
+Shape Call::shape(const std::string& name) {
+  Shape result;
+  for (const Argument& item : list(name)) result.push_back(as<Size>(item, name, "made of integers"));
+  return result;
+}
+
+Shape Call::perDimension(const std::string& name, int count, int64_t fallback) {
+  Shape result = has(name) ? shape(name) : Shape{};
+  if (result.size() <= 1) result = Shape(count, result.empty() ? fallback : result.front());
+  if (std::ssize(result) != count) fail(SOL_INVALID, "its argument {} needs {} numbers", name, count);
+  for (const Size& size : result) sizes.fix(size);
+  return result;
+}
+
+int Call::wrap(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) fail(SOL_UNSUPPORTED, "it uses dimension {} of a tensor that has {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes Call::axes(const std::string& name, int rank) {
+  Axes result;
+  for (const Size& axis : shape(name)) result.push_back(wrap(sizes.fix(axis), rank));
+  return result;
+}
+
+Shape Call::commonShape(const std::vector<Shape>& shapes) {
+  Shape common;
+  for (const Shape& shape : shapes) {
+    if (shape.size() > common.size()) common.insert(common.begin(), shape.size() - common.size(), 1);
+    auto size = common.end() - std::ssize(shape);
+    for (const Size& own : shape) {
+      *size = sizes.broadcast(*size, own);
+      ++size;
+    }
+  }
+  return common;
+}
+
+Value Call::expand(Value x, const Shape& shape) {
+  const Shape common = commonShape({x.shape(), shape});
+  if (common.size() != shape.size()) fail(SOL_UNSUPPORTED, "a tensor has too many dimensions to be broadcast");
+  for (size_t i = 0; i < shape.size(); ++i) sizes.requireEqual(common[i], shape[i]);
+  return broadcast(x, shape);
+}
+
+Value Call::elementwise(Op op, std::vector<Value> operands) {
+  std::vector<Shape> shapes(operands.size());
+  std::ranges::transform(operands, shapes.begin(), &Value::shape);
+  commonShape(shapes);
+  return ir::elementwise(op, std::move(operands));
+}
+
+Value Call::view(Value x, Shape shape) {
+  for (const Size& size : shape) {
+    if (sizes.less(size, 0)) sizes.requireEqual(size, -1);
+  }
+  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
+    // Sizes that both sides have cancel first, because polynomials divide only by single terms.
+    *open = 1;
+    Shape above = x.shape();
+    Shape below;
+    for (const Size& size : shape) {
+      const auto same = std::ranges::find(above, size);
+      same == above.end() ? below.push_back(size) : void(above.erase(same));
+    }
+    *open = product(above) / product(below);
+  }
+  sizes.requireEqual(product(x.shape()), product(shape));
+  return reshape(x, std::move(shape));
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,66 @@
+#include "plugins/frameworks/pytorch/sizes.h"
+
+#include "sdk/error.h"
+
+namespace sol::pytorch {
+
+Sizes::Sizes(std::vector<int64_t> recorded) : recorded_(std::move(recorded)) {
+  for (const int64_t value : recorded_) {
+    if (value < 1) fail(SOL_INVALID, "a variable size must be at least 1, not {}", value);
+    symbols_.push_back(Size::symbol(static_cast<int>(symbols_.size())));
+  }
+}
+
+const Size& Sizes::symbol(size_t id) const {
+  if (id >= symbols_.size()) fail(SOL_INVALID, "the trace has no size #{}", id);
+  return symbols_[id];
+}
+
+void Sizes::replace(int symbol, const Size& value) {
+  for (Size& size : symbols_) {
+    if (size == Size::symbol(symbol)) size = value;
+  }
+  throw Respecialized{};
+}
+
+int64_t Sizes::fix(const Size& size) {
+  if (size.isConstant()) return size.constant();
+  const int last = *size.symbols().rbegin();
+  replace(last, recorded_[last]);
+}
+
+void Sizes::requireEqual(const Size& a, const Size& b) {
+  if (a == b) return;
+  if (recorded(a) != recorded(b)) fail(SOL_UNSUPPORTED, "the sizes {} and {} differ", recorded(a), recorded(b));
+  if (const std::set<int> involved = (a - b).symbols(); involved.size() == 2) {
+    const int first = *involved.begin();
+    const int second = *involved.rbegin();
+    const Size merged = (a - b).substitute([&](const Size::Atom&) { return Size::symbol(first); });
+    if (merged == 0 && recorded_[first] == recorded_[second]) replace(second, Size::symbol(first));
+  }
+  fix(a - b);
+}
+
+bool Sizes::equal(const Size& a, const Size& b) {
+  if (recorded(a) == recorded(b)) {
+    requireEqual(a, b);
+    return true;
+  }
+  graph_->assume(max(a - b, b - a) - 1);
+  return false;
+}
+
+bool Sizes::less(const Size& a, const Size& b) {
+  const bool holds = recorded(a) < recorded(b);
+  graph_->assume(holds ? b - a - 1 : a - b);
+  return holds;
+}
+
+Size Sizes::broadcast(const Size& a, const Size& b) {
+  if (a == 1) return b;
+  if (b == 1) return a;
+  requireEqual(recorded(a) != recorded(b) ? Size(1) : a, recorded(a) != recorded(b) && recorded(a) == 1 ? a : b);
+  return a;
+}
+
+}  // namespace sol::pytorch

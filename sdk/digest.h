@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace sol {
+
+// BLAKE2b-256, as 64 hex digits.
+std::string digest(std::string_view bytes);
+
+// The digits that logs show.
+inline std::string abbreviated(std::string_view hash) { return std::string(hash.substr(0, 8)); }
+
+}  // namespace sol

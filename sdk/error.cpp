@@ -1,0 +1,23 @@
+#include "sdk/error.h"
+
+#include <kj/exception.h>
+
+namespace sol {
+
+Error currentError() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const kj::Exception& error) {
+    return {SOL_INVALID, fmt::format("malformed message: {}", error.getDescription().cStr())};
+  } catch (const std::bad_alloc&) {
+    return {SOL_UNAVAILABLE, "out of memory"};
+  } catch (const std::exception& error) {
+    return {SOL_INTERNAL, error.what()};
+  } catch (...) {
+    return {SOL_INTERNAL, "unknown exception"};
+  }
+}
+
+}  // namespace sol

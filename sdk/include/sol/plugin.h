@@ -1,0 +1,104 @@
+/* The C ABI between SOL and its plugins.
+ *
+ * A plugin is a shared object that exports one of the three entry points at the end of this file. Each returns a
+ * table that lives as long as the library. Tables only grow at their end: the host reads `struct_size` before it
+ * touches a newer field. No C++ type or exception crosses this boundary; structured data crosses as the Cap'n Proto
+ * messages in sdk/schemas.
+ */
+#ifndef SOL_PLUGIN_H
+#define SOL_PLUGIN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SOL_ABI_VERSION 1
+#define SOL_EXPORT __attribute__((visibility("default")))
+
+typedef enum SolStatus {
+  SOL_OK = 0,
+  SOL_INVALID = 1,     /* The request is malformed: the caller's fault. */
+  SOL_UNSUPPORTED = 2, /* The request is well formed, but SOL cannot compile it. */
+  SOL_UNAVAILABLE = 3, /* A daemon, device or resource is missing. */
+  SOL_INTERNAL = 4     /* SOL's or the plugin's fault. */
+} SolStatus;
+
+/* Borrowed for the length of the call. */
+typedef struct SolBytes {
+  const char* data;
+  size_t size;
+} SolBytes;
+
+/* Takes a call's answer: its result on SOL_OK, otherwise a message for the user. The host copies the bytes. */
+typedef struct SolSink {
+  size_t struct_size;
+  void* context;
+  void (*write)(void* context, SolBytes bytes);
+} SolSink;
+
+/* Called in a worker process, from one thread at a time. */
+typedef SolStatus (*SolCall)(SolBytes request, const SolSink* answer);
+
+typedef struct SolPluginHeader {
+  size_t struct_size; /* Of the whole table. */
+  uint32_t abi_version;
+  const char* name;
+  const char* version; /* Also names any library whose upgrade changes the plugin's output. */
+} SolPluginHeader;
+
+typedef struct SolFrameworkPlugin {
+  SolPluginHeader header;
+  SolCall parse; /* The framework's own bytes -> Graph */
+} SolFrameworkPlugin;
+
+/* The half of a device plugin that generates code. */
+typedef struct SolCompilerPlugin {
+  SolPluginHeader header;
+  SolCall describe;  /* Nothing -> Description */
+  SolCall schedules; /* SchedulesRequest -> Schedules */
+  SolCall compile;   /* KernelRequest -> KernelObject */
+  SolCall link;      /* LinkRequest -> an image for the runtime's `load` */
+} SolCompilerPlugin;
+
+typedef struct SolQueue SolQueue;
+typedef struct SolModule SolModule;
+typedef struct SolKernel SolKernel;
+
+typedef struct SolLaunch {
+  size_t struct_size;
+  const SolKernel* kernel;
+  void* const* buffers; /* Device addresses: the kernel's inputs, then its output. */
+  const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
+} SolLaunch;
+
+/* The half of a device plugin that runs code, inside the user's process. A queue serves one thread at a time and keeps
+ * its work in order. Modules and their kernels may be shared by the queues of one device. */
+typedef struct SolRuntimePlugin {
+  SolPluginHeader header;
+  SolStatus (*open)(uint32_t device_index, uint32_t threads, SolQueue** queue, const SolSink* error);
+  void (*close)(SolQueue* queue);
+  SolStatus (*allocate)(SolQueue* queue, size_t bytes, void** memory, const SolSink* error);
+  void (*release)(SolQueue* queue, void* memory);
+  SolStatus (*upload)(SolQueue* queue, void* device, const void* host, size_t bytes, const SolSink* error);
+  /* Waits for the queue's earlier work. */
+  SolStatus (*download)(SolQueue* queue, void* host, const void* device, size_t bytes, const SolSink* error);
+  SolStatus (*load)(uint32_t device_index, SolBytes image, SolModule** module, const SolSink* error);
+  void (*unload)(SolModule* module);
+  /* The kernel belongs to the module. */
+  SolStatus (*find)(SolModule* module, const char* symbol, const SolKernel** kernel, const SolSink* error);
+  SolStatus (*launch)(SolQueue* queue, const SolLaunch* launch, const SolSink* error);
+  SolStatus (*finish)(SolQueue* queue, const SolSink* error);
+} SolRuntimePlugin;
+
+SOL_EXPORT const SolFrameworkPlugin* sol_framework_plugin(void);
+SOL_EXPORT const SolCompilerPlugin* sol_compiler_plugin(void);
+SOL_EXPORT const SolRuntimePlugin* sol_runtime_plugin(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,94 @@
+#include "sdk/installation.h"
+
+#include <dlfcn.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <sstream>
+
+#include "sdk/digest.h"
+#include "sdk/error.h"
+
+namespace sol {
+namespace {
+
+namespace fs = std::filesystem;
+
+// This code is linked into bin/* and lib/*, both one level below the root.
+fs::path findRoot() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<const void*>(&findRoot), &self);
+  const bool inLibrary = self.dli_fname != nullptr && std::string_view(self.dli_fname).ends_with(".so");
+  return fs::canonical(inLibrary ? self.dli_fname : "/proc/self/exe").parent_path().parent_path();
+}
+
+const fs::path& root() {
+  static const fs::path folder = findRoot();
+  return folder;
+}
+
+fs::path cacheRoot() {
+  if (const std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
+  if (const std::string folder = environment("XDG_CACHE_HOME"); folder.starts_with('/'))
+    return fs::path(folder) / "sol";
+  std::string home = environment("HOME");
+  if (const passwd* user = home.empty() ? getpwuid(geteuid()) : nullptr) home = user->pw_dir;
+  if (home.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
+  return fs::path(home) / ".cache" / "sol";
+}
+
+}  // namespace
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+fs::path programPath(std::string_view name) { return root() / "bin" / name; }
+
+std::vector<fs::path> pluginFolders() {
+  std::vector<fs::path> folders{root() / "lib" / "plugins"};
+  std::istringstream list(environment("SOL_PLUGIN_PATH"));
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (!folder.empty()) folders.push_back(fs::absolute(folder));
+  }
+  return folders;
+}
+
+fs::path runtimePath(std::string_view name) {
+  const std::string file = fmt::format("sol_runtime_{}.so", name);
+  for (const fs::path& folder : pluginFolders()) {
+    if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
+  }
+  fail(SOL_UNAVAILABLE, "no plugin folder has {}", file);
+}
+
+std::string storePrefix() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("sol-{}-", host.data());
+}
+
+fs::path defaultStore() {
+  std::error_code error;
+  const fs::path asked = fs::absolute(cacheRoot(), error);
+  const fs::path folder = error ? asked : fs::weakly_canonical(asked, error);
+  if (error) fail(SOL_UNAVAILABLE, "cannot use {} for the cache: {}", cacheRoot().string(), error.message());
+  return folder / (storePrefix() + abbreviated(buildId()));
+}
+
+std::string socketFor(const fs::path& store) {
+  // Not TMPDIR or XDG_RUNTIME_DIR: both differ between a login and a batch job, which must meet the same daemon.
+  const std::string folder = fmt::format("/tmp/sol-{}", geteuid());
+  if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) failSystem("cannot make " + folder);
+  struct stat status{};
+  if (lstat(folder.c_str(), &status) != 0) failSystem("cannot inspect " + folder);
+  if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077U) != 0) {
+    fail(SOL_UNAVAILABLE, "{} must be a folder that only this user can enter", folder);
+  }
+  return fmt::format("{}/{}.sock", folder, digest(store.string()).substr(0, 24));
+}
+
+}  // namespace sol

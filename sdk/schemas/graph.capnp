@@ -1,0 +1,55 @@
+@0xbbdda2ce7ec4b42a;
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("sol::wire");
+
+enum DType {
+  bool @0;
+  u8 @1;
+  i32 @2;
+  i64 @3;
+  f32 @4;
+}
+
+# One row of a table of symbolic sizes. Other structs name a size by its row.
+struct SizeStep {
+  kind @0 :Kind;
+  a @1 :Int64;  # The value of a constant, the number of a symbol, or an earlier row.
+  b @2 :Int64;  # An earlier row.
+
+  enum Kind {
+    constant @0;
+    symbol @1;
+    add @2;
+    mul @3;
+    floorDiv @4;
+    min @5;
+    max @6;
+  }
+}
+
+struct Node {
+  op @0 :Text;  # As in the text form, so that a new operator needs no new schema.
+  operands @1 :List(UInt32);  # Earlier nodes.
+  attributes @2 :List(UInt32);  # Sizes.
+  dtype @3 :DType;
+  shape @4 :List(UInt32);  # Sizes.
+  integer @5 :Int64;  # The value of an integer or boolean constant.
+  real @6 :Float64;  # The value of a floating-point constant.
+  regions @7 :List(Graph);
+}
+
+struct Port {
+  node @0 :UInt32;
+  order @1 :List(UInt32);  # The dimensions as they lie in memory, outermost first.
+  parameter @2 :Bool;
+}
+
+# A network, a region or a kernel.
+struct Graph {
+  sizes @0 :List(SizeStep);
+  nodes @1 :List(Node);
+  inputs @2 :List(Port);
+  outputs @3 :List(Port);
+  assumptions @4 :List(UInt32);  # Sizes that must not be negative.
+  checks @5 :List(UInt32);  # Boolean scalars that must be true.
+}
