@@ -1,0 +1,19 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
+add_executable(sol_tests ${sources})
+sol_warnings(sol_tests)
+set_target_properties(sol_tests PROPERTIES INSTALL_RPATH ${SOL_STAGE}/lib)
+target_compile_definitions(sol_tests PRIVATE CPU_PLUGIN="$<TARGET_FILE:sol_device_cpu>")
+target_link_libraries(sol_tests PRIVATE sol sol_daemon rocksdb GTest::gtest_main)
+add_dependencies(sol_tests sol_device_cpu sol_runtime_cpu)
+gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# Plugins that misbehave, for the daemon's tests. They see nothing but the C header.
+foreach(name faulty outdated)
+  add_library(sol_framework_${name} MODULE plugins/${name}.cpp)
+  sol_warnings(sol_framework_${name})
+  target_include_directories(sol_framework_${name} PRIVATE ${PROJECT_SOURCE_DIR}/sdk/include)
+  set_target_properties(sol_framework_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
+endforeach()

@@ -1,5 +1,6 @@
 """SOL makes neural networks run faster, and compiles each one once per machine: ``model = sol.optimize(model)``."""
 
+from . import _log as _log  # Checks SOL_LOG.
 from . import cache
 from ._config import config
 from ._inventory import devices, plugins

@@ -29,7 +29,7 @@ Value dropout(Call& c) {
   if (c.flag("train") && !std::holds_alternative<double>(c.argument("p").value)) {
     fail(SOL_UNSUPPORTED, "it draws random numbers in training mode");
   }
-  return c.tensor("input");
+  return c.tensor(c.has("input") ? "input" : "self");
 }
 
 Value flatten(Call& c) {

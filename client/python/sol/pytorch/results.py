@@ -14,8 +14,12 @@ _TOLERANCE = 1e-3
 _FLOOR = 1e-6
 
 
+def _flatten(result: Any) -> tuple[list[Any], pytree.TreeSpec]:
+    return pytree.tree_flatten(result, lambda value: type(value) is torch.Size)  # Or it would come back as a tuple.
+
+
 def without_symbols(result: Any) -> Any:
-    leaves, spec = pytree.tree_flatten(result)
+    leaves, spec = _flatten(result)
     replaced = pinned(leaves)
     return result if replaced is leaves else pytree.tree_unflatten(replaced, spec)
 
@@ -32,7 +36,7 @@ class Template:
     """Builds results like a recorded one, around other tensors."""
 
     def __init__(self, result: Any, arguments: list[torch.Tensor]) -> None:
-        leaves, self._spec = pytree.tree_flatten(result)
+        leaves, self._spec = _flatten(result)
         positions = {id(tensor): i for i, tensor in enumerate([*arguments, *outputs_of(result, arguments)])}
         self._leaves = [(positions[id(leaf)], None) if id(leaf) in positions else (None, leaf) for leaf in leaves]
         self._single = self._spec.is_leaf()

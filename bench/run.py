@@ -1,0 +1,103 @@
+"""SOL beside its peers, in one run. docs/performance.md describes the method."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from models import MODELS
+
+WARM_STARTS = 3
+# Each figure is a ratio, with its target and whether that is a floor.
+TARGETS = {
+    "speed / faster of eager, torch.compile": (1.3, True),
+    "cold start / torch.compile's": (0.15, False),
+    "warm start / torch.compile's": (0.10, False),
+    "peak memory / eager's": (1.1, False),
+}
+
+
+def output_of(command: list[str], env: dict[str, str]) -> str:
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def benchmark(model: str, folder: str) -> dict[str, Any]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SOL_")}
+    # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
+    env |= {"SOL_CWD": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+
+    def measure(*words: str) -> Any:
+        print(f"{model}: {' '.join(words)}", file=sys.stderr)
+        return json.loads(output_of([sys.executable, str(Path(__file__).with_name("measure.py")), model, *words], env).splitlines()[-1])
+
+    try:
+        eager = measure("start", "eager")
+        cold = {peer: measure("start", peer) for peer in ("torch.compile", "sol-untuned")}
+        output_of(["solctl", "cache", "clear"], env)
+        cold["sol"] = measure("start", "sol")
+        warm = [{peer: measure("start", peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
+        latency = measure("latency")
+        (device,) = json.loads(output_of(["solctl", "devices", "--json"], env))
+    finally:
+        output_of(["solctl", "stop"], env)
+
+    warm_seconds = {peer: statistics.median(run[peer]["seconds"] for run in warm) for peer in warm[0]}
+    peaks = {peer: max(run[peer]["peak_bytes"] for run in [cold, *warm]) for peer in warm[0]}
+    ratios = [
+        min(latency["eager"], latency["torch.compile"]) / latency["sol"],
+        cold["sol-untuned"]["seconds"] / cold["torch.compile"]["seconds"],
+        warm_seconds["sol"] / warm_seconds["torch.compile"],
+        peaks["sol"] / eager["peak_bytes"],
+    ]
+    return {
+        "machine": f"{device['model']}, {device['architecture']}, {len(os.sched_getaffinity(0))} cores",
+        "latency_ms": {peer: 1e3 * seconds for peer, seconds in latency.items()},
+        "cold_start_s": {peer: run["seconds"] for peer, run in {"eager": eager, **cold}.items()},
+        "warm_start_s": warm_seconds,
+        "peak_memory_mb": {peer: peak / 1e6 for peer, peak in {"eager": eager["peak_bytes"], **peaks}.items()},
+        "ratios": dict(zip(TARGETS, ratios, strict=True)) | {"speed / onnxruntime": latency["onnxruntime"] / latency["sol"]},
+    }
+
+
+def show(model: str, result: dict[str, Any]) -> None:
+    peers = list(result["latency_ms"])
+    print(f"\n{model} on {result['machine']}")
+    print(" " * 16 + "".join(f"{peer:>15}" for peer in peers))
+    for figure in ("latency_ms", "cold_start_s", "warm_start_s", "peak_memory_mb"):
+        cells = (f"{result[figure][peer]:.2f}" if peer in result[figure] else "" for peer in peers)
+        print(f"{figure:16}" + "".join(f"{cell:>15}" for cell in cells))
+    for name, ratio in result["ratios"].items():
+        verdict = ""
+        if name in TARGETS:
+            target, floor = TARGETS[name]
+            met = ratio >= target if floor else ratio <= target
+            verdict = f"  target {'>=' if floor else '<='} {target}: {'met' if met else 'MISSED'}"
+        print(f"  {name:40}{ratio:6.3f}{verdict}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MODELS)}; all by default")
+    parser.add_argument("--json", type=Path, default=Path(__file__).parents[1] / "build/bench.json", metavar="FILE")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in MODELS]:
+        parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(MODELS)}")
+    results = {}
+    for model in options.names or MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            results[model] = benchmark(model, folder)
+        show(model, results[model])
+    options.json.write_text(json.dumps(results, indent=2) + "\n")
+    print(f"\nThe same as JSON: {options.json}")
+
+
+if __name__ == "__main__":
+    main()

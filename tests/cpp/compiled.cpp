@@ -1,0 +1,130 @@
+#include "tests/cpp/compiled.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <deque>
+#include <utility>
+
+#include "ir/plan_wire.h"
+#include "ir/serialize.h"
+#include "sdk/wire.h"
+
+namespace sol::ir {
+namespace {
+
+const SolCompilerPlugin& plugin() { return loadCompiler(CPU_PLUGIN); }
+
+Decoded<wire::Description> description() { return Decoded<wire::Description>(callPlugin(plugin().describe, SolBytes{})); }
+
+class FencedTensor {
+ public:
+  FencedTensor(client::Layout layout, bool fenceAtEnd) : layout_(std::move(layout)) {
+    const auto page = static_cast<size_t>(getpagesize());
+    for (const int64_t size : layout_.shape) count_ *= size;
+    const size_t bytes = count_ * bytesOf(layout_.dtype);
+    length_ = (bytes / page + 3) * page;
+    mapping_ = static_cast<char*>(mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mprotect(mapping_ + page, length_ - 2 * page, PROT_READ | PROT_WRITE);
+    std::memset(mapping_ + page, 0x7f, length_ - 2 * page);
+    data_ = fenceAtEnd ? mapping_ + length_ - page - bytes : mapping_ + page;
+  }
+  FencedTensor(const FencedTensor&) = delete;
+  FencedTensor& operator=(const FencedTensor&) = delete;
+  ~FencedTensor() { munmap(mapping_, length_); }
+
+  client::TensorView view() const { return {data_, layout_.dtype, layout_.shape, layout_.strides}; }
+
+  void write(const Tensor& tensor) {
+    for (int64_t i = 0; i < count_; ++i) {
+      const auto real = static_cast<float>(tensor.elements[i].real);
+      const void* source = isFloat(layout_.dtype) ? static_cast<const void*>(&real) : &tensor.elements[i].integer;
+      std::memcpy(address(i), source, bytesOf(layout_.dtype));
+    }
+  }
+
+  Tensor read() const {
+    Tensor tensor{layout_.shape, {}};
+    for (int64_t i = 0; i < count_; ++i) {
+      float real = 0;
+      int64_t integer = 0;
+      std::memcpy(isFloat(layout_.dtype) ? static_cast<void*>(&real) : &integer, address(i), bytesOf(layout_.dtype));
+      tensor.elements.push_back({layout_.dtype == DType::I32 ? static_cast<int32_t>(integer) : integer, real});
+    }
+    return tensor;
+  }
+
+ private:
+  char* address(int64_t position) const {
+    int64_t offset = 0;
+    for (size_t axis = layout_.shape.size(); axis-- > 0; position /= layout_.shape[axis]) {
+      offset += position % layout_.shape[axis] * layout_.strides[axis];
+    }
+    return data_ + offset * bytesOf(layout_.dtype);
+  }
+
+  client::Layout layout_;
+  int64_t count_ = 1;
+  size_t length_;
+  char* mapping_;
+  char* data_;
+};
+
+}  // namespace
+
+std::vector<std::string> hostArchitectures() { return vectorOf<std::string>(description()->getDevices()[0].getRuns()); }
+
+std::string compileForCpu(const Graph& graph, const Build& build) {
+  const Plan plan = lower(graph, readTraits(*description()));
+  std::vector<std::string> symbols;
+  const std::string request = encode<wire::LinkRequest>([&](auto link) {
+    link.initTarget().setArchitecture(build.architecture);
+    link.getTarget().setThreads(build.threads);
+    auto objects = link.initObjects(plan.kernels.size());
+    for (unsigned i = 0; i < objects.size(); ++i) {
+      symbols.push_back(fmt::format("kernel{}", i));
+      const std::string order = encode<wire::KernelRequest>([&](auto out) {
+        out.setTarget(link.getTarget());
+        out.setKernel(dataOf(toBytes(plan.kernels[i])));
+        out.setSchedule(build.schedule);
+        out.setSymbol(symbols.back());
+      });
+      objects.set(i, Decoded<wire::KernelObject>(callPlugin(plugin().compile, borrow(order)))->getCode());
+    }
+  });
+  return encode<wire::Executable>([&](auto out) {
+    writePlan(out.initPlan(), plan);
+    out.setRuntime("cpu");
+    out.setThreads(build.threads);
+    fillList(out.initSymbols(symbols.size()), symbols);
+    out.setImage(dataOf(callPlugin(plugin().link, borrow(request))));
+  });
+}
+
+Outputs runCompiled(const client::Executable& executable, const Graph& graph, std::span<const Tensor> inputs,
+                    bool fenceAtEnd) {
+  std::deque<FencedTensor> tensors;
+  std::vector<client::TensorView> views;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = graph.inputs()[i];
+    client::Layout layout{graph[port.node].type.dtype, inputs[i].shape, inputs[i].shape};
+    int64_t stride = 1;
+    for (auto axis = port.order.rbegin(); axis != port.order.rend(); ++axis) {
+      layout.strides[*axis] = std::exchange(stride, stride * layout.shape[*axis]);
+    }
+    tensors.emplace_back(layout, fenceAtEnd).write(inputs[i]);
+    views.push_back(tensors.back().view());
+  }
+  const auto sizes = executable.bind(views);
+  if (!sizes) return std::nullopt;
+  for (size_t i = 0; i < executable.outputCount(); ++i) tensors.emplace_back(executable.outputLayout(i, *sizes), fenceAtEnd);
+  std::vector<void*> addresses;
+  addresses.reserve(tensors.size());
+  for (const FencedTensor& tensor : tensors) addresses.push_back(tensor.view().data);
+  if (!executable.run(*sizes, addresses)) return std::nullopt;
+  std::vector<Tensor> outputs;
+  for (size_t i = inputs.size(); i < tensors.size(); ++i) outputs.push_back(tensors[i].read());
+  return outputs;
+}
+
+}  // namespace sol::ir

@@ -1,0 +1,24 @@
+// Graphs through the real CPU plugin and executor, without a daemon.
+#pragma once
+
+#include "client/executable.h"
+#include "tests/cpp/random_graph.h"
+
+namespace sol::ir {
+
+std::vector<std::string> hostArchitectures();
+
+struct Build {
+  std::string architecture;
+  unsigned threads = 2;
+  std::string schedule;  // For every kernel that has knobs.
+};
+
+// An Executable message.
+std::string compileForCpu(const Graph& graph, const Build& build);
+
+// Each tensor touches a forbidden page, at its end or at its start, so that a stray access crashes.
+Outputs runCompiled(const client::Executable& executable, const Graph& graph, std::span<const Tensor> inputs,
+                    bool fenceAtEnd = true);
+
+}  // namespace sol::ir

@@ -1,0 +1,177 @@
+#include "ir/passes/passes.h"
+
+#include <gtest/gtest.h>
+
+#include "ir/text.h"
+#include "sdk/error.h"
+#include "tests/cpp/random_graph.h"
+
+namespace sol::ir {
+namespace {
+
+DeviceTraits device() { return {{Op::Softmax, Op::Normalize, Op::Attention}, true, 48}; }
+
+std::string after(Graph (*pass)(const Graph&), std::string_view text) {
+  return "\n" + toText(removeDeadCode(pass(fromText(text))));
+}
+
+// The operators of each launch.
+std::vector<std::string> launches(std::string_view text) {
+  const Plan plan = lower(fromText(text), device());
+  std::vector<std::string> found;
+  for (const Step& step : plan.steps) {
+    found.emplace_back(std::holds_alternative<Check>(step) ? "check" : "");
+    const auto* launch = std::get_if<Launch>(&step);
+    for (NodeId id = 0; launch != nullptr && id < plan.kernels[launch->kernel].size(); ++id) {
+      const Node& node = plan.kernels[launch->kernel][id];
+      if (node.family() == Family::Leaf || node.family() == Family::View) continue;
+      found.back() += (found.back().empty() ? "" : " ") + std::string(infoOf(node.op).name);
+    }
+  }
+  return found;
+}
+
+TEST(Simplify, DropsNeutralOperandsAndRepeatedViews) {
+  EXPECT_EQ(after(simplify, R"(
+%0 = input : f32[2, 3]
+%1 = constant 1 : f32[2, 3]
+%2 = mul %1 %0 : f32[2, 3]
+%3 = permute %2 [1, 0] : f32[3, 2]
+%4 = permute %3 [1, 0] : f32[2, 3]
+%5 = reshape %4 : f32[6]
+%6 = reshape %5 : f32[1, 6]
+output %6
+)"),
+            R"(
+%0 = input : f32[2, 3]
+%1 = reshape %0 : f32[1, 6]
+output %1
+)");
+}
+
+TEST(Simplify, KeepsWhatIeeeRulesNeed) {
+  const std::string_view text = R"(
+%0 = input : f32[4]
+%1 = constant 0 : f32[4]
+%2 = mul %0 %1 : f32[4]
+%3 = add %2 %1 : f32[4]
+%4 = sub %3 %3 : f32[4]
+output %4
+)";
+  EXPECT_EQ(after(simplify, text), text);
+}
+
+TEST(FoldConstants, FoldsThroughViewsAndDropsChecksThatAlwaysHold) {
+  EXPECT_EQ(after(foldConstants, R"(
+%0 = extent [49] : i64[]
+%1 = cast %0 : f32[]
+%2 = sqrt %1 : f32[]
+%3 = reshape %2 : f32[1]
+%4 = less_equal %2 %1 : bool[]
+check %4
+output %3
+)"),
+            R"(
+%0 = constant 7 : f32[1]
+output %0
+)");
+}
+
+TEST(Decompose, ExpandsWhatTheDeviceDoesNotKeep) {
+  EXPECT_EQ(after([](const Graph& graph) { return decompose(graph, {Op::Softmax}); }, R"(
+%0 = input : f32[4]
+%1 = relu %0 : f32[4]
+%2 = softmax %1 [0] : f32[4]
+output %2
+)"),
+            R"(
+%0 = input : f32[4]
+%1 = constant 0 : f32[4]
+%2 = max %0 %1 : f32[4]
+%3 = softmax %2 [0] : f32[4]
+output %3
+)");
+}
+
+TEST(FlattenBranches, SelectsBetweenBothRegions) {
+  EXPECT_EQ(after(flattenBranches, R"(
+%0 = input : bool[]
+%1 = input : f32[]
+%2 = branch %0 %1 : f32[] { %0 = input : f32[] %1 = neg %0 : f32[] output %1 } { %0 = input : f32[] output %0 }
+output %2
+)"),
+            R"(
+%0 = input : bool[]
+%1 = input : f32[]
+%2 = neg %1 : f32[]
+%3 = select %0 %2 %1 : f32[]
+output %3
+)");
+}
+
+constexpr std::string_view kResidual = R"(
+%0 = input : f32[#0, 4, 8]
+%1 = parameter : f32[4, 4, 1]
+%2 = conv %0 %1 [1, 1, 0, 1] : f32[#0, 4, 8]
+%3 = relu %2 : f32[#0, 4, 8]
+%4 = conv %3 %1 [1, 1, 0, 1] : f32[#0, 4, 8]
+%5 = add %4 %3 : f32[#0, 4, 8]
+%6 = tanh %5 : f32[#0, 4, 8]
+%7 = reduce_sum %6 [2] : f32[#0, 4, 1]
+output %7
+)";
+
+TEST(Fusion, ElementwiseNodesBecomeEpilogues) {
+  EXPECT_EQ(launches(kResidual), (std::vector<std::string>{"conv max", "conv add tanh", "reduce_sum"}));
+}
+
+TEST(Fusion, NothingIsRecomputedUnderABroadcastAndChecksComeFirst) {
+  EXPECT_EQ(launches(R"(
+%0 = input : f32[8, 1]
+%1 = input : f32[8, 9]
+%2 = input : bool[]
+%3 = exp %0 : f32[8, 1]
+%4 = broadcast %3 : f32[8, 9]
+%5 = abs %1 : f32[8, 9]
+%6 = mul %5 %4 : f32[8, 9]
+%7 = softmax %6 [1] : f32[8, 9]
+%8 = not %2 : bool[]
+check %8
+output %7
+)"),
+            (std::vector<std::string>{"not", "check", "exp", "abs mul softmax"}));
+}
+
+TEST(Layout, FeaturesGoOutermostIfTheDeviceAsks) {
+  const Graph graph = fromText(kResidual);
+  EXPECT_EQ(chooseLayouts(graph, device())[6], (Axes{1, 0, 2}));
+  EXPECT_EQ(chooseLayouts(graph, {})[6], (Axes{0, 1, 2}));
+}
+
+TEST(ExtractKernels, EqualLayersGiveEqualKernelsWhateverTheirSymbol) {
+  const Plan plan = lower(fromText("%0 = input : f32[#0] %1 = input : f32[#1] %2 = exp %0 : f32[#0] "
+                                   "%3 = exp %1 : f32[#1] output %2 output %3"),
+                          device());
+  EXPECT_EQ(plan.kernels.size(), 1U);
+  EXPECT_EQ(std::get<Launch>(plan.steps.at(1)).sizes, Shape{Size::symbol(1)});
+}
+
+TEST(Memory, AChainNeedsTwoSlots) {
+  std::string text = "%0 = input : f32[#0, 16]";
+  for (int i = 1; i <= 6; ++i) text += fmt::format(" %{} = softmax %{} [1] : f32[#0, 16]", i, i - 1);
+  EXPECT_EQ(lower(fromText(text + " output %6"), device()).arenaBytes, Size::symbol(0) * 128);
+}
+
+TEST(Passes, KeepTheResultsOfRandomGraphs) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    const Graph graph = randomGraph(seed);
+    const std::vector<int64_t> symbols{2, 5};
+    const std::vector<Tensor> inputs = randomInputs(graph, symbols, seed);
+    const Graph rewritten = removeDeadCode(simplify(foldConstants(decompose(flattenBranches(graph), {}))));
+    ASSERT_EQ(difference(interpret(rewritten, inputs, symbols), interpret(graph, inputs, symbols), 0), "")
+        << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace sol::ir

@@ -1,0 +1,46 @@
+"""Asks the daemon for a stack of linear layers with the given widths, and prints the outcome as JSON."""
+
+import itertools
+import json
+import sys
+
+from sol import _native
+
+
+def trace(widths, batch):
+    def tensor(number, shape):
+        return {"id": number, "dtype": "f32", "shape": shape}
+
+    inputs = [tensor(0, [["symbol", 0], widths[0]]) | {"order": [0, 1], "parameter": False}]
+    calls = []
+    for layer, (narrow, wide) in enumerate(itertools.pairwise(widths)):
+        inputs.append(tensor(2 * layer + 1, [wide, narrow]) | {"order": [0, 1], "parameter": True})
+        arguments = {"input": {"id": 2 * layer}, "weight": {"id": 2 * layer + 1}}
+        calls.append({"op": "aten::linear", "arguments": arguments, "results": [tensor(2 * layer + 2, [batch, wide])]})
+    outputs = [{"id": 2 * len(calls), "order": [0, 1]}]
+    return json.dumps({"version": 1, "symbols": [batch], "inputs": inputs, "calls": calls, "guards": [], "outputs": outputs})
+
+
+class Listener:
+    def __init__(self):
+        self.stages = set()
+
+    def compiling(self, *_summary):
+        print("compiling", flush=True)
+
+    def progress(self, stage, _done, _total):
+        self.stages.add(stage)
+
+
+asked = json.loads(sys.argv[1])
+batch = asked.pop("batch", 64)
+defaults = {"framework": "pytorch", "name": "stack", "device": "cpu", "threads": 2, "autotuning": False, "compile": True}
+defaults |= {"budget": 60, "sizes": [batch], "model": trace(asked.pop("widths", [32, 48, 16]), batch)}
+listener = Listener()
+try:
+    answer = _native.compile(_native.CompileRequest(**defaults | asked), listener)
+    _native.Executable(answer)
+    outcome = {name: getattr(answer, name) for name in ("hash", "hit", "kernels_compiled", "kernel_hits", "tuning_trials")}
+except _native.Error as error:
+    outcome = {"error": str(error)}
+print(json.dumps(outcome | {"stages": sorted(listener.stages)}))

@@ -1,0 +1,42 @@
+import os
+import subprocess
+
+import pytest
+import torch
+
+import sol
+from support import Site
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_daemon(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("SOL_")]:
+            patch.delenv(name)
+        patch.setenv("SOL_CWD", str(tmp_path_factory.mktemp("store")))
+        yield
+        subprocess.run(["solctl", "stop"], capture_output=True, check=True)
+
+
+@pytest.fixture(autouse=True)
+def settings():
+    """No fallback, and no verification, which would turn a wrong kernel into a fallback."""
+    before = dict(sol.config)
+    sol.config["strict"], sol.config["verify"], sol.config["autotuning"] = True, False, False
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+    for key, value in before.items():
+        sol.config[key] = value
+
+
+@pytest.fixture
+def lenient():
+    sol.config["strict"] = False
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path / "a store's folder, café")
+    yield site
+    site.solctl("stop")

@@ -1,0 +1,97 @@
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+import sol
+
+ROOT = Path(__file__).parents[2]
+
+
+def assert_matches(ours, theirs, share=1e-4):
+    """Each float is within `share` of its tensor's largest element, and all else is equal."""
+    (our_leaves, our_spec), (their_leaves, their_spec) = tree_flatten(ours), tree_flatten(theirs)
+    assert our_spec == their_spec
+    for a, b in zip(our_leaves, their_leaves, strict=True):
+        if not torch.is_tensor(b):
+            assert (type(a), a) == (type(b), b)
+            continue
+        largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.is_floating_point() and b.numel() else 0
+        torch.testing.assert_close(a, b, rtol=0, atol=share * largest, equal_nan=True)
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields a Counter that, after the block, holds what it added to sol.stats()."""
+    before, added = Counter(sol.stats()), Counter()
+    yield added
+    added.update(Counter(sol.stats()) - before)
+
+
+def requests(added):
+    return added["networks_compiled"] + added["network_hits"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Site:
+    """A private daemon of its own, and processes that use it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.env = {**os.environ, "SOL_CWD": str(folder)}
+
+    def solctl(self, *words):
+        return subprocess.run(["solctl", *words], env=self.env, capture_output=True, text=True, timeout=60, check=False)
+
+    def report(self, *words):
+        done = self.solctl(*words, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def python(self, *words, **env):
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            [sys.executable, *words], env=self.env | env, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        )
+
+    def start(self, **request):
+        """A client that sends one request, with no PyTorch to import."""
+        return self.python(Path(__file__).with_name("bare_client.py"), json.dumps(request))
+
+    def ask(self, **request):
+        return finish(self.start(**request))
+
+    def workers(self):
+        tasks = Path(f"/proc/{self.report('status')['pid']}/task")
+        found = []
+        for children in tasks.glob("*/children"):
+            with contextlib.suppress(OSError):  # Threads come and go.
+                found += map(int, children.read_text().split())
+        return found
+
+
+def finish(process):
+    out, log = process.communicate(timeout=180)
+    assert process.returncode == 0, log
+    return json.loads(out.splitlines()[-1]) | {"log": log}

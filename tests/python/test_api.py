@@ -1,0 +1,199 @@
+import copy
+import gc
+import inspect
+import json
+import os
+import pickle
+import pty
+import subprocess
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+import sol
+from support import assert_matches, counting, finish, requests
+
+SCRIPT = """
+import json, sys, torch, sol
+sol.config["strict"], sol.config["autotuning"] = True, False
+model = type("Net\\x1b[0m", (torch.nn.Sequential,), {})(torch.nn.Linear(500, 100))
+with torch.no_grad():
+    sol.optimize(model)(torch.ones(3, 500))
+print(json.dumps(sol.stats() | {"dynamo": "torch._dynamo" in sys.modules}))
+"""
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 512)
+
+    def forward(self, x, gain=2):
+        return self.layer(x).relu() * gain
+
+    def twice(self, x):
+        return self(x) + self(x)
+
+
+def test_the_result_is_an_ordinary_module_and_the_original_stays_eager():
+    model, x = Net(), torch.randn(3, 64)
+    fast = sol.compile(model)
+    assert isinstance(fast, Net)
+    assert inspect.signature(fast.forward) == inspect.signature(model.forward)
+    assert fast.state_dict().keys() == model.state_dict().keys()
+    assert not fast.eval().training
+    assert not model.training
+    with counting() as added:
+        assert_matches(fast.twice(x), model.twice(x))
+    assert added["compiled_calls"] == 2
+
+
+def test_copies_have_their_own_weights():
+    model, x = Net(), torch.randn(3, 64)
+    fast = sol.optimize(model)
+    before = fast(x)
+    copies = [copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))]
+    model.layer.weight.zero_()
+    with counting() as added:
+        assert_matches([twin(x) for twin in copies], [before, before])
+    assert added["compiled_calls"] == 2
+
+
+def test_a_deleted_model_is_freed():
+    fast = sol.optimize(Net())
+    fast(torch.randn(3, 64))
+    weight = weakref.ref(fast.layer.weight)
+    del fast
+    gc.collect()
+    assert weight() is None
+
+
+def test_examples_compile_at_once_and_their_values_do_not_count():
+    sol.config["verify"] = True
+    model, x = Net(), torch.randn(5, 64)
+    with torch.enable_grad(), counting() as early:
+        fast = sol.optimize(model, [torch.full((1, 64), torch.nan)], {"gain": 3})
+    with counting() as late:
+        assert_matches(fast(x, gain=3), model(x, gain=3))
+    assert (requests(early), early["compiled_calls"], requests(late), late["compiled_calls"]) == (1, 0, 0, 1)
+
+
+def test_an_optimized_part_of_an_optimized_model():
+    inner, x = Net(), torch.randn(3, 64)
+    with counting() as added:
+        assert_matches(sol.optimize(nn.Sequential(sol.optimize(inner), nn.Tanh()))(x), inner(x).tanh())
+    assert added["compiled_calls"] == 1
+
+
+def test_inference_mode():
+    model = Net()
+    with torch.inference_mode():
+        x = torch.randn(3, 64)
+        assert_matches(sol.optimize(model)(x), model(x))
+
+
+def test_threads_share_one_plan():
+    model, inputs = Net().requires_grad_(False), [torch.randn(1 + i, 64) for i in range(40)]
+    with ThreadPoolExecutor(4) as pool, counting() as added:
+        assert_matches(list(pool.map(sol.optimize(model), inputs)), list(map(model, inputs)))
+    assert requests(added) == 1
+
+
+def test_a_forked_child_runs_its_parents_plan():
+    fast, x = sol.optimize(Net()), torch.randn(48, 64)
+    before = fast(x).numpy()
+    context = torch.multiprocessing.get_context("fork")
+    child = context.Process(target=lambda: os._exit(0 if (fast(x).numpy() == before).all() else 1), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_tuned_plan_gives_the_same_bits():
+    model, x = nn.Sequential(nn.Conv2d(96, 40, 3, padding=1), nn.ReLU()), torch.randn(2, 96, 20, 20)
+    plain = sol.optimize(model)(x)
+    sol.config["autotuning"] = True
+    with counting() as added:
+        assert torch.equal(sol.optimize(model)(x), plain)
+    assert added["tuning_trials"] > 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda: sol.config["autotunning"], KeyError, "nearest is 'autotuning'"),
+        (lambda: sol.config.__setitem__("Strict", True), KeyError, "nearest is 'strict'"),
+        (lambda: sol.config.__setitem__("strict", "false"), ValueError, "True or False"),
+        (lambda: sol.config.__setitem__("autotuning::budget", float("nan")), ValueError, "seconds"),
+        (lambda: sol.optimize(Net(), vdim=[True]), TypeError, "nearest is 'vdims'"),
+        (lambda: sol.optimize(Net(), vdims="yes"), ValueError, "True and False"),
+        (lambda: sol.optimize(Net(), framework="torch"), ValueError, "nearest is 'pytorch'"),
+        (lambda: sol.optimize(Net), TypeError, "torch.nn.Module"),
+    ],
+)
+def test_mistakes_raise_at_once(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
+
+
+def test_plugins_and_devices_are_printed_and_returned(capsys):
+    assert sorted(plugin["name"] for plugin in sol.plugins()) == ["cpu", "pytorch"]
+    (device,) = sol.devices()
+    printed = capsys.readouterr().out
+    assert "sol_framework_pytorch.so" in printed
+    assert device["model"] in printed
+
+
+def test_clearing_the_cache_leaves_loaded_models_running():
+    model, x = Net(), torch.randn(3, 64)
+    fast = sol.optimize(model)
+    fast(x)
+    sol.cache.clear()
+    with counting() as added:
+        assert_matches(fast(x), sol.optimize(model)(x))
+    assert (added["networks_compiled"], added["kernel_hits"]) == (1, 0)
+
+
+def test_sol_disable(monkeypatch):
+    monkeypatch.setenv("SOL_DISABLE", "1")
+    model = Net()
+    assert sol.optimize(model) is model
+
+
+def test_the_log_of_a_compile_and_of_a_hit(site):
+    first, second = (finish(site.python("-c", SCRIPT)) for _ in range(2))
+    for part in (r"compiling Net\x1b[0m (", "shape=[#0, 500]", "shape=[#0, 100]", "parameters: 0.2 MB", "1/1", "peak memory"):
+        assert part in first["log"]
+    assert "\x1b" not in first["log"] + second["log"]
+    (line,) = second["log"].splitlines()
+    assert "cache hit" in line
+    assert not second["dynamo"]
+
+
+def test_a_terminal_gets_a_progress_bar(site):
+    ours, theirs = pty.openpty()
+    subprocess.run([sys.executable, "-c", SCRIPT], env=site.env, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    assert b"\r[SOL]   compiling [####" in os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_sol_clear_cache_clears_once_for_a_whole_job(site):
+    finish(site.python("-c", SCRIPT))
+    job = f"import sol, subprocess, sys\nfor _ in range(2): subprocess.run([sys.executable, '-c', {SCRIPT!r}], check=True)"
+    out, _ = site.python("-c", job, SOL_CLEAR_CACHE="Yes").communicate(timeout=180)
+    assert [json.loads(line)["networks_compiled"] for line in out.splitlines()] == [1, 0]
+
+
+def test_a_misspelt_log_level(site):
+    assert "the nearest is 'debug'" in site.python("-c", "import sol", SOL_LOG="DEBG").communicate()[1]
+
+
+def test_importing_loads_no_framework_or_compiler(site):
+    maps, _ = site.python("-c", "import sol; print(open('/proc/self/maps').read())").communicate()
+    assert "libsol" in maps
+    assert not any(name in maps for name in ("libtorch", "libLLVM", "librocksdb"))

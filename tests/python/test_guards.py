@@ -1,0 +1,137 @@
+"""Later calls skip the model's Python, so whatever it read must be watched."""
+
+import collections
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sol
+from support import assert_matches, counting, requests
+
+FACTOR = 2.0
+options = types.ModuleType("options")
+options.offset = 1.0
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+
+
+def helper(x):
+    return x * FACTOR + options.offset
+
+
+class Model(nn.Module):
+    flipped = False
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+        self.register_buffer("shift", torch.randn(4))
+        self.config = types.SimpleNamespace(scales=[1.0, 2.0], by_name={"a": 3})
+        self.slotted = Slotted()
+        self.table = np.ones(4, np.float32)
+        self.flags = set()
+        captured = 1.0
+
+        def scale(x):
+            return x * captured
+
+        self.scale = scale
+
+    def forward(self, x):
+        x = helper(self.scale(self.layers(x)) + self.shift) * self.config.scales[1] + self.config.by_name["a"]
+        x = x * self.slotted.gain * torch.from_numpy(self.table) + ("on" in self.flags) + self.training
+        return -x if self.flipped else x
+
+
+CHANGES = {
+    "weight in place": lambda m, patch: m.layers[0].weight.mul_(2),
+    "weight's data": lambda m, patch: setattr(m.layers[0].weight, "data", torch.randn(4, 4).T),
+    "parameter": lambda m, patch: setattr(m.layers[0], "bias", nn.Parameter(torch.ones(4))),
+    "parameter removed": lambda m, patch: setattr(m.layers[0], "bias", None),
+    "buffer": lambda m, patch: setattr(m, "shift", torch.randn(8)[::2]),
+    "layer": lambda m, patch: m.layers.append(nn.Tanh()),
+    "mode": lambda m, patch: m.eval(),
+    "list in an object": lambda m, patch: m.config.scales.reverse(),
+    "dict in an object": lambda m, patch: m.config.by_name.update(a=4),
+    "slot": lambda m, patch: setattr(m.slotted, "gain", 5.0),
+    "array": lambda m, patch: m.table.fill(3),
+    "set": lambda m, patch: m.flags.add("on"),
+    "closure": lambda m, patch: setattr(m.scale.__closure__[0], "cell_contents", 7.0),
+    "global": lambda m, patch: patch.setitem(globals(), "FACTOR", 3.0),
+    "global function": lambda m, patch: patch.setitem(globals(), "helper", torch.exp),
+    "attribute of a Python module": lambda m, patch: patch.setattr(options, "offset", 9.0),
+    "class attribute": lambda m, patch: patch.setattr(Model, "flipped", True),
+    "method": lambda m, patch: patch.setattr(nn.ReLU, "forward", lambda self, x: x.sigmoid()),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_is_noticed(name, monkeypatch):
+    model, x = Model(), torch.randn(3, 4)
+    fast = sol.optimize(model)
+    before = fast(x)
+    assert_matches(before, model(x))
+    CHANGES[name](model, monkeypatch)
+    assert not torch.allclose(model(x), before)
+    assert_matches(fast(x), model(x))
+
+
+def test_later_calls_skip_the_python_whatever_unrelated_globals_do(monkeypatch):
+    model = Model()
+    fast = sol.optimize(model)
+    fast(torch.randn(3, 4))
+    monkeypatch.setitem(globals(), "shift", torch.ones(1))
+    monkeypatch.setattr("sol.pytorch.dispatcher.record", None)
+    x = torch.randn(5, 4)
+    assert_matches(fast(x), model(x))
+
+
+def test_a_sweep_over_a_float_shares_one_plan():
+    fast, x = sol.optimize(lambda x, temperature: (x / temperature).softmax(1)), torch.randn(2, 5)
+    with counting() as added:
+        for temperature in (0.5, 2.0, 1e-3):
+            assert_matches(fast(x, temperature), (x / temperature).softmax(1))
+    assert requests(added) == 1
+
+
+def test_a_value_read_from_a_tensor_is_checked_on_every_call():
+    def model(x, count):
+        return x[:, : count.item()] * 2 if (x > 0).all() else x - 1
+
+    fast = sol.optimize(model)
+    with counting() as added:
+        for sign, count in [(1, 2), (-1, 2), (1, 3), (1, 2), (-1, 3)]:
+            args = torch.full((2, 4), float(sign)), torch.tensor(count)
+            assert_matches(fast(*args), model(*args))
+    assert requests(added) == 3
+
+
+def test_the_structure_and_sharing_of_arguments():
+    Pair = collections.namedtuple("Pair", "a b")
+
+    def model(pair, *, extra=None, mode="add"):
+        total = pair.a + pair.b if mode == "add" else pair.a - pair.b
+        return {"total": [total, total], "same": pair.a is pair.b, "first": pair.a, "extra": extra and extra["y"] * 2}
+
+    fast, a, b = sol.optimize(model), torch.randn(3), torch.randn(3)
+    for pair in (Pair(a, a), Pair(a, b), Pair(a.long(), b)):
+        for kwargs in ({}, {"mode": "sub"}, {"extra": {"y": b}}):
+            result = fast(pair, **kwargs)
+            assert_matches(result, model(pair, **kwargs))
+            assert result["first"] is pair.a
+            assert result["total"][0] is result["total"][1]
+
+
+def test_inputs_with_any_strides_give_results_with_pytorchs():
+    model, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 8, 8)
+    fast = sol.optimize(model)
+    for view in (x, x.contiguous(memory_format=torch.channels_last), x.mT, x[..., ::2], x[:1].expand_as(x), x[1:]):
+        assert_matches(fast(view), model(view))
+        assert fast(view).stride() == model(view).stride()

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from support import ROOT
+
+RESNET = """
+import sys, torch, torchvision, sol
+assert sol.__file__.startswith(sys.prefix)
+sol.config["strict"] = True
+model, x = torchvision.models.resnet18().eval(), torch.randn(1, 3, 224, 224)
+with torch.no_grad():
+    assert (sol.optimize(model)(x) - model(x)).abs().max() < 1e-4 * model(x).abs().max()
+assert sol.stats()["compiled_calls"] == 1
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_resnet18(source, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    env |= {"PATH": f"{tmp_path}/env/bin:{os.defpath}", "SOL_CWD": str(tmp_path / "store")}
+
+    def run(*command):
+        subprocess.run(command, cwd=tmp_path, env=env, check=True)
+
+    run(sys.executable, "-m", "venv", "env")
+    if source == "wheel":
+        run("pip", "wheel", "--quiet", ROOT)
+    run("pip", "install", "--quiet", next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}")
+    # Borrows PyTorch, which is 3 GB to download.
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "torch.pth").write_text(sysconfig.get_path("purelib"))
+    try:
+        run("python", "-c", RESNET)
+        run("solctl", "status")
+    finally:
+        run("solctl", "stop")
+
+
+def test_missing_system_packages_are_named_with_their_command(tmp_path):
+    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", f"-DSOL_LLVM_ROOT={tmp_path}"]
+    done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *hidden], capture_output=True, text=True, check=False)
+    assert done.returncode != 0
+    assert "sudo apt-get install libspdlog-dev llvm-22-dev liblld-22-dev" in done.stderr
