@@ -36,7 +36,11 @@ def benchmark(model: str, folder: str) -> dict[str, Any]:
 
     def measure(*words: str) -> Any:
         print(f"{model}: {' '.join(words)}", file=sys.stderr)
-        return json.loads(output_of([sys.executable, str(Path(__file__).with_name("measure.py")), model, *words], env).splitlines()[-1])
+        return json.loads(
+            output_of([sys.executable, str(Path(__file__).with_name("measure.py")), model, *words], env).splitlines()[
+                -1
+            ]
+        )
 
     try:
         eager = measure("start", "eager")
@@ -63,7 +67,8 @@ def benchmark(model: str, folder: str) -> dict[str, Any]:
         "cold_start_s": {peer: run["seconds"] for peer, run in {"eager": eager, **cold}.items()},
         "warm_start_s": warm_seconds,
         "peak_memory_mb": {peer: peak / 1e6 for peer, peak in {"eager": eager["peak_bytes"], **peaks}.items()},
-        "ratios": dict(zip(TARGETS, ratios, strict=True)) | {"speed / onnxruntime": latency["onnxruntime"] / latency["sol"]},
+        "ratios": dict(zip(TARGETS, ratios, strict=True))
+        | {"speed / onnxruntime": latency["onnxruntime"] / latency["sol"]},
     }
 
 

@@ -48,7 +48,9 @@ def classify() -> None:
     start = time.perf_counter()
     fast = sol.optimize(model)
     logits = fast(picture)
-    print(f"First result after {time.perf_counter() - start:.1f} s, with {sol.stats()['kernels_compiled']} kernels compiled.")
+    print(
+        f"First result after {time.perf_counter() - start:.1f} s, with {sol.stats()['kernels_compiled']} kernels compiled."
+    )
 
     if pretrained:
         best = logits.softmax(1)[0].topk(3)

@@ -15,7 +15,9 @@ namespace {
 
 const SolCompilerPlugin& plugin() { return loadCompiler(CPU_PLUGIN); }
 
-Decoded<wire::Description> description() { return Decoded<wire::Description>(callPlugin(plugin().describe, SolBytes{})); }
+Decoded<wire::Description> description() {
+  return Decoded<wire::Description>(callPlugin(plugin().describe, SolBytes{}));
+}
 
 class FencedTensor {
  public:
@@ -117,7 +119,8 @@ Outputs runCompiled(const client::Executable& executable, const Graph& graph, st
   }
   const auto sizes = executable.bind(views);
   if (!sizes) return std::nullopt;
-  for (size_t i = 0; i < executable.outputCount(); ++i) tensors.emplace_back(executable.outputLayout(i, *sizes), fenceAtEnd);
+  for (size_t i = 0; i < executable.outputCount(); ++i)
+    tensors.emplace_back(executable.outputLayout(i, *sizes), fenceAtEnd);
   std::vector<void*> addresses;
   addresses.reserve(tensors.size());
   for (const FencedTensor& tensor : tensors) addresses.push_back(tensor.view().data);

@@ -67,7 +67,8 @@ TEST_P(Cpu, ThreadsAndSchedulesAgree) {
 output %7
 output %11
 )");
-  for (unsigned i = 0; i < schedules().size(); ++i) expectAgreement(graph, {GetParam(), 7 - 2 * i, schedules()[i]}, {{1}, {5}});
+  for (unsigned i = 0; i < schedules().size(); ++i)
+    expectAgreement(graph, {GetParam(), 7 - 2 * i, schedules()[i]}, {{1}, {5}});
 }
 
 TEST_P(Cpu, EmptyTensors) {
@@ -137,12 +138,14 @@ TEST(CpuTargets, EveryArchitectureCompilesAndLinks) {
 TEST(CpuTargets, BadRequestsAreNamed) {
   const Graph graph = fromText("%0 = input : f32[4, 4] %1 = matmul %0 %0 : f32[4, 4] output %1");
   EXPECT_EQ(failureOf([&] { compileForCpu(graph, {"z80"}); }), "the CPU plugin knows no architecture \"z80\"");
-  EXPECT_EQ(failureOf([&] { compileForCpu(graph, {"avx2", 1, "rows=0"}); }), "the schedule \"rows=0\" needs rows= from 1 to 16");
+  EXPECT_EQ(failureOf([&] { compileForCpu(graph, {"avx2", 1, "rows=0"}); }),
+            "the schedule \"rows=0\" needs rows= from 1 to 16");
 }
 
 TEST(Executor, RefusesCallsThatThePlanDoesNotHoldFor) {
-  const Graph graph = fromText("%0 = input : f32[#0, 2] %1 = input : bool[] %2 = neg %0 : f32[#0, 2] "
-                               "assume 4 - #0 check %1 output %2");
+  const Graph graph = fromText(
+      "%0 = input : f32[#0, 2] %1 = input : bool[] %2 = neg %0 : f32[#0, 2] "
+      "assume 4 - #0 check %1 output %2");
   const client::Executable executable(compileForCpu(graph, {hostArchitectures().front()}));
   const auto runs = [&](int64_t rows, int64_t columns, int64_t flag) {
     const std::vector<Tensor> inputs{{{rows, columns}, std::vector<Scalar>(rows * columns)}, {{}, {{flag}}}};

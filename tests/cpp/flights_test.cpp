@@ -18,12 +18,14 @@ TEST(Flights, CallersShareOneResultAndItsProgress) {
   const auto work = [&](const Listener& everybody) {
     ++runs;
     // Until one message reaches them all, which shows that all have joined.
-    for (; heard.exchange(0) < kCallers; std::this_thread::sleep_for(std::chrono::milliseconds(1))) everybody("progress");
+    for (; heard.exchange(0) < kCallers; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+      everybody("progress");
     return std::string("result");
   };
   std::vector<std::future<std::string>> results(kCallers);
   for (auto& result : results) {
-    result = std::async(std::launch::async, [&] { return flights.share("key", work, [&](const std::string&) { ++heard; }); });
+    result = std::async(std::launch::async,
+                        [&] { return flights.share("key", work, [&](const std::string&) { ++heard; }); });
   }
   for (auto& result : results) EXPECT_EQ(result.get(), "result");
   EXPECT_EQ(runs, 1);
@@ -31,8 +33,9 @@ TEST(Flights, CallersShareOneResultAndItsProgress) {
 
 TEST(Flights, AFailureIsNotRemembered) {
   Flights flights;
-  EXPECT_EQ(failureOf([&] { flights.share("key", [](const Listener&) -> std::string { fail(SOL_INTERNAL, "broken"); }); }),
-            "broken");
+  EXPECT_EQ(
+      failureOf([&] { flights.share("key", [](const Listener&) -> std::string { fail(SOL_INTERNAL, "broken"); }); }),
+      "broken");
   EXPECT_EQ(flights.share("key", [](const Listener&) { return "mended"; }), "mended");
 }
 

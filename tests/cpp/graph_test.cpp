@@ -62,7 +62,8 @@ TEST(Graph, EqualNodesAreOne) {
 TEST(Graph, HashIgnoresOrderAndDeadNodesButNothingElse) {
   const auto hash = [](const std::string& body) { return canonicalHash(fromText("%0 = input : f32[4] " + body)); };
   const std::string plain = hash("%1 = neg %0 : f32[4] %2 = exp %0 : f32[4] %3 = sub %1 %2 : f32[4] output %3");
-  EXPECT_EQ(plain, hash("%7 = abs %0 : f32[4] %2 = exp %0 : f32[4] %1 = neg %0 : f32[4] %3 = sub %1 %2 : f32[4] output %3"));
+  EXPECT_EQ(plain,
+            hash("%7 = abs %0 : f32[4] %2 = exp %0 : f32[4] %1 = neg %0 : f32[4] %3 = sub %1 %2 : f32[4] output %3"));
   EXPECT_NE(plain, hash("%1 = neg %0 : f32[4] %2 = exp %0 : f32[4] %3 = sub %2 %1 : f32[4] output %3"));
   EXPECT_NE(canonicalHash(fromText("%0 = input : f32[1, 23] output %0")),
             canonicalHash(fromText("%0 = input : f32[12, 3] output %0")));
@@ -81,7 +82,8 @@ TEST(Verifier, NamesTheOperatorAndItsOperands) {
             "slice: it reaches outside the operand (operands f32[6, 3, 3]; attributes [0, 0, 2, 1, 1, 1])");
   EXPECT_EQ(complaint("%2 = neg %0 : f32[4, 8]"), "neg: yields f32[1, 4, 8], not f32[4, 8]");
   EXPECT_EQ(complaint("%2 = iota [0] : i64[#3]"), "#3 is not a dimension of any input");
-  EXPECT_EQ(complaint("output %0 order [0, 0, 1]"), "the layout [0, 0, 1] does not order the dimensions of f32[1, 4, 8]");
+  EXPECT_EQ(complaint("output %0 order [0, 0, 1]"),
+            "the layout [0, 0, 1] does not order the dimensions of f32[1, 4, 8]");
 }
 
 TEST(Verifier, DamagedBytesGiveAnErrorOrAValidGraph) {

@@ -27,7 +27,8 @@ class Generator {
       const Value next = step(chance(5) ? oneOf(values_) : values_.back());
       if (next.rank() <= 5 && product(next.shape()).nominal() <= kMostElements) values_.push_back(next);
     }
-    for (const Value output : {values_.back(), oneOf(values_), integers()}) graph_.addOutput(output.id, order(output.rank()));
+    for (const Value output : {values_.back(), oneOf(values_), integers()})
+      graph_.addOutput(output.id, order(output.rank()));
     return std::move(graph_);
   }
 
@@ -77,13 +78,15 @@ class Generator {
       case 7: return x.rank() < 2 ? branch(x) : attention(x);
       case 8: return x.rank() < 2 ? gather(x) : matmul(x);
       case 9: return gather(x);
-      default: return x.rank() < 3 ? reshape(x, {1, product(std::span(x.shape()).first(x.rank() - 1)), x.shape().back()}) : window(x);
+      default:
+        return x.rank() < 3 ? reshape(x, {1, product(std::span(x.shape()).first(x.rank() - 1)), x.shape().back()})
+                            : window(x);
     }
   }
 
   Value unary(Value x) {
-    const Op op = oneOf<Op>({Op::Neg, Op::Tanh, Op::Erf, Op::Relu, Op::Sigmoid, Op::Silu, Op::Gelu, Op::GeluTanh, Op::Exp,
-                             Op::Log, Op::Sqrt});
+    const Op op = oneOf<Op>({Op::Neg, Op::Tanh, Op::Erf, Op::Relu, Op::Sigmoid, Op::Silu, Op::Gelu, Op::GeluTanh,
+                             Op::Exp, Op::Log, Op::Sqrt});
     if (op == Op::Exp) return make(op, {make(Op::Tanh, {x})});
     return make(op, {op == Op::Log || op == Op::Sqrt ? make(Op::Abs, {x}) + 0.5 : x});
   }
@@ -164,8 +167,9 @@ class Generator {
     scores.back() = shape[shape.size() - 2];
     shape.back() = size();
     const Value value = input(shape);
-    const Value bias = chance(2) ? partner(scores)
-                                 : elementwise(Op::Select, {partner(scores, DType::Bool), number(key, 0), number(key, -HUGE_VAL)});
+    const Value bias =
+        chance(2) ? partner(scores)
+                  : elementwise(Op::Select, {partner(scores, DType::Bool), number(key, 0), number(key, -HUGE_VAL)});
     return make(Op::Attention, {query, key, value, number(key, 0.3), broadcast(bias, scores)});
   }
 
@@ -240,8 +244,9 @@ std::vector<Tensor> randomInputs(const Graph& graph, std::span<const int64_t> sy
     tensor.elements.resize(product(type.shape).evaluate(symbols));
     for (Scalar& element : tensor.elements) {
       const auto draw = static_cast<int64_t>(random() % 2001);
-      element = isFloat(type.dtype) ? Scalar::ofReal(type.dtype, static_cast<double>(draw - 1000) / 1000)
-                                    : Scalar::ofInteger(type.dtype, type.dtype == DType::Bool ? draw % 3 : draw % 23 - 3);
+      element = isFloat(type.dtype)
+                    ? Scalar::ofReal(type.dtype, static_cast<double>(draw - 1000) / 1000)
+                    : Scalar::ofInteger(type.dtype, type.dtype == DType::Bool ? draw % 3 : draw % 23 - 3);
     }
   }
   return inputs;

@@ -38,7 +38,9 @@ TEST(Key, EveryFieldCountsAndFieldsDoNotRunTogether) {
 }
 
 // Tuning records outlive an upgrade only while this stays as it is.
-TEST(Key, TheHashOfATuningKeyIsPinned) { EXPECT_EQ(tuningKey("p", target()).hash(), "c2b5472292d48ddcff641f97bd88619778b428b137f13bde67a1771b41198f17"); }
+TEST(Key, TheHashOfATuningKeyIsPinned) {
+  EXPECT_EQ(tuningKey("p", target()).hash(), "c2b5472292d48ddcff641f97bd88619778b428b137f13bde67a1771b41198f17");
+}
 
 TEST_F(StoreTest, KeepsValuesAndFieldsUntilCleared) {
   const std::string value("a\nb\0c", 5);
@@ -82,8 +84,9 @@ TEST_F(StoreTest, ADamagedDatabaseIsReplacedUnderANewName) {
 
 TEST_F(StoreTest, ANewerFormatIsRefusedUntouched) {
   fs::create_directories(folder / "db-v2-0123");
-  EXPECT_EQ(failureOf([&] { Store store(folder); }),
-            "the store " + folder.string() + " has format 2, and this release reads 1: upgrade SOL, or use another folder");
+  EXPECT_EQ(
+      failureOf([&] { Store store(folder); }),
+      "the store " + folder.string() + " has format 2, and this release reads 1: upgrade SOL, or use another folder");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
 

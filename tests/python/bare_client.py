@@ -18,7 +18,9 @@ def trace(widths, batch):
         arguments = {"input": {"id": 2 * layer}, "weight": {"id": 2 * layer + 1}}
         calls.append({"op": "aten::linear", "arguments": arguments, "results": [tensor(2 * layer + 2, [batch, wide])]})
     outputs = [{"id": 2 * len(calls), "order": [0, 1]}]
-    return json.dumps({"version": 1, "symbols": [batch], "inputs": inputs, "calls": calls, "guards": [], "outputs": outputs})
+    return json.dumps(
+        {"version": 1, "symbols": [batch], "inputs": inputs, "calls": calls, "guards": [], "outputs": outputs}
+    )
 
 
 class Listener:
@@ -34,13 +36,22 @@ class Listener:
 
 asked = json.loads(sys.argv[1])
 batch = asked.pop("batch", 64)
-defaults = {"framework": "pytorch", "name": "stack", "device": "cpu", "threads": 2, "autotuning": False, "compile": True}
+defaults = {
+    "framework": "pytorch",
+    "name": "stack",
+    "device": "cpu",
+    "threads": 2,
+    "autotuning": False,
+    "compile": True,
+}
 defaults |= {"budget": 60, "sizes": [batch], "model": trace(asked.pop("widths", [32, 48, 16]), batch)}
 listener = Listener()
 try:
     answer = _native.compile(_native.CompileRequest(**defaults | asked), listener)
     _native.Executable(answer)
-    outcome = {name: getattr(answer, name) for name in ("hash", "hit", "kernels_compiled", "kernel_hits", "tuning_trials")}
+    outcome = {
+        name: getattr(answer, name) for name in ("hash", "hit", "kernels_compiled", "kernel_hits", "tuning_trials")
+    }
 except _native.Error as error:
     outcome = {"error": str(error)}
 print(json.dumps(outcome | {"stages": sorted(listener.stages)}))

@@ -166,7 +166,14 @@ def test_sol_disable(monkeypatch):
 
 def test_the_log_of_a_compile_and_of_a_hit(site):
     first, second = (finish(site.python("-c", SCRIPT)) for _ in range(2))
-    for part in (r"compiling Net\x1b[0m (", "shape=[#0, 500]", "shape=[#0, 100]", "parameters: 0.2 MB", "1/1", "peak memory"):
+    for part in (
+        r"compiling Net\x1b[0m (",
+        "shape=[#0, 500]",
+        "shape=[#0, 100]",
+        "parameters: 0.2 MB",
+        "1/1",
+        "peak memory",
+    ):
         assert part in first["log"]
     assert "\x1b" not in first["log"] + second["log"]
     (line,) = second["log"].splitlines()

@@ -181,7 +181,9 @@ def test_a_daemon_in_the_foreground(site, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
     site.env["SOL_SOCKET"] = str(path)
     assert f"cannot reach the daemon at {path}" in site.ask()["error"]
-    with subprocess.Popen(["sold", "--socket", path, "--store", site.folder], stderr=subprocess.PIPE, text=True) as daemon:
+    with subprocess.Popen(
+        ["sold", "--socket", path, "--store", site.folder], stderr=subprocess.PIPE, text=True
+    ) as daemon:
         assert "listens on" in daemon.stderr.readline()
         assert not site.ask()["hit"]
         assert site.report("status")["pid"] == daemon.pid

@@ -30,29 +30,114 @@ def in_place(x):
 ON_IMAGES = {
     "unary": lambda x: (-x, x.abs(), x.exp(), x.tanh(), x.erf(), x.sigmoid(), x.floor(), x.square(), x.reciprocal()),
     "roots": lambda x: (x.sqrt(), x.log(), x.abs().rsqrt(), x**3, x**-2, x.abs() ** 0.5, x**0, x.isnan()),
-    "activations": lambda x: [f(x) for f in (F.relu, F.relu6, F.gelu, F.silu, F.hardswish, F.hardsigmoid, F.leaky_relu)],
+    "activations": lambda x: [
+        f(x) for f in (F.relu, F.relu6, F.gelu, F.silu, F.hardswish, F.hardsigmoid, F.leaky_relu)
+    ],
     "more activations": lambda x: (F.gelu(x, approximate="tanh"), F.hardtanh(x, -0.5, 2), F.leaky_relu(x, 0.2)),
-    "binary": lambda x: (x + x[:, :1], torch.sub(x, x[..., :1], alpha=3), 1 - x, 2 / x, x * 0.3, x.maximum(-x), x.min(-x)),
-    "clamps": lambda x: (x.clamp(min=0.1), x.clamp(max=-0.1), x.clamp(-1, 1), x.clamp(x[:, :1], x[:, 1:2]), x.clamp_min(0)),
+    "binary": lambda x: (
+        x + x[:, :1],
+        torch.sub(x, x[..., :1], alpha=3),
+        1 - x,
+        2 / x,
+        x * 0.3,
+        x.maximum(-x),
+        x.min(-x),
+    ),
+    "clamps": lambda x: (
+        x.clamp(min=0.1),
+        x.clamp(max=-0.1),
+        x.clamp(-1, 1),
+        x.clamp(x[:, :1], x[:, 1:2]),
+        x.clamp_min(0),
+    ),
     "comparisons": lambda x: (x > 0, x <= x.mT.mT, (x >= 1) | (x < -1), ~(x == 0) & (x != 1), (x > 0).logical_xor(x)),
     "selection": lambda x: (torch.where(x > 0, x, 0.5), x.masked_fill(x < 0, -INF), x.tril(), x.triu(2)),
-    "conversions": lambda x: ((x * 9).long(), (x * 9).int().float(), x.bool(), (x > 0) * 3, (x > 0).type_as(x), x.abs().byte()),
-    "sums": lambda x: (x.sum(), x.sum((0, 2)), x.mean(-1, keepdim=True), x.mean((2, 3)), (x > 0).sum(1), x.var(1), x.std()),
-    "extremes": lambda x: (x.amax(1), x.amin((0, 3)), x.max(), *x.min(2), x.argmax(), x.argmin(1), (x > 2).any(1), x.all()),
+    "conversions": lambda x: (
+        (x * 9).long(),
+        (x * 9).int().float(),
+        x.bool(),
+        (x > 0) * 3,
+        (x > 0).type_as(x),
+        x.abs().byte(),
+    ),
+    "sums": lambda x: (
+        x.sum(),
+        x.sum((0, 2)),
+        x.mean(-1, keepdim=True),
+        x.mean((2, 3)),
+        (x > 0).sum(1),
+        x.var(1),
+        x.std(),
+    ),
+    "extremes": lambda x: (
+        x.amax(1),
+        x.amin((0, 3)),
+        x.max(),
+        *x.min(2),
+        x.argmax(),
+        x.argmin(1),
+        (x > 2).any(1),
+        x.all(),
+    ),
     "softmax": lambda x: (x.softmax(1), x.softmax(-1), x.softmax(0), x.log_softmax(2)),
-    "reshapes": lambda x: (x.exp().view(x.size(0), -1), x.exp().reshape(-1, 7), x.exp().unflatten(1, (2, 3)).flatten(2)),
+    "reshapes": lambda x: (
+        x.exp().view(x.size(0), -1),
+        x.exp().reshape(-1, 7),
+        x.exp().unflatten(1, (2, 3)).flatten(2),
+    ),
     "permutes": lambda x: ((x + 1).permute(0, 3, 1, 2).contiguous(), (x + 1)[:, None].squeeze(1).transpose(0, 2)),
-    "slices": lambda x: (x[:, 1:5:2] + 1, x[..., -3:] + 1, x[-1] + 1, x[:, :99, 2] + 1, x.narrow(2, -4, 3) + 1, x[:, 4:2] + 1),
+    "slices": lambda x: (
+        x[:, 1:5:2] + 1,
+        x[..., -3:] + 1,
+        x[-1] + 1,
+        x[:, :99, 2] + 1,
+        x.narrow(2, -4, 3) + 1,
+        x[:, 4:2] + 1,
+    ),
     "splits": lambda x: (*x.exp().chunk(4, 1), *x.exp().split([2, 5], 3), *x.exp().split(4, 2), *x.exp().unbind(1)),
-    "joins": lambda x: (torch.cat([x, x * 2]), torch.cat([x, x[..., :2]], -1), torch.stack([x, -x], 2), x.repeat(2, 1, 2, 1)),
+    "joins": lambda x: (
+        torch.cat([x, x * 2]),
+        torch.cat([x, x[..., :2]], -1),
+        torch.stack([x, -x], 2),
+        x.repeat(2, 1, 2, 1),
+    ),
     "padding": lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 2, 3, -2, 0, 1), value=0.5)),
-    "factories": lambda x: (x.new_ones(x.shape[0], 2), torch.full_like(x, 2.5), torch.arange(x.shape[0], 20, 3), torch.tensor([1, 2]) + 1),
+    "factories": lambda x: (
+        x.new_ones(x.shape[0], 2),
+        torch.full_like(x, 2.5),
+        torch.arange(x.shape[0], 20, 3),
+        torch.tensor([1, 2]) + 1,
+    ),
     "sizes as numbers": lambda x: (x / x.shape[0], x + x.numel(), x * x.size(-1) ** -0.5),
-    "indexing": lambda x: (x[:, [3, -1]], x[:, [0, 1], :, [2, 3]], x.index_select(2, torch.tensor([4, 0])), x.gather(1, x.argmax(1, True))),
-    "products": lambda x: (x @ x.mT, x @ x[0, 0].T, x[0, 0] @ x.mT, x @ x[0, 0, 0], torch.addmm(x[0, 0, 0], x[:, 0, :, 0], x[0, 0])),
-    "max pools": lambda x: (F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 2, ceil_mode=True), F.max_pool2d(x, 2, 1, dilation=2), F.max_pool1d(x[:, 0], 2)),
-    "average pools": lambda x: (F.avg_pool2d(x, 2), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool2d(x, 4, 3, 1, ceil_mode=True)),
-    "adaptive pools": lambda x: (F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, (4, 3)), F.adaptive_avg_pool2d(x, (9, 10))),
+    "indexing": lambda x: (
+        x[:, [3, -1]],
+        x[:, [0, 1], :, [2, 3]],
+        x.index_select(2, torch.tensor([4, 0])),
+        x.gather(1, x.argmax(1, True)),
+    ),
+    "products": lambda x: (
+        x @ x.mT,
+        x @ x[0, 0].T,
+        x[0, 0] @ x.mT,
+        x @ x[0, 0, 0],
+        torch.addmm(x[0, 0, 0], x[:, 0, :, 0], x[0, 0]),
+    ),
+    "max pools": lambda x: (
+        F.max_pool2d(x, 3, 2, 1),
+        F.max_pool2d(x, 2, ceil_mode=True),
+        F.max_pool2d(x, 2, 1, dilation=2),
+        F.max_pool1d(x[:, 0], 2),
+    ),
+    "average pools": lambda x: (
+        F.avg_pool2d(x, 2),
+        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        F.avg_pool2d(x, 4, 3, 1, ceil_mode=True),
+    ),
+    "adaptive pools": lambda x: (
+        F.adaptive_avg_pool2d(x, 1),
+        F.adaptive_avg_pool2d(x, (4, 3)),
+        F.adaptive_avg_pool2d(x, (9, 10)),
+    ),
     "attention": lambda x: (
         F.scaled_dot_product_attention(x, x.sigmoid(), x[..., :3]),
         F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.2),
@@ -101,7 +186,9 @@ def test_integers():
     def model(a, b):
         return a * a + b, a - 3, a / b, a & 5, a.sum(), a > 0.5, -a, a.abs().amax(1), b * 200
 
-    check(model, lambda n: [torch.randint(-(2**31), 2**31, (n, 9), dtype=torch.int32), torch.randint(1, 9, (n, 1)).byte()])
+    check(
+        model, lambda n: [torch.randint(-(2**31), 2**31, (n, 9), dtype=torch.int32), torch.randint(1, 9, (n, 1)).byte()]
+    )
 
 
 def test_special_values():

@@ -15,7 +15,10 @@ def test_status_and_stop_start_no_daemon(site):
 
 
 def test_stop_returns_once_the_daemon_has_gone(site):
-    assert {plugin["name"]: plugin["kind"] for plugin in site.report("plugins")} == {"cpu": "device", "pytorch": "framework"}
+    assert {plugin["name"]: plugin["kind"] for plugin in site.report("plugins")} == {
+        "cpu": "device",
+        "pytorch": "framework",
+    }
     status = site.report("status")
     assert status["version"] == sol.__version__
     assert status["store"].startswith(str(site.folder))

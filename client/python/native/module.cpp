@@ -6,6 +6,7 @@
 
 #include "client/daemon.h"
 #include "client/python/native/guards.h"
+#include "client/python/native/profile.h"
 #include "client/python/native/tensors.h"
 #include "client/table.h"
 #include "sdk/installation.h"
@@ -131,6 +132,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(sol::python::raiseError, error.ptr());
   module.attr("version") = std::string(sol::version());
   module.def("snapshots_hold", sol::python::snapshotsHold);
+  module.def("watch_calls", sol::python::watchCalls);
   sol::python::bindRequests(module);
   sol::python::bindExecutable(module);
 }

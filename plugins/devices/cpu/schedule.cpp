@@ -44,18 +44,24 @@ std::vector<std::pair<int, int>> tilesFor(const Isa& isa) {
   return {{6, 2}, {4, 3}, {5, 2}};
 }
 
-Schedule heuristic(const Isa& isa) {
-  const auto [rows, vectors] = tilesFor(isa).front();
-  return {rows, vectors, 768, isa.lanes == 16 ? 512 : 192, 4};
+Schedule heuristic(const Kernel& kernel, NodeId anchor, const Machine& machine) {
+  const auto [rows, vectors] = tilesFor(machine.isa).front();
+  // A block holds 128 columns, and fills less than half of the L2 cache that such processors have.
+  const int depth = machine.isa.lanes == 16 ? 768 : 384;
+  Schedule schedule{rows, vectors, depth, depth / 2, 1};
+  if (kernel[anchor].op == Op::Attention) return schedule;
+  // Dividing the rows makes each thread pack all columns, and dividing the columns makes each read all weights. So
+  // divide whichever is longer.
+  const int64_t share = Product(kernel, anchor).rows().nominal() / (vectors * machine.isa.lanes * machine.threads);
+  schedule.share = static_cast<int>(std::clamp<int64_t>(share, 2, kNever));
+  return schedule;
 }
 
-Schedule parse(std::string_view text, const Isa& isa) {
-  Schedule schedule = heuristic(isa);
-  if (text.empty()) return schedule;
+Schedule parse(std::string_view text) {
+  Schedule schedule;
   for (const Knob& knob : kKnobs) {
     const size_t found = text.find(std::string(knob.name) + "=");
     int& value = schedule.*knob.field;
-    value = 0;
     if (found != std::string_view::npos)
       std::from_chars(text.begin() + found + knob.name.size() + 1, text.end(), value);
     if (value < 1 || value > knob.limit) {
@@ -75,8 +81,8 @@ std::string sizeClass(const Shape& shape, std::span<const int64_t> sizes) {
   return fmt::format("[{}]", fmt::join(classes, ","));
 }
 
-std::vector<Schedule> variations(const Product& product, const Machine& machine, std::span<const int64_t> sizes) {
-  const Schedule usual = heuristic(machine.isa);
+std::vector<Schedule> variations(const Schedule& usual, const Product& product, const Machine& machine,
+                                 std::span<const int64_t> sizes) {
   const int64_t depth = product.depth().evaluate(sizes);
   std::vector<Schedule> found;
   const auto vary = [&](int Schedule::* field, int value) {
@@ -85,7 +91,7 @@ std::vector<Schedule> variations(const Product& product, const Machine& machine,
   };
   const int64_t panels = ceilDiv(product.columns(), usual.vectors * machine.isa.lanes).evaluate(sizes);
   if (machine.threads > 1 && panels > 1) vary(&Schedule::share, panels >= 2 * usual.share ? kNever : 1);
-  if (depth > usual.depth / 2) vary(&Schedule::depth, depth > usual.depth ? usual.depth * 2 : usual.depth / 2);
+  if (depth > usual.depth) vary(&Schedule::depth, usual.depth * 2);
   if (panels > 1) vary(&Schedule::blockKiB, usual.blockKiB / 2);
   if (panels > 1) vary(&Schedule::blockKiB, usual.blockKiB * 2);
   return found;
@@ -103,10 +109,11 @@ std::string toText(const Schedule& schedule) {
 Grid lowerKernel(Builder& b, const Kernel& kernel, const Machine& machine, std::string_view schedule) {
   const std::optional<NodeId> anchor = ir::loop::anchorOf(kernel);
   if (!anchor) return lowerMap(b, kernel, machine);
+  const auto chosen = [&] { return schedule.empty() ? heuristic(kernel, *anchor, machine) : parse(schedule); };
   switch (loopsFor(kernel, *anchor)) {
     case Loops::Rows: return lowerRows(b, kernel, *anchor, machine);
-    case Loops::Contraction: return lowerContraction(b, kernel, *anchor, machine, parse(schedule, machine.isa));
-    case Loops::Attention: return lowerAttention(b, kernel, *anchor, machine, parse(schedule, machine.isa));
+    case Loops::Contraction: return lowerContraction(b, kernel, *anchor, machine, chosen());
+    case Loops::Attention: return lowerAttention(b, kernel, *anchor, machine, chosen());
     default: return lowerMap(b, kernel, machine);
   }
 }
@@ -127,10 +134,11 @@ SearchSpace searchSpace(const Kernel& kernel, const Machine& machine, std::span<
   const Size depth = loops == Loops::Attention ? second[second.size() - 2] * 2 : Product(kernel, *anchor).depth();
   space.cost = static_cast<double>((product(node.type.shape) * depth).evaluate(sizes));
 
-  if (loops == Loops::Contraction) space.candidates = variations(Product(kernel, *anchor), machine, sizes);
+  const Schedule usual = heuristic(kernel, *anchor, machine);
+  if (loops == Loops::Contraction) space.candidates = variations(usual, Product(kernel, *anchor), machine, sizes);
   const auto tiles = tilesFor(machine.isa);
   for (size_t i = 1; i < tiles.size(); ++i) {
-    Schedule other = heuristic(machine.isa);
+    Schedule other = usual;
     std::tie(other.rows, other.vectors) = tiles[i];
     space.candidates.insert(i == 1 ? space.candidates.begin() : space.candidates.end(), other);
   }

@@ -88,7 +88,7 @@ class StateWatch:
     def watching(self) -> Iterator[None]:
         previous: Any = sys.getprofile()
         numpy_state = _numpy_state()
-        sys.setprofile(self._on_event)
+        _native.watch_calls(self._on_code, self._on_builtin)
         try:
             yield
         finally:
@@ -98,26 +98,21 @@ class StateWatch:
         if numpy_state != _numpy_state():
             self._give_up("the model draws random numbers from NumPy")
 
-    def _on_event(self, frame: types.FrameType, event: str, callee: Any) -> None:
-        if event == "call":
-            if id(frame.f_code) not in self._ran:
-                self._on_new_code(frame.f_code, frame.f_globals)
-        elif event == "c_call":
-            home = callee.__module__ or type(callee.__self__).__module__
-            if callee is print or home in _OUTSIDE_WORLD:
-                self._on_outside_call(frame, callee)
-
-    def _on_outside_call(self, frame: types.FrameType, callee: Any) -> None:
-        """Clocks, randomness and files. Logging, warnings and imports use them too, to no effect on the result."""
+    def _on_builtin(self, frame: types.FrameType, callee: Any) -> bool:
+        """Whether it reaches clocks, randomness or files. Logging, warnings and imports do, to no effect on the result."""
+        home = callee.__module__ or type(callee.__self__).__module__
+        if callee is not print and (home not in _OUTSIDE_WORLD or callee.__name__ in _HARMLESS):
+            return False
         caller: types.FrameType | None = frame
         while caller is not None and caller.f_globals.get("__name__") != f"{__package__}.recording":
             if _package(caller.f_globals.get("__name__")) in _INNOCENT_CALLERS:
-                return
+                return True
             caller = caller.f_back
-        if callee.__name__ not in _HARMLESS:
-            self._give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
+        self._give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
+        return False
 
-    def _on_new_code(self, code: types.CodeType, scope: dict[str, Any]) -> None:
+    def _on_code(self, frame: types.FrameType) -> None:
+        code, scope = frame.f_code, frame.f_globals
         self._ran[id(code)] = code
         module = scope.get("__name__")
         if _is_library(module) and _package(module) != "torch":
