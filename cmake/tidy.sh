@@ -2,7 +2,8 @@
 # usage: tidy.sh BUILD CACHE SOURCE...
 # Runs clang-tidy on each translation unit, unless it has passed before with the same contents and headers.
 set -euo pipefail
-export build=$1 passed=$2
+build=$(realpath "$1") passed=$2
+export build passed
 shift 2
 mkdir -p "$passed" "$build/tidy"
 

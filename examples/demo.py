@@ -48,9 +48,8 @@ def classify() -> None:
     start = time.perf_counter()
     fast = sol.optimize(model)
     logits = fast(picture)
-    print(
-        f"First result after {time.perf_counter() - start:.1f} s, with {sol.stats()['kernels_compiled']} kernels compiled."
-    )
+    elapsed = time.perf_counter() - start
+    print(f"First result after {elapsed:.1f} s, with {sol.stats()['kernels_compiled']} kernels compiled.")
 
     if pretrained:
         best = logits.softmax(1)[0].topk(3)

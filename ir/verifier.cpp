@@ -36,6 +36,7 @@ class Inference {
   void require(bool holds, std::string_view complaint) const {
     if (holds) return;
     std::vector<std::string> types;
+    types.reserve(node_.operands.size());
     for (size_t i = 0; i < node_.operands.size(); ++i) types.push_back(type(i).text());
     fail(SOL_INVALID, "{}: {} (operands {}; attributes {})", infoOf(node_.op).name, complaint, fmt::join(types, ", "),
          textOf(node_.attributes));

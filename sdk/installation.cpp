@@ -30,7 +30,7 @@ const fs::path& root() {
 }
 
 fs::path cacheRoot() {
-  if (const std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
+  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
   if (const std::string folder = environment("XDG_CACHE_HOME"); folder.starts_with('/'))
     return fs::path(folder) / "sol";
   std::string home = environment("HOME");

@@ -61,13 +61,13 @@ class Decoded {
     root_ = reader_->getRoot<T>();
   }
 
-  const typename T::Reader& operator*() const { return root_; }
-  const typename T::Reader* operator->() const { return &root_; }
+  const T::Reader& operator*() const { return root_; }
+  const T::Reader* operator->() const { return &root_; }
 
  private:
   kj::Array<capnp::word> words_;
   std::unique_ptr<capnp::FlatArrayMessageReader> reader_;
-  typename T::Reader root_;
+  T::Reader root_;
 };
 
 }  // namespace sol

@@ -191,7 +191,7 @@ def test_a_terminal_gets_a_progress_bar(site):
 
 def test_sol_clear_cache_clears_once_for_a_whole_job(site):
     finish(site.python("-c", SCRIPT))
-    job = f"import sol, subprocess, sys\nfor _ in range(2): subprocess.run([sys.executable, '-c', {SCRIPT!r}], check=True)"
+    job = f"import sol, subprocess, sys\nfor _ in range(2): subprocess.check_call([sys.executable, '-c', {SCRIPT!r}])"
     out, _ = site.python("-c", job, SOL_CLEAR_CACHE="Yes").communicate(timeout=180)
     assert [json.loads(line)["networks_compiled"] for line in out.splitlines()] == [1, 0]
 

@@ -1,5 +1,6 @@
 """What SOL cannot vouch for runs in PyTorch, with one warning that names the cause. With strict on, it raises."""
 
+import datetime
 import random
 import time
 
@@ -63,6 +64,10 @@ CASES = {
     "Random.random": lambda: lambda x: x + random.random(),
     "from NumPy": lambda: lambda x: x + np.random.rand(),
     "monotonic": lambda: lambda x: x + (time.monotonic() > 0),
+    "datetime.now": lambda: lambda x: x + (datetime.datetime.now().year > 0),
+    "list of tensors": lambda: lambda x: torch.tensor([x.argmax(), x.argmin()]),
+    "list of tensors;": lambda: lambda x: torch.tensor([x.max(), x.min()]),
+    "from a list of tensors": lambda: lambda x: torch.as_tensor([x.max() > 1]),
     "forward hook": hooked,
     "changes Python state": Counter,
     "changes Python state,": appending,
@@ -170,3 +175,21 @@ def test_verification_catches_a_plan_that_is_wrong(lenient, examples, monkeypatc
         assert_matches(run(sol.optimize(torch.tanh, [torch.empty(3, 4)] if examples else [])), run(torch.tanh), 0)
     assert (added["eager_calls"], added["compiled_calls"]) == (5, 0)
     assert capsys.readouterr().err.count("verification failed: output 0 differs") == 1
+
+
+def test_recording_pauses_for_a_model_whose_guards_keep_failing(lenient, capsys):
+    fast, x = sol.optimize(lambda x, step: x * step), torch.ones(3)
+    with counting() as added:
+        for step in range(40):
+            assert_matches(fast(x, step / 8), x * (step / 8))
+    assert (added["compiled_calls"], added["eager_calls"]) == (32, 8)
+    assert capsys.readouterr().err.count("calls in a row differed") == 1
+
+
+def test_with_compiling_off_only_the_cache_serves(lenient):
+    fast, x = sol.optimize(nn.Linear(4, 1234)), torch.ones(3, 4)
+    for allowed, counter in [(False, "eager_calls"), (True, "networks_compiled")]:
+        sol.config["compile"] = allowed
+        with counting() as added:
+            fast(x)
+        assert added[counter] == 1

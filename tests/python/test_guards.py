@@ -1,7 +1,9 @@
 """Later calls skip the model's Python, so whatever it read must be watched."""
 
 import collections
+import contextvars
 import dataclasses
+import threading
 import types
 
 import numpy as np
@@ -22,8 +24,11 @@ class Slotted:
     gain: float = 1.0
 
 
-def helper(x):
-    return x * FACTOR + options.offset
+def helper(x, lift=0.0):
+    return x * FACTOR + options.offset + helper.extra + lift
+
+
+helper.extra = 0.0
 
 
 class Model(nn.Module):
@@ -37,6 +42,9 @@ class Model(nn.Module):
         self.slotted = Slotted()
         self.table = np.ones(4, np.float32)
         self.flags = set()
+        self.ordered, self.user = collections.OrderedDict(a=1.0, b=2.0), collections.UserDict(k=1.0)
+        self.local, self.context = threading.local(), contextvars.ContextVar("gain", default=1.0)
+        self.local.gain = self.shift.gain = 1.0
         captured = 1.0
 
         def scale(x):
@@ -47,6 +55,8 @@ class Model(nn.Module):
     def forward(self, x):
         x = helper(self.scale(self.layers(x)) + self.shift) * self.config.scales[1] + self.config.by_name["a"]
         x = x * self.slotted.gain * torch.from_numpy(self.table) + ("on" in self.flags) + self.training
+        x = x * next(iter(self.ordered.values())) * self.user["k"] * self.local.gain * self.context.get()
+        x = x * getattr(self.shift, "gain", 1.0)
         return -x if self.flipped else x
 
 
@@ -63,6 +73,14 @@ CHANGES = {
     "slot": lambda m, patch: setattr(m.slotted, "gain", 5.0),
     "array": lambda m, patch: m.table.fill(3),
     "set": lambda m, patch: m.flags.add("on"),
+    "class": lambda m, patch: setattr(m.layers[1], "__class__", nn.Tanh),
+    "attribute of a tensor": lambda m, patch: setattr(m.shift, "gain", 3.0),
+    "attribute of a function": lambda m, patch: patch.setattr(helper, "extra", 3.0),
+    "default": lambda m, patch: patch.setattr(helper, "__defaults__", (3.0,)),
+    "order of a dict": lambda m, patch: m.ordered.move_to_end("a"),
+    "UserDict": lambda m, patch: m.user.update(k=3.0),
+    "thread-local": lambda m, patch: setattr(m.local, "gain", 3.0),
+    "context variable": lambda m, patch: m.context.set(3.0),
     "closure": lambda m, patch: setattr(m.scale.__closure__[0], "cell_contents", 7.0),
     "global": lambda m, patch: patch.setitem(globals(), "FACTOR", 3.0),
     "global function": lambda m, patch: patch.setitem(globals(), "helper", torch.exp),

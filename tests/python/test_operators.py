@@ -86,6 +86,7 @@ ON_IMAGES = {
         x.exp().unflatten(1, (2, 3)).flatten(2),
     ),
     "permutes": lambda x: ((x + 1).permute(0, 3, 1, 2).contiguous(), (x + 1)[:, None].squeeze(1).transpose(0, 2)),
+    "moves": lambda x: ((x + 1).movedim((0, 3), (2, 0)), (x + 1).swapaxes(1, 3)),
     "slices": lambda x: (
         x[:, 1:5:2] + 1,
         x[..., -3:] + 1,
@@ -189,6 +190,18 @@ def test_integers():
     check(
         model, lambda n: [torch.randint(-(2**31), 2**31, (n, 9), dtype=torch.int32), torch.randint(1, 9, (n, 1)).byte()]
     )
+
+
+def test_a_number_out_of_an_integer_tensors_range():
+    check(
+        lambda x: (x == -1, x > 256, x.int() < 2**32, x == torch.tensor(511)),
+        lambda n: [torch.full((n, 2), 255).byte()],
+    )
+
+
+@pytest.mark.parametrize("fill", [0.7, 100.1, 10000.1])
+def test_a_constant_row_normalises_to_zeros(fill):
+    assert not sol.optimize(lambda x: F.layer_norm(x, [67], eps=1e-12))(torch.full((2, 67), fill)).any()
 
 
 def test_special_values():

@@ -1,5 +1,6 @@
 """A plan is reused at other sizes only where the model's Python would do the same."""
 
+import json
 import math
 
 import pytest
@@ -21,6 +22,10 @@ DEPENDS_ON_THE_BATCH = {
     "lookup": lambda x: x * {2: 5.0}.get(x.shape[0], 1.0),
     "text": lambda x: x * int(f"{x.shape[0]}0"),
     "isinstance": lambda x: x + 1 if isinstance(x.shape[0], int) else x - 1,
+    "type": lambda x: x + 1 if type(x.shape[0]) is int else x - 1,
+    "is_contiguous": lambda x: x + 1 if (x.T * 2).is_contiguous() else x - 1,
+    "stride": lambda x: x * x.T.contiguous().stride(0),
+    "identity": lambda x: x + 1 if F.dropout(x.float(), training=False) is x else x - 1,
     "slice that is whole at first": lambda x: x[:5] * 2,
     "slice from the end": lambda x: x[-3:] * 2,
     "slice by size": lambda x: x[: x.shape[0] // 2] * 2,
@@ -87,8 +92,7 @@ def test_a_batch_that_must_equal_a_parameters_size():
 
 def test_a_model_that_chokes_on_symbolic_sizes_gets_plain_ones():
     def model(x):
-        assert type(x.shape[0]) is int
-        return x * 2
+        return x * len(json.dumps(x.shape[0]))
 
     assert requests_for(sol.optimize(model), model, [(2, 3), (4, 3), (2, 3)]) == [1, 1, 0]
 
@@ -97,3 +101,23 @@ def test_recording_leaves_pytorch_as_it_was():
     before = dict(vars(torch.Tensor)), torch.numel
     sol.optimize(lambda x: x[:1] + x.shape[0])(torch.ones(2))
     assert (dict(vars(torch.Tensor)), torch.numel) == before
+    # This fails once Python takes tensors for sequences.
+    assert torch.tensor([torch.tensor(1.0), nn.Parameter(torch.tensor(2.0))]).tolist() == [1, 2]
+
+
+def test_a_write_after_contiguous_which_copies_only_at_some_sizes(lenient):
+    def model(x):
+        y = x.T * 1
+        y.contiguous().add_(1)
+        return y
+
+    fast = sol.optimize(model)
+    for batch in (1, 3, 1):
+        x = torch.randn(batch, 3)
+        assert_matches(fast(x), model(x))
+
+
+def test_python_that_reads_an_inputs_layout():
+    fast, whole = sol.optimize(lambda x: x * x.stride(1) + x.storage_offset()), torch.randn(2, 12)
+    for x in (whole[:, :8:2], whole[:, ::3], whole[:, 1::3]):
+        assert_matches(fast(x), x * x.stride(1) + x.storage_offset())

@@ -5,7 +5,7 @@
 namespace sol::python {
 namespace {
 
-enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe };
+enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass };
 
 // The same object, or an equal one of a type whose identity means nothing.
 bool same(PyObject* a, PyObject* b) {
@@ -49,6 +49,7 @@ bool holds(PyObject* snapshot) {
     case kList: return sameItems(target, items);
     case kCell: return same(PyCell_GET(target), optionalAt(0));
     case kProbe: return sameItems(nanobind::tuple(nanobind::handle(target)()).ptr(), items);
+    case kClass: return reinterpret_cast<PyObject*>(Py_TYPE(target)) == optionalAt(0);
     default: return false;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "client/daemon.h"
 #include "client/python/native/guards.h"
+#include "client/python/native/members.h"
 #include "client/python/native/profile.h"
 #include "client/python/native/tensors.h"
 #include "client/table.h"
@@ -77,7 +78,7 @@ void raiseError(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const std::string_view message = error.what();
+    const std::string message = error.what();
     const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
     const nb::object raised = nb::handle(static_cast<PyObject*>(type))(text);
     raised.attr("transient") = error.status() == SOL_UNAVAILABLE || error.status() == SOL_INTERNAL;
@@ -133,6 +134,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = std::string(sol::version());
   module.def("snapshots_hold", sol::python::snapshotsHold);
   module.def("watch_calls", sol::python::watchCalls);
+  module.def("set_member", sol::python::setMember, nb::arg(), nb::arg(), nb::arg().none());
   sol::python::bindRequests(module);
   sol::python::bindExecutable(module);
 }

@@ -24,6 +24,11 @@ class Row {
   int lanes() const { return along_.lanes * across_.count; }
   Size length() const { return product(pick(along_.shape, along_.inner)); }
 
+  Value first(const Kernel& kernel, NodeId node) const {
+    const Lanes active = provablyLess(0, length()) ? across_ : across_.where(b_.less(0, length()));
+    return elementOf(b_, kernel, node, coordinates_, active);
+  }
+
   void visit(const Visit& body) const { visit(0, length(), body); }
 
   Value fold(Op op, DType dtype, const Term& term) const {
@@ -74,11 +79,13 @@ void softmax(Builder& b, const Kernel& kernel, const Node& node, const Row& row)
   });
 }
 
-// The variance is taken around the mean, in a pass of its own, so that data far from zero does not cancel.
+// Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
+// to the row's first element, and the variance is taken around the mean in a pass of its own.
 void normalize(Builder& b, const Kernel& kernel, const Node& node, const Row& row) {
   const Value count = cast(b.lower(row.length()), DType::F32);
+  const Value origin = row.first(kernel, node.operands[0]);
   const Value sum = row.fold(Op::Add, DType::F32, [&](const Shape& at, const Lanes& lanes, const Size& slot) {
-    return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes));
+    return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes) - origin);
   });
   const auto centred = [&](const Size& slot) { return row.kept(slot) - sum / count; };
   const Value squares = row.fold(Op::Add, DType::F32, [&](const Shape&, const Lanes&, const Size& slot) {

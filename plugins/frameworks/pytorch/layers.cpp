@@ -151,6 +151,7 @@ Value attention(Call& c) {
   if (c.has("dropout_p") && !std::holds_alternative<double>(c.argument("dropout_p").value)) {
     fail(SOL_UNSUPPORTED, "its dropout draws random numbers");
   }
+  if (c.flag("enable_gqa")) fail(SOL_UNSUPPORTED, "grouped heads (enable_gqa) are not supported");
   std::vector<Value> operands{c.tensor("query"), c.tensor("key"), c.tensor("value")};
   Shape scores = c.commonShape({leading(operands[0]), leading(operands[1]), leading(operands[2])});
   for (Value& operand : operands) operand = withLeading(operand, scores);

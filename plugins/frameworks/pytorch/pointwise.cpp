@@ -21,12 +21,15 @@ Value arithmetic(Call& c, Op op, const std::string& a, const std::string& b) {
   return c.elementwise(op, {left, right});
 }
 
+// Among integers, a tensor with dimensions sets the dtype before one without, and that before a Python number.
 Value compare(Call& c, Op op, const std::string& a, const std::string& b) {
-  const Value left = c.tensor(a);
-  const Value right = c.tensor(b);
-  DType common = isFloat(left.dtype()) || isFloat(right.dtype()) ? DType::F32 : DType::I64;
-  if (left.dtype() == right.dtype()) common = left.dtype();
-  return c.elementwise(op, {cast(left, common), cast(right, common)});
+  const auto standing = [&](const std::string& name) {
+    const Value x = c.tensor(name);
+    const bool number = !std::holds_alternative<Value>(c.argument(name).value);
+    return std::tuple(isFloat(x.dtype()), x.dtype() != DType::Bool, x.rank() > 0, !number, x.dtype());
+  };
+  const DType common = std::get<DType>(std::max(standing(a), standing(b)));
+  return c.elementwise(op, {cast(c.tensor(a), common), cast(c.tensor(b), common)});
 }
 
 Value power(Call& c) {
@@ -80,6 +83,7 @@ void addPointwise(Operators& table) {
                                       {"__xor__", Op::Xor},
                                       {"__iand__", Op::And},
                                       {"__ior__", Op::Or},
+                                      {"__ixor__", Op::Xor},
                                       {"div", Op::Div},
                                       {"true_divide", Op::Div}}) {
     table[name] = {[op](Call& c) { return c.elementwise(op, {c.promoted(), c.promoted("other")}); }};

@@ -59,7 +59,8 @@ bool Sizes::less(const Size& a, const Size& b) {
 Size Sizes::broadcast(const Size& a, const Size& b) {
   if (a == 1) return b;
   if (b == 1) return a;
-  requireEqual(recorded(a) != recorded(b) ? Size(1) : a, recorded(a) != recorded(b) && recorded(a) == 1 ? a : b);
+  if (recorded(a) != recorded(b)) requireEqual(recorded(a) == 1 ? a : b, 1);
+  requireEqual(a, b);
   return a;
 }
 

@@ -173,7 +173,8 @@ class Translation {
       // An in-place view, such as eval-mode dropout_, changes no element.
       if (op.view && results.at(0).id != target.value.id) fail(SOL_UNSUPPORTED, "it changes a tensor's shape in place");
       if (!op.view && storages_[*shared].external)
-        fail(SOL_UNSUPPORTED, "it writes to an input, a parameter or a buffer");
+        fail(SOL_UNSUPPORTED,
+             "it writes to an input, a parameter or a buffer, as batch norm does unless eval() was called");
       if (!op.view) ++storages_[*shared].version;
       results.at(0) = call.expand(cast(results.at(0), target.value.dtype()), target.value.shape());
     } else if (op.view) {

@@ -59,6 +59,18 @@ Value squeeze(Call& c) {
   return reshape(x, shape);
 }
 
+Value moveAxes(Call& c) {
+  const Value x = c.tensor();
+  const Axes from = c.axes("source", x.rank());
+  const Axes to = c.axes("destination", x.rank());
+  Axes order(x.rank(), -1);
+  for (size_t i = 0; i < from.size(); ++i) order[to.at(i)] = from[i];
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(from, axis) == 0) *std::ranges::find(order, -1) = axis;
+  }
+  return permute(x, order);
+}
+
 Value expand(Call& c) {
   const Value x = c.tensor();
   Shape shape = c.shape("size");
@@ -219,6 +231,10 @@ void addViews(Operators& table) {
     const Value x = c.tensor();
     return transpose(x, c.axis("dim0", x.rank(), -2), c.axis("dim1", x.rank(), -1));
   });
+  view({"swapaxes"}, [](Call& c) {
+    return transpose(c.tensor(), c.axis("axis0", c.tensor().rank()), c.axis("axis1", c.tensor().rank()));
+  });
+  view({"movedim", "moveaxis"}, moveAxes);
   view({"t", "numpy_T"}, [](Call& c) {
     const Axes axes = ir::axesBetween(0, c.tensor().rank());
     return permute(c.tensor(), {axes.rbegin(), axes.rend()});
@@ -245,7 +261,7 @@ void addViews(Operators& table) {
   table["clone"] = table["_to_copy"] = {convert};
   table["copy"] = {[](Call& c) { return c.expand(c.promoted("src"), c.tensor().shape()); }};
   table["repeat"] = {repeat};
-  table["cat"] = table["concat"] = {[](Call& c) { return join(c, false); }};
+  table["cat"] = table["concat"] = table["concatenate"] = {[](Call& c) { return join(c, false); }};
   table["stack"] = {[](Call& c) { return join(c, true); }};
   table["pad"] = table["constant_pad_nd"] = {pad};
   table["arange"] = {arange};

@@ -1,7 +1,6 @@
 """A call's arguments: its tensors, and a key for all the rest."""
 
 import enum
-from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from .tensors import PLAIN_TYPES, Unsupported
 _VALUE_TYPES = (type(None), bool, int, str, bytes, torch.dtype, torch.device, torch.memory_format, enum.Enum)
 
 
-def flatten(value: Any, tensors: list[torch.Tensor]) -> Hashable:
-    """Appends each distinct tensor in `value`. Two values have one key if they differ only in tensors' sizes and data."""
+def flatten(value: Any, tensors: list[torch.Tensor]) -> object:
+    """Appends each distinct tensor in `value`. Values have one key if only tensors' sizes and data differ."""
     kind = type(value)
     if kind in PLAIN_TYPES:
         for position, earlier in enumerate(tensors):
@@ -21,7 +20,7 @@ def flatten(value: Any, tensors: list[torch.Tensor]) -> Hashable:
         tensors.append(value)
         if value.layout is not torch.strided or value.is_neg():
             raise Unsupported("sparse and lazily negated tensors are not supported")
-        return value.dtype, value.dim(), value.is_contiguous()
+        return kind, value.dtype, value.dim(), value.is_contiguous(), value.requires_grad
     if isinstance(value, (tuple, list)):
         return kind, *[flatten(item, tensors) for item in value]
     if isinstance(value, dict):

@@ -25,6 +25,8 @@ _MOST_KINDS = 64
 _MOST_VARIANTS = 16
 # A first call often fills a cache. A model that changes its state this many times in a row always will.
 _MOST_STATE_CHANGES = 3
+# Recording costs more than running, so it pauses if this many calls in a row could reuse nothing.
+_MOST_MISSES = 32
 _RETRY_SECONDS = 60
 _NO_RESULT = object()
 
@@ -61,6 +63,8 @@ class Dispatcher:
         self._kinds: dict[Hashable, _Kind] = {}
         self._plans: dict[Hashable, _native.Executable] = {}
         self._warned: set[str] = set()
+        self._misses = 0
+        self._paused_until = 0.0
         self._lock = threading.RLock()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -127,9 +131,10 @@ class Dispatcher:
                 continue
             if not variant.verified:
                 self._verify(kind, variant, call, outputs, _NO_RESULT)
+            self._misses = 0
             return variant.template.build(call.tensors, outputs)
         for refusal in kind.refusals:
-            if time.monotonic() < refusal.expires and _native.snapshots_hold(refusal.snapshots):
+            if refusal.stands() and _native.snapshots_hold(refusal.snapshots):
                 raise Unsupported(refusal.reason)
         return _NO_RESULT
 
@@ -137,6 +142,7 @@ class Dispatcher:
         module = self.model if isinstance(self.model, torch.nn.Module) else torch.nn.Module()
         if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()):
             raise Unsupported(NO_GRADIENTS)
+        self._count_miss()
         recording = record(self.model, self._run, call, kind.dimensions.symbols(call.tensors))
         if not recording.finished:
             # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.
@@ -153,6 +159,15 @@ class Dispatcher:
         kind.state_changes = 0
         self._verify(kind, variant, call, outputs, recording.result)
         return variant.template.build(call.tensors, outputs)
+
+    def _count_miss(self) -> None:
+        if self._misses >= _MOST_MISSES:
+            self._misses, self._paused_until = 0, time.monotonic() + _RETRY_SECONDS
+        if time.monotonic() < self._paused_until and not config["strict"]:
+            raise Unsupported(
+                f"{_MOST_MISSES} calls in a row differed in an argument, attribute or global that it reads"
+            )
+        self._misses += 1
 
     def _add_variant(self, kind: _Kind, call: Call, recording: Recording) -> Variant:
         if recording.program is None:
@@ -197,7 +212,8 @@ class Dispatcher:
         snapshots = [] if recording.changed_state else recording.snapshots
         # Without snapshots, or with a daemon at fault, nothing would show that things have changed.
         retries = not snapshots or getattr(error, "transient", False)
-        refusal = Refusal(str(error), snapshots, time.monotonic() + _RETRY_SECONDS if retries else math.inf)
+        expires = time.monotonic() + _RETRY_SECONDS if retries else math.inf
+        refusal = Refusal(str(error), snapshots, expires, dict(config))
         kind.refusals = [refusal, *kind.refusals][:_MOST_VARIANTS]
 
     def report(self, reason: str) -> None:

@@ -4,14 +4,18 @@ Modules are followed at once. Anything else under a name is followed only once c
 run, which a profile hook reports. So each snapshot is taken before the model could change what it shows.
 """
 
+import array
 import collections
 import contextlib
+import contextvars
 import dis
 import functools
 import gc
 import itertools
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -25,15 +29,28 @@ _DICT = 0  # all of a dict's keys and values, alternating;
 _ITEM = 1  # one key of a dict, and its value if it had one;
 _LIST = 2  # all of a list's elements;
 _CELL = 3  # a closure cell's value, if it had one;
-_PROBE = 4  # what iterating over the result of calling the target gave.
+_PROBE = 4  # what iterating over the result of calling the target gave;
+_CLASS = 5  # the target's class.
 Snapshot = tuple[int, Any, tuple[Any, ...]]
 
+_TESTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _HEAP_TYPE = 1 << 9
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, types.BuiltinFunctionType})
 _CODE_HOLDERS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 _OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket"}
 _INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+_RECORDS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap, torch.nn.Module)
+# How to read the objects whose contents lie in C. The first class that fits counts.
+_READERS: tuple[tuple[Any, Callable[[Any], Iterable[Any]]], ...] = (
+    ((set, collections.deque, weakref.WeakSet), iter),
+    ((bytearray, array.array), lambda value: (bytes(value),)),
+    (weakref.ref, lambda value: (value(),)),
+    (contextvars.ContextVar, lambda value: (value.get(None),)),
+    (threading.local, lambda value: itertools.chain(*vars(value).items())),
+    (types.MappingProxyType, lambda value: itertools.chain(*value.items())),
+)
 _HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
 
 
@@ -52,14 +69,19 @@ def _numpy_state() -> bytes:
     return b"" if random is None else repr(random.get_state()[2:]).encode() + random.get_state()[1].tobytes()
 
 
+class NeedsPlainSizes(BaseException):
+    """Ends a recording. It is no Exception, so that the model does not catch it."""
+
+
 class StateWatch:
     """Collects the snapshots for one recording."""
 
-    def __init__(self, model: object, give_up: Callable[[str], None]) -> None:
+    def __init__(self, model: object, give_up: Callable[[str], None], symbolic: bool) -> None:
         self.snapshots: list[Snapshot] = []
         self.tensors: dict[int, torch.Tensor] = {}  # By id. The snapshots guard their identity.
         self._give_up = give_up
         self._model = model
+        self._symbolic = symbolic
         self._visited: dict[int, object] = {}
         self._names = {"forward"}
         self._waiting: dict[str, list[object]] = collections.defaultdict(list)
@@ -99,9 +121,10 @@ class StateWatch:
             self._give_up("the model draws random numbers from NumPy")
 
     def _on_builtin(self, frame: types.FrameType, callee: Any) -> bool:
-        """Whether it reaches clocks, randomness or files. Logging, warnings and imports do, to no effect on the result."""
+        """Whether it reaches clocks, randomness or files. Logging, warnings and imports may do so freely."""
         home = callee.__module__ or type(callee.__self__).__module__
-        if callee is not print and (home not in _OUTSIDE_WORLD or callee.__name__ in _HARMLESS):
+        outside = home in _OUTSIDE_WORLD and callee.__name__ not in _HARMLESS
+        if not (outside or callee is print or callee.__qualname__ in _CLOCKS):
             return False
         caller: types.FrameType | None = frame
         while caller is not None and caller.f_globals.get("__name__") != f"{__package__}.recording":
@@ -118,6 +141,8 @@ class StateWatch:
         if _is_library(module) and _package(module) != "torch":
             return
         if not _is_library(module):
+            if self._symbolic and _compares_a_type_with_int(code):
+                raise NeedsPlainSizes(f"{code.co_name} can tell a symbolic size from an int")
             for name in _global_names(code, scope):
                 self._guard_item(scope, name)
         for function in self._functions.pop(id(code), ()):
@@ -140,11 +165,13 @@ class StateWatch:
     def _follow(self, value: Any) -> None:
         kind = type(value)
         if kind in (dict, collections.OrderedDict):
-            self._guard_dict(value)
-            self._queue += value.values()
+            self._follow_contents(value)
         elif issubclass(kind, torch.Tensor):
             self.tensors[id(value)] = value
+            self._guard_attributes(vars(value))
         elif kind is types.FunctionType:
+            if not _is_library(value.__module__):
+                self._guard_attributes(vars(value))
             if id(value.__code__) in self._ran:
                 self._guard_function(value)
             else:
@@ -168,13 +195,14 @@ class StateWatch:
         if issubclass(kind, dict):
             self._guard_dict(value)
             self._queue += dict.values(value)
+            if issubclass(kind, collections.OrderedDict) and len(value) > 1:  # It keeps an order of its own.
+                self._guard_probe(functools.partial(collections.OrderedDict.keys, value))
         elif issubclass(kind, (list, tuple)):
             if issubclass(kind, list):
                 self.snapshots.append((_LIST, value, tuple(value)))
             self._queue += value
-        elif issubclass(kind, (set, collections.deque)):
-            self._guard_probe(value.__iter__)
-            self._queue += value
+        elif read := next((read for classes, read in _READERS if issubclass(kind, classes)), None):
+            self._queue += self._guard_probe(functools.partial(read, value))
         elif _package(kind.__module__) == "numpy" and hasattr(kind, "tobytes"):
             self._guard_probe(lambda: (value.tobytes(),))
         elif kind.__module__.startswith("numpy.random") or hasattr(kind, "__next__"):
@@ -183,12 +211,15 @@ class StateWatch:
     def _follow_object(self, value: Any) -> None:
         kind = type(value)
         is_module = issubclass(kind, torch.nn.Module)
-        if _is_library(kind.__module__) and not is_module and kind.__name__ not in ("SimpleNamespace", "Namespace"):
+        if _is_library(kind.__module__) and not issubclass(kind, _RECORDS) and kind.__name__ != "Namespace":
             return
+        self.snapshots.append((_CLASS, value, (kind,)))
         self._queue.append(kind)
         attributes = getattr(value, "__dict__", {})
         self._guard_attributes(attributes)
-        if is_module:
+        if issubclass(kind, _RECORDS) and not is_module:
+            self._queue += (attributes.get("data"), attributes.get("maps"))
+        elif is_module:
             self._queue += (attributes.get(table) for table in _MODULE_TABLES)
             if value is not self._model and (attributes.get("_forward_hooks") or attributes.get("_forward_pre_hooks")):
                 self._give_up(f"a {kind.__name__} in the model has a forward hook")
@@ -225,11 +256,23 @@ class StateWatch:
         return items
 
     def _guard_function(self, function: types.FunctionType) -> None:
-        self._queue += (function.__defaults__, function.__kwdefaults__)
+        if (function.__defaults__ or function.__kwdefaults__) and not _is_library(function.__module__):
+            self._queue += self._guard_probe(lambda: (function.__defaults__, function.__kwdefaults__))
         for cell in function.__closure__ or ():
             contents = tuple(gc.get_referents(cell))  # Empty for a variable that has no value yet.
             self.snapshots.append((_CELL, cell, contents))
             self._queue += contents
+
+
+def _compares_a_type_with_int(code: types.CodeType) -> bool:
+    if "type" not in code.co_names or "int" not in code.co_names:
+        return False
+    steps = list(dis.get_instructions(code))
+    return any(
+        step.argval == "int" and any(later.opname in _TESTS for later in steps[position + 1 : position + 5])
+        for position, step in enumerate(steps)
+        if step.opname == "LOAD_GLOBAL"
+    )
 
 
 def _global_names(code: types.CodeType, scope: dict[str, Any]) -> list[str]:

@@ -11,13 +11,20 @@ from typing import Any, Protocol
 
 import torch
 
+from .. import _native
 from .symbolic import pinned
 
 _ESCAPES = ("tolist", "numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook")
+_LAYOUT_READS = ("stride", "storage_offset", "is_contiguous", "dim_order")
+_CONVERSIONS = ("__index__", "__int__", "__float__", "__bool__", "__complex__", "item")
 _BASE: Any = torch._C.TensorBase
 
 
 class Observer(Protocol):
+    reads_layout: bool
+    values_read: int
+
+    def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
     def give_up(self, reason: str) -> None: ...
 
@@ -47,11 +54,32 @@ def _numel(input: torch.Tensor) -> Any:
     return _BASE.numel(input) if current.observer is None else math.prod(current.observer.sizes_of(input))
 
 
-def _pinning(member: Callable[..., Any]) -> Callable[..., Any]:
-    def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+def _contiguous(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    result = _BASE.contiguous(tensor, *args, **kwargs)
+    if current.observer is not None and result is tensor:
+        current.observer.spared_a_copy(tensor)
+    return result
+
+
+def _reading_layout(member: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
         if current.observer is not None:
-            pinned(current.observer.sizes_of(tensor))
-        return member(tensor, *args, **kwargs)
+            current.observer.reads_layout = True
+        return member(*args, **kwargs)
+
+    return method
+
+
+def _converting(member: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.tensor([a, b]) reads its tensors with dispatch modes turned off."""
+
+    def method(tensor: torch.Tensor) -> Any:
+        observer = current.observer
+        before = observer and observer.values_read
+        number = member(tensor)
+        if observer is not None and observer.values_read == before:
+            observer.give_up("the model makes a tensor from a list of tensors; torch.stack can be compiled")
+        return number
 
     return method
 
@@ -74,7 +102,7 @@ def _dimensions_taken(item: Any) -> int:
 
 
 def _indexing(member: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch drops a slice such as ``[:5]`` if the dimension is short at the time, so slices are applied here first."""
+    """PyTorch drops a slice such as ``[:5]`` if the dimension is short at the time, so slices are applied here."""
 
     def method(tensor: torch.Tensor, index: Any, *value: Any) -> Any:
         if current.observer is None or not isinstance(index, (tuple, slice)):
@@ -105,24 +133,26 @@ def _replacements() -> dict[str, Any]:
         "size": _size,
         "numel": _numel,
         "nelement": _numel,
-        "stride": _pinning(tensor.stride),
-        "nbytes": property(_pinning(tensor.nbytes.__get__)),
+        "nbytes": property(lambda self: _numel(self) * self.itemsize),
+        "contiguous": _contiguous,
         "data": property(tensor.data.__get__, _escaping("data", tensor.data.__set__)),
         "__len__": lambda self, length=tensor.__len__: (
             length(self) if current.observer is None else int(_size(self, 0))
         ),
         "__getitem__": _indexing(tensor.__getitem__),
         "__setitem__": _indexing(tensor.__setitem__),
+        **{name: _reading_layout(getattr(tensor, name)) for name in _LAYOUT_READS},
+        **{name: _converting(getattr(tensor, name)) for name in _CONVERSIONS},
         **{name: _escaping(name, getattr(tensor, name)) for name in _ESCAPES},
     }
 
 
-def _replace(owner: Any, name: str, replacement: Any) -> None:
-    if name in vars(owner):
-        _undo.callback(setattr, owner, name, vars(owner)[name])
-    else:
-        _undo.callback(delattr, owner, name)
-    setattr(owner, name, replacement)
+def _install() -> None:
+    for name, replacement in _replacements().items():
+        _undo.callback(_native.set_member, torch.Tensor, name, vars(torch.Tensor).get(name))
+        _native.set_member(torch.Tensor, name, replacement)
+    _undo.callback(setattr, torch, "numel", torch.numel)
+    torch.numel = _numel  # type: ignore[assignment]
 
 
 class observing:
@@ -142,9 +172,7 @@ class observing:
 def intercepting(observer: Observer) -> Iterator[None]:
     with _lock:
         if not _threads:
-            for name, replacement in _replacements().items():
-                _replace(torch.Tensor, name, replacement)
-            _replace(torch, "numel", _numel)
+            _install()
         _threads.append(observer)
     try:
         with observing(observer):

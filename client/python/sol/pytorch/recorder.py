@@ -47,8 +47,12 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
     return [item for item in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(item, torch.Tensor)]
 
 
+def _storage_of(tensor: torch.Tensor) -> int:
+    return torch._C.TensorBase.untyped_storage(tensor)._cdata if tensor.layout == torch.strided else 0
+
+
 class Recorder(TorchDispatchMode):
-    """The model runs to its end whatever happens here, so that its result is the framework's even if `failure` is set."""
+    """The model runs to its end whatever happens here, so its result is the framework's even after a failure."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -61,6 +65,8 @@ class Recorder(TorchDispatchMode):
         self.inputs = list(arguments)  # Then the parameters and constants, as they turn up.
         self.sizes = [1] * (max(symbols.values(), default=-1) + 1)
         self.guards: Guards = {}
+        self.reads_layout = False  # The recording holds only for inputs with these very sizes and strides.
+        self.values_read = 0
         self._described: list[dict[str, Any]] = []
         self._calls: list[dict[str, Any]] = []
         # Weak, so that recording needs no more memory than running.
@@ -68,7 +74,8 @@ class Recorder(TorchDispatchMode):
         self._count = 0
         self._variable: dict[int, set[int] | None] = {}  # The dimensions that may vary; None for all.
         self._overwritten: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._outside = {tensor.untyped_storage().data_ptr() for tensor in arguments}
+        self._outside = set(map(_storage_of, arguments))
+        self._spared: set[int] = set()
 
         for position, tensor in enumerate(arguments):
             number = self._add_input(tensor, parameter=False)
@@ -80,6 +87,10 @@ class Recorder(TorchDispatchMode):
 
     def give_up(self, reason: str) -> None:
         self.failure = self.failure or reason
+
+    def spared_a_copy(self, tensor: torch.Tensor) -> None:
+        """At other sizes or strides there would be a copy, and a later write would reach only one of the two."""
+        self._spared.add(_storage_of(tensor))
 
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         sizes = torch._C.TensorBase.size(tensor)
@@ -122,12 +133,10 @@ class Recorder(TorchDispatchMode):
             self._save_before_writing(named, [*written, *(_RUNNING_STATISTICS if named.get("training") else ())])
             call = self._attempt(self._describe_call, name, named, written)
             result = func(*plain(args), **{key: plain(value) for key, value in (kwargs or {}).items()})
-            if call is None:
-                return result
-            # An operator such as contiguous() returns its argument only at some sizes, so the two get different ids.
-            if not written and args and result is args[0]:
-                result = torch.ops.aten.alias.default(result)
-            self._attempt(self._finish_call, call, result)
+            if call is not None:
+                self._attempt(self._finish_call, call, result)
+                if "memory_format" in named and args and result is args[0]:
+                    self.spared_a_copy(result)
             return result
 
     def _attempt(self, step: Any, *args: Any) -> Any:
@@ -139,7 +148,8 @@ class Recorder(TorchDispatchMode):
 
     def _save_before_writing(self, named: dict[str, Any], written: list[str]) -> None:
         for tensor in (tensor for name in written for tensor in _tensors_in(named.get(name))):
-            outside = tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() in self._outside
+            self.reads_layout |= _storage_of(tensor) in self._spared
+            outside = _storage_of(tensor) in self._outside
             if (outside or id(tensor) in self.reachable) and id(tensor) not in self._overwritten:
                 self._overwritten[id(tensor)] = tensor, tensor.clone()
 
@@ -166,7 +176,7 @@ class Recorder(TorchDispatchMode):
         if id(tensor) not in self.reachable:
             raise Unsupported("the model uses a tensor that is no argument, attribute, global or closure variable")
         number = self._add_input(tensor, parameter=True)
-        self._outside.add(tensor.untyped_storage().data_ptr())
+        self._outside.add(_storage_of(tensor))
         return number
 
     def _encode(self, value: Any, literal: bool) -> Any:
@@ -205,6 +215,7 @@ class Recorder(TorchDispatchMode):
     def _finish_call(self, call: dict[str, Any], result: Any) -> None:
         self._calls.append(call)
         if call["op"] in _VALUE_READS:
+            self.values_read += 1
             call["value"] = result if isinstance(result, int) else None
             return
         varies = self._varies(call["arguments"].values())

@@ -8,7 +8,7 @@ import torch
 
 from .. import _log
 from .arguments import flatten
-from .guards import Snapshot, StateWatch
+from .guards import NeedsPlainSizes, Snapshot, StateWatch
 from .interception import intercepting
 from .recorder import NeedsAutograd, Recorder
 from .results import Template, outputs_of, without_symbols
@@ -30,6 +30,7 @@ class Program:
     sizes: list[int]
     inputs: list[torch.Tensor]
     template: Template
+    reads_layout: bool
 
 
 @dataclass
@@ -59,7 +60,7 @@ def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols,
         return Recording(failure=NO_GRADIENTS)
     except Unsupported as reason:
         return Recording(failure=str(reason))
-    except Exception as error:
+    except (Exception, NeedsPlainSizes) as error:
         if not symbols:
             return Recording(failure=f"recording it raised {error!r}")
         _log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
@@ -68,7 +69,7 @@ def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols,
 
 def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, rehearsal: bool) -> Recording:
     recorder = Recorder(call.tensors, symbols)
-    watch = StateWatch(model, recorder.give_up)
+    watch = StateWatch(model, recorder.give_up, symbolic=bool(symbols))
     recorder.reachable = watch.tensors
     arguments_before = flatten((call.args, call.kwargs), [])
     random_state = torch.get_rng_state()
@@ -102,7 +103,7 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
             raise Unsupported("an argument is also one of the model's own tensors")
         template = Template(recording.result, call.tensors)
         trace = recorder.trace(outputs_of(recording.result, call.tensors))
-        recording.program = Program(trace, recorder.sizes, recorder.inputs, template)
+        recording.program = Program(trace, recorder.sizes, recorder.inputs, template, recorder.reads_layout)
     except Unsupported as reason:
         recording.failure = str(reason)
     return recording

@@ -39,6 +39,8 @@ class Template:
         leaves, self._spec = _flatten(result)
         positions = {id(tensor): i for i, tensor in enumerate([*arguments, *outputs_of(result, arguments)])}
         self._leaves = [(positions[id(leaf)], None) if id(leaf) in positions else (None, leaf) for leaf in leaves]
+        if any(vars(tensor) for tensor in outputs_of(result, arguments)):
+            raise Unsupported("the model sets an attribute on a tensor that it returns")
         self._single = self._spec.is_leaf()
         for position, value in self._leaves:
             if position is None and not is_plain_value(value) and type(value) is not torch.Size:

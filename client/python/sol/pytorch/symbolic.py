@@ -1,7 +1,7 @@
 """The integers that a model gets from ``shape`` and ``size()`` while it is being recorded.
 
-Each knows its value and how it was computed. A comparison gives a plain bool and leaves a guard, and anything that needs
-a real number leaves a guard on the value itself. The plugin works out which of them are in fact variable.
+Each knows its value and how it was computed. A comparison gives a plain bool and leaves a guard, and anything that
+needs a real number leaves a guard on the value itself. The plugin works out which of them are in fact variable.
 """
 
 import operator
@@ -83,7 +83,7 @@ def _replace(value: Any, number: Callable[[SizeNode], int]) -> Any:
 
 class Size(torch.SymInt):
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So that ``isinstance(n, int)`` takes the branch that it always does."""
         return int
 

@@ -1,13 +1,20 @@
 """What SOL knows about the calls that resemble one recorded call."""
 
+import time
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from .. import _native
+from .._config import config
 from .guards import Snapshot
 from .recording import Program
 from .tensors import allocate, is_dense
+
+
+def _layouts_of(tensors: list[torch.Tensor]) -> list[object]:
+    return [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in tensors]
 
 
 class Variant:
@@ -19,6 +26,7 @@ class Variant:
         self.parameters = program.inputs[arguments:]
         self.verified = False
         self.executable: _native.Executable | None = None
+        self._layouts = _layouts_of(program.inputs) if program.reads_layout else None
         self._copied = [position for position, tensor in enumerate(program.inputs) if not is_dense(tensor)]
 
     def inputs(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -31,6 +39,8 @@ class Variant:
         """None if the plan does not hold for this call."""
         if self.executable is None or (torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters)):
             return None
+        if self._layouts is not None and self._layouts != _layouts_of(arguments + self.parameters):
+            return None
         return self.executable.run(self.inputs(arguments), allocate)
 
 
@@ -41,3 +51,7 @@ class Refusal:
     reason: str
     snapshots: list[Snapshot]
     expires: float
+    settings: dict[str, Any]
+
+    def stands(self) -> bool:
+        return time.monotonic() < self.expires and all(config[key] == value for key, value in self.settings.items())

@@ -74,7 +74,7 @@ struct SolQueue {
       void* own = static_cast<char*>(scratch.get()) + stride * thread;
       for (int i = 0; i < threads; ++i) {
         Share& share = shares[(thread + i) % threads];
-        for (int64_t task = 0; share.next < share.end && (task = share.next++) < share.end;) {
+        for (int64_t task = share.next++; task < share.end; task = share.next++) {
           launch.kernel->task(launch.buffers, launch.sizes, task, own);
         }
       }
