@@ -17,6 +17,7 @@ def load_model() -> tuple[Any, bool]:
     """The model, and whether it is pretrained."""
     import timm
 
+    print(f"Loading {WEIGHTS}.")
     try:
         return timm.create_model(f"hf-hub:{WEIGHTS}", pretrained=True).eval(), True
     except Exception as error:  # The hub's client has a class for each way to fail.
@@ -76,11 +77,13 @@ def classify() -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         env = {name: value for name, value in os.environ.items() if not name.startswith("SOL_")} | {"SOL_CWD": folder}
+        env["HF_HUB_VERBOSITY"] = "error"
         try:
             for title in ("First process, with an empty cache", "Second process"):
                 print(f"\n== {title}", flush=True)
                 if subprocess.run([sys.executable, "-u", __file__, "classify"], env=env, check=False).returncode != 0:
                     sys.exit(1)
+                env["HF_HUB_OFFLINE"] = "1"  # The weights have been downloaded by now, or cannot be.
         finally:
             subprocess.run(["solctl", "stop"], env=env, stdout=subprocess.DEVNULL, check=False)
 
