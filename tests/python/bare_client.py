@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import signal
 import sys
 
 from sol import _native
@@ -34,6 +35,7 @@ class Listener:
         self.stages.add(stage)
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 asked = json.loads(sys.argv[1])
 batch = asked.pop("batch", 64)
 defaults = {

@@ -41,7 +41,7 @@ def test_an_installed_copy_runs_resnet18(source, tmp_path):
 
 
 def test_missing_system_packages_are_named_with_their_command(tmp_path):
-    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", f"-DSOL_LLVM_ROOT={tmp_path}"]
-    done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *hidden], capture_output=True, text=True, check=False)
+    options = ["-GNinja", "-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", f"-DSOL_LLVM_ROOT={tmp_path}"]
+    done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert "sudo apt-get install libspdlog-dev llvm-22-dev liblld-22-dev" in done.stderr
