@@ -3,7 +3,9 @@
 import collections
 import contextvars
 import dataclasses
+import gc
 import threading
+import time
 import types
 
 import numpy as np
@@ -109,6 +111,21 @@ def test_later_calls_skip_the_python_whatever_unrelated_globals_do(monkeypatch):
     monkeypatch.setattr("sol.pytorch.dispatcher.record", None)
     x = torch.randn(5, 4)
     assert_matches(fast(x), model(x))
+
+
+def test_unrelated_garbage_is_not_taken_for_the_model():
+    class Garbage:
+        def __del__(self):
+            time.monotonic()
+
+    def model(x):
+        cycle = [Garbage()]
+        cycle.append(cycle)
+        del cycle
+        return x * len([[] for _ in range(20000)])  # Enough to start a collection.
+
+    assert sol.optimize(model)(torch.ones(1)).item() == 20000
+    assert gc.isenabled()
 
 
 def test_a_sweep_over_a_float_shares_one_plan():

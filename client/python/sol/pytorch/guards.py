@@ -110,6 +110,8 @@ class StateWatch:
     def watching(self) -> Iterator[None]:
         previous: Any = sys.getprofile()
         numpy_state = _numpy_state()
+        collecting = gc.isenabled()
+        gc.disable()  # The finalizers of unrelated garbage would pass for the model's own code.
         _native.watch_calls(self._on_code, self._on_builtin)
         try:
             yield
@@ -117,6 +119,8 @@ class StateWatch:
             sys.setprofile(previous if callable(previous) else None)
             if hasattr(previous, "enable"):  # cProfile
                 previous.enable()
+            if collecting:
+                gc.enable()
         if numpy_state != _numpy_state():
             self._give_up("the model draws random numbers from NumPy")
 
