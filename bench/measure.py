@@ -1,6 +1,8 @@
 """One measurement, in a process of its own: ``measure.py MODEL (latency | start PEER)``. Prints JSON."""
 
+import gc
 import json
+import random
 import re
 import statistics
 import sys
@@ -69,8 +71,9 @@ def latency(workload: Workload) -> dict[str, float]:
     for runner in runners.values():
         torch.testing.assert_close(runner(), expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
     times: dict[str, list[float]] = {name: [] for name in runners}
+    order = random.Random(0)  # Following another thread pool costs a little, so nobody always does.
     for _ in range(ROUNDS):
-        for name, runner in runners.items():
+        for name, runner in order.sample(list(runners.items()), len(runners)):
             runner()  # Takes the caches and the cores over from the peer before.
             times[name] += [timed(runner) for _ in range(CALLS_A_ROUND)]
     return {name: statistics.median(seconds) for name, seconds in times.items()}
@@ -78,6 +81,7 @@ def latency(workload: Workload) -> dict[str, float]:
 
 def start(workload: Workload, peer: str) -> dict[str, float]:
     """From just before the peer's import, with the model loaded, to its first result. Then a few more calls."""
+    gc.collect()  # Or the peer may pay for the garbage of loading the model.
     begin = time.perf_counter()
     runner = PEERS[peer](workload)
     runner()

@@ -1,6 +1,7 @@
 """SOL beside its peers, in one run. docs/performance.md describes the method."""
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -10,9 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import sol
 from models import MODELS
 
-WARM_STARTS = 3
+WARM_STARTS = 5
 # Each figure is a ratio, with its target and whether that is a floor.
 TARGETS = {
     "speed / faster of eager, torch.compile": (1.3, True),
@@ -95,6 +97,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in MODELS]:
         parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(MODELS)}")
+    # As pip does for an installed copy, and has done for the peers.
+    compileall.compile_dir(Path(sol.__file__).parent, quiet=1)
     results = {}
     for model in options.names or MODELS:
         with tempfile.TemporaryDirectory() as folder:
