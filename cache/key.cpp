@@ -38,6 +38,8 @@ Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Targ
   return targeted(Kind::Kernel, {{"kernel", std::string(kernelHash)}, {"schedule", std::string(schedule)}}, target);
 }
 
+Key historyKey(std::string_view subject) { return {Kind::History, {{"subject", digest(subject)}}}; }
+
 Key tuningKey(std::string_view problem, const Target& target) {
   return targeted(Kind::Tuning,
                   {{"problem", std::string(problem)},

@@ -7,7 +7,7 @@
 
 namespace sol::cache {
 
-enum class Kind : char { Request = 'r', Network = 'n', Plan = 'p', Kernel = 'k', Tuning = 't' };
+enum class Kind : char { Request = 'r', Network = 'n', Plan = 'p', Kernel = 'k', Tuning = 't', History = 'h' };
 
 inline constexpr std::array<std::pair<Kind, std::string_view>, 5> kKinds{{{Kind::Request, "requests"},
                                                                           {Kind::Network, "networks"},
@@ -52,5 +52,8 @@ Key planKey(std::string_view networkHash, const Target& target, std::string_view
 Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target);
 // Its value is a tuning record. It names no build, so it outlives an upgrade.
 Key tuningKey(std::string_view problem, const Target& target);
+
+// Its value is the fields of the plan that was last compiled for a network's hash or name, as JSON.
+Key historyKey(std::string_view subject);
 
 }  // namespace sol::cache

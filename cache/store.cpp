@@ -126,10 +126,11 @@ Store::Store(const fs::path& folder) {
 
 Store::~Store() = default;
 
-std::optional<std::string> Store::get(const Key& key) const {
+std::optional<std::string> Store::get(Kind kind, std::string_view hash) const {
+  const std::string name = static_cast<char>(kind) + std::string(hash);
   std::string stored;
-  if (!db_->Get({}, nameOf(key), &stored).ok()) return std::nullopt;
-  const std::optional<Record> record = unpack(nameOf(key), stored);
+  if (!db_->Get({}, name, &stored).ok()) return std::nullopt;
+  const std::optional<Record> record = unpack(name, stored);
   return record ? std::optional(std::string(record->value)) : std::nullopt;
 }
 

@@ -33,7 +33,8 @@ class Store {
   explicit Store(const std::filesystem::path& folder);
   ~Store();
 
-  std::optional<std::string> get(const Key& key) const;
+  std::optional<std::string> get(const Key& key) const { return get(key.kind(), key.hash()); }
+  std::optional<std::string> get(Kind kind, std::string_view hash) const;
   // `notes` are for people, and no part of the key.
   bool put(const Key& key, std::string_view value, const Fields& notes = {});
   void clear();

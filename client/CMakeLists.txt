@@ -5,7 +5,7 @@ target_link_libraries(sol PRIVATE sol_host nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
 sol_program(solctl solctl/main.cpp)
-target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11)
+target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
                     python/native/guards.cpp python/native/members.cpp python/native/module.cpp

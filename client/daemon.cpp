@@ -122,17 +122,19 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   options.setDevice(request.device);
   options.setThreads(request.threads);
   options.setAutotuning(request.autotuning);
+  options.setDeterminism(request.determinism);
   auto policy = out.initPolicy();
+  fillList(policy.initDimensions(request.dimensions.size()), request.dimensions);
   policy.setCompile(request.compile);
   policy.setBudgetSeconds(request.budgetSeconds);
   policy.setName(request.name);
   fillList(policy.initSizes(request.sizes.size()), request.sizes);
 }
 
-std::optional<std::string> ask(bool start, wire::ClientMessage::Topic topic) {
+std::optional<std::string> ask(bool start, const std::function<void(wire::ClientMessage::Builder)>& question) {
   std::optional<std::string> text;
   converse(start, [&](Session& session) {
-    session.send([&](auto out) { out.setReport(topic); });
+    session.send(question);
     text = session.receive()->getReport();
   });
   return text;
@@ -173,9 +175,21 @@ Compiled compile(const CompileRequest& request, const Observer& observer) {
   return result;
 }
 
-std::string report(Topic topic) { return ask(true, static_cast<wire::ClientMessage::Topic>(topic)).value_or(""); }
+std::string report(Topic topic) {
+  return ask(true, [&](auto out) { out.setReport(static_cast<wire::ClientMessage::Topic>(topic)); }).value_or("");
+}
 
-std::optional<std::string> status() { return ask(false, wire::ClientMessage::Topic::STATUS); }
+std::string explain(const std::string& prefix) {
+  return ask(true, [&](auto out) { out.setExplain(prefix); }).value_or("");
+}
+
+std::string kernelSource(const std::string& symbol) {
+  return ask(true, [&](auto out) { out.setSource(symbol); }).value_or("");
+}
+
+std::optional<std::string> status() {
+  return ask(false, [](auto out) { out.setReport(wire::ClientMessage::Topic::STATUS); });
+}
 
 void clearCache(const std::string& job) {
   converse(true, [&](Session& session) {

@@ -21,6 +21,8 @@ struct CompileRequest {
   bool compile = true;
   double budgetSeconds = 0;
   std::vector<int64_t> sizes;
+  std::vector<int64_t> dimensions;
+  unsigned determinism = 0;
 };
 
 // Any of these may throw, to give up on the request.
@@ -46,6 +48,10 @@ enum class Topic : uint8_t { Plugins = 1, Devices, CacheList, CacheStats };
 
 // JSON.
 std::string report(Topic topic);
+
+// JSON: the plans of the network whose hash starts with `prefix`.
+std::string explain(const std::string& prefix);
+std::string kernelSource(const std::string& symbol);
 
 // A job's token clears the cache only the first time that the daemon sees it.
 void clearCache(const std::string& job = {});

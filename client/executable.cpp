@@ -1,6 +1,7 @@
 #include "client/executable.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "sdk/arithmetic.h"
 #include "sdk/installation.h"
@@ -25,10 +26,11 @@ struct Executable::Buffer {
   uint32_t offset;
 };
 
-// A check has no kernel, and one buffer.
 struct Executable::Step {
-  const SolKernel* kernel;
+  wire::Step::Which kind;
+  uint32_t number;  // Of the kernel, or of the steps to repeat.
   std::vector<uint32_t> buffers;
+  const SolKernel* kernel;
   std::vector<uint32_t> sizes;
 };
 
@@ -36,6 +38,9 @@ struct Executable::Workspace {
   Queue queue;
   DeviceMemory arena;
   int64_t bytes = -1;
+  std::vector<char*> addresses;  // Of all buffers.
+  std::vector<double>* seconds;
+  // Of one launch.
   std::vector<void*> buffers;
   std::vector<int64_t> sizes;
 };
@@ -64,13 +69,21 @@ Executable::Executable(std::string_view bytes) {
 
   std::vector<const SolKernel*> kernels;
   for (const auto symbol : executable->getSymbols()) kernels.push_back(module_->find(symbol.cStr()));
+  kernels_ = kernels.size();
+  notes_ = executable->getNotes();
   for (const auto step : plan.getSteps()) {
     if (step.isCheck()) {
-      steps_.push_back({nullptr, {step.getCheck()}, {}});
+      steps_.push_back({step.which(), 0, {step.getCheck()}});
     } else if (step.isLaunch()) {
       const auto launch = step.getLaunch();
-      steps_.push_back({kernels.at(launch.getKernel()), vectorOf<uint32_t>(launch.getBuffers()),
-                        vectorOf<uint32_t>(launch.getSizes())});
+      steps_.push_back({step.which(), launch.getKernel(), vectorOf<uint32_t>(launch.getBuffers()),
+                        kernels.at(launch.getKernel()), vectorOf<uint32_t>(launch.getSizes())});
+    } else if (step.isRepeat()) {
+      const auto loop = step.getRepeat();
+      steps_.push_back(
+          {step.which(),
+           loop.getSteps(),
+           {loop.getInitial(), loop.getSequence(), loop.getResult(), loop.getState(), loop.getItem(), loop.getNext()}});
     } else {
       fail(SOL_UNSUPPORTED, "the plan has a kind of step that this client is too old for");
     }
@@ -131,6 +144,13 @@ std::optional<Executable::Sizes> Executable::bind(std::span<const TensorView> in
   return sizes;
 }
 
+std::vector<int64_t> Executable::variables(size_t buffer) const {
+  std::vector<int64_t> numbers;
+  for (const int64_t row : buffers_.at(buffer).shape)
+    numbers.push_back(sizeSteps_[row].kind == SizeKind::CONSTANT ? -1 : row);
+  return numbers;
+}
+
 Layout Executable::outputLayout(size_t output, const Sizes& sizes) const {
   const Buffer& buffer = buffers_[inputs_ + output];
   Layout layout{buffer.dtype, {}, std::vector<int64_t>(buffer.shape.size())};
@@ -158,35 +178,72 @@ std::unique_ptr<Executable::Workspace> Executable::borrowWorkspace(int64_t bytes
   return workspace;
 }
 
-bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<void* const> addresses) const {
-  auto* arena = static_cast<char*>(workspace.arena.get());
-  for (const Step& step : steps_) {
-    workspace.buffers.clear();
-    for (const uint32_t buffer : step.buffers) {
-      // An empty tensor may have no address, and kernels may read one element of it, which they ignore.
-      void* address = buffer < addresses.size() ? addresses[buffer] : arena + sizes[buffers_[buffer].offset];
-      workspace.buffers.push_back(address == nullptr ? arena : address);
-    }
-    if (step.kernel == nullptr) {
-      char holds = 0;
-      workspace.queue.download(&holds, workspace.buffers.front(), 1);
-      if (holds == 0) return false;
-      continue;
-    }
-    workspace.sizes.clear();
-    for (const uint32_t row : step.sizes) workspace.sizes.push_back(sizes[row]);
-    workspace.queue.launch(step.kernel, workspace.buffers.data(), workspace.sizes.data());
+void Executable::repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const {
+  enum : uint8_t { kInitial, kSequence, kResult, kState, kItem, kNext };
+  const auto address = [&](int role) -> char*& { return workspace.addresses[step.buffers[role]]; };
+  const auto bytes = [&](int role) {
+    int64_t count = bytesOf(buffers_[step.buffers[role]].dtype);
+    for (const uint32_t row : buffers_[step.buffers[role]].shape) count *= sizes[row];
+    return count;
+  };
+  for (int64_t row = 0; row < sizes[buffers_[step.buffers[kSequence]].shape.front()]; ++row) {
+    address(kState) = address(row == 0 ? kInitial : kNext);
+    address(kItem) = address(kSequence) + row * bytes(kItem);
+    address(kNext) = address(kResult) + row * bytes(kNext);
+    execute(workspace, sizes, {&step + 1, step.number});
   }
-  workspace.queue.finish();
+}
+
+bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const {
+  using Clock = std::chrono::steady_clock;
+  for (auto step = steps.begin(); step != steps.end(); ++step) {
+    if (step->kind == wire::Step::REPEAT) {
+      repeat(workspace, sizes, *step);
+      step += step->number;
+    } else if (step->kind == wire::Step::CHECK) {
+      char holds = 0;
+      workspace.queue.download(&holds, workspace.addresses[step->buffers.front()], 1);
+      if (holds == 0 && workspace.seconds == nullptr) return false;
+    } else {
+      workspace.buffers.clear();
+      for (const uint32_t buffer : step->buffers) workspace.buffers.push_back(workspace.addresses[buffer]);
+      workspace.sizes.clear();
+      for (const uint32_t row : step->sizes) workspace.sizes.push_back(sizes[row]);
+      const auto start = workspace.seconds == nullptr ? Clock::time_point() : Clock::now();
+      workspace.queue.launch(step->kernel, workspace.buffers.data(), workspace.sizes.data());
+      if (workspace.seconds == nullptr) continue;
+      workspace.queue.finish();
+      (*workspace.seconds)[step->number] += std::chrono::duration<double>(Clock::now() - start).count();
+    }
+  }
   return true;
 }
 
-bool Executable::run(const Sizes& sizes, std::span<void* const> addresses) const {
+bool Executable::run(const Sizes& sizes, std::span<void* const> addresses, std::vector<double>* seconds) const {
   std::unique_ptr<Workspace> workspace = borrowWorkspace(arenaBytes(sizes));
-  const bool finished = execute(*workspace, sizes, addresses);
+  auto* arena = static_cast<char*>(workspace->arena.get());
+  workspace->seconds = seconds;
+  workspace->addresses.clear();
+  // An empty tensor may have no address, and kernels may read one element of it, which they ignore.
+  for (void* address : addresses)
+    workspace->addresses.push_back(address == nullptr ? arena : static_cast<char*>(address));
+  for (size_t i = addresses.size(); i < buffers_.size(); ++i)
+    workspace->addresses.push_back(arena + sizes[buffers_[i].offset]);
+  const bool finished = execute(*workspace, sizes, steps_);
+  workspace->queue.finish();
   const std::scoped_lock lock(mutex_);
   spare_.push_back(std::move(workspace));
   return finished;
+}
+
+bool Executable::run(const Sizes& sizes, std::span<void* const> addresses) const {
+  return run(sizes, addresses, nullptr);
+}
+
+std::vector<double> Executable::profile(const Sizes& sizes, std::span<void* const> addresses) const {
+  std::vector<double> seconds(kernels_);
+  run(sizes, addresses, &seconds);
+  return seconds;
 }
 
 }  // namespace sol::client

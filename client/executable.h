@@ -37,12 +37,21 @@ class Executable {
   // Nothing if the plan does not hold for these inputs' dtypes, shapes or strides.
   std::optional<Sizes> bind(std::span<const TensorView> inputs) const;
 
+  // For each dimension of an input or, counting on from those, an output: -1 if it is fixed, and otherwise a number
+  // that it shares only with dimensions of the same size.
+  std::vector<int64_t> variables(size_t buffer) const;
+  // JSON, as plan.capnp describes it.
+  const std::string& notes() const { return notes_; }
+
   size_t outputCount() const { return outputs_; }
   Layout outputLayout(size_t output, const Sizes& sizes) const;
   int64_t arenaBytes(const Sizes& sizes) const { return sizes[arenaBytes_]; }
 
   // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails.
   bool run(const Sizes& sizes, std::span<void* const> addresses) const;
+
+  // The seconds that each kernel takes in one run. Checks are passed over, so any inputs will do.
+  std::vector<double> profile(const Sizes& sizes, std::span<void* const> addresses) const;
 
  private:
   struct SizeStep;
@@ -53,7 +62,9 @@ class Executable {
   Sizes evaluate(std::span<const TensorView> inputs) const;
   static bool matches(const Buffer& buffer, const TensorView& tensor, const Sizes& sizes);
   std::unique_ptr<Workspace> borrowWorkspace(int64_t bytes) const;
-  bool execute(Workspace& workspace, const Sizes& sizes, std::span<void* const> addresses) const;
+  bool run(const Sizes& sizes, std::span<void* const> addresses, std::vector<double>* seconds) const;
+  bool execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const;
+  void repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const;
 
   const SolRuntimePlugin* runtime_;
   std::optional<Module> module_;
@@ -65,6 +76,8 @@ class Executable {
   size_t outputs_;
   uint32_t arenaBytes_;
   std::vector<Step> steps_;
+  size_t kernels_;
+  std::string notes_;
 
   // One for each call that has ever run at the same time.
   mutable std::mutex mutex_;

@@ -1,7 +1,7 @@
 sol_schemas(sol_task_schema worker/task.capnp)
 target_link_libraries(sol_task_schema PUBLIC sol_schemas)
 
-sol_library(sol_daemon connection.cpp event_loop.cpp flights.cpp kernels.cpp pipeline.cpp plugins.cpp reports.cpp
+sol_library(sol_daemon connection.cpp event_loop.cpp explanations.cpp flights.cpp kernels.cpp pipeline.cpp plugins.cpp reports.cpp
             server.cpp tuner.cpp workers.cpp)
 target_link_libraries(sol_daemon PUBLIC sol_cache sol_host sol_ir sol_task_schema PkgConfig::uv spdlog::spdlog
                       PRIVATE nlohmann_json::nlohmann_json)

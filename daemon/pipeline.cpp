@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "daemon/explanations.h"
 #include "daemon/tuner.h"
 #include "ir/passes/passes.h"
 #include "ir/serialize.h"
@@ -86,7 +87,9 @@ class Job {
     listener(summaryOf(hash, graph));
     const auto work = [&](const Listener& everybody) {
       if (auto stored = services_.store.get(key)) return std::move(*stored);
-      std::string made = compile(network, everybody);
+      const std::string miss =
+          explainMiss(services_.store, key, viewOf(request_.getPolicy().getName()), request_.getOptions());
+      std::string made = compile(network, symbolValues(graph), miss, everybody);
       const bool kept = services_.store.put(key, made, {{"name", request_.getPolicy().getName()}});
       spdlog::info("compiled {}: {} kernels, {} from the store{}", abbreviated(hash), counters_.kernelsCompiled,
                    counters_.kernelHits, kept ? "" : "; the store could not keep it");
@@ -116,14 +119,34 @@ class Job {
     return network;
   }
 
-  std::string compile(const std::string& network, const Listener& listener) {
+  // For tuning trials.
+  std::vector<int64_t> symbolValues(const ir::Graph& graph) const {
+    const auto dimensions = request_.getPolicy().getDimensions();
+    auto values = vectorOf<int64_t>(request_.getPolicy().getSizes());
+    unsigned position = 0;
+    for (const ir::Port& port : graph.inputs()) {
+      for (const ir::Size& size : graph[port.node].type.shape) {
+        const ir::Size::Atom* atom = size.atom();
+        if (position < dimensions.size() && atom != nullptr && atom->isLeaf() &&
+            static_cast<unsigned>(atom->id) < dimensions.size()) {
+          values.resize(std::max<size_t>(values.size(), atom->id + 1), 1);
+          values[atom->id] = dimensions[position];
+        }
+        ++position;
+      }
+    }
+    return values;
+  }
+
+  std::string compile(const std::string& network, const std::vector<int64_t>& sizes, const std::string& miss,
+                      const Listener& listener) {
     counters_.hit = false;
     KernelForge forge(services_, device_, target_);
     const Decoded<wire::Lowered> lowered(forge.run(TaskKind::LOWER, encode<wire::LowerRequest>([&](auto out) {
                                                      out.setNetwork(dataOf(network));
                                                      out.setDescription(
                                                          *Decoded<wire::Description>(device_.plugin->description));
-                                                     out.setSizes(request_.getPolicy().getSizes());
+                                                     fillList(out.initSizes(sizes.size()), sizes);
                                                    })));
     std::vector<KernelOrder> orders;
     for (const auto kernel : lowered->getKernels()) {
@@ -142,6 +165,7 @@ class Job {
       out.setThreads(target_.threads);
       auto symbols = out.initSymbols(kernels.size());
       for (unsigned i = 0; i < kernels.size(); ++i) symbols.set(i, kernels[i].symbol);
+      out.setNotes(planNotes(miss, orders, kernels));
       out.setImage(dataOf(forge.link(kernels)));
     });
   }

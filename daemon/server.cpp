@@ -8,6 +8,7 @@
 #include <csignal>
 #include <thread>
 
+#include "daemon/explanations.h"
 #include "sdk/channel.h"
 
 namespace sol::daemon {
@@ -112,7 +113,7 @@ void Server::dispatch(uint64_t client, Connection& connection, const Message& me
   request.totalSize();  // Follows every pointer, so that a malformed message fails here.
   if (request.isHello() == connection.greeted)
     fail(SOL_INVALID, "malformed message: a client says hello first, and once");
-  if (request.which() > wire::ClientMessage::STOP) fail(SOL_INVALID, "malformed message: unknown request");
+  if (request.which() > wire::ClientMessage::SOURCE) fail(SOL_INVALID, "malformed message: unknown request");
   if (request.isStop()) quit("a client asked for it");
   if (request.isHello()) {
     if (request.getHello() != wire::PROTOCOL_VERSION) {
@@ -138,6 +139,11 @@ std::optional<Reply> Server::answer(uint64_t client, const Message& message, con
   const wire::ClientMessage::Reader request = **message;
   if (request.isReport())
     return replyWith([&](auto out) { out.setReport(report(request.getReport(), services_, status)); });
+  if (request.isExplain() || request.isSource()) {
+    const std::string text = request.isExplain() ? explainNetwork(services_.store, viewOf(request.getExplain()))
+                                                 : kernelSource(services_.store, viewOf(request.getSource()));
+    return replyWith([&](auto out) { out.setReport(text); });
+  }
   if (request.isClearCache()) {
     clearCache(request.getClearCache());
     return replyWith([](auto out) { out.setDone(); });

@@ -4,13 +4,49 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/value.h"
+#include "ir/library/functions.h"
 #include "sdk/error.h"
 
 namespace sol::ir {
 namespace {
 
 Value onePlusExpOfMinus(Value x) { return make(Op::Exp, {make(Op::Neg, {x})}) + 1; }
+
+// Adding a number whose last digit counts ones rounds off the fraction.
+Value roundToEven(Value x) {
+  const double whole = x.dtype() == DType::F64 ? 0x1p52 : 0x1p23;
+  return select(less(abs(x), whole), copySign(abs(x) + whole - whole, x), x);
+}
+
+// In this and the next, the rounding error of `u` is in both terms of a quotient, and cancels.
+Value expMinusOne(Value x) {
+  const Value u = exp(x);
+  return select(equal(u, 1), x, select(less(abs(x), 1), (u - 1) * (x / log(u)), u - 1));
+}
+
+Value logOfOnePlus(Value x) {
+  const Value u = x + 1;
+  return select(equal(u, 1) | equal(u, HUGE_VAL), x, log(u) * (x / (u - 1)));
+}
+
+// In double precision, because the exponent magnifies the error of the logarithm.
+Value power(Value x, Value y) {
+  Value magnitude = cast(exp(cast(y, DType::F64) * log(cast(abs(x), DType::F64))), x.dtype());
+  const Value whole = equal(floor(y), y);
+  if (x.dtype() == DType::F64) {  // Which has no spare digits to make 2^3 exactly 8.
+    const Value product = repeatedProduct(abs(x), cast(abs(y), DType::I32), 10);
+    magnitude = select(whole & less(abs(y), 1024), select(less(y, 0), 1 / product, product), magnitude);
+  }
+  const Value odd = whole & ~equal(floor(y * 0.5), y * 0.5);
+  const Value real = select(less(x, 0) & ~whole & ~isInfinite(x), NAN, select(signBit(x) & odd, -magnitude, magnitude));
+  return select(equal(y, 0) | equal(x, 1) | (equal(x, -1) & isInfinite(y)), 1, real);
+}
+
+Value angle(Value y, Value x) {
+  const Value slope = select(equal(abs(y), abs(x)), cast(~equal(y, 0), y.dtype()), abs(y / x));
+  const Value acute = make(Op::Atan, {slope});
+  return copySign(select(signBit(x), std::numbers::pi - acute, acute), y);
+}
 
 Value softmax(Value x, const Axes& axes) {
   const Value weights = make(Op::Exp, {x - reduce(Op::ReduceMax, x, axes)});
@@ -41,6 +77,12 @@ Value expand(const Node& node, const std::vector<Value>& in) {
       const Value inner = (x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi);
       return make(Op::Mul, {x * 0.5, make(Op::Tanh, {inner}) + 1});
     }
+    case Op::Trunc: return select(less(x, 0), -floor(-x), floor(x));
+    case Op::Round: return roundToEven(x);
+    case Op::Expm1: return expMinusOne(x);
+    case Op::Log1p: return logOfOnePlus(x);
+    case Op::Pow: return power(x, in[1]);
+    case Op::Atan2: return angle(x, in[1]);
     case Op::Softmax: return softmax(x, axesOf(node.attributes));
     case Op::Normalize: return normalize(x, in[1], axesOf(node.attributes));
     case Op::Attention: return attention(x, in[1], in[2], in[3], in[4]);

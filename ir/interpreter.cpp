@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "ir/passes/passes.h"
 #include "sdk/error.h"
@@ -76,7 +77,13 @@ struct Evaluation {
       case Op::Gather: return gather(position);
       case Op::ReduceSum:
       case Op::ReduceMax:
-      case Op::ReduceMin: return reduce(point);
+      case Op::ReduceMin:
+      case Op::ReduceProduct:
+      case Op::ScanSum:
+      case Op::ScanMax:
+      case Op::ScanMin:
+      case Op::ScanProduct: return reduce(point);
+      case Op::Argsort: return argsort(source);
       case Op::Matmul: return matmul(point);
       case Op::Conv:
       case Op::PoolSum:
@@ -96,17 +103,48 @@ struct Evaluation {
     return at(*in[part], source);
   }
 
-  Scalar gather(size_t position) const {
-    Point source;
-    for (size_t i = 1; i < in.size(); ++i) {
-      source.push_back(std::max<int64_t>(std::min(in[i]->elements[position].integer, in[0]->shape[i - 1] - 1), 0));
+  // The position in the first operand that the last operands' coordinates name.
+  int64_t target(size_t position) const {
+    const Point& shape = in[0]->shape;
+    int64_t found = 0;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const int64_t coordinate = in[in.size() - shape.size() + i]->elements[position].integer;
+      found = found * shape[i] + std::max<int64_t>(std::min(coordinate, shape[i] - 1), 0);
     }
-    return at(*in[0], source);
+    return found;
+  }
+
+  Scalar gather(size_t position) const { return in[0]->elements.at(target(position)); }
+
+  Tensor scatter() const {
+    Tensor result = *in[0];
+    const DType dtype = node.type.dtype;
+    for (size_t i = 0; i < in[1]->elements.size() && !result.elements.empty(); ++i) {
+      Scalar& element = result.elements[target(i)];
+      const Scalar& update = in[1]->elements[i];
+      element =
+          node.op == Op::ScatterSet ? update : apply(combinerOf(node.op), dtype, dtype, std::array{element, update});
+    }
+    return result;
+  }
+
+  Scalar argsort(Point source) const {
+    const int64_t axis = attributes[0];
+    const int64_t place = source[axis];
+    Point order(in[0]->shape[axis]);
+    std::iota(order.begin(), order.end(), 0);
+    const auto key = [&](int64_t i) { return source[axis] = i, at(*in[0], source); };
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return apply(Op::Less, from, DType::Bool, std::array{key(a), key(b)}).integer != 0;
+    });
+    return {order.at(place)};
   }
 
   Scalar reduce(const Point& point) const {
     Point extents;
-    for (const int64_t axis : attributes) extents.push_back(in[0]->shape[axis]);
+    for (const int64_t axis : attributes) {
+      extents.push_back(node.family() == Family::Serial ? point[axis] + 1 : in[0]->shape[axis]);
+    }
     Scalar total = identityOf(combinerOf(node.op), from);
     forEachPoint(extents, [&](const Point& inner) {
       Point source = point;
@@ -173,6 +211,22 @@ Tensor branch(const Node& node, const std::vector<const Tensor*>& in, std::span<
   return run(region, arguments, symbols)[region.outputs().front().node];
 }
 
+std::vector<Scalar> recur(const Node& node, const std::vector<const Tensor*>& in, std::span<const int64_t> symbols) {
+  const Graph& region = *node.regions[0];
+  std::vector<Tensor> arguments;
+  arguments.reserve(in.size());
+  for (const Tensor* operand : in) arguments.push_back(*operand);
+  arguments[1].shape.erase(arguments[1].shape.begin());
+  std::vector<Scalar> states;
+  for (int64_t row = 0, rows = in[1]->shape[0]; row < rows; ++row) {
+    const int64_t length = std::ssize(in[1]->elements) / rows;
+    arguments[1].elements.assign(in[1]->elements.begin() + row * length, in[1]->elements.begin() + (row + 1) * length);
+    arguments[0] = run(region, arguments, symbols)[region.outputs().front().node];
+    states.insert(states.end(), arguments[0].elements.begin(), arguments[0].elements.end());
+  }
+  return states;
+}
+
 // The value of every node.
 std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> symbols) {
   std::vector<Tensor> values(graph.size());
@@ -191,6 +245,10 @@ std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs, std:
       result = given;
     } else if (node.op == Op::Branch) {
       result = branch(node, evaluation.in, symbols);
+    } else if (node.op == Op::Recur) {
+      result.elements = recur(node, evaluation.in, symbols);
+    } else if (node.family() == Family::Scatter) {
+      result = evaluation.scatter();
     } else {
       forEachPoint(result.shape, [&](const Point& point) {
         const Scalar element = evaluation.element(point, result.elements.size(), result.shape);

@@ -14,6 +14,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Iota, "iota", Leaf, 0, Any},
     {Op::Extent, "extent", Leaf, 0, Any},
     {Op::Cast, "cast", Elementwise, 1, Any},
+    {Op::Bitcast, "bitcast", Elementwise, 1, Number},
     {Op::Neg, "neg", Elementwise, 1, Number},
     {Op::Abs, "abs", Elementwise, 1, Number},
     {Op::Not, "not", Elementwise, 1, Bits},
@@ -23,15 +24,22 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Log, "log", Elementwise, 1, Float},
     {Op::Tanh, "tanh", Elementwise, 1, Float},
     {Op::Erf, "erf", Elementwise, 1, Float},
+    {Op::Erfc, "erfc", Elementwise, 1, Float},
+    {Op::Sin, "sin", Elementwise, 1, Float},
+    {Op::Cos, "cos", Elementwise, 1, Float},
+    {Op::Atan, "atan", Elementwise, 1, Float},
     {Op::Add, "add", Elementwise, 2, Number},
     {Op::Sub, "sub", Elementwise, 2, Number},
     {Op::Mul, "mul", Elementwise, 2, Number},
-    {Op::Div, "div", Elementwise, 2, Float},
+    {Op::Div, "div", Elementwise, 2, Number},
+    {Op::Rem, "rem", Elementwise, 2, Number},
     {Op::Max, "max", Elementwise, 2, Any},
     {Op::Min, "min", Elementwise, 2, Any},
     {Op::And, "and", Elementwise, 2, Bits},
     {Op::Or, "or", Elementwise, 2, Bits},
     {Op::Xor, "xor", Elementwise, 2, Bits},
+    {Op::ShiftLeft, "shift_left", Elementwise, 2, Integer},
+    {Op::ShiftRight, "shift_right", Elementwise, 2, Integer},
     {Op::Equal, "equal", Elementwise, 2, Any},
     {Op::Less, "less", Elementwise, 2, Any},
     {Op::LessEqual, "less_equal", Elementwise, 2, Any},
@@ -46,17 +54,35 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::ReduceSum, "reduce_sum", Reduction, 1, Number},
     {Op::ReduceMax, "reduce_max", Reduction, 1, Any},
     {Op::ReduceMin, "reduce_min", Reduction, 1, Any},
+    {Op::ReduceProduct, "reduce_product", Reduction, 1, Number},
+    {Op::ScanSum, "scan_sum", Serial, 1, Number},
+    {Op::ScanMax, "scan_max", Serial, 1, Any},
+    {Op::ScanMin, "scan_min", Serial, 1, Any},
+    {Op::ScanProduct, "scan_product", Serial, 1, Number},
+    {Op::Argsort, "argsort", Serial, 1, Integer},
+    {Op::ScatterSet, "scatter_set", Scatter, -1, Any},
+    {Op::ScatterSum, "scatter_sum", Scatter, -1, Number},
+    {Op::ScatterMax, "scatter_max", Scatter, -1, Any},
+    {Op::ScatterMin, "scatter_min", Scatter, -1, Any},
+    {Op::ScatterProduct, "scatter_product", Scatter, -1, Number},
     {Op::Matmul, "matmul", Contraction, 2, Float},
     {Op::Conv, "conv", Contraction, 2, Float},
-    {Op::PoolSum, "pool_sum", Contraction, 1, Float},
-    {Op::PoolMax, "pool_max", Contraction, 1, Float},
+    {Op::PoolSum, "pool_sum", Contraction, 1, Number},
+    {Op::PoolMax, "pool_max", Contraction, 1, Number},
     {Op::Branch, "branch", Control, -1, Any},
+    {Op::Recur, "recur", Control, -1, Any},
     {Op::Relu, "relu", Elementwise, 1, Number, true},
     {Op::Clamp, "clamp", Elementwise, 3, Number, true},
     {Op::Sigmoid, "sigmoid", Elementwise, 1, Float, true},
     {Op::Silu, "silu", Elementwise, 1, Float, true},
     {Op::Gelu, "gelu", Elementwise, 1, Float, true},
     {Op::GeluTanh, "gelu_tanh", Elementwise, 1, Float, true},
+    {Op::Trunc, "trunc", Elementwise, 1, Float, true},
+    {Op::Round, "round", Elementwise, 1, Float, true},
+    {Op::Expm1, "expm1", Elementwise, 1, Float, true},
+    {Op::Log1p, "log1p", Elementwise, 1, Float, true},
+    {Op::Pow, "pow", Elementwise, 2, Float, true},
+    {Op::Atan2, "atan2", Elementwise, 2, Float, true},
     {Op::Softmax, "softmax", Reduction, 1, Float, true},
     {Op::Normalize, "normalize", Reduction, 2, Float, true},
     {Op::Attention, "attention", Contraction, 5, Float, true},
@@ -82,8 +108,19 @@ std::optional<Op> opNamed(std::string_view name) {
 }
 
 Op combinerOf(Op op) {
-  if (op == Op::ReduceMax || op == Op::PoolMax) return Op::Max;
-  return op == Op::ReduceMin ? Op::Min : Op::Add;
+  switch (op) {
+    case Op::ReduceMax:
+    case Op::ScanMax:
+    case Op::ScatterMax:
+    case Op::PoolMax: return Op::Max;
+    case Op::ReduceMin:
+    case Op::ScanMin:
+    case Op::ScatterMin: return Op::Min;
+    case Op::ReduceProduct:
+    case Op::ScanProduct:
+    case Op::ScatterProduct: return Op::Mul;
+    default: return Op::Add;
+  }
 }
 
 }  // namespace sol::ir

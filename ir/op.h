@@ -15,6 +15,7 @@ enum class Op : uint8_t {
   Extent,    // [size], as a scalar.
 
   Cast,
+  Bitcast,  // To a dtype of the same width.
   Neg,
   Abs,
   Not,
@@ -24,15 +25,22 @@ enum class Op : uint8_t {
   Log,
   Tanh,
   Erf,
+  Erfc,
+  Sin,
+  Cos,
+  Atan,
   Add,
   Sub,
   Mul,
-  Div,  // Floating point only.
+  Div,  // Integers round towards zero, and a divisor of 0 gives 0.
+  Rem,  // Exact, and with the sign of the numerator. An integer divisor of 0 gives 0.
   Max,  // Like Min, keeps NaN.
   Min,
   And,
   Or,
   Xor,
+  ShiftLeft,   // Like ShiftRight, shifts out every bit if the count is negative or too large.
+  ShiftRight,  // Keeps the sign.
   Equal,
   Less,
   LessEqual,
@@ -50,6 +58,21 @@ enum class Op : uint8_t {
   ReduceSum,  // [axes...], which remain with size 1.
   ReduceMax,
   ReduceMin,
+  ReduceProduct,
+
+  ScanSum,  // [axis]: each element combined with all before it.
+  ScanMax,
+  ScanMin,
+  ScanProduct,
+  Argsort,  // [axis]: where the smallest integers lie, in stable rising order. The declared shape says how many.
+
+  // (x, updates, one i64 tensor of coordinates for each of x's dimensions, in the shape of the updates). The updates
+  // apply in row-major order, and coordinates are clamped into range.
+  ScatterSet,
+  ScatterSum,
+  ScatterMax,
+  ScatterMin,
+  ScatterProduct,
 
   Matmul,   // [..., m, k] x [..., k, n] with equal leading sizes, or [..., k] x [k, n].
   Conv,     // (x, weights) [strides..., dilations..., padding before..., groups], with a declared shape.
@@ -57,6 +80,9 @@ enum class Op : uint8_t {
   PoolMax,
 
   Branch,  // (condition, arguments...): the output of the first region if it holds, else of the second.
+  // (first state, sequence, arguments...): the state after each row of the sequence, stacked. The region makes the
+  // next state of (state, row, arguments...).
+  Recur,
 
   Relu,
   Clamp,  // (x, low, high)
@@ -64,6 +90,12 @@ enum class Op : uint8_t {
   Silu,
   Gelu,
   GeluTanh,
+  Trunc,
+  Round,  // Halves go to the even neighbour.
+  Expm1,
+  Log1p,
+  Pow,
+  Atan2,
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
   Attention,  // (query, key, value, scalar scale, bias). A query whose scores are all -inf yields zeros.
@@ -75,12 +107,14 @@ enum class Family : uint8_t {
   View,       // Renames elements.
   Assembly,   // Chooses each element from several places.
   Reduction,  // Works along its axes.
+  Serial,     // Walks along its axis in order.
+  Scatter,
   Contraction,
   Control,
 };
 
-// The element types that an operator takes.
-enum class Domain : uint8_t { Any, Number, Float, Bits };
+// The element types that an operator takes. Only those that move or convert elements take 16-bit floats.
+enum class Domain : uint8_t { Any, Number, Float, Integer, Bits };
 
 struct OpInfo {
   Op op;
@@ -96,7 +130,7 @@ std::optional<Op> opNamed(std::string_view name);
 
 inline bool isComparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
-// The elementwise operator that a reduction or pool repeats.
+// The elementwise operator that a reduction, a scan, a scatter or a pool repeats.
 Op combinerOf(Op op);
 
 }  // namespace sol::ir

@@ -12,7 +12,9 @@ using Kernel = Graph;
 
 // A node that needs loops of its own. The rest of a kernel feeds it, or works on its result element by element.
 inline bool isAnchor(const Node& node) {
-  return node.family() == Family::Reduction || node.family() == Family::Contraction;
+  const Family family = node.family();
+  return family != Family::Leaf && family != Family::Elementwise && family != Family::View &&
+         family != Family::Assembly;
 }
 
 struct Buffer {
@@ -31,7 +33,18 @@ struct Check {
   int buffer;
 };
 
-using Step = std::variant<Launch, Check>;
+// As in plan.capnp. All but `steps` are buffers.
+struct Repeat {
+  int steps;
+  int initial;
+  int sequence;
+  int result;
+  int state;
+  int item;
+  int next;
+};
+
+using Step = std::variant<Launch, Check, Repeat>;
 
 struct Plan {
   std::vector<Buffer> buffers;  // Inputs, then outputs, then temporaries.

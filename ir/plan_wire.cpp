@@ -36,6 +36,15 @@ void writePlan(wire::Plan::Builder out, const Plan& plan) {
       entry.setKernel(launch->kernel);
       fillList(entry.initBuffers(launch->buffers.size()), launch->buffers);
       fillList(entry.initSizes(launch->sizes.size()), sizes.rows(launch->sizes));
+    } else if (const auto* repeat = std::get_if<Repeat>(&plan.steps[i])) {
+      auto entry = steps[i].initRepeat();
+      entry.setSteps(repeat->steps);
+      entry.setInitial(repeat->initial);
+      entry.setSequence(repeat->sequence);
+      entry.setResult(repeat->result);
+      entry.setState(repeat->state);
+      entry.setItem(repeat->item);
+      entry.setNext(repeat->next);
     } else {
       steps[i].setCheck(std::get<Check>(plan.steps[i]).buffer);
     }

@@ -19,6 +19,11 @@ double applyReal(Op op, double a, double b) {
     case Op::Log: return std::log(a);
     case Op::Tanh: return std::tanh(a);
     case Op::Erf: return std::erf(a);
+    case Op::Erfc: return std::erfc(a);
+    case Op::Sin: return std::sin(a);
+    case Op::Cos: return std::cos(a);
+    case Op::Atan: return std::atan(a);
+    case Op::Rem: return std::fmod(a, b);
     case Op::Add: return a + b;
     case Op::Sub: return a - b;
     case Op::Mul: return a * b;
@@ -32,67 +37,117 @@ double applyReal(Op op, double a, double b) {
   }
 }
 
+int64_t divide(Op op, DType dtype, int64_t a, int64_t b) {
+  const auto x = static_cast<uint64_t>(a);
+  const auto y = static_cast<uint64_t>(b);
+  if (b == 0) return 0;
+  if (!isSigned(dtype)) return static_cast<int64_t>(op == Op::Div ? x / y : x % y);
+  if (b == -1) return op == Op::Div ? static_cast<int64_t>(-x) : 0;
+  return op == Op::Div ? a / b : a % b;
+}
+
 int64_t applyInteger(Op op, DType dtype, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);  // Unsigned, so that overflow wraps.
   const auto y = static_cast<uint64_t>(b);
+  const bool less = isSigned(dtype) ? a < b : x < y;
+  const bool negative = isSigned(dtype) && a < 0;
+  const bool shiftsAllOut = y >= 8U * bytesOf(dtype);
   switch (op) {
     case Op::Cast: return a;
     case Op::Neg: return static_cast<int64_t>(-x);
-    case Op::Abs: return a < 0 ? static_cast<int64_t>(-x) : a;
+    case Op::Abs: return negative ? static_cast<int64_t>(-x) : a;
     case Op::Not: return dtype == DType::Bool ? 1 - a : ~a;
     case Op::Add: return static_cast<int64_t>(x + y);
     case Op::Sub: return static_cast<int64_t>(x - y);
     case Op::Mul: return static_cast<int64_t>(x * y);
-    case Op::Max: return std::max(a, b);
-    case Op::Min: return std::min(a, b);
+    case Op::Div:
+    case Op::Rem: return divide(op, dtype, a, b);
+    case Op::Max: return less ? b : a;
+    case Op::Min: return less ? a : b;
     case Op::And: return a & b;
     case Op::Or: return a | b;
     case Op::Xor: return a ^ b;
+    case Op::ShiftLeft: return shiftsAllOut ? 0 : static_cast<int64_t>(x << y);
+    case Op::ShiftRight:
+      return negative ? a >> (shiftsAllOut ? 63 : b) : shiftsAllOut ? 0 : static_cast<int64_t>(x >> y);
     case Op::Equal: return a == b ? 1 : 0;
-    case Op::Less: return a < b ? 1 : 0;
-    case Op::LessEqual: return a <= b ? 1 : 0;
+    case Op::Less: return less ? 1 : 0;
+    case Op::LessEqual: return less || a == b ? 1 : 0;
     default: fail(SOL_INTERNAL, "{}: not an integer primitive", infoOf(op).name);
   }
 }
 
-std::pair<int64_t, int64_t> limitsOf(DType dtype) {
-  if (dtype == DType::I64) return {INT64_MIN, INT64_MAX};
-  if (dtype == DType::I32) return {INT32_MIN, INT32_MAX};
-  return {0, dtype == DType::Bool ? 1 : UINT8_MAX};
-}
+// The layout of a 16-bit float.
+struct HalfFormat {
+  int fraction;
+  int bias;
+
+  explicit HalfFormat(DType dtype) : fraction(dtype == DType::F16 ? 10 : 7), bias(dtype == DType::F16 ? 15 : 127) {}
+  uint64_t infinity() const { return static_cast<uint64_t>(2 * bias + 1) << fraction; }
+
+  uint64_t encode(double value) const {
+    const uint64_t sign = std::signbit(value) ? 0x8000 : 0;
+    if (!std::isfinite(value)) return sign | infinity() | (std::isnan(value) ? 1U << (fraction - 1) : 0);
+    const int exponent = std::max(std::ilogb(value), 1 - bias);
+    const auto digits = static_cast<uint64_t>(std::nearbyint(std::ldexp(std::fabs(value), fraction - exponent)));
+    return sign | std::min((static_cast<uint64_t>(exponent + bias - 1) << fraction) + digits, infinity());
+  }
+
+  double decode(uint64_t bits) const {
+    const uint64_t rest = bits & 0x7fff;
+    const uint64_t exponent = std::max<uint64_t>(rest >> fraction, 1);
+    const double finite = std::ldexp(rest - ((exponent - 1) << fraction), static_cast<int>(exponent) - bias - fraction);
+    return std::copysign(rest < infinity() ? finite : rest == infinity() ? HUGE_VAL : NAN, rest == bits ? 1 : -1);
+  }
+};
 
 }  // namespace
 
 Scalar Scalar::ofInteger(DType dtype, int64_t value) {
-  switch (dtype) {
-    case DType::Bool: return {value != 0 ? 1 : 0};
-    case DType::U8: return {static_cast<uint8_t>(value)};
-    case DType::I32: return {static_cast<int32_t>(value)};
-    case DType::I64: return {value};
-    case DType::F32: break;
-  }
-  return {0, static_cast<float>(value)};
+  if (isFloat(dtype))
+    return ofReal(dtype, dtype == DType::F64 ? static_cast<double>(value) : static_cast<float>(value));
+  if (dtype == DType::Bool) return {value != 0 ? 1 : 0};
+  const int unused = 64 - 8 * bytesOf(dtype);
+  const uint64_t high = static_cast<uint64_t>(value) << unused;
+  return {isSigned(dtype) ? static_cast<int64_t>(high) >> unused : static_cast<int64_t>(high >> unused)};
 }
 
 Scalar Scalar::ofReal(DType dtype, double value) {
-  if (isFloat(dtype)) return {0, static_cast<float>(value)};
+  if (isHalf(dtype)) return ofBits(dtype, HalfFormat(dtype).encode(static_cast<float>(value)));
+  if (isFloat(dtype)) return {0, dtype == DType::F64 ? value : static_cast<float>(value)};
   if (dtype == DType::Bool) return {value != 0 ? 1 : 0};
+  if (dtype == DType::U64 && value >= 0 && value < 0x1p64) return {static_cast<int64_t>(static_cast<uint64_t>(value))};
   // Frameworks leave a value out of range undefined.
   return ofInteger(dtype, std::fabs(value) < 0x1p63 ? static_cast<int64_t>(value) : INT64_MIN);
+}
+
+Scalar Scalar::ofBits(DType dtype, uint64_t bits) {
+  if (isHalf(dtype)) return {0, HalfFormat(dtype).decode(bits & 0xffff)};
+  if (dtype == DType::F32) return {0, std::bit_cast<float>(static_cast<uint32_t>(bits))};
+  return dtype == DType::F64 ? Scalar{0, std::bit_cast<double>(bits)} : ofInteger(dtype, static_cast<int64_t>(bits));
+}
+
+uint64_t Scalar::bits(DType dtype) const {
+  if (isHalf(dtype)) return HalfFormat(dtype).encode(real);
+  if (dtype == DType::F32) return std::bit_cast<uint32_t>(static_cast<float>(real));
+  return dtype == DType::F64 ? std::bit_cast<uint64_t>(real) : static_cast<uint64_t>(integer);
 }
 
 Scalar apply(Op op, DType from, DType to, std::span<const Scalar> operands) {
   const Scalar& a = operands.front();
   const Scalar& b = operands.back();
   if (op == Op::Select) return a.integer != 0 ? operands[1] : b;
+  if (op == Op::Bitcast) return Scalar::ofBits(to, a.bits(from));
   if (isFloat(from)) return Scalar::ofReal(to, applyReal(op, a.real, b.real));
+  if (from == DType::U64 && isFloat(to)) return Scalar::ofReal(to, static_cast<double>(a.bits(from)));
   return Scalar::ofInteger(to, applyInteger(op, from, a.integer, b.integer));
 }
 
 Scalar identityOf(Op combiner, DType dtype) {
-  if (combiner == Op::Add) return {};
+  if (combiner == Op::Add || combiner == Op::Mul) return Scalar::ofInteger(dtype, combiner == Op::Mul ? 1 : 0);
   if (isFloat(dtype)) return {0, combiner == Op::Max ? -HUGE_VAL : HUGE_VAL};
-  return {combiner == Op::Max ? limitsOf(dtype).first : limitsOf(dtype).second};
+  const int64_t lowest = isSigned(dtype) ? INT64_MIN >> (64 - 8 * bytesOf(dtype)) : 0;
+  return Scalar::ofInteger(dtype, combiner == Op::Max ? lowest : ~lowest);
 }
 
 }  // namespace sol::ir

@@ -18,6 +18,10 @@ struct Scalar {
   static Scalar ofInteger(DType dtype, int64_t value);
   static Scalar ofReal(DType dtype, double value);
 
+  // As it lies in memory, in the low bytes.
+  static Scalar ofBits(DType dtype, uint64_t bits);
+  uint64_t bits(DType dtype) const;
+
   // By bits, so that NaN equals itself and -0 differs from 0.
   friend std::strong_ordering operator<=>(const Scalar& a, const Scalar& b) {
     if (a.integer != b.integer) return a.integer <=> b.integer;
@@ -29,7 +33,7 @@ struct Scalar {
 // `from` is the dtype of the last operand, and `to` that of the result.
 Scalar apply(Op op, DType from, DType to, std::span<const Scalar> operands);
 
-// The value that Add, Max or Min starts from.
+// The value that Add, Mul, Max or Min starts from.
 Scalar identityOf(Op combiner, DType dtype);
 
 }  // namespace sol::ir

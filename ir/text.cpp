@@ -28,7 +28,9 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
     text += infoOf(node.op).name;
     for (const NodeId operand : node.operands) fmt::format_to(out, " %{}", operand);
     if (!node.attributes.empty()) text += " " + textOf(node.attributes);
-    if (node.op == Op::Constant && isFloat(node.type.dtype)) {
+    if (node.op == Op::Constant && node.type.dtype == DType::F64) {
+      fmt::format_to(out, " {}", node.value.real);
+    } else if (node.op == Op::Constant && isFloat(node.type.dtype)) {
       fmt::format_to(out, " {}", static_cast<float>(node.value.real));
     } else if (node.op == Op::Constant) {
       fmt::format_to(out, " {}", node.value.integer);
@@ -160,8 +162,9 @@ class Reader {
     std::string_view literal = *op == Op::Constant ? word() : "0";
     result.type = type();
     const DType dtype = result.type.dtype;
-    result.value = isFloat(dtype) ? Scalar::ofReal(dtype, number<float>(literal))
-                                  : Scalar::ofInteger(dtype, number<int64_t>(literal));
+    result.value = isFloat(dtype)
+                       ? Scalar::ofReal(dtype, dtype == DType::F64 ? number<double>(literal) : number<float>(literal))
+                       : Scalar::ofInteger(dtype, number<int64_t>(literal));
     while (accept("{")) {
       result.regions.push_back(std::make_shared<const Graph>(this->graph()));
       expect("}");

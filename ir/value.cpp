@@ -28,6 +28,12 @@ Value iota(Graph& graph, Shape shape, int axis) {
 
 Value extent(Graph& graph, const Size& size) { return {&graph, graph.add({Op::Extent, {}, {size}, {DType::I64, {}}})}; }
 
+Value ramp(Graph& graph, const Size& count, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape.at(axis) = count;
+  return iota(graph, shape, axis);
+}
+
 Value elementwise(Op op, std::vector<Value> operands) {
   Shape shape(std::ranges::max(operands, {}, &Value::rank).rank(), 1);
   for (const Value operand : operands) {
@@ -44,6 +50,8 @@ Value elementwise(Op op, std::vector<Value> operands) {
 Value cast(Value x, DType dtype) {
   return x.dtype() == dtype ? x : Value{x.graph, x.graph->add({Op::Cast, {x.id}, {}, {dtype, x.shape()}})};
 }
+
+Value bitcast(Value x, DType dtype) { return {x.graph, x.graph->add({Op::Bitcast, {x.id}, {}, {dtype, x.shape()}})}; }
 
 Value reshape(Value x, Shape shape) { return shape == x.shape() ? x : make(Op::Reshape, {x}, {}, std::move(shape)); }
 
@@ -74,6 +82,18 @@ Value broadcast(Value x, const Shape& shape) {
   if (aligned.size() < shape.size()) aligned.insert(aligned.begin(), shape.size() - aligned.size(), 1);
   x = reshape(x, aligned);
   return aligned == shape ? x : make(Op::Broadcast, {x}, {}, shape);
+}
+
+Value withAxis(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value take(Value x, int axis, const Size& position) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + axis);
+  return reshape(slice(x, axis, position, 1), shape);
 }
 
 Value reduce(Op op, Value x, const Axes& axes) { return make(op, {x}, {axes.begin(), axes.end()}); }

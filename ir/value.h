@@ -24,10 +24,13 @@ Value constant(Graph& graph, Type type, Scalar value);
 Value number(Value like, double value);
 Value iota(Graph& graph, Shape shape, int axis);
 Value extent(Graph& graph, const Size& size);
+// 0, 1... along `axis` of a tensor of that rank, whose other sizes are 1.
+Value ramp(Graph& graph, const Size& count, int axis = 0, int rank = 1);
 
 // Broadcasts the operands against each other, from their last dimension.
 Value elementwise(Op op, std::vector<Value> operands);
 Value cast(Value x, DType dtype);
+Value bitcast(Value x, DType dtype);
 
 // Each returns `x` itself when it would change nothing.
 Value reshape(Value x, Shape shape);
@@ -35,6 +38,9 @@ Value permute(Value x, const Axes& axes);
 Value transpose(Value x, int a, int b);
 Value slice(Value x, int axis, const Size& start, const Size& count, int64_t step = 1);
 Value broadcast(Value x, const Shape& shape);
+// Inserts a dimension of size 1; drops one, keeping the given position.
+Value withAxis(Value x, int axis);
+Value take(Value x, int axis, const Size& position);
 
 Value reduce(Op op, Value x, const Axes& axes);
 Value mean(Value x, const Axes& axes);
@@ -45,8 +51,34 @@ inline Value operator+(Value a, Value b) { return elementwise(Op::Add, {a, b}); 
 inline Value operator-(Value a, Value b) { return elementwise(Op::Sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return elementwise(Op::Mul, {a, b}); }
 inline Value operator/(Value a, Value b) { return elementwise(Op::Div, {a, b}); }
+inline Value operator&(Value a, Value b) { return elementwise(Op::And, {a, b}); }
+inline Value operator|(Value a, Value b) { return elementwise(Op::Or, {a, b}); }
+inline Value operator-(Value x) { return make(Op::Neg, {x}); }
+inline Value operator~(Value x) { return make(Op::Not, {x}); }
 inline Value operator+(Value a, double b) { return a + number(a, b); }
+inline Value operator-(Value a, double b) { return a - number(a, b); }
 inline Value operator*(Value a, double b) { return a * number(a, b); }
-inline Value select(Value condition, Value a, Value b) { return elementwise(Op::Select, {condition, a, b}); }
+inline Value operator/(Value a, double b) { return a / number(a, b); }
+inline Value operator-(double a, Value b) { return number(b, a) - b; }
+inline Value operator/(double a, Value b) { return number(b, a) / b; }
+
+// Either operand may be a number, which takes the other's dtype.
+struct Operand {
+  Operand(Value value) : value(value) {}         // NOLINT(google-explicit-constructor)
+  Operand(double literal) : literal(literal) {}  // NOLINT(google-explicit-constructor)
+  Value beside(const Operand& other) const { return value.graph != nullptr ? value : number(other.value, literal); }
+
+  Value value{};
+  double literal = 0;
+};
+inline Value binary(Op op, Operand a, Operand b) { return elementwise(op, {a.beside(b), b.beside(a)}); }
+inline Value less(Operand a, Operand b) { return binary(Op::Less, a, b); }
+inline Value lessEqual(Operand a, Operand b) { return binary(Op::LessEqual, a, b); }
+inline Value equal(Operand a, Operand b) { return binary(Op::Equal, a, b); }
+inline Value larger(Operand a, Operand b) { return binary(Op::Max, a, b); }
+inline Value smaller(Operand a, Operand b) { return binary(Op::Min, a, b); }
+inline Value select(Value condition, Operand a, Operand b) {
+  return elementwise(Op::Select, {condition, a.beside(b), b.beside(a)});
+}
 
 }  // namespace sol::ir

@@ -15,18 +15,26 @@ class Inference {
     const OpInfo& info = infoOf(node_.op);
     const auto count = static_cast<int>(node_.operands.size());
     require(info.operands < 0 ? count > 0 : count == info.operands, "wrong number of operands");
-    require(node_.regions.size() == (node_.op == Op::Branch ? 2U : 0U), "wrong number of regions");
+    require(node_.regions.size() == (node_.op == Op::Branch  ? 2U
+                                     : node_.op == Op::Recur ? 1U
+                                                             : 0U),
+            "wrong number of regions");
     if (info.family == Family::Leaf) return leaf();
     const DType dtype = type(0).dtype;
     require(info.domain != Domain::Float || isFloat(dtype), "needs floating point");
     require(info.domain != Domain::Bits || !isFloat(dtype), "needs integers or booleans");
     require(info.domain != Domain::Number || dtype != DType::Bool, "needs numbers");
+    require(info.domain != Domain::Integer || (!isFloat(dtype) && dtype != DType::Bool), "needs integers");
+    require(!isHalf(dtype) || onlyMoves(), "16-bit floats must be widened first");
     if (info.family == Family::Elementwise) return elementwise();
     if (node_.op == Op::Branch) return branch();
+    if (node_.op == Op::Recur) return recur();
+    const int firstCoordinate = node_.op == Op::Gather ? 1 : info.family == Family::Scatter ? 2 : count;
     for (int i = 1; i < count; ++i) {
-      require(type(i).dtype == (node_.op == Op::Gather ? DType::I64 : dtype), "an operand has the wrong dtype");
+      require(type(i).dtype == (i < firstCoordinate ? dtype : DType::I64), "an operand has the wrong dtype");
     }
-    return {dtype, shape()};
+    if (info.family == Family::Scatter) return scatter();
+    return {node_.op == Op::Argsort ? DType::I64 : dtype, info.family == Family::Serial ? serial() : shape()};
   }
 
  private:
@@ -40,6 +48,12 @@ class Inference {
     for (size_t i = 0; i < node_.operands.size(); ++i) types.push_back(type(i).text());
     fail(SOL_INVALID, "{}: {} (operands {}; attributes {})", infoOf(node_.op).name, complaint, fmt::join(types, ", "),
          textOf(node_.attributes));
+  }
+
+  bool onlyMoves() const {
+    const Family family = node_.family();
+    return family == Family::View || family == Family::Assembly || family == Family::Control || node_.op == Op::Cast ||
+           node_.op == Op::Bitcast || node_.op == Op::ScatterSet;
   }
 
   void requireAttributes(int count) const {
@@ -73,23 +87,62 @@ class Inference {
       require(type(i).shape == last.shape, "the shapes differ");
       require(type(i).dtype == (node_.op == Op::Select && i == 0 ? DType::Bool : last.dtype), "the dtypes differ");
     }
-    if (node_.op == Op::Cast) return {node_.type.dtype, last.shape};
+    require(node_.op != Op::Bitcast ||
+                (bytesOf(node_.type.dtype) == bytesOf(last.dtype) && node_.type.dtype != DType::Bool),
+            "the widths differ");
+    if (node_.op == Op::Cast || node_.op == Op::Bitcast) return {node_.type.dtype, last.shape};
     return {isComparison(node_.op) ? DType::Bool : last.dtype, last.shape};
+  }
+
+  Type call(const Graph& region, const std::vector<Type>& arguments) const {
+    require(region.outputs().size() == 1 && region.checks().empty() && region.assumptions().empty(),
+            "a region has one output, and no check or assumption");
+    require(region.inputs().size() == arguments.size(), "a region takes another number of arguments");
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      require(region[region.inputs()[i].node].type == arguments[i], "a region takes another type");
+    }
+    return region[region.outputs().front().node].type;
+  }
+
+  std::vector<Type> typesFrom(size_t first) const {
+    std::vector<Type> types;
+    for (size_t i = first; i < node_.operands.size(); ++i) types.push_back(type(i));
+    return types;
   }
 
   Type branch() const {
     require(type(0) == Type{DType::Bool, {}}, "the condition must be bool[]");
-    for (const auto& region : node_.regions) {
-      require(region->outputs().size() == 1 && region->checks().empty() && region->assumptions().empty(),
-              "a region has one output, and no check or assumption");
-      require(region->inputs().size() + 1 == node_.operands.size(), "a region takes another number of arguments");
-      for (size_t i = 1; i < node_.operands.size(); ++i) {
-        require((*region)[region->inputs()[i - 1].node].type == type(i), "a region takes another type");
-      }
+    Type result = call(*node_.regions[0], typesFrom(1));
+    require(result == call(*node_.regions[1], typesFrom(1)), "the regions yield different types");
+    return result;
+  }
+
+  Type recur() const {
+    require(node_.operands.size() > 1 && type(1).rank() > 0, "needs a state and a sequence");
+    std::vector<Type> arguments = typesFrom(0);
+    arguments[1].shape.erase(arguments[1].shape.begin());
+    Type result = call(*node_.regions[0], arguments);
+    require(result == type(0), "the region yields another type than the state's");
+    result.shape.insert(result.shape.begin(), type(1).shape[0]);
+    return result;
+  }
+
+  Type scatter() const {
+    require(rank() > 0 && std::ssize(node_.operands) == rank() + 2, "needs coordinates for each dimension");
+    for (const Type& coordinates : typesFrom(2)) {
+      require(coordinates.shape == type(1).shape, "the coordinates and the updates differ in shape");
     }
-    const auto result = [&](int i) { return (*node_.regions[i])[node_.regions[i]->outputs().front().node].type; };
-    require(result(0) == result(1), "the regions yield different types");
-    return result(0);
+    return type(0);
+  }
+
+  Shape serial() const {
+    requireAttributes(1);
+    const int axis = axes(rank()).front();
+    Shape result = type(0).shape;
+    if (node_.op != Op::Argsort) return result;
+    require(!provablyLess(result[axis], declared()[axis]), "it asks for more elements than there are");
+    result[axis] = declared()[axis];
+    return result;
   }
 
   Shape shape() const {

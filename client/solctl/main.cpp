@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
 
 #include "client/daemon.h"
 #include "client/table.h"
@@ -20,6 +21,32 @@ void addReport(CLI::App& parent, const std::string& name, const std::string& hel
   addReport(parent, name, help, [topic] { return client::report(topic); });
 }
 
+void explain(const std::string& hash, bool json, bool withSource) {
+  auto plans = nlohmann::ordered_json::parse(client::explain(hash));
+  for (auto& plan : plans) {
+    auto kernels = plan.value("kernels", nlohmann::ordered_json::array());
+    std::string sources;
+    for (size_t i = 0; i < kernels.size(); ++i) {
+      const std::string source = withSource ? client::kernelSource(kernels[i]["symbol"]) : "";
+      if (withSource) plan["kernels"][i]["source"] = source;
+      if (withSource) sources += fmt::format("\n# kernel {}\n{}", i, source);
+      kernels[i].erase("symbol");
+    }
+    if (json) continue;
+    plan.erase("kernels");
+    fmt::print("{}\n{}{}\n", client::renderReport(plan.dump()), client::renderReport(kernels.dump()), sources);
+  }
+  if (json) fmt::print("{}\n", plans.dump());
+}
+
+void addExplain(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("explain", "Show a compiled network's kernels, and why it was compiled");
+  const CLI::Option* hash = command->add_option("HASH")->description("The start of the network's hash")->required();
+  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
+  const CLI::Option* source = command->add_flag("--source")->description("Add the generated code");
+  command->callback([=] { explain(hash->as<std::string>(), !json->empty(), !source->empty()); });
+}
+
 std::string status() {
   if (auto report = client::status()) return *report;
   sol::fail(SOL_UNAVAILABLE, "no daemon is running at {}", client::socketPath());
@@ -34,6 +61,7 @@ int main(int argc, char** argv) try {
   addReport(app, "status", "Show the running daemon; fails if there is none", status);
   addReport(app, "plugins", "List the framework and device plugins", client::Topic::Plugins);
   addReport(app, "devices", "List the devices, and why any cannot run", client::Topic::Devices);
+  addExplain(app);
   app.add_subcommand("stop", "Stop the daemon, and wait until it has exited")->callback([] {
     fmt::print("{}\n", client::stop() ? "stopped" : "no daemon was running");
   });

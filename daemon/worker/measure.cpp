@@ -42,7 +42,8 @@ int usableCores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-// Floats repeat a pattern of random numbers, and other elements are all one or all zero.
+// Floats repeat a pattern of random numbers, and other elements are all one or all zero. Any bytes from 0x38 to 0x3f
+// make a modest float of any width.
 DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
   static const std::vector<float> kPattern = [] {
     std::vector<float> values(65521);  // A prime, so that rows differ.
@@ -50,8 +51,11 @@ DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
     std::ranges::generate(values, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
     return values;
   }();
-  const std::string uniform(kPattern.size() * sizeof(float), dtype == DType::Bool ? 1 : 0);
-  const void* source = isFloat(dtype) ? static_cast<const void*>(kPattern.data()) : uniform.data();
+  std::string uniform(kPattern.size() * sizeof(float), dtype == DType::Bool ? 1 : 0);
+  for (size_t i = 0; i < uniform.size() && isFloat(dtype); ++i) {
+    uniform[i] = static_cast<char>(0x3c + static_cast<int>(3.9 * kPattern[i % kPattern.size()]));
+  }
+  const void* source = dtype == DType::F32 ? static_cast<const void*>(kPattern.data()) : uniform.data();
   DeviceMemory memory = queue.allocate(bytes);
   for (size_t done = 0; done < bytes; done += uniform.size()) {
     queue.upload(static_cast<char*>(memory.get()) + done, source, std::min(uniform.size(), bytes - done));
@@ -73,9 +77,9 @@ class Bench {
       const ir::Type& type = kernel[port.node].type;
       const auto bytes = static_cast<size_t>((product(type.shape) * bytesOf(type.dtype)).evaluate(sizes_));
       if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
-      const bool pooled = port.parameter && isFloat(type.dtype) && bytes <= kWeightPoolBytes / 2;
+      const bool pooled = port.parameter && type.dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
       operands_.push_back({bytes, pooled ? nullptr : filled(queue_, bytes, type.dtype)});
-      floatOutput_ = isFloat(type.dtype);
+      floatOutput_ = type.dtype == DType::F32;
     }
   }
 

@@ -119,11 +119,11 @@ void store(Builder& b, const Array& array, const Size& offset, const Lanes& lane
 }
 
 Value loadScratch(Builder& b, const Size& offset, int lanes) {
-  return access(b, Code::Load, {kScratch, DType::F32}, {lanes}, {b.lower(offset).id});
+  return access(b, Code::Load, {kScratch, b.working()}, {lanes}, {b.lower(offset).id});
 }
 
 void storeScratch(Builder& b, const Size& offset, Value value) {
-  access(b, Code::Store, {kScratch, DType::F32}, {value.lanes()}, {value.id, b.lower(offset).id});
+  access(b, Code::Store, {kScratch, b.working()}, {value.lanes()}, {value.id, b.lower(offset).id});
 }
 
 void withVector(Builder& b, const Size& first, const Size& extent, int lanes, const VectorBody& body) {

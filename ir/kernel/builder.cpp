@@ -189,8 +189,6 @@ Value cast(Value x, DType dtype) {
 
 Value bitcast(Value x, DType dtype) { return x.builder->pure({Code::Bitcast, dtype, x.lanes(), {x.id}}); }
 
-Value shift(Code direction, Value x, int bits) { return x.builder->pure(across(direction, {x, number(x, bits)})); }
-
 Value fma(Value a, Value b, Value c) { return a.builder->pure(across(Code::Fma, {a, b, c})); }
 
 Value horizontal(Op op, Value x) {

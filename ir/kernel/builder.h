@@ -24,11 +24,13 @@ struct Value {
 // Positions stay symbolic Sizes for as long as possible, so that they simplify; lower() turns them into instructions.
 class Builder {
  public:
-  explicit Builder(int inputs) { program_.inputs = inputs; }
+  // `working` is the dtype of real() and of the scratch memory.
+  explicit Builder(int inputs, DType working = DType::F32) : working_(working) { program_.inputs = inputs; }
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
   Program finish();
+  DType working() const { return working_; }
   const Instruction& operator[](int id) const { return program_.instructions[id]; }
 
   Value pure(Instruction instruction);
@@ -36,7 +38,7 @@ class Builder {
   Value effect(Instruction instruction);
 
   Value constant(DType dtype, Scalar value);
-  Value real(double value) { return constant(DType::F32, Scalar::ofReal(DType::F32, value)); }
+  Value real(double value) { return constant(working_, Scalar::ofReal(working_, value)); }
   Value integer(DType dtype, int64_t value) { return constant(dtype, Scalar::ofInteger(dtype, value)); }
 
   // An index that stands for `value`, which is i64 if it is a scalar and i32 if a vector.
@@ -77,6 +79,7 @@ class Builder {
   // Combines integers from the outermost loop inwards, so that each partial result is hoisted as far as it can be.
   Value chain(Op op, std::vector<Value> values);
 
+  DType working_;
   Program program_;
   std::vector<std::vector<int>> open_{1};
   std::vector<int> depths_;
@@ -89,7 +92,6 @@ Value splat(Value x, int lanes);
 Value compute(Op op, std::vector<Value> operands);
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
-Value shift(Code direction, Value x, int bits);
 Value fma(Value a, Value b, Value c);
 Value horizontal(Op op, Value x);
 // A scalar of `like`'s dtype.
@@ -99,6 +101,11 @@ inline Value operator+(Value a, Value b) { return compute(Op::Add, {a, b}); }
 inline Value operator-(Value a, Value b) { return compute(Op::Sub, {a, b}); }
 inline Value operator*(Value a, Value b) { return compute(Op::Mul, {a, b}); }
 inline Value operator/(Value a, Value b) { return compute(Op::Div, {a, b}); }
+inline Value operator&(Value a, Value b) { return compute(Op::And, {a, b}); }
+inline Value operator|(Value a, Value b) { return compute(Op::Or, {a, b}); }
+inline Value operator<<(Value x, int bits) { return compute(Op::ShiftLeft, {x, number(x, bits)}); }
+inline Value operator>>(Value x, int bits) { return compute(Op::ShiftRight, {x, number(x, bits)}); }
+inline Value equal(Value a, Value b) { return compute(Op::Equal, {a, b}); }
 inline Value less(Value a, Value b) { return compute(Op::Less, {a, b}); }
 inline Value select(Value condition, Value a, Value b) { return compute(Op::Select, {condition, a, b}); }
 

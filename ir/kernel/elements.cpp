@@ -62,6 +62,17 @@ class Evaluator {
     return known_.emplace(key, evaluate(kernel_[id], coordinates, lanes)).first->second;
   }
 
+  // Where a gather reads or a scatter writes.
+  Shape target(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Shape& extents = shapeOf(node.operands[0]);
+    Shape found;
+    for (size_t i = 0; i < extents.size(); ++i) {
+      const NodeId operand = node.operands[node.operands.size() - extents.size() + i];
+      found.push_back(gatherCoordinate(operand, coordinates, extents[i], lanes));
+    }
+    return found;
+  }
+
  private:
   const Shape& shapeOf(NodeId id) const { return kernel_[id].type.shape; }
 
@@ -75,10 +86,11 @@ class Evaluator {
       case Op::Constant: return b_.constant(node.type.dtype, node.value);
       case Op::Iota: return cast(b_.lower(coordinates[node.attributes.front().constant()]), DType::I64);
       case Op::Extent: return b_.lower(node.attributes.front());
-      case Op::Cast: return cast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Cast: return convert(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Bitcast: return bitcast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
       case Op::Pad: return pad(node, coordinates, lanes);
       case Op::Concat: return concat(node, coordinates, lanes);
-      case Op::Gather: return gather(node, coordinates, lanes);
+      case Op::Gather: return at(node.operands[0], target(node, coordinates, lanes), lanes);
       case Op::Conv:
       case Op::PoolSum:
       case Op::PoolMax: return window(node, coordinates, lanes);
@@ -132,14 +144,6 @@ class Evaluator {
     const Value below = compute(Op::Min, {at(id, coordinates, lanes), b_.lower(extent - 1)});
     const Value clamped = compute(Op::Max, {below, number(below, 0)});
     return b_.name(clamped.lanes() > 1 ? cast(clamped, DType::I32) : clamped, extent);
-  }
-
-  Value gather(const Node& node, const Shape& coordinates, const Lanes& lanes) {
-    Shape source;
-    for (const Size& extent : shapeOf(node.operands[0])) {
-      source.push_back(gatherCoordinate(node.operands[source.size() + 1], coordinates, extent, lanes));
-    }
-    return at(node.operands[0], source, lanes);
   }
 
   Value window(const Node& node, const Shape& coordinates, const Lanes& lanes) {
@@ -205,6 +209,23 @@ void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, con
   const Port& output = kernel.outputs().front();
   const auto [array, offset] = locate(kernel, output, static_cast<int>(kernel.inputs().size()), coordinates);
   store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(output.node, coordinates, lanes));
+}
+
+void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes) {
+  Evaluator evaluator(b, kernel, std::nullopt);
+  const auto [array, offset] = locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()),
+                                      evaluator.target(node, coordinates, lanes));
+  Value value = evaluator.at(node.operands[1], coordinates, lanes);
+  if (node.op != Op::ScatterSet) value = compute(combinerOf(node.op), {load(b, array, offset, lanes), value});
+  store(b, array, offset, lanes, value);
+}
+
+bool countsAlong(const Kernel& kernel, NodeId node, int axis) {
+  Shape at(kernel[node].type.shape.size());
+  for (size_t i = 0; i < at.size(); ++i) at[i] = Size::index(static_cast<int>(i), kernel[node].type.shape[i]);
+  const Size wanted = at[axis];
+  skipViews(kernel, node, at);
+  return kernel[node].op == Op::Iota && at[kernel[node].attributes.front().constant()] == wanted;
 }
 
 void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates) {

@@ -20,6 +20,12 @@ Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coor
 void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
                  std::optional<Value> anchor = std::nullopt);
 
+// Applies one of a scatter's updates to the output. No two lanes may aim at one element.
+void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes);
+
+// Whether each element of `node` is plainly its own coordinate along `axis`.
+bool countsAlong(const Kernel& kernel, NodeId node, int axis);
+
 // Does nothing unless `node` is a view of an input. The coordinates may be out of range.
 void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates);
 

@@ -8,14 +8,14 @@ namespace sol::ir::loop {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"constant",   "symbol",      "task",    "lane_numbers", "splat", "",       "fma",   "quotient",
-     "shift_left", "shift_right", "bitcast", "horizontal",   "load",  "gather", "store", "scatter",
-     "prefetch",   "variable",    "read",    "assign",       "loop",  "if"});
+    {"constant", "symbol", "task",  "lane_numbers", "splat",    "",         "fma",  "quotient", "bitcast", "horizontal",
+     "load",     "gather", "store", "scatter",      "prefetch", "variable", "read", "assign",   "loop",    "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
 std::string operandText(const Program& program, int id) {
   const Instruction& operand = program.instructions[id];
   if (operand.code != Code::Constant) return fmt::format("v{}", id);
+  if (operand.dtype == DType::F64) return fmt::format("{}", operand.value.real);
   return isFloat(operand.dtype) ? fmt::format("{}", static_cast<float>(operand.value.real))
                                 : std::to_string(operand.value.integer);
 }

@@ -15,11 +15,11 @@ enum class Code : uint8_t {
   Task,         // Which of the launch's independent parts this is.
   LaneNumbers,  // 0, 1, 2...
   Splat,
-  Compute,   // `op`: an elementwise primitive other than exp, log, tanh and erf.
+  // `op`: an elementwise primitive that math.h does not expand. Integer divisors and shift counts must be valid, and
+  // 16-bit floats are only selected.
+  Compute,
   Fma,       // a * b + c, rounded once where the hardware can.
   Quotient,  // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
-  ShiftLeft,
-  ShiftRight,  // Keeps the sign.
   Bitcast,
   Horizontal,  // Combines the lanes with `op`.
 

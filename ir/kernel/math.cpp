@@ -1,94 +1,109 @@
 #include "ir/kernel/math.h"
 
 #include <cmath>
-#include <limits>
-#include <numbers>
+
+#include "ir/kernel/series.h"
 
 namespace sol::ir::loop {
 namespace {
 
-constexpr int kFractionBits = 23;
-constexpr int kExponentBias = 127;
+// Long division in base 2, in which every step is exact.
+Value realRemainder(Value a, Value b) {
+  Builder& builder = *a.builder;
+  const int lanes = std::max(a.lanes(), b.lanes());
+  const int fraction = fractionBits(a.dtype());
+  const Value divisor = splat(compute(Op::Abs, {b}), lanes);
+  const Value size = splat(compute(Op::Abs, {a}), lanes);
+  const Value defined = less(size, number(a, HUGE_VAL)) & less(number(a, 0), divisor);
+  const Value low = bitsOf(divisor) >> fraction;
+  const Value zero = number(low, 0);
+  const Value digits = (bitsOf(size) >> fraction) - select(equal(low, zero), number(low, -fraction), low);
+  const Size steps = builder.name(
+      cast(horizontal(Op::Max, select(defined, compute(Op::Max, {digits, zero}), zero)), DType::I64), Size::symbol(-1));
 
-// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-constexpr double kLn2High = 355.0 / 512;
-constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-
-// Coefficients from the constant term up.
-Value polynomial(Value x, std::initializer_list<double> coefficients) {
-  auto coefficient = std::rbegin(coefficients);
-  Value sum = number(x, *coefficient);
-  while (++coefficient != std::rend(coefficients)) sum = fma(sum, x, number(x, *coefficient));
-  return sum;
+  const Value rest = builder.variable(size);
+  const Value multiple = builder.variable(divisor);
+  builder.loop(steps, [&](const Size&) {
+    const Value now = builder.read(multiple);
+    builder.assign(multiple, select(compute(Op::LessEqual, {now + now, size}), now + now, now));
+  });
+  builder.loop(steps + 1, [&](const Size&) {
+    const Value now = builder.read(multiple);
+    const Value left = builder.read(rest);
+    builder.assign(rest, select(compute(Op::LessEqual, {now, left}), left - now, left));
+    builder.assign(multiple, compute(Op::Max, {now * number(a, 0.5), divisor}));
+  });
+  const Value sign = bitsOf(a) - bitsOf(size);
+  return select(defined, bitcast(bitsOf(builder.read(rest)) | sign, a.dtype()), number(a, NAN));
 }
 
-Value powerOfTwo(Value exponent) {
-  return bitcast(shift(Code::ShiftLeft, exponent + number(exponent, kExponentBias), kFractionBits), DType::F32);
+// Processors trap on a divisor of 0, and on the lowest number divided by -1.
+Value integerDivision(Op op, Value a, Value b) {
+  const Value zero = number(b, 0);
+  const Value traps = isSigned(b.dtype()) ? equal(b, zero) | equal(b, number(b, -1)) : equal(b, zero);
+  return select(traps, op == Op::Div ? a * b : zero, compute(op, {a, select(traps, number(b, 1), b)}));
 }
 
-// 2^n e^r with |r| <= ln(2) / 2, and Taylor's series for e^r.
-Value exp(Value x) {
-  // Masked attention is full of -inf, and underflow is slow on some processors: go round it.
-  const Value vanishes = less(x, number(x, -104));
-  x = select(vanishes, number(x, 0), compute(Op::Min, {x, number(x, 89)}));
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  const Value rounder = number(x, 0x1.8p23);
-  const Value shifted = fma(x, number(x, std::numbers::log2e), rounder);
-  const Value n = shifted - rounder;
-  const Value r = fma(n, number(x, -kLn2Low), fma(n, number(x, -kLn2High), x));
-  const Value series = polynomial(r, {1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040});
-  // In two factors, because 2^n alone can be out of range where the result is not.
-  const Value exponent = bitcast(shifted, DType::I32) - bitcast(rounder, DType::I32);
-  const Value half = shift(Code::ShiftRight, exponent, 1);
-  return select(vanishes, number(x, 0), series * powerOfTwo(half) * powerOfTwo(exponent - half));
+Value shifted(Op op, Value x, Value count) {
+  const Value last = number(x, 8 * bytesOf(x.dtype()) - 1);
+  const Value valid = equal(count & last, count);
+  const Value result = compute(op, {x, select(valid, count, last)});
+  return op == Op::ShiftRight && isSigned(x.dtype()) ? result : select(valid, result, number(x, 0));
 }
 
-// n ln 2 + ln m with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
-Value log(Value x) {
-  const Value subnormal = less(x, number(x, std::numeric_limits<float>::min()));
-  const Value bits = bitcast(select(subnormal, x * number(x, 0x1p23), x), DType::I32);
-  const Value exponent =
-      shift(Code::ShiftRight, bits - bitcast(number(x, std::numbers::sqrt2 / 2), DType::I32), kFractionBits);
-  const Value m = bitcast(bits - shift(Code::ShiftLeft, exponent, kFractionBits), DType::F32);
-  const Value n = cast(exponent, DType::F32) - select(subnormal, number(x, kFractionBits), number(x, 0));
-  const Value s = (m - number(x, 1)) / (m + number(x, 1));
-  const Value series = s * polynomial(s * s, {2, 2. / 3, 2. / 5, 2. / 7, 2. / 9});
-  const Value finite = fma(n, number(x, kLn2High), fma(n, number(x, kLn2Low), series));
-  const Value notPositive = select(compute(Op::Equal, {x, number(x, 0)}), number(x, -HUGE_VAL), number(x, NAN));
-  return select(less(number(x, 0), x), select(less(x, number(x, HUGE_VAL)), finite, x), notPositive);
+Value widen(Value x) {
+  const Value bits = cast(bitcast(x, DType::U16), DType::I32);
+  if (x.dtype() == DType::BF16) return bitcast(bits << 16, DType::F32);
+  const Value rest = bits & number(bits, 0x7fff);
+  const Value bias = select(less(rest, number(bits, 0x7c00)), number(bits, 112 << 23), number(bits, 224 << 23));
+  const Value real = cast(rest, DType::F32);
+  const Value size = select(less(rest, number(bits, 0x400)), bitsOf(real * number(real, 0x1p-24)), (rest << 13) + bias);
+  return bitcast(size | (bits - rest) << 16, DType::F32);
 }
 
-Value signOf(Value x) { return select(less(x, number(x, 0)), number(x, -1), number(x, 1)); }
-
-// Near 0, where the form with exp would cancel, Lambert's continued fraction.
-Value tanh(Value x) {
-  const Value magnitude = compute(Op::Abs, {x});
-  const Value small = less(magnitude, number(x, 0.75));
-  const Value growth = exp(compute(Op::Min, {magnitude + magnitude, number(x, 40)}));
-  const Value above =
-      select(small, x * polynomial(x * x, {1, 105. / 945, 1. / 945}), signOf(x) * (growth - number(x, 1)));
-  return above / select(small, polynomial(x * x, {1, 420. / 945, 15. / 945}), growth + number(x, 1));
-}
-
-// A minimax rational fit of erf(x) / x in x^2, up to where erf rounds to 1.
-Value erf(Value x) {
-  const Value z = x * x;
-  const Value above =
-      polynomial(z, {1.12837915, 0.190406753, 0.0527487653, 0.00376563029, 0.000284883201, 2.05008743e-06});
-  const Value below = polynomial(z, {1, 0.502076332, 0.114109234, 0.0149692433, 0.00116253906, 3.80917414e-05});
-  return select(less(number(x, 3.92 * 3.92), z), signOf(x), x * above / below);
+// To the nearest, and to the even one of two.
+Value narrow(Value x, DType dtype) {
+  const Value size = compute(Op::Abs, {x});
+  const Value bits = bitsOf(size);
+  const auto rounded = [&](int dropped) {
+    return (bits + number(bits, (1 << (dropped - 1)) - 1) + (bits >> dropped & number(bits, 1))) >> dropped;
+  };
+  Value result = rounded(16);
+  if (dtype == DType::F16) {
+    // The last digit of a number near 0.5 is worth the smallest float16.
+    const Value subnormal = bitsOf(size + number(x, 0.5)) - bitsOf(number(x, 0.5));
+    const Value normal = compute(Op::Min, {rounded(13) - number(bits, 112 << 10), number(bits, 0x7c00)});
+    result = select(less(size, number(x, 0x1p-14)), subnormal, normal);
+  }
+  result = select(equal(x, x), result, number(bits, dtype == DType::F16 ? 0x7e00 : 0x7fc0));
+  return bitcast(cast(result | (bitsOf(x) - bits) >> 16, DType::U16), dtype);
 }
 
 }  // namespace
 
 Value elementwise(Op op, std::vector<Value> operands) {
+  const Value x = operands.front();
   switch (op) {
-    case Op::Exp: return exp(operands.front());
-    case Op::Log: return log(operands.front());
-    case Op::Tanh: return tanh(operands.front());
-    case Op::Erf: return erf(operands.front());
+    case Op::Exp: return exp(x);
+    case Op::Log: return log(x);
+    case Op::Tanh: return tanh(x);
+    case Op::Erf: return erf(x);
+    case Op::Erfc: return erfc(x);
+    case Op::Sin: return sin(x);
+    case Op::Cos: return cos(x);
+    case Op::Atan: return atan(x);
+    case Op::Div: return isFloat(x.dtype()) ? x / operands[1] : integerDivision(op, x, operands[1]);
+    case Op::Rem: return isFloat(x.dtype()) ? realRemainder(x, operands[1]) : integerDivision(op, x, operands[1]);
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return shifted(op, x, operands[1]);
     default: return compute(op, std::move(operands));
   }
+}
+
+Value convert(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  if (isHalf(x.dtype())) x = widen(x);
+  return isHalf(dtype) ? narrow(cast(x, DType::F32), dtype) : cast(x, dtype);
 }
 
 }  // namespace sol::ir::loop

@@ -4,8 +4,10 @@
 
 namespace sol::ir::loop {
 
-// Any elementwise primitive but a cast. exp, log, tanh and erf become plain arithmetic, good to 5e-7 of the result, so
-// that no device needs a maths library.
+// Any elementwise primitive but a cast. Functions become plain arithmetic, so that no device needs a maths library.
 Value elementwise(Op op, std::vector<Value> operands);
+
+// As cast(), for 16-bit floats too, which not every processor can convert.
+Value convert(Value x, DType dtype);
 
 }  // namespace sol::ir::loop

@@ -11,8 +11,8 @@ constexpr int kNowhere = -1;
 // Copies into one kernel a node and all that it needs, down to the nodes that are already in buffers.
 class Extraction {
  public:
-  Extraction(const Graph& graph, const Plan& plan, const std::vector<int>& bufferOf)
-      : graph_(graph), plan_(plan), bufferOf_(bufferOf) {}
+  Extraction(const Graph& graph, const Plan& plan, const std::vector<int>& bufferOf, const std::set<int>& parameters)
+      : graph_(graph), plan_(plan), bufferOf_(bufferOf), parameters_(parameters) {}
 
   NodeId copy(NodeId id) {
     if (const auto found = copies_.find(id); found != copies_.end()) return found->second;
@@ -20,8 +20,7 @@ class Extraction {
     if (const int buffer = bufferOf_[id]; buffer != kNowhere) {
       launch.buffers.push_back(buffer);
       renumber(node.type.shape);
-      const bool parameter = buffer < plan_.inputs && graph_.inputs()[buffer].parameter;
-      return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, parameter);
+      return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, parameters_.contains(buffer));
     }
     for (NodeId& operand : node.operands) operand = copy(operand);
     renumber(node.attributes);
@@ -46,45 +45,104 @@ class Extraction {
   const Graph& graph_;
   const Plan& plan_;
   const std::vector<int>& bufferOf_;
+  const std::set<int>& parameters_;
   std::map<NodeId, NodeId> copies_;
   std::map<int, int> symbols_;
 };
 
+class Planner {
+ public:
+  explicit Planner(const DeviceTraits& device) : device_(device) {}
+
+  Plan run(const Graph& network) {
+    plan_.inputs = static_cast<int>(network.inputs().size());
+    plan_.outputs = static_cast<int>(network.outputs().size());
+    plan_.assumptions.assign(network.assumptions().begin(), network.assumptions().end());
+    std::vector<int> inputs;
+    std::vector<int> outputs;
+    for (const Port& port : network.inputs()) {
+      inputs.push_back(addBuffer(network[port.node].type, port.order));
+      if (port.parameter) parameters_.insert(inputs.back());
+    }
+    for (const Port& port : network.outputs()) outputs.push_back(addBuffer(network[port.node].type, port.order));
+    addSteps(network, inputs, outputs);
+    return std::move(plan_);
+  }
+
+ private:
+  int addBuffer(const Type& type, const Axes& order) {
+    plan_.buffers.push_back({type, order});
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+  int addRowMajor(const Type& type) { return addBuffer(type, axesBetween(0, type.rank())); }
+
+  void addSteps(const Graph& graph, const std::vector<int>& inputs, const std::vector<int>& outputs) {
+    const std::vector<bool> stored = fuse(graph, device_);
+    const std::vector<Axes> layouts = chooseLayouts(graph, device_);
+    std::vector<int> bufferOf(graph.size(), kNowhere);
+    for (size_t i = 0; i < inputs.size(); ++i) bufferOf[graph.inputs()[i].node] = inputs[i];
+    // The buffers that each node fills. After the first, its kernel is a plain copy.
+    std::vector<std::vector<int>> targets(graph.size());
+    for (size_t i = 0; i < outputs.size(); ++i) targets[graph.outputs()[i].node].push_back(outputs[i]);
+
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (stored[id] && graph[id].op == Op::Recur) bufferOf[id] = addRepeat(graph, graph[id], bufferOf);
+      if (stored[id] && bufferOf[id] == kNowhere && targets[id].empty()) {
+        targets[id] = {addBuffer(graph[id].type, layouts[id])};
+      }
+      for (const int target : targets[id]) {
+        addLaunch(graph, id, bufferOf, target);
+        bufferOf[id] = targets[id].front();
+      }
+      if (std::ranges::find(graph.checks(), id) != graph.checks().end()) plan_.steps.emplace_back(Check{bufferOf[id]});
+    }
+  }
+
+  void addLaunch(const Graph& graph, NodeId id, const std::vector<int>& bufferOf, int target) {
+    if (product(graph[id].type.shape) == 0) return;
+    Extraction extraction(graph, plan_, bufferOf, parameters_);
+    extraction.kernel.addOutput(extraction.copy(id), plan_.buffers[target].order);
+    const auto [entry, added] = known_.emplace(toText(extraction.kernel), plan_.kernels.size());
+    if (added) plan_.kernels.push_back(std::move(extraction.kernel));
+    extraction.launch.kernel = entry->second;
+    extraction.launch.buffers.push_back(target);
+    plan_.steps.emplace_back(std::move(extraction.launch));
+  }
+
+  // Returns the buffer of the result.
+  int addRepeat(const Graph& graph, const Node& node, const std::vector<int>& bufferOf) {
+    const auto inRows = [&](NodeId id) {
+      if (std::ranges::is_sorted(plan_.buffers[bufferOf[id]].order)) return bufferOf[id];
+      const int copy = addRowMajor(graph[id].type);
+      addLaunch(graph, id, bufferOf, copy);
+      return copy;
+    };
+    const Graph& region = *node.regions[0];
+    const auto addCursor = [&](size_t input) { return addRowMajor(region[region.inputs()[input].node].type); };
+    Repeat repeat{0,
+                  inRows(node.operands[0]),
+                  inRows(node.operands[1]),
+                  addRowMajor(node.type),
+                  addCursor(0),
+                  addCursor(1),
+                  addCursor(0)};
+    std::vector inputs{repeat.state, repeat.item};
+    for (size_t i = 2; i < node.operands.size(); ++i) inputs.push_back(bufferOf[node.operands[i]]);
+    const auto start = std::ssize(plan_.steps);
+    addSteps(region, inputs, {repeat.next});
+    repeat.steps = static_cast<int>(std::ssize(plan_.steps) - start);
+    plan_.steps.insert(plan_.steps.begin() + start, repeat);
+    return repeat.result;
+  }
+
+  const DeviceTraits& device_;
+  Plan plan_;
+  std::set<int> parameters_;
+  std::map<std::string, int> known_;
+};
+
 }  // namespace
 
-Plan extractKernels(const Graph& graph, const std::vector<bool>& stored, const std::vector<Axes>& layouts) {
-  Plan plan;
-  plan.inputs = static_cast<int>(graph.inputs().size());
-  plan.outputs = static_cast<int>(graph.outputs().size());
-  plan.assumptions.assign(graph.assumptions().begin(), graph.assumptions().end());
-  const auto addBuffer = [&](NodeId id, const Axes& order) {
-    plan.buffers.push_back({graph[id].type, order});
-    return static_cast<int>(plan.buffers.size()) - 1;
-  };
-
-  std::vector<int> bufferOf(graph.size(), kNowhere);
-  for (const Port& port : graph.inputs()) bufferOf[port.node] = addBuffer(port.node, port.order);
-  // The buffers that each node fills. After the first, its kernel is a plain copy.
-  std::vector<std::vector<int>> targets(graph.size());
-  for (const Port& port : graph.outputs()) targets[port.node].push_back(addBuffer(port.node, port.order));
-
-  std::map<std::string, int> known;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (stored[id] && bufferOf[id] == kNowhere && targets[id].empty()) targets[id] = {addBuffer(id, layouts[id])};
-    for (const int target : product(graph[id].type.shape) == 0 ? std::vector<int>() : targets[id]) {
-      Extraction extraction(graph, plan, bufferOf);
-      extraction.kernel.addOutput(extraction.copy(id), plan.buffers[target].order);
-      const auto [entry, added] = known.emplace(toText(extraction.kernel), plan.kernels.size());
-      if (added) plan.kernels.push_back(std::move(extraction.kernel));
-      extraction.launch.kernel = entry->second;
-      extraction.launch.buffers.push_back(target);
-      plan.steps.emplace_back(std::move(extraction.launch));
-      bufferOf[id] = target;
-    }
-    if (!targets[id].empty()) bufferOf[id] = targets[id].front();
-    if (std::ranges::find(graph.checks(), id) != graph.checks().end()) plan.steps.emplace_back(Check{bufferOf[id]});
-  }
-  return plan;
-}
+Plan extractKernels(const Graph& graph, const DeviceTraits& device) { return Planner(device).run(graph); }
 
 }  // namespace sol::ir

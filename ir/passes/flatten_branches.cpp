@@ -9,7 +9,7 @@ NodeId flattenBranch(Graph& out, Node node) {
   const auto arguments = std::span<const NodeId>(node.operands).subspan(1);
   const NodeId taken = inlineRegion(out, *node.regions[0], arguments, flattenBranch);
   const NodeId otherwise = inlineRegion(out, *node.regions[1], arguments, flattenBranch);
-  return select({&out, node.operands[0]}, {&out, taken}, {&out, otherwise}).id;
+  return select({&out, node.operands[0]}, Value{&out, taken}, Value{&out, otherwise}).id;
 }
 
 }  // namespace

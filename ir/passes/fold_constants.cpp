@@ -15,7 +15,7 @@ std::optional<Scalar> uniformValue(const Graph& graph, const Node& node) {
     if (graph[operand].op != Op::Constant) break;
     operands.push_back(graph[operand].value);
   }
-  if (operands.empty()) return std::nullopt;
+  if (operands.empty() || node.family() == Family::Control) return std::nullopt;
   if (node.family() == Family::View || node.op == Op::Gather) return operands.front();
   if (operands.size() < node.operands.size() || infoOf(node.op).composite) return std::nullopt;
   if (node.family() == Family::Elementwise) {

@@ -26,9 +26,17 @@ struct Use {
   }
 };
 
+// Widening a 16-bit float is cheaper than reading a widened copy.
+bool costsNothing(const Graph& graph, const Node& node) {
+  const bool widens =
+      node.op == Op::Cast && node.type.dtype == DType::F32 && isHalf(graph[node.operands[0]].type.dtype);
+  return widens || node.family() == Family::View;
+}
+
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
   if (node.op == Op::Gather) return operand == 0;
+  if (node.family() == Family::Scatter) return false;
   return graph[node.operands[operand]].type.rank() < node.type.rank() && node.op != Op::Reshape;
 }
 
@@ -71,13 +79,15 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
     const Node& node = graph[id];
     Use use = uses[id];
     if (use.kernel == kNone && !stored[id]) continue;
-    if (!stored[id] && node.family() != Family::View && cost[id] > kFreeOperators) {
+    if (node.family() == Family::Scatter || node.op == Op::Recur) stored[id] = true;
+    for (const NodeId operand : node.operands) stored[operand] = stored[operand] || node.op == Op::Recur;
+    if (!stored[id] && !costsNothing(graph, node) && cost[id] > kFreeOperators) {
       const bool needsTheOutput = isAnchor(node) || epilogue[id];
       stored[id] = use.repeated || operators[use.kernel] >= device.fusionLimit ||
                    (needsTheOutput && use.via != kNone) || (isAnchor(node) && anchored[use.kernel]);
     }
     if (stored[id]) use = {id};
-    if (node.family() != Family::View) ++operators[use.kernel];
+    if (!costsNothing(graph, node)) ++operators[use.kernel];
     if (isAnchor(node)) anchored[use.kernel] = true;
     if (node.family() != Family::Elementwise) use.via = id;
     for (size_t i = 0; i < node.operands.size(); ++i) {

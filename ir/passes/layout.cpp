@@ -48,7 +48,8 @@ Axes throughReshape(const Shape& from, const Axes& order, const Shape& to) {
 Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& chosen, const DeviceTraits& device) {
   Choice best{axesBetween(0, node.type.rank())};
   if (node.op == Op::Input) return {graph.inputs()[node.attributes[0].constant()].order, Reason::Input};
-  if (node.family() == Family::Leaf || node.op == Op::Broadcast || node.op == Op::Gather) return best;
+  if (node.family() == Family::Leaf || node.op == Op::Broadcast || node.op == Op::Gather || node.op == Op::Recur)
+    return best;
   if (node.family() == Family::Contraction) {
     return {device.featureMajor ? featureMajor(graph, node) : best.order, Reason::Contraction};
   }

@@ -26,22 +26,41 @@ Slot* bestSlot(std::vector<Slot>& slots, size_t step, int64_t bytes) {
   return best;
 }
 
+// The buffers that a step touches. One that it fills comes last.
+std::vector<int> buffersOf(const Step& step) {
+  if (const auto* repeat = std::get_if<Repeat>(&step)) return {repeat->initial, repeat->sequence, repeat->result};
+  const auto* launch = std::get_if<Launch>(&step);
+  return launch != nullptr ? launch->buffers : std::vector{std::get<Check>(step).buffer};
+}
+
+std::vector<size_t> lastUses(const Plan& plan) {
+  std::vector<size_t> last(plan.buffers.size());
+  std::vector<size_t> first(plan.buffers.size(), SIZE_MAX);
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const int buffer : buffersOf(plan.steps[step])) {
+      first[buffer] = std::min(first[buffer], step);
+      last[buffer] = step;
+    }
+  }
+  // What a loop takes from outside lasts to the loop's end.
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    const auto* repeat = std::get_if<Repeat>(&plan.steps[step]);
+    for (size_t buffer = 0; repeat != nullptr && buffer < last.size(); ++buffer) {
+      if (first[buffer] <= step && last[buffer] >= step) last[buffer] = std::max(last[buffer], step + repeat->steps);
+    }
+  }
+  return last;
+}
+
 }  // namespace
 
 void planMemory(Plan& plan) {
-  std::vector<size_t> lastUse(plan.buffers.size());
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
-    const auto buffers = launch != nullptr ? launch->buffers : std::vector{std::get<Check>(plan.steps[step]).buffer};
-    for (const int buffer : buffers) lastUse[buffer] = step;
-  }
-
+  const std::vector<size_t> lastUse = lastUses(plan);
   std::vector<Slot> slots;
   std::map<int, size_t> slotOf;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
-    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
-    if (launch == nullptr || launch->buffers.back() < plan.inputs + plan.outputs) continue;
-    const int buffer = launch->buffers.back();
+    const int buffer = buffersOf(plan.steps[step]).back();
+    if (std::holds_alternative<Check>(plan.steps[step]) || buffer < plan.inputs + plan.outputs) continue;
     const Type& type = plan.buffers[buffer].type;
     const Size bytes = product(type.shape) * bytesOf(type.dtype);
     Slot* slot = bestSlot(slots, step, bytes.nominal());

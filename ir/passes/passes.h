@@ -34,8 +34,8 @@ std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device);
 // Which nodes are written to memory. Each other node is computed inside the kernels that need it.
 std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device);
 
-// Cuts out one kernel for each stored node.
-Plan extractKernels(const Graph& graph, const std::vector<bool>& stored, const std::vector<Axes>& layouts);
+// Cuts out one kernel for each node that fuse() stores, and turns each recurrence into a loop of kernels.
+Plan extractKernels(const Graph& graph, const DeviceTraits& device);
 
 // Places the temporaries in one arena. The offsets hold for all values of the symbols.
 void planMemory(Plan& plan);

@@ -10,7 +10,7 @@ Plan lower(const Graph& network, const DeviceTraits& device) {
   graph = foldConstants(graph);
   graph = simplify(graph);
   graph = removeDeadCode(graph);
-  Plan plan = extractKernels(graph, fuse(graph, device), chooseLayouts(graph, device));
+  Plan plan = extractKernels(graph, device);
   planMemory(plan);
   return plan;
 }

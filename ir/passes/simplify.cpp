@@ -51,6 +51,11 @@ std::optional<NodeId> mergeRepeats(Graph& graph, const Node& node) {
   const Node& inner = graph[node.operands[0]];
   const Value source{&graph, inner.operands[0]};
   switch (node.op) {
+    case Op::Cast: {
+      const bool roundTrip =
+          source.dtype() == node.type.dtype && isHalf(source.dtype()) && inner.type.dtype == DType::F32;
+      return roundTrip ? std::optional(source.id) : std::nullopt;
+    }
     case Op::Neg:
     case Op::Not: return source.id;
     case Op::Reshape: return reshape(source, node.type.shape).id;

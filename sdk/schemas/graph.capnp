@@ -8,6 +8,14 @@ enum DType {
   i32 @2;
   i64 @3;
   f32 @4;
+  i8 @5;
+  i16 @6;
+  u16 @7;
+  u32 @8;
+  u64 @9;
+  f16 @10;
+  bf16 @11;
+  f64 @12;
 }
 
 # One row of a table of symbolic sizes. Other structs name a size by its row.

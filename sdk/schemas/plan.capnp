@@ -12,6 +12,19 @@ struct Buffer {
   offset @3 :UInt32;  # Where a temporary lies in the arena.
 }
 
+# Runs the `steps` that follow it once for each row of `sequence`. They read the buffers `state` and `item` and write
+# `next`, which have no memory of their own. `item` is that row, and `next` the same row of `result`. `state` is
+# `initial` at first, and then the row of `result` before.
+struct Repeat {
+  steps @0 :UInt32;
+  initial @1 :UInt32;
+  sequence @2 :UInt32;
+  result @3 :UInt32;
+  state @4 :UInt32;
+  item @5 :UInt32;
+  next @6 :UInt32;
+}
+
 struct Step {
   union {
     launch :group {
@@ -20,6 +33,7 @@ struct Step {
       sizes @2 :List(UInt32);
     }
     check @3 :UInt32;  # Ends the run unless this buffer holds true.
+    repeat @4 :Repeat;
   }
 }
 
@@ -40,4 +54,5 @@ struct Executable {
   threads @2 :UInt32;
   symbols @3 :List(Text);  # One for each kernel number in the plan.
   image @4 :Data;
+  notes @5 :Text;  # JSON for people: what each kernel does, and why the plan had to be compiled.
 }

@@ -10,6 +10,7 @@ struct CompileOptions {
   device @0 :Text;
   threads @1 :UInt32;
   autotuning @2 :Bool;
+  determinism @3 :UInt32;  # The liberties that a device may take, as the bits of sol.Determinism.
 }
 
 # Never hashed.
@@ -18,6 +19,7 @@ struct RequestPolicy {
   budgetSeconds @1 :Float64;
   sizes @2 :List(Int64);  # The caller's values of #0, #1..., which tuning trials use.
   name @3 :Text;
+  dimensions @4 :List(Int64);  # In place of `sizes`: the shapes of the caller's inputs, one after another.
 }
 
 struct CompileRequest {
@@ -34,6 +36,8 @@ struct ClientMessage {
     report @2 :Topic;
     clearCache @3 :Text;  # A job's token, which clears once; empty always clears.
     stop @4 :Void;
+    explain @5 :Text;  # The start of a network's hash. The answer is a report.
+    source @6 :Text;  # A kernel's symbol. The report is its generated code, and not JSON.
   }
 
   enum Topic {

@@ -39,19 +39,17 @@ class FencedTensor {
 
   void write(const Tensor& tensor) {
     for (int64_t i = 0; i < count_; ++i) {
-      const auto real = static_cast<float>(tensor.elements[i].real);
-      const void* source = isFloat(layout_.dtype) ? static_cast<const void*>(&real) : &tensor.elements[i].integer;
-      std::memcpy(address(i), source, bytesOf(layout_.dtype));
+      const uint64_t bits = tensor.elements[i].bits(layout_.dtype);
+      std::memcpy(address(i), &bits, bytesOf(layout_.dtype));
     }
   }
 
   Tensor read() const {
     Tensor tensor{layout_.shape, {}};
     for (int64_t i = 0; i < count_; ++i) {
-      float real = 0;
-      int64_t integer = 0;
-      std::memcpy(isFloat(layout_.dtype) ? static_cast<void*>(&real) : &integer, address(i), bytesOf(layout_.dtype));
-      tensor.elements.push_back({layout_.dtype == DType::I32 ? static_cast<int32_t>(integer) : integer, real});
+      uint64_t bits = 0;
+      std::memcpy(&bits, address(i), bytesOf(layout_.dtype));
+      tensor.elements.push_back(Scalar::ofBits(layout_.dtype, bits));
     }
     return tensor;
   }

@@ -53,11 +53,11 @@ std::string schedules(std::string_view bytes) {
   });
 }
 
-ir::loop::Program gridProgram(const Grid& grid) {
+ir::loop::Program gridProgram(const Grid& grid, DType working) {
   Builder b(0);
   const ir::loop::Array answer{0, DType::I64, 2};
   store(b, answer, 0, {}, b.lower(grid.tasks));
-  store(b, answer, 1, {}, b.lower(grid.scratchFloats * bytesOf(DType::F32)));
+  store(b, answer, 1, {}, b.lower(grid.scratchFloats * bytesOf(working)));
   return b.finish();
 }
 
@@ -65,10 +65,11 @@ std::string compile(std::string_view bytes) {
   const Decoded<wire::KernelRequest> request(bytes);
   const Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
   const Machine machine = machineOf(request->getTarget());
-  Builder b(static_cast<int>(kernel.inputs().size()));
+  Builder b(static_cast<int>(kernel.inputs().size()), workingType(kernel));
   const Grid grid = lowerKernel(b, kernel, machine, viewOf(request->getSchedule()));
   const std::string symbol = request->getSymbol();
-  const std::array functions{Function{symbol, b.finish()}, Function{symbol + kGridSuffix, gridProgram(grid)}};
+  const std::array functions{Function{symbol, b.finish()},
+                             Function{symbol + kGridSuffix, gridProgram(grid, b.working())}};
   return encode<wire::KernelObject>([&](auto out) {
     out.setCode(dataOf(compileObject(functions, machine.isa)));
     out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));

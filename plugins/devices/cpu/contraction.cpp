@@ -9,6 +9,7 @@ namespace {
 // With fewer columns than this, most lanes of a tile would idle, so lanes run along the sum instead.
 constexpr int64_t kFewColumns = 4;
 constexpr int kPrefetchedRows = 2;
+constexpr int kLinesAtOnce = 8;
 
 class Contraction {
  public:
@@ -60,6 +61,8 @@ class Contraction {
   Grid emit() {
     if (taps_ == 1 && weightsLieAlongChannels()) {
       b_.ifLess(p_.columns(), kFewColumns, [&] { fewColumns(); }, [&] { tiled(); });
+    } else if (taps_ == 1 && weightsLieAlongRows()) {
+      b_.ifLess(p_.columns(), kFewColumns, [&] { fewColumnsAlongRows(); }, [&] { tiled(); });
     } else {
       tiled();
     }
@@ -72,6 +75,12 @@ class Contraction {
   bool weightsLieAlongChannels() const {
     return ir::loop::probe([&](Builder& b) {
              p_.weight(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.channels(), lanes_), firstTap(), {lanes_});
+           }).irregular == 0;
+  }
+
+  bool weightsLieAlongRows() const {
+    return ir::loop::probe([&](Builder& b) {
+             p_.weight(b, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.rows(), lanes_), 0, firstTap(), {lanes_});
            }).irregular == 0;
   }
 
@@ -201,6 +210,46 @@ class Contraction {
         b_.loop(b_.name(min(rowEnd_ - firstRow, rows_)), [&](const Size& row) {
           p_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
         });
+      });
+    });
+  }
+
+  // The same for weights that lie the other way: each of their lines, scaled, is added to the sums of all rows.
+  void fewColumnsAlongRows() {
+    const Size rows = b_.name(rowEnd_ - rowBegin_);
+    const Size line = ceilDiv(p_.rows(), lanes_) * lanes_;
+    grid_.scratchFloats = max(grid_.scratchFloats, line * kFewColumns);
+    const auto forEachRow = [&](const Size& column, const ir::loop::VectorBody& body) {
+      forEachVector(b_, 0, rows, rows, lanes_, [&](const Size&, const Size& first, const Lanes& lanes) {
+        body(b_.consecutive(rowBegin_ + first, p_.rows(), lanes_), column * line + first, lanes);
+      });
+    };
+    const auto addLines = [&](const Size& firstChannel, int count) {
+      b_.loop(p_.columns(), [&](const Size& column) {
+        std::vector<Value> factors;
+        factors.reserve(count);
+        for (int i = 0; i < count; ++i)
+          factors.push_back(p_.input(b_, batch_, column, firstChannel + i, firstTap(), {}));
+        forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+          Value sum = loadScratch(b_, slot, lanes_);
+          for (int i = 0; i < count; ++i) {
+            sum = fma(p_.weight(b_, batch_, row, firstChannel + i, firstTap(), lanes), factors[i], sum);
+          }
+          storeScratch(b_, slot, sum);
+        });
+      });
+    };
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachRow(column, [&](const Size&, const Size& slot, const Lanes&) {
+        storeScratch(b_, slot, splat(b_.real(0), lanes_));
+      });
+    });
+    const Size together = p_.channels() / kLinesAtOnce * kLinesAtOnce;
+    b_.loop(0, together, kLinesAtOnce, [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
+    b_.loop(together, p_.channels(), 1, [&](const Size& channel) { addLines(channel, 1); });
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+        p_.write(b_, batch_, row, column, lanes, loadScratch(b_, slot, lanes_));
       });
     });
   }

@@ -37,8 +37,8 @@ class Emitter {
   llvm::BasicBlock* newBlock() { return llvm::BasicBlock::Create(b_.getContext(), "", &function_); }
 
   llvm::Type* typeOf(DType dtype, int lanes) {
-    llvm::Type* element =
-        isFloat(dtype) ? b_.getFloatTy() : b_.getIntNTy(dtype == DType::Bool ? 1 : 8 * bytesOf(dtype));
+    llvm::Type* element = b_.getIntNTy(dtype == DType::Bool ? 1 : 8 * bytesOf(dtype));  // 16-bit floats too.
+    if (isFloat(dtype) && !isHalf(dtype)) element = dtype == DType::F64 ? b_.getDoubleTy() : b_.getFloatTy();
     return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
   }
 
@@ -95,6 +95,7 @@ class Emitter {
     Value* y = operand(in, 1);
     switch (in.code) {
       case Code::Constant:
+        if (isHalf(in.dtype)) return llvm::ConstantInt::get(type, in.value.bits(in.dtype));
         return isFloat(in.dtype) ? llvm::ConstantFP::get(type, in.value.real)
                                  : llvm::ConstantInt::get(type, in.value.integer, isSigned(in.dtype));
       case Code::Symbol: return b_.CreateLoad(type, b_.CreateConstGEP1_64(type, function_.getArg(1), in.immediate));
@@ -104,8 +105,6 @@ class Emitter {
       case Code::Compute: return compute(in);
       case Code::Fma: return b_.CreateIntrinsic(Intrinsic::fmuladd, {type}, {x, y, operand(in, 2)});
       case Code::Quotient: return in.immediate != 0 ? b_.CreateUDiv(x, y) : floorQuotient(x, y);
-      case Code::ShiftLeft: return b_.CreateShl(x, y);
-      case Code::ShiftRight: return b_.CreateAShr(x, y);
       case Code::Bitcast: return b_.CreateBitCast(x, type);
       case Code::Horizontal: return horizontal(in.op, in.dtype, x);
       case Code::Load:
@@ -150,10 +149,13 @@ class Emitter {
     if (in.dtype == DType::Bool) {
       return b_.CreateNot(binary(Op::Equal, from, x, llvm::Constant::getNullValue(x->getType())));
     }
+    if (isFloat(in.dtype) && isFloat(from)) return b_.CreateFPCast(x, type);
     if (isFloat(in.dtype)) return isSigned(from) ? b_.CreateSIToFP(x, type) : b_.CreateUIToFP(x, type);
     // A float out of range gives some integer, and never poison, which could reach an address.
-    if (isFloat(from))
-      x = b_.CreateFreeze(b_.CreateFPToSI(x, typeOf(in.dtype == DType::I64 ? DType::I64 : DType::I32, in.lanes)));
+    if (isFloat(from)) {
+      llvm::Type* whole = typeOf(in.dtype == DType::U32 || bytesOf(in.dtype) == 8 ? DType::I64 : DType::I32, in.lanes);
+      x = b_.CreateFreeze(in.dtype == DType::U64 ? b_.CreateFPToUI(x, whole) : b_.CreateFPToSI(x, whole));
+    }
     return b_.CreateIntCast(x, type, isSigned(from));
   }
 
@@ -163,7 +165,10 @@ class Emitter {
       case Op::Add: return real ? b_.CreateFAdd(x, y) : b_.CreateAdd(x, y);
       case Op::Sub: return real ? b_.CreateFSub(x, y) : b_.CreateSub(x, y);
       case Op::Mul: return real ? b_.CreateFMul(x, y) : b_.CreateMul(x, y);
-      case Op::Div: return b_.CreateFDiv(x, y);
+      case Op::Div: return real ? b_.CreateFDiv(x, y) : isSigned(dtype) ? b_.CreateSDiv(x, y) : b_.CreateUDiv(x, y);
+      case Op::Rem: return isSigned(dtype) ? b_.CreateSRem(x, y) : b_.CreateURem(x, y);
+      case Op::ShiftLeft: return b_.CreateShl(x, y);
+      case Op::ShiftRight: return isSigned(dtype) ? b_.CreateAShr(x, y) : b_.CreateLShr(x, y);
       case Op::And: return b_.CreateAnd(x, y);
       case Op::Or: return b_.CreateOr(x, y);
       case Op::Xor: return b_.CreateXor(x, y);

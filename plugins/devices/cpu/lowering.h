@@ -34,10 +34,10 @@ struct Schedule {
   friend auto operator<=>(const Schedule&, const Schedule&) = default;
 };
 
-// How a launch is run: independent tasks, each with float memory of its own.
+// How a launch is run: independent tasks, each with memory of its own.
 struct Grid {
   Size tasks;
-  Size scratchFloats;
+  Size scratchFloats;  // Elements of the working dtype.
 };
 
 // The threads that `work` vector operations are worth waking.
@@ -60,6 +60,9 @@ inline Size boundary(Builder& b, const Size& part, const Size& parts, const Size
 Grid lowerMap(Builder& b, const Kernel& kernel, const Machine& machine);
 // Reductions, softmax and normalisation.
 Grid lowerRows(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
+Grid lowerScan(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
+Grid lowerSort(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
+Grid lowerScatter(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
 Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
                       const Schedule& schedule);
 Grid lowerAttention(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine, const Schedule& schedule);

@@ -34,7 +34,7 @@ Shape Product::positionOf(const Size& batch, const Size& column) const {
 
 Value Product::weight(Builder& b, const Size& batch, const Size& row, const Size& channel, const Shape& tap,
                       const Lanes& lanes) const {
-  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, row, channel, tap), lanes), b.real(0));
+  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, row, channel, tap), lanes), zero(b));
 }
 
 void Product::prefetchWeight(Builder& b, const Size& batch, const Size& row, const Size& channel) const {
@@ -46,7 +46,7 @@ Value Product::input(Builder& b, const Size& batch, const Size& column, const Si
   Shape at = positionOf(batch, column);
   at[featureAxis_] = conv() ? batch * channels() + channel : channel;
   const auto [source, live] = conv() ? windowSource(b, kernel_, node_, at, tap, lanes) : std::pair(at, lanes);
-  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], source, live), b.real(0)), lanes.count);
+  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], source, live), zero(b)), lanes.count);
 }
 
 void Product::write(Builder& b, const Size& batch, const Size& row, const Size& column, const Lanes& lanes,

@@ -31,6 +31,7 @@ class Product {
 
  private:
   bool conv() const { return node_.op == Op::Conv; }
+  Value zero(Builder& b) const { return b.constant(node_.type.dtype, {}); }
   const Shape& weightShape() const { return kernel_[node_.operands[1]].type.shape; }
   Shape weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const;
   Shape positionOf(const Size& batch, const Size& column) const;

@@ -68,10 +68,10 @@ class Row {
 };
 
 void softmax(Builder& b, const Kernel& kernel, const Node& node, const Row& row) {
-  const Value peak = row.fold(Op::Max, DType::F32, [&](const Shape& at, const Lanes& lanes, const Size& slot) {
+  const Value peak = row.fold(Op::Max, b.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
     return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes));
   });
-  const Value sum = row.fold(Op::Add, DType::F32, [&](const Shape&, const Lanes&, const Size& slot) {
+  const Value sum = row.fold(Op::Add, b.working(), [&](const Shape&, const Lanes&, const Size& slot) {
     return row.keep(slot, ir::loop::elementwise(Op::Exp, {row.kept(slot) - peak}));
   });
   row.visit([&](const Shape& at, const Lanes& lanes, const Size& slot) {
@@ -82,13 +82,13 @@ void softmax(Builder& b, const Kernel& kernel, const Node& node, const Row& row)
 // Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
 // to the row's first element, and the variance is taken around the mean in a pass of its own.
 void normalize(Builder& b, const Kernel& kernel, const Node& node, const Row& row) {
-  const Value count = cast(b.lower(row.length()), DType::F32);
+  const Value count = cast(b.lower(row.length()), b.working());
   const Value origin = row.first(kernel, node.operands[0]);
-  const Value sum = row.fold(Op::Add, DType::F32, [&](const Shape& at, const Lanes& lanes, const Size& slot) {
+  const Value sum = row.fold(Op::Add, b.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
     return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes) - origin);
   });
   const auto centred = [&](const Size& slot) { return row.kept(slot) - sum / count; };
-  const Value squares = row.fold(Op::Add, DType::F32, [&](const Shape&, const Lanes&, const Size& slot) {
+  const Value squares = row.fold(Op::Add, b.working(), [&](const Shape&, const Lanes&, const Size& slot) {
     const Value x = centred(slot);
     return x * x;
   });

@@ -25,11 +25,13 @@ constexpr auto kKnobs = std::to_array<Knob>({{"rows", &Schedule::rows, 16},
                                              {"block", &Schedule::blockKiB, 1 << 14},
                                              {"share", &Schedule::share, kNever}});
 
-enum class Loops : uint8_t { Map, Rows, Contraction, Attention };
+enum class Loops : uint8_t { Map, Rows, Scan, Sort, Scatter, Contraction, Attention };
 
 Loops loopsFor(const Kernel& kernel, NodeId anchor) {
   const Node& node = kernel[anchor];
   if (node.family() == ir::Family::Reduction) return Loops::Rows;
+  if (node.family() == ir::Family::Serial) return node.op == Op::Argsort ? Loops::Sort : Loops::Scan;
+  if (node.family() == ir::Family::Scatter) return Loops::Scatter;
   if (node.op == Op::Attention) return Loops::Attention;
   if (node.op == Op::Matmul) return Loops::Contraction;
   // Packing pays only if several filters read each packed input.
@@ -106,12 +108,23 @@ std::string toText(const Schedule& schedule) {
   return fmt::format("{}", fmt::join(words, " "));
 }
 
-Grid lowerKernel(Builder& b, const Kernel& kernel, const Machine& machine, std::string_view schedule) {
+DType workingType(const Kernel& kernel) {
+  const std::optional<NodeId> anchor = ir::loop::anchorOf(kernel);
+  return anchor ? kernel[*anchor].type.dtype : DType::F32;
+}
+
+Grid lowerKernel(Builder& b, const Kernel& kernel, const Machine& target, std::string_view schedule) {
+  Isa isa = target.isa;
+  if (b.working() == DType::F64) isa.lanes /= 2;
+  const Machine machine{isa, target.threads};
   const std::optional<NodeId> anchor = ir::loop::anchorOf(kernel);
   if (!anchor) return lowerMap(b, kernel, machine);
   const auto chosen = [&] { return schedule.empty() ? heuristic(kernel, *anchor, machine) : parse(schedule); };
   switch (loopsFor(kernel, *anchor)) {
     case Loops::Rows: return lowerRows(b, kernel, *anchor, machine);
+    case Loops::Scan: return lowerScan(b, kernel, *anchor, machine);
+    case Loops::Sort: return lowerSort(b, kernel, *anchor, machine);
+    case Loops::Scatter: return lowerScatter(b, kernel, *anchor, machine);
     case Loops::Contraction: return lowerContraction(b, kernel, *anchor, machine, chosen());
     case Loops::Attention: return lowerAttention(b, kernel, *anchor, machine, chosen());
     default: return lowerMap(b, kernel, machine);
@@ -131,6 +144,12 @@ SearchSpace searchSpace(const Kernel& kernel, const Machine& machine, std::span<
   space.problem =
       fmt::format("{} {} {} {}", infoOf(node.op).name, sizeClass(kernel[node.operands[0]].type.shape, sizes),
                   sizeClass(second, sizes), sizeClass(node.attributes, sizes));
+  // Narrower operands shift the balance between memory and arithmetic.
+  for (const ir::Port& port : kernel.inputs()) {
+    const ir::Type& type = kernel[port.node].type;
+    if (isFloat(type.dtype) && type.dtype != DType::F32 && type.rank() > 1)
+      space.problem += fmt::format(" {}", nameOf(type.dtype));
+  }
   const Size depth = loops == Loops::Attention ? second[second.size() - 2] * 2 : Product(kernel, *anchor).depth();
   space.cost = static_cast<double>((product(node.type.shape) * depth).evaluate(sizes));
 

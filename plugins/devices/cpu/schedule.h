@@ -9,6 +9,9 @@ inline constexpr int kScheduleVersion = 1;
 
 std::string toText(const Schedule& schedule);
 
+// The dtype that a kernel keeps in scratch memory.
+DType workingType(const Kernel& kernel);
+
 // `schedule` is toText's, or empty for the heuristic one.
 Grid lowerKernel(Builder& b, const Kernel& kernel, const Machine& machine, std::string_view schedule);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sdk/error.h"
-
 namespace sol::pytorch {
 namespace {
 
@@ -32,12 +30,62 @@ const Argument& Call::argument(const std::string& name) {
   return arguments_.at(name);
 }
 
+std::string Call::which(std::initializer_list<const char*> names) const {
+  const auto* found = std::ranges::find_if(names, [&](const char* name) { return has(name); });
+  return found == names.end() ? *names.begin() : *found;
+}
+
 Value Call::tensorOf(const Argument& argument) {
   if (const auto* size = std::get_if<Size>(&argument.value)) return extent(graph, *size);
-  if (const auto* real = std::get_if<double>(&argument.value)) {
-    return constant(graph, {DType::F32, {}}, ir::Scalar::ofReal(DType::F32, *real));
-  }
-  return as<Value>(argument, "list", "made of tensors");
+  if (const auto* real = std::get_if<double>(&argument.value)) return constant(graph, {DType::F64, {}}, {0, *real});
+  const Value x = as<Value>(argument, "list", "made of tensors");
+  return widens ? cast(x, widened(x.dtype())) : x;
+}
+
+// PyTorch rounds tensors to a 16-bit result's dtype before it computes, but keeps scalars as they are.
+Value Call::promotedOf(const Argument& argument) {
+  const auto* given = std::get_if<Value>(&argument.value);
+  return cast(given != nullptr && given->rank() > 0 ? cast(*given, stored) : tensorOf(argument), dtype);
+}
+
+std::pair<Value, Value> Call::pair(const std::string& a, const std::string& b) {
+  const Value left = promoted(a);
+  const Value right = promoted(b);
+  const Shape shape = commonShape({left.shape(), right.shape()});
+  return {broadcast(left, shape), broadcast(right, shape)};
+}
+
+// Floats beat integers, which beat booleans. Within a kind, a tensor with dimensions beats one without, which beats a
+// Python number.
+DType Call::commonType(const std::string& a, const std::string& b) {
+  const auto standing = [&](const std::string& name) {
+    const Argument& given = argument(name);
+    const Value x = is<Value>(name) ? std::get<Value>(given.value) : tensorOf(given);
+    return std::pair(
+        std::tuple(isFloat(x.dtype()), x.dtype() != DType::Bool, x.rank() > 0, is<Value>(name) && !given.number),
+        x.dtype());
+  };
+  const auto [left, first] = standing(a);
+  const auto [right, second] = standing(b);
+  if (left != right || first == second) return left > right ? first : second;
+  if (isHalf(first) && isHalf(second)) return DType::F32;
+  if (isSigned(first) == isSigned(second)) return bytesOf(first) > bytesOf(second) ? first : second;
+  return signedOfWidth(std::max({bytesOf(first), bytesOf(second), 2}));
+}
+
+std::vector<Value> Call::tensors(const std::string& name) {
+  std::vector<Value> found;
+  for (const Argument& item : list(name)) found.push_back(promotedOf(item));
+  return found;
+}
+
+Value Call::checkedIndex(Value index, const Size& size, bool wraps) {
+  require(!isFloat(index.dtype()) && isSigned(index.dtype()), "a mask makes sizes depend on values");
+  index = cast(index, DType::I64);
+  const Value limit = extent(graph, size);
+  if (wraps) index = select(less(index, 0), index + limit, index);
+  check(lessEqual(0, index) & less(index, limit));
+  return index;
 }
 
 Value Call::promoted(const std::string& name, double fallback) {
@@ -76,6 +124,7 @@ Shape Call::perDimension(const std::string& name, int count, int64_t fallback) {
 }
 
 int Call::wrap(int64_t axis, int rank) {
+  rank = std::max(rank, 1);
   if (axis < -rank || axis >= rank) fail(SOL_UNSUPPORTED, "it uses dimension {} of a tensor that has {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }

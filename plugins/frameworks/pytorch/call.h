@@ -7,6 +7,7 @@
 
 #include "ir/value.h"
 #include "plugins/frameworks/pytorch/sizes.h"
+#include "sdk/error.h"
 
 namespace sol::pytorch {
 
@@ -17,6 +18,7 @@ using ir::Value;
 // Booleans are the sizes 0 and 1. A float is a scalar input of the graph, unless its value selects an algorithm.
 struct Argument {
   std::variant<std::monostate, Value, Size, double, std::string, std::vector<Argument>> value;
+  bool number = false;  // A Python float, though it is an input.
 };
 
 class Call {
@@ -31,12 +33,27 @@ class Call {
 
   void ignore(const std::string& name) { read_.insert(name); }
   const Argument& argument(const std::string& name);
-  // A number becomes a scalar.
+  template <class T>
+  bool is(const std::string& name) const {
+    return has(name) && std::holds_alternative<T>(arguments_.at(name).value);
+  }
+  // The first of `names` that is there, for overloads that differ in them.
+  std::string which(std::initializer_list<const char*> names) const;
+
+  // A number becomes a scalar. A 16-bit float is widened, except for a view.
   Value tensor(const std::string& name = "self") { return tensorOf(argument(name)); }
   Value tensorOf(const Argument& argument);
   // Converted to the result's dtype, which is where PyTorch's type promotion has led.
-  Value promoted(const std::string& name = "self") { return cast(tensor(name), dtype); }
+  Value promoted(const std::string& name = "self") { return promotedOf(argument(name)); }
+  Value promotedOf(const Argument& argument);
   Value promoted(const std::string& name, double fallback);
+  // Two promoted arguments, broadcast against each other.
+  std::pair<Value, Value> pair(const std::string& a = "self", const std::string& b = "other");
+  // The dtype that PyTorch would compute in.
+  DType commonType(const std::string& a, const std::string& b);
+  // A size, as a scalar of the result's dtype.
+  Value count(const Size& size) { return cast(extent(graph, size), dtype); }
+  std::vector<Value> tensors(const std::string& name);
   std::vector<Argument> list(const std::string& name);
   Size size(const std::string& name);
   Size size(const std::string& name, const Size& fallback) { return has(name) ? size(name) : fallback; }
@@ -44,12 +61,13 @@ class Call {
   bool flag(const std::string& name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
   // Of an argument that the recorder left in the trace.
   double literal(const std::string& name);
+  double literal(const std::string& name, double fallback) { return has(name) ? literal(name) : fallback; }
   std::string text(const std::string& name, const std::string& fallback);
   Shape shape(const std::string& name);
   // A fixed number for each of `count` dimensions, where one number stands for all.
   Shape perDimension(const std::string& name, int count, int64_t fallback);
 
-  // Negative axes count from the end.
+  // Negative axes count from the end. A scalar counts as a vector.
   int axis(const std::string& name, int rank, int64_t fallback = 0) { return wrap(integer(name, fallback), rank); }
   Axes axes(const std::string& name, int rank);
   static int wrap(int64_t axis, int rank);
@@ -60,34 +78,31 @@ class Call {
   Value elementwise(Op op, std::vector<Value> operands);
   Value view(Value x, Shape shape);
 
+  // A run in which any of these is false has no result, so that PyTorch runs and raises its own error.
+  void check(Value conditions) { graph.addCheck(allOf(conditions).id); }
+  // As i64. An index out of range fails a check. With `wraps`, negative ones count from the end.
+  Value checkedIndex(Value index, const Size& size, bool wraps);
+
+  void setResultType(DType recorded) {
+    stored = recorded;
+    dtype = widens ? widened(recorded) : recorded;
+  }
+
   ir::Graph& graph;
   Sizes& sizes;
-  DType dtype = DType::F32;  // Of the first recorded result.
-  int results = 0;           // How many tensors the recorded call returned.
+  bool widens = true;
+  DType stored = DType::F32;             // Of the first recorded result.
+  DType dtype = DType::F32;              // What that is computed in.
+  std::map<std::string, Value> updates;  // New values for arguments that the operator changes on the side.
+  int results = 0;                       // How many tensors the recorded call returned.
 
  private:
   std::map<std::string, Argument> arguments_;
   std::set<std::string> read_;
 };
 
-// One tensor or several.
-struct Results : std::vector<Value> {
-  Results() = default;
-  Results(Value one) : vector{one} {}  // NOLINT(google-explicit-constructor)
-};
-
-struct Operator {
-  std::function<Results(Call&)> translate;
-  bool view = false;  // Its results may share memory with its first argument.
-};
-
-// By the schema's name, without "aten::", the overload, or the underscore of an in-place form.
-using Operators = std::map<std::string, Operator>;
-
-void addViews(Operators& table);
-void addIndexing(Operators& table);
-void addPointwise(Operators& table);
-void addReductions(Operators& table);
-void addLayers(Operators& table);
+inline void require(bool holds, std::string_view complaint) {
+  if (!holds) fail(SOL_UNSUPPORTED, "{}", complaint);
+}
 
 }  // namespace sol::pytorch

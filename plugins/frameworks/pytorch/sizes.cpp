@@ -16,9 +16,24 @@ const Size& Sizes::symbol(size_t id) const {
   return symbols_[id];
 }
 
+bool Sizes::renumber(const std::function<bool(size_t now, int before)>& keep) {
+  std::map<int, Size> moved;
+  std::vector<int64_t> values;
+  for (int id = 0; id < std::ssize(symbols_); ++id) {
+    if (symbols_[id] != Size::symbol(id)) continue;
+    moved[id] = keep(values.size(), id) ? Size::symbol(static_cast<int>(values.size())) : recorded_[id];
+    values.push_back(recorded_[id]);
+  }
+  const Shape before = symbols_;
+  for (Size& size : symbols_) size = size.substitute([&](const Size::Atom& atom) { return moved.at(atom.id); });
+  recorded_ = std::move(values);
+  return symbols_ != before;
+}
+
 void Sizes::replace(int symbol, const Size& value) {
   for (Size& size : symbols_) {
-    if (size == Size::symbol(symbol)) size = value;
+    size = size.substitute(
+        [&](const Size::Atom& atom) { return atom.id == symbol ? std::optional(value) : std::nullopt; });
   }
   throw Respecialized{};
 }
@@ -32,7 +47,14 @@ int64_t Sizes::fix(const Size& size) {
 void Sizes::requireEqual(const Size& a, const Size& b) {
   if (a == b) return;
   if (recorded(a) != recorded(b)) fail(SOL_UNSUPPORTED, "the sizes {} and {} differ", recorded(a), recorded(b));
-  if (const std::set<int> involved = (a - b).symbols(); involved.size() == 2) {
+  const std::set<int> involved = (a - b).symbols();
+  // A mask's length may be the cache's plus the input's.
+  for (auto id = involved.rbegin(); id != involved.rend(); ++id) {
+    for (const Size& rest : {Size::symbol(*id) + a - b, Size::symbol(*id) + b - a}) {
+      if (!rest.symbols().contains(*id)) replace(*id, rest);
+    }
+  }
+  if (involved.size() == 2) {
     const int first = *involved.begin();
     const int second = *involved.rbegin();
     const Size merged = (a - b).substitute([&](const Size::Atom&) { return Size::symbol(first); });

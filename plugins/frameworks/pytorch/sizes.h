@@ -7,7 +7,8 @@ namespace sol::pytorch {
 using ir::Shape;
 using ir::Size;
 
-// Thrown once a symbol has turned out to be fixed, or equal to another. The trace is then read again from its start.
+// Thrown once a symbol has turned out to be fixed, or to follow from others. The trace is then read again from its
+// start.
 struct Respecialized {};
 
 // Decides questions about variable sizes the way they came out in the recorded call, and keeps the graph from being
@@ -18,6 +19,10 @@ class Sizes {
 
   // Assumptions go to this graph from now on.
   void begin(ir::Graph& graph) { graph_ = &graph; }
+
+  // Numbers the symbols that are still variable from 0, and fixes those that `keep` refuses. It gets their new and
+  // their old number. False if that changes nothing.
+  bool renumber(const std::function<bool(size_t now, int before)>& keep);
 
   const Size& symbol(size_t id) const;
   int64_t recorded(const Size& size) const { return size.evaluate(recorded_); }

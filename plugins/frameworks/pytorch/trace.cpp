@@ -2,7 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/serialize.h"
-#include "plugins/frameworks/pytorch/call.h"
+#include "plugins/frameworks/pytorch/memory.h"
+#include "plugins/frameworks/pytorch/table.h"
 #include "sdk/export.h"
 
 namespace sol::pytorch {
@@ -10,34 +11,15 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kTraceVersion = 1;
+constexpr int kTraceVersion = 2;
 
-const Operators& operators() {
-  static const Operators table = [] {
-    Operators all;
-    for (const auto add : {addViews, addIndexing, addPointwise, addReductions, addLayers}) add(all);
-    return all;
-  }();
-  return table;
-}
-
-// Null for an operator that SOL lacks.
-const Operator* operatorOf(const Json& call) {
-  std::string name = call.at("op");
-  if (!name.starts_with("aten::")) return nullptr;
-  name.erase(0, name.find(':') + 2);
+const Operator& operatorOf(const Json& call) {
+  const std::string whole = call.at("op");
+  std::string name = whole.starts_with("aten::") ? whole.substr(whole.find(':') + 2) : "";
   if (call.contains("writes") && name.ends_with('_') && !name.ends_with("__")) name.pop_back();
   const auto found = operators().find(name);
-  return found == operators().end() ? nullptr : &found->second;
-}
-
-void requireKnownOperators(const Json& trace) {
-  std::set<std::string> missing;
-  for (const Json& call : trace.at("calls")) {
-    if (!call.contains("value") && operatorOf(call) == nullptr) missing.insert(call.at("op").get<std::string>());
-  }
-  if (!missing.empty())
-    fail(SOL_UNSUPPORTED, "SOL lacks the operator{} {}", missing.size() > 1 ? "s" : "", fmt::join(missing, ", "));
+  if (found == operators().end()) fail(SOL_UNSUPPORTED, "SOL lacks the operator {}", whole);
+  return found->second;
 }
 
 DType dtypeOf(const Json& tensor) {
@@ -49,67 +31,49 @@ DType dtypeOf(const Json& tensor) {
 
 class Translation {
  public:
-  explicit Translation(Sizes& sizes) : sizes_(sizes) { sizes.begin(graph_); }
+  Translation(Sizes& sizes, int version) : sizes_(sizes), memory_(sizes), knowsViews_(version > 1) {
+    sizes.begin(graph_);
+  }
 
-  std::string run(const Json& trace) {
+  ir::Graph run(const Json& trace) {
     for (const Json& input : trace.at("inputs")) addInput(input);
-    for (const Json& call : trace.at("calls")) {
+    for (size_t number = 0; const Json& call : trace.at("calls")) {
+      const auto blame = [&](SolStatus status, std::string_view reason) {
+        fail(status, "call {}: {}: {}", number, call.at("op").get<std::string>(), reason);
+      };
       try {
         call.contains("value") ? addValueGuard(call) : addCall(call);
       } catch (const Error& error) {
-        fail(error.status(), "{}: {}", call.at("op").get<std::string>(), error.what());
+        blame(error.status(), error.what());
+      } catch (const std::logic_error&) {
+        blame(SOL_UNSUPPORTED, "this form is not supported");
       }
+      ++number;
     }
     for (const Json& guard : trace.at("guards")) addSizeGuard(guard);
-    for (const Json& output : trace.at("outputs")) {
-      const Tensor& tensor = current(output.at("id"));
-      if (storages_[tensor.storage].external)
-        fail(SOL_UNSUPPORTED, "the model returns a view of an input or a parameter");
-      graph_.addOutput(tensor.value.id, output.at("order").get<Axes>());
-    }
-    return toBytes(graph_);
+    for (const Json& output : trace.at("outputs")) addOutput(output);
+    return std::move(graph_);
   }
 
  private:
-  // Tensors that may share memory have one storage. A write through one of them outdates the others.
-  struct Storage {
-    bool external;
-    int version = 0;
-  };
-  struct Tensor {
-    Value value;
-    size_t storage;
-    int version;
-  };
-
-  size_t newStorage(bool external) {
-    storages_.push_back({external});
-    return storages_.size() - 1;
+  // Version 1 does not say which results are views, so it cannot have anything depend on that.
+  Value read(int64_t id) {
+    require(knowsViews_ || !memory_.isOutdated(id),
+            "a tensor is used after it was changed in place through another view");
+    return memory_.read(id);
   }
 
-  void define(const Json& entry, Value value, size_t storage) {
-    tensors_.insert_or_assign(entry.at("id").get<int64_t>(), Tensor{value, storage, storages_[storage].version});
-  }
-
-  const Tensor& find(int64_t id) const {
-    const auto found = tensors_.find(id);
-    if (found == tensors_.end()) fail(SOL_INVALID, "tensor {} is used before it is made", id);
-    return found->second;
-  }
-
-  const Tensor& current(int64_t id) const {
-    const Tensor& tensor = find(id);
-    if (tensor.version != storages_[tensor.storage].version) {
-      fail(SOL_UNSUPPORTED, "a tensor is used after it was changed in place through another view");
-    }
-    return tensor;
+  void write(int64_t id, Value value) {
+    require(knowsViews_ || !memory_.isOfInput(id), "it writes to an input, a parameter or a buffer");
+    const Value target = read(id);
+    memory_.write(id, Call(graph_, sizes_).expand(cast(value, target.dtype()), target.shape()));
   }
 
   Size sizeOf(const Json& expression) {
     if (!expression.is_array()) return expression.get<int64_t>();
     const std::string op = expression.at(0);
     if (op == "symbol") return sizes_.symbol(expression.at(1));
-    if (op == "size") return find(expression.at(1)).value.shape().at(expression.at(2));
+    if (op == "size") return memory_.shapeOf(expression.at(1)).at(expression.at(2));
     const Size a = sizeOf(expression.at(1));
     const Size b = sizeOf(expression.at(2));
     if (op == "add") return a + b;
@@ -120,6 +84,12 @@ class Translation {
     return op == "mod" ? a % b : a / b;
   }
 
+  Shape shapeOf(const Json& expressions) {
+    Shape shape;
+    for (const Json& size : expressions) shape.push_back(sizeOf(size));
+    return shape;
+  }
+
   Argument argumentOf(const Json& given) {
     if (given.is_null()) return {};
     if (given.is_boolean()) return {Size(given.get<bool>() ? 1 : 0)};
@@ -127,75 +97,117 @@ class Translation {
     if (given.is_number()) return {given.get<double>()};
     if (given.is_string()) return {given.get<std::string>()};
     if (given.is_object() && given.contains("size")) return {sizeOf(given.at("size"))};
-    if (given.is_object()) return {current(given.at("id")).value};
+    if (given.is_object() && given.contains("real")) return {std::stod(given.at("real").get<std::string>())};
+    if (given.is_object()) return {read(given.at("id")), given.contains("number")};
     std::vector<Argument> items;
     for (const Json& item : given) items.push_back(argumentOf(item));
     return {std::move(items)};
   }
 
   void addInput(const Json& input) {
-    Shape shape;
-    for (const Json& size : input.at("shape")) shape.push_back(sizeOf(size));
-    const ir::NodeId id =
-        graph_.addInput({dtypeOf(input), shape}, input.at("order").get<Axes>(), input.at("parameter"));
-    define(input, {&graph_, id}, newStorage(true));
+    const ir::Type type{dtypeOf(input), shapeOf(input.at("shape"))};
+    memory_.addInput(input.at("id"),
+                     {&graph_, graph_.addInput(type, input.at("order").get<Axes>(), input.at("parameter"))});
   }
 
-  // The translation's shape must come out as PyTorch's did.
-  void requireAsRecorded(Value value, const Json& recorded) const {
+  void addOutput(const Json& output) {
+    if (output.contains("sizes")) {  // A tensor without elements, whose shape tells the client these sizes.
+      Shape shape = output.at("sizes").is_array() ? shapeOf(output.at("sizes")) : memory_.shapeOf(output.at("sizes"));
+      shape.emplace_back(0);
+      const Value carrier = constant(graph_, {DType::Bool, shape}, {});
+      graph_.addOutput(carrier.id, ir::axesBetween(0, carrier.rank()));
+      return;
+    }
+    require(knowsViews_ || !memory_.isOfInput(output.at("id")), "the model returns a view of an input or a parameter");
+    graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>());
+  }
+
+  // The translation's type must come out as PyTorch's did.
+  Value asRecorded(Value value, const Json& recorded) const {
+    if (value.dtype() == widened(dtypeOf(recorded))) value = cast(value, dtypeOf(recorded));
     std::vector<int64_t> shape;
     for (const Size& size : value.shape()) shape.push_back(sizes_.recorded(size));
     if (value.dtype() != dtypeOf(recorded) || Json(shape) != recorded.at("shape")) {
       fail(SOL_UNSUPPORTED, "this form is not supported: SOL would yield {}, and PyTorch yields {}{}",
            value.node().type.text(), nameOf(dtypeOf(recorded)), recorded.at("shape").dump());
     }
-    if (const int64_t elements = sizes_.recorded(product(value.shape())); elements > kMaxElements) {
-      fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
+    return value;
+  }
+
+  void requireWithinLimit(ir::NodeId first) const {
+    for (ir::NodeId id = first; id < graph_.size(); ++id) {
+      const int64_t elements = sizes_.recorded(product(graph_[id].type.shape));
+      if (elements > kMaxElements)
+        fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
     }
   }
 
-  void addCall(const Json& entry) {
-    const Json& recorded = entry.at("results");
+  Call callOf(const Json& entry) {
     Call call(graph_, sizes_);
-    call.results = static_cast<int>(recorded.size());
-    if (!recorded.empty()) call.dtype = dtypeOf(recorded.front());
     for (const auto& [name, given] : entry.at("arguments").items()) call.bind(name, argumentOf(given));
-    const Operator& op = *operatorOf(entry);
-    Results results = op.translate(call);
+    return call;
+  }
+
+  void addCall(const Json& entry) {
+    const Operator& op = operatorOf(entry);
+    const Json& arguments = entry.at("arguments");
+    const Json& recorded = entry.at("results");
+    const ir::NodeId first = graph_.size();
+    Call call = callOf(entry);
+    call.widens = op.sharing == Sharing::Never;
+    call.results = static_cast<int>(recorded.size());
+    if (!recorded.empty()) call.setResultType(dtypeOf(recorded.front()));
+    // In place, PyTorch computes in the operands' common dtype, and converts only the result.
+    if (entry.contains("writes") && call.is<Value>("self") && call.is<Value>("other")) {
+      call.setResultType(call.commonType("self", "other"));
+    }
+    const Results results = op.translate(call);
     call.requireAllRead();
+    requireWithinLimit(first);
     if (results.size() != recorded.size())
       fail(SOL_UNSUPPORTED, "the form with {} results is not supported", recorded.size());
+    for (const auto& [name, value] : call.updates) write(arguments.at(name).at("id"), value);
 
-    std::optional<size_t> shared;
     if (entry.contains("writes")) {
-      const Tensor& target = current(entry.at("writes"));
-      shared = target.storage;
-      // An in-place view, such as eval-mode dropout_, changes no element.
-      if (op.view && results.at(0).id != target.value.id) fail(SOL_UNSUPPORTED, "it changes a tensor's shape in place");
-      if (!op.view && storages_[*shared].external)
-        fail(SOL_UNSUPPORTED,
-             "it writes to an input, a parameter or a buffer, as batch norm does unless eval() was called");
-      if (!op.view) ++storages_[*shared].version;
-      results.at(0) = call.expand(cast(results.at(0), target.value.dtype()), target.value.shape());
-    } else if (op.view) {
-      const Tensor& source = current(entry.at("arguments").at(call.has("self") ? "self" : "input").at("id"));
-      if (source.value.dtype() == call.dtype && !entry.contains("copies")) shared = source.storage;
+      const int64_t target = entry.at("writes");
+      require(op.sharing == Sharing::Never || results.at(0).id == read(target).id,
+              "it changes a tensor's shape in place");
+      if (op.sharing == Sharing::Never) write(target, results.at(0));
+      memory_.addView(recorded.at(0).at("id"), asRecorded(read(target), recorded[0]), target);
+      return;
     }
+    require(op.sharing != Sharing::Never || !entry.contains("view"), "its result shares memory with its argument");
     for (size_t i = 0; i < results.size(); ++i) {
-      requireAsRecorded(results[i], recorded[i]);
-      define(recorded[i], results[i], shared ? *shared : newStorage(false));
+      const int64_t id = recorded[i].at("id");
+      const Value value = asRecorded(results[i], recorded[i]);
+      const int64_t source =
+          op.sharing == Sharing::Never ? 0 : arguments.at(call.which({"self", "input"})).at("id").get<int64_t>();
+      const bool mayShare = op.sharing != Sharing::Never && read(source).dtype() == value.dtype();
+      const bool shares = knowsViews_ ? entry.contains("view") : !entry.contains("copies");
+      require(mayShare || !entry.contains("view"), "viewing a tensor as another dtype is not supported");
+      mayShare&& shares ? memory_.addView(id, value, source) : memory_.addResult(id, value);
+      if (mayShare && op.sharing == Sharing::IfStridesAllow) memory_.doubt(id, source);
     }
   }
 
   // The model's Python read a value out of a tensor, so the rest of the trace holds only for that value.
   void addValueGuard(const Json& entry) {
-    const Value read = Call(graph_, sizes_).view(current(entry.at("arguments").at("self").at("id")).value, {});
+    Call call = callOf(entry);
     const Json& value = entry.at("value");
-    if (!value.is_boolean() && !value.is_number_integer())
-      fail(SOL_UNSUPPORTED, "Python reads a float out of a tensor");
-    const DType dtype = value.is_boolean() ? DType::Bool : DType::I64;
-    const int64_t expected = value.is_boolean() ? static_cast<int64_t>(value.get<bool>()) : value.get<int64_t>();
-    graph_.addCheck(make(Op::Equal, {cast(read, dtype), constant(graph_, {dtype, {}}, {expected})}).id);
+    Value seen = call.tensor();
+    if (call.has("other")) {  // torch.equal
+      const DType common = widened(call.commonType("self", "other"));
+      const Value other = call.tensor("other");
+      bool alike = seen.rank() == other.rank();
+      for (int i = 0; alike && i < seen.rank(); ++i) alike = sizes_.equal(seen.shape()[i], other.shape()[i]);
+      if (!alike) return;
+      seen = allOf(equal(cast(seen, common), cast(other, common)));
+    }
+    require(!value.is_null(), "Python reads a float out of a tensor");
+    seen = call.view(seen, {});
+    if (value.is_boolean()) seen = cast(seen, DType::Bool);
+    const Value expected = cast(call.tensorOf(argumentOf(value)), seen.dtype());
+    call.check(equal(seen, expected) | (isNan(seen) & isNan(expected)));
   }
 
   // The recorded sizes decide each comparison as they did in Python.
@@ -211,26 +223,35 @@ class Translation {
 
   Sizes& sizes_;
   ir::Graph graph_;
-  std::vector<Storage> storages_;
-  std::map<int64_t, Tensor> tensors_;
+  Memory memory_;
+  bool knowsViews_;
 };
+
+ir::Graph translate(const Json& trace, Sizes& sizes) {
+  for (;;) {  // Each round does away with a symbol.
+    try {
+      return Translation(sizes, trace.at("version")).run(trace);
+    } catch (const Respecialized&) {
+      continue;
+    }
+  }
+}
 
 std::string parse(std::string_view bytes) {
   try {
     const Json trace = Json::parse(bytes);
-    if (trace.at("version") != kTraceVersion) {
-      fail(SOL_INVALID, "the trace has version {}, and this plugin reads {}", trace.at("version").dump(),
-           kTraceVersion);
+    const Json& version = trace.at("version");
+    if (version != 1 && version != kTraceVersion) {
+      fail(SOL_INVALID, "the trace has version {}, and this plugin reads 1 to {}", version.dump(), kTraceVersion);
     }
-    requireKnownOperators(trace);
     Sizes sizes(trace.at("symbols").get<std::vector<int64_t>>());
-    for (;;) {  // Each round does away with a symbol.
-      try {
-        return Translation(sizes).run(trace);
-      } catch (const Respecialized&) {
-        continue;
-      }
-    }
+    const ir::Graph graph = translate(trace, sizes);
+    const auto vdims = trace.value("vdims", std::vector<bool>());
+    const auto tentative = trace.value("tentative", std::set<int>());
+    const auto keep = [&](size_t now, int before) {
+      return now < vdims.size() ? vdims[now] : !tentative.contains(before);
+    };
+    return version != 1 && sizes.renumber(keep) ? toBytes(translate(trace, sizes)) : toBytes(graph);
   } catch (const Json::exception& error) {
     fail(SOL_INVALID, "not a PyTorch trace: {}", error.what());
   }

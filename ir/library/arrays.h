@@ -1,0 +1,44 @@
+// Ways to rearrange and search tensors, made of primitives, for framework plugins.
+#pragma once
+
+#include "ir/value.h"
+
+namespace sol::ir {
+
+// A vector, shaped to lie along `axis` of a tensor of that rank.
+Value along(Value vector, int axis, int rank);
+// Drops dimensions of size 1.
+Value withoutAxes(Value x, const Axes& axes);
+Value concat(const std::vector<Value>& parts, int axis);
+// Adds elements before one dimension, and after it up to `size`.
+Value padAxis(Value x, int axis, const Size& before, const Size& size, Value filling);
+Value flip(Value x, int axis);
+
+// The coordinates for a gather or a scatter that follows `index` along one axis, and stays in place along the others.
+std::vector<Value> coordinatesAlong(Value index, int axis);
+// Those for putting the indices' dimensions in place of as many of `shape`'s as there are indices, from `first` on.
+std::vector<Value> coordinatesInPlaceOf(const Shape& shape, int first, const std::vector<Value>& indices);
+Value gather(Value x, std::vector<Value> coordinates);
+Value scatter(Op op, Value x, Value updates, std::vector<Value> coordinates);
+// Puts the index's dimensions in place of `axis`.
+Value lookUp(Value x, int axis, Value index);
+
+// The positions of the `count` first elements in stable order. NaN is the largest number.
+Value sortedPositions(Value x, int axis, bool descending, const Size& count);
+
+// One dimension of a sliding window.
+struct Slide {
+  Size extent;
+  Size stride;
+  Size dilation;
+  Size padding;
+};
+inline Slide slideOf(const Window& window, size_t i) {
+  return {window.extents[i], window.strides[i], window.dilations[i], window.padding[i]};
+}
+// Splits `axis` into the window's taps and its `count` positions.
+Value patches(Value x, int axis, const Slide& slide, const Size& count, Value filling);
+// The reverse: sums the taps at `axis` and the positions after it into one dimension of `size`.
+Value overlapAdd(Value x, int axis, const Slide& slide, const Size& size);
+
+}  // namespace sol::ir

@@ -1,0 +1,133 @@
+#include "plugins/frameworks/pytorch/memory.h"
+
+#include "ir/library/arrays.h"
+#include "sdk/error.h"
+
+namespace sol::pytorch {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using ir::Value;
+
+Value applyView(Node view, Value source) {
+  view.operands.at(0) = source.id;
+  return {source.graph, source.graph->add(std::move(view))};
+}
+
+Value withSlice(Value whole, const Node& slice, Value part) {
+  ir::Graph& graph = *whole.graph;
+  Value inside = constant(graph, {DType::Bool, {}}, {1});
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    const Size& start = slice.attributes[axis];
+    const int64_t step = slice.attributes[whole.rank() + axis].constant();
+    const Size& size = whole.shape()[axis];
+    const Size span = part.shape()[axis] * step;
+    if (start == 0 && step == 1 && span == size) continue;
+    const Value offset = ramp(graph, size, axis, whole.rank()) - extent(graph, start);
+    inside = inside & lessEqual(0, offset) & less(offset, extent(graph, span));
+    if (step > 1) {
+      inside = inside & equal(binary(Op::Rem, offset, static_cast<double>(step)), 0);
+      Shape shape = part.shape();
+      shape[axis] = span;
+      part = reshape(ir::padAxis(withAxis(part, axis + 1), axis + 1, 0, step, number(part, 0)), shape);
+    }
+    part = ir::padAxis(part, axis, start, size, number(part, 0));
+  }
+  return select(inside, part, whole);
+}
+
+// What `whole` becomes when its view is given the value `part`.
+Value writeThrough(Value whole, const Node& view, Value part) {
+  switch (view.op) {
+    case Op::Reshape: return reshape(part, whole.shape());
+    case Op::Permute: return permute(part, ir::inverse(axesOf(view.attributes)));
+    case Op::Slice: return withSlice(whole, view, part);
+    default: break;
+  }
+  std::vector<Value> coordinates;
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    coordinates.push_back(view.op == Op::Gather ? Value{whole.graph, view.operands[axis + 1]}
+                                                : iota(*whole.graph, part.shape(), axis));
+  }
+  return ir::scatter(Op::ScatterSet, whole, part, coordinates);
+}
+
+}  // namespace
+
+void Memory::add(int64_t id, Value value, bool external) {
+  storages_.push_back({value, external});
+  tensors_.insert_or_assign(id, Tensor{value, storages_.size() - 1, 0});
+}
+
+Memory::Tensor& Memory::find(int64_t id) {
+  const auto found = tensors_.find(id);
+  if (found == tensors_.end()) fail(SOL_INVALID, "tensor {} is used before it is made", id);
+  return found->second;
+}
+
+void Memory::addView(int64_t id, Value value, int64_t source) {
+  const Value base = read(source);
+  Tensor view = find(source);
+  view.value = value;
+  const auto known = std::ssize(view.chain);
+  for (Value step = value; step.id != base.id; step.id = step.node().operands[0]) {
+    if (step.node().op == Op::Constant) {  // Broadcasting a constant has made another.
+      Shape aligned = base.shape();
+      aligned.insert(aligned.begin(), step.rank() - base.rank(), 1);
+      view.chain.insert(view.chain.begin() + known, {Node{Op::Reshape, {0}, {}, {step.dtype(), aligned}},
+                                                     Node{Op::Broadcast, {0}, {}, step.node().type}});
+      break;
+    }
+    if (step.node().family() != ir::Family::View && step.node().op != Op::Gather) {
+      fail(SOL_UNSUPPORTED, "this form of view is not supported");
+    }
+    view.chain.insert(view.chain.begin() + known, step.node());
+  }
+  tensors_.insert_or_assign(id, std::move(view));
+}
+
+void Memory::doubt(int64_t id, int64_t source) {
+  const size_t ours = find(id).storage;
+  const size_t theirs = find(source).storage;
+  for (const size_t storage : {ours, theirs}) {
+    Shape& doubts = storages_[storage].doubts;
+    for (const Shape& shape : {shapeOf(source), storages_[theirs].value.shape()})
+      doubts.insert(doubts.end(), shape.begin(), shape.end());
+    if (ours != theirs) storages_[storage].twins.push_back(ours + theirs - storage);
+  }
+}
+
+void Memory::settle(const Storage& storage) {
+  for (const Size& size : storage.doubts) sizes_.fix(size);
+}
+
+Value Memory::read(int64_t id) {
+  Tensor& tensor = find(id);
+  const Storage& storage = storages_[tensor.storage];
+  if (storage.twinWritten || tensor.version != storage.version) settle(storage);
+  if (tensor.version != storage.version) {
+    tensor.value = storage.value;
+    for (const Node& view : tensor.chain) tensor.value = applyView(view, tensor.value);
+    tensor.version = storage.version;
+  }
+  return tensor.value;
+}
+
+void Memory::write(int64_t id, Value value) {
+  Tensor& tensor = find(id);
+  Storage& storage = storages_[tensor.storage];
+  if (storage.external || storage.version != tensor.version) settle(storage);
+  for (const size_t twin : storage.twins) {
+    storages_[twin].twinWritten = true;
+    if (storages_[twin].external) settle(storages_[twin]);
+  }
+  std::vector wholes{storage.value};
+  for (const Node& view : tensor.chain) wholes.push_back(applyView(view, wholes.back()));
+  storage.value = tensor.value = value;
+  for (size_t i = tensor.chain.size(); i-- > 0;)
+    storage.value = writeThrough(wholes[i], tensor.chain[i], storage.value);
+  tensor.version = ++storage.version;
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,167 @@
+// Elementwise arithmetic, comparisons and logic.
+#include <cmath>
+
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+// a op alpha * b. On booleans, PyTorch adds with "or" and multiplies with "and".
+Value arithmetic(Call& c, Op op, const std::string& a, const std::string& b) {
+  auto [left, right] = c.pair(a, b);
+  if (c.dtype == DType::Bool) {
+    if (c.has("alpha")) right = right & c.promoted("alpha");
+    return op == Op::Mul ? left & right : left | right;
+  }
+  if (c.has("alpha")) right = right * c.promoted("alpha");
+  return binary(op, left, right);
+}
+
+std::pair<Value, Value> division(Call& c) {
+  const auto operands = c.pair();
+  if (!isFloat(c.dtype) && product(operands.first.shape()) != 0) c.check(~equal(c.promoted("other"), 0));
+  return operands;
+}
+
+Value divide(Call& c, const std::string& rounding) {
+  const auto [a, b] = division(c);
+  // PyTorch rounds each step of these to 16 bits, which can change the whole number that comes out.
+  require(rounding.empty() || !isHalf(c.stored), "rounded division of 16-bit floats is not supported");
+  if (rounding == "floor") return floorDivide(a, b);
+  return rounding == "trunc" && isFloat(c.dtype) ? make(Op::Trunc, {a / b}) : a / b;
+}
+
+Value compare(Call& c, Op op, const std::string& a, const std::string& b) {
+  const DType common = c.commonType(a, b);
+  const auto operand = [&](const std::string& name) { return cast(cast(c.tensor(name), common), widened(common)); };
+  return c.elementwise(op, {operand(a), operand(b)});
+}
+
+Value power(Call& c) {
+  if (!c.is<Value>("exponent")) {
+    const Value x = c.promoted();
+    const double exponent = c.literal("exponent");
+    if (std::fabs(exponent) == 0.5) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+    if (exponent == std::round(exponent) && std::fabs(exponent) <= 4) {
+      Value result = broadcast(number(x, 1), x.shape());
+      for (int i = 0; i < std::abs(static_cast<int>(exponent)); ++i) result = result * x;
+      return exponent < 0 ? 1 / result : result;
+    }
+  }
+  const auto [base, exponent] = c.pair("self", "exponent");
+  return isFloat(c.dtype) ? binary(Op::Pow, base, exponent) : integerPower(base, exponent);
+}
+
+Value limit(Call& c) {
+  const Value x = c.promoted();
+  if (c.has("min") && c.has("max")) return c.elementwise(Op::Clamp, {x, c.promoted("min"), c.promoted("max")});
+  return c.has("min") ? c.elementwise(Op::Max, {x, c.promoted("min")}) : c.elementwise(Op::Min, {x, c.promoted("max")});
+}
+
+Value interpolate(Call& c) {
+  const auto [start, end] = c.pair("self", "end");
+  const Value weight = c.promoted("weight");
+  c.commonShape({start.shape(), weight.shape()});
+  return select(less(abs(weight), 0.5), start + weight * (end - start), end - (end - start) * (1 - weight));
+}
+
+Value isClose(Call& c) {
+  const DType dtype = widened(c.commonType("self", "other"));
+  require(isFloat(dtype), "only floating point is supported");
+  c.setResultType(dtype);
+  const auto [a, b] = c.pair();
+  const Value error = abs(a - b);
+  const Value near =
+      less(error, HUGE_VAL) & lessEqual(error, c.promoted("atol", 1e-8) + abs(c.promoted("rtol", 1e-5) * b));
+  return c.flag("equal_nan") ? near | equal(a, b) | (isNan(a) & isNan(b)) : near | equal(a, b);
+}
+
+using Named = std::initializer_list<std::pair<const char*, Op>>;
+
+void addLogic(Operators& table) {
+  for (const auto& [names, op] : Named{{"bitwise_and __and__ __iand__", Op::And},
+                                       {"bitwise_or __or__ __ior__", Op::Or},
+                                       {"bitwise_xor __xor__ __ixor__", Op::Xor},
+                                       {"bitwise_left_shift __lshift__ __ilshift__", Op::ShiftLeft},
+                                       {"bitwise_right_shift __rshift__ __irshift__", Op::ShiftRight},
+                                       {"maximum", Op::Max},
+                                       {"minimum", Op::Min}}) {
+    define(table, names, [op](Call& c) { return c.elementwise(op, {c.promoted(), c.promoted("other")}); });
+  }
+  for (const auto& [name, op] : Named{{"logical_and", Op::And}, {"logical_or", Op::Or}, {"logical_xor", Op::Xor}}) {
+    define(table, name, [op](Call& c) {
+      return c.elementwise(op, {cast(c.tensor(), DType::Bool), cast(c.tensor("other"), DType::Bool)});
+    });
+  }
+  defineUnary(table, "bitwise_not", [](Value x) { return ~x; });
+  define(table, "logical_not", [](Call& c) { return ~cast(c.tensor(), DType::Bool); });
+
+  define(table, "eq", [](Call& c) { return compare(c, Op::Equal, "self", "other"); });
+  define(table, "ne not_equal", [](Call& c) { return ~compare(c, Op::Equal, "self", "other"); });
+  define(table, "lt less", [](Call& c) { return compare(c, Op::Less, "self", "other"); });
+  define(table, "le less_equal", [](Call& c) { return compare(c, Op::LessEqual, "self", "other"); });
+  define(table, "gt greater", [](Call& c) { return compare(c, Op::Less, "other", "self"); });
+  define(table, "ge greater_equal", [](Call& c) { return compare(c, Op::LessEqual, "other", "self"); });
+  define(table, "isclose", isClose);
+  define(table, "isnan", [](Call& c) { return isNan(c.tensor()); });
+  define(table, "isinf", [](Call& c) { return isInfinite(c.tensor()); });
+  define(table, "isfinite", [](Call& c) { return ~(isInfinite(c.tensor()) | isNan(c.tensor())); });
+  define(table, "isposinf", [](Call& c) { return isInfinite(c.tensor()) & less(0, c.tensor()); });
+  define(table, "isneginf", [](Call& c) { return isInfinite(c.tensor()) & less(c.tensor(), 0); });
+  define(table, "signbit", [](Call& c) { return signBit(c.tensor()); });
+  define(table, "where", [](Call& c) {
+    require(c.has("self"), "its sizes depend on values");
+    return c.elementwise(Op::Select, {cast(c.tensor("condition"), DType::Bool), c.promoted(), c.promoted("other")});
+  });
+  define(table, "masked_fill",
+         [](Call& c) { return c.elementwise(Op::Select, {c.tensor("mask"), c.promoted("value"), c.promoted()}); });
+  define(table, "_assert_async", [](Call& c) {
+    c.ignore("assert_msg");
+    c.check(c.tensor());
+    return Results();
+  });
+}
+
+}  // namespace
+
+void addArithmetic(Operators& table) {
+  addLogic(table);
+  for (const auto& [names, op] : Named{{"add", Op::Add}, {"sub subtract", Op::Sub}, {"mul multiply", Op::Mul}}) {
+    define(table, names, [op](Call& c) { return arithmetic(c, op, "self", "other"); });
+  }
+  define(table, "rsub", [](Call& c) { return arithmetic(c, Op::Sub, "other", "self"); });
+  define(table, "div divide true_divide", [](Call& c) { return divide(c, c.text("rounding_mode", "")); });
+  define(table, "floor_divide", [](Call& c) { return divide(c, "floor"); });
+  // Unlike most operators, these round a number to a 16-bit operand's dtype.
+  for (const bool floors : {true, false}) {
+    define(table, floors ? "remainder" : "fmod", [=](Call& c) {
+      const auto [a, b] = division(c);
+      const Value divisor = cast(cast(b, c.stored), c.dtype);
+      const Value numerator = cast(cast(a, c.stored), c.dtype);
+      return floors ? floorRemainder(numerator, divisor) : binary(Op::Rem, numerator, divisor);
+    });
+  }
+  for (const auto& [name, op] : Named{{"addcmul", Op::Mul}, {"addcdiv", Op::Div}}) {
+    define(table, name, [op](Call& c) {
+      const auto [a, b] = c.pair("tensor1", "tensor2");
+      return c.elementwise(Op::Add, {c.promoted(), binary(op, a * c.promoted("value", 1), b)});
+    });
+  }
+  define(table, "pow", power);
+  define(table, "clamp clip clamp_min clamp_max", limit);
+  define(table, "lerp", interpolate);
+  defineUnary(table, "neg negative", [](Value x) { return -x; });
+  defineUnary(table, "abs absolute", ir::abs);
+  defineUnary(table, "square", [](Value x) { return x * x; });
+  defineUnary(table, "reciprocal", [](Value x) { return 1 / x; });
+  defineUnary(table, "sign sgn", [](Value x) { return select(less(x, 0), -1, cast(less(0, x), x.dtype())); });
+  defineBinary(table, "fmax", [](Value a, Value b) { return select(isNan(b) | less(b, a), a, b); });
+  defineBinary(table, "fmin", [](Value a, Value b) { return select(isNan(b) | less(a, b), a, b); });
+  defineBinary(table, "copysign", ir::copySign);
+  define(table, "heaviside", [](Call& c) {
+    const auto [x, atZero] = c.pair("self", "values");
+    return select(equal(x, 0), atZero, cast(less(0, x), c.dtype));
+  });
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,98 @@
+#include "plugins/frameworks/pytorch/operators/windows.h"
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+ir::Window windowOf(Call& c, const Shape& extents) {
+  const auto spatial = static_cast<int>(extents.size());
+  for (const Size& size : extents) c.sizes.fix(size);
+  return {extents, c.perDimension("stride", spatial, 1), c.perDimension("dilation", spatial, 1),
+          c.is<std::string>("padding") ? Shape(spatial, 0) : c.perDimension("padding", spatial, 0)};
+}
+
+Value forward(Call& c, Value x, Value weight, ir::Window window, int64_t groups) {
+  c.sizes.requireEqual(x.shape().at(1), weight.shape().at(1) * groups);
+  const bool same = c.is<std::string>("padding") && c.text("padding", "") == "same";
+  for (size_t i = 0; i < window.extents.size() && same; ++i) window.padding[i] = reachOf(window, i) / 2;
+  return make(Op::Conv, {x, weight}, attributesOf(window, {groups}),
+              same ? x.shape() : windowedShape(c, x, window, false));
+}
+
+// Sums x[batch, channel, taps..., positions...] into an image of these sizes.
+Value fold(Value x, const ir::Window& window, const Shape& sizes) {
+  const auto spatial = static_cast<int>(sizes.size());
+  Axes order{0, 1};
+  for (int i = 0; i < spatial; ++i) order.insert(order.end(), {2 + i, 2 + spatial + i});
+  x = permute(x, order);
+  for (int i = 0; i < spatial; ++i) x = overlapAdd(x, 2 + i, slideOf(window, i), sizes[i]);
+  return x;
+}
+
+// Works out what each input position gives to each tap, as a convolution with a window of 1, and sums those.
+Value transposed(Call& c, Value x, Value weight, const ir::Window& window, int64_t groups) {
+  const auto spatial = static_cast<int>(window.extents.size());
+  const Size inputs = weight.shape()[0];
+  const Size filters = weight.shape()[1] * product(window.extents);
+  c.sizes.requireEqual(x.shape().at(1), inputs);
+  Shape shape{filters * groups, inputs / groups};
+  shape.resize(x.rank(), 1);
+  const Value turned = reshape(transpose(c.view(weight, {groups, inputs / groups, filters}), 1, 2), shape);
+  const Shape ones(spatial, 1);
+  const Value parts =
+      make(Op::Conv, {x, turned}, attributesOf({ones, ones, ones, Shape(spatial, 0)}, {groups}), x.shape());
+
+  Shape sizes = c.perDimension("output_padding", spatial, 0);
+  Shape split{x.shape()[0], weight.shape()[1] * groups};
+  split.insert(split.end(), window.extents.begin(), window.extents.end());
+  for (int i = 0; i < spatial; ++i) {
+    split.push_back(x.shape()[i + 2]);
+    sizes[i] = sizes[i] + (split.back() - 1) * window.strides[i] - window.padding[i] * 2 + reachOf(window, i) + 1;
+    c.graph.assume(sizes[i] - 1);
+  }
+  return fold(reshape(parts, split), window, sizes);
+}
+
+Value convolve(Call& c, bool backwards) {
+  const Value weight = c.promoted("weight");
+  require(isFloat(c.dtype), "only floating-point convolution is supported");
+  for (const Size& size : weight.shape()) c.sizes.fix(size);
+  c.ignore("output_padding");
+  const ir::Window window = windowOf(c, pick(weight.shape(), ir::axesBetween(2, weight.rank())));
+  const int64_t groups = c.integer("groups", 1);
+  return batched(c.promoted("input"), weight.rank() - 2, [&](Value x) {
+    const Value result = backwards ? transposed(c, x, weight, window, groups) : forward(c, x, weight, window, groups);
+    return c.has("bias") ? result + along(c.promoted("bias"), 1, x.rank()) : result;
+  });
+}
+
+Value toColumns(Call& c) {
+  return batched(c.tensor(), 2, [&](Value x) {
+    const ir::Window window = windowOf(c, c.perDimension("kernel_size", 2, 1));
+    const Shape shape = windowedShape(c, x, window, false);
+    for (const int i : {1, 0}) x = patches(x, 2 + i, slideOf(window, i), shape[2 + i], number(x, 0));
+    return reshape(transpose(x, 3, 4), {shape[0], shape[1] * product(window.extents), shape[2] * shape[3]});
+  });
+}
+
+Value fromColumns(Call& c) {
+  return batched(c.tensor(), 1, [&](Value x) {
+    const ir::Window window = windowOf(c, c.perDimension("kernel_size", 2, 1));
+    const Shape sizes = c.shape("output_size");
+    const Shape counts = windowedShape(c, broadcast(number(x, 0), {1, 1, sizes.at(0), sizes.at(1)}), window, false);
+    const Shape& taps = window.extents;
+    return fold(c.view(x, {x.shape()[0], x.shape()[1] / product(taps), taps[0], taps[1], counts[2], counts[3]}), window,
+                sizes);
+  });
+}
+
+}  // namespace
+
+void addConvolutions(Operators& table) {
+  define(table, "conv1d conv2d conv3d convolution", [](Call& c) { return convolve(c, c.flag("transposed")); });
+  define(table, "conv_transpose1d conv_transpose2d conv_transpose3d", [](Call& c) { return convolve(c, true); });
+  define(table, "im2col", toColumns);
+  define(table, "col2im", fromColumns);
+}
+
+}  // namespace sol::pytorch

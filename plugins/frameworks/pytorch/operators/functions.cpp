@@ -1,0 +1,105 @@
+// Elementwise rounding and transcendental functions.
+#include <cmath>
+#include <numbers>
+
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+Value rounded(Op op, Value x) { return isFloat(x.dtype()) ? make(op, {x}) : x; }
+
+Value roundTo(Call& c) {
+  const int64_t decimals = c.integer("decimals", 0);
+  const double scale = std::pow(10.0, std::abs(decimals));
+  const Value x = c.promoted();
+  require(decimals == 0 || isFloat(c.dtype), "decimals need floating point");
+  return decimals < 0 ? rounded(Op::Round, x / scale) * scale : rounded(Op::Round, x * scale) / scale;
+}
+
+Value withoutNan(Call& c) {
+  const Value x = c.promoted();
+  if (!isFloat(c.dtype)) {
+    for (const char* name : {"nan", "posinf", "neginf"}) c.ignore(name);
+    return x;
+  }
+  const double largest = ir::Scalar::ofBits(c.stored, ir::Scalar{0, HUGE_VAL}.bits(c.stored) - 1).real;
+  const Value bound = select(less(x, 0), c.promoted("neginf", -largest), c.promoted("posinf", largest));
+  return select(isNan(x), c.promoted("nan", 0), select(isInfinite(x), bound, x));
+}
+
+Value logit(Call& c) {
+  Value x = c.promoted();
+  if (c.has("eps")) {
+    const Value eps = c.promoted("eps");
+    x = select(less(eps, 0), x, select(less(x, eps), eps, smaller(x, 1 - eps)));
+  }
+  return log(x / (1 - x));
+}
+
+// x * logarithm, and 0 where x is, unless y is NaN.
+Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & ~isNan(y), 0, x * logarithm); }
+
+// Rounded correctly, as PyTorch's nearly always is: models turn logarithms into bucket numbers.
+Value exactLog(Value x) { return cast(log(cast(x, DType::F64)), x.dtype()); }
+
+}  // namespace
+
+void addFunctions(Operators& table) {
+  using Named = std::initializer_list<std::pair<const char*, Op>>;
+  for (const auto& [names, op] : Named{{"sqrt", Op::Sqrt},
+                                       {"exp", Op::Exp},
+                                       {"expm1 special_expm1", Op::Expm1},
+                                       {"log1p special_log1p", Op::Log1p},
+                                       {"tanh", Op::Tanh},
+                                       {"erf special_erf", Op::Erf},
+                                       {"erfc special_erfc", Op::Erfc},
+                                       {"sin", Op::Sin},
+                                       {"cos", Op::Cos},
+                                       {"atan arctan", Op::Atan}}) {
+    define(table, names, [op](Call& c) { return make(op, {c.promoted()}); });
+  }
+  defineUnary(table, "floor", [](Value x) { return rounded(Op::Floor, x); });
+  defineUnary(table, "ceil", [](Value x) { return -rounded(Op::Floor, -x); });
+  defineUnary(table, "trunc fix", [](Value x) { return rounded(Op::Trunc, x); });
+  defineUnary(table, "frac", [](Value x) { return x - rounded(Op::Trunc, x); });
+  define(table, "round", roundTo);
+  define(table, "nan_to_num", withoutNan);
+
+  defineUnary(table, "rsqrt", [](Value x) { return 1 / sqrt(x); });
+  defineUnary(table, "exp2", [](Value x) { return binary(Op::Pow, 2, x); });
+  defineUnary(table, "log", exactLog);
+  defineUnary(table, "log2", [](Value x) { return logarithm(x, 2); });
+  defineUnary(table, "log10", [](Value x) { return logarithm(x, 10); });
+  defineUnary(table, "tan", [](Value x) { return make(Op::Sin, {x}) / make(Op::Cos, {x}); });
+  defineUnary(table, "asin arcsin", ir::asin);
+  defineUnary(table, "acos arccos", ir::acos);
+  defineUnary(table, "sinh", ir::sinh);
+  defineUnary(table, "cosh", ir::cosh);
+  defineUnary(table, "asinh arcsinh", ir::asinh);
+  defineUnary(table, "acosh arccosh", ir::acosh);
+  defineUnary(table, "atanh arctanh", ir::atanh);
+  defineUnary(table, "deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
+  defineUnary(table, "rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
+  defineUnary(table, "angle",
+              [](Value x) { return select(isNan(x), x, cast(less(x, 0), x.dtype()) * std::numbers::pi); });
+  defineUnary(table, "sinc", [](Value x) {
+    return select(equal(x, 0), 1, make(Op::Sin, {x * std::numbers::pi}) / (x * std::numbers::pi));
+  });
+  defineUnary(table, "special_entr", [](Value x) { return select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))); });
+  define(table, "logit", logit);
+
+  defineBinary(table, "atan2 arctan2", [](Value a, Value b) { return binary(Op::Atan2, a, b); });
+  defineBinary(table, "hypot", ir::hypot);
+  defineBinary(table, "xlogy", [](Value a, Value b) { return weighted(a, b, log(b)); });
+  defineBinary(table, "special_xlog1py", [](Value a, Value b) { return weighted(a, b, log1p(b)); });
+  defineBinary(table, "ldexp", [](Value a, Value b) {
+    return cast(cast(a, DType::F64) * binary(Op::Pow, 2, cast(b, DType::F64)), a.dtype());
+  });
+  defineBinary(table, "logaddexp", ir::logAddExp);
+  defineBinary(table, "logaddexp2", [](Value a, Value b) {
+    return logAddExp(a * std::numbers::ln2, b * std::numbers::ln2) * std::numbers::log2e;
+  });
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,93 @@
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+enum Reduction : uint8_t { kNone, kMean, kSum };
+
+Value total(Value x) { return reshape(reduce(Op::ReduceSum, x, ir::axesBetween(0, x.rank())), {}); }
+
+// The mean is over `weight`.
+Value reduced(Call& c, Value losses, Value weight) {
+  const int64_t reduction = c.integer("reduction", kMean);
+  return reduction == kNone ? losses : reduction == kSum ? total(losses) : total(losses) / weight;
+}
+
+Value reduced(Call& c, Value losses) { return reduced(c, losses, c.count(product(losses.shape()))); }
+
+Value likelihood(Call& c, Value logs) {
+  const int axis = logs.rank() == 1 ? 0 : 1;
+  const Size classes = logs.shape().at(axis);
+  const Value weights = c.expand(c.promoted("weight", 1), {classes});
+  const Value smoothing = c.promoted("label_smoothing", 0);
+  const Value weighted = logs * along(weights, axis, logs.rank());
+  const Value target = c.tensor("target");
+  const Value ignored = extent(c.graph, c.size("ignore_index", -100));
+  if (isFloat(target.dtype())) {
+    const Value shares = cast(target, c.dtype) * (1 - smoothing) + smoothing / c.count(classes);
+    return reduced(c, -take(reduce(Op::ReduceSum, c.elementwise(Op::Mul, {weighted, shares}), {axis}), axis, 0));
+  }
+  Shape shape = logs.shape();
+  shape[axis] = 1;
+  const Value given = cast(c.view(target, shape), DType::I64);
+  const Value skipped = equal(given, ignored);
+  const Value index = c.checkedIndex(select(skipped, 0, given), classes, false);
+  const Value weight = select(skipped, 0, lookUp(weights, 0, index));
+  Value losses = gather(logs, coordinatesAlong(index, axis)) * weight;
+  if (c.has("label_smoothing"))
+    losses = select(equal(smoothing, 0), losses, losses * (1 - smoothing) + mean(weighted, {axis}) * smoothing);
+  return reduced(c, take(select(skipped, 0, -losses), axis, 0), total(weight));
+}
+
+Value crossEntropy(Call& c) {
+  const Value x = c.promoted();
+  const Axes axes{x.rank() == 1 ? 0 : 1};
+  const Value shifted = x - reduce(Op::ReduceMax, x, axes);
+  return likelihood(c, shifted - log(reduce(Op::ReduceSum, exp(shifted), axes)));
+}
+
+Value errorOf(Call& c) {
+  const auto [x, target] = c.pair("self", "target");
+  return abs(x - target);
+}
+
+Value binaryCrossEntropy(Call& c) {
+  const auto [x, target] = c.pair("self", "target");
+  c.check(lessEqual(0, smaller(x, target)) & lessEqual(larger(x, target), 1));
+  const Value losses = (target - 1) * larger(log1p(-x), -100) - target * larger(log(x), -100);
+  return reduced(c, c.elementwise(Op::Mul, {losses, c.promoted("weight", 1)}));
+}
+
+Value binaryCrossEntropyOfLogits(Call& c) {
+  const auto [x, target] = c.pair("self", "target");
+  const Value boost = c.elementwise(Op::Mul, {c.promoted("pos_weight", 1) - 1, target}) + 1;
+  const Value losses = (1 - target) * x - (smaller(x, 0) - log1p(exp(-abs(x)))) * boost;
+  return reduced(c, c.elementwise(Op::Mul, {losses, c.promoted("weight", 1)}));
+}
+
+}  // namespace
+
+void addLosses(Operators& table) {
+  define(table, "nll_loss nll_loss_nd nll_loss2d", [](Call& c) { return likelihood(c, c.promoted()); });
+  define(table, "cross_entropy_loss", crossEntropy);
+  define(table, "binary_cross_entropy", binaryCrossEntropy);
+  define(table, "binary_cross_entropy_with_logits", binaryCrossEntropyOfLogits);
+  define(table, "l1_loss", [](Call& c) { return reduced(c, errorOf(c)); });
+  define(table, "mse_loss", [](Call& c) { return reduced(c, errorOf(c) * errorOf(c)); });
+  define(table, "smooth_l1_loss", [](Call& c) {
+    const Value error = errorOf(c);
+    const Value beta = c.promoted("beta", 1);
+    return reduced(c, select(less(error, beta), error * error * 0.5 / beta, error - beta * 0.5));
+  });
+  define(table, "huber_loss", [](Call& c) {
+    const Value error = errorOf(c);
+    const Value delta = c.promoted("delta", 1);
+    return reduced(c, select(less(error, delta), error * error * 0.5, delta * (error - delta * 0.5)));
+  });
+  define(table, "soft_margin_loss", [](Call& c) {
+    const auto [x, target] = c.pair("self", "target");
+    return reduced(c, log1p(exp(-x * target)));
+  });
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,111 @@
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+Value affine(Call& c, Value x, const std::function<Value(Value)>& shaped) {
+  if (c.has("weight")) x = c.elementwise(Op::Mul, {x, shaped(c.tensor("weight"))});
+  return c.has("bias") ? c.elementwise(Op::Add, {x, shaped(c.tensor("bias"))}) : x;
+}
+
+// One value for each channel, which is dimension 1 of `x`.
+Value perChannel(Call& c, Value values, Value x) {
+  c.sizes.requireEqual(product(values.shape()), x.shape().at(1));
+  return along(values, 1, x.rank());
+}
+
+Value affinePerChannel(Call& c, Value x) {
+  return affine(c, x, [&](Value values) { return perChannel(c, values, x); });
+}
+
+Value normalize(Call& c, Value x, const Axes& axes) {
+  return make(Op::Normalize, {x, c.promoted("eps", 1e-5)}, {axes.begin(), axes.end()});
+}
+
+Value spread(Value x, const Axes& axes) {
+  const Value centred = x - mean(x, axes);
+  return mean(centred * centred, axes);
+}
+
+// The "native" forms also return the mean and the inverse of the deviation.
+Results withStatistics(Call& c, Value result, Value x, const Axes& axes, const std::function<Value(Value)>& shaped) {
+  if (c.results == 1) return result;
+  return {result, shaped(mean(x, axes)), shaped(1 / sqrt(spread(x, axes) + c.promoted("eps")))};
+}
+
+Axes normalizedAxes(Call& c, Value x) {
+  const Shape shape = c.shape("normalized_shape");
+  Axes axes = ir::axesBetween(x.rank() - static_cast<int>(shape.size()), x.rank());
+  for (size_t i = 0; i < axes.size(); ++i) c.sizes.requireEqual(shape[i], x.shape().at(axes[i]));
+  return axes;
+}
+
+Results layerNorm(Call& c) {
+  const Value x = c.tensor("input");
+  const Axes axes = normalizedAxes(c, x);
+  return withStatistics(c, affine(c, normalize(c, x, axes), std::identity()), x, axes, std::identity());
+}
+
+Value rmsNorm(Call& c) {
+  const Value x = c.tensor("input");
+  const Value power = mean(x * x, normalizedAxes(c, x));
+  return affine(c, x / sqrt(power + c.promoted("eps", c.dtype == DType::F64 ? 0x1p-52 : 0x1p-23)), std::identity());
+}
+
+Results groupNorm(Call& c) {
+  for (const char* implied : {"N", "C", "HxW"}) c.ignore(implied);
+  const Value x = c.tensor("input");
+  const int64_t groups = c.integer(c.which({"num_groups", "group"}), 1);
+  Shape shape = x.shape();
+  shape.at(1) = shape.at(1) / groups;
+  shape.insert(shape.begin() + 1, groups);
+  const Axes axes = ir::axesBetween(2, x.rank() + 1);
+  const Value grouped = c.view(x, shape);
+  const Value result = affinePerChannel(c, reshape(normalize(c, grouped, axes), x.shape()));
+  return withStatistics(c, result, grouped, axes, [&](Value values) { return withoutAxes(values, axes); });
+}
+
+// The factor is worked out once for each channel, so a convolution's epilogue gets three cheap steps.
+Value byRunningStatistics(Call& c, Value x) {
+  const Value factor =
+      (c.has("weight") ? c.tensor("weight") : number(x, 1)) / sqrt(c.tensor("running_var") + c.promoted("eps"));
+  const Value scaled = (x - perChannel(c, c.tensor("running_mean"), x)) * perChannel(c, factor, x);
+  return c.has("bias") ? scaled + perChannel(c, c.tensor("bias"), x) : scaled;
+}
+
+// Batch norm takes its statistics over the whole batch, and instance norm over each of its members.
+Results channelNorm(Call& c, bool overBatch) {
+  c.ignore("momentum");
+  const Value x = c.tensor("input");
+  if (!c.flag(overBatch ? "training" : "use_input_stats")) {
+    Results results = byRunningStatistics(c, x);
+    results.resize(c.results, constant(c.graph, {c.dtype, {0}}, {}));
+    return results;
+  }
+  Axes axes = ir::axesBetween(2, x.rank());
+  if (overBatch) axes.insert(axes.begin(), 0);
+  const Size count = product(pick(x.shape(), axes));
+  c.graph.assume(count - 1);
+  const auto vectorOf = [&](Value values) { return reshape(mean(values, {0}), {x.shape().at(1)}); };
+  const auto update = [&](const std::string& name, Value seen) {
+    const Value momentum = c.promoted("momentum");
+    if (c.has(name))
+      c.updates.emplace(name, c.elementwise(Op::Add, {vectorOf(seen) * momentum, c.tensor(name) * (1 - momentum)}));
+  };
+  update("running_mean", mean(x, axes));
+  update("running_var", spread(x, axes) * c.count(count) / c.count(count - 1));
+  return withStatistics(c, affinePerChannel(c, normalize(c, x, axes)), x, axes, vectorOf);
+}
+
+}  // namespace
+
+void addNormalizations(Operators& table) {
+  define(table, "layer_norm native_layer_norm", layerNorm);
+  define(table, "rms_norm", rmsNorm);
+  define(table, "group_norm native_group_norm", groupNorm);
+  define(table, "batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
+         [](Call& c) { return channelNorm(c, true); });
+  define(table, "instance_norm", [](Call& c) { return channelNorm(c, false); });
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+using Body = std::function<Value(Value, const Axes&)>;
+
+// `body` keeps the reduced dimensions.
+Value reduction(Call& c, Value x, const Body& body) {
+  Axes axes = c.has("dim") ? c.axes("dim", x.rank()) : Axes{};
+  if (axes.empty() || x.rank() == 0) axes = ir::axesBetween(0, x.rank());
+  std::ranges::sort(axes);
+  const Value result = body(x, axes);
+  return c.flag("keepdim") ? result : withoutAxes(result, axes);
+}
+
+Value simple(Call& c, Op op, Value x) {
+  if (x.dtype() == DType::Bool && op == Op::ReduceSum) op = Op::ReduceMax;
+  if (x.dtype() == DType::Bool && op == Op::ReduceProduct) op = Op::ReduceMin;
+  return reduction(c, x, [&](Value whole, const Axes& axes) { return reduce(op, whole, axes); });
+}
+
+// To these, an empty list of dimensions means none.
+Value truth(Call& c, Op op) {
+  const Value x = cast(c.tensor(), DType::Bool);
+  c.ignore("keepdim");
+  return cast(c.has("dim") && c.list("dim").empty() ? x : simple(c, op, x), c.dtype);
+}
+
+Value variance(Call& c) {
+  return reduction(c, c.promoted(), [&](Value x, const Axes& axes) {
+    const Value centred = x - mean(x, axes);
+    const Value freedom =
+        c.count(product(pick(x.shape(), axes))) - c.promoted("correction", c.flag("unbiased", true) ? 1 : 0);
+    return reduce(Op::ReduceSum, centred * centred, axes) / larger(freedom, 0);
+  });
+}
+
+// PyTorch raises if there is no element.
+Value extremeOf(Op op, Value x, const Axes& axes) {
+  for (const int axis : axes) x.graph->assume(x.shape()[axis] - 1);
+  return reduce(op, x, axes);
+}
+
+// The first position of the extreme, where NaN beats every number.
+Value positionOf(Call& c, Op op) {
+  return reduction(c, c.tensor(), [&](Value x, const Axes& axes) {
+    const Value position =
+        axes.size() == 1 ? iota(c.graph, x.shape(), axes[0]) : reshape(ramp(c.graph, product(x.shape())), x.shape());
+    const Value found = equal(x, extremeOf(op, x, axes)) | isNan(x);
+    return reduce(Op::ReduceMin, select(found, position, static_cast<double>(kMaxElements)), axes);
+  });
+}
+
+Results extreme(Call& c, Op op, bool withPosition) {
+  if (c.has("other")) return c.elementwise(combinerOf(op), {c.promoted(), c.promoted("other")});
+  Results results = reduction(c, c.tensor(), [&](Value x, const Axes& axes) { return extremeOf(op, x, axes); });
+  if (withPosition) results.push_back(positionOf(c, op));
+  return results;
+}
+
+Value logSumExp(Value x, const Axes& axes) {
+  const Value peak = reduce(Op::ReduceMax, x, axes);
+  const Value origin = select(isInfinite(peak), 0, peak);
+  return log(reduce(Op::ReduceSum, exp(x - origin), axes)) + origin;
+}
+
+Value vectorNorm(Value x, const Axes& axes, double p) {
+  if (std::isinf(p))
+    return p > 0 ? larger(reduce(Op::ReduceMax, abs(x), axes), 0) : reduce(Op::ReduceMin, abs(x), axes);
+  if (p == 0 || p == 1) return reduce(Op::ReduceSum, p == 0 ? cast(~equal(x, 0), x.dtype()) : abs(x), axes);
+  if (p == 2) return sqrt(reduce(Op::ReduceSum, x * x, axes));
+  return binary(Op::Pow, reduce(Op::ReduceSum, binary(Op::Pow, abs(x), p), axes), 1 / p);
+}
+
+Value norm(Call& c) {
+  const double p = c.literal(c.which({"ord", "p"}), 2);
+  return reduction(c, c.promoted(), [&](Value x, const Axes& axes) { return vectorNorm(x, axes, p); });
+}
+
+Value distances(Call& c) {
+  c.ignore("compute_mode");
+  const Value a = c.tensor("x1");
+  const Value b = c.tensor("x2");
+  const Value gaps = c.elementwise(Op::Sub, {withAxis(a, a.rank() - 1), withAxis(b, b.rank() - 2)});
+  return withoutAxes(vectorNorm(gaps, {gaps.rank() - 1}, c.literal("p", 2)), {gaps.rank() - 1});
+}
+
+Value cosineSimilarity(Call& c) {
+  const auto [a, b] = c.pair("x1", "x2");
+  require(a.rank() > 0, "scalars are not supported");
+  const Axes axes{c.axis("dim", a.rank(), 1)};
+  const auto unit = [&](Value x) { return x / larger(vectorNorm(x, axes, 2), c.promoted("eps", 1e-8)); };
+  return withoutAxes(reduce(Op::ReduceSum, unit(a) * unit(b), axes), axes);
+}
+
+}  // namespace
+
+void addReductions(Operators& table) {
+  define(table, "sum", [](Call& c) { return simple(c, Op::ReduceSum, c.promoted()); });
+  define(table, "nansum", [](Call& c) { return simple(c, Op::ReduceSum, select(isNan(c.tensor()), 0, c.promoted())); });
+  define(table, "prod", [](Call& c) { return simple(c, Op::ReduceProduct, c.promoted()); });
+  define(table, "count_nonzero",
+         [](Call& c) { return simple(c, Op::ReduceSum, cast(~equal(c.tensor(), 0), c.dtype)); });
+  define(table, "mean", [](Call& c) { return reduction(c, c.promoted(), ir::mean); });
+  define(table, "amax max", [](Call& c) { return extreme(c, Op::ReduceMax, c.results == 2); });
+  define(table, "amin min", [](Call& c) { return extreme(c, Op::ReduceMin, c.results == 2); });
+  define(table, "aminmax",
+         [](Call& c) { return Results{extreme(c, Op::ReduceMin, false)[0], extreme(c, Op::ReduceMax, false)[0]}; });
+  define(table, "argmax", [](Call& c) { return positionOf(c, Op::ReduceMax); });
+  define(table, "argmin", [](Call& c) { return positionOf(c, Op::ReduceMin); });
+  define(table, "any _is_any_true", [](Call& c) { return truth(c, Op::ReduceMax); });
+  define(table, "all _is_all_true", [](Call& c) { return truth(c, Op::ReduceMin); });
+  define(table, "var", variance);
+  define(table, "std", [](Call& c) { return sqrt(variance(c)); });
+  define(table, "var_mean", [](Call& c) { return Results{variance(c), reduction(c, c.promoted(), ir::mean)}; });
+  define(table, "std_mean", [](Call& c) { return Results{sqrt(variance(c)), reduction(c, c.promoted(), ir::mean)}; });
+  define(table, "logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
+  define(table, "linalg_vector_norm norm", norm);
+  define(table, "cdist _cdist_forward", distances);
+  define(table, "cosine_similarity", cosineSimilarity);
+  define(table, "dist", [](Call& c) {
+    const auto [a, b] = c.pair();
+    return reduction(c, a - b, [&](Value x, const Axes& axes) { return vectorNorm(x, axes, c.literal("p", 2)); });
+  });
+  define(table, "_weight_norm", [](Call& c) {
+    const Value v = c.tensor("v");
+    Axes axes = ir::axesBetween(0, v.rank());
+    if (c.integer("dim", 0) != -1) std::erase(axes, c.axis("dim", v.rank()));
+    return v * (c.tensor("g") / vectorNorm(v, axes, 2));
+  });
+}
+
+}  // namespace sol::pytorch

@@ -1,0 +1,121 @@
+// Operators that follow the order of the elements along one dimension.
+#include "plugins/frameworks/pytorch/operators/indexing.h"
+#include "plugins/frameworks/pytorch/table.h"
+
+namespace sol::pytorch {
+namespace {
+
+// Runs `body` on a tensor with at least one dimension.
+Results alongAxis(Call& c, Value x, const std::function<Results(Value, int)>& body) {
+  Results results = body(atLeastVector(x), c.axis("dim", x.rank(), -1));
+  for (Value& result : results) result = x.rank() == 0 ? c.view(result, {}) : result;
+  return results;
+}
+
+// PyTorch keeps the running total of floats in double precision.
+Results accumulate(Call& c, Op op) {
+  return alongAxis(c, c.promoted(), [&](Value x, int axis) {
+    return cast(make(op, {cast(x, isFloat(c.dtype) && !isHalf(c.stored) ? DType::F64 : c.dtype)}, {axis}), c.dtype);
+  });
+}
+
+// With the last position at which each was reached.
+Results runningExtreme(Call& c, Op op) {
+  return alongAxis(c, c.tensor(), [&](Value x, int axis) {
+    const Value extreme = make(op, {x}, {axis});
+    const Value reached = select(equal(x, extreme) | isNan(x), iota(c.graph, x.shape(), axis), 0);
+    return Results{extreme, make(Op::ScanMax, {reached}, {axis})};
+  });
+}
+
+// The elements from `first` to `end` in sorted order, and their positions.
+Results sorted(Value x, int axis, bool descending, const Size& first, const Size& end) {
+  x.graph->assume(end - first);
+  x.graph->assume(x.shape()[axis] - end);
+  const Value positions = slice(sortedPositions(x, axis, descending, end), axis, first, end - first);
+  return {gather(x, coordinatesAlong(positions, axis)), positions};
+}
+
+Results sort(Call& c) {
+  c.ignore("stable");
+  return alongAxis(c, c.tensor(),
+                   [&](Value x, int axis) { return sorted(x, axis, c.flag("descending"), 0, x.shape()[axis]); });
+}
+
+// PyTorch does not say in which order it lists equal elements, or unsorted ones. Here they are sorted, and stably.
+Results topK(Call& c) {
+  require(c.flag("sorted", true), "with sorted=False, only PyTorch knows the order");
+  return alongAxis(c, c.tensor(),
+                   [&](Value x, int axis) { return sorted(x, axis, c.flag("largest", true), 0, c.size("k")); });
+}
+
+// The lower of the middle two, or the first NaN.
+Results median(Call& c) {
+  Results results = alongAxis(c, c.has("dim") ? c.tensor() : c.view(c.tensor(), {-1}), [&](Value x, int axis) {
+    const Size middle = (x.shape()[axis] + 1) / 2;
+    c.graph.assume(middle - 1);
+    const Value none = extent(c.graph, x.shape()[axis]);
+    const Value firstNan = reduce(Op::ReduceMin, select(isNan(x), iota(c.graph, x.shape(), axis), none), {axis});
+    const Value position = select(less(firstNan, none), firstNan, sorted(x, axis, false, middle - 1, middle)[1]);
+    Results found{gather(x, coordinatesAlong(position, axis)), position};
+    for (Value& value : found) value = c.flag("keepdim") ? value : take(value, axis, 0);
+    return found;
+  });
+  results.resize(c.results);
+  return results;
+}
+
+Value differences(Call& c) {
+  Value x = c.promoted();
+  const int axis = c.axis("dim", x.rank(), -1);
+  const int64_t times = c.integer("n", 1);
+  for (const std::string name : {"prepend", "append"}) {
+    c.ignore(name);
+    if (!c.has(name) || times == 0) continue;
+    const Value end = c.promoted(name);
+    for (int i = 0; i < x.rank(); ++i) {
+      if (i != axis) c.sizes.requireEqual(end.shape().at(i), x.shape()[i]);
+    }
+    x = concat(name == "prepend" ? std::vector{end, x} : std::vector{x, end}, axis);
+  }
+  for (int64_t i = 0; i < times && c.sizes.less(0, x.shape().at(axis)); ++i) {
+    const Size count = x.shape()[axis] - 1;
+    x = binary(c.dtype == DType::Bool ? Op::Xor : Op::Sub, slice(x, axis, 1, count), slice(x, axis, 0, count));
+  }
+  return x;
+}
+
+Value logSoftmax(Value x, int axis) {
+  const Value shifted = x - reduce(Op::ReduceMax, x, {axis});
+  return shifted - log(reduce(Op::ReduceSum, exp(shifted), {axis}));
+}
+
+Value softmax(Value x, int axis) { return make(Op::Softmax, {x}, {axis}); }
+
+Value safeSoftmax(Value x, int axis) {
+  return select(equal(reduce(Op::ReduceMax, x, {axis}), -std::numeric_limits<double>::infinity()), 0, softmax(x, axis));
+}
+
+}  // namespace
+
+void addSequences(Operators& table) {
+  define(table, "cumsum", [](Call& c) { return accumulate(c, Op::ScanSum); });
+  define(table, "cumprod", [](Call& c) { return accumulate(c, Op::ScanProduct); });
+  define(table, "cummax", [](Call& c) { return runningExtreme(c, Op::ScanMax); });
+  define(table, "cummin", [](Call& c) { return runningExtreme(c, Op::ScanMin); });
+  define(table, "sort", sort);
+  define(table, "argsort", [](Call& c) { return sort(c)[1]; });
+  define(table, "topk", topK);
+  define(table, "median", median);
+  define(table, "diff", differences);
+  for (const auto& [names, function] : {std::pair("softmax _softmax special_softmax", &softmax),
+                                        std::pair("log_softmax _log_softmax special_log_softmax", &logSoftmax),
+                                        std::pair("_safe_softmax", &safeSoftmax)}) {
+    define(table, names, [function](Call& c) {
+      c.ignore("half_to_float");
+      return alongAxis(c, c.promoted(), function);
+    });
+  }
+}
+
+}  // namespace sol::pytorch
