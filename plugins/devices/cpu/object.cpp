@@ -1,4 +1,7 @@
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -45,6 +48,29 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   if (error != nullptr) fail(SOL_INTERNAL, "LLVM refused its passes: {}", llvm::toString(llvm::unwrap(error)));
 }
 
+// For AVX2, LLVM 22 splits a masked access that is wider than a register. If it then finds a part of a variable mask to
+// be all false, it accesses that part with no mask at all. So each such mask gains a term that LLVM cannot know is
+// false.
+void hideSplitMasks(llvm::Function& function) {
+  constexpr unsigned kRegisterBits = 256;
+  const auto isMask = [](const llvm::Value* x) {
+    return x->getType()->isIntOrIntVectorTy(1) && !llvm::isa<llvm::Constant>(x);
+  };
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* access = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (access == nullptr || !access->getCalledFunction()->getName().starts_with("llvm.masked.")) continue;
+    const llvm::Value* data = access->getType()->isVoidTy() ? access->getArgOperand(0) : access;
+    if (data->getType()->getPrimitiveSizeInBits() <= kRegisterBits) continue;
+    for (llvm::Use& operand : access->args()) {
+      if (!isMask(operand)) continue;
+      llvm::IRBuilder<> b(access);
+      llvm::Value* never = b.CreateIsNeg(function.getArg(2));  // The task's number.
+      const auto lanes = llvm::cast<llvm::VectorType>(operand->getType())->getElementCount();
+      operand.set(b.CreateOr(operand, b.CreateVectorSplat(lanes, never)));
+    }
+  }
+}
+
 }  // namespace
 
 std::string compileObject(std::span<const Function> functions, const Isa& isa) {
@@ -64,6 +90,9 @@ std::string compileObject(std::span<const Function> functions, const Isa& isa) {
     fail(SOL_INTERNAL, "the CPU plugin made invalid LLVM IR: {}", complaint);
   }
   optimize(module, *machine);
+  if (isa.processor == "x86-64-v3") {
+    for (llvm::Function& function : module) hideSplitMasks(function);
+  }
 
   llvm::SmallString<0> object;
   llvm::raw_svector_ostream stream(object);
