@@ -34,8 +34,9 @@ Value power(Value x, Value y) {
   Value magnitude = cast(exp(cast(y, DType::F64) * log(cast(abs(x), DType::F64))), x.dtype());
   const Value whole = equal(floor(y), y);
   if (x.dtype() == DType::F64) {  // Which has no spare digits to make 2^3 exactly 8.
-    const Value product = repeatedProduct(abs(x), cast(abs(y), DType::I32), 10);
-    magnitude = select(whole & less(abs(y), 1024), select(less(y, 0), 1 / product, product), magnitude);
+    const Value product = repeatedProduct(abs(x), cast(abs(y), DType::I32), 11);
+    const Value usable = whole & lessEqual(abs(y), 1024) & ~(less(y, 0) & isInfinite(product));
+    magnitude = select(usable, select(less(y, 0), 1 / product, product), magnitude);
   }
   const Value odd = whole & ~equal(floor(y * 0.5), y * 0.5);
   const Value real = select(less(x, 0) & ~whole & ~isInfinite(x), NAN, select(signBit(x) & odd, -magnitude, magnitude));

@@ -139,7 +139,10 @@ Scalar apply(Op op, DType from, DType to, std::span<const Scalar> operands) {
   if (op == Op::Select) return a.integer != 0 ? operands[1] : b;
   if (op == Op::Bitcast) return Scalar::ofBits(to, a.bits(from));
   if (isFloat(from)) return Scalar::ofReal(to, applyReal(op, a.real, b.real));
-  if (from == DType::U64 && isFloat(to)) return Scalar::ofReal(to, static_cast<double>(a.bits(from)));
+  if (from == DType::U64 && isFloat(to)) {
+    const uint64_t whole = a.bits(from);
+    return Scalar::ofReal(to, to == DType::F64 ? static_cast<double>(whole) : static_cast<float>(whole));
+  }
   return Scalar::ofInteger(to, applyInteger(op, from, a.integer, b.integer));
 }
 

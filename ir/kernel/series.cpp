@@ -70,11 +70,11 @@ Value erfcFarOut(Value x) {
   return x * sum * exp(compute(Op::Neg, {x * x})) - select(counts, residue, number(x, 0));
 }
 
-Value lessNearest(Value x) { return x - compute(Op::Floor, {x + number(x, 0.5)}); }
+Value nearest(Value x) { return compute(Op::Floor, {x + number(x, 0.5)}); }
 
-// x / (2 pi) + phase, less the nearest integer, as a double. Each product with a digit is exact, so no size of x loses
+// x / (2 pi), less a whole number, as the sum of two doubles. Each product with a digit is exact, so no size of x loses
 // anything.
-Value turns(Value x, double phase) {
+std::pair<Value, Value> turns(Value x) {
   Builder& b = *x.builder;
   const Value wide = cast(x, DType::F64);
   std::vector parts{wide};
@@ -82,30 +82,44 @@ Value turns(Value x, double phase) {
     parts[0] = bitcast(bitsOf(x) >> 26 << 26, DType::F64);
     parts.push_back(x - parts[0]);
   }
-  const Value total = b.variable(splat(number(wide, phase), x.lanes()));
+  const Value high = b.variable(splat(number(wide, 0), x.lanes()));
+  const Value low = b.variable(splat(number(wide, 0), x.lanes()));
+  // Knuth's two-sum, which keeps the rounding error.
+  const auto add = [&](Value term) {
+    const Value before = b.read(high);
+    const Value sum = before + term;
+    const Value taken = sum - before;
+    b.assign(low, b.read(low) + ((before - (sum - taken)) + (term - taken)));
+    b.assign(high, sum);
+  };
   const auto addDigits = [&](int begin, int end, int scale) {
     for (int i = begin; i < end; ++i) {
       const Value digit = number(wide, std::ldexp(kTurnDigits.at(i), scale - 24 * (i + 1)));
       for (const Value part : parts) {
+        // With at most 51 bits, it is never one of the odd numbers that adding a half would round up.
         const Value product = part * number(wide, std::ldexp(1, -scale)) * digit;
-        const Value whole = compute(Op::LessEqual, {number(wide, 0x1p52), abs(product)});
-        b.assign(total, lessNearest(b.read(total) + select(whole, product - product, lessNearest(product))));
+        add(product - nearest(product));
       }
     }
   };
   addDigits(0, 4, 0);
   const Value moderate = horizontal(Op::And, less(abs(x), number(x, 0x1p32)));
   b.branch(moderate, {}, [&] { addDigits(4, isDouble(x) ? static_cast<int>(kTurnDigits.size()) : 8, 128); });
-  return b.read(total);
+  return {b.read(high), b.read(low)};
 }
 
-// Folds the turn into the quarter on either side of zero, where Taylor's series is short.
-Value sine(Value x, double phase) {
-  const Value turn = turns(x, phase);
-  const Value folded = select(less(number(turn, 0.25), abs(turn)), signOf(turn) * number(turn, 0.5) - turn, turn);
-  Value angle = cast(folded * number(turn, 2 * std::numbers::pi), x.dtype());
-  if (phase == 0) angle = select(less(abs(x), number(x, 1)), x, angle);
-  return angle * series(angle * angle, 7, 12, 1, [](double i) { return -1 / (2 * i * (2 * i + 1)); });
+// sin(x + phase * pi / 2), by Taylor's series about the nearest quarter turn.
+Value sine(Value x, int phase) {
+  const auto [high, low] = turns(x);
+  const Value quarters = nearest(high * number(high, 4));
+  const Value rest = (fma(quarters, number(high, -0.25), high) + low) * number(high, 2 * std::numbers::pi);
+  const Value angle = select(less(abs(x), number(x, 0.75)), x, cast(rest, x.dtype()));
+  const Value odd = angle * series(angle * angle, 5, 9, 1, [](double i) { return -1 / (2 * i * (2 * i + 1)); });
+  const Value even = series(angle * angle, 6, 9, 1, [](double i) { return -1 / (2 * i * (2 * i - 1)); });
+  const Value quadrant = cast(quarters + number(quarters, phase), DType::I32);
+  const auto hasBit = [&](int bit) { return cast(quadrant & number(quadrant, bit), DType::Bool); };
+  const Value size = select(hasBit(1), even, odd);
+  return select(hasBit(2), compute(Op::Neg, {size}), size);
 }
 
 }  // namespace
@@ -179,7 +193,7 @@ Value erfc(Value x) {
 }
 
 Value sin(Value x) { return sine(x, 0); }
-Value cos(Value x) { return sine(x, 0.25); }
+Value cos(Value x) { return sine(x, 1); }
 
 // Turns the angle by an eighth or a quarter, to within a sixteenth of zero, and takes Gregory's series.
 Value atan(Value x) {

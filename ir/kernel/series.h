@@ -1,5 +1,6 @@
-// Transcendental functions of float32 and float64. Results are good to 5e-7 and 4e-15 of their size. For sin and cos
-// that holds of the size of the angle within its turn, and for erfc of the size times x * x + 1.
+// Transcendental functions of float32 and float64, for arguments of any size. Results are good to 5e-7 and 1e-15 of
+// their size, or to the smallest subnormal. Beyond 1, sin and cos may be off by a further 1e-18, which shows only
+// beside their zeros. For erfc of a positive x, the bound is x * x + 1 times as large.
 #pragma once
 
 #include "ir/kernel/builder.h"
