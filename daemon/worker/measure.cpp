@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <fstream>
 #include <random>
 
@@ -63,6 +64,19 @@ DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
   return memory;
 }
 
+// Integers must agree exactly, so each of their bytes counts as a number.
+std::vector<float> numbersIn(const std::vector<uint8_t>& raw, DType dtype) {
+  if (!isFloat(dtype)) return {raw.begin(), raw.end()};
+  std::vector<float> numbers(raw.size() / bytesOf(dtype));
+  if (dtype == DType::F32) std::memcpy(numbers.data(), raw.data(), raw.size());
+  for (size_t i = 0; i < numbers.size() && dtype != DType::F32; ++i) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &raw[i * bytesOf(dtype)], bytesOf(dtype));
+    numbers[i] = static_cast<float>(ir::Scalar::ofBits(dtype, bits).real);
+  }
+  return numbers;
+}
+
 // One kernel's operands.
 class Bench {
  public:
@@ -79,7 +93,7 @@ class Bench {
       if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
       const bool pooled = port.parameter && type.dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
       operands_.push_back({bytes, pooled ? nullptr : filled(queue_, bytes, type.dtype)});
-      floatOutput_ = type.dtype == DType::F32;
+      outputType_ = type.dtype;
     }
   }
 
@@ -99,15 +113,17 @@ class Bench {
   // Always from the same inputs, and into an output that holds no earlier result.
   std::vector<float> resultOf(const SolKernel* kernel) {
     const Operand& output = operands_.back();
-    std::vector<uint8_t> raw(floatOutput_ ? 0 : output.bytes, UINT8_MAX);
-    std::vector<float> result(floatOutput_ ? output.bytes / sizeof(float) : 0, NAN);
-    void* host = floatOutput_ ? static_cast<void*>(result.data()) : raw.data();
-    queue_.upload(output.memory.get(), host, output.bytes);
+    std::vector<uint8_t> raw(output.bytes, UINT8_MAX);  // NaN, in a float of any width.
+    queue_.upload(output.memory.get(), raw.data(), raw.size());
     cursor_ = 0;
     run(kernel);
-    queue_.download(host, output.memory.get(), output.bytes);
-    result.insert(result.end(), raw.begin(), raw.end());
-    return result;
+    queue_.download(raw.data(), output.memory.get(), raw.size());
+    return numbersIn(raw, outputType_);
+  }
+
+  // Of the largest element. Sums in another order may round to a neighbouring 16-bit float.
+  float tolerance() const {
+    return outputType_ == DType::BF16 ? 0x1p-7F : outputType_ == DType::F16 ? 0x1p-10F : 1e-4F;
   }
 
  private:
@@ -121,14 +137,14 @@ class Bench {
   std::vector<int64_t> sizes_;
   std::vector<Operand> operands_;
   size_t cursor_ = 0;
-  bool floatOutput_ = true;
+  DType outputType_ = DType::F32;
 };
 
-bool agree(const std::vector<float>& reference, const std::vector<float>& other) {
+bool agree(const std::vector<float>& reference, const std::vector<float>& other, float tolerance) {
   float largest = 0;
   for (const float value : reference) largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
   return std::ranges::equal(reference, other, [&](float a, float b) {
-    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= 1e-4F * largest;
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= tolerance * largest;
   });
 }
 
@@ -148,7 +164,7 @@ std::string measure(wire::MeasureRequest::Reader request) {
     const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
     const std::vector<float> result = bench.resultOf(kernel);
     if (i == 0) reference = result;
-    if (agree(reference, result)) kernels[i] = kernel;
+    if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
   }
 
   // Interleaved, so that a change in the machine's speed hits all alike.
