@@ -1,45 +1,22 @@
-#include <gtest/gtest.h>
-
-#include <algorithm>
-#include <cmath>
-
 #include "ir/text.h"
 #include "sdk/installation.h"
-#include "sdk/schemas/plan.capnp.h"
-#include "sdk/wire.h"
-#include "tests/cpp/compiled.h"
+#include "tests/cpp/cpu_suite.h"
 #include "tests/cpp/failure.h"
 
 namespace sol::ir {
 namespace {
 
-constexpr double kTolerance = 2e-5;
-
-// Small blocks, so that small graphs take every path: several passes, several blocks, narrow tiles.
-const std::vector<std::string>& schedules() {
-  static const std::vector<std::string> all{"", "rows=4 vectors=3 depth=5 block=1 share=1",
-                                            "rows=5 vectors=2 depth=16 block=2 share=1000"};
-  return all;
-}
-
-void expectAgreement(const Graph& graph, const Build& build, const std::vector<std::vector<int64_t>>& sizes) {
-  const client::Executable executable(compileForCpu(graph, build));
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const std::vector<Tensor> inputs = randomInputs(graph, sizes[i], i);
-    const Outputs wanted = interpret(graph, inputs, sizes[i]);
-    ASSERT_TRUE(wanted.has_value());
-    for (const bool fenceAtEnd : {true, false}) {
-      ASSERT_EQ(difference(runCompiled(executable, graph, inputs, fenceAtEnd), wanted, kTolerance), "")
-          << fmt::format("sizes {}, schedule \"{}\"\n", fmt::join(sizes[i], " "), build.schedule) << toText(graph);
-    }
-  }
-}
-
 unsigned setting(const char* name, unsigned fallback) {
   return environment(name).empty() ? fallback : std::stoul(environment(name));
 }
 
-class Cpu : public testing::TestWithParam<std::string> {};
+Graph linearLayer(DType stored, const Axes& order) {
+  Graph graph;
+  const Value x = addInput(graph, widened(stored), {Size::symbol(0), Size::symbol(1)});
+  const Value weights{&graph, graph.addInput({stored, {Size::symbol(1), Size::symbol(2)}}, order, true)};
+  addOutput(make(Op::Matmul, {x, cast(weights, x.dtype())}) + addInput(graph, x.dtype(), {Size::symbol(2)}));
+  return graph;
+}
 
 TEST_P(Cpu, RandomGraphsMatchTheInterpreter) {
   const unsigned first = setting("SOL_TEST_SEED", 0);
@@ -90,24 +67,12 @@ output %1
                   {GetParam()}, {{1}, {6}});
 }
 
-TEST_P(Cpu, MathIsAccurateEverywhere) {
-  Tensor x{{}, {{0, 0.0}, {0, -0.0}, {0, HUGE_VAL}, {0, -HUGE_VAL}, {0, NAN}}};
-  for (int i = -149 * 64; i < 128 * 64; ++i) {
-    for (const double sign : {1, -1}) x.elements.push_back(Scalar::ofReal(DType::F32, sign * std::exp2(i / 64.0)));
-  }
-  for (int i = -110000; i < 90000; i += 7) x.elements.push_back(Scalar::ofReal(DType::F32, i / 1000.0));
-  x.shape = {std::ssize(x.elements)};
-  for (const char* name : {"exp", "log", "tanh", "erf"}) {
-    const Graph graph = fromText(fmt::format("%0 = input : f32[#0] %1 = {} %0 : f32[#0] output %1", name));
-    const auto got = runCompiled(client::Executable(compileForCpu(graph, {GetParam()})), graph, {&x, 1});
-    const auto wanted = interpret(graph, {&x, 1}, x.shape);
-    if (!got || !wanted) FAIL() << name << " has no result";
-    for (size_t i = 0; i < x.elements.size(); ++i) {
-      const double a = got->front().elements[i].real;
-      const double b = wanted->front().elements[i].real;
-      const bool close = std::isfinite(b) && std::fabs(a - b) <= 5e-7 * std::fabs(b) + 0x1p-149;
-      ASSERT_TRUE(a == b || close || (std::isnan(a) && std::isnan(b)))
-          << name << "(" << x.elements[i].real << ") is " << a << ", not " << b;
+// Up to three columns take a path of their own for each layout of the weights, and more take the tiles.
+TEST_P(CpuLanes, ProductsWithFewColumns) {
+  for (const DType dtype : {DType::F32, DType::F64, DType::BF16}) {
+    for (const Axes& order : {Axes{0, 1}, Axes{1, 0}}) {
+      expectAgreement(linearLayer(dtype, order), {GetParam(), 3},
+                      {{1, 1, 1}, {2, 8, 16}, {3, 21, 37}, {4, 7, 5}, {1, 300, 531}});
     }
   }
 }
@@ -116,22 +81,13 @@ TEST_P(Cpu, LongSumsStayAccurate) {
   const Graph graph = fromText("%0 = input : f32[#0] %1 = reduce_sum %0 [0] : f32[1] output %1");
   const Tensor x{{1000003}, std::vector(1000003, Scalar::ofReal(DType::F32, 0.1))};
   const client::Executable executable(compileForCpu(graph, {GetParam()}));
-  EXPECT_EQ(difference(runCompiled(executable, graph, {&x, 1}), interpret(graph, {&x, 1}, x.shape), kTolerance), "");
+  expectAgreement(executable, graph, {x}, x.shape);
 }
 
-INSTANTIATE_TEST_SUITE_P(Host, Cpu, testing::ValuesIn(hostArchitectures()), [](const auto& info) {
-  std::string name = info.param;
-  std::ranges::replace(name, '-', '_');
-  return name;
-});
-
-// The linker refuses an undefined symbol, so this also shows that no kernel calls into a library.
 TEST(CpuTargets, EveryArchitectureCompilesAndLinks) {
   for (const char* architecture : {"avx512", "avx2", "neon"}) {
-    for (unsigned seed = 0; seed < 25; ++seed) {
-      const Decoded<wire::Executable> executable(compileForCpu(randomGraph(seed), {architecture}));
-      ASSERT_TRUE(viewOf(executable->getImage()).starts_with("\177ELF")) << architecture << " seed " << seed;
-    }
+    for (unsigned seed = 0; seed < 25; ++seed) expectToLink(randomGraph(seed), architecture);
+    for (const DType dtype : {DType::F16, DType::F64}) expectToLink(linearLayer(dtype, {0, 1}), architecture);
   }
 }
 

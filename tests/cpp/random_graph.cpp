@@ -6,7 +6,7 @@
 #include <cmath>
 #include <random>
 
-#include "ir/value.h"
+#include "ir/library/arrays.h"
 
 namespace sol::ir {
 namespace {
@@ -15,7 +15,7 @@ constexpr int64_t kMostElements = 30000;
 
 class Generator {
  public:
-  explicit Generator(unsigned seed) : random_(seed) {}
+  explicit Generator(unsigned seed) : random_(seed), real_(seed % 5 == 4 ? DType::F64 : DType::F32) {}
 
   Graph run() {
     input({Size::symbol(0), Size::symbol(1)});
@@ -55,19 +55,19 @@ class Generator {
     return axes;
   }
 
-  Value input(const Shape& shape, DType dtype = DType::F32) {
-    return {&graph_, graph_.addInput({dtype, shape}, order(static_cast<int>(shape.size())))};
+  Value input(const Shape& shape, std::optional<DType> dtype = {}) {
+    return {&graph_, graph_.addInput({dtype.value_or(real_), shape}, order(static_cast<int>(shape.size())))};
   }
 
   // An input that broadcasts to `shape`.
-  Value partner(Shape shape, DType dtype = DType::F32) {
+  Value partner(Shape shape, std::optional<DType> dtype = {}) {
     for (Size& size : shape) size = chance(3) ? 1 : size;
     return input(shape, dtype);
   }
 
   Value step(Value x) {
     if (x.rank() == 0) return reshape(x, {1});
-    switch (between(0, 11)) {
+    switch (between(0, 14)) {
       case 0: return unary(x);
       case 1:
       case 2: return binary(x);
@@ -78,6 +78,9 @@ class Generator {
       case 7: return x.rank() < 2 ? branch(x) : attention(x);
       case 8: return x.rank() < 2 ? gather(x) : matmul(x);
       case 9: return gather(x);
+      case 10: return serial(x);
+      case 11: return scatter(x);
+      case 12: return recur(x);
       default:
         return x.rank() < 3 ? reshape(x, {1, product(std::span(x.shape()).first(x.rank() - 1)), x.shape().back()})
                             : window(x);
@@ -86,7 +89,7 @@ class Generator {
 
   Value unary(Value x) {
     const Op op = oneOf<Op>({Op::Neg, Op::Tanh, Op::Erf, Op::Relu, Op::Sigmoid, Op::Silu, Op::Gelu, Op::GeluTanh,
-                             Op::Exp, Op::Log, Op::Sqrt});
+                             Op::Exp, Op::Log, Op::Sqrt, Op::Erfc, Op::Sin, Op::Cos, Op::Atan});
     if (op == Op::Exp) return make(op, {make(Op::Tanh, {x})});
     return make(op, {op == Op::Log || op == Op::Sqrt ? make(Op::Abs, {x}) + 0.5 : x});
   }
@@ -139,6 +142,41 @@ class Generator {
       operands.push_back(axis == along ? broadcast(partner(shape, DType::I64), shape) : iota(graph_, shape, axis));
     }
     return make(Op::Gather, operands);
+  }
+
+  // Keys are inputs, because a rounding could swap two computed ones.
+  Value serial(Value x) {
+    const int axis = between(0, x.rank() - 1);
+    if (chance(2)) return make(oneOf<Op>({Op::ScanSum, Op::ScanMax, Op::ScanMin}), {x}, {axis});
+    if (chance(3)) return make(chance(2) ? Op::ScanProduct : Op::ReduceProduct, {make(Op::Tanh, {x})}, {axis});
+    const Value keys = input(x.shape(), oneOf<DType>({real_, DType::I16}));
+    const Size count = chance(2) ? x.shape()[axis] : min(x.shape()[axis], 2);
+    return ir::gather(x, coordinatesAlong(sortedPositions(keys, axis, chance(2), count), axis));
+  }
+
+  Value scatter(Value x) {
+    const int axis = between(0, x.rank() - 1);
+    const Op op = oneOf<Op>({Op::ScatterSet, Op::ScatterSum, Op::ScatterMax, Op::ScatterMin});
+    Shape shape = x.shape();
+    shape[axis] = size();
+    const Value index = broadcast(partner(x.shape(), DType::I64), x.shape());
+    return ir::scatter(op, input(shape), x, coordinatesAlong(index, axis));
+  }
+
+  Value recur(Value x) {
+    const Shape shape(x.shape().begin() + 1, x.shape().end());
+    const Value first = input(shape);
+    const Value weights = unary(partner(shape));
+    const Axes order = axesBetween(0, first.rank());
+    Graph region;
+    const Value state{&region, region.addInput(first.node().type, order)};
+    const Value row{&region, region.addInput(first.node().type, order)};
+    const Value factor{&region, region.addInput(weights.node().type, order)};
+    const Value kept = first.rank() > 0 && chance(2) ? mean(state, someAxes(first.rank())) : state;
+    region.addOutput(make(Op::Tanh, {kept * factor * 0.25 + row}).id, order);
+    Node node{Op::Recur, {first.id, x.id, weights.id}, {}, x.node().type};
+    node.regions.push_back(std::make_shared<const Graph>(std::move(region)));
+    return {&graph_, graph_.add(std::move(node))};
   }
 
   Value rows(Value x) {
@@ -215,17 +253,21 @@ class Generator {
   // Exact arithmetic, apart from the floats, where a rounding could flip a comparison.
   Value integers() {
     const Shape shape{size(), size()};
-    const auto dtype = oneOf<DType>({DType::U8, DType::I32, DType::I64});
+    const auto dtype =
+        oneOf<DType>({DType::U8, DType::I8, DType::U16, DType::I16, DType::U32, DType::I32, DType::U64, DType::I64});
     const Value a = cast(make(Op::Floor, {make(Op::Abs, {input(shape)}) * 50}), dtype);
     const Value b = make(oneOf<Op>({Op::Neg, Op::Abs, Op::Not}), {partner(shape, dtype)});
-    Value x = elementwise(oneOf<Op>({Op::Add, Op::Sub, Op::Mul, Op::Max, Op::Min, Op::And, Op::Or, Op::Xor}), {a, b});
+    Value x = elementwise(oneOf<Op>({Op::Add, Op::Sub, Op::Mul, Op::Max, Op::Min, Op::And, Op::Or, Op::Xor, Op::Div,
+                                     Op::Rem, Op::ShiftLeft, Op::ShiftRight}),
+                          {a, b});
     if (chance(2)) x = make(oneOf<Op>({Op::Equal, Op::Less, Op::LessEqual}), {x, cast(iota(graph_, shape, 1), dtype)});
-    if (chance(2)) return cast(x, oneOf<DType>({DType::Bool, DType::I32, DType::F32}));
+    if (chance(2)) return cast(x, oneOf<DType>({DType::Bool, DType::I32, real_}));
     const Op op = x.dtype() == DType::Bool ? Op::ReduceMin : oneOf<Op>({Op::ReduceSum, Op::ReduceMax});
     return reduce(op, x, someAxes(2));
   }
 
   std::mt19937 random_;
+  DType real_;
   Graph graph_;
   std::vector<Value> values_;
 };

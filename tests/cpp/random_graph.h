@@ -5,6 +5,7 @@
 namespace sol::ir {
 
 // A small network with odd sizes, random layouts and the symbols #0 and #1, whose results are numerically tame.
+// One seed in five computes in float64.
 Graph randomGraph(unsigned seed);
 
 std::vector<Tensor> randomInputs(const Graph& graph, std::span<const int64_t> symbols, unsigned seed);
