@@ -55,6 +55,7 @@ Graph read(wire::Graph::Reader in) {
   const std::vector<Size> sizes = readSizes(in.getSizes());
   Graph graph;
   std::vector<NodeId> ids;
+  const auto inputs = in.getInputs();  // Once: every call counts the whole list against the traversal limit.
   for (const auto entry : in.getNodes()) {
     const auto op = opNamed(viewOf(entry.getOp()));
     if (!op) fail(SOL_INVALID, "graph: unknown operator \"{}\"", viewOf(entry.getOp()));
@@ -63,8 +64,8 @@ Graph read(wire::Graph::Reader in) {
     Node node{*op, lookUp(ids, entry.getOperands()), lookUp(sizes, entry.getAttributes()),
               Type{dtype, lookUp(sizes, entry.getShape())}};
     if (*op == Op::Input) {
-      if (graph.inputs().size() >= in.getInputs().size()) fail(SOL_INVALID, "graph: an input has no port");
-      const auto port = in.getInputs()[graph.inputs().size()];
+      if (graph.inputs().size() >= inputs.size()) fail(SOL_INVALID, "graph: an input has no port");
+      const auto port = inputs[graph.inputs().size()];
       ids.push_back(graph.addInput(node.type, vectorOf<int>(port.getOrder()), port.getParameter()));
       continue;
     }

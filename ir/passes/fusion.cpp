@@ -26,11 +26,23 @@ struct Use {
   }
 };
 
+// Such a gather only moves a base address, as when a product chooses among the weights of several experts.
+bool picksWholeMatrices(const Graph& graph, const Node& node) {
+  if (node.op != Op::Gather || node.type.rank() != 3 || node.operands.size() != 4) return false;
+  const Node& choice = graph[node.operands[1]];
+  const auto staysInPlace = [&](int axis) {
+    const Node& coordinate = graph[node.operands[axis + 1]];
+    const bool isConstantAlong = choice.op == Op::Broadcast && graph[choice.operands[0]].type.shape[axis] == 1;
+    return coordinate.op == Op::Iota && coordinate.attributes.front() == axis && isConstantAlong;
+  };
+  return staysInPlace(1) && staysInPlace(2);
+}
+
 // Widening a 16-bit float is cheaper than reading a widened copy.
 bool costsNothing(const Graph& graph, const Node& node) {
   const bool widens =
       node.op == Op::Cast && node.type.dtype == DType::F32 && isHalf(graph[node.operands[0]].type.dtype);
-  return widens || node.family() == Family::View;
+  return widens || node.family() == Family::View || picksWholeMatrices(graph, node);
 }
 
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {

@@ -102,6 +102,12 @@ TEST(Verifier, DamagedBytesGiveAnErrorOrAValidGraph) {
   EXPECT_GT(refused, 0);
 }
 
+TEST(Graph, ThousandsOfInputsSurviveTheWire) {
+  Graph graph;
+  for (int i = 0; i < 20000; ++i) graph.addInput({DType::F32, {2}}, {0}, true);
+  EXPECT_EQ(fromBytes(toBytes(graph)).inputs().size(), 20000);
+}
+
 TEST(Interpreter, ConvolutionByHand) {
   EXPECT_EQ(firstOutput("%0 = input : f32[1, 1, 4] %1 = input : f32[1, 1, 3] "
                         "%2 = conv %0 %1 [2, 1, 1, 1] : f32[1, 1, 2] output %2",

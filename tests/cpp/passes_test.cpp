@@ -125,6 +125,21 @@ TEST(Fusion, ElementwiseNodesBecomeEpilogues) {
   EXPECT_EQ(launches(kResidual), (std::vector<std::string>{"conv max", "conv add tanh", "reduce_sum"}));
 }
 
+TEST(Fusion, AProductReadsChosenMatricesInPlace) {
+  EXPECT_EQ(launches(R"(
+%0 = input : f32[5, 2, 8]
+%1 = parameter : f32[3, 8, 9]
+%2 = input : i64[5, 1, 1]
+%3 = broadcast %2 : i64[5, 8, 9]
+%4 = iota [1] : i64[5, 8, 9]
+%5 = iota [2] : i64[5, 8, 9]
+%6 = gather %1 %3 %4 %5 : f32[5, 8, 9]
+%7 = matmul %0 %6 : f32[5, 2, 9]
+output %7
+)"),
+            (std::vector<std::string>{"gather matmul"}));
+}
+
 TEST(Fusion, NothingIsRecomputedUnderABroadcastAndChecksComeFirst) {
   EXPECT_EQ(launches(R"(
 %0 = input : f32[8, 1]

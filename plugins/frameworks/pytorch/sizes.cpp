@@ -50,9 +50,14 @@ void Sizes::requireEqual(const Size& a, const Size& b) {
   const std::set<int> involved = (a - b).symbols();
   // A mask's length may be the cache's plus the input's.
   for (auto id = involved.rbegin(); id != involved.rend(); ++id) {
-    for (const Size& rest : {Size::symbol(*id) + a - b, Size::symbol(*id) + b - a}) {
-      if (!rest.symbols().contains(*id)) replace(*id, rest);
-    }
+    const auto gapAt = [&](const Size& value) {
+      return (a - b).substitute(
+          [&](const Size::Atom& atom) { return atom.id == *id ? std::optional(value) : std::nullopt; });
+    };
+    const Size slope = gapAt(1) - gapAt(0);
+    if (!slope.isConstant() || slope == 0) continue;
+    const Size solution = (slope.constant() > 0 ? 0 - gapAt(0) : gapAt(0)) / std::abs(slope.constant());
+    if (gapAt(solution) == 0 && recorded(solution) == recorded_[*id]) replace(*id, solution);
   }
   if (involved.size() == 2) {
     const int first = *involved.begin();

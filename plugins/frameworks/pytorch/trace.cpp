@@ -186,7 +186,7 @@ class Translation {
       const bool shares = knowsViews_ ? entry.contains("view") : !entry.contains("copies");
       require(mayShare || !entry.contains("view"), "viewing a tensor as another dtype is not supported");
       mayShare&& shares ? memory_.addView(id, value, source) : memory_.addResult(id, value);
-      if (mayShare && op.sharing == Sharing::IfStridesAllow) memory_.doubt(id, source);
+      if (mayShare && op.sharing == Sharing::IfStridesAllow && !entry.contains("always")) memory_.doubt(id, source);
     }
   }
 

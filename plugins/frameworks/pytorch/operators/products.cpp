@@ -18,6 +18,44 @@ Value addTo(Call& c, Value product) {
 
 Value outer(Value a, Value b) { return binary(a.dtype() == DType::Bool ? Op::And : Op::Mul, withAxis(a, 1), b); }
 
+// For each position, how many of the rising `ends` lie at or before it.
+Value groupOf(Value positions, Value ends) {
+  return take(reduce(Op::ReduceSum, cast(lessEqual(ends, withAxis(positions, 1)), DType::I64), {1}), 1, 0);
+}
+
+// The rows of "self" come in groups that end at "offs", and each group has a matrix of its own. To fix the sizes, each
+// group is cut into tiles of equal height. Tiles of half an average group waste a third of the work at most.
+Value groupedProduct(Call& c) {
+  const Value x = c.promoted();
+  const Value weights = c.promoted("mat2");
+  require(x.rank() == 2 && weights.rank() == 3, "only groups of rows are supported");
+  c.ignore("out_dtype");
+  ir::Graph& graph = c.graph;
+  const Size& rows = x.shape()[0];
+  const int64_t groups = c.sizes.fix(weights.shape()[0]);
+  const Size height = max(rows / (2 * std::max<int64_t>(groups, 1)), 1);
+  const Value step = extent(graph, height);
+  const Value ends = c.view(cast(c.tensor("offs"), DType::I64), {groups});
+  const Value starts = padAxis(ends, 0, 1, groups, number(ends, 0));
+  c.check(lessEqual(starts, ends) & lessEqual(ends, extent(graph, rows)));
+
+  const Value tiles = (ends - starts + step - 1) / step;
+  const Value tileEnds = make(Op::ScanSum, {tiles}, {0});
+  const Value firstTiles = tileEnds - tiles;
+  const Value tile = ramp(graph, min(rows, rows / height + groups));
+  const Value owner = groupOf(tile, tileEnds);
+  const Value firstRow = lookUp(starts, 0, owner) + (tile - lookUp(firstTiles, 0, owner)) * step;
+  const Value products =
+      matmul(c, lookUp(x, 0, withAxis(firstRow, 1) + ramp(graph, height)), lookUp(weights, 0, owner));
+
+  const Value row = ramp(graph, rows);
+  const Value group = groupOf(row, ends);
+  const Value within = row - lookUp(starts, 0, group);
+  const std::vector place{lookUp(firstTiles, 0, group) + within / step, binary(Op::Rem, within, step)};
+  const Value found = gather(products, coordinatesInPlaceOf(products.shape(), 0, place));
+  return select(withAxis(less(group, static_cast<double>(groups)), 1), found, 0);
+}
+
 // A tensor with a letter for each dimension.
 struct Labelled {
   Value value;
@@ -171,6 +209,7 @@ void addProducts(Operators& table) {
   });
   define(table, "outer ger", [](Call& c) { return outer(c.promoted(), c.promoted("vec2")); });
   define(table, "addr", [](Call& c) { return addTo(c, outer(c.promoted("vec1"), c.promoted("vec2"))); });
+  define(table, "_grouped_mm", groupedProduct);
   define(table, "einsum", einsum);
   define(table, "linalg_cross", cross);
   define(table, "bilinear", [](Call& c) {
