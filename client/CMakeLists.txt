@@ -23,3 +23,8 @@ foreach(module IN LISTS modules)
   file(MAKE_DIRECTORY ${SOL_STAGE}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python/sol/${module} ${SOL_STAGE}/${module} SYMBOLIC)
 endforeach()
+
+# torch.compile finds its back end "sol" through a distribution's entry point, as pyproject.toml has it for a wheel.
+set(distribution ${SOL_STAGE}/../sol_compiler-${PROJECT_VERSION}.dist-info)
+file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: sol-compiler\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${distribution}/entry_points.txt "[torch_dynamo_backends]\nsol = sol.pytorch.dynamo:backend\n")

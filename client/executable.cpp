@@ -151,9 +151,21 @@ std::vector<int64_t> Executable::variables(size_t buffer) const {
   return numbers;
 }
 
+int64_t Executable::arenaBytesAt(const std::vector<int64_t>& dimensions) const {
+  std::vector<TensorView> inputs;
+  std::span rest(dimensions);
+  for (const Buffer& buffer : std::span(buffers_).first(inputs_)) {
+    if (rest.size() < buffer.shape.size()) fail(SOL_INVALID, "the plan's inputs have more dimensions than were given");
+    inputs.push_back({nullptr, buffer.dtype, rest.first(buffer.shape.size()), {}});
+    rest = rest.subspan(buffer.shape.size());
+  }
+  return arenaBytes(evaluate(inputs));
+}
+
 Layout Executable::outputLayout(size_t output, const Sizes& sizes) const {
   const Buffer& buffer = buffers_[inputs_ + output];
   Layout layout{buffer.dtype, {}, std::vector<int64_t>(buffer.shape.size())};
+  layout.shape.reserve(buffer.shape.size());
   for (const uint32_t row : buffer.shape) layout.shape.push_back(sizes[row]);
   int64_t stride = 1;
   for (auto axis = buffer.order.rbegin(); axis != buffer.order.rend(); ++axis) {

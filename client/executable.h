@@ -46,6 +46,8 @@ class Executable {
   size_t outputCount() const { return outputs_; }
   Layout outputLayout(size_t output, const Sizes& sizes) const;
   int64_t arenaBytes(const Sizes& sizes) const { return sizes[arenaBytes_]; }
+  // For inputs whose shapes, one after another, are these. Inputs beyond them have no dimensions.
+  int64_t arenaBytesAt(const std::vector<int64_t>& dimensions) const;
 
   // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails.
   bool run(const Sizes& sizes, std::span<void* const> addresses) const;

@@ -27,10 +27,11 @@ void explain(const std::string& hash, bool json, bool withSource) {
     auto kernels = plan.value("kernels", nlohmann::ordered_json::array());
     std::string sources;
     for (size_t i = 0; i < kernels.size(); ++i) {
-      const std::string source = withSource ? client::kernelSource(kernels[i]["symbol"]) : "";
+      const std::string symbol = kernels[i]["symbol"];
+      const std::string source = withSource ? client::kernelSource(symbol) : "";
       if (withSource) plan["kernels"][i]["source"] = source;
-      if (withSource) sources += fmt::format("\n# kernel {}\n{}", i, source);
-      kernels[i].erase("symbol");
+      if (withSource) sources += fmt::format("\n; {}\n{}", symbol, source);
+      kernels[i]["symbol"] = symbol.substr(0, 9);
     }
     if (json) continue;
     plan.erase("kernels");

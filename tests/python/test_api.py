@@ -67,9 +67,58 @@ def test_a_deleted_model_is_freed():
     fast = sol.optimize(Net())
     fast(torch.randn(3, 64))
     weight = weakref.ref(fast.layer.weight)
-    del fast
-    gc.collect()
-    assert weight() is None
+    gc.disable()
+    try:
+        del fast
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+def test_arguments_results_and_replaced_weights_are_not_kept():
+    fast, x = sol.optimize(Net()), torch.randn(3, 64)
+    references = [weakref.ref(tensor) for tensor in (x, fast(x), fast.layer.weight)]
+    fast.load_state_dict(Net().state_dict(), assign=True)
+    del x
+    fast(torch.randn(3, 64))
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_to_another_dtype_and_back():
+    model, x = nn.Sequential(Net(), nn.BatchNorm1d(512)).eval(), torch.randn(3, 64)
+    fast = sol.optimize(model)
+    for dtype, share in [(torch.float32, 1e-5), (torch.float64, 1e-12), (torch.bfloat16, 2e-2), (torch.float32, 1e-5)]:
+        assert fast.to(dtype) is fast
+        assert_matches(fast(x.to(dtype)), model(x.to(dtype)), share)
+
+
+def test_hooks_that_only_compute_are_compiled():
+    model, x = Net(), torch.randn(3, 64)
+    fast = sol.optimize(model)
+    fast(x)
+    handle = model.layer.register_forward_hook(lambda module, args, out: out.tanh())
+    assert_matches(fast(x), model(x))
+    handle.remove()
+    assert_matches(fast(x), model(x))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_in_the_workers_of_a_data_loader(warm):
+    model, rows = Net(), torch.randn(8, 64)
+    fast = sol.optimize(model)
+    if warm:
+        fast(rows)
+
+    def collate(batch):
+        with counting() as added:
+            return fast(torch.stack(batch)), added
+
+    loader = torch.utils.data.DataLoader(
+        list(rows), 2, num_workers=2, collate_fn=collate, multiprocessing_context="fork", timeout=60
+    )
+    results, counts = zip(*loader, strict=True)
+    assert_matches(torch.cat(results), model(rows))
+    assert [added["compiled_calls"] for added in counts] == [1] * 4
 
 
 def test_examples_compile_at_once_and_their_values_do_not_count():
@@ -132,6 +181,8 @@ def test_a_tuned_plan_gives_the_same_bits():
         (lambda: sol.optimize(Net(), vdim=[True]), TypeError, "nearest is 'vdims'"),
         (lambda: sol.optimize(Net(), vdims="yes"), ValueError, "True and False"),
         (lambda: sol.optimize(Net(), framework="torch"), ValueError, "nearest is 'pytorch'"),
+        (lambda: sol.optimize(Net(), determinism=True), ValueError, "sol.Determinism"),
+        (lambda: sol.explain(Net()), TypeError, "what sol.optimize has returned"),
         (lambda: sol.optimize(Net), TypeError, "torch.nn.Module"),
     ],
 )

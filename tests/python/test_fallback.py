@@ -1,123 +1,112 @@
 """What SOL cannot vouch for runs in PyTorch, with one warning that names the cause. With strict on, it raises."""
 
-import datetime
-import random
-import time
+import re
+import subprocess
+import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+import torchvision
 from torch import nn
 
 import sol
-from sol.pytorch.recorder import Recorder
-from support import assert_matches, counting
+from sol.pytorch.trace import Trace
+from support import assert_matches, counting, requests, wait_for
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.steps = 0
-
-    def forward(self, x):
-        self.steps += 1
-        self.rows = x.shape[0]
-        return x * self.steps
-
-
-def hooked():
-    model = nn.Sequential(nn.Linear(4, 4))
-    model[0].register_forward_hook(lambda module, args, out: out + 1)
-    return model
-
-
-def write_through_a_view(x):
+def write_after_a_fallback(x):
     y = x + 1
-    y[:2] = 0
-    return y
+    row = y[0]
+    y.normal_()
+    row.mul_(2)
+    return y, row * 3
 
 
-def appending():
-    seen = []
-
-    def model(x):
-        seen.append(0)
-        return x + len(seen)
-
-    return model
+def write_through_another_dtype(x):
+    y = x + 1
+    y.view(torch.int32).bitwise_and_(2**31 - 1)
+    return y * 2
 
 
-CASES = {
-    "aten::linalg_eigvalsh": lambda: lambda x: torch.linalg.eigvalsh(x @ x.T),
-    "rounding_mode": lambda: lambda x: torch.div(x, 0.3, rounding_mode="floor"),
-    "torch.float64": lambda: lambda x: x.double() + 1,
-    "another dtype": lambda: lambda x: (x + 1).view(torch.int32),
-    "training mode": lambda: nn.Dropout(0.5),
-    "batch's own statistics": lambda: nn.BatchNorm1d(4, track_running_stats=False),
-    "writes to an input": lambda: lambda x: x.add_(1) * 2,
-    "view of an input": lambda: lambda x: x.t(),
-    "through another view": lambda: write_through_a_view,
-    "sizes depend on values": lambda: lambda x: x[x > 0],
-    "reads a float": lambda: lambda x: x * x.max().item(),
-    "Tensor.tolist": lambda: lambda x: x * x[0].tolist()[0],
-    "Tensor.numpy": lambda: lambda x: torch.from_numpy(x.numpy() * 2),
-    "Random.random": lambda: lambda x: x + random.random(),
-    "from NumPy": lambda: lambda x: x + np.random.rand(),
-    "monotonic": lambda: lambda x: x + (time.monotonic() > 0),
-    "datetime.now": lambda: lambda x: x + (datetime.datetime.now().year > 0),
-    "list of tensors": lambda: lambda x: torch.tensor([x.argmax(), x.argmin()]),
-    "list of tensors;": lambda: lambda x: torch.tensor([x.max(), x.min()]),
-    "from a list of tensors": lambda: lambda x: torch.as_tensor([x.max() > 1]),
-    "forward hook": hooked,
-    "changes Python state": Counter,
-    "changes Python state,": appending,
-    "results of class object": lambda: lambda x: (x + 1, SENTINEL),
+def sizes_from_before_a_fallback(x):
+    rows = (x + 1).repeat(2, 1).shape[0]
+    noise = torch.rand(rows, 4)
+    return noise.view(rows // 2, 8) * 2, torch.ones(rows + 1), rows
+
+
+def with_out(x):
+    y = torch.empty_like(x)
+    torch.add(x.exp(), 1, out=y)
+    return y * 2
+
+
+# By the operator that PyTorch runs between compiled parts.
+SPLITS = {
+    "aten::linalg_eigvalsh": lambda x: torch.linalg.eigvalsh(x.T @ x).relu() + 1,
+    "aten::dropout": lambda x: F.dropout(x.tanh(), 0.5, training=True) @ x.T,
+    "aten::index": lambda x: (x * 2)[x > 0].exp().cumsum(0),
+    "aten::nonzero": lambda x: (x > 0).nonzero().flip(0) + 1,
+    "aten::fft_rfft": lambda x: torch.fft.irfft(torch.fft.rfft(x + 1).conj() * 2) - 1,
+    "aten::normal_": write_after_a_fallback,
+    "aten::view": write_through_another_dtype,
+    "aten::rand": sizes_from_before_a_fallback,
+    "aten::add": with_out,
+    "aten::topk": lambda x: (x + 1).topk(2, sorted=False).values.sum(1),
+    "torchvision::nms": lambda x: torchvision.ops.nms(x.abs().cumsum(1), x[:, 0].sigmoid(), 0.1) * 2,
 }
-SENTINEL = object()
 
 
 def run(model):
-    random.seed(0)
-    np.random.seed(0)
     torch.manual_seed(1)
-    inputs = [torch.randn(3, 4) for _ in range(5)]
-    return [model(x) for x in inputs], inputs
+    inputs = [torch.randn(batch, 4) for batch in (3, 3, 5, 2, 7)]
+    return [model(x) for x in inputs], inputs, torch.rand(1)
 
 
-@pytest.mark.parametrize("cause", CASES)
-def test_the_framework_answers_with_one_warning(cause, capsys):
-    def build():
-        torch.manual_seed(0)
-        return CASES[cause]()
-
-    with pytest.raises(sol.Error, match=cause):
-        run(sol.optimize(build()))
-    sol.config["strict"] = False
-    with counting() as added:
-        assert_matches(run(sol.optimize(build())), run(build()), 0)
-    assert (added["eager_calls"], added["compiled_calls"]) == (5, 0)
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert cause in warning
-
-
-def test_a_size_that_the_model_stores_is_a_plain_integer(lenient):
-    model = Counter()
-    sol.optimize(model)(torch.ones(3))
-    assert (type(model.rows), model.rows) == (int, 3)
-
-
-def test_a_cache_filled_by_the_first_call_costs_one_eager_call(lenient):
-    cache = {}
-
-    def model(x):
-        if not cache:
-            cache["ramp"] = torch.arange(4)
-        return x + cache["ramp"]
-
+@pytest.mark.parametrize("operator", SPLITS)
+def test_an_operator_that_sol_lacks_runs_between_compiled_parts(operator, capsys):
+    model = SPLITS[operator]
+    with pytest.raises(sol.Error, match=operator):
+        run(sol.optimize(model))
+    sol.config["strict"], sol.config["verify"] = False, True
     fast = sol.optimize(model)
     with counting() as added:
         assert_matches(run(fast), run(model))
-    assert (added["eager_calls"], added["compiled_calls"]) == (1, 4)
+    assert (added["compiled_calls"], added["eager_calls"]) == (5, 0)
+    explanation = sol.explain(fast)
+    assert added["fallback_ops"] == 5 * sum(fallback.count for fallback in explanation.fallbacks) > 0
+    assert requests(added) == len(explanation.networks) <= 2
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert operator in warning
+
+
+def test_a_call_with_nothing_to_compile_counts_as_pytorchs(lenient):
+    with counting() as added:
+        run(sol.optimize(torch.linalg.svdvals))
+    assert (added["compiled_calls"], added["eager_calls"], added["fallback_ops"]) == (0, 5, 0)
+
+
+def test_a_late_miss_takes_back_writes_and_random_draws(lenient):
+    def model(x):
+        x.add_(1)
+        y = x + torch.rand_like(x)
+        return y * 2 if x.sum() > 4 * len(x) else y
+
+    assert_matches(run(sol.optimize(model)), run(model))
+    fast = sol.optimize(lambda x, i: x.mul_(2)[torch.randperm(3)[:1] * 0 + i] + 1)
+    fast(torch.ones(3), torch.tensor([1]))
+    with pytest.raises(IndexError):
+        fast(x := torch.ones(3), torch.tensor([3]))
+    assert x.tolist() == [2, 2, 2]
+
+
+def test_strict_also_refuses_a_program_that_was_made_without_it(lenient):
+    fast = sol.optimize(SPLITS["aten::dropout"])
+    run(fast)
+    sol.config["strict"] = True
+    with pytest.raises(sol.Error, match="aten::dropout"):
+        run(fast)
 
 
 @pytest.mark.parametrize("hidden", [False, True])
@@ -142,13 +131,6 @@ def test_frozen_weights_compile_in_grad_mode_until_they_thaw(lenient):
     assert (added["compiled_calls"], added["eager_calls"]) == (1, 1)
 
 
-def test_autocast(lenient):
-    fast, x = sol.optimize(nn.Linear(4, 2)), torch.randn(3, 4)
-    fast(x)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert fast(x).dtype == torch.bfloat16
-
-
 def test_bad_input_raises_pytorchs_error_and_its_effects_happen_once():
     fast, x = sol.optimize(lambda x: x.add_(1) @ x), torch.zeros(2, 3)
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
@@ -167,23 +149,34 @@ def test_an_unreachable_daemon(lenient, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("examples", [False, True])
-def test_verification_catches_a_plan_that_is_wrong(lenient, examples, monkeypatch, capsys):
-    encode = Recorder.trace
-    monkeypatch.setattr(Recorder, "trace", lambda *args: encode(*args).replace("tanh", "erf"))
+def test_verification_names_the_first_wrong_operator_and_writes_a_reproducer(lenient, examples, monkeypatch, capsys):
+    text = Trace.text
+    monkeypatch.setattr(Trace, "text", lambda trace: text(trace).replace("tanh", "erf"))
     sol.config["verify"] = True
+    model = nn.Sequential(nn.Linear(4, 500), nn.ReLU(), nn.Linear(500, 8), nn.Tanh(), nn.Linear(8, 2), nn.Sigmoid())
     with counting() as added:
-        assert_matches(run(sol.optimize(torch.tanh, [torch.empty(3, 4)] if examples else [])), run(torch.tanh), 0)
+        assert_matches(run(sol.optimize(model, [torch.empty(3, 4)] if examples else [])), run(model), 0)
     assert (added["eager_calls"], added["compiled_calls"]) == (5, 0)
-    assert capsys.readouterr().err.count("verification failed: output 0 differs") == 1
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
+    assert "verification failed: output 0 differs" in warning
+    assert "the first operator that differs is aten::tanh, call 4 of 6" in warning
+
+    script = Path(re.search(r"; (\S+\.py) has it", warning)[1])
+    source = script.read_text()
+    script.unlink()
+    assert len(source) < 1500
+    with pytest.raises(AssertionError, match="not close"):
+        exec(source, {})
+    monkeypatch.undo()
+    exec(source, {})
 
 
-def test_recording_pauses_for_a_model_whose_guards_keep_failing(lenient, capsys):
-    fast, x = sol.optimize(lambda x, step: x * step), torch.ones(3)
-    with counting() as added:
-        for step in range(40):
-            assert_matches(fast(x, step / 8), x * (step / 8))
-    assert (added["compiled_calls"], added["eager_calls"]) == (32, 8)
-    assert capsys.readouterr().err.count("calls in a row differed") == 1
+def test_a_failed_verification_leaves_the_effects_of_one_run(lenient, monkeypatch):
+    text = Trace.text
+    monkeypatch.setattr(Trace, "text", lambda trace: text(trace).replace("tanh", "erf"))
+    monkeypatch.setattr("sol.pytorch.direct.write_reproducer", lambda *_: "nowhere")
+    sol.config["verify"] = True
+    assert_matches(run(sol.optimize(lambda x: x.tanh_().sum() * 0)), run(lambda x: x.tanh_().sum() * 0), 0)
 
 
 def test_with_compiling_off_only_the_cache_serves(lenient):
@@ -193,3 +186,43 @@ def test_with_compiling_off_only_the_cache_serves(lenient):
         with counting() as added:
             fast(x)
         assert added[counter] == 1
+
+
+def test_without_waiting_pytorch_answers_until_the_plan_is_ready(capsys):
+    sol.config["wait"], sol.config["verify"] = False, True
+    model, x = nn.Sequential(nn.Linear(4, 321), nn.Softplus()), torch.randn(3, 4)
+    fast = sol.optimize(model)
+
+    def runs_compiled():
+        with counting() as added:
+            assert_matches(fast(x), model(x))
+        assert added["compiled_calls"] + added["eager_calls"] == 1
+        return added["compiled_calls"]
+
+    with counting() as added:
+        assert not runs_compiled()
+        wait_for(runs_compiled)
+    assert requests(added) == 1
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_process_may_exit_while_it_is_not_waiting(site):
+    script = """
+import torch, torchvision, sol
+sol.config["wait"] = False
+with torch.no_grad():
+    sol.optimize(torchvision.models.resnet18().eval())(torch.ones(1, 3, 64, 64))
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=site.env, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False)
+
+
+@pytest.mark.parametrize("missing", ["_RestorePythonTLSSnapshot", "_are_functorch_transforms_active"])
+def test_an_untried_release_that_breaks_recording(lenient, missing, monkeypatch, capsys):
+    monkeypatch.setattr(torch, "__version__", "3.7.0")
+    monkeypatch.delattr(torch._C, missing)
+    model = nn.Linear(4, 2)
+    assert_matches(run(sol.optimize(model)), run(model), 0)
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "runs in PyTorch" in warning
+    assert "3.7.0" in warning

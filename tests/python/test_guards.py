@@ -3,6 +3,7 @@
 import collections
 import contextvars
 import dataclasses
+import functools
 import gc
 import threading
 import time
@@ -88,6 +89,7 @@ CHANGES = {
     "global function": lambda m, patch: patch.setitem(globals(), "helper", torch.exp),
     "attribute of a Python module": lambda m, patch: patch.setattr(options, "offset", 9.0),
     "class attribute": lambda m, patch: patch.setattr(Model, "flipped", True),
+    "reloaded code": lambda m, patch: patch.setattr(helper, "__code__", (lambda x, lift=0.0: x).__code__),
     "method": lambda m, patch: patch.setattr(nn.ReLU, "forward", lambda self, x: x.sigmoid()),
 }
 
@@ -108,7 +110,7 @@ def test_later_calls_skip_the_python_whatever_unrelated_globals_do(monkeypatch):
     fast = sol.optimize(model)
     fast(torch.randn(3, 4))
     monkeypatch.setitem(globals(), "shift", torch.ones(1))
-    monkeypatch.setattr("sol.pytorch.dispatcher.record", None)
+    monkeypatch.setattr("sol.pytorch.direct.record", None)
     x = torch.randn(5, 4)
     assert_matches(fast(x), model(x))
 
@@ -126,6 +128,17 @@ def test_unrelated_garbage_is_not_taken_for_the_model():
 
     assert sol.optimize(model)(torch.ones(1)).item() == 20000
     assert gc.isenabled()
+
+
+def test_what_lru_cache_holds_is_constant_unless_it_was_made_from_an_argument(lenient):
+    ramp, doubled = functools.lru_cache(torch.arange), functools.lru_cache(lambda x: x * 2)
+    for model, compiled in [(lambda x: x + ramp(4), 1), (lambda x: x + doubled(x), 0)]:
+        fast, first = sol.optimize(model), torch.randn(4)
+        model(first)
+        with counting() as added:
+            assert_matches(fast(first), model(first))
+        assert added["compiled_calls"] == compiled
+        assert_matches(fast(first + 1), model(first + 1))
 
 
 def test_a_sweep_over_a_float_shares_one_plan():

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +46,25 @@ def test_missing_system_packages_are_named_with_their_command(tmp_path):
     done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], capture_output=True, text=True, check=False)
     assert done.returncode != 0
     assert "sudo apt-get install libspdlog-dev llvm-22-dev liblld-22-dev" in done.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("python", "release"), [("3.10", "2.14"), ("3.13", "2.15")])
+def test_older_pytorch_releases_on_other_pythons(python, release, tmp_path):
+    """uv fetches the Python if pyenv and the system have none."""
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    pyenv = map(str, Path.home().glob(f".pyenv/versions/{python}.*/bin"))
+    env["PATH"] = os.pathsep.join([f"{tmp_path}/bin", *pyenv, os.defpath])
+
+    def run(*command):
+        return subprocess.run(command, cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    run(Path(sys.executable).with_name("uv"), "venv", "--quiet", "--python", python, tmp_path)
+    run("python", "-m", "ensurepip")
+    run("python", "-m", "pip", "install", "--quiet", f"torch=={release}.*", "torchvision", "numpy", "pytest")
+    run("python", "-m", "pip", "install", "--quiet", ROOT)
+    assert run("python", "-c", "import torch; print(torch.__version__)").startswith(release)
+    files = ["api", "dynamo", "explain", "fallback", "guards", "memory", "operators", "precision", "sizes"]
+    tests = [f"tests/python/test_{name}.py" for name in files]
+    done = subprocess.run(["pytest", "-q", "-p", "no:cacheprovider", *tests], cwd=ROOT, env=env, check=False)
+    assert done.returncode == 0

@@ -23,6 +23,10 @@ DEPENDS_ON_THE_BATCH = {
     "text": lambda x: x * int(f"{x.shape[0]}0"),
     "isinstance": lambda x: x + 1 if isinstance(x.shape[0], int) else x - 1,
     "type": lambda x: x + 1 if type(x.shape[0]) is int else x - 1,
+    "type, indirectly": lambda x: x + (kind := type(x.shape[0]), -x, abs(x), x * 2)[1 + (kind is int)],
+    "meshgrid": lambda x: sum(torch.meshgrid(x[:, 0], x[0], indexing="xy")),
+    "composite": lambda x: torch.kron(x, x),
+    "tolist": lambda x: x * sum((x[:, 0] > 0).tolist()),
     "is_contiguous": lambda x: x + 1 if (x.T * 2).is_contiguous() else x - 1,
     "stride": lambda x: x * x.T.contiguous().stride(0),
     "identity": lambda x: x + 1 if F.dropout(x.float(), training=False) is x else x - 1,
@@ -68,6 +72,28 @@ def test_another_dimension_becomes_variable_once_it_has_changed():
 def test_vdims_can_fix_the_batch():
     model = nn.Linear(3, 5)
     assert requests_for(sol.optimize(model, vdims=[False]), model, [(1, 3), (2, 3), (1, 3), (0, 3)]) == [1, 1, 0, 1]
+
+
+def test_vdims_counts_only_the_dimensions_that_can_vary():
+    model = nn.Conv2d(3, 5, 3)
+    shapes = [(1, 3, 9, 9), (2, 3, 12, 9), (2, 3, 7, 15), (4, 3, 5, 6)]
+    assert requests_for(sol.optimize(model, vdims=[True, True, True]), model, shapes) == [1, 0, 0, 0]
+    assert requests_for(sol.optimize(model, vdims=[True, True]), model, shapes) == [1, 0, 1, 0]
+    assert requests_for(sol.optimize(model, vdims=[True, True, False]), model, shapes) == [1, 0, 1, 1]
+    assert requests_for(sol.optimize(model, vdims=[False, True, True]), model, shapes) == [1, 1, 0, 1]
+
+
+def test_height_and_width_stay_apart_though_they_changed_together():
+    model = nn.Conv2d(3, 5, 3)
+    assert requests_for(sol.optimize(model), model, [(1, 3, 9, 9), (1, 3, 12, 12), (1, 3, 7, 15)]) == [1, 1, 0]
+
+
+def test_the_message_of_an_assertion_fixes_no_size():
+    def model(x):
+        torch._assert(x.dim() == 2, f"got {x.shape}, with {x.shape[0]} rows")
+        return x + 1
+
+    assert requests_for(sol.optimize(model), model, [(2, 3), (4, 3)]) == [1, 0]
 
 
 def test_arguments_whose_sizes_were_equal_by_chance():

@@ -5,7 +5,7 @@
 namespace sol::python {
 namespace {
 
-enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass };
+enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass, kFunction };
 
 // The same object, or an equal one of a type whose identity means nothing.
 bool same(PyObject* a, PyObject* b) {
@@ -37,6 +37,8 @@ bool sameItems(PyObject* sequence, PyObject* items) {
   return true;
 }
 
+PyObject* orNone(PyObject* value) { return value == nullptr ? Py_None : value; }
+
 bool holds(PyObject* snapshot) {
   PyObject* target = PyTuple_GET_ITEM(snapshot, 1);
   PyObject* items = PyTuple_GET_ITEM(snapshot, 2);
@@ -50,11 +52,56 @@ bool holds(PyObject* snapshot) {
     case kCell: return same(PyCell_GET(target), optionalAt(0));
     case kProbe: return sameItems(nanobind::tuple(nanobind::handle(target)()).ptr(), items);
     case kClass: return reinterpret_cast<PyObject*>(Py_TYPE(target)) == optionalAt(0);
+    case kFunction:
+      return PyFunction_GET_CODE(target) == optionalAt(0) && orNone(PyFunction_GET_DEFAULTS(target)) == optionalAt(1) &&
+             orNone(PyFunction_GET_KW_DEFAULTS(target)) == optionalAt(2);
     default: return false;
   }
 }
 
+// Changes with every write. 0 where Python no longer keeps one.
+uint64_t versionOf([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030C0000
+  return dict == nullptr ? 0 : reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+#else
+  return 0;
+#endif
+}
+
 }  // namespace
+
+Guard::Guard(nanobind::list snapshots) : snapshots_(std::move(snapshots)) {
+  for (const nanobind::handle snapshot : snapshots_) {
+    const bool ofDict = PyLong_AsLong(PyTuple_GET_ITEM(snapshot.ptr(), 0)) <= kItem;
+    entries_.push_back({snapshot.ptr(), ofDict ? PyTuple_GET_ITEM(snapshot.ptr(), 1) : nullptr, 0});
+  }
+}
+
+bool Guard::holds() {
+  for (Entry& entry : entries_) {
+    const uint64_t version = versionOf(entry.dict);
+    if (version != 0 && version == entry.version) continue;
+    if (!python::holds(entry.snapshot)) return false;
+    entry.version = version;
+  }
+  return true;
+}
+
+int Guard::traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nanobind::inst_ready(self)) Py_VISIT(nanobind::inst_ptr<Guard>(self)->snapshots_.ptr());
+  return 0;
+}
+
+int Guard::clear(PyObject* self) {
+  Guard& guard = *nanobind::inst_ptr<Guard>(self);
+  guard.entries_.clear();
+  guard.snapshots_.reset();
+  return 0;
+}
+
+const std::array<PyType_Slot, 3> Guard::kSlots{
+    {{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {Py_tp_clear, reinterpret_cast<void*>(clear)}, {0, nullptr}}};
 
 bool snapshotsHold(const nanobind::list& snapshots) {
   for (const nanobind::handle snapshot : snapshots) {

@@ -2,10 +2,36 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
+#include <vector>
+
 namespace sol::python {
 
 // Whether Python's state still is as the snapshots have it. sol/pytorch/guards.py makes them, and describes their
 // kinds. They stay Python objects so that the garbage collector can see what they hold.
 bool snapshotsHold(const nanobind::list& snapshots);
+
+// The same for snapshots that are checked on every call. A dict that Python has not changed since is passed over.
+class Guard {
+ public:
+  explicit Guard(nanobind::list snapshots);
+  bool holds();
+
+  // They let the garbage collector see the snapshots, which may lead back to the guard's owner.
+  static const std::array<PyType_Slot, 3> kSlots;
+
+ private:
+  struct Entry {
+    PyObject* snapshot;
+    PyObject* dict;  // Null for other kinds of target.
+    uint64_t version;
+  };
+
+  static int traverse(PyObject* self, visitproc visit, void* arg);
+  static int clear(PyObject* self);
+
+  nanobind::list snapshots_;
+  std::vector<Entry> entries_;
+};
 
 }  // namespace sol::python

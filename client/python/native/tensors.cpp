@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace sol::python {
 namespace {
@@ -34,12 +35,19 @@ struct ExchangeTable {
 };
 
 std::optional<DType> dtypeOf(const DlTensor& tensor) {
-  enum : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBool = 6 };
-  if (tensor.typeCode == kFloat && tensor.bits == 32) return DType::F32;
-  if (tensor.typeCode == kInt && tensor.bits == 64) return DType::I64;
-  if (tensor.typeCode == kInt && tensor.bits == 32) return DType::I32;
-  if (tensor.typeCode == kUnsigned && tensor.bits == 8) return DType::U8;
-  return tensor.typeCode == kBool ? std::optional(DType::Bool) : std::nullopt;
+  enum : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBrainFloat = 4, kBool = 6 };
+  const auto byWidth = [&](const std::array<std::optional<DType>, 4>& dtypes) {
+    const auto position = static_cast<size_t>(std::countr_zero(tensor.bits) - 3);
+    return std::has_single_bit(tensor.bits) && position < dtypes.size() ? dtypes[position] : std::nullopt;
+  };
+  switch (tensor.typeCode) {
+    case kFloat: return byWidth({std::nullopt, DType::F16, DType::F32, DType::F64});
+    case kInt: return byWidth({DType::I8, DType::I16, DType::I32, DType::I64});
+    case kUnsigned: return byWidth({DType::U8, DType::U16, DType::U32, DType::U64});
+    case kBrainFloat: return DType::BF16;
+    case kBool: return DType::Bool;
+    default: return std::nullopt;
+  }
 }
 
 const ExchangeTable& tableOf(nb::handle type) {
@@ -58,7 +66,19 @@ const ExchangeTable& tableOf(nb::handle type) {
   return *table;
 }
 
+nb::object tupleOf(const std::vector<int64_t>& numbers) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(numbers[i]).release().ptr());
+  return tuple;
+}
+
 }  // namespace
+
+nb::object Allocator::operator()(const client::Layout& layout) const {
+  return empty(tupleOf(layout.shape), tupleOf(layout.strides), dtypes[static_cast<size_t>(layout.dtype)]);
+}
 
 std::optional<client::TensorView> viewTensor(nb::handle tensor) {
   DlTensor found{};

@@ -10,4 +10,12 @@ namespace sol::python {
 // whose dtype SOL lacks.
 std::optional<client::TensorView> viewTensor(nanobind::handle tensor);
 
+// Makes a plan's outputs with a function of the framework's, which takes a shape, strides and a dtype.
+struct Allocator {
+  nanobind::object operator()(const client::Layout& layout) const;
+
+  nanobind::callable empty;
+  nanobind::tuple dtypes;  // The framework's, by SOL's numbers.
+};
+
 }  // namespace sol::python

@@ -1,14 +1,41 @@
 """SOL makes neural networks run faster, and compiles each one once per machine: ``model = sol.optimize(model)``."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import _log as _log  # Checks SOL_LOG.
 from . import cache
 from ._config import config
+from ._determinism import Determinism
+from ._explain import explain
 from ._inventory import devices, plugins
 from ._native import Error
 from ._native import version as __version__
 from ._optimize import optimize
 from ._stats import stats
 
+if TYPE_CHECKING:
+    from . import pytorch as pytorch
+
 compile = optimize
 
-__all__ = ["Error", "__version__", "cache", "compile", "config", "devices", "optimize", "plugins", "stats"]
+__all__ = [
+    "Determinism",
+    "Error",
+    "__version__",
+    "cache",
+    "compile",
+    "config",
+    "devices",
+    "explain",
+    "optimize",
+    "plugins",
+    "stats",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """An adapter imports its framework, so it is loaded on first use."""
+    if name != "pytorch":
+        raise AttributeError(f"module 'sol' has no attribute {name!r}")
+    return importlib.import_module(".pytorch", __name__)

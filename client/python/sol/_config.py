@@ -6,6 +6,7 @@ from ._choices import unknown
 _DEFAULTS: dict[str, bool | float] = {
     "autotuning": True,
     "autotuning::budget": 10,
+    "wait": True,
     "compile": True,
     "strict": False,
     "verify": True,

@@ -47,13 +47,13 @@ def debug(text: str) -> None:
 
 
 class ProgressBar:
-    """Redrawn in place on a terminal. Elsewhere, a plain line for each quarter of a stage."""
+    """Redrawn in place on a terminal or in a notebook. Elsewhere, a plain line for each quarter of a stage."""
 
     def __init__(self) -> None:
         self._shown: tuple[str, int] | None = None
 
     def show(self, stage: str, done: int, total: int) -> None:
-        if sys.stderr is not None and sys.stderr.isatty():
+        if sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__ == "ipykernel.iostream"):
             bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
             _write("info", f"  {stage:<9} [{bar}] {done}/{total}", "\r", "\n" if done == total else "")
         elif (quarter := (stage, 4 * done // total)) != self._shown:

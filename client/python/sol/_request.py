@@ -1,8 +1,9 @@
 """Asks the daemon for a network's plan, and tells the user about it."""
 
+import dataclasses
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from . import _log, _native, cache
 from ._config import config
@@ -14,20 +15,56 @@ class Network:
     framework: str
     name: str
     model: str  # What the framework's plugin parses.
-    sizes: list[int]  # This call's values of #0, #1...
-    threads: int
+    dimensions: list[int]  # This call's input shapes, one after another.
     parameter_bytes: int
     call_bytes: int  # Of this call's inputs and outputs.
 
 
+@dataclass(frozen=True)
+class Settings:
+    """As they were at the call, since a compile in the background outlasts it."""
+
+    threads: int
+    determinism: int
+    autotuning: bool
+    budget: float
+    compile: bool
+    strict: bool
+    quiet: bool = False
+
+    @classmethod
+    def current(cls, threads: int, determinism: int) -> "Settings":
+        budget = float(config["autotuning::budget"])
+        return cls(threads, int(determinism), config["autotuning"], budget, config["compile"], config["strict"])
+
+    def for_probes(self) -> "Settings":
+        """For the parts of a network that are compiled only to find a fault."""
+        return dataclasses.replace(self, budget=0.0, quiet=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    executable: _native.Executable
+    hash: str
+    hit: bool
+
+
 class _Narration:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, quiet: bool, waiting: Callable[[], None] | None) -> None:
         self.waited = False
-        self.progress = _log.ProgressBar().show
+        self.waiting = waiting
+        self._bar = _log.ProgressBar()
         self._network = network
+        self._quiet = quiet
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if not self._quiet:
+            self._bar.show(stage, done, total)
 
     def compiling(self, network: str, inputs: list[str], outputs: list[str]) -> None:
         self.waited = True
+        if self._quiet:
+            return
         _log.info(f"compiling {self._network.name} ({network[:8]})")
         for kind, tensors in (("input", inputs), ("output", outputs)):
             for position, tensor in enumerate(tensors):
@@ -35,33 +72,36 @@ class _Narration:
         _log.info(f"  parameters: {_log.megabytes(self._network.parameter_bytes)}")
 
 
-def request_plan(network: Network, inputs: list[Any]) -> _native.Executable:
-    """`inputs` serve only to estimate memory, and never leave the process."""
+def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
+    """`waiting` is called ten times a second, and may raise to give up."""
     cache._clear_if_asked()
     start = time.monotonic()
-    narration = _Narration(network)
+    narration = _Narration(network, settings.quiet, waiting)
     request = _native.CompileRequest(
         framework=network.framework,
         model=network.model,
         name=_log.printable(network.name),
         device="cpu",
-        threads=network.threads,
-        autotuning=config["autotuning"],
-        compile=config["compile"],
-        budget=float(config["autotuning::budget"]),
-        sizes=network.sizes,
+        threads=settings.threads,
+        autotuning=settings.autotuning,
+        compile=settings.compile,
+        budget=settings.budget,
+        dimensions=network.dimensions,
+        determinism=settings.determinism,
     )
     compiled = _native.compile(request, narration)
-    executable = _native.Executable(compiled)
+    plan = Plan(_native.Executable(compiled), compiled.hash, compiled.hit)
 
     count("network_hits" if compiled.hit else "networks_compiled")
     for counter in ("kernels_compiled", "kernel_hits", "tuning_trials"):
         count(counter, getattr(compiled, counter))
+    if settings.quiet:
+        return plan
     if not narration.waited:
         _log.info(f"{network.name} ({compiled.hash[:8]}): cache hit")
-        return executable
+        return plan
     work = f"{compiled.kernels_compiled} new kernels, {compiled.kernel_hits} cached, {compiled.tuning_trials} trials"
     _log.info(f"  ready in {time.monotonic() - start:.1f} s: {'another request compiled it' if compiled.hit else work}")
-    peak = network.parameter_bytes + network.call_bytes + executable.arena_bytes(inputs)
+    peak = network.parameter_bytes + network.call_bytes + plan.executable.arena_bytes_at(network.dimensions)
     _log.info(f"  estimated peak memory: {_log.megabytes(peak)}")
-    return executable
+    return plan

@@ -1,61 +1,104 @@
-"""A call's arguments: its tensors, and a key for all the rest."""
+"""A call's arguments: its tensors, its integers, the objects that the model could change, and a key for the rest."""
 
-import enum
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
 
-from .tensors import PLAIN_TYPES, Unsupported
+from .objects import VALUE_TYPES, Form, Names, form_of, is_reference
+from .refusals import NeedsDynamo, Unsupported
+from .tensors import PLAIN_TYPES
 
-_VALUE_TYPES = (type(None), bool, int, str, bytes, torch.dtype, torch.device, torch.memory_format, enum.Enum)
-
-
-def flatten(value: Any, tensors: list[torch.Tensor]) -> object:
-    """Appends each distinct tensor in `value`. Values have one key if only tensors' sizes and data differ."""
-    kind = type(value)
-    if kind in PLAIN_TYPES:
-        for position, earlier in enumerate(tensors):
-            if earlier is value:
-                return position
-        tensors.append(value)
-        if value.layout is not torch.strided or value.is_neg():
-            raise Unsupported("sparse and lazily negated tensors are not supported")
-        return kind, value.dtype, value.dim(), value.is_contiguous(), value.requires_grad
-    if isinstance(value, (tuple, list)):
-        return kind, *[flatten(item, tensors) for item in value]
-    if isinstance(value, dict):
-        return kind, *[(name, flatten(item, tensors)) for name, item in value.items()]
-    if isinstance(value, float):
-        return kind, value.hex()
-    if isinstance(value, _VALUE_TYPES):
-        return kind, value
-    raise Unsupported(f"arguments of class {kind.__name__} are not supported")
+_PLAIN_CONTAINERS = (tuple, list, dict)
 
 
-def is_plain_value(value: Any) -> bool:
-    return isinstance(value, (*_VALUE_TYPES, float))
+class Call:
+    """Calls have one key if only their tensors' sizes and data, and their integers, differ."""
+
+    integers: Sequence[int] = ()
+    places: Sequence[tuple[int, int]] = ()  # Of each integer: its object, and its position among the parts.
+    objects: Sequence[Any] = ()
+    states: Sequence[tuple[Form, Names, list[Any]]] = ()  # Of each object, before the call.
+    references: Sequence[Any] = ()  # Functions, modules and classes, which the guards have to watch.
+    held: Container[int] = ()  # The tensors that lie in objects of other classes, such as a KV cache.
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if len(args) == 1 and not kwargs and type(args[0]) is torch.Tensor:  # Small models cannot afford more.
+            self.args, self.kwargs, self.tensors, self.key = args, kwargs, [args[0]], _tensor_key(args[0])
+            return
+        self.args, self.kwargs, found = list(args), dict(kwargs), _Flattening()
+        try:
+            self.key = found.key_of(self.args, False), found.key_of(self.kwargs, False)
+        except RecursionError:
+            raise NeedsDynamo("its arguments are nested too deeply") from None
+        self.tensors, self.integers, self.places = found.tensors, found.integers, found.places
+        self.objects, self.states, self.references, self.held = (
+            found.objects,
+            found.states,
+            found.references,
+            found.held,
+        )
+
+    def restore(self) -> None:
+        """Takes back the model's changes to the objects."""
+        for value, (form, names, parts) in zip(self.objects, self.states, strict=True):
+            form.fill(value, names, parts)
 
 
-class Dimensions:
-    """Decides which of the arguments' dimensions are variable: the batch, and any that has been seen to change."""
+class _Flattening:
+    def __init__(self) -> None:
+        self.tensors: list[torch.Tensor] = []
+        self.integers: list[int] = []
+        self.places: list[tuple[int, int]] = []
+        self.objects: list[Any] = []
+        self.states: list[tuple[Form, Names, list[Any]]] = []
+        self.references: list[Any] = []
+        self.held: set[int] = set()
+        self._seen: dict[int, object] = {}
 
-    def __init__(self, vdims: tuple[bool, ...]) -> None:
-        self._vdims = vdims
-        self._seen: list[list[tuple[int, ...]]] = []
+    def key_of(self, value: Any, held: bool) -> object:
+        kind = type(value)
+        if kind in VALUE_TYPES:
+            return kind, value.hex() if kind is float else value
+        if id(value) in self._seen:
+            return self._seen[id(value)]
+        if kind in PLAIN_TYPES:
+            if held:
+                self.held.add(len(self.tensors))
+            self._seen[id(value)] = len(self.tensors)
+            self.tensors.append(value)
+            return _tensor_key(value)
+        if isinstance(value, torch.Tensor):
+            raise Unsupported(f"tensors of class {kind.__name__} are not supported")
+        if kind is slice and all(type(bound) in VALUE_TYPES for bound in (value.start, value.stop, value.step)):
+            return kind, repr(value)
+        if is_reference(value):
+            self.references.append(value)
+            return kind, value
+        if (form := form_of(kind)) is None:
+            raise NeedsDynamo(f"arguments of class {kind.__name__} are not supported")
+        if kind not in _PLAIN_CONTAINERS:
+            self.references.append(kind)
+            held = held or form.mutable
+        names, parts = form.split(value)
+        if not form.mutable:
+            return kind, names, *[self.key_of(part, held) for part in parts]
+        number = len(self.objects)
+        self._seen[id(value)] = "object", number
+        self.objects.append(value)
+        self.states.append((form, names, parts))
+        key: list[object] = [kind, names]
+        for position, part in enumerate(parts):
+            if type(part) is int:
+                self.integers.append(part)
+                self.places.append((number, position))
+                key.append(int)
+            else:
+                key.append(self.key_of(part, held))
+        return tuple(key)
 
-    def symbols(self, tensors: list[torch.Tensor]) -> dict[tuple[int, int], int]:
-        """The symbol for each variable (tensor, dimension). Dimensions that have always been equal share one."""
-        shapes = [tuple(tensor.shape) for tensor in tensors]
-        self._seen = [*self._seen[:1], *self._seen[1:][-3:], shapes]
-        batch = next((shape[0] for shape in shapes if shape), None)
-        numbers: dict[tuple[int, ...], int] = {}
-        symbols = {}
-        for position, shape in enumerate(shapes):
-            for axis, size in enumerate(shape):
-                history = tuple(seen[position][axis] for seen in self._seen)
-                is_batch = axis == 0 and size == batch
-                if size > 0 and (is_batch or len(set(history)) > 1):
-                    number = numbers.setdefault((is_batch, *history), len(numbers))
-                    if number >= len(self._vdims) or self._vdims[number]:
-                        symbols[position, axis] = number
-        return symbols
+
+def _tensor_key(tensor: torch.Tensor) -> object:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+        raise Unsupported("sparse, nested and lazily negated arguments are not supported")
+    return type(tensor), tensor.dtype, tensor.dim(), tensor.is_contiguous(), tensor.requires_grad

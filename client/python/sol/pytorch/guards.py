@@ -6,7 +6,6 @@ run, which a profile hook reports. So each snapshot is taken before the model co
 
 import array
 import collections
-import contextlib
 import contextvars
 import dis
 import functools
@@ -16,31 +15,22 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-from .. import _native
-from .symbolic import pinned
-
-# A snapshot is (kind, target, items), where the items are:
-_DICT = 0  # all of a dict's keys and values, alternating;
-_ITEM = 1  # one key of a dict, and its value if it had one;
-_LIST = 2  # all of a list's elements;
-_CELL = 3  # a closure cell's value, if it had one;
-_PROBE = 4  # what iterating over the result of calling the target gave;
-_CLASS = 5  # the target's class.
-Snapshot = tuple[int, Any, tuple[Any, ...]]
+from .graph import leaves_of
+from .purity import package_of
+from .refusals import NeedsPlainSizes
+from .snapshots import CELL, CLASS, DICT, FUNCTION, ITEM, LIST, PROBE, Snapshot
+from .symbolic import is_symbolic
 
 _TESTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _HEAP_TYPE = 1 << 9
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, types.BuiltinFunctionType})
 _CODE_HOLDERS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
-_OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket"}
-_INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
-_CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
 _RECORDS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap, torch.nn.Module)
 # How to read the objects whose contents lie in C. The first class that fits counts.
 _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Any]]], ...] = (
@@ -51,36 +41,22 @@ _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Any]]], ...] = (
     (threading.local, lambda value: itertools.chain(*vars(value).items())),
     (types.MappingProxyType, lambda value: itertools.chain(*value.items())),
 )
-_HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
-
-
-def _package(name: object) -> str:
-    return name.partition(".")[0] if isinstance(name, str) else ""
+_MEMOIZED = type(functools.cache(len))
 
 
 def _is_library(name: object) -> bool:
     """Code whose own globals and classes no model changes."""
-    package = _package(name)
+    package = package_of(name)
     return package in ("torch", "numpy", "sol") or package in sys.stdlib_module_names
-
-
-def _numpy_state() -> bytes:
-    random = sys.modules.get("numpy.random")
-    return b"" if random is None else repr(random.get_state()[2:]).encode() + random.get_state()[1].tobytes()
-
-
-class NeedsPlainSizes(BaseException):
-    """Ends a recording. It is no Exception, so that the model does not catch it."""
 
 
 class StateWatch:
     """Collects the snapshots for one recording."""
 
-    def __init__(self, model: object, give_up: Callable[[str], None], symbolic: bool) -> None:
+    def __init__(self, roots: list[object], give_up: Callable[[str], None], symbolic: bool) -> None:
         self.snapshots: list[Snapshot] = []
         self.tensors: dict[int, torch.Tensor] = {}  # By id. The snapshots guard their identity.
         self._give_up = give_up
-        self._model = model
         self._symbolic = symbolic
         self._visited: dict[int, object] = {}
         self._names = {"forward"}
@@ -89,63 +65,20 @@ class StateWatch:
         self._items: set[tuple[int, str]] = set()
         self._functions: dict[int, list[types.FunctionType]] = collections.defaultdict(list)
         self._ran: dict[int, types.CodeType] = {}
-        self._queue: list[object] = [model]
+        self._queue = roots
         self._drain()
 
-    def unchanged(self) -> bool:
-        return _native.snapshots_hold(self.snapshots)
+    def knows(self, value: object) -> bool:
+        return id(value) in self._visited
 
-    def replace_stored_sizes(self) -> None:
-        """Puts plain integers where the model has stored symbolic ones."""
-        for snapshot in [] if self.unchanged() else self.snapshots:
-            kind, target, items = snapshot
-            if kind in (_DICT, _ITEM, _LIST) and not _native.snapshots_hold([snapshot]):
-                keys = range(len(target)) if kind == _LIST else list(target) if kind == _DICT else items[:1]
-                for key in keys:
-                    with contextlib.suppress(KeyError, TypeError):
-                        if (number := pinned(target[key])) is not target[key]:
-                            target[key] = number
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        previous: Any = sys.getprofile()
-        numpy_state = _numpy_state()
-        collecting = gc.isenabled()
-        gc.disable()  # The finalizers of unrelated garbage would pass for the model's own code.
-        _native.watch_calls(self._on_code, self._on_builtin)
-        try:
-            yield
-        finally:
-            sys.setprofile(previous if callable(previous) else None)
-            if hasattr(previous, "enable"):  # cProfile
-                previous.enable()
-            if collecting:
-                gc.enable()
-        if numpy_state != _numpy_state():
-            self._give_up("the model draws random numbers from NumPy")
-
-    def _on_builtin(self, frame: types.FrameType, callee: Any) -> bool:
-        """Whether it reaches clocks, randomness or files. Logging, warnings and imports may do so freely."""
-        home = callee.__module__ or type(callee.__self__).__module__
-        outside = home in _OUTSIDE_WORLD and callee.__name__ not in _HARMLESS
-        if not (outside or callee is print or callee.__qualname__ in _CLOCKS):
-            return False
-        caller: types.FrameType | None = frame
-        while caller is not None and caller.f_globals.get("__name__") != f"{__package__}.recording":
-            if _package(caller.f_globals.get("__name__")) in _INNOCENT_CALLERS:
-                return True
-            caller = caller.f_back
-        self._give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
-        return False
-
-    def _on_code(self, frame: types.FrameType) -> None:
+    def on_code(self, frame: types.FrameType) -> None:
         code, scope = frame.f_code, frame.f_globals
         self._ran[id(code)] = code
         module = scope.get("__name__")
-        if _is_library(module) and _package(module) != "torch":
+        if _is_library(module) and package_of(module) != "torch":
             return
         if not _is_library(module):
-            if self._symbolic and _compares_a_type_with_int(code):
+            if self._symbolic and _compares_a_type_with_int(frame):
                 raise NeedsPlainSizes(f"{code.co_name} can tell a symbolic size from an int")
             for name in _global_names(code, scope):
                 self._guard_item(scope, name)
@@ -190,6 +123,8 @@ class StateWatch:
         elif kind in (types.MethodType, staticmethod, classmethod, property, functools.partial):
             parts = ("__self__", "__func__", "fget", "func", "args", "keywords")
             self._queue += (getattr(value, part, None) for part in parts)
+        elif kind is _MEMOIZED:
+            self._queue += (value.__wrapped__, *_cached_tensors(value))
         else:
             self._follow_contents(value)
             self._follow_object(value)
@@ -203,11 +138,11 @@ class StateWatch:
                 self._guard_probe(functools.partial(collections.OrderedDict.keys, value))
         elif issubclass(kind, (list, tuple)):
             if issubclass(kind, list):
-                self.snapshots.append((_LIST, value, tuple(value)))
+                self.snapshots.append((LIST, value, tuple(value)))
             self._queue += value
         elif read := next((read for classes, read in _READERS if issubclass(kind, classes)), None):
             self._queue += self._guard_probe(functools.partial(read, value))
-        elif _package(kind.__module__) == "numpy" and hasattr(kind, "tobytes"):
+        elif package_of(kind.__module__) == "numpy" and hasattr(kind, "tobytes"):
             self._guard_probe(lambda: (value.tobytes(),))
         elif kind.__module__.startswith("numpy.random") or hasattr(kind, "__next__"):
             self._give_up(f"the model may advance a {kind.__name__}, which cannot be recorded")
@@ -217,7 +152,7 @@ class StateWatch:
         is_module = issubclass(kind, torch.nn.Module)
         if _is_library(kind.__module__) and not issubclass(kind, _RECORDS) and kind.__name__ != "Namespace":
             return
-        self.snapshots.append((_CLASS, value, (kind,)))
+        self.snapshots.append((CLASS, value, (kind,)))
         self._queue.append(kind)
         attributes = getattr(value, "__dict__", {})
         self._guard_attributes(attributes)
@@ -225,8 +160,6 @@ class StateWatch:
             self._queue += (attributes.get("data"), attributes.get("maps"))
         elif is_module:
             self._queue += (attributes.get(table) for table in _MODULE_TABLES)
-            if value is not self._model and (attributes.get("_forward_hooks") or attributes.get("_forward_pre_hooks")):
-                self._give_up(f"a {kind.__name__} in the model has a forward hook")
         elif slots := [n for c in kind.__mro__ for n, m in vars(c).items() if type(m) is types.MemberDescriptorType]:
             self._queue += self._guard_probe(lambda: [getattr(value, name, None) for name in slots])
 
@@ -246,36 +179,52 @@ class StateWatch:
                 self._waiting[name].append(value)
 
     def _guard_dict(self, target: dict[Any, Any]) -> None:
-        self.snapshots.append((_DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()))
+        self.snapshots.append((DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()))
 
     def _guard_item(self, target: dict[str, Any], name: str) -> None:
         if (id(target), name) not in self._items:
             self._items.add((id(target), name))
-            self.snapshots.append((_ITEM, target, (name, target[name]) if name in target else (name,)))
+            self.snapshots.append((ITEM, target, (name, target[name]) if name in target else (name,)))
             self._queue.append(target.get(name))
 
     def _guard_probe(self, probe: Callable[[], Iterable[Any]]) -> tuple[Any, ...]:
         items = tuple(probe())
-        self.snapshots.append((_PROBE, probe, items))
+        self.snapshots.append((PROBE, probe, items))
         return items
 
     def _guard_function(self, function: types.FunctionType) -> None:
-        if (function.__defaults__ or function.__kwdefaults__) and not _is_library(function.__module__):
-            self._queue += self._guard_probe(lambda: (function.__defaults__, function.__kwdefaults__))
+        if not _is_library(function.__module__):  # A notebook's autoreload replaces the code.
+            parts = function.__code__, function.__defaults__, function.__kwdefaults__
+            self.snapshots.append((FUNCTION, function, parts))
+            self._queue += parts[1:]
         for cell in function.__closure__ or ():
             contents = tuple(gc.get_referents(cell))  # Empty for a variable that has no value yet.
-            self.snapshots.append((_CELL, cell, contents))
+            self.snapshots.append((CELL, cell, contents))
             self._queue += contents
 
 
-def _compares_a_type_with_int(code: types.CodeType) -> bool:
+def _cached_tensors(function: Any) -> list[torch.Tensor]:
+    """What functools.lru_cache holds counts as constant, unless it was made from tensors, which may be a call's."""
+    parts = [part for part in gc.get_referents(function) if part is not vars(function)]
+    tables = [part for part in parts if type(part) is dict]
+    if any(isinstance(leaf, torch.Tensor) for table in tables for leaf in leaves_of(list(table))):
+        return []
+    results = leaves_of([parts, [list(table.values()) for table in tables]])
+    return [result for result in results if isinstance(result, torch.Tensor)]
+
+
+def _compares_a_type_with_int(frame: types.FrameType) -> bool:
+    """As in ``type(n) is int``. Where sizes are at hand, the call of `type` may be anywhere in the function."""
+    code = frame.f_code
     if "type" not in code.co_names or "int" not in code.co_names:
         return False
+    has_sizes = bool({"shape", "size", "numel"} & {*code.co_names}) or any(map(is_symbolic, frame.f_locals.values()))
     steps = list(dis.get_instructions(code))
     return any(
-        step.argval == "int" and any(later.opname in _TESTS for later in steps[position + 1 : position + 5])
+        any(later.opname in _TESTS for later in steps[position + 1 : position + 8])
+        and (has_sizes or any(near.argval == "type" for near in steps[max(position - 8, 0) : position + 3]))
         for position, step in enumerate(steps)
-        if step.opname == "LOAD_GLOBAL"
+        if step.opname == "LOAD_GLOBAL" and step.argval == "int"
     )
 
 

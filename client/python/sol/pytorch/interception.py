@@ -14,16 +14,18 @@ import torch
 from .. import _native
 from .symbolic import pinned
 
-_ESCAPES = ("tolist", "numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook")
+_MOST_VALUES_LISTED = 64
+_ESCAPES = ("numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook")
 _LAYOUT_READS = ("stride", "storage_offset", "is_contiguous", "dim_order")
 _CONVERSIONS = ("__index__", "__int__", "__float__", "__bool__", "__complex__", "item")
 _BASE: Any = torch._C.TensorBase
 
 
 class Observer(Protocol):
-    reads_layout: bool
     values_read: int
 
+    def read_layout(self) -> None: ...
+    def varies(self, tensor: torch.Tensor) -> bool: ...
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
     def give_up(self, reason: str) -> None: ...
@@ -58,13 +60,22 @@ def _contiguous(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     result = _BASE.contiguous(tensor, *args, **kwargs)
     if current.observer is not None and result is tensor:
         current.observer.spared_a_copy(tensor)
+        if current.observer.varies(tensor):  # PyTorch dispatched nothing, but at other sizes it may have to copy.
+            torch.ops.aten.contiguous.default(tensor, *args, **kwargs)
     return result
+
+
+def _tolist(tensor: torch.Tensor) -> Any:
+    """A few integers are read one by one, so that the plan checks each."""
+    if current.observer is None or tensor.is_floating_point() or _BASE.numel(tensor) > _MOST_VALUES_LISTED:
+        return _escaping("tolist", _BASE.tolist)(tensor)
+    return [_tolist(row) for row in tensor.unbind()] if tensor.dim() > 0 else tensor.item()
 
 
 def _reading_layout(member: Callable[..., Any]) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
         if current.observer is not None:
-            current.observer.reads_layout = True
+            current.observer.read_layout()
         return member(*args, **kwargs)
 
     return method
@@ -135,6 +146,7 @@ def _replacements() -> dict[str, Any]:
         "nelement": _numel,
         "nbytes": property(lambda self: _numel(self) * self.itemsize),
         "contiguous": _contiguous,
+        "tolist": _tolist,
         "data": property(tensor.data.__get__, _escaping("data", tensor.data.__set__)),
         "__len__": lambda self, length=tensor.__len__: (
             length(self) if current.observer is None else int(_size(self, 0))

@@ -1,54 +1,43 @@
-"""Writes down the ATen calls of one run of a model, in the trace format that docs/formats.md describes."""
+"""Sees the ATen calls of one run of a model, runs them, and has them written down."""
 
-import functools
-import json
-import math
-import weakref
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .builder import GraphBuilder
+from .graph import Node, Step, leaves_of
 from .interception import observing
-from .symbolic import Guards, Size, SizeNode, expression_of, is_symbolic, plain
-from .tensors import Unsupported, describe, is_dense, memory_order
+from .journal import Journal
+from .refusals import NeedsAutograd, NeedsDynamo, Unsupported
+from .rewrites import COMPUTATIONS, VIEWS
+from .schemas import Schema, schema_of
+from .symbolic import pinned, plain
+from .tensors import dense_order, storage_of
 
-_TRACE_VERSION = 1
-# These show in the result itself, which the trace describes.
-_IMPLIED = {
-    "device",
-    "dtype",
-    "layout",
-    "memory_format",
-    "pin_memory",
-    "non_blocking",
-    "copy",
-    "cudnn_enable",
-    "cudnn_enabled",
-}
-_VALUE_READS = {"aten::is_nonzero", "aten::item", "aten::_local_scalar_dense"}
-_RUNNING_STATISTICS = {"running_mean", "running_var"}
-
-
-class NeedsAutograd(BaseException):
-    """Ends a recording, which runs below autograd. It is no Exception, so that the model does not catch it."""
-
-
-@functools.cache
-def _schema(func: Any) -> tuple[str, list[str], list[str]]:
-    """An operator's name, its arguments' names, and those of the arguments that it writes."""
-    arguments = func._schema.arguments
-    written = [a.name for a in arguments if a.alias_info is not None and a.alias_info.is_write]
-    return func._schema.name, [a.name for a in arguments], written
+_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
+_LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
+_RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
+_RESHAPES["aten::detach_"] = "detach"
 
 
 def _tensors_in(value: Any) -> list[torch.Tensor]:
-    return [item for item in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(item, torch.Tensor)]
+    return [leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor)]
 
 
-def _storage_of(tensor: torch.Tensor) -> int:
-    return torch._C.TensorBase.untyped_storage(tensor)._cdata if tensor.layout == torch.strided else 0
+def _autocast_of_caller() -> torch.dtype | None:
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+
+
+def _as_if_unobserved(autocast: torch.dtype | None) -> Any:
+    """A dispatch mode turns off layers of PyTorch that an operator's inner calls rely on."""
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_SIGNS
+    included = torch._C._dispatch_tls_local_include_set()
+    return torch._C._ForceDispatchKeyGuard(included, excluded - _AUTOCAST if autocast else excluded)
 
 
 class Recorder(TorchDispatchMode):
@@ -58,177 +47,199 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping Dynamo means importing it, which takes longer than all the rest.
 
-    def __init__(self, arguments: list[torch.Tensor], symbols: Mapping[tuple[int, int], int]) -> None:
+    def __init__(self, builder: GraphBuilder, journal: Journal) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.failure: str | None = None
-        self.reachable: Mapping[int, torch.Tensor] = {}  # The tensors, by id, whose identity is guarded.
-        self.inputs = list(arguments)  # Then the parameters and constants, as they turn up.
-        self.sizes = [1] * (max(symbols.values(), default=-1) + 1)
-        self.guards: Guards = {}
-        self.reads_layout = False  # The recording holds only for inputs with these very sizes and strides.
+        self.failure: Unsupported | None = None
         self.values_read = 0
-        self._described: list[dict[str, Any]] = []
-        self._calls: list[dict[str, Any]] = []
-        # Weak, so that recording needs no more memory than running.
-        self._ids: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
-        self._count = 0
-        self._variable: dict[int, set[int] | None] = {}  # The dimensions that may vary; None for all.
-        self._overwritten: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._outside = set(map(_storage_of, arguments))
-        self._spared: set[int] = set()
-
-        for position, tensor in enumerate(arguments):
-            number = self._add_input(tensor, parameter=False)
-            for (owner, axis), symbol in symbols.items():
-                if owner == position:
-                    self.sizes[symbol] = tensor.shape[axis]
-                    self._described[-1]["shape"][axis] = ("symbol", symbol)
-                    self._variable[number] = {axis, *(self._variable.get(number) or ())}
+        self._builder = builder
+        self._graph = builder.graph
+        self._journal = journal
+        self._spared: set[Node] = set()
 
     def give_up(self, reason: str) -> None:
-        self.failure = self.failure or reason
+        self.failure = self.failure or NeedsDynamo(reason)
+
+    def read_layout(self) -> None:
+        self._graph.reads_layout = True
+
+    def varies(self, tensor: torch.Tensor) -> bool:
+        node = self._builder.known(tensor)
+        return node is not None and bool(node.variable)
 
     def spared_a_copy(self, tensor: torch.Tensor) -> None:
         """At other sizes or strides there would be a copy, and a later write would reach only one of the two."""
-        self._spared.add(_storage_of(tensor))
+        with observing(None), torch._C._DisableTorchDispatch():
+            if (node := self._attempt(self._builder.node_of, tensor)) is not None:
+                self._spared.add(node.root)
 
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]:
-        sizes = torch._C.TensorBase.size(tensor)
-        number = self._known(tensor)
-        if number is None and id(tensor) in self.reachable and self.failure is None:
+        node = self._builder.known(tensor)
+        if node is None and id(tensor) in self._builder.reachable:
             # It becomes an input even if no operator gets it, so that the plan checks the shape that was read.
             with observing(None), torch._C._DisableTorchDispatch():
-                self._attempt(self._id_of, tensor)
-        if number is None or number not in self._variable or self.failure is not None:
-            return tuple(sizes)
-        axes = self._variable[number]
-        return tuple(
-            Size(SizeNode(size, ("size", number, axis), self.guards)) if axes is None or axis in axes else size  # type: ignore[arg-type]
-            for axis, size in enumerate(sizes)
-        )
-
-    def trace(self, outputs: list[torch.Tensor]) -> str:
-        trace = {
-            "version": _TRACE_VERSION,
-            "symbols": self.sizes,
-            "outputs": [{"id": self._id_of(tensor), "order": memory_order(tensor)} for tensor in outputs],
-            "inputs": self._described,
-            "calls": self._calls,
-            "guards": list(self.guards),
-        }
-        return json.dumps(trace, separators=(",", ":"))
-
-    def undo_writes(self) -> None:
-        """Puts back what the run wrote to its arguments and buffers, so that the model can run again."""
-        with torch.no_grad():
-            for tensor, before in reversed(self._overwritten.values()):
-                tensor.copy_(before)
+                self._attempt(self._builder.node_of, tensor)
+        if node is None or not node.variable or self.failure is not None or tensor.is_nested:
+            return tuple(torch._C.TensorBase.size(tensor))
+        return self._builder.sizes_of(node)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with observing(None):
-            name, names, written = _schema(func)
-            named = {**dict(zip(names, args, strict=False)), **(kwargs or {})}
-            if torch.is_grad_enabled() and any(t.requires_grad for v in named.values() for t in _tensors_in(v)):
-                raise NeedsAutograd
-            self._save_before_writing(named, [*written, *(_RUNNING_STATISTICS if named.get("training") else ())])
-            call = self._attempt(self._describe_call, name, named, written)
-            result = func(*plain(args), **{key: plain(value) for key, value in (kwargs or {}).items()})
-            if call is not None:
-                self._attempt(self._finish_call, call, result)
-                if "memory_format" in named and args and result is args[0]:
-                    self.spared_a_copy(result)
-            return result
+            return self._dispatch(func, args, kwargs or {})
 
-    def _attempt(self, step: Any, *args: Any) -> Any:
+    def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        schema = schema_of(func)
+        named = {**dict(zip(schema.arguments, args, strict=False)), **kwargs}
+        tensors = _tensors_in([*named.values()])
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            raise NeedsAutograd
+        autocast = _autocast_of_caller()
+
+        def run() -> Any:
+            with _as_if_unobserved(autocast):
+                return func(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
+
+        if func.namespace == "profiler":
+            return run()
+        if (schema.name in VIEWS or schema.name in COMPUTATIONS) and not (self.failure or schema.written):
+            rewritten = self._rewrite(schema.name, args, kwargs, run, autocast)
+            if rewritten is not None:
+                return rewritten
+        if schema.name == "aten::lift_fresh":
+            self._attempt(self._add_constant, args[0])
+            return args[0]
+        if schema.reshapes_in_place:
+            return self._reshape_in_place(func, schema, args, run)
+
+        written = self._prepare_for_effects(schema, named)
+        step = self._attempt(self._builder.begin, func, schema, named, written)
+        if step is not None and schema.composite and not schema.translated:
+            result, complete = self._decompose(step, args, kwargs, None if schema.has_autocast_rule else autocast)
+            if complete:
+                return result
+        else:
+            result = run()
+        self.values_read += schema.reads_value
+        if step is not None:
+            step.autocast = autocast
+            self._attempt(self._builder.finish, step, tensors, result)
+            self._attempt(self._note_layout, step, named, result)
+        return result
+
+    def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:
-            return None if self.failure else step(*args)
+            return None if self.failure else action(*args)
         except Unsupported as reason:
-            self.give_up(str(reason))
+            self.failure = type(reason)(str(reason))  # Without the traceback, which holds tensors.
             return None
 
-    def _save_before_writing(self, named: dict[str, Any], written: list[str]) -> None:
-        for tensor in (tensor for name in written for tensor in _tensors_in(named.get(name))):
-            self.reads_layout |= _storage_of(tensor) in self._spared
-            outside = _storage_of(tensor) in self._outside
-            if (outside or id(tensor) in self.reachable) and id(tensor) not in self._overwritten:
-                self._overwritten[id(tensor)] = tensor, tensor.clone()
+    @contextlib.contextmanager
+    def _reentered(self, autocast: torch.dtype | None) -> Iterator[None]:
+        with self, _as_if_unobserved(autocast):
+            yield
 
-    def _name(self, tensor: torch.Tensor) -> int:
-        self._count += 1
-        self._ids[id(tensor)] = weakref.ref(tensor), self._count
-        return self._count
+    def _prepare_for_effects(self, schema: Schema, named: dict[str, Any]) -> list[torch.Tensor]:
+        """Returns the tensors that the call will write."""
+        if schema.effectful:
+            self.give_up(f"the model calls {schema.name}, whose effect cannot be recorded")
+        if schema.random:
+            self._journal.before_drawing()
+        if not schema.written and not schema.statistics:
+            return []
+        training = named.get("training", named.get("use_input_stats", "update" in schema.name))
+        written = _tensors_in([named.get(name) for name in schema.written + (schema.statistics if training else ())])
+        for tensor in written:
+            if (node := self._builder.known(tensor)) is not None and node.root in self._spared:
+                self.read_layout()
+            if storage_of(tensor) in self._builder.outside or id(tensor) in self._builder.reachable:
+                self._journal.before_writing(tensor)
+        return written
 
-    def _known(self, tensor: torch.Tensor) -> int | None:
-        entry = self._ids.get(id(tensor))
-        return entry[1] if entry is not None and entry[0]() is tensor else None
+    def _rewrite(self, name: str, args: Any, kwargs: dict[str, Any], run: Callable[[], Any], autocast: Any) -> Any:
+        if name in VIEWS:
+            with self._reentered(autocast), observing(self):
+                views = VIEWS[name](*args, **kwargs)
+            if views is not None:
+                run()  # For PyTorch's own checks.
+            return views
+        result = run()
+        with self._reentered(None), observing(self):
+            ours = COMPUTATIONS[name](*args, **kwargs)
+        if ours is None:
+            return None
+        theirs = leaves_of(result)[0]
+        if (node := self._builder.known(ours)) is not None and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape):
+            node.strides = theirs.stride()
+            self._builder.rename(theirs, node)
+        return result
 
-    def _add_input(self, tensor: torch.Tensor, parameter: bool) -> int:
-        entry = describe(tensor)
-        order = memory_order(tensor) if is_dense(tensor) else list(range(tensor.dim()))
-        self._described.append({"id": self._name(tensor), **entry, "order": order, "parameter": parameter})
-        if parameter:
-            self.inputs.append(tensor)
-        return self._count
+    def _add_constant(self, tensor: torch.Tensor) -> None:
+        """torch.tensor(...), made from Python values, which are guarded. Each call gets a copy of its own."""
+        constant, clone = tensor.clone(), torch.ops.aten.clone.default
+        self._builder.add_input(constant, parameter=True)
+        self._builder.finish(self._builder.begin(clone, schema_of(clone), {"self": constant}, []), [constant], tensor)
 
-    def _id_of(self, tensor: torch.Tensor) -> int:
-        if (number := self._known(tensor)) is not None:
-            return number
-        if id(tensor) not in self.reachable:
-            raise Unsupported("the model uses a tensor that is no argument, attribute, global or closure variable")
-        number = self._add_input(tensor, parameter=True)
-        self._outside.add(_storage_of(tensor))
-        return number
+    def _reshape_in_place(self, func: Any, schema: Schema, args: Any, run: Callable[[], Any]) -> Any:
+        """The tensor becomes a view of what it was."""
+        node = self._builder.known(args[0])
+        if schema.name not in _RESHAPES or node is None or node.root.step is None:
+            self.give_up(f"the model changes a tensor's shape or memory in place, with {schema.name}")
+        else:
+            functional = getattr(getattr(torch.ops.aten, _RESHAPES[schema.name]), func._overloadname, None)
+            functional = functional or torch.ops.aten.transpose.int
+            if (view := self._builder.known(self._dispatch(functional, args, {}))) is not None:
+                self._builder.rename(args[0], view)
+        return run()
 
-    def _encode(self, value: Any, literal: bool) -> Any:
-        if isinstance(value, torch.Tensor):
-            return {"id": self._id_of(value)}
-        if is_symbolic(value):
-            return {"size": expression_of(value, self.guards)}
-        if isinstance(value, (list, tuple)):
-            return [self._encode(item, literal) for item in value]
-        if isinstance(value, float) and not (literal and math.isfinite(value)):
-            scalar = torch.scalar_tensor(value, dtype=torch.float64, device="cpu").float()
-            return {"id": self._add_input(scalar, parameter=True)}
-        return value if value is None or isinstance(value, (int, float, str)) else str(value)
+    def _decompose(self, step: Step, args: Any, kwargs: dict[str, Any], autocast: Any) -> tuple[Any, bool]:
+        """Runs a composite as its parts. If they are of no use, they are struck out, and it stays one call."""
+        steps, first = self._graph.steps, len(self._graph.steps)
+        tensors = _tensors_in([*args, *kwargs.values()])
+        reads_layout = self._graph.reads_layout
+        with self._reentered(autocast):
+            given = {name: plain(value) for name, value in kwargs.items()}
+            result = step.func._op_dk(DispatchKey.CompositeImplicitAutograd, *plain(args), **given)
+        results = [self._builder.known(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in leaves_of(result)]
+        if self.failure is None and _stands_for(steps[first:], step, results):
+            if not step.schema.pointwise:  # C++ has used the sizes as they are.
+                pinned([self._builder.sizes_of(node) for node in step.operands])
+            pinned([args, [*kwargs.values()]])
+            return result, True
+        del steps[first:]
+        self.failure, self._graph.reads_layout = None, reads_layout
+        for tensor, node in zip(tensors, step.operands, strict=True):
+            self._builder.rename(tensor, node)
+        return result, False
 
-    def _describe_call(self, name: str, named: dict[str, Any], written: list[str]) -> dict[str, Any]:
-        call: dict[str, Any] = {"op": name}
-        if name == "aten::lift_fresh":  # torch.tensor(...), made from Python values, which are guarded.
-            call.update(arguments={"self": {"id": self._add_input(named["self"].clone(), parameter=True)}}, copies=True)
-            return call
-        # Floats are inputs, so that a sweep over one shares a plan, unless the value selects an algorithm.
-        call["arguments"] = {
-            key: self._encode(
-                value, key == "exponent" or (key in ("p", "dropout_p") and type(value) is float and not value)
-            )
-            for key, value in named.items()
-            if key not in _IMPLIED
-        }
-        if name == "aten::view" and "dtype" in named:
-            raise Unsupported("aten::view: viewing a tensor as another dtype is not supported")
-        if written:
-            if written != list(named)[:1] or not isinstance(named[written[0]], torch.Tensor):
-                raise Unsupported(f"{name}: writing to the argument {written[0]} is not supported")
-            call["writes"] = self._id_of(named[written[0]])
-        return call
+    def _note_layout(self, step: Step, named: dict[str, Any], result: Any) -> None:
+        name = step.schema.name
+        if name in ("aten::contiguous", "aten::to") and result is named["self"] and self._graph.steps[-1:] == [step]:
+            self.spared_a_copy(result)
+        elif name in ("aten::empty_strided", "aten::new_empty_strided"):
+            if dense_order(result.shape, result.stride()) is None:
+                step.fallback = "tensors with gaps are not supported"
+        elif "as_strided" in name:
+            self.read_layout()
+            if name == "aten::as_strided" and step.fallback is None:
+                _place_in_source(step, named["self"], result)
 
-    def _finish_call(self, call: dict[str, Any], result: Any) -> None:
-        self._calls.append(call)
-        if call["op"] in _VALUE_READS:
-            self.values_read += 1
-            call["value"] = result if isinstance(result, int) else None
-            return
-        varies = self._varies(call["arguments"].values())
-        call["results"] = []
-        for tensor in _tensors_in(result):
-            entry = describe(tensor)
-            call["results"].append({"id": self._name(tensor), **entry})
-            if varies:
-                self._variable[self._count] = None
 
-    def _varies(self, encoded: Any) -> bool:
-        return any(
-            self._varies(item) if isinstance(item, list) else "size" in item or item["id"] in self._variable
-            for item in encoded
-            if isinstance(item, (list, dict))
-        )
+def _place_in_source(step: Step, source: torch.Tensor, view: torch.Tensor) -> None:
+    order, offset = dense_order(source.shape, source.stride()), int(view.storage_offset() - source.storage_offset())
+    last = offset + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
+    if order is None or offset < 0 or last >= source.numel():
+        step.fallback = "it reaches outside its argument"
+    else:
+        step.extras = {"order": order, "storage_offset": offset}
+
+
+def _stands_for(parts: list[Step], whole: Step, results: list[Node | None]) -> bool:
+    """False if a part needs PyTorch anyway, or if C++ may have read or written memory without an operator."""
+    used = {*results, *(node for part in parts for node in part.operands)}
+    written = {node.root for part in parts for node in part.writes}
+    blanks = [part.results[0] for part in parts if "empty" in part.schema.name]
+    return (
+        None not in results
+        and not any(part.fallback or part.values for part in parts)
+        and all(node in used for node in whole.operands)
+        and all(node in written or 0 in node.shape for node in blanks)
+    )

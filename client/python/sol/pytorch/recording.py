@@ -1,109 +1,131 @@
 """One run of a model under the recorder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from .. import _log
-from .arguments import flatten
-from .guards import NeedsPlainSizes, Snapshot, StateWatch
+from .arguments import Call
+from .builder import GraphBuilder
+from .dimensions import Symbols
+from .graph import Graph
+from .guards import StateWatch
 from .interception import intercepting
-from .recorder import NeedsAutograd, Recorder
-from .results import Template, outputs_of, without_symbols
-from .tensors import Unsupported
-
-NO_GRADIENTS = "it needs gradients, which SOL does not compile; call it under torch.no_grad()"
-
-
-@dataclass
-class Call:
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    tensors: list[torch.Tensor]  # The distinct ones among the arguments.
+from .journal import Journal
+from .modes import current_mode
+from .purity import watching
+from .recorder import Recorder
+from .refusals import NO_GRADIENTS, NO_RESULT, NeedsAutograd, NeedsDynamo, NeedsPlainSizes, Unsupported
+from .results import Template, without_symbols
+from .snapshots import Snapshot, first_change
+from .symbolic import expression_of
+from .tensors import size_carrier
+from .versions import if_untried
 
 
 @dataclass
-class Program:
-    trace: str
-    sizes: list[int]
-    inputs: list[torch.Tensor]
+class Capture:
+    """All that it takes to do the same for another call."""
+
+    graph: Graph
+    inputs: list[torch.Tensor]  # The call's tensors, carriers of its variable integers, parameters and constants.
     template: Template
-    reads_layout: bool
+    expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs.
 
 
 @dataclass
 class Recording:
-    """Has a program, or the reason why not."""
+    """Has a capture, or the reason why not."""
 
+    symbols: Symbols
     snapshots: list[Snapshot] = field(default_factory=list)
-    program: Program | None = None
-    failure: str = ""
+    reachable: set[int] = field(default_factory=set)  # The ids of the model's tensors.
+    capture: Capture | None = None
+    failure: Unsupported | None = None
     changed_state: bool = False
-    # The framework's result. If the model did not get to its end, its writes are undone and it must run again.
-    finished: bool = False
-    result: Any = None
+    result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
+    journal: Journal = field(default_factory=Journal)
+
+    def undo(self, call: Call) -> None:
+        self.journal.undo()
+        call.restore()
+        self.result = NO_RESULT
 
 
-Symbols = Mapping[tuple[int, int], int]
-
-
-def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, rehearsal: bool = False) -> Recording:
-    """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them.
-
-    A rehearsal leaves the model's buffers as they were.
-    """
+def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols) -> Recording:
+    """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them."""
     try:
-        return _record(model, run, call, symbols, rehearsal)
+        return _record(model, run, call, symbols)
     except NeedsAutograd:
-        return Recording(failure=NO_GRADIENTS)
+        return Recording(symbols, failure=Unsupported(NO_GRADIENTS))
     except Unsupported as reason:
-        return Recording(failure=str(reason))
+        return Recording(symbols, failure=type(reason)(str(reason)))
     except (Exception, NeedsPlainSizes) as error:
-        if not symbols:
-            return Recording(failure=f"recording it raised {error!r}")
+        if not symbols.numbers:
+            return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
         _log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
-    return record(model, run, call, {}, rehearsal)
+    return record(model, run, call, Symbols())
 
 
-def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, rehearsal: bool) -> Recording:
-    recorder = Recorder(call.tensors, symbols)
-    watch = StateWatch(model, recorder.give_up, symbolic=bool(symbols))
-    recorder.reachable = watch.tensors
-    arguments_before = flatten((call.args, call.kwargs), [])
-    random_state = torch.get_rng_state()
+def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
+    for tensor in [*call.tensors, *(size_carrier(call.integers[position]) for position in symbols.integers)]:
+        builder.add_input(tensor, parameter=type(tensor) is torch.nn.Parameter)
+    for position, axis in symbols.numbers:
+        node = builder.graph.inputs[position]
+        node.variable = (*node.variable, axis) if node.obstacle is None else ()
+    for position, carrier in zip(symbols.integers, builder.graph.inputs[len(call.tensors) :], strict=True):
+        number, part = call.places[position]
+        form = call.states[number][0]
+        names, parts = form.split(call.objects[number])
+        parts[part] = builder.sizes_of(carrier)[0]
+        form.fill(call.objects[number], names, parts)
+
+
+def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols) -> Recording:
+    recording, builder = Recording(symbols), GraphBuilder()
+    recorder = Recorder(builder, recording.journal)
+    watch = StateWatch([model, *call.references], recorder.give_up, symbolic=bool(symbols.numbers))
+    builder.reachable = watch.tensors
+    mode, caching = current_mode(), torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)  # It would hand out tensors that were made before.
     try:
+        _add_arguments(builder, call, symbols)
         # Below autograd, linear, reshape and attention arrive whole, and the same in every grad mode.
-        with intercepting(recorder), torch._C._AutoDispatchBelowAutograd(), recorder, watch.watching():
+        below_autograd = torch._C._AutoDispatchBelowAutograd()
+        with intercepting(recorder), below_autograd, recorder, watching(watch.on_code, recorder.give_up):
             result = run(*call.args, **call.kwargs)
     except BaseException:
-        recorder.undo_writes()
-        torch.set_rng_state(random_state)
+        recording.undo(call)
         raise
     finally:
-        watch.replace_stored_sizes()
-    if rehearsal:
-        recorder.undo_writes()
+        torch.set_autocast_cache_enabled(caching)
+        change = first_change(watch.snapshots)
 
-    recording = Recording(watch.snapshots, finished=True, result=without_symbols(result))
+    recording.snapshots, recording.reachable = watch.snapshots, set(watch.tensors)
+    recording.changed_state = change is not None
     try:
-        recording.changed_state = not watch.unchanged()
-        if recorder.failure:
-            raise Unsupported(recorder.failure)
-        tensors_after: list[torch.Tensor] = []
-        same_arguments = flatten((call.args, call.kwargs), tensors_after) == arguments_before
-        if not same_arguments or list(map(id, tensors_after)) != list(map(id, call.tensors)):
-            raise Unsupported("the model changes a list or a dict among its arguments")
+        if recorder.failure is not None:
+            raise type(recorder.failure)(str(recorder.failure))
         if recording.changed_state:
-            raise Unsupported("the model changes Python state, such as an attribute or a global, as it runs")
+            raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
+        if current_mode() != mode:
+            raise Unsupported("the model changes one of PyTorch's settings as it runs")
         if any(id(tensor) in watch.tensors for tensor in call.tensors):
             # The recording cannot tell the two roles apart, so it holds only while the same tensor has both.
             recording.changed_state = True
-            raise Unsupported("an argument is also one of the model's own tensors")
-        template = Template(recording.result, call.tensors)
-        trace = recorder.trace(outputs_of(recording.result, call.tensors))
-        recording.program = Program(trace, recorder.sizes, recorder.inputs, template, recorder.reads_layout)
+            raise NeedsDynamo("an argument is also one of the model's own tensors")
+        recording.capture = _capture(builder, Template(result, call, watch.knows))
     except Unsupported as reason:
-        recording.failure = str(reason)
+        recording.failure = type(reason)(str(reason))  # Without the traceback, which would hold this frame.
+    recording.result = without_symbols([result, call.objects], set())[0]
     return recording
+
+
+def _capture(builder: GraphBuilder, template: Template) -> Capture:
+    graph, expected = builder.graph, template.tensors
+    graph.outputs = [builder.node_of(tensor) for tensor in expected]
+    graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
+    template.tensors = []
+    return Capture(graph, builder.inputs, template, expected)

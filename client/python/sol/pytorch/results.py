@@ -1,66 +1,145 @@
-"""The structure of what a model returns."""
+"""What a call leaves behind: its result, and its changes to the objects among its arguments."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
-from .arguments import is_plain_value
-from .symbolic import pinned
-from .tensors import Unsupported
+from .arguments import Call
+from .objects import VALUE_TYPES, form_of, is_reference
+from .refusals import NeedsDynamo
+from .symbolic import is_symbolic, pinned, plain
 
-# A compiled float32 result may differ from PyTorch's by this share of the largest finite element, plus the floor.
-_TOLERANCE = 1e-3
-_FLOOR = 1e-6
-
-
-def _flatten(result: Any) -> tuple[list[Any], pytree.TreeSpec]:
-    return pytree.tree_flatten(result, lambda value: type(value) is torch.Size)  # Or it would come back as a tuple.
+# Makes one value from the call, the outputs, and the new objects made so far.
+_Maker = Callable[[Call, list[Any], dict[int, Any]], Any]
 
 
-def without_symbols(result: Any) -> Any:
-    leaves, spec = _flatten(result)
-    replaced = pinned(leaves)
-    return result if replaced is leaves else pytree.tree_unflatten(replaced, spec)
-
-
-def outputs_of(result: Any, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The distinct tensors in a result, less those that are arguments passed through."""
-    found = {id(leaf): leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)}
-    for argument in arguments:
-        found.pop(id(argument), None)
-    return list(found.values())
+def _same(before: Any, after: Any) -> bool:
+    return before is after or (type(before) is type(after) is int and before == after)
 
 
 class Template:
-    """Builds results like a recorded one, around other tensors."""
+    """Does for another call, with other tensors and sizes, what the recorded call did."""
 
-    def __init__(self, result: Any, arguments: list[torch.Tensor]) -> None:
-        leaves, self._spec = _flatten(result)
-        positions = {id(tensor): i for i, tensor in enumerate([*arguments, *outputs_of(result, arguments)])}
-        self._leaves = [(positions[id(leaf)], None) if id(leaf) in positions else (None, leaf) for leaf in leaves]
-        if any(vars(tensor) for tensor in outputs_of(result, arguments)):
-            raise Unsupported("the model sets an attribute on a tensor that it returns")
-        self._single = self._spec.is_leaf()
-        for position, value in self._leaves:
-            if position is None and not is_plain_value(value) and type(value) is not torch.Size:
-                raise Unsupported(f"results of class {type(value).__name__} are not supported")
+    def __init__(self, result: Any, call: Call, is_state: Callable[[Any], bool]) -> None:
+        """`is_state` tells the objects that the model had before, and that it returns rather than makes."""
+        self.tensors: list[torch.Tensor] = []  # Outputs come in this order, and then the sizes.
+        self.sizes: list[Any] = []
+        compiler = _Compiler(call, is_state, self.tensors, self.sizes)
+        self._changes = []
+        for number, (value, (form, names, before)) in enumerate(zip(call.objects, call.states, strict=True)):
+            new_names, parts = form.split(value)
+            if new_names != names or len(parts) != len(before) or not all(map(_same, before, parts)):
+                self._changes.append((number, form, _plain_names(new_names), [compiler.maker(part) for part in parts]))
+        self._result = compiler.maker(result)
+        self._is_one_output = (
+            not self._changes and len(self.tensors) == 1 and self.tensors[0] is result and not vars(result)
+        )
 
-    def build(self, arguments: list[torch.Tensor], outputs: list[torch.Tensor]) -> Any:
-        tensors = arguments + outputs
-        leaves = [value if position is None else tensors[position] for position, value in self._leaves]
-        return leaves[0] if self._single else pytree.tree_unflatten(leaves, self._spec)
+    def build(self, call: Call, outputs: list[Any]) -> Any:
+        if self._is_one_output:
+            return outputs[0]
+        made: dict[int, Any] = {}
+        for number, form, names, makers in self._changes:
+            form.fill(call.objects[number], names, [make(call, outputs, made) for make in makers])
+        return self._result(call, outputs, made)
 
 
-def verify(compiled: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
-    if [(t.dtype, t.shape) for t in compiled] != [(t.dtype, t.shape) for t in expected]:
-        raise Unsupported("verification failed: the compiled outputs have other shapes than PyTorch's")
-    for position, (ours, theirs) in enumerate(zip(compiled, expected, strict=True)):
-        if theirs.is_floating_point() and theirs.numel() > 0:
-            limit = _TOLERANCE * float(theirs.nan_to_num(0, 0, 0).abs_().max()) + _FLOOR
-            agrees = torch.allclose(ours, theirs, rtol=0, atol=limit, equal_nan=True)
-        else:
-            agrees = torch.equal(ours, theirs)
-        if not agrees:
-            error = float((ours.double() - theirs.double()).abs().max())
-            raise Unsupported(f"verification failed: output {position} differs from PyTorch's by up to {error:.3g}")
+def _plain_names(names: Any) -> Any:
+    if not all(type(key) in VALUE_TYPES or type(key) is tuple or is_reference(key) for key in pinned(names[2])):
+        raise NeedsDynamo("a dict in its result has a key that is no plain value")
+    return pinned(names)
+
+
+class _Compiler:
+    """Its makers hold on to nothing of the recorded call's."""
+
+    def __init__(self, call: Call, is_state: Callable[[Any], bool], tensors: list[Any], sizes: list[Any]) -> None:
+        self._is_state = is_state
+        self._tensors = tensors
+        self._sizes = sizes
+        self._makers: dict[int, _Maker | None] = {}
+        for source, values in (("tensors", call.tensors), ("objects", call.objects)):
+            for position, value in enumerate(values):
+                self._makers[id(value)] = _argument(operator.attrgetter(source), position)
+
+    def maker(self, value: Any) -> _Maker:
+        if is_symbolic(value):
+            self._sizes.insert(0, value)
+            position = -len(self._sizes)
+            return lambda _call, outputs, _made: outputs[position]
+        if type(value) in VALUE_TYPES:
+            return lambda _call, _outputs, _made: value
+        if id(value) not in self._makers:
+            self._makers[id(value)] = None
+            self._makers[id(value)] = self._tensor(value) if isinstance(value, torch.Tensor) else self._object(value)
+        if (maker := self._makers[id(value)]) is None:
+            raise NeedsDynamo("its result contains itself")
+        return maker
+
+    def _tensor(self, tensor: torch.Tensor) -> _Maker:
+        position = len(self._tensors)
+        self._tensors.append(tensor)
+        if self._is_state(tensor) or not (vars(tensor) or tensor.requires_grad):
+            return lambda _call, outputs, _made: outputs[position]
+        attributes = dict(vars(tensor))
+        if tensor.requires_grad and tensor._base is None:
+            raise NeedsDynamo("the model returns a new tensor that requires gradients")
+        if not all(type(value) in VALUE_TYPES for value in attributes.values()):
+            raise NeedsDynamo("the model sets an attribute on a tensor that it returns")
+
+        def make(_call: Call, outputs: list[Any], _made: dict[int, Any]) -> Any:
+            vars(outputs[position]).update(attributes)
+            return outputs[position]
+
+        return make
+
+    def _object(self, value: Any) -> _Maker:
+        kind, form = type(value), form_of(type(value))
+        if self._is_state(value) or isinstance(value, type) or (is_reference(value) and not callable(value)):
+            return lambda _call, _outputs, _made: value
+        if form is None or is_reference(value):
+            raise NeedsDynamo(f"results of class {kind.__name__} are not supported")
+        names, parts = form.split(value)
+        number, names, makers = len(self._makers), _plain_names(names), [self.maker(part) for part in parts]
+
+        def make(call: Call, outputs: list[Any], made: dict[int, Any]) -> Any:
+            if number not in made:
+                made[number] = form.make(kind, names, [part(call, outputs, made) for part in makers])
+            return made[number]
+
+        return make
+
+
+def _argument(source: Callable[[Call], list[Any]], position: int) -> _Maker:
+    return lambda call, _outputs, _made: source(call)[position]
+
+
+def without_symbols(value: Any, seen: set[int]) -> Any:
+    """Puts plain integers for symbolic ones, in place where it can."""
+    if is_symbolic(value):
+        return plain(value)
+    kind = type(value)
+    if kind in VALUE_TYPES or id(value) in seen or is_reference(value) or (form := form_of(kind)) is None:
+        return value
+    if form.mutable:
+        seen.add(id(value))
+    names, parts = form.split(value)
+    new_names, new_parts = plain(names), [without_symbols(part, seen) for part in parts]
+    if new_names is names and all(map(operator.is_, parts, new_parts)):
+        return value
+    if not form.mutable:
+        return form.make(kind, new_names, new_parts)
+    form.fill(value, new_names, new_parts)
+    return value
+
+
+def with_tensors(value: Any, tensors: dict[int, Any]) -> Any:
+    """A copy of containers and objects, with other tensors for those of these ids."""
+    if id(value) not in tensors:
+        if type(value) in VALUE_TYPES or is_reference(value) or (form := form_of(type(value))) is None:
+            return value
+        names, parts = form.split(value)
+        tensors[id(value)] = form.make(type(value), names, [with_tensors(part, tensors) for part in parts])
+    return tensors[id(value)]

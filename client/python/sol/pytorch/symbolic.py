@@ -4,8 +4,12 @@ Each knows its value and how it was computed. A comparison gives a plain bool an
 needs a real number leaves a guard on the value itself. The plugin works out which of them are in fact variable.
 """
 
+import dis
+import functools
 import operator
-from collections.abc import Callable
+import sys
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -42,9 +46,24 @@ class SizeNode:
     has_hint = is_int
 
     def _graph_repr(self) -> str:
-        return str(self.int_())
+        return str(self.value if _is_for_an_assertion() else self.int_())
 
     str = _graph_repr
+
+
+@functools.lru_cache(1024)
+def _is_inside_assertion(code: types.CodeType, offset: int) -> bool:
+    inside = False
+    for step in dis.get_instructions(code) if "_assert" in code.co_names else ():
+        if step.offset < offset and (step.opname == "POP_TOP" or step.argval == "_assert"):
+            inside = step.opname != "POP_TOP"
+    return inside
+
+
+def _is_for_an_assertion() -> bool:
+    """The message of ``torch._assert`` is formatted even when nobody will read it, and should not fix a size."""
+    frame = sys._getframe(2)
+    return _is_inside_assertion(frame.f_code, frame.f_lasti)
 
 
 def is_symbolic(value: object) -> bool:
@@ -62,6 +81,17 @@ def expression_of(value: Any, guards: Guards) -> Expression:
         return int(value)
     node = node_of(value)
     return node.expression if node.guards is guards else node.value
+
+
+def evaluate(expression: Expression, shape_of: Callable[[int], Sequence[int]]) -> int:
+    """Of an expression or a guard, given the shape of the tensor with each id."""
+    if not isinstance(expression, tuple):
+        return expression
+    name, a, b = expression
+    if name == "size":
+        return shape_of(a)[b]
+    function = {"equal": operator.eq, "less": operator.lt}.get(name) or getattr(operator, name)
+    return int(function(evaluate(a, shape_of), evaluate(b, shape_of)))
 
 
 def plain(value: Any) -> Any:
@@ -132,6 +162,13 @@ def _on_the_number(function: Callable[..., Any], swapped: bool = False) -> Calla
     return method
 
 
+def _as_text(function: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Size, *specification: str) -> str:
+        return function(plain(self) if _is_for_an_assertion() else pinned(self), *specification)
+
+    return method
+
+
 def _define_methods() -> None:
     methods: dict[str, Callable[..., Any]] = {"neg": lambda self: 0 - self, "deepcopy": lambda self, _memo: self}
     for name in ("add", "sub", "mul", "floordiv", "mod"):
@@ -148,8 +185,10 @@ def _define_methods() -> None:
     for name in ("truediv", "pow", "and", "or", "xor", "lshift", "rshift"):
         function = getattr(operator, f"__{name}__")
         methods[name], methods["r" + name] = _on_the_number(function), _on_the_number(function, True)
-    for name in ("abs", "invert", "float", "hash", "format", "repr", "str", "round", "divmod"):
+    for name in ("abs", "invert", "float", "hash", "round", "divmod"):
         methods[name] = _on_the_number(getattr(int, f"__{name}__"))
+    for name in ("format", "repr", "str"):
+        methods[name] = _as_text(getattr(int, f"__{name}__"))
     for name in ("pos", "floor", "ceil", "trunc", "copy"):
         methods[name] = lambda self: self
     methods["reduce_ex"] = lambda self, _protocol: (int, (pinned(self),))

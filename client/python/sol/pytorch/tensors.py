@@ -1,39 +1,88 @@
-"""What SOL needs to know about a tensor, and what it refuses."""
+"""What SOL needs to know about a tensor's type and memory."""
+
+import math
+from collections.abc import Sequence
 
 import torch
 
-DTYPES = {torch.bool: "bool", torch.uint8: "u8", torch.int32: "i32", torch.int64: "i64", torch.float32: "f32"}
+from .. import _native
+
+# In the order of graph.capnp.
+DTYPES = {
+    torch.bool: "bool",
+    torch.uint8: "u8",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float32: "f32",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float64: "f64",
+}
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_BY_NUMBER = tuple(DTYPES)  # As in graph.capnp.
 
 
-class Unsupported(Exception):
-    """SOL cannot vouch for a call. The text says why, for the user."""
-
-
-def describe(tensor: torch.Tensor) -> dict[str, object]:
-    if type(tensor) not in PLAIN_TYPES:
-        raise Unsupported(f"tensors of class {type(tensor).__name__} are not supported")
-    if not tensor.is_cpu:
-        raise Unsupported(f"tensors on the device {tensor.device} are not supported")
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
-        raise Unsupported("sparse, nested and lazily negated tensors are not supported")
+def obstacle_in(tensor: torch.Tensor) -> str | None:
+    """Why no kernel can read it."""
     if tensor.dtype not in DTYPES:
-        raise Unsupported(f"tensors of {tensor.dtype} are not supported")
-    return {"dtype": DTYPES[tensor.dtype], "shape": list(tensor.shape)}
+        return f"tensors of {tensor.dtype} are not supported"
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+        return "sparse, nested and lazily negated tensors are not supported"
+    return None
 
 
-def memory_order(tensor: torch.Tensor) -> list[int]:
-    """The dimensions as they lie in memory, outermost first."""
-    axes = list(range(tensor.dim()))
-    strides = tensor.stride()
-    return axes if tensor.is_contiguous() or 0 in strides else sorted(axes, key=lambda axis: -strides[axis])
+def storage_of(tensor: torch.Tensor) -> int:
+    """The same for tensors that share memory, while they live."""
+    return torch._C.TensorBase.untyped_storage(tensor)._cdata if tensor.layout == torch.strided else id(tensor)
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether its elements fill a block of memory, with no gap and no overlap."""
-    return tensor.is_contiguous() or tensor.permute(memory_order(tensor)).is_contiguous()
+def exact_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The dimensions as they lie in memory, outermost first. It gives back the strides of those of size 1 too."""
+    return sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] == 1))
 
 
-def allocate(shape: list[int], strides: list[int], dtype: int) -> torch.Tensor:
-    return torch.empty_strided(shape, strides, dtype=_BY_NUMBER[dtype], device="cpu")
+def fills(shape: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    """Whether the elements fill a block of memory in that order, with no gap and no overlap."""
+    expected = 1
+    for axis in reversed(order):
+        if shape[axis] != 1 and strides[axis] != expected:
+            return math.prod(shape) == 0
+        expected *= shape[axis]
+    return True
+
+
+def dense_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """The plainest order that the elements fill, if there is one."""
+    if fills(shape, strides, range(len(shape))):
+        return list(range(len(shape)))
+    order = exact_order(shape, strides)
+    return order if fills(shape, strides, order) else None
+
+
+def overlapping(tensors: Sequence[torch.Tensor]) -> set[int]:
+    """The positions of those whose span of memory meets another's."""
+    spans = []
+    for position, tensor in enumerate(tensors):
+        if tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0:
+            last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            spans.append((tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize, position))
+    found: set[int] = set()
+    furthest = (0, 0)
+    for start, end, position in sorted(spans):
+        if start < furthest[0]:
+            found |= {position, furthest[1]}
+        furthest = max(furthest, (end, position))
+    return found
+
+
+# This one bypasses the dispatcher, which takes longer than a small model does.
+allocate = _native.Allocator(torch._C._dynamo.guards._empty_strided_cpu, tuple(DTYPES))  # type: ignore[attr-defined]
+
+
+def size_carrier(*sizes: int) -> torch.Tensor:
+    """Integers enter and leave a plan as the shape of a tensor that has no elements."""
+    return torch.empty((*sizes, 0), dtype=torch.bool, device="cpu")

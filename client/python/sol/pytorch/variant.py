@@ -8,50 +8,60 @@ import torch
 
 from .. import _native
 from .._config import config
-from .guards import Snapshot
-from .recording import Program
-from .tensors import allocate, is_dense
-
-
-def _layouts_of(tensors: list[torch.Tensor]) -> list[object]:
-    return [(tensor.shape, tensor.stride(), tensor.storage_offset()) for tensor in tensors]
+from .arguments import Call
+from .journal import Journal
+from .program import Program
+from .recording import Capture, Recording
+from .refusals import Unsupported
+from .snapshots import Snapshot
+from .tensors import size_carrier
 
 
 class Variant:
-    """A plan, with the parameters that it reads and the snapshots that it depends on."""
+    """A program, with the parameters that it reads and the snapshots that it depends on."""
 
-    def __init__(self, program: Program, arguments: int, snapshots: list[Snapshot]) -> None:
-        self.template = program.template
-        self.snapshots = snapshots
-        self.parameters = program.inputs[arguments:]
+    program: Program  # From when it has been linked.
+
+    def __init__(self, recording: Recording, capture: Capture, call: Call) -> None:
+        self.template = capture.template
+        self.snapshots = recording.snapshots
+        self._guard = _native.Guard(recording.snapshots)
         self.verified = False
-        self.executable: _native.Executable | None = None
-        self._layouts = _layouts_of(program.inputs) if program.reads_layout else None
-        self._copied = [position for position, tensor in enumerate(program.inputs) if not is_dense(tensor)]
+        self.announced = False  # Whether its fallbacks have been logged.
+        self._variable = recording.symbols.integers
+        self._fixed = [(i, integer) for i, integer in enumerate(call.integers) if i not in self._variable]
+        self.parameters = capture.inputs[len(call.tensors) + len(self._variable) :]
+        self.owned = recording.reachable.intersection(map(id, self.parameters))
 
-    def inputs(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
-        inputs = arguments + self.parameters
-        for position in self._copied:
-            inputs[position] = inputs[position].contiguous()
-        return inputs
+    def applies_to(self, call: Call) -> bool:
+        integers = call.integers
+        if integers and not (
+            all(integers[position] == integer for position, integer in self._fixed)
+            and all(0 < integers[position] < 2**31 for position in self._variable)
+        ):
+            return False
+        if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters):
+            return False
+        return self._guard.holds()
 
-    def run(self, arguments: list[torch.Tensor]) -> list[torch.Tensor] | None:
-        """None if the plan does not hold for this call."""
-        if self.executable is None or (torch.is_grad_enabled() and any(p.requires_grad for p in self.parameters)):
-            return None
-        if self._layouts is not None and self._layouts != _layouts_of(arguments + self.parameters):
-            return None
-        return self.executable.run(self.inputs(arguments), allocate)
+    def inputs(self, call: Call) -> list[torch.Tensor]:
+        return [*call.tensors, *(size_carrier(call.integers[i]) for i in self._variable), *self.parameters]
+
+    def run(self, call: Call, journal: Journal | None = None) -> list[Any] | None:
+        """None if the program does not hold for this call."""
+        return self.program.run(self.inputs(call) if self._variable else call.tensors + self.parameters, journal)
 
 
 @dataclass
 class Refusal:
-    """Why such calls run in PyTorch, remembered so that they are not recorded again and again."""
+    """Why such calls are not compiled directly, remembered so that they are not recorded again and again."""
 
+    kind: type[Unsupported]
     reason: str
     snapshots: list[Snapshot]
     expires: float
     settings: dict[str, Any]
 
     def stands(self) -> bool:
-        return time.monotonic() < self.expires and all(config[key] == value for key, value in self.settings.items())
+        same_settings = all(config[key] == value for key, value in self.settings.items())
+        return time.monotonic() < self.expires and same_settings and _native.snapshots_hold(self.snapshots)

@@ -8,8 +8,29 @@ from typing import Any
 import torch
 
 from .dispatcher import Dispatcher
+from .options import Options
 
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
+
+
+def dispatcher_in(model: Any) -> Dispatcher | None:
+    found = getattr(model, "_sol_dispatcher", None)  # None too in an instance made by calling the class.
+    return found if isinstance(found, Dispatcher) else None
+
+
+def _get_encoder(base: Any) -> Callable[..., Any]:
+    """`generate` in transformers calls an encoder by itself, and not through the model."""
+
+    @functools.wraps(base.get_encoder)
+    def get_encoder(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        encoder, outer = base.get_encoder(self, *args, **kwargs), dispatcher_in(self)
+        if outer is None or not _can_wrap(encoder) or dispatcher_in(encoder) is not None:
+            return encoder
+        if outer.encoder is None or outer.encoder._sol_dispatcher.model is not encoder:
+            outer.encoder = _wrap_module(encoder, (), outer.options.determinism)
+        return outer.encoder
+
+    return get_encoder
 
 
 def _subclass_of(base: Any) -> Any:
@@ -19,33 +40,39 @@ def _subclass_of(base: Any) -> Any:
 
     @functools.wraps(base.forward)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        dispatcher = getattr(self, "_sol_dispatcher", None)  # None in an instance made by calling the class.
+        dispatcher = getattr(self, "_sol_dispatcher", None)
         return base.forward(self, *args, **kwargs) if dispatcher is None else dispatcher(args, kwargs)
 
-    def reduce(self: Any, _protocol: int) -> tuple[Any, ...]:
-        return _wrap_module, (self._sol_dispatcher.model, self._sol_dispatcher.vdims)
+    def reduce(self: Any, protocol: int) -> Any:
+        if (dispatcher := dispatcher_in(self)) is None:
+            return object.__new__, (base,), self.__getstate__()
+        return _wrap_module, (dispatcher.model, *dispatcher.options)
 
     members = {"__slots__": ("_sol_dispatcher",), "forward": forward, "__reduce_ex__": reduce}
+    if hasattr(base, "get_encoder"):
+        members["get_encoder"] = _get_encoder(base)
     names = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     subclass = _subclasses[base] = type(base)(base.__name__, (base,), members | names)
     return subclass
 
 
-def _wrap_module(model: torch.nn.Module, vdims: tuple[bool, ...]) -> Any:
+def _wrap_module(model: torch.nn.Module, vdims: tuple[bool, ...], determinism: Any = None) -> Any:
+    """Pickles name this function."""
     fast = object.__new__(_subclass_of(type(model)))
     object.__setattr__(fast, "__dict__", vars(model))
-    object.__setattr__(fast, "_sol_dispatcher", _dispatcher_of(model, vdims))
+    object.__setattr__(fast, "_sol_dispatcher", _dispatcher_of(model, Options(vdims, determinism)))
     return fast
 
 
-def _dispatcher_of(model: torch.nn.Module, vdims: tuple[bool, ...]) -> Dispatcher:
-    return Dispatcher(
-        model, lambda *args, **kwargs: type(model).forward(model, *args, **kwargs), type(model).__name__, vdims
-    )
+def _dispatcher_of(model: torch.nn.Module, options: Options) -> Dispatcher:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return type(model).forward(model, *args, **kwargs)
+
+    return Dispatcher(model, run, type(model).__name__, options)
 
 
-def _wrap_function(function: Callable[..., Any], vdims: tuple[bool, ...]) -> Any:
-    dispatcher = Dispatcher(function, function, getattr(function, "__name__", type(function).__name__), vdims)
+def _wrap_function(function: Callable[..., Any], options: Options) -> Any:
+    dispatcher = Dispatcher(function, function, getattr(function, "__name__", type(function).__name__), options)
 
     @functools.wraps(function, updated=())
     def fast(*args: Any, **kwargs: Any) -> Any:
@@ -55,13 +82,22 @@ def _wrap_function(function: Callable[..., Any], vdims: tuple[bool, ...]) -> Any
     return fast
 
 
-def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], vdims: tuple[bool, ...]) -> Any:
-    if isinstance(earlier := getattr(model, "_sol_dispatcher", None), Dispatcher):
+def _can_wrap(model: Any) -> bool:
+    is_script = isinstance(model, torch.jit.ScriptModule)
+    return isinstance(model, torch.nn.Module) and "forward" not in vars(model) and not is_script
+
+
+def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Any:
+    if (earlier := dispatcher_in(model)) is not None:
         model = earlier.model
-    if isinstance(model, torch.nn.Module) and ("forward" in vars(model) or isinstance(model, torch.jit.ScriptModule)):
-        _dispatcher_of(model, vdims).report("its forward is TorchScript, or has been replaced on the instance")
+    if not isinstance(model, torch.nn.Module):
+        fast = _wrap_function(model, options)
+    elif _can_wrap(model):
+        fast = _wrap_module(model, *options)
+    else:
+        reason = "its forward is TorchScript, or has been replaced on the instance"
+        _dispatcher_of(model, options).report(reason, "runs in PyTorch")
         return model
-    fast = _wrap_module(model, vdims) if isinstance(model, torch.nn.Module) else _wrap_function(model, vdims)
     if args or kwargs:
         fast._sol_dispatcher.prepare(args, kwargs)
     return fast

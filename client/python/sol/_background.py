@@ -1,0 +1,49 @@
+"""Work that goes on while the caller does not wait for it."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Result = TypeVar("Result")
+
+
+class _Abandoned(BaseException):
+    pass
+
+
+class Background(Generic[Result]):
+    """`work` gets a function to call now and then, which raises once the process wants to exit."""
+
+    def __init__(self, work: Callable[[Callable[[], None]], Result]) -> None:
+        self.result: Result | None = None
+        self.error: Exception | None = None
+        self._abandoned = False
+        self._process = os.getpid()
+        self._thread = threading.Thread(target=self._run, args=(work,), name="sol compile", daemon=True)
+        atexit.register(self._abandon)
+        self._thread.start()
+
+    def running(self) -> bool:
+        """In a forked child it is over, with no result."""
+        return self._process == os.getpid() and self._thread.is_alive()
+
+    def _run(self, work: Callable[[Callable[[], None]], Result]) -> None:
+        try:
+            self.result = work(self._check)
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        except _Abandoned:
+            return
+        atexit.unregister(self._abandon)
+
+    def _check(self) -> None:
+        if self._abandoned:
+            raise _Abandoned
+
+    def _abandon(self) -> None:
+        """Python would otherwise end the thread in the middle of C++."""
+        self._abandoned = True
+        if self.running():
+            self._thread.join()

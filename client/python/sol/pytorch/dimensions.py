@@ -1,0 +1,63 @@
+"""Decides which of a call's dimensions and integers are variable."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from .arguments import Call
+
+
+@dataclass
+class Symbols:
+    """A variable integer is the one dimension of a size carrier, and those follow the call's tensors."""
+
+    numbers: dict[tuple[int, int], int] = field(default_factory=dict)  # The symbol for each (input, dimension).
+    integers: list[int] = field(default_factory=list)  # The positions of the variable ones.
+    tentative: list[int] = field(default_factory=list)  # Symbols that stay variable only if `vdims` says so.
+    vdims: tuple[bool, ...] = ()
+    retry: bool = False  # Calls of this kind have been recorded before.
+
+
+class Dimensions:
+    """Variable are the batch, what has been seen to change, and the lengths in a call that gets a cache."""
+
+    def __init__(self, vdims: tuple[bool, ...]) -> None:
+        self._vdims = vdims
+        self._seen: list[list[tuple[int, ...]]] = []
+
+    def symbols(self, call: Call) -> Symbols:
+        """Dimensions of different tensors that have always been equal share a symbol."""
+        shapes = [*(tuple(tensor.shape) for tensor in call.tensors), *((integer,) for integer in call.integers)]
+        self._seen = [*self._seen[:1], *self._seen[1:][-3:], shapes]
+        symbols = Symbols(vdims=self._vdims, retry=len(self._seen) > 1)
+        numbers: dict[object, int] = {}
+        activations = [(position, t) for position, t in enumerate(call.tensors) if type(t) is not torch.nn.Parameter]
+        batch = next((tensor.shape[0] for _, tensor in activations if tensor.dim() > 0), None)
+        for position, tensor in activations:
+            histories: list[tuple[int, ...]] = []
+            for axis, size in enumerate(tensor.shape):
+                history = tuple(seen[position][axis] for seen in self._seen)
+                is_batch = axis == 0 and size == batch
+                if size > 0 and (is_batch or len(set(history)) > 1 or _is_length(call, position, axis)):
+                    label = is_batch, history, 0 if is_batch else histories.count(history)
+                    histories += [] if is_batch else [history]
+                    symbols.numbers[position, axis] = numbers.setdefault(label, len(numbers))
+                elif size > 0 and any(self._vdims[1:]):
+                    symbols.tentative.append(len(numbers))
+                    symbols.numbers[position, axis] = numbers.setdefault((position, axis), len(numbers))
+        for position, integer in enumerate(call.integers):
+            history = tuple(seen[len(call.tensors) + position][0] for seen in self._seen)
+            if 0 < integer < 2**31 and len(set(history)) > 1:
+                carrier = len(call.tensors) + len(symbols.integers)
+                symbols.numbers[carrier, 0] = numbers.setdefault((False, history, 0), len(numbers))
+                symbols.integers.append(position)
+        return symbols
+
+
+def _is_length(call: Call, position: int, axis: int) -> bool:
+    """A model that is handed an object to keep its state in is about to be called with ever longer sequences."""
+    tensor = call.tensors[position]
+    if position in call.held and tensor.dim() > 2:
+        return axis == tensor.dim() - 2
+    has_cache = any(type(value) not in (list, dict) for value in call.objects)
+    return has_cache and not tensor.is_floating_point() and axis == tensor.dim() - 1 and tensor.shape[axis] > 1

@@ -1,0 +1,271 @@
+"""The direct way: each call goes to a program whose guards hold, or is recorded to get one."""
+
+import functools
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._background import Background
+from .._config import config
+from .._request import Settings
+from .._stats import count
+from .arguments import Call
+from .dimensions import Dimensions, Symbols
+from .journal import Journal
+from .linker import Linker, describe
+from .modes import current_mode, determinism, obstacle
+from .options import Options
+from .program import Program
+from .recording import Capture, Recording, record
+from .refusals import NO_GRADIENTS, NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .reproducer import write_reproducer
+from .variant import Refusal, Variant
+from .verification import difference, first_wrong_step, tolerance_for
+from .versions import if_untried
+
+_MOST_KINDS = 64
+_MOST_VARIANTS = 16
+# A first call often fills a cache. A model that changes its state this many times in a row always will.
+_MOST_STATE_CHANGES = 3
+# Recording costs more than running, so it pauses after this many recordings or vain runs with nothing reused.
+_MOST_MISSES = 32
+_RETRY_SECONDS = 60
+
+
+@dataclass
+class Kind:
+    """The calls whose arguments have one structure, in one mode. Its lists are replaced, never changed."""
+
+    dimensions: Dimensions
+    variants: list[Variant] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    state_changes: int = 0
+    pending: tuple[Variant, Background[Program]] | None = None
+
+
+class DirectWay:
+    def __init__(self, model: Any, run: Callable[..., Any], name: str, options: Options) -> None:
+        self.kinds: dict[Hashable, Kind] = {}
+        self._model = model
+        self._run = run
+        self._options = options
+        self._linker = Linker(name)
+        self._misses = 0
+        self._paused_until = 0.0
+        self._locks: dict[int, Any] = {}  # By process: a forked child cannot wait for its parent's threads.
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Any]:
+        """Raises Unsupported if it cannot vouch for the call."""
+        call = Call(args, kwargs)
+        kind = self._kind_of(call)
+        tried = kind.variants
+        if (served := self._reuse(kind, call, tried)) is None:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                self._collect(kind)
+                added = [variant for variant in kind.variants if variant not in tried or not variant.verified]
+                served = self._reuse(kind, call, added) or self._first_call(kind, call)
+        return served
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Compiles for example arguments. Verification waits for real ones."""
+        call = Call(args, kwargs)
+        kind = self._kind_of(call)
+        recording = self._record(kind, call)
+        recording.undo(call)
+        if recording.changed_state:  # It may only have filled a cache.
+            recording = self._record(kind, call)
+            recording.undo(call)
+        self._link(kind, call, recording)
+
+    def _kind_of(self, call: Call) -> Kind:
+        if reason := obstacle():
+            raise Unsupported(reason)
+        mode = current_mode()
+        if mode[0] and any(tensor.requires_grad for tensor in call.tensors):
+            raise Unsupported(NO_GRADIENTS)
+        key = call.key, mode, config["autotuning"]
+        if (kind := self.kinds.get(key)) is None:
+            kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims)))
+            for oldest in list(self.kinds)[:-_MOST_KINDS]:
+                self.kinds.pop(oldest, None)
+        return kind
+
+    def _reuse(self, kind: Kind, call: Call, variants: list[Variant]) -> tuple[Variant, Any] | None:
+        for variant in variants:
+            if not variant.applies_to(call) or not (variant.verified or not config["verify"]):
+                continue
+            if variant.program.fallbacks and config["strict"]:
+                raise Unsupported(f"it needs PyTorch for {describe(variant.program.fallbacks[0])}")
+            try:
+                outputs = variant.run(call)
+            except _native.Error as error:
+                raise Unsupported(str(error)) from None
+            if outputs is not None:
+                self._misses = 0
+                return variant, _finish(variant, call, outputs)
+            self._misses += variant.program.depends_on_values
+        for refusal in kind.refusals:
+            if refusal.stands():
+                raise refusal.kind(refusal.reason)
+        return None
+
+    def _first_call(self, kind: Kind, call: Call) -> tuple[Variant, Any]:
+        module = self._model if isinstance(self._model, torch.nn.Module) else torch.nn.Module()
+        if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()):
+            raise Unsupported(NO_GRADIENTS)
+        if kind.pending is not None:
+            raise NotYet("its plan is being compiled")
+        self._count_miss()
+        recording = self._record(kind, call)
+        if recording.changed_state and config["strict"]:
+            recording = self._record_again(kind, call, recording)
+        if recording.result is NO_RESULT:
+            # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.
+            recording.result = self._run(*call.args, **call.kwargs)
+        try:
+            served = self._serve(kind, call, recording)
+        except Exception as error:
+            refused = self._remember(kind, recording, error)
+        else:
+            kind.state_changes = 0
+            return served
+        refused.result = recording.result
+        try:
+            raise refused
+        finally:
+            del refused  # Or this frame and its traceback would keep each other alive.
+
+    def _record(self, kind: Kind, call: Call) -> Recording:
+        recording = record(self._model, self._run, call, kind.dimensions.symbols(call))
+        if recording.capture is not None:  # Variants must not keep the weights that the model has let go of.
+            kind.variants = [v for v in kind.variants if v.owned <= recording.reachable or v.applies_to(call)]
+        return recording
+
+    def _record_again(self, kind: Kind, call: Call, first: Recording) -> Recording:
+        """Without `strict`, PyTorch answers a call that fills a cache. Here, the plan for later calls has to."""
+        tensors = [tensor.clone() for tensor in Call((first.result,), {}).tensors]
+        first.undo(call)
+        second = record(self._model, self._run, call, first.symbols)
+        if second.capture is not None and difference(Call((second.result,), {}).tensors, tensors, 0):
+            second.capture, second.failure = None, first.failure
+        return second
+
+    def _serve(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Any]:
+        waiting = [variant for variant in kind.variants if not variant.verified and variant.applies_to(call)]
+        if recording.capture is not None and config["verify"]:
+            for variant in waiting:
+                if served := self._check(kind, variant, call, recording, recording.capture):
+                    return served
+            if waiting:
+                recording = self._redo(call, recording)
+        variant, capture = self._link(kind, call, recording)
+        if not config["wait"]:
+            raise NotYet("its plan is being compiled")
+        if served := self._check(kind, variant, call, recording, capture):
+            return served
+        kind.variants = kind.variants[1:]
+        reads = any(isinstance(value, float) for step in capture.graph.steps for value in step.values)
+        raise NeedsDynamo(
+            "Python reads a float out of a tensor" if reads else "its plan does not hold for its own call"
+        )
+
+    def _redo(self, call: Call, recording: Recording) -> Recording:
+        vars(recording).update(vars(record(self._model, self._run, call, recording.symbols)))
+        return recording
+
+    def _link(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Capture]:
+        if (capture := recording.capture) is None:
+            raise type(recording.failure or Unsupported())(str(recording.failure))
+        variant = Variant(recording, capture, call)
+        link = functools.partial(self._linker.link, capture.graph, capture.inputs, recording.symbols, self._settings())
+        if config["wait"]:
+            variant.program = link()
+            kind.variants = [variant, *kind.variants][:_MOST_VARIANTS]
+        else:
+            kind.pending = variant, Background(link)
+        return variant, capture
+
+    def _settings(self) -> Settings:
+        flags = determinism() if self._options.determinism is None else self._options.determinism
+        return Settings.current(torch.get_num_threads(), flags)
+
+    def _collect(self, kind: Kind) -> None:
+        if kind.pending is None or kind.pending[1].running():
+            return
+        (variant, work), kind.pending = kind.pending, None
+        if work.result is not None:
+            variant.program = work.result
+            kind.variants = [variant, *kind.variants][:_MOST_VARIANTS]
+        elif work.error is not None:
+            self._remember(kind, Recording(Symbols(), variant.snapshots), work.error)
+
+    def _check(
+        self, kind: Kind, variant: Variant, call: Call, recording: Recording, capture: Capture
+    ) -> tuple[Variant, Any] | None:
+        """Takes back the recorded run, and has the program do it again. None if that does not hold for the call."""
+        graph = capture.graph
+        roots = {node.root for step in graph.steps for node in step.writes}
+        written = [tensor for node, tensor in zip(graph.inputs, capture.inputs, strict=True) if node in roots]
+        expected = [tensor.clone() for tensor in capture.expected + written] if written else capture.expected
+        recording.undo(call)
+        journal = Journal()
+        if (outputs := variant.run(call, journal)) is None:
+            return None
+        if config["verify"]:
+            tolerance = tolerance_for(graph, self._settings().determinism)
+            if found := difference(outputs[: len(variant.program.graph.outputs)] + written, expected, tolerance):
+                journal.undo()
+                kind.variants = [other for other in kind.variants if other is not variant]
+                raise Unsupported(f"verification failed: {found}{self._blame(recording, capture, tolerance)}")
+        variant.verified = True
+        return variant, _finish(variant, call, outputs)
+
+    def _blame(self, recording: Recording, capture: Capture, tolerance: float) -> str:
+        link = functools.partial(
+            self._linker.link, inputs=capture.inputs, symbols=recording.symbols, settings=self._settings().for_probes()
+        )
+        try:
+            if (step := first_wrong_step(capture.graph, capture.inputs, link, tolerance)) is None:
+                return ""
+            path = write_reproducer(capture.graph, step, tolerance)
+        except (Unsupported, _native.Error, OSError) as error:
+            return f"; the search for the operator at fault failed too: {error}"
+        position = f"{capture.graph.steps.index(step) + 1} of {len(capture.graph.steps)}"
+        return (
+            f"; the first operator that differs is {step.schema.name}, call {position}; {path} has it without weights"
+        )
+
+    def _count_miss(self) -> None:
+        if self._misses >= _MOST_MISSES:
+            self._misses, self._paused_until = 0, time.monotonic() + _RETRY_SECONDS
+        if time.monotonic() < self._paused_until and not config["strict"]:
+            raise NeedsDynamo("call after call differs in an argument, an attribute, a global or a value that it reads")
+        self._misses += 1
+
+    def _remember(self, kind: Kind, recording: Recording, error: Exception) -> Unsupported:
+        expected = isinstance(error, (Unsupported, _native.Error))
+        reason = str(error) if expected else if_untried(f"compiling it raised {error!r}")
+        kind.state_changes += recording.changed_state
+        fills_a_cache = recording.changed_state and kind.state_changes < _MOST_STATE_CHANGES and not config["strict"]
+        if isinstance(error, NotYet) or fills_a_cache:
+            return NotYet(reason)
+        snapshots = [] if recording.changed_state else recording.snapshots
+        # Without snapshots, or with a daemon at fault, nothing would show that things have changed.
+        retries = not snapshots or getattr(error, "transient", False)
+        expires = time.monotonic() + _RETRY_SECONDS if retries else math.inf
+        refused = type(error) if isinstance(error, Unsupported) else Unsupported
+        kind.refusals = [Refusal(refused, reason, snapshots, expires, dict(config)), *kind.refusals][:_MOST_VARIANTS]
+        return refused(reason)
+
+
+def _finish(variant: Variant, call: Call, outputs: list[Any]) -> Any:
+    if variant.program.fallbacks:
+        count("fallback_ops", len(variant.program.fallbacks))
+    return variant.template.build(call, outputs)

@@ -1,0 +1,49 @@
+"""Gathers what sol.explain shows of a PyTorch model."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import torch
+
+from .._explain import Explanation, Fallback, NetworkReport, report_on
+from .dispatcher import Dispatcher
+from .program import Launch
+from .tensors import allocate
+from .trace import order_of
+from .variant import Variant
+
+
+def _dispatchers(dispatcher: Dispatcher) -> Iterator[Dispatcher]:
+    if dispatcher.encoder is not None:
+        yield from _dispatchers(dispatcher.encoder._sol_dispatcher)
+    yield dispatcher
+    yield from dispatcher.graphs
+
+
+def _report(name: str, variant: Variant, launch: Launch) -> NetworkReport:
+    """Kernels are timed at the recorded sizes, on the model's own weights and on zeros for all else."""
+    parameters = dict(zip(reversed(variant.program.graph.inputs), reversed(variant.parameters), strict=False))
+    inputs = []
+    for node in launch.segment.inputs:
+        tensor = parameters.get(node)
+        if tensor is None or (tensor.dtype, tensor.shape, tensor.stride()) != (node.dtype, node.shape, node.strides):
+            tensor = torch.empty_permuted(node.shape, order_of(node, False), dtype=node.dtype, device="cpu").zero_()
+        inputs.append(tensor)
+    for position in launch.copied:
+        inputs[position] = inputs[position].contiguous()
+    return report_on(name, launch.plan, lambda: launch.plan.executable.profile(inputs + launch.scalars, allocate))
+
+
+def explain(model: Dispatcher) -> Explanation:
+    networks: dict[int, NetworkReport] = {}
+    fallbacks: Counter[tuple[str, str]] = Counter()
+    reasons: Counter[str] = Counter()
+    for dispatcher in _dispatchers(model):
+        reasons += dispatcher.reasons
+        for variant in [variant for kind in list(dispatcher.direct.kinds.values()) for variant in kind.variants[::-1]]:
+            fallbacks |= Counter((step.schema.name, str(step.fallback)) for step in variant.program.fallbacks)
+            for launch in variant.program.launches:
+                if id(launch.plan) not in networks:
+                    networks[id(launch.plan)] = _report(dispatcher.name, variant, launch)
+    listed = [Fallback(operator, reason, count) for (operator, reason), count in fallbacks.items()]
+    return Explanation(model.name, list(networks.values()), listed, dict(reasons))

@@ -1,0 +1,52 @@
+"""PyTorch's switches, as far as they decide what a model computes."""
+
+import torch
+
+from .._determinism import Determinism
+
+_C = torch._C
+_modules = torch.nn.modules.module
+_forward_ad = torch.autograd.forward_ad
+_precision = _C._get_fp32_precision_getter
+
+
+def obstacle() -> str | None:
+    """A mode in which a plan would not do what the model does."""
+    if _C._len_torch_dispatch_stack() or _C._len_torch_function_stack() or _C._is_tracing():
+        return "a tracer, a default device or another mode is active"
+    if _C._are_functorch_transforms_active() or _forward_ad._current_level >= 0:
+        return "a function transform is active"
+    if _modules._global_forward_hooks or _modules._global_forward_pre_hooks:
+        return "a global forward hook is registered"
+    return None
+
+
+def current_mode() -> tuple[object, ...]:
+    """Calls share plans only within one mode. It starts with whether gradients are on."""
+    return (
+        _C.is_grad_enabled(),
+        _C.get_default_dtype(),
+        _C.get_num_threads(),
+        _C.is_autocast_enabled("cpu") and _C.get_autocast_dtype("cpu"),
+        _precision("mkldnn", "matmul"),
+        _C._get_deterministic_algorithms(),
+    )
+
+
+def determinism() -> Determinism:
+    """The flags that PyTorch's own switches amount to, which ``sol.optimize`` follows unless it is given others."""
+    flags = Determinism(0)
+    precisions = {_precision("mkldnn", "matmul"), _precision("cuda", "matmul")}
+    if precisions & {"tf32", "bf16"}:
+        flags |= Determinism.GEMM_TF32
+    if "bf16" in precisions:
+        flags |= Determinism.GEMM_BF16
+    if _precision("cuda", "conv") == "tf32":
+        flags |= Determinism.Conv_TF32
+    for device in ("cpu", "cuda"):
+        if torch.is_autocast_enabled(device):
+            bfloat = torch.get_autocast_dtype(device) == torch.bfloat16
+            flags |= Determinism.GEMM_BF16 if bfloat else Determinism.GEMM_FP16
+    if not (torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic):
+        flags |= Determinism.Conv_NonDeterministic
+    return flags

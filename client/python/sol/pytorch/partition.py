@@ -1,0 +1,150 @@
+"""Cuts a graph into compiled segments, with the calls that PyTorch has to run between them.
+
+Only the owners of memory pass from one stage to the next. A view is made again wherever it is needed, by the plugin or
+by PyTorch, so tensors share memory as they did in the model, and results have PyTorch's own strides.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from .graph import Graph, Node, Step
+
+
+@dataclass(eq=False)
+class Segment:
+    inputs: list[Node] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    guards: list[Any] = field(default_factory=list)
+    outputs: list[Node] = field(default_factory=list)
+    updates: list[Node] = field(default_factory=list)  # The inputs that it writes. Their values follow the outputs.
+    defined: set[Node] = field(default_factory=set)
+    carried: dict[Node, Node] = field(default_factory=dict)  # For outputs that are size carriers: whose sizes.
+    carriers: dict[Node, Node] = field(default_factory=dict)  # For tensors of earlier segments: the input with theirs.
+
+
+def _anchor_of(node: Node) -> Node:
+    """The tensor from which it can be made by views that the plugin knows."""
+    while node.source is not None and node.step is not None and node.step.is_view:
+        node = node.source
+    return node
+
+
+class Partition:
+    def __init__(self, graph: Graph, overlapping: set[Node], compiles: bool = True) -> None:
+        self.stages: list[Segment | Step] = []
+        self.guards: list[Any] = []  # Those that no single segment can check.
+        self.carriers: dict[Node, Node] = {}
+        self._graph = graph
+        self._homes: dict[Step | None, Segment] = {}
+        self._real = set(graph.inputs)  # The tensors that exist in PyTorch by now.
+        _leave_shared_writes_to_pytorch(graph, overlapping)
+
+        for compiled, group in itertools.groupby(graph.steps, lambda step: step.fallback is None):
+            steps = list(group)
+            if compiles and compiled and not all(step.is_view or step.values for step in steps):
+                self._add_segment(steps)
+            else:
+                for step in steps:
+                    self._replay(step)
+        for guard in graph.guards:
+            self._place(guard)
+        for node in graph.outputs:
+            self._realize(node)
+        for node in graph.measured_in([*graph.sizes, *self.guards]):
+            self._measure(node)
+        graph.reads_layout |= len(self.stages) > 1 and _writes_to_a_doubtful_copy(graph)
+
+    def _add_segment(self, steps: list[Step]) -> None:
+        segment = Segment()
+        if not self._homes:  # The first checks the types of all inputs, even those of which Python only read a size.
+            self._homes[None] = segment
+            for node in self._graph.inputs:
+                if node.obstacle is None:
+                    self._provide(segment, node)
+        for step in steps:
+            self._homes[step] = segment
+            self._include(segment, step)
+            for anchor in map(_anchor_of, step.writes):
+                if anchor in self._real and anchor not in segment.updates:
+                    segment.updates.append(anchor)
+        self.stages.append(segment)
+
+    def _include(self, segment: Segment, step: Step) -> None:
+        for node in step.operands:
+            self._provide(segment, node)
+        for node in self._graph.measured_in([*step.arguments.values()]):
+            if node not in segment.defined and node not in segment.carriers:
+                self._provide(segment, source := self._measure(node))
+                if source is not node:
+                    segment.carriers[node] = source
+        segment.steps.append(step)
+        segment.defined.update(step.results)
+
+    def _provide(self, segment: Segment, node: Node) -> None:
+        if node in segment.defined:
+            return
+        if node.step is not None and node.step.is_view:
+            self._include(segment, node.step)
+        else:
+            self._realize(node)
+            segment.inputs.append(node)
+            segment.defined.add(node)
+
+    def _realize(self, node: Node) -> None:
+        if node in self._real:
+            return
+        if node.step is not None and node.step.is_view:
+            self._replay(node.step)
+        else:
+            self._homes[node.step].outputs.append(node)
+            self._real.add(node)
+
+    def _replay(self, step: Step) -> None:
+        for node in step.operands:
+            self._realize(node)
+        for node in self._graph.measured_in([*step.arguments.values()]):
+            self._measure(node)
+        self.stages.append(step)
+        self._real.update(step.results)
+
+    def _measure(self, node: Node) -> Node:
+        """A real tensor whose shape starts with this one's."""
+        if node not in self._real and node not in self.carriers:
+            carrier = self.carriers[node] = Node(-1, torch.bool, (*node.shape, 0), (1,) * (len(node.shape) + 1))
+            self._homes[node.step].outputs.append(carrier)
+            self._homes[node.step].carried[carrier] = node
+            self._real.add(carrier)
+        return self.carriers.get(node, node)
+
+    def _place(self, guard: Any) -> None:
+        nodes = list(self._graph.measured_in(guard))
+        home = self._homes.get(max(nodes, key=lambda node: node.id).step) if nodes else None
+        if home is not None and all(node in home.defined or node in home.carriers for node in nodes):
+            home.guards.append(guard)
+        elif nodes:
+            self.guards.append(guard)
+
+
+def _leave_shared_writes_to_pytorch(graph: Graph, overlapping: set[Node]) -> None:
+    """A segment takes its inputs for separate memory, so it cannot write where that may not be so."""
+    shared = set(overlapping)
+    for step in graph.steps:
+        if step.fallback is None and any(node.root in shared for node in step.writes):
+            step.fallback = "it writes to memory that several tensors share in a way that SOL cannot follow"
+        if step.fallback is not None:
+            shared.update(node.root for node in step.results if node.step is step and node.source is not None)
+
+
+def _writes_to_a_doubtful_copy(graph: Graph) -> bool:
+    """At other sizes, reshape may share the memory that it copied. The plugin sees that only within a segment."""
+    doubtful = {
+        node.root
+        for step in graph.steps
+        if step.schema.may_share and step.results and not step.is_view
+        if step.results[0].dtype == step.operands[0].dtype
+        for node in (step.operands[0], *step.results)
+    }
+    return any(node.root in doubtful for step in graph.steps for node in step.writes)

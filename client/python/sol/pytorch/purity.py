@@ -1,0 +1,71 @@
+"""Notices a model that reaches for clocks, files or Python's random numbers, which no later call could do for it."""
+
+import contextlib
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _native
+
+_OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket"}
+_HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
+_INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+
+
+def package_of(name: object) -> str:
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def _numpy_state() -> bytes:
+    random = sys.modules.get("numpy.random")
+    return b"" if random is None else repr(random.get_state()[2:]).encode() + random.get_state()[1].tobytes()
+
+
+def _has_effects(callee: Any) -> bool:
+    home = callee.__module__ or type(callee.__self__).__module__
+    outside = home in _OUTSIDE_WORLD and callee.__name__ not in _HARMLESS
+    return outside or callee is print or callee.__qualname__ in _CLOCKS or type(callee.__self__) is torch.Generator
+
+
+def _is_excused(frame: types.FrameType | None) -> bool:
+    """Logging, warnings, imports and SOL's own journal may do as they like."""
+    while frame is not None and (name := frame.f_globals.get("__name__")) != f"{__package__}.recording":
+        if package_of(name) in _INNOCENT_CALLERS or name == f"{__package__}.journal":
+            return True
+        frame = frame.f_back
+    return False
+
+
+@contextlib.contextmanager
+def watching(on_code: Callable[[types.FrameType], None], give_up: Callable[[str], None]) -> Iterator[None]:
+    """Also reports each piece of code, when it is first about to run."""
+
+    def on_builtin(frame: types.FrameType, callee: Any) -> bool:
+        """Whether to report this one again."""
+        if not _has_effects(callee):
+            return False
+        if _is_excused(frame):
+            return True
+        give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
+        return False
+
+    previous: Any = sys.getprofile()
+    numpy_state = _numpy_state()
+    collecting = gc.isenabled()
+    gc.disable()  # The finalizers of unrelated garbage would pass for the model's own code.
+    _native.watch_calls(on_code, on_builtin)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous if callable(previous) else None)
+        if hasattr(previous, "enable"):  # cProfile
+            previous.enable()
+        if collecting:
+            gc.enable()
+    if numpy_state != _numpy_state():
+        give_up("the model draws random numbers from NumPy")

@@ -1,0 +1,31 @@
+"""The ways in which a call can fail to run compiled. Each one's text says why, for the user."""
+
+from typing import Any
+
+NO_RESULT: Any = object()
+NO_GRADIENTS = "it needs gradients, which SOL does not compile; call it under torch.no_grad()"
+
+
+class Unsupported(Exception):
+    """SOL cannot vouch for a call, so PyTorch runs it."""
+
+    result = NO_RESULT  # PyTorch's, once the model has run: running it again would repeat its effects.
+
+
+class NeedsDynamo(Unsupported):
+    """The model's Python cannot be skipped, though the operators between its effects may still be compiled."""
+
+
+class NotYet(Unsupported):
+    """A later call will be compiled, so there is nothing to warn of."""
+
+
+# These two end a recording. They are no Exceptions, so that the model does not catch them.
+
+
+class NeedsAutograd(BaseException):
+    pass
+
+
+class NeedsPlainSizes(BaseException):
+    pass

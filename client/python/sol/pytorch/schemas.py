@@ -1,0 +1,71 @@
+"""What the recorder needs to know about each of PyTorch's operators."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import _native
+
+# The build lists the operators that the plugin translates.
+_TRANSLATED = frozenset((Path(_native.__file__).parent / "pytorch" / "operators.txt").read_text().split())
+_VALUE_READS = {"aten::is_nonzero", "aten::item", "aten::_local_scalar_dense", "aten::equal"}
+_OUTSIDE_WORLD = {"c10d", "_c10d_functional", "c10d_functional", "symm_mem"}
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    arguments: tuple[str, ...]
+    written: tuple[str, ...]  # The arguments that it declares to write.
+    statistics: tuple[str, ...]  # Those that it writes in training mode, declared or not.
+    translated: bool
+    composite: bool  # PyTorch's C++ has it as a sequence of other operators.
+    has_autocast_rule: bool
+    may_share: bool
+    reads_value: bool
+    reshapes_in_place: bool
+    random: bool
+    pointwise: bool
+    sized_by_values: bool
+    effectful: bool  # Running it twice, or taking it back, is not safe.
+
+
+@functools.cache
+def schema_of(func: Any) -> Schema:
+    declared = func._schema
+    name, tags = declared.name, func.tags
+    names = tuple(argument.name for argument in declared.arguments)
+    statistics = tuple(argument for argument in _STATISTICS if argument in names)
+    written = tuple(
+        argument.name
+        for argument in declared.arguments
+        if argument.alias_info is not None and argument.alias_info.is_write and argument.name not in statistics
+    )
+    functional = name[:-1] if written and name.endswith("_") and not name.endswith("__") else name
+    builtin = func.namespace == "aten"
+
+    def has_kernel(key: str) -> bool:
+        return bool(torch._C._dispatch_has_kernel(func.name()) and func.has_kernel_for_dispatch_key(key))
+
+    return Schema(
+        name=name,
+        arguments=names,
+        written=written,
+        statistics=statistics,
+        translated=(functional in _TRANSLATED or name in _VALUE_READS) and written in ((), names[:1]),
+        composite=builtin and has_kernel("CompositeImplicitAutograd"),
+        has_autocast_rule=has_kernel("AutocastCPU"),
+        may_share=not written and any(result.alias_info is not None for result in declared.returns),
+        reads_value=name in _VALUE_READS,
+        reshapes_in_place=torch.Tag.inplace_view in tags,
+        random=torch.Tag.nondeterministic_seeded in tags or not builtin,
+        pointwise=torch.Tag.pointwise in tags,
+        sized_by_values=torch.Tag.dynamic_output_shape in tags or not builtin,
+        effectful=func.namespace in _OUTSIDE_WORLD
+        or name == "aten::_print"
+        or not (builtin or written or declared.returns),
+    )

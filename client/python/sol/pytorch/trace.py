@@ -1,0 +1,148 @@
+"""Writes a segment in the trace format that docs/formats.md describes."""
+
+import json
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .graph import Computed, Graph, Node, Step
+from .partition import Segment
+from .tensors import DTYPES, dense_order, exact_order, fills
+
+_VERSION = 2
+# These show in the result itself, which the trace describes.
+_IMPLIED = frozenset(
+    (
+        "device",
+        "dtype",
+        "layout",
+        "memory_format",
+        "pin_memory",
+        "non_blocking",
+        "copy",
+        "cudnn_enable",
+        "cudnn_enabled",
+    )
+)
+# Floats are inputs, so that a sweep over one shares a plan, unless the value selects an algorithm or gives a size.
+_LITERALS = frozenset(("exponent", "ord", "dropout", "scale_factors", "scales", "scales_d", "scales_h", "scales_w"))
+
+# For each of a tensor's dimensions: None if it is fixed, or else a label that it shares only with equal dimensions.
+Labels = Mapping[Node, Sequence[Hashable | None]]
+
+
+def _is_literal(step: Step, name: str) -> bool:
+    if name in ("p", "dropout_p") and (name != "p" or "dropout" in step.schema.name):
+        return not step.arguments[name]
+    return name in _LITERALS or name == "p" or step.schema.name == "aten::arange"
+
+
+def _is_row_major_owner(node: Node) -> bool:
+    """Reshaping one makes a view at every size."""
+    axes = list(range(len(node.shape)))
+    return (
+        node.source is None and exact_order(node.shape, node.strides) == axes and fills(node.shape, node.strides, axes)
+    )
+
+
+def order_of(node: Node, compiled: bool) -> list[int]:
+    """A tensor with gaps is copied on its way into a plan."""
+    exact = exact_order(node.shape, node.strides)
+    if compiled and 0 not in node.shape and fills(node.shape, node.strides, exact):
+        return exact
+    return dense_order(node.shape, node.strides) or list(range(len(node.shape)))
+
+
+class Trace:
+    """Tensors are numbered afresh, so that the equal segments of repeated layers have one trace."""
+
+    def __init__(self, graph: Graph, segment: Segment, labels: Labels) -> None:
+        self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
+        self.symbols: dict[Hashable, tuple[int, int]] = {}  # The number and the value for each label.
+        self._graph = graph
+        self._segment = segment
+        self._ids: dict[object, int] = {}
+        self._inputs = [self._input(node, labels.get(node, ())) for node in segment.inputs]
+        self._calls = [self._call(step) for step in segment.steps]
+
+    def text(self, **options: Any) -> str:
+        segment = self._segment
+        trace = {
+            "version": _VERSION,
+            "symbols": [value for _, value in self.symbols.values()],
+            "outputs": [self._output(node) for node in segment.outputs + segment.updates],
+            "inputs": self._inputs,
+            "calls": self._calls,
+            "guards": [self._expression(guard) for guard in segment.guards],
+        }
+        return json.dumps(trace | options, separators=(",", ":"))
+
+    def _id(self, key: object) -> int:
+        return self._ids.setdefault(key, len(self._ids))
+
+    def _tensor(self, node: Node) -> dict[str, Any]:
+        return {"id": self._id(node), "dtype": DTYPES[node.dtype], "shape": list(node.shape)}
+
+    def _input(self, node: Node, labels: Sequence[Hashable | None]) -> dict[str, Any]:
+        entry = self._tensor(node)
+        for axis, label in enumerate(labels):
+            if label is not None and node.shape[axis] > 0:
+                entry["shape"][axis] = (
+                    "symbol",
+                    self.symbols.setdefault(label, (len(self.symbols), node.shape[axis]))[0],
+                )
+        order = order_of(node, node.step is not None and node.step.fallback is None)
+        return entry | {"order": order, "parameter": node in self._graph.parameters}
+
+    def _output(self, node: Node) -> dict[str, Any]:
+        if node in self._segment.carried:
+            return {"sizes": self._id(self._segment.carried[node])}
+        return {"id": self._id(node), "order": order_of(node, compiled=True)}
+
+    def _expression(self, expression: Any) -> Any:
+        if not isinstance(expression, tuple):
+            return expression
+        name, a, b = expression
+        if name != "size":
+            return name, self._expression(a), self._expression(b)
+        node = self._graph.nodes[a]
+        return name, self._id(self._segment.carriers.get(node, node)), b
+
+    def _number(self, value: float, step: Step) -> dict[str, Any]:
+        dtypes = {torch.get_default_dtype(), *(node.dtype for node in (*step.operands, *step.results))}
+        whole = any(not node.dtype.is_floating_point and node.dtype != torch.bool for node in step.results[:1])
+        dtype = torch.float64 if whole or torch.float64 in dtypes else torch.float32
+        self.scalars.append(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(dtype))
+        number = self._id(len(self.scalars))
+        self._inputs.append({"id": number, "dtype": DTYPES[dtype], "shape": [], "order": [], "parameter": True})
+        return {"id": number, "number": True}
+
+    def _argument(self, value: Any, step: Step, name: str) -> Any:
+        if isinstance(value, Node):
+            return {"id": self._id(value)}
+        if isinstance(value, list):
+            return [self._argument(item, step, name) for item in value]
+        if isinstance(value, Computed):
+            return {"size": self._expression(value.expression)}
+        if not isinstance(value, float):
+            return value if value is None or isinstance(value, (int, str)) else str(value)
+        if not _is_literal(step, name):
+            return self._number(value, step)
+        return value if math.isfinite(value) else {"real": str(value)}
+
+    def _call(self, step: Step) -> dict[str, Any]:
+        arguments = {
+            name: self._argument(value, step, name) for name, value in step.arguments.items() if name not in _IMPLIED
+        }
+        call: dict[str, Any] = {"op": step.schema.name, "arguments": arguments | (step.extras or {})}
+        if step.schema.reads_value:
+            return call | {"value": self._argument(step.values[0], step, "value")}
+        if step.schema.written:
+            call["writes"] = self._id(step.writes[0])
+        elif step.is_view:
+            call["view"] = True
+            if _is_row_major_owner(step.operands[0]) and step.schema.name in ("aten::reshape", "aten::flatten"):
+                call["always"] = True
+        return call | {"results": [self._tensor(node) for node in step.results]}

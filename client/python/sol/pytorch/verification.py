@@ -1,0 +1,85 @@
+"""Compares compiled results with PyTorch's, and finds the first operator at which they part."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import torch
+
+from .._determinism import Determinism
+from .graph import Graph, Step
+from .journal import Journal
+from .partition import Partition
+from .program import Program
+
+# A result may differ from PyTorch's by this share of its largest finite element, plus a thousandth of the share. The
+# coarsest dtype in the graph counts.
+_TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_LIBERTIES = {
+    Determinism.GEMM_TF32: torch.float16,
+    Determinism.GEMM_FP16: torch.float16,
+    Determinism.GEMM_BF16: torch.bfloat16,
+}
+
+
+def tolerance_for(graph: Graph, determinism: int) -> float:
+    dtypes = {node.dtype for node in graph.nodes} | {dtype for flag, dtype in _LIBERTIES.items() if determinism & flag}
+    return max((_TOLERANCES[dtype] for dtype in dtypes if dtype in _TOLERANCES), default=_TOLERANCES[torch.float32])
+
+
+def difference(compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float) -> str | None:
+    if [t.dtype for t in compiled] != [t.dtype for t in expected]:
+        return "the compiled outputs have other dtypes than PyTorch's"
+    for position, (ours, theirs) in enumerate(zip(compiled, expected, strict=True)):
+        if theirs.layout != torch.strided or theirs.is_nested or theirs.is_quantized:
+            continue  # PyTorch has made both.
+        if ours.shape != theirs.shape:
+            return f"output {position} has another shape than PyTorch's"
+        if theirs.is_complex():
+            ours, theirs = (torch.view_as_real(t.resolve_conj()) for t in (ours, theirs))
+        if theirs.is_floating_point() and theirs.numel() > 0:
+            ours, theirs = (t if t.itemsize > 2 else t.float() for t in (ours, theirs))
+            limit = tolerance * (float(theirs.nan_to_num(0, 0, 0).abs_().max()) + 1e-3)
+            agrees = torch.allclose(ours, theirs, rtol=0, atol=limit, equal_nan=True)
+        else:
+            agrees = torch.equal(ours, theirs)
+        if not agrees:
+            error = float((ours.double() - theirs.double()).abs().max())
+            return f"output {position} differs from PyTorch's by up to {error:.3g}"
+    return None
+
+
+def _up_to(graph: Graph, count: int) -> Graph:
+    """The first steps, with all that they hand on to the rest as outputs."""
+    steps = graph.steps[:count]
+    needed = {node.root for step in graph.steps[count:] for node in step.operands} | {n.root for n in graph.outputs}
+    made = [node.root for step in steps for node in (*step.results, *step.writes) if node.root in needed]
+    outputs = list(dict.fromkeys([*made, *steps[-1].results]))
+    return dataclasses.replace(graph, steps=steps, outputs=outputs, sizes=[], guards={})
+
+
+def _outputs_of(program: Program, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
+    journal = Journal()
+    outputs = program.run(inputs, journal)
+    outputs = outputs and [output.clone() for output in outputs]
+    journal.undo()
+    return outputs
+
+
+def first_wrong_step(
+    graph: Graph, inputs: list[torch.Tensor], link: Callable[[Graph], Program], tolerance: float
+) -> Step | None:
+    """By bisection, with a compile for each probe."""
+
+    def agrees(count: int) -> bool:
+        part = _up_to(graph, count)
+        compiled = _outputs_of(link(part), inputs)
+        expected = _outputs_of(Program(part, Partition(part, set(), compiles=False), {}, inputs), inputs)
+        return compiled is not None and expected is not None and difference(compiled, expected, tolerance) is None
+
+    right, wrong = 0, len(graph.steps)
+    if wrong == 0 or agrees(wrong):
+        return None
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        right, wrong = (middle, wrong) if agrees(middle) else (right, middle)
+    return graph.steps[right]

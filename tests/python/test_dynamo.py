@@ -1,0 +1,155 @@
+"""The second way in: torch.compile's back end, and the move there of a model whose Python cannot be skipped."""
+
+import datetime
+import gc
+import random
+import time
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sol
+from support import assert_matches, counting, requests
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        self.rows = x.shape[0]
+        return x * self.steps
+
+
+def with_a_hook_that_collects():
+    model, seen = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), []
+    model[0].register_forward_hook(lambda module, args, out: seen.append(out))
+    return lambda x: model(x) + len(seen)
+
+
+def reseeding(x):
+    torch.default_generator.manual_seed(3)
+    return x.exp() + torch.rand(4)
+
+
+CASES = {
+    "Tensor.tolist": lambda: lambda x: x.exp() * x[0].tolist()[0],
+    "Tensor.numpy": lambda: lambda x: torch.from_numpy(x.exp().numpy() * 2) + 1,
+    "Random.random": lambda: lambda x: x.exp() + random.random(),
+    "from NumPy": lambda: lambda x: x.exp() + np.random.rand(),
+    "monotonic": lambda: lambda x: x.exp() + (time.monotonic() > 0),
+    "datetime.now": lambda: lambda x: x.exp() + (datetime.datetime.now().year > 0),
+    "list of tensors": lambda: lambda x: torch.tensor([x.argmax(), x.argmin()]),
+    "manual_seed": lambda: reseeding,
+    "Generator": lambda: lambda x, source=torch.Generator(): x.exp() + torch.rand(4, generator=source),  # noqa: B008
+    "changes Python state as it runs: 'steps'": Counter,
+    "changes Python state": with_a_hook_that_collects,
+    "results of class set": lambda: lambda x: (x + 1, {1, 2}),
+}
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    yield
+    torch.compiler.reset()
+
+
+def run(model):
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(1)
+    inputs = [torch.randn(3, 4) for _ in range(6)]
+    return [model(x) for x in inputs]
+
+
+@pytest.mark.parametrize("cause", CASES)
+def test_a_model_moves_by_itself_and_says_why(cause, capsys):
+    def build():
+        torch.manual_seed(0)
+        return CASES[cause]()
+
+    with pytest.raises(sol.Error, match=cause):
+        run(sol.optimize(build()))
+    sol.config["strict"] = False
+    fast = sol.optimize(build())
+    with counting() as added:
+        assert_matches(run(fast), run(build()))
+    assert added["eager_calls"] + added["compiled_calls"] == 6
+    assert added["compiled_calls"] >= 3
+    assert sol.explain(fast).networks
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "goes through torch.compile" in line]
+    assert cause in warning
+
+
+def test_code_that_dynamo_fails_on_runs_in_pytorch(lenient):
+    def model(x):
+        return torch.as_tensor([x.max() > 1])
+
+    with counting() as added:
+        assert_matches(run(sol.optimize(model)), run(model))
+    assert added["eager_calls"] == 6
+
+
+def test_a_size_that_the_model_stores_is_a_plain_integer(lenient):
+    model = Counter()
+    sol.optimize(model)(torch.ones(3))
+    assert (type(model.rows), model.rows) == (int, 3)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_cache_filled_by_the_first_call_moves_nothing(strict, capsys):
+    sol.config["strict"] = strict
+    cache = {}
+
+    def model(x):
+        if not cache:
+            cache["ramp"] = torch.arange(4)
+        return x + cache["ramp"]
+
+    with counting() as added:
+        assert_matches(run(sol.optimize(model)), run(model))
+    assert (added["eager_calls"], added["compiled_calls"]) == ((0, 6) if strict else (1, 5))
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_model_whose_guards_keep_failing_moves(lenient, capsys):
+    fast, x = sol.optimize(lambda x, step: x * step), torch.ones(3)
+    for step in range(40):
+        assert_matches(fast(x, step / 8), x * (step / 8))
+    assert capsys.readouterr().err.count("goes through torch.compile") == 1
+
+
+def test_a_moved_model_sees_new_hooks_and_is_freed(lenient):
+    model, x = nn.Sequential(nn.Linear(4, 4), Counter()), torch.randn(3, 4)
+    fast = sol.optimize(model)
+    run(fast)
+    model[0].register_forward_hook(lambda module, args, out: out * 0)
+    assert not fast(x).any()
+    weight = weakref.ref(model[0].weight)
+    del model, fast
+    gc.collect()
+    assert weight() is None
+
+
+def test_the_back_end_is_found_by_name():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(2)).eval()
+    fast, made = torch.compile(model, backend="sol"), []
+    for batch, size in [(2, 8), (2, 8), (3, 9), (5, 12), (4, 7), (6, 10)]:
+        x = torch.randn(batch, 3, size, size)
+        with counting() as added:
+            assert_matches(fast(x), model(x))
+        assert (added["compiled_calls"], added["eager_calls"]) == (1, 0)
+        made.append(requests(added))
+    assert made[-2:] == [0, 0]
+
+
+def test_the_back_end_leaves_gradients_to_pytorch(lenient):
+    layer, x = nn.Linear(4, 2), torch.randn(3, 4)
+    with torch.enable_grad():
+        torch.compile(layer, backend="sol")(x).sum().backward()
+    assert_matches(layer.weight.grad, x.sum(0).expand(2, 4))

@@ -1,0 +1,69 @@
+import json
+import subprocess
+
+import torch
+from torch import nn
+
+import sol
+
+
+def solctl(*words):
+    return subprocess.run(["solctl", *words], capture_output=True, text=True, check=False)
+
+
+def named(name, *layers):
+    return sol.optimize(type(name, (nn.Sequential,), {})(*layers))
+
+
+def test_kernels_fusions_times_and_source():
+    fast = named("Explained\x1b[2J", nn.Linear(13, 31), nn.Tanh(), nn.Softmax(1))
+    assert "nothing has been compiled" in str(sol.explain(fast))
+    fast(torch.randn(5, 13))
+    explanation = sol.explain(fast)
+    (network,) = explanation.networks
+    assert [kernel.operators for kernel in network.kernels] == ["matmul add tanh", "softmax"]
+    assert all(kernel.seconds > 0 and kernel.schedule == "heuristic" for kernel in network.kernels)
+    assert all(kernel.symbol in explanation.source() for kernel in network.kernels)
+    assert "matmul add tanh" in str(explanation)
+    assert "\x1b" not in str(explanation)
+
+    (plan,) = json.loads(solctl("explain", network.hash[:8], "--json").stdout)
+    assert [kernel["symbol"] for kernel in plan["kernels"]] == [kernel.symbol for kernel in network.kernels]
+    assert "matmul add tanh" in solctl("explain", network.hash).stdout
+    assert "\x1b" not in solctl("explain", network.hash).stdout
+    assert explanation.source().strip() in solctl("explain", network.hash, "--source").stdout
+
+
+def test_why_the_cache_was_missed():
+    def miss(width):
+        fast = named("Missed", nn.Linear(13, width))
+        fast(torch.randn(2, 13))
+        return sol.explain(fast).networks[0]
+
+    first = miss(41)
+    assert "never seen" in first.miss
+    assert first.hash[:8] in miss(43).miss
+    assert (first.hit, miss(41).hit) == (False, True)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads + 1)
+    try:
+        assert f"threads was {threads} and is {threads + 1}" in miss(41).miss
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_fallbacks_and_refusals_with_their_reasons(lenient):
+    fast, x = named("Partly", nn.Dropout(), nn.Linear(3, 3), nn.Dropout()), torch.randn(2, 3)
+    fast(x)
+    with torch.enable_grad():
+        fast(x)
+    explanation = sol.explain(fast)
+    assert [(f.operator, f.count) for f in explanation.fallbacks] == [("aten::dropout", 2)]
+    assert "random numbers" in str(explanation)
+    assert "needs gradients" in str(explanation)
+
+
+def test_an_unknown_hash():
+    done = solctl("explain", "zz")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "solctl cache list" in done.stderr

@@ -1,0 +1,58 @@
+"""PyTorch's own samples. The quick tests take a few of each operator, and the full ones all."""
+
+import random
+
+import pytest
+import torch
+
+from operator_samples import OPERATORS, outcomes
+from support import ROOT
+
+OTHER_DTYPES = [
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int64,
+    torch.int32,
+    torch.int8,
+    torch.uint8,
+    torch.bool,
+]
+
+
+def listed_as_compiled():
+    (row,) = [line for line in (ROOT / "docs/operators.md").read_text().splitlines() if "Every sample compiled" in line]
+    return [name for name in row.split("`")[1::2] if name in OPERATORS]
+
+
+def check(names, dtype, most):
+    """Returns the names of those that were wholly compiled."""
+    found = {
+        name: set(outcomes(OPERATORS[name], dtype, most))
+        for name in names
+        if dtype in OPERATORS[name].supported_dtypes("cpu")
+    }
+    assert {name: wrong for name, seen in found.items() if (wrong := seen - {"compiled", "fallback"})} == {}
+    return [name for name, seen in found.items() if seen == {"compiled"}]
+
+
+def test_one_sample_of_each_operator_that_the_docs_list_as_compiled(lenient):
+    names = listed_as_compiled()
+    assert check(names, torch.float32, 1) == names
+    assert len(names) >= 300
+
+
+@pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
+def test_a_draw_in_another_dtype(lenient, dtype):
+    assert len(check(random.Random(str(dtype)).sample(sorted(OPERATORS), 50), dtype, 1)) >= 10
+
+
+@pytest.mark.full
+def test_all_float32_samples(lenient):
+    assert check(sorted(OPERATORS), torch.float32, None) == listed_as_compiled()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
+def test_all_operators_in_another_dtype(lenient, dtype):
+    assert len(check(sorted(OPERATORS), dtype, 4)) >= 200
