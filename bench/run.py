@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import sol
+from calls import JOBS
 from models import MODELS
 
+NAMES = [*MODELS, *JOBS]
 WARM_STARTS = 5
 # Each figure is a ratio, with its target and whether that is a floor.
 TARGETS = {
@@ -31,29 +33,41 @@ def output_of(command: list[str], env: dict[str, str]) -> str:
     return done.stdout
 
 
-def benchmark(model: str, folder: str) -> dict[str, Any]:
+def environment(folder: str) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not name.startswith("SOL_")}
     # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
-    env |= {"SOL_CWD": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+    return env | {"SOL_CWD": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
 
+
+def run_script(script: str, words: list[str], env: dict[str, str]) -> Any:
+    print(" ".join(words), file=sys.stderr)
+    return json.loads(output_of([sys.executable, str(Path(__file__).with_name(script)), *words], env).splitlines()[-1])
+
+
+def machine(env: dict[str, str]) -> str:
+    (device,) = json.loads(output_of(["solctl", "devices", "--json"], env))
+    return f"{device['model']}, {device['architecture']}, {len(os.sched_getaffinity(0))} cores"
+
+
+def benchmark_calls(job: str, env: dict[str, str]) -> dict[str, Any]:
+    seconds = run_script("calls.py", [job], env)
+    return {
+        "machine": machine(env),
+        "latency_us": {peer: 1e6 * time for peer, time in seconds.items()},
+        "ratios": {"time / eager's": seconds["sol"] / seconds["eager"]},
+    }
+
+
+def benchmark(model: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(*words: str) -> Any:
-        print(f"{model}: {' '.join(words)}", file=sys.stderr)
-        return json.loads(
-            output_of([sys.executable, str(Path(__file__).with_name("measure.py")), model, *words], env).splitlines()[
-                -1
-            ]
-        )
+        return run_script("measure.py", [model, *words], env)
 
-    try:
-        eager = measure("start", "eager")
-        cold = {peer: measure("start", peer) for peer in ("torch.compile", "sol-untuned")}
-        output_of(["solctl", "cache", "clear"], env)
-        cold["sol"] = measure("start", "sol")
-        warm = [{peer: measure("start", peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
-        latency = measure("latency")
-        (device,) = json.loads(output_of(["solctl", "devices", "--json"], env))
-    finally:
-        output_of(["solctl", "stop"], env)
+    eager = measure("start", "eager")
+    cold = {peer: measure("start", peer) for peer in ("torch.compile", "sol-untuned")}
+    output_of(["solctl", "cache", "clear"], env)
+    cold["sol"] = measure("start", "sol")
+    warm = [{peer: measure("start", peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
+    latency = measure("latency")
 
     warm_seconds = {peer: statistics.median(run[peer]["seconds"] for run in warm) for peer in warm[0]}
     peaks = {peer: max(run[peer]["peak_bytes"] for run in [cold, *warm]) for peer in warm[0]}
@@ -64,7 +78,7 @@ def benchmark(model: str, folder: str) -> dict[str, Any]:
         peaks["sol"] / eager["peak_bytes"],
     ]
     return {
-        "machine": f"{device['model']}, {device['architecture']}, {len(os.sched_getaffinity(0))} cores",
+        "machine": machine(env),
         "latency_ms": {peer: 1e3 * seconds for peer, seconds in latency.items()},
         "cold_start_s": {peer: run["seconds"] for peer, run in {"eager": eager, **cold}.items()},
         "warm_start_s": warm_seconds,
@@ -75,16 +89,18 @@ def benchmark(model: str, folder: str) -> dict[str, Any]:
 
 
 def show(model: str, result: dict[str, Any]) -> None:
-    peers = list(result["latency_ms"])
+    figures = [name for name in result if name not in ("machine", "ratios")]
+    peers = list(result[figures[0]])
+    targets = {"time / eager's": (JOBS[model][1], False)} if model in JOBS else TARGETS
     print(f"\n{model} on {result['machine']}")
     print(" " * 16 + "".join(f"{peer:>15}" for peer in peers))
-    for figure in ("latency_ms", "cold_start_s", "warm_start_s", "peak_memory_mb"):
+    for figure in figures:
         cells = (f"{result[figure][peer]:.2f}" if peer in result[figure] else "" for peer in peers)
         print(f"{figure:16}" + "".join(f"{cell:>15}" for cell in cells))
     for name, ratio in result["ratios"].items():
         verdict = ""
-        if name in TARGETS:
-            target, floor = TARGETS[name]
+        if name in targets:
+            target, floor = targets[name]
             met = ratio >= target if floor else ratio <= target
             verdict = f"  target {'>=' if floor else '<='} {target}: {'met' if met else 'MISSED'}"
         print(f"  {name:40}{ratio:6.3f}{verdict}")
@@ -92,17 +108,20 @@ def show(model: str, result: dict[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MODELS)}; all by default")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; all by default")
     parser.add_argument("--json", type=Path, default=Path(__file__).parents[1] / "build/bench.json", metavar="FILE")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in MODELS]:
-        parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(MODELS)}")
+    if unknown := [name for name in options.names if name not in NAMES]:
+        parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(NAMES)}")
     # As pip does for an installed copy, and has done for the peers.
     compileall.compile_dir(Path(sol.__file__).parent, quiet=1)
     results = {}
-    for model in options.names or MODELS:
+    for model in options.names or NAMES:
         with tempfile.TemporaryDirectory() as folder:
-            results[model] = benchmark(model, folder)
+            try:
+                results[model] = (benchmark_calls if model in JOBS else benchmark)(model, environment(folder))
+            finally:
+                output_of(["solctl", "stop"], environment(folder))
         show(model, results[model])
     options.json.write_text(json.dumps(results, indent=2) + "\n")
     print(f"\nThe same as JSON: {options.json}")
