@@ -60,7 +60,8 @@ Value resampleSmoothly(Value x, int axis, const Size& size, double step, Filter 
   weight = select(less(position, cast(extent(graph, x.shape()[axis]), x.dtype())), weight, 0);
   Shape shape = weight.shape();
   shape.resize(x.rank() + 1 - axis, 1);
-  const Value terms = lookUp(x, axis, indexOf(position)) * reshape(weight / reduce(Op::ReduceSum, weight, {0}), shape);
+  const Value total = reduce(Op::ReduceSum, weight, {0});  // 0 where a scale reaches past the image.
+  const Value terms = lookUp(x, axis, indexOf(position)) * reshape(weight / select(equal(total, 0), 1, total), shape);
   return withoutAxes(reduce(Op::ReduceSum, terms, {axis}), {axis});
 }
 

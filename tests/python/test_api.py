@@ -131,6 +131,31 @@ def test_examples_compile_at_once_and_their_values_do_not_count():
     assert (requests(early), early["compiled_calls"], requests(late), late["compiled_calls"]) == (1, 0, 0, 1)
 
 
+def test_examples_leave_no_trace_in_a_model_that_starts_from_its_first_input(lenient):
+    class Centred(nn.Module):
+        mean = None
+
+        def forward(self, x):
+            if self.mean is None:
+                self.mean = x.mean(0)
+            return x - self.mean
+
+    x = torch.randn(3, 4)
+    fast = sol.optimize(Centred(), [x])
+    with counting() as added:
+        assert_matches([fast(x), fast(x)], [x - x.mean(0)] * 2)
+    assert (added["compiled_calls"], added["networks_compiled"]) == (1, 0)
+
+
+def test_a_module_whose_class_changes():
+    model, x = nn.LazyLinear(3), torch.randn(2, 5)
+    fast = sol.optimize(model)
+    assert_matches(fast(x), model(x))
+    assert fast.__class__ is type(model) is nn.Linear
+    nn.utils.parametrizations.weight_norm(fast).parametrizations.weight.original0.mul_(2)
+    assert_matches((fast(x), fast.weight), (model(x), model.weight))
+
+
 def test_an_optimized_part_of_an_optimized_model():
     inner, x = Net(), torch.randn(3, 64)
     with counting() as added:

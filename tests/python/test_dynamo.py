@@ -2,9 +2,11 @@
 
 import datetime
 import gc
+import queue
 import random
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -32,6 +34,16 @@ def with_a_hook_that_collects():
     return lambda x: model(x) + len(seen)
 
 
+def with_a_queue(kind):
+    items = kind()
+    return lambda x: (x.exp(), items.put(0), items.qsize())
+
+
+def with_a_thread():
+    pool = ThreadPoolExecutor(1)
+    return lambda x: x.exp() + pool.submit(lambda: x.sum().item()).result()
+
+
 def reseeding(x):
     torch.default_generator.manual_seed(3)
     return x.exp() + torch.rand(4)
@@ -49,6 +61,10 @@ CASES = {
     "Generator": lambda: lambda x, source=torch.Generator(): x.exp() + torch.rand(4, generator=source),  # noqa: B008
     "changes Python state as it runs: 'steps'": Counter,
     "changes Python state": with_a_hook_that_collects,
+    "changes Python state as": lambda: with_a_queue(queue.Queue),
+    "SimpleQueue.put": lambda: with_a_queue(queue.SimpleQueue),
+    "whose effect": with_a_thread,
+    "attribute on one of its arguments": lambda: lambda x: (setattr(x, "tag", 1), x.exp(), x.tag),
     "results of class set": lambda: lambda x: (x + 1, {1, 2}),
 }
 

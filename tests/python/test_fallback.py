@@ -101,6 +101,20 @@ def test_a_late_miss_takes_back_writes_and_random_draws(lenient):
     assert x.tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize(
+    "attempt", [lambda x: x[3], lambda x: x.view(5, -1), lambda x: torch.linalg.cholesky(x.T @ x - 9)]
+)
+def test_an_error_that_the_model_catches(lenient, attempt, capsys):
+    def model(x):
+        try:
+            return attempt(x) + 1
+        except (IndexError, RuntimeError):
+            return -x
+
+    assert_matches(run(sol.optimize(model)), run(model))
+    assert "catches an error" in capsys.readouterr().err
+
+
 def test_strict_also_refuses_a_program_that_was_made_without_it(lenient):
     fast = sol.optimize(SPLITS["aten::dropout"])
     run(fast)
@@ -174,7 +188,7 @@ def test_verification_names_the_first_wrong_operator_and_writes_a_reproducer(len
 def test_a_failed_verification_leaves_the_effects_of_one_run(lenient, monkeypatch):
     text = Trace.text
     monkeypatch.setattr(Trace, "text", lambda trace: text(trace).replace("tanh", "erf"))
-    monkeypatch.setattr("sol.pytorch.direct.write_reproducer", lambda *_: "nowhere")
+    monkeypatch.setattr("sol.pytorch.verification.write_reproducer", lambda *_: "nowhere")
     sol.config["verify"] = True
     assert_matches(run(sol.optimize(lambda x: x.tanh_().sum() * 0)), run(lambda x: x.tanh_().sum() * 0), 0)
 

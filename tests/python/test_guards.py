@@ -27,6 +27,10 @@ class Slotted:
     gain: float = 1.0
 
 
+class Key:
+    gain = 1.0
+
+
 def helper(x, lift=0.0):
     return x * FACTOR + options.offset + helper.extra + lift
 
@@ -48,6 +52,8 @@ class Model(nn.Module):
         self.ordered, self.user = collections.OrderedDict(a=1.0, b=2.0), collections.UserDict(k=1.0)
         self.local, self.context = threading.local(), contextvars.ContextVar("gain", default=1.0)
         self.local.gain = self.shift.gain = 1.0
+        self.event, self.lookup, self.keyed, self.grid = threading.Event(), {"k": 1.0}.get, {Key(): 0}, np.ones((2, 3))
+        self.register_buffer("unused", torch.ones(1))
         captured = 1.0
 
         def scale(x):
@@ -60,6 +66,8 @@ class Model(nn.Module):
         x = x * self.slotted.gain * torch.from_numpy(self.table) + ("on" in self.flags) + self.training
         x = x * next(iter(self.ordered.values())) * self.user["k"] * self.local.gain * self.context.get()
         x = x * getattr(self.shift, "gain", 1.0)
+        x = x * self.lookup("k") * next(iter(self.keyed)).gain + self.event.is_set() + len(self.grid)
+        x = x + self.unused.itemsize + self.layers[0].weight.requires_grad
         return -x if self.flipped else x
 
 
@@ -88,6 +96,12 @@ CHANGES = {
     "global": lambda m, patch: patch.setitem(globals(), "FACTOR", 3.0),
     "global function": lambda m, patch: patch.setitem(globals(), "helper", torch.exp),
     "attribute of a Python module": lambda m, patch: patch.setattr(options, "offset", 9.0),
+    "library's object": lambda m, patch: m.event.set(),
+    "stored method": lambda m, patch: m.lookup.__self__.update(k=3.0),
+    "key of a dict": lambda m, patch: setattr(next(iter(m.keyed)), "gain", 3.0),
+    "shape of an array": lambda m, patch: setattr(m.grid, "shape", (3, 2)),
+    "dtype of an unused buffer": lambda m, patch: setattr(m.unused, "data", m.unused.half()),
+    "frozen weight": lambda m, patch: m.layers[0].weight.requires_grad_(False),
     "class attribute": lambda m, patch: patch.setattr(Model, "flipped", True),
     "reloaded code": lambda m, patch: patch.setattr(helper, "__code__", (lambda x, lift=0.0: x).__code__),
     "method": lambda m, patch: patch.setattr(nn.ReLU, "forward", lambda self, x: x.sigmoid()),
@@ -139,6 +153,18 @@ def test_what_lru_cache_holds_is_constant_unless_it_was_made_from_an_argument(le
             assert_matches(fast(first), model(first))
         assert added["compiled_calls"] == compiled
         assert_matches(fast(first + 1), model(first + 1))
+
+
+def test_an_argument_that_is_sometimes_the_models_own():
+    own, weight = {"k": 1}, torch.ones(2)
+
+    def model(x, table):
+        table["k"] = 1
+        return x + (x is weight) + 2 * (table is own) + weight
+
+    fast, x = sol.optimize(model), torch.randn(2)
+    for args in [(x, {"k": 1}), (weight, {"k": 1}), (x, own), (x, {"k": 1})]:
+        assert_matches(fast(*args), model(*args))
 
 
 def test_a_sweep_over_a_float_shares_one_plan():

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from operator_samples import OPERATORS, outcomes
+from operator_samples import OPERATORS, outcomes, outcomes_at_other_sizes
 from support import ROOT
 
 OTHER_DTYPES = [
@@ -25,10 +25,10 @@ def listed_as_compiled():
     return [name for name in row.split("`")[1::2] if name in OPERATORS]
 
 
-def check(names, dtype, most):
+def check(names, dtype, most, run=outcomes):
     """Returns the names of those that were wholly compiled."""
     found = {
-        name: set(outcomes(OPERATORS[name], dtype, most))
+        name: set(run(OPERATORS[name], dtype, most))
         for name in names
         if dtype in OPERATORS[name].supported_dtypes("cpu")
     }
@@ -45,6 +45,16 @@ def test_one_sample_of_each_operator_that_the_docs_list_as_compiled(lenient):
 @pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
 def test_a_draw_in_another_dtype(lenient, dtype):
     assert len(check(random.Random(str(dtype)).sample(sorted(OPERATORS), 50), dtype, 1)) >= 10
+
+
+def test_a_draw_at_other_sizes(lenient):
+    names = ["grid_sampler_3d", "index_add", "unflatten", *random.Random(0).sample(listed_as_compiled(), 40)]
+    assert len(check(names, torch.float32, 2, outcomes_at_other_sizes)) >= 30
+
+
+@pytest.mark.full
+def test_all_operators_at_other_sizes(lenient):
+    assert len(check(listed_as_compiled(), torch.float32, 4, outcomes_at_other_sizes)) >= 300
 
 
 @pytest.mark.full

@@ -11,6 +11,14 @@ from torch import nn
 import sol
 from support import assert_matches, counting, requests
 
+
+def caught(compute):
+    try:
+        return compute()
+    except ZeroDivisionError:
+        return -1
+
+
 DEPENDS_ON_THE_BATCH = {
     "comparison": lambda x: x + 1 if x.shape[0] > 3 else x - 1,
     "equality": lambda x: x + 1 if x.size(0) == 1 else x - 1,
@@ -24,6 +32,10 @@ DEPENDS_ON_THE_BATCH = {
     "isinstance": lambda x: x + 1 if isinstance(x.shape[0], int) else x - 1,
     "type": lambda x: x + 1 if type(x.shape[0]) is int else x - 1,
     "type, indirectly": lambda x: x + (kind := type(x.shape[0]), -x, abs(x), x * 2)[1 + (kind is int)],
+    "numel by name": lambda x, numel=torch.numel: x / numel(x),
+    "vmap": lambda x: torch.vmap(lambda column: column / column.shape[0], in_dims=1)(x),
+    "caught division by zero": lambda x: x * caught(lambda: 12 // (x.shape[0] - 2)),
+    "size as a narrow integer": lambda x: x.to(torch.int8).clamp(max=x.shape[0]) + x.shape[0] * 50,
     "meshgrid": lambda x: sum(torch.meshgrid(x[:, 0], x[0], indexing="xy")),
     "composite": lambda x: torch.kron(x, x),
     "tolist": lambda x: x * sum((x[:, 0] > 0).tolist()),
@@ -121,6 +133,25 @@ def test_a_model_that_chokes_on_symbolic_sizes_gets_plain_ones():
         return x * len(json.dumps(x.shape[0]))
 
     assert requests_for(sol.optimize(model), model, [(2, 3), (4, 3), (2, 3)]) == [1, 1, 0]
+
+
+def test_recording_again_repeats_no_effect(lenient):
+    seen = []
+
+    def model(x):
+        seen.append({"shape": tuple(x.shape)})
+        return x * len(seen) * len(json.dumps(x.shape[0]))
+
+    assert sol.optimize(model)(torch.ones(1)).item() == 1
+    sol.optimize(lambda x: seen.append({"shape": tuple(x.shape)}))(torch.ones(2))
+    assert json.dumps(seen) == '[{"shape": [1]}, {"shape": [2]}]'
+
+
+def test_a_variable_integer_that_does_not_fit_raises():
+    fast, x = sol.optimize(lambda x, n: x.clone().fill_(n)), torch.zeros(2, dtype=torch.uint8)
+    assert [fast(x, n)[0] for n in (1, 2, 255)] == [1, 2, 255]
+    with pytest.raises(RuntimeError, match="overflow"):
+        fast(x, 300)
 
 
 def test_recording_leaves_pytorch_as_it_was():

@@ -5,7 +5,7 @@
 namespace sol::python {
 namespace {
 
-enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass, kFunction };
+enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass, kFunction, kMembers };
 
 // The same object, or an equal one of a type whose identity means nothing.
 bool same(PyObject* a, PyObject* b) {
@@ -39,6 +39,8 @@ bool sameItems(PyObject* sequence, PyObject* items) {
 
 PyObject* orNone(PyObject* value) { return value == nullptr ? Py_None : value; }
 
+PyObject* membersOf(PyObject* type) { return reinterpret_cast<PyTypeObject*>(type)->tp_dict; }
+
 bool holds(PyObject* snapshot) {
   PyObject* target = PyTuple_GET_ITEM(snapshot, 1);
   PyObject* items = PyTuple_GET_ITEM(snapshot, 2);
@@ -47,6 +49,7 @@ bool holds(PyObject* snapshot) {
   };
   switch (PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0))) {
     case kDict: return sameDict(target, items);
+    case kMembers: return sameDict(membersOf(target), items);
     case kItem: return same(PyDict_GetItem(target, optionalAt(0)), optionalAt(1));
     case kList: return sameItems(target, items);
     case kCell: return same(PyCell_GET(target), optionalAt(0));
@@ -72,8 +75,10 @@ uint64_t versionOf([[maybe_unused]] PyObject* dict) {
 
 Guard::Guard(nanobind::list snapshots) : snapshots_(std::move(snapshots)) {
   for (const nanobind::handle snapshot : snapshots_) {
-    const bool ofDict = PyLong_AsLong(PyTuple_GET_ITEM(snapshot.ptr(), 0)) <= kItem;
-    entries_.push_back({snapshot.ptr(), ofDict ? PyTuple_GET_ITEM(snapshot.ptr(), 1) : nullptr, 0});
+    const int64_t kind = PyLong_AsLong(PyTuple_GET_ITEM(snapshot.ptr(), 0));
+    PyObject* target = PyTuple_GET_ITEM(snapshot.ptr(), 1);
+    PyObject* dict = kind == kMembers ? membersOf(target) : nullptr;
+    entries_.push_back({snapshot.ptr(), kind == kDict || kind == kItem ? target : dict, 0});
   }
 }
 

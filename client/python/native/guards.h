@@ -7,7 +7,7 @@
 
 namespace sol::python {
 
-// Whether Python's state still is as the snapshots have it. sol/pytorch/guards.py makes them, and describes their
+// Whether Python's state still is as the snapshots have it. sol/pytorch/snapshots.py describes their
 // kinds. They stay Python objects so that the garbage collector can see what they hold.
 bool snapshotsHold(const nanobind::list& snapshots);
 

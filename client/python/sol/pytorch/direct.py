@@ -25,9 +25,9 @@ from .options import Options
 from .program import Program
 from .recording import Capture, Recording, record
 from .refusals import NO_GRADIENTS, NO_RESULT, NeedsDynamo, NotYet, Unsupported
-from .reproducer import write_reproducer
+from .snapshots import restore
 from .variant import Refusal, Variant
-from .verification import difference, first_wrong_step, tolerance_for
+from .verification import blame, difference, tolerance_for
 from .versions import if_untried
 
 _MOST_KINDS = 64
@@ -77,12 +77,14 @@ class DirectWay:
         """Compiles for example arguments. Verification waits for real ones."""
         call = Call(args, kwargs)
         kind = self._kind_of(call)
-        recording = self._record(kind, call)
-        recording.undo(call)
-        if recording.changed_state:  # It may only have filled a cache.
-            recording = self._record(kind, call)
-            recording.undo(call)
-        self._link(kind, call, recording)
+        recordings = [self._record(kind, call)]
+        recordings[0].undo(call)
+        if recordings[0].changed_state:  # If it has only filled a cache, the real calls will find this plan.
+            recordings.insert(0, self._record(kind, call))
+            recordings[0].undo(call)
+        for recording in recordings:
+            restore(recording.snapshots)
+        self._link(kind, call, recordings[0])
 
     def _kind_of(self, call: Call) -> Kind:
         if reason := obstacle():
@@ -158,13 +160,10 @@ class DirectWay:
         return second
 
     def _serve(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Any]:
-        waiting = [variant for variant in kind.variants if not variant.verified and variant.applies_to(call)]
-        if recording.capture is not None and config["verify"]:
-            for variant in waiting:
-                if served := self._check(kind, variant, call, recording, recording.capture):
+        if (capture := recording.capture) is not None and config["verify"]:
+            for variant in [variant for variant in kind.variants if not variant.verified]:
+                if served := self._check(kind, variant, call, recording, capture):
                     return served
-            if waiting:
-                recording = self._redo(call, recording)
         variant, capture = self._link(kind, call, recording)
         if not config["wait"]:
             raise NotYet("its plan is being compiled")
@@ -175,10 +174,6 @@ class DirectWay:
         raise NeedsDynamo(
             "Python reads a float out of a tensor" if reads else "its plan does not hold for its own call"
         )
-
-    def _redo(self, call: Call, recording: Recording) -> Recording:
-        vars(recording).update(vars(record(self._model, self._run, call, recording.symbols)))
-        return recording
 
     def _link(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Capture]:
         if (capture := recording.capture) is None:
@@ -210,37 +205,25 @@ class DirectWay:
         self, kind: Kind, variant: Variant, call: Call, recording: Recording, capture: Capture
     ) -> tuple[Variant, Any] | None:
         """Takes back the recorded run, and has the program do it again. None if that does not hold for the call."""
-        graph = capture.graph
-        roots = {node.root for step in graph.steps for node in step.writes}
-        written = [tensor for node, tensor in zip(graph.inputs, capture.inputs, strict=True) if node in roots]
-        expected = [tensor.clone() for tensor in capture.expected + written] if written else capture.expected
         recording.undo(call)
         journal = Journal()
-        if (outputs := variant.run(call, journal)) is None:
+        if not variant.applies_to(call) or (outputs := variant.run(call, journal)) is None:
             return None
         if config["verify"]:
-            tolerance = tolerance_for(graph, self._settings().determinism)
-            if found := difference(outputs[: len(variant.program.graph.outputs)] + written, expected, tolerance):
+            settings = self._settings()
+            tolerance = tolerance_for(capture.graph, settings.determinism)
+            compiled = outputs[: len(variant.program.graph.outputs)] + capture.written
+            if found := difference(compiled, capture.expected, tolerance):
                 journal.undo()
                 kind.variants = [other for other in kind.variants if other is not variant]
-                raise Unsupported(f"verification failed: {found}{self._blame(recording, capture, tolerance)}")
+                probe = functools.partial(
+                    self._linker.link, inputs=capture.inputs, symbols=recording.symbols, settings=settings.for_probes()
+                )
+                raise Unsupported(
+                    f"verification failed: {found}{blame(capture.graph, capture.inputs, probe, tolerance)}"
+                )
         variant.verified = True
         return variant, _finish(variant, call, outputs)
-
-    def _blame(self, recording: Recording, capture: Capture, tolerance: float) -> str:
-        link = functools.partial(
-            self._linker.link, inputs=capture.inputs, symbols=recording.symbols, settings=self._settings().for_probes()
-        )
-        try:
-            if (step := first_wrong_step(capture.graph, capture.inputs, link, tolerance)) is None:
-                return ""
-            path = write_reproducer(capture.graph, step, tolerance)
-        except (Unsupported, _native.Error, OSError) as error:
-            return f"; the search for the operator at fault failed too: {error}"
-        position = f"{capture.graph.steps.index(step) + 1} of {len(capture.graph.steps)}"
-        return (
-            f"; the first operator that differs is {step.schema.name}, call {position}; {path} has it without weights"
-        )
 
     def _count_miss(self) -> None:
         if self._misses >= _MOST_MISSES:

@@ -10,12 +10,13 @@ import contextvars
 import dis
 import functools
 import gc
+import io
 import itertools
 import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -23,15 +24,41 @@ import torch
 from .graph import leaves_of
 from .purity import package_of
 from .refusals import NeedsPlainSizes
-from .snapshots import CELL, CLASS, DICT, FUNCTION, ITEM, LIST, PROBE, Snapshot
+from .snapshots import CELL, CLASS, DICT, FUNCTION, ITEM, LIST, MEMBERS, PROBE, Snapshot
 from .symbolic import is_symbolic
 
 _TESTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _HEAP_TYPE = 1 << 9
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, types.BuiltinFunctionType})
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
 _CODE_HOLDERS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
-_RECORDS = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap, torch.nn.Module)
+_RECORDS = (collections.UserDict, collections.UserList, collections.ChainMap)
+# The objects of these packages keep caches and locks, and nothing that a model computes with.
+_MACHINERY = frozenset(
+    [
+        "abc",
+        "ast",
+        "builtins",
+        "contextlib",
+        "dataclasses",
+        "enum",
+        "functools",
+        "importlib",
+        "_frozen_importlib",
+        "_frozen_importlib_external",
+        "inspect",
+        "logging",
+        "numpy",
+        "pathlib",
+        "re",
+        "sol",
+        "torch",
+        "typing",
+        "warnings",
+        "weakref",
+        "_weakrefset",
+    ]
+)
 # How to read the objects whose contents lie in C. The first class that fits counts.
 _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Any]]], ...] = (
     ((set, collections.deque, weakref.WeakSet), iter),
@@ -41,6 +68,7 @@ _READERS: tuple[tuple[Any, Callable[[Any], Iterable[Any]]], ...] = (
     (threading.local, lambda value: itertools.chain(*vars(value).items())),
     (types.MappingProxyType, lambda value: itertools.chain(*value.items())),
 )
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _MEMOIZED = type(functools.cache(len))
 
 
@@ -48,6 +76,14 @@ def _is_library(name: object) -> bool:
     """Code whose own globals and classes no model changes."""
     package = package_of(name)
     return package in ("torch", "numpy", "sol") or package in sys.stdlib_module_names
+
+
+def _holds_users_state(value: object) -> bool:
+    """Of an instance of a library's class, such as a queue, an optimizer or a distribution."""
+    module = type(value).__module__
+    if type(getattr(value, "__dict__", None)) is not dict or isinstance(value, threading.local):
+        return False
+    return package_of(module) not in _MACHINERY or module.startswith(("torch.optim", "torch.distributions"))
 
 
 class StateWatch:
@@ -60,6 +96,7 @@ class StateWatch:
         self._symbolic = symbolic
         self._visited: dict[int, object] = {}
         self._names = {"forward"}
+        self._users_names: set[str] = set()
         self._waiting: dict[str, list[object]] = collections.defaultdict(list)
         self._namespaces: list[dict[str, Any]] = []
         self._items: set[tuple[int, str]] = set()
@@ -71,6 +108,17 @@ class StateWatch:
     def knows(self, value: object) -> bool:
         return id(value) in self._visited
 
+    def guard_metadata(self, inputs: list[torch.Tensor]) -> None:
+        """Python can read these unseen, and a plan checks them only in part, and only for its inputs."""
+        used = set(map(id, inputs))
+        if unused := [tensor for tensor in self.tensors.values() if id(tensor) not in used]:
+            self._guard_probe(lambda: [part for t in unused for part in (t.dtype, t.ndim, t.is_cpu)])
+        tensors = list(self.tensors.values())
+        if "requires_grad" in self._users_names:
+            self._guard_probe(lambda: [tensor.requires_grad for tensor in tensors])
+        if "grad" in self._users_names:
+            self._guard_probe(lambda: [tensor.is_leaf and tensor.grad is None for tensor in tensors])
+
     def on_code(self, frame: types.FrameType) -> None:
         code, scope = frame.f_code, frame.f_globals
         self._ran[id(code)] = code
@@ -78,6 +126,7 @@ class StateWatch:
         if _is_library(module) and package_of(module) != "torch":
             return
         if not _is_library(module):
+            self._users_names.update(code.co_names)
             if self._symbolic and _compares_a_type_with_int(frame):
                 raise NeedsPlainSizes(f"{code.co_name} can tell a symbolic size from an int")
             for name in _global_names(code, scope):
@@ -123,6 +172,10 @@ class StateWatch:
         elif kind in (types.MethodType, staticmethod, classmethod, property, functools.partial):
             parts = ("__self__", "__func__", "fget", "func", "args", "keywords")
             self._queue += (getattr(value, part, None) for part in parts)
+        elif kind is types.BuiltinFunctionType:
+            self._queue.append(value.__self__)
+        elif kind in _DICT_VIEWS:
+            self._queue += gc.get_referents(value)
         elif kind is _MEMOIZED:
             self._queue += (value.__wrapped__, *_cached_tensors(value))
         else:
@@ -134,29 +187,35 @@ class StateWatch:
         if issubclass(kind, dict):
             self._guard_dict(value)
             self._queue += dict.values(value)
+            self._queue += (key for key in dict.keys(value) if type(key) is not str)
             if issubclass(kind, collections.OrderedDict) and len(value) > 1:  # It keeps an order of its own.
                 self._guard_probe(functools.partial(collections.OrderedDict.keys, value))
-        elif issubclass(kind, (list, tuple)):
+        elif issubclass(kind, (list, tuple, frozenset)):
             if issubclass(kind, list):
                 self.snapshots.append((LIST, value, tuple(value)))
             self._queue += value
         elif read := next((read for classes, read in _READERS if issubclass(kind, classes)), None):
             self._queue += self._guard_probe(functools.partial(read, value))
         elif package_of(kind.__module__) == "numpy" and hasattr(kind, "tobytes"):
-            self._guard_probe(lambda: (value.tobytes(),))
+            self._guard_probe(lambda: (value.tobytes(), repr((value.shape, value.dtype.str))))
+        elif issubclass(kind, io.IOBase):
+            return  # Any use of a file is noticed as it happens.
         elif kind.__module__.startswith("numpy.random") or hasattr(kind, "__next__"):
             self._give_up(f"the model may advance a {kind.__name__}, which cannot be recorded")
 
     def _follow_object(self, value: Any) -> None:
         kind = type(value)
         is_module = issubclass(kind, torch.nn.Module)
-        if _is_library(kind.__module__) and not issubclass(kind, _RECORDS) and kind.__name__ != "Namespace":
+        from_library = _is_library(kind.__module__) and not is_module
+        if from_library and not _holds_users_state(value):
             return
         self.snapshots.append((CLASS, value, (kind,)))
         self._queue.append(kind)
         attributes = getattr(value, "__dict__", {})
         self._guard_attributes(attributes)
-        if issubclass(kind, _RECORDS) and not is_module:
+        if from_library:  # The names in a library's code are not collected.
+            self._queue += attributes.values()
+        elif issubclass(kind, _RECORDS):
             self._queue += (attributes.get("data"), attributes.get("maps"))
         elif is_module:
             self._queue += (attributes.get(table) for table in _MODULE_TABLES)
@@ -166,10 +225,14 @@ class StateWatch:
     def _follow_class(self, kind: type) -> None:
         self._queue += kind.__mro__
         if kind.__flags__ & _HEAP_TYPE and (issubclass(kind, torch.nn.Module) or not _is_library(kind.__module__)):
-            self._guard_attributes(gc.get_referents(vars(kind))[0])  # The dict behind the read-only proxy.
+            self.snapshots.append((MEMBERS, kind, tuple(itertools.chain(*vars(kind).items()))))
+            self._follow_named(vars(kind))
 
     def _guard_attributes(self, attributes: dict[str, Any]) -> None:
         self._guard_dict(attributes)
+        self._follow_named(attributes)
+
+    def _follow_named(self, attributes: Mapping[str, Any]) -> None:
         for name, value in attributes.items():
             if type(value) in _ATOMS:
                 continue

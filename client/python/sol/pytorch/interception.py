@@ -24,6 +24,7 @@ _BASE: Any = torch._C.TensorBase
 class Observer(Protocol):
     values_read: int
 
+    def saw_error(self) -> None: ...
     def read_layout(self) -> None: ...
     def varies(self, tensor: torch.Tensor) -> bool: ...
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
@@ -115,9 +116,17 @@ def _dimensions_taken(item: Any) -> int:
 def _indexing(member: Callable[..., Any]) -> Callable[..., Any]:
     """PyTorch drops a slice such as ``[:5]`` if the dimension is short at the time, so slices are applied here."""
 
+    def checked(*args: Any) -> Any:
+        try:
+            return member(*args)
+        except Exception:  # An index is checked against the size before any operator is dispatched.
+            if current.observer is not None:
+                current.observer.saw_error()
+            raise
+
     def method(tensor: torch.Tensor, index: Any, *value: Any) -> Any:
         if current.observer is None or not isinstance(index, (tuple, slice)):
-            return member(tensor, pinned(index), *value)
+            return checked(tensor, pinned(index), *value)
         items = list(index) if isinstance(index, tuple) else [index]
         taken = [_dimensions_taken(item) for item in items]
         axis = 0
@@ -132,7 +141,7 @@ def _indexing(member: Callable[..., Any]) -> Callable[..., Any]:
                     )
                     items[position] = slice(None)
             axis += taken[position]
-        return member(tensor, tuple(pinned(items)), *value)
+        return checked(tensor, tuple(pinned(items)), *value)
 
     return method
 

@@ -25,6 +25,7 @@ def current_mode() -> tuple[object, ...]:
     """Calls share plans only within one mode. It starts with whether gradients are on."""
     return (
         _C.is_grad_enabled(),
+        _C.is_inference_mode_enabled(),
         _C.get_default_dtype(),
         _C.get_num_threads(),
         _C.is_autocast_enabled("cpu") and _C.get_autocast_dtype("cpu"),

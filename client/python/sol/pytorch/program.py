@@ -1,5 +1,6 @@
 """Runs a partitioned graph: its plans, and the calls that PyTorch makes between them."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -138,7 +139,8 @@ class Program:
         journal = journal or Journal()
         outputs = None
         try:
-            outputs = self._run(values, journal)
+            with contextlib.suppress(ZeroDivisionError):  # Of sizes, which the model's own Python should meet.
+                outputs = self._run(values, journal)
         finally:
             if outputs is None:
                 journal.undo()

@@ -10,10 +10,14 @@ from typing import Any
 import torch
 
 from .. import _native
+from .interception import Observer
 
-_OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket"}
+_OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket", "_queue"}
+_THREAD_STARTS = {"start_new_thread", "start_joinable_thread"}
+_TRANSFORMS = {"torch._functorch.vmap", "torch._functorch.eager_transforms"}
 _HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
 _INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_NUMEL = torch._C._VariableFunctions.numel
 _CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
 
 
@@ -29,6 +33,7 @@ def _numpy_state() -> bytes:
 def _has_effects(callee: Any) -> bool:
     home = callee.__module__ or type(callee.__self__).__module__
     outside = home in _OUTSIDE_WORLD and callee.__name__ not in _HARMLESS
+    outside = outside or callee.__name__ in _THREAD_STARTS
     return outside or callee is print or callee.__qualname__ in _CLOCKS or type(callee.__self__) is torch.Generator
 
 
@@ -42,23 +47,30 @@ def _is_excused(frame: types.FrameType | None) -> bool:
 
 
 @contextlib.contextmanager
-def watching(on_code: Callable[[types.FrameType], None], give_up: Callable[[str], None]) -> Iterator[None]:
+def watching(on_code: Callable[[types.FrameType], None], observer: Observer) -> Iterator[None]:
     """Also reports each piece of code, when it is first about to run."""
+
+    def on_python(frame: types.FrameType) -> None:
+        if frame.f_globals.get("__name__") in _TRANSFORMS:  # Their C++ uses sizes as they are.
+            observer.read_layout()
+        on_code(frame)
 
     def on_builtin(frame: types.FrameType, callee: Any) -> bool:
         """Whether to report this one again."""
+        if callee is _NUMEL:  # Imported by name, and so not intercepted.
+            observer.read_layout()
         if not _has_effects(callee):
             return False
         if _is_excused(frame):
             return True
-        give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
+        observer.give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
         return False
 
     previous: Any = sys.getprofile()
     numpy_state = _numpy_state()
     collecting = gc.isenabled()
     gc.disable()  # The finalizers of unrelated garbage would pass for the model's own code.
-    _native.watch_calls(on_code, on_builtin)
+    _native.watch_calls(on_python, on_builtin)
     try:
         yield
     finally:
@@ -68,4 +80,4 @@ def watching(on_code: Callable[[types.FrameType], None], give_up: Callable[[str]
         if collecting:
             gc.enable()
     if numpy_state != _numpy_state():
-        give_up("the model draws random numbers from NumPy")
+        observer.give_up("the model draws random numbers from NumPy")

@@ -59,6 +59,10 @@ class Recorder(TorchDispatchMode):
     def give_up(self, reason: str) -> None:
         self.failure = self.failure or NeedsDynamo(reason)
 
+    def saw_error(self) -> None:
+        """It matters only if the model catches it. Dynamo's graphs would not raise where the model expects."""
+        self.failure = Unsupported("the model catches an error from one of PyTorch's operators")
+
     def read_layout(self) -> None:
         self._graph.reads_layout = True
 
@@ -78,13 +82,19 @@ class Recorder(TorchDispatchMode):
             # It becomes an input even if no operator gets it, so that the plan checks the shape that was read.
             with observing(None), torch._C._DisableTorchDispatch():
                 self._attempt(self._builder.node_of, tensor)
+        elif node is None:
+            self.read_layout()
         if node is None or not node.variable or self.failure is not None or tensor.is_nested:
             return tuple(torch._C.TensorBase.size(tensor))
         return self._builder.sizes_of(node)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with observing(None):
-            return self._dispatch(func, args, kwargs or {})
+            try:
+                return self._dispatch(func, args, kwargs or {})
+            except Exception:
+                self.saw_error()
+                raise
 
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         schema = schema_of(func)

@@ -1,5 +1,6 @@
 """One run of a model under the recorder."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +20,7 @@ from .purity import watching
 from .recorder import Recorder
 from .refusals import NO_GRADIENTS, NO_RESULT, NeedsAutograd, NeedsDynamo, NeedsPlainSizes, Unsupported
 from .results import Template, without_symbols
-from .snapshots import Snapshot, first_change
+from .snapshots import Snapshot, first_change, restore
 from .symbolic import expression_of
 from .tensors import size_carrier
 from .versions import if_untried
@@ -32,7 +33,8 @@ class Capture:
     graph: Graph
     inputs: list[torch.Tensor]  # The call's tensors, carriers of its variable integers, parameters and constants.
     template: Template
-    expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs.
+    written: list[torch.Tensor]  # The inputs that it writes.
+    expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs, and then of those.
 
 
 @dataclass
@@ -83,21 +85,27 @@ def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
         form.fill(call.objects[number], names, parts)
 
 
+def _marks_of(call: Call) -> list[object]:
+    return [(tensor.requires_grad, *map(id, itertools.chain(*vars(tensor).items()))) for tensor in call.tensors]
+
+
 def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols) -> Recording:
     recording, builder = Recording(symbols), GraphBuilder()
     recorder = Recorder(builder, recording.journal)
     watch = StateWatch([model, *call.references], recorder.give_up, symbolic=bool(symbols.numbers))
     builder.reachable = watch.tensors
+    marks = _marks_of(call)
     mode, caching = current_mode(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)  # It would hand out tensors that were made before.
     try:
         _add_arguments(builder, call, symbols)
         # Below autograd, linear, reshape and attention arrive whole, and the same in every grad mode.
         below_autograd = torch._C._AutoDispatchBelowAutograd()
-        with intercepting(recorder), below_autograd, recorder, watching(watch.on_code, recorder.give_up):
+        with intercepting(recorder), below_autograd, recorder, watching(watch.on_code, recorder):
             result = run(*call.args, **call.kwargs)
     except BaseException:
         recording.undo(call)
+        restore(watch.snapshots)
         raise
     finally:
         torch.set_autocast_cache_enabled(caching)
@@ -112,11 +120,10 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
             raise Unsupported("the model changes one of PyTorch's settings as it runs")
-        if any(id(tensor) in watch.tensors for tensor in call.tensors):
-            # The recording cannot tell the two roles apart, so it holds only while the same tensor has both.
-            recording.changed_state = True
-            raise NeedsDynamo("an argument is also one of the model's own tensors")
+        if _marks_of(call) != marks:
+            raise NeedsDynamo("the model sets an attribute on one of its arguments")
         recording.capture = _capture(builder, Template(result, call, watch.knows))
+        watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
         recording.failure = type(reason)(str(reason))  # Without the traceback, which would hold this frame.
     recording.result = without_symbols([result, call.objects], set())[0]
@@ -128,4 +135,8 @@ def _capture(builder: GraphBuilder, template: Template) -> Capture:
     graph.outputs = [builder.node_of(tensor) for tensor in expected]
     graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
     template.tensors = []
-    return Capture(graph, builder.inputs, template, expected)
+    roots = {node.root for step in graph.steps for node in step.writes}
+    written = [tensor for node, tensor in zip(graph.inputs, builder.inputs, strict=True) if node in roots]
+    if written:  # The writes are about to be taken back, and outputs may be views of what they wrote.
+        expected = [tensor.clone() for tensor in expected + written]
+    return Capture(graph, builder.inputs, template, written, expected)

@@ -33,9 +33,8 @@ class Template:
             if new_names != names or len(parts) != len(before) or not all(map(_same, before, parts)):
                 self._changes.append((number, form, _plain_names(new_names), [compiler.maker(part) for part in parts]))
         self._result = compiler.maker(result)
-        self._is_one_output = (
-            not self._changes and len(self.tensors) == 1 and self.tensors[0] is result and not vars(result)
-        )
+        is_new_tensor = type(result) is torch.Tensor and bool(self.tensors)
+        self._is_one_output = is_new_tensor and not (self._changes or vars(result))
 
     def build(self, call: Call, outputs: list[Any]) -> Any:
         if self._is_one_output:

@@ -132,7 +132,7 @@ def _arithmetic(name: str, swapped: bool) -> Callable[[Size, Any], Any]:
         if isinstance(other, torch.Tensor):
             return NotImplemented
         a, b = (other, self) if swapped else (self, other)
-        if not _is_integer(other):
+        if not _is_integer(other) or (name in ("floordiv", "mod") and plain(b) == 0):
             return getattr(operator, name)(pinned(a), pinned(b))
         guards = node_of(self).guards
         expression = (name, expression_of(a, guards), expression_of(b, guards))

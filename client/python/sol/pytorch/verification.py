@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from .. import _native
 from .._determinism import Determinism
 from .graph import Graph, Step
 from .journal import Journal
 from .partition import Partition
 from .program import Program
+from .refusals import Unsupported
+from .reproducer import write_reproducer
 
 # A result may differ from PyTorch's by this share of its largest finite element, plus a thousandth of the share. The
 # coarsest dtype in the graph counts.
@@ -65,7 +68,7 @@ def _outputs_of(program: Program, inputs: list[torch.Tensor]) -> list[torch.Tens
     return outputs
 
 
-def first_wrong_step(
+def _first_wrong_step(
     graph: Graph, inputs: list[torch.Tensor], link: Callable[[Graph], Program], tolerance: float
 ) -> Step | None:
     """By bisection, with a compile for each probe."""
@@ -83,3 +86,15 @@ def first_wrong_step(
         middle = (right + wrong) // 2
         right, wrong = (middle, wrong) if agrees(middle) else (right, middle)
     return graph.steps[right]
+
+
+def blame(graph: Graph, inputs: list[torch.Tensor], link: Callable[[Graph], Program], tolerance: float) -> str:
+    """The end of the message about a failed verification."""
+    try:
+        if (step := _first_wrong_step(graph, inputs, link, tolerance)) is None:
+            return ""
+        path = write_reproducer(graph, step, tolerance)
+    except (Unsupported, _native.Error, OSError) as error:
+        return f"; the search for the operator at fault failed too: {error}"
+    position = f"call {graph.steps.index(step) + 1} of {len(graph.steps)}"
+    return f"; the first operator that differs is {step.schema.name}, {position}; {path} has it without weights"

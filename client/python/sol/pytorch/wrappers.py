@@ -13,6 +13,12 @@ from .options import Options
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
 
+class _Optimized:
+    """An instance shares its attributes' dict with the original module, so what is SOL's own lies in a slot."""
+
+    __slots__ = ("_sol_dispatcher",)
+
+
 def dispatcher_in(model: Any) -> Dispatcher | None:
     found = getattr(model, "_sol_dispatcher", None)  # None too in an instance made by calling the class.
     return found if isinstance(found, Dispatcher) else None
@@ -33,8 +39,18 @@ def _get_encoder(base: Any) -> Callable[..., Any]:
     return get_encoder
 
 
+def _class_of(fast: Any) -> type:
+    """Code that derives a class from a module's, as a parametrization does, must get the model's own."""
+    return type(fast).__bases__[0]
+
+
+def _change_class(fast: Any, kind: type) -> None:
+    if (dispatcher := dispatcher_in(fast)) is not None:
+        dispatcher.model.__class__ = kind
+    vars(object)["__class__"].__set__(fast, _subclass_of(kind))
+
+
 def _subclass_of(base: Any) -> Any:
-    """Its instances share their attributes' dict with the original module, so what is SOL's own lies in a slot."""
     if (known := _subclasses.get(base)) is not None:
         return known
 
@@ -48,11 +64,12 @@ def _subclass_of(base: Any) -> Any:
             return object.__new__, (base,), self.__getstate__()
         return _wrap_module, (dispatcher.model, *dispatcher.options)
 
-    members = {"__slots__": ("_sol_dispatcher",), "forward": forward, "__reduce_ex__": reduce}
+    members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce}
+    members["__class__"] = property(_class_of, _change_class)
     if hasattr(base, "get_encoder"):
         members["get_encoder"] = _get_encoder(base)
     names = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
-    subclass = _subclasses[base] = type(base)(base.__name__, (base,), members | names)
+    subclass = _subclasses[base] = type(base)(base.__name__, (base, _Optimized), members | names)
     return subclass
 
 
@@ -84,7 +101,8 @@ def _wrap_function(function: Callable[..., Any], options: Options) -> Any:
 
 def _can_wrap(model: Any) -> bool:
     is_script = isinstance(model, torch.jit.ScriptModule)
-    return isinstance(model, torch.nn.Module) and "forward" not in vars(model) and not is_script
+    has_slots = any(vars(kind).get("__slots__") for kind in type(model).__mro__)
+    return isinstance(model, torch.nn.Module) and "forward" not in vars(model) and not is_script and not has_slots
 
 
 def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Any:
@@ -95,7 +113,7 @@ def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Opt
     elif _can_wrap(model):
         fast = _wrap_module(model, *options)
     else:
-        reason = "its forward is TorchScript, or has been replaced on the instance"
+        reason = "it is TorchScript, has __slots__, or has had its forward replaced on the instance"
         _dispatcher_of(model, options).report(reason, "runs in PyTorch")
         return model
     if args or kwargs:

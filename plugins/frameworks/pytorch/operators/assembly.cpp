@@ -65,6 +65,7 @@ Value pad(Call& c, const std::string& mode) {
     shape[axis] = size + amounts[2 * i] + amounts[2 * i + 1];
     c.graph.assume(shape[axis]);
     if (mode == "constant") continue;
+    if (mode != "circular") c.graph.assume(shape[axis] - 1);
     // A gather clamps its coordinates, which replicates the edges.
     Value source = ramp(c.graph, shape[axis]) - extent(c.graph, before[axis]);
     const Value last = extent(c.graph, size - 1);

@@ -85,6 +85,7 @@ void addLosses(Operators& table) {
     return reduced(c, select(less(error, delta), error * error * 0.5, delta * (error - delta * 0.5)));
   });
   define(table, "soft_margin_loss", [](Call& c) {
+    require(c.stored != DType::F16, "PyTorch's intermediate results overflow in float16");
     const auto [x, target] = c.pair("self", "target");
     return reduced(c, log1p(exp(-x * target)));
   });

@@ -53,8 +53,10 @@ Value rmsNorm(Call& c) {
 }
 
 Results groupNorm(Call& c) {
-  for (const char* implied : {"N", "C", "HxW"}) c.ignore(implied);
   const Value x = c.tensor("input");
+  c.sizes.requireEqual(c.size("N", x.shape().at(0)), x.shape()[0]);
+  c.sizes.requireEqual(c.size("C", x.shape().at(1)), x.shape()[1]);
+  if (c.has("HxW")) c.sizes.requireEqual(c.size("HxW"), product(std::span(x.shape()).subspan(2)));
   const int64_t groups = c.integer(c.which({"num_groups", "group"}), 1);
   Shape shape = x.shape();
   shape.at(1) = shape.at(1) / groups;
@@ -85,7 +87,7 @@ Results channelNorm(Call& c, bool overBatch) {
   Axes axes = ir::axesBetween(2, x.rank());
   if (overBatch) axes.insert(axes.begin(), 0);
   const Size count = product(pick(x.shape(), axes));
-  c.graph.assume(count - 1);
+  require(c.sizes.less(1, count), "statistics need more than one value");
   const auto vectorOf = [&](Value values) { return reshape(mean(values, {0}), {x.shape().at(1)}); };
   const auto update = [&](const std::string& name, Value seen) {
     const Value momentum = c.promoted("momentum");

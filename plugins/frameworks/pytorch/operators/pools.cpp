@@ -26,6 +26,8 @@ Value averagePool(Call& c, int spatial) {
   return batched(c.tensor(), spatial, [&](Value x) {
     ir::Window window = poolWindow(c, spatial);
     const Shape shape = windowedShape(c, x, window, c.flag("ceil_mode"));
+    // In three dimensions, PyTorch does not let padding make room for the window.
+    for (int i = 0; spatial == 3 && i < spatial; ++i) c.graph.assume(x.shape()[i + 2] - window.extents[i]);
     const Value sum = pool(Op::PoolSum, x, window, shape);
     const bool countsPadding = c.flag("count_include_pad", true);
     if (c.has("divisor_override") || (countsPadding && !c.flag("ceil_mode"))) {
@@ -68,7 +70,10 @@ Results maxPoolWithPlaces(Call& c, int spatial) {
   const auto split = [&](Value x, int axis, int i, Value filling) {
     return patches(x, axis, slideOf(window, i), largest.shape()[largest.rank() - spatial + i], filling);
   };
-  return {largest, largestOf(c, spatial, split)[1]};
+  const Value places = largestOf(c, spatial, split)[1];
+  // A dilated window can step over a whole small image, and then has no place to report.
+  if (product(window.dilations) != 1) c.check(less(places, extent(c.graph, kMaxElements)));
+  return {largest, places};
 }
 
 // Bin i of an adaptive pool reaches from i / bins to (i + 1) / bins of the dimension, rounded outwards.

@@ -84,9 +84,11 @@ Value interpolate(Call& c, Filter filter, bool smooth) {
 
 Value sampleGrid(Call& c) {
   enum Padding : uint8_t { kZeros, kBorder, kReflection };
+  require(!isHalf(c.stored), "PyTorch rounds its coordinates to 16 bits, which moves them to other pixels");
   const Value x = c.promoted("input");
   const Value grid = c.promoted("grid");
   c.sizes.requireEqual(x.shape().at(0), grid.shape().at(0));
+  c.sizes.fix(grid.shape().back());
   const Filter filter =
       std::array{Filter::Linear, Filter::Nearest, Filter::Cubic}.at(c.integer("interpolation_mode", 0));
   const int64_t padding = c.integer("padding_mode", kZeros);

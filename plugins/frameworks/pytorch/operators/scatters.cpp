@@ -42,7 +42,9 @@ Value scatterElements(Call& c, const std::string& reduction) {
 Value scatterSlices(Call& c, const std::string& reduction) {
   const Value x = atLeastVector(c.tensor());
   const std::vector<Value> at = sliceCoordinates(c, x.shape(), c.has("value"));
-  Value updates = c.expand(c.promoted(c.which({"source", "value"})), at[0].shape());
+  Value updates = c.promoted(c.which({"source", "value"}));
+  if (c.has("source")) c.sizes.requireEqual(product(updates.shape()), product(at[0].shape()));
+  updates = c.expand(updates, at[0].shape());
   if (c.has("alpha") && c.dtype != DType::Bool) updates = updates * c.promoted("alpha");
   return reshape(scatterWith(reduction, x, updates, at, c.flag("include_self", true)), c.tensor().shape());
 }

@@ -29,9 +29,11 @@ Value flatten(Call& c) {
 
 Value unflatten(Call& c) {
   Shape shape = c.tensor().shape();
-  const Shape parts = c.shape("sizes");
-  shape.insert(shape.erase(shape.begin() + c.axis("dim", c.tensor().rank())), parts.begin(), parts.end());
-  return c.view(c.tensor(), shape);
+  const int axis = c.axis("dim", c.tensor().rank());
+  // By itself first, because an empty tensor could be viewed with any sizes.
+  const Shape parts = c.view(ramp(c.graph, shape.at(axis)), c.shape("sizes")).shape();
+  shape.insert(shape.erase(shape.begin() + axis), parts.begin(), parts.end());
+  return reshape(c.tensor(), shape);
 }
 
 Value squeeze(Call& c) {
