@@ -38,8 +38,8 @@ std::string Call::which(std::initializer_list<const char*> names) const {
 Value Call::tensorOf(const Argument& argument) {
   if (const auto* size = std::get_if<Size>(&argument.value)) {
     // PyTorch refuses some integers that do not fit the result's dtype, so a variable one has to fit any of its width.
-    const int bits = stored == DType::Bool ? 62 : std::min(8 * static_cast<int>(bytesOf(stored)) - 1, 62);
-    const int64_t limit = stored == DType::F32 || stored == DType::BF16 ? int64_t{1} << 62 : int64_t{1} << bits;
+    const bool wide = stored == DType::Bool || stored == DType::F32 || stored == DType::BF16 || bytesOf(stored) == 8;
+    const int64_t limit = int64_t{1} << (wide ? 62 : 8 * bytesOf(stored) - 1);
     if (!size->isConstant() && (!sizes.less(*size, limit) || sizes.less(*size, isSigned(stored) ? -limit : 0))) {
       sizes.fix(*size);
     }

@@ -46,6 +46,7 @@ Value writeThrough(Value whole, const Node& view, Value part) {
     default: break;
   }
   std::vector<Value> coordinates;
+  coordinates.reserve(whole.rank());
   for (int axis = 0; axis < whole.rank(); ++axis) {
     coordinates.push_back(view.op == Op::Gather ? Value{whole.graph, view.operands[axis + 1]}
                                                 : iota(*whole.graph, part.shape(), axis));
