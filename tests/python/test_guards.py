@@ -167,6 +167,21 @@ def test_an_argument_that_is_sometimes_the_models_own():
         assert_matches(fast(*args), model(*args))
 
 
+def test_calls_that_differ_from_the_last_one_in_any_way(lenient):
+    def model(a, b):
+        return a * 2 + b if a is b else a - b
+
+    fast, a, b = sol.optimize(model), torch.randn(2, 3), torch.randn(2, 3)
+    others = [(a, a), (a.double(), b), (a[0], b), (a.T.contiguous().T, b), (torch._neg_view(a), b), (a, 1.5)]
+    others += [(a.to_sparse(), b.to_sparse()), (a.to("meta"), b.to("meta")), (nn.Parameter(a), b), (a.cfloat(), b)]
+    for args in others:
+        assert_matches(fast(a, b), a - b)
+        torch.testing.assert_close(fast(*args), model(*args))
+    with torch.enable_grad():
+        fast(a, b)
+        assert fast(a.clone().requires_grad_(), b).requires_grad
+
+
 def test_a_sweep_over_a_float_shares_one_plan():
     fast, x = sol.optimize(lambda x, temperature: (x / temperature).softmax(1)), torch.randn(2, 5)
     with counting() as added:

@@ -165,6 +165,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
       .def(nb::init<nb::list>())
       .def("holds", &sol::python::Guard::holds);
   module.def("watch_calls", sol::python::watchCalls);
+  module.def("call_unwatched", sol::python::callUnwatched);
   module.def("set_member", sol::python::setMember, nb::arg(), nb::arg(), nb::arg().none());
   sol::python::bindRequests(module);
   sol::python::bindExecutable(module);

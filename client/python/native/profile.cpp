@@ -1,5 +1,6 @@
 #include "client/python/native/profile.h"
 
+#include <memory>
 #include <unordered_set>
 
 namespace sol::python {
@@ -37,6 +38,15 @@ void watchCalls(const nb::callable& onCode, const nb::callable& onBuiltin) {
   const nb::capsule watch(new Watch{onCode, onBuiltin, {}},
                           [](void* owned) noexcept { delete static_cast<Watch*>(owned); });
   PyEval_SetProfile(onEvent, watch.ptr());
+}
+
+nb::object callUnwatched(const nb::callable& function, const nb::args& arguments) {
+#if PY_VERSION_HEX >= 0x030B0000
+  PyThreadState_EnterTracing(PyThreadState_Get());
+  const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> resume(PyThreadState_Get(),
+                                                                        PyThreadState_LeaveTracing);
+#endif
+  return function(*arguments);
 }
 
 }  // namespace sol::python

@@ -11,4 +11,7 @@ namespace sol::python {
 // runs before a built-in function is called, until it returns false for that function.
 void watchCalls(const nanobind::callable& onCode, const nanobind::callable& onBuiltin);
 
+// Calls `function` with no report of what it does. Reports also slow all Python down to half its speed.
+nanobind::object callUnwatched(const nanobind::callable& function, const nanobind::args& arguments);
+
 }  // namespace sol::python

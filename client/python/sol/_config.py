@@ -1,3 +1,4 @@
+import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ class Config(Mapping[str, Any]):
 
     def __init__(self) -> None:
         self._values = dict(_DEFAULTS)
+        self.current = types.MappingProxyType(self._values)  # Quicker to read.
 
     def __getitem__(self, key: str) -> Any:
         try:

@@ -1,6 +1,6 @@
 """A call's arguments: its tensors, its integers, the objects that the model could change, and a key for the rest."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,48 +15,28 @@ _PLAIN_CONTAINERS = (tuple, list, dict)
 class Call:
     """Calls have one key if only their tensors' sizes and data, and their integers, differ."""
 
-    integers: Sequence[int] = ()
-    places: Sequence[tuple[int, int]] = ()  # Of each integer: its object, and its position among the parts.
-    objects: Sequence[Any] = ()
-    states: Sequence[tuple[Form, Names, list[Any]]] = ()  # Of each object, before the call.
-    references: Sequence[Any] = ()  # Functions, modules and classes, which the guards have to watch.
-    held: Container[int] = ()  # The tensors that lie in objects of other classes, such as a KV cache.
-
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        if len(args) == 1 and not kwargs and type(args[0]) is torch.Tensor:  # Small models cannot afford more.
-            self.args, self.kwargs, self.tensors, self.key = args, kwargs, [args[0]], _tensor_key(args[0])
-            return
-        self.args, self.kwargs, found = list(args), dict(kwargs), _Flattening()
+        self.args = list(args)
+        self.kwargs = dict(kwargs)
+        self.tensors: list[torch.Tensor] = []
+        self.integers: list[int] = []
+        self.places: list[tuple[int, int]] = []  # Of each integer: its object, and its position among the parts.
+        self.objects: list[Any] = []
+        self.states: list[tuple[Form, Names, list[Any]]] = []  # Of each object, before the call.
+        self.references: list[Any] = []  # Functions, modules and classes, which the guards have to watch.
+        self.held: set[int] = set()  # The tensors that lie in objects of other classes, such as a KV cache.
+        self._seen: dict[int, object] = {}
         try:
-            self.key = found.key_of(self.args, False), found.key_of(self.kwargs, False)
+            self.key = self._key_of(self.args, False), self._key_of(self.kwargs, False)
         except RecursionError:
             raise NeedsDynamo("its arguments are nested too deeply") from None
-        self.tensors, self.integers, self.places = found.tensors, found.integers, found.places
-        self.objects, self.states, self.references, self.held = (
-            found.objects,
-            found.states,
-            found.references,
-            found.held,
-        )
 
     def restore(self) -> None:
         """Takes back the model's changes to the objects."""
         for value, (form, names, parts) in zip(self.objects, self.states, strict=True):
             form.fill(value, names, parts)
 
-
-class _Flattening:
-    def __init__(self) -> None:
-        self.tensors: list[torch.Tensor] = []
-        self.integers: list[int] = []
-        self.places: list[tuple[int, int]] = []
-        self.objects: list[Any] = []
-        self.states: list[tuple[Form, Names, list[Any]]] = []
-        self.references: list[Any] = []
-        self.held: set[int] = set()
-        self._seen: dict[int, object] = {}
-
-    def key_of(self, value: Any, held: bool) -> object:
+    def _key_of(self, value: Any, held: bool) -> object:
         kind = type(value)
         if kind in VALUE_TYPES:
             return kind, value.hex() if kind is float else value
@@ -82,7 +62,7 @@ class _Flattening:
             held = held or form.mutable
         names, parts = form.split(value)
         if not form.mutable:
-            return kind, names, *[self.key_of(part, held) for part in parts]
+            return kind, names, *[self._key_of(part, held) for part in parts]
         number = len(self.objects)
         self._seen[id(value)] = "object", number
         self.objects.append(value)
@@ -94,7 +74,7 @@ class _Flattening:
                 self.places.append((number, position))
                 key.append(int)
             else:
-                key.append(self.key_of(part, held))
+                key.append(self._key_of(part, held))
         return tuple(key)
 
 

@@ -25,6 +25,7 @@ from .options import Options
 from .program import Program
 from .recording import Capture, Recording, record
 from .refusals import NO_GRADIENTS, NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
 from .variant import Refusal, Variant
 from .verification import blame, difference, tolerance_for
@@ -53,6 +54,7 @@ class Kind:
 class DirectWay:
     def __init__(self, model: Any, run: Callable[..., Any], name: str, options: Options) -> None:
         self.kinds: dict[Hashable, Kind] = {}
+        self.shortcut: Shortcut | None = None
         self._model = model
         self._run = run
         self._options = options
@@ -63,6 +65,7 @@ class DirectWay:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Any]:
         """Raises Unsupported if it cannot vouch for the call."""
+        self.shortcut = None
         call = Call(args, kwargs)
         kind = self._kind_of(call)
         tried = kind.variants
@@ -71,6 +74,7 @@ class DirectWay:
                 self._collect(kind)
                 added = [variant for variant in kind.variants if variant not in tried or not variant.verified]
                 served = self._reuse(kind, call, added) or self._first_call(kind, call)
+        self.shortcut = shortcut_for(served[0], call)
         return served
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -53,11 +53,15 @@ class Dispatcher:
         self._through_dynamo: Callable[..., Any] | None = None
         self._warned: set[str] = set()
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if (
             torch.compiler.is_compiling() or current.observer is not None
         ):  # Part of a larger model that is being traced.
             return self._run(*args, **kwargs)
+        shortcut = self.direct.shortcut
+        if shortcut is not None and not kwargs and (result := shortcut(args)) is not None:
+            _count_call("compiled_calls")
+            return result
         try:
             variant, result = self.direct(args, kwargs)
         except Unsupported as refused:

@@ -28,7 +28,7 @@ def backend(graph: Any, example_inputs: list[Any]) -> Any:
     if environment_switch("SOL_DISABLE"):
         return graph.forward
     dispatcher = _dispatcher_of(graph, "torch.compile's graph", Options())
-    return lambda *args: dispatcher(args, {})
+    return lambda *args: dispatcher.call(args, {})
 
 
 def through_dynamo(
@@ -43,7 +43,7 @@ def through_dynamo(
         if (alive := owned()) is not None:
             alive.graphs.append(dispatcher)
         weak = weakref.proxy(dispatcher)
-        return lambda *args: weak(args, {})
+        return lambda *args: weak.call(args, {})
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         return run(*args, **kwargs)

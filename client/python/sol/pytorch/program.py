@@ -122,17 +122,17 @@ class Program:
         self._unchecked = [node for node in graph.inputs if node.obstacle is not None or not launches]
         updated = {node.root for segment in launches for node in segment.updates}
         self._updated = {position for position, node in enumerate(graph.inputs) if node in updated}
-        # Most programs are one plan and nothing more, and small models cannot afford the general way.
-        self._only_plan = None
+        # Most programs are one plan and nothing more.
+        self.only_launch = None
         if len(stages) == 1 and self.launches and self.launches[0].segment.outputs == graph.outputs:
             launch = self.launches[0]
             if not (self._layouts or self._unchecked or self._guards or updated or graph.sizes or launch.copied):
-                self._only_plan = launch.plan.executable, launch.scalars
+                self.only_launch = launch
 
     def run(self, inputs: list[torch.Tensor], journal: Journal | None = None) -> list[Any] | None:
         """The graph's outputs and then its sizes. None, with nothing changed, if it does not hold for these inputs."""
-        if self._only_plan is not None:
-            return self._only_plan[0].run(inputs + self._only_plan[1], allocate)
+        if (launch := self.only_launch) is not None:
+            return launch.plan.executable.run(inputs + launch.scalars, allocate)
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         if not self._admits(inputs, values):
             return None

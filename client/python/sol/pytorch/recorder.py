@@ -8,6 +8,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import _native
 from .builder import GraphBuilder
 from .graph import Node, Step, leaves_of
 from .interception import observing
@@ -91,7 +92,9 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with observing(None):
             try:
-                return self._dispatch(func, args, kwargs or {})
+                if func.namespace != "aten":  # It may be the user's Python.
+                    return self._dispatch(func, args, kwargs or {})
+                return _native.call_unwatched(self._dispatch, func, args, kwargs or {})
             except Exception:
                 self.saw_error()
                 raise

@@ -34,11 +34,9 @@ class Template:
                 self._changes.append((number, form, _plain_names(new_names), [compiler.maker(part) for part in parts]))
         self._result = compiler.maker(result)
         is_new_tensor = type(result) is torch.Tensor and bool(self.tensors)
-        self._is_one_output = is_new_tensor and not (self._changes or vars(result))
+        self.is_one_output = is_new_tensor and not (self._changes or vars(result))
 
     def build(self, call: Call, outputs: list[Any]) -> Any:
-        if self._is_one_output:
-            return outputs[0]
         made: dict[int, Any] = {}
         for number, form, names, makers in self._changes:
             form.fill(call.objects[number], names, [make(call, outputs, made) for make in makers])

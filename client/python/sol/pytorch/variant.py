@@ -25,14 +25,15 @@ class Variant:
     def __init__(self, recording: Recording, capture: Capture, call: Call) -> None:
         self.template = capture.template
         self.snapshots = recording.snapshots
-        self._guard = _native.Guard(recording.snapshots)
+        self.guard = _native.Guard(recording.snapshots)
         self.verified = False
         self.announced = False  # Whether its fallbacks have been logged.
         self._variable = recording.symbols.integers
         self._fixed = [(i, integer) for i, integer in enumerate(call.integers) if i not in self._variable]
         self.parameters = capture.inputs[len(call.tensors) + len(self._variable) :]
-        self._state = recording.reachable | {id(target) for _, target, _ in recording.snapshots}
-        self._roles = self._roles_of(call)
+        # The ids of the tensors and objects that the model holds.
+        self.state = recording.reachable | {id(target) for _, target, _ in recording.snapshots}
+        self.roles = self._roles_of(call)
         self.owned = recording.reachable.intersection(map(id, self.parameters))
 
     def applies_to(self, call: Call) -> bool:
@@ -42,25 +43,25 @@ class Variant:
             and all(0 < integers[position] < 2**31 for position in self._variable)
         ):
             return False
-        if self._roles != self._roles_of(call):
+        if self.roles != self._roles_of(call):
             return False
         if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters):
             return False
-        return self._guard.holds()
+        return self.guard.holds()
 
     def _roles_of(self, call: Call) -> list[int] | None:
         """Which arguments are also part of the model's own state. A recording cannot tell the two roles apart."""
         values = (*call.tensors, *call.objects)
-        if self._state.isdisjoint(map(id, values)):
+        if self.state.isdisjoint(map(id, values)):
             return None
-        return [id(value) if id(value) in self._state else 0 for value in values]
+        return [id(value) if id(value) in self.state else 0 for value in values]
 
     def inputs(self, call: Call) -> list[torch.Tensor]:
         return [*call.tensors, *(size_carrier(call.integers[i]) for i in self._variable), *self.parameters]
 
     def run(self, call: Call, journal: Journal | None = None) -> list[Any] | None:
         """None if the program does not hold for this call."""
-        return self.program.run(self.inputs(call) if self._variable else call.tensors + self.parameters, journal)
+        return self.program.run(self.inputs(call), journal)
 
 
 @dataclass

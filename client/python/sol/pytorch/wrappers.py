@@ -57,7 +57,7 @@ def _subclass_of(base: Any) -> Any:
     @functools.wraps(base.forward)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         dispatcher = getattr(self, "_sol_dispatcher", None)
-        return base.forward(self, *args, **kwargs) if dispatcher is None else dispatcher(args, kwargs)
+        return base.forward(self, *args, **kwargs) if dispatcher is None else dispatcher.call(args, kwargs)
 
     def reduce(self: Any, protocol: int) -> Any:
         if (dispatcher := dispatcher_in(self)) is None:
@@ -93,7 +93,7 @@ def _wrap_function(function: Callable[..., Any], options: Options) -> Any:
 
     @functools.wraps(function, updated=())
     def fast(*args: Any, **kwargs: Any) -> Any:
-        return dispatcher(args, kwargs)
+        return dispatcher.call(args, kwargs)
 
     vars(fast)["_sol_dispatcher"] = dispatcher
     return fast
