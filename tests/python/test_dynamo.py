@@ -64,7 +64,6 @@ CASES = {
     "changes Python state as": lambda: with_a_queue(queue.Queue),
     "SimpleQueue.put": lambda: with_a_queue(queue.SimpleQueue),
     "whose effect": with_a_thread,
-    "attribute on one of its arguments": lambda: lambda x: (setattr(x, "tag", 1), x.exp(), x.tag),
     "results of class set": lambda: lambda x: (x + 1, {1, 2}),
 }
 
@@ -140,6 +139,14 @@ def test_a_model_whose_guards_keep_failing_moves(lenient, capsys):
     assert capsys.readouterr().err.count("goes through torch.compile") == 1
 
 
+def test_misses_with_hits_between_them_move_nothing(lenient, capsys):
+    gain, x = [0.0], torch.ones(3)
+    fast = sol.optimize(lambda x: x * gain[0])
+    for gain[0] in [step / 8 for step in range(40) for _ in range(2)]:
+        assert_matches(fast(x), x * gain[0])
+    assert "warning" not in capsys.readouterr().err
+
+
 def test_a_moved_model_sees_new_hooks_and_is_freed(lenient):
     model, x = nn.Sequential(nn.Linear(4, 4), Counter()), torch.randn(3, 4)
     fast = sol.optimize(model)
@@ -167,5 +174,5 @@ def test_the_back_end_is_found_by_name():
 def test_the_back_end_leaves_gradients_to_pytorch(lenient):
     layer, x = nn.Linear(4, 2), torch.randn(3, 4)
     with torch.enable_grad():
-        torch.compile(layer, backend="sol")(x).sum().backward()
+        torch.compile(layer, backend="sol", mode="max-autotune")(x).sum().backward()
     assert_matches(layer.weight.grad, x.sum(0).expand(2, 4))

@@ -115,6 +115,12 @@ def test_an_error_that_the_model_catches(lenient, attempt, capsys):
     assert "catches an error" in capsys.readouterr().err
 
 
+def test_an_attribute_set_on_an_argument(lenient, capsys):
+    _, inputs, _ = run(sol.optimize(lambda x: (setattr(x, "tag", 1), x.exp())))
+    assert [x.tag for x in inputs] == [1] * 5
+    assert "attribute on one of its arguments" in capsys.readouterr().err
+
+
 def test_strict_also_refuses_a_program_that_was_made_without_it(lenient):
     fast = sol.optimize(SPLITS["aten::dropout"])
     run(fast)

@@ -55,11 +55,11 @@ class DirectWay:
     def __init__(self, model: Any, run: Callable[..., Any], name: str, options: Options) -> None:
         self.kinds: dict[Hashable, Kind] = {}
         self.shortcut: Shortcut | None = None
+        self.misses = 0  # Since the last call that reused a program.
         self._model = model
         self._run = run
         self._options = options
         self._linker = Linker(name)
-        self._misses = 0
         self._paused_until = 0.0
         self._locks: dict[int, Any] = {}  # By process: a forked child cannot wait for its parent's threads.
 
@@ -114,9 +114,9 @@ class DirectWay:
             except _native.Error as error:
                 raise Unsupported(str(error)) from None
             if outputs is not None:
-                self._misses = 0
+                self.misses = 0
                 return variant, _finish(variant, call, outputs)
-            self._misses += variant.program.depends_on_values
+            self.misses += variant.program.depends_on_values
         for refusal in kind.refusals:
             if refusal.stands():
                 raise refusal.kind(refusal.reason)
@@ -230,11 +230,11 @@ class DirectWay:
         return variant, _finish(variant, call, outputs)
 
     def _count_miss(self) -> None:
-        if self._misses >= _MOST_MISSES:
-            self._misses, self._paused_until = 0, time.monotonic() + _RETRY_SECONDS
+        if self.misses >= _MOST_MISSES:
+            self.misses, self._paused_until = 0, time.monotonic() + _RETRY_SECONDS
         if time.monotonic() < self._paused_until and not config["strict"]:
             raise NeedsDynamo("call after call differs in an argument, an attribute, a global or a value that it reads")
-        self._misses += 1
+        self.misses += 1
 
     def _remember(self, kind: Kind, recording: Recording, error: Exception) -> Unsupported:
         expected = isinstance(error, (Unsupported, _native.Error))

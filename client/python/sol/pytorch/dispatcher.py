@@ -54,12 +54,12 @@ class Dispatcher:
         self._warned: set[str] = set()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (
-            torch.compiler.is_compiling() or current.observer is not None
-        ):  # Part of a larger model that is being traced.
+        # It may be part of a larger model that is being traced.
+        if torch.compiler.is_compiling() or current.observer is not None:
             return self._run(*args, **kwargs)
         shortcut = self.direct.shortcut
         if shortcut is not None and not kwargs and (result := shortcut(args)) is not None:
+            self.direct.misses = 0
             _count_call("compiled_calls")
             return result
         try:
@@ -93,16 +93,15 @@ class Dispatcher:
     def report(self, reason: str, consequence: str) -> None:
         if config["strict"]:
             raise _native.Error(f"{self.name} cannot run compiled: {reason}")
-        if reason not in self._warned:
-            self._warned.add(reason)
-            _log.warn(f"{self.name} {consequence}: {reason}")
+        if (message := f"{self.name} {consequence}: {reason}") not in self._warned:
+            self._warned.add(message)
+            _log.warn(message)
 
     def _name_fallbacks(self, variant: Variant) -> None:
         if not variant.announced:
             variant.announced = True
-            if new := [
-                text for text in dict.fromkeys(map(describe, variant.program.fallbacks)) if text not in self._warned
-            ]:
+            operators = dict.fromkeys(map(describe, variant.program.fallbacks))
+            if new := [text for text in operators if text not in self._warned]:
                 self._warned.update(new)
                 _log.warn(f"{self.name} leaves operators to PyTorch: {', '.join(new)}")
 

@@ -23,8 +23,8 @@ def _dispatcher_of(graph: Any, name: str, options: Options) -> Dispatcher:
     return Dispatcher(graph, graph.forward, name, options, is_graph=True)
 
 
-def backend(graph: Any, example_inputs: list[Any]) -> Any:
-    """What ``torch.compile(model, backend="sol")`` finds through the entry point."""
+def backend(graph: Any, example_inputs: list[Any], mode: str | None = None) -> Any:
+    """What ``torch.compile(model, backend="sol")`` finds through the entry point. All of Inductor's modes are one."""
     if environment_switch("SOL_DISABLE"):
         return graph.forward
     dispatcher = _dispatcher_of(graph, "torch.compile's graph", Options())

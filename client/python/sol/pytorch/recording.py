@@ -120,8 +120,8 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
             raise Unsupported("the model changes one of PyTorch's settings as it runs")
-        if _marks_of(call) != marks:
-            raise NeedsDynamo("the model sets an attribute on one of its arguments")
+        if _marks_of(call) != marks:  # Dynamo in PyTorch 2.14 gets this wrong.
+            raise Unsupported("the model sets an attribute on one of its arguments")
         recording.capture = _capture(builder, Template(result, call, watch.knows))
         watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
