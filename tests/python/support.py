@@ -35,6 +35,10 @@ def counting():
     added.update(Counter(sol.stats()) - before)
 
 
+def warnings_in(capsys):
+    return [line for line in capsys.readouterr().err.splitlines() if line.startswith("[SOL] warning:")]
+
+
 def requests(added):
     return added["networks_compiled"] + added["network_hits"]
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import sol
 from sol.pytorch.trace import Trace
-from support import assert_matches, counting, requests, wait_for
+from support import assert_matches, counting, requests, wait_for, warnings_in
 
 
 def write_after_a_fallback(x):
@@ -77,7 +77,7 @@ def test_an_operator_that_sol_lacks_runs_between_compiled_parts(operator, capsys
     explanation = sol.explain(fast)
     assert added["fallback_ops"] == 5 * sum(fallback.count for fallback in explanation.fallbacks) > 0
     assert requests(added) == len(explanation.networks) <= 2
-    (warning,) = capsys.readouterr().err.splitlines()
+    (warning,) = warnings_in(capsys)
     assert operator in warning
 
 
@@ -164,7 +164,7 @@ def test_an_unreachable_daemon(lenient, monkeypatch, capsys):
     with counting() as added:
         assert_matches(run(sol.optimize(model)), run(model), 0)
     assert added["eager_calls"] == 5
-    (warning,) = capsys.readouterr().err.splitlines()
+    (warning,) = warnings_in(capsys)
     assert "/nowhere/sol.sock" in warning
 
 
@@ -177,7 +177,7 @@ def test_verification_names_the_first_wrong_operator_and_writes_a_reproducer(len
     with counting() as added:
         assert_matches(run(sol.optimize(model, [torch.empty(3, 4)] if examples else [])), run(model), 0)
     assert (added["eager_calls"], added["compiled_calls"]) == (5, 0)
-    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "warning" in line]
+    (warning,) = warnings_in(capsys)
     assert "verification failed: output 0 differs" in warning
     assert "the first operator that differs is aten::tanh, call 4 of 6" in warning
 
@@ -243,6 +243,6 @@ def test_an_untried_release_that_breaks_recording(lenient, missing, monkeypatch,
     monkeypatch.delattr(torch._C, missing)
     model = nn.Linear(4, 2)
     assert_matches(run(sol.optimize(model)), run(model), 0)
-    (warning,) = capsys.readouterr().err.splitlines()
+    (warning,) = warnings_in(capsys)
     assert "runs in PyTorch" in warning
     assert "3.7.0" in warning
