@@ -156,6 +156,13 @@ def test_a_module_whose_class_changes():
     assert_matches((fast(x), fast.weight), (model(x), model.weight))
 
 
+def test_a_module_with_slots():
+    model, x = type("Slotted", (Net,), {"__slots__": ("note",)})(), torch.randn(3, 64)
+    with counting() as added:
+        assert_matches(sol.optimize(model)(x), model(x))
+    assert added["compiled_calls"] == 1
+
+
 def test_an_optimized_part_of_an_optimized_model():
     inner, x = Net(), torch.randn(3, 64)
     with counting() as added:

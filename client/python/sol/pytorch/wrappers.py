@@ -69,7 +69,10 @@ def _subclass_of(base: Any) -> Any:
     if hasattr(base, "get_encoder"):
         members["get_encoder"] = _get_encoder(base)
     names = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
-    subclass = _subclasses[base] = type(base)(base.__name__, (base, _Optimized), members | names)
+    bases: tuple[type, ...] = (base, _Optimized)
+    if any(vars(kind).get("__slots__") for kind in base.__mro__):  # Python cannot join two bases that have slots.
+        bases, members["__slots__"] = (base,), _Optimized.__slots__
+    subclass = _subclasses[base] = type(base)(base.__name__, bases, members | names)
     return subclass
 
 
@@ -101,8 +104,7 @@ def _wrap_function(function: Callable[..., Any], options: Options) -> Any:
 
 def _can_wrap(model: Any) -> bool:
     is_script = isinstance(model, torch.jit.ScriptModule)
-    has_slots = any(vars(kind).get("__slots__") for kind in type(model).__mro__)
-    return isinstance(model, torch.nn.Module) and "forward" not in vars(model) and not is_script and not has_slots
+    return isinstance(model, torch.nn.Module) and "forward" not in vars(model) and not is_script
 
 
 def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Any:
@@ -113,7 +115,7 @@ def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Opt
     elif _can_wrap(model):
         fast = _wrap_module(model, *options)
     else:
-        reason = "it is TorchScript, has __slots__, or has had its forward replaced on the instance"
+        reason = "its forward is TorchScript, or has been replaced on the instance"
         _dispatcher_of(model, options).report(reason, "runs in PyTorch")
         return model
     if args or kwargs:
