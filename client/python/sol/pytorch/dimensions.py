@@ -6,6 +6,8 @@ import torch
 
 from .arguments import Call
 
+VARIABLE_INTEGERS = range(1, 2**31)  # The values that a variable size can have.
+
 
 @dataclass
 class Symbols:
@@ -47,7 +49,7 @@ class Dimensions:
                     symbols.numbers[position, axis] = numbers.setdefault((position, axis), len(numbers))
         for position, integer in enumerate(call.integers):
             history = tuple(seen[len(call.tensors) + position][0] for seen in self._seen)
-            if 0 < integer < 2**31 and len(set(history)) > 1:
+            if integer in VARIABLE_INTEGERS and len(set(history)) > 1:
                 carrier = len(call.tensors) + len(symbols.integers)
                 symbols.numbers[carrier, 0] = numbers.setdefault((False, history, 0), len(numbers))
                 symbols.integers.append(position)

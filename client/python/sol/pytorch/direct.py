@@ -181,7 +181,7 @@ class DirectWay:
 
     def _link(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Capture]:
         if (capture := recording.capture) is None:
-            raise type(recording.failure or Unsupported())(str(recording.failure))
+            raise (recording.failure or Unsupported()).detached()
         variant = Variant(recording, capture, call)
         link = functools.partial(self._linker.link, capture.graph, capture.inputs, recording.symbols, self._settings())
         if config["wait"]:

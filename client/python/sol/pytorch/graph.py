@@ -97,3 +97,7 @@ def leaves_of(value: Any) -> list[Any]:
     if isinstance(value, (list, tuple)):
         return [leaf for item in value for leaf in leaves_of(item)]
     return [] if value is None else [value]
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor)]

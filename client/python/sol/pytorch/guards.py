@@ -21,14 +21,14 @@ from typing import Any
 
 import torch
 
-from .graph import leaves_of
+from .graph import tensors_in
+from .objects import HEAP_TYPE
 from .purity import package_of
 from .refusals import NeedsPlainSizes
 from .snapshots import CELL, CLASS, DICT, FUNCTION, ITEM, LIST, MEMBERS, PROBE, Snapshot
 from .symbolic import is_symbolic
 
 _TESTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
-_HEAP_TYPE = 1 << 9
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
 _CODE_HOLDERS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
@@ -224,7 +224,7 @@ class StateWatch:
 
     def _follow_class(self, kind: type) -> None:
         self._queue += kind.__mro__
-        if kind.__flags__ & _HEAP_TYPE and (issubclass(kind, torch.nn.Module) or not _is_library(kind.__module__)):
+        if kind.__flags__ & HEAP_TYPE and (issubclass(kind, torch.nn.Module) or not _is_library(kind.__module__)):
             self.snapshots.append((MEMBERS, kind, tuple(itertools.chain(*vars(kind).items()))))
             self._follow_named(vars(kind))
 
@@ -270,10 +270,9 @@ def _cached_tensors(function: Any) -> list[torch.Tensor]:
     """What functools.lru_cache holds counts as constant, unless it was made from tensors, which may be a call's."""
     parts = [part for part in gc.get_referents(function) if part is not vars(function)]
     tables = [part for part in parts if type(part) is dict]
-    if any(isinstance(leaf, torch.Tensor) for table in tables for leaf in leaves_of(list(table))):
+    if tensors_in([list(table) for table in tables]):
         return []
-    results = leaves_of([parts, [list(table.values()) for table in tables]])
-    return [result for result in results if isinstance(result, torch.Tensor)]
+    return tensors_in([parts, [list(table.values()) for table in tables]])
 
 
 def _compares_a_type_with_int(frame: types.FrameType) -> bool:

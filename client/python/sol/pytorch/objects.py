@@ -16,7 +16,7 @@ VALUE_TYPES = frozenset(
 # These count by identity. What lies in them is for the guards to watch.
 _REFERENCES = (type, enum.Enum, torch.nn.Module, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _BASES = (collections.OrderedDict, collections.defaultdict, dict, list, tuple, types.SimpleNamespace, object)
-_HEAP_TYPE = 1 << 9
+HEAP_TYPE = 1 << 9
 
 # The names of an object's slots and attributes, and a dict's keys. Its parts follow in that order, then a list's items.
 Names = tuple[tuple[str, ...], tuple[str, ...], tuple[Any, ...]]
@@ -75,7 +75,7 @@ class Form:
 
 
 def _is_native(kind: type) -> bool:
-    return not kind.__flags__ & _HEAP_TYPE or isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+    return not kind.__flags__ & HEAP_TYPE or isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
 
 
 _forms: weakref.WeakKeyDictionary[type, Form | None] = weakref.WeakKeyDictionary()

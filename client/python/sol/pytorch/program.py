@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._request import Plan
-from .graph import Computed, Graph, Node, Step, leaves_of, substitute
+from .graph import Computed, Graph, Node, Step, leaves_of, substitute, tensors_in
 from .journal import Journal
 from .partition import Partition, Segment
 from .symbolic import Expression, evaluate
@@ -73,7 +73,7 @@ class Replay:
             results = leaves_of(self._call({name: substitute(value, fetch) for name, value in step.arguments.items()}))
         except Exception:  # The model then runs in PyTorch, and raises or catches the error where it always does.
             return False
-        tensors = [result for result in results if isinstance(result, torch.Tensor)]
+        tensors = tensors_in(results)
         seen = [result for result in results if not isinstance(result, torch.Tensor)]
         if len(tensors) != len(step.results) or repr(seen) != repr(step.values):
             return False

@@ -10,23 +10,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
 from .builder import GraphBuilder
-from .graph import Node, Step, leaves_of
+from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
 from .refusals import NeedsAutograd, NeedsDynamo, Unsupported
 from .rewrites import COMPUTATIONS, VIEWS
 from .schemas import Schema, schema_of
 from .symbolic import pinned, plain
-from .tensors import dense_order, storage_of
+from .tensors import dense_order, span_of, storage_of
 
 _AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
 _LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
-
-
-def _tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves_of(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _autocast_of_caller() -> torch.dtype | None:
@@ -102,7 +98,7 @@ class Recorder(TorchDispatchMode):
     def _dispatch(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         schema = schema_of(func)
         named = {**dict(zip(schema.arguments, args, strict=False)), **kwargs}
-        tensors = _tensors_in([*named.values()])
+        tensors = tensors_in([*named.values()])
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             raise NeedsAutograd
         autocast = _autocast_of_caller()
@@ -126,7 +122,9 @@ class Recorder(TorchDispatchMode):
         written = self._prepare_for_effects(schema, named)
         step = self._attempt(self._builder.begin, func, schema, named, written)
         if step is not None and schema.composite and not schema.translated:
-            result, complete = self._decompose(step, args, kwargs, None if schema.has_autocast_rule else autocast)
+            result, complete = self._decompose(
+                step, tensors, args, kwargs, None if schema.has_autocast_rule else autocast
+            )
             if complete:
                 return result
         else:
@@ -142,7 +140,7 @@ class Recorder(TorchDispatchMode):
         try:
             return None if self.failure else action(*args)
         except Unsupported as reason:
-            self.failure = type(reason)(str(reason))  # Without the traceback, which holds tensors.
+            self.failure = reason.detached()
             return None
 
     @contextlib.contextmanager
@@ -159,7 +157,7 @@ class Recorder(TorchDispatchMode):
         if not schema.written and not schema.statistics:
             return []
         training = named.get("training", named.get("use_input_stats", "update" in schema.name))
-        written = _tensors_in([named.get(name) for name in schema.written + (schema.statistics if training else ())])
+        written = tensors_in([named.get(name) for name in schema.written + (schema.statistics if training else ())])
         for tensor in written:
             if (node := self._builder.known(tensor)) is not None and node.root in self._spared:
                 self.read_layout()
@@ -203,10 +201,11 @@ class Recorder(TorchDispatchMode):
                 self._builder.rename(args[0], view)
         return run()
 
-    def _decompose(self, step: Step, args: Any, kwargs: dict[str, Any], autocast: Any) -> tuple[Any, bool]:
+    def _decompose(
+        self, step: Step, tensors: list[torch.Tensor], args: Any, kwargs: dict[str, Any], autocast: Any
+    ) -> tuple[Any, bool]:
         """Runs a composite as its parts. If they are of no use, they are struck out, and it stays one call."""
         steps, first = self._graph.steps, len(self._graph.steps)
-        tensors = _tensors_in([*args, *kwargs.values()])
         reads_layout = self._graph.reads_layout
         with self._reentered(autocast):
             given = {name: plain(value) for name, value in kwargs.items()}
@@ -238,8 +237,7 @@ class Recorder(TorchDispatchMode):
 
 def _place_in_source(step: Step, source: torch.Tensor, view: torch.Tensor) -> None:
     order, offset = dense_order(source.shape, source.stride()), int(view.storage_offset() - source.storage_offset())
-    last = offset + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride(), strict=True))
-    if order is None or offset < 0 or last >= source.numel():
+    if order is None or offset < 0 or offset + span_of(view) > source.numel():
         step.fallback = "it reaches outside its argument"
     else:
         step.extras = {"order": order, "storage_offset": offset}

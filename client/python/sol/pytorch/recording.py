@@ -63,7 +63,7 @@ def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols)
     except NeedsAutograd:
         return Recording(symbols, failure=Unsupported(NO_GRADIENTS))
     except Unsupported as reason:
-        return Recording(symbols, failure=type(reason)(str(reason)))
+        return Recording(symbols, failure=reason.detached())
     except (Exception, NeedsPlainSizes) as error:
         if not symbols.numbers:
             return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
@@ -115,7 +115,7 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
     recording.changed_state = change is not None
     try:
         if recorder.failure is not None:
-            raise type(recorder.failure)(str(recorder.failure))
+            raise recorder.failure.detached()
         if recording.changed_state:
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
@@ -125,7 +125,7 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
         recording.capture = _capture(builder, Template(result, call, watch.knows))
         watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
-        recording.failure = type(reason)(str(reason))  # Without the traceback, which would hold this frame.
+        recording.failure = reason.detached()
     recording.result = without_symbols([result, call.objects], set())[0]
     return recording
 

@@ -11,6 +11,10 @@ class Unsupported(Exception):
 
     result = NO_RESULT  # PyTorch's, once the model has run: running it again would repeat its effects.
 
+    def detached(self) -> "Unsupported":
+        """A copy to keep or to raise again. It has no traceback, which would hold frames and their tensors."""
+        return type(self)(str(self))
+
 
 class NeedsDynamo(Unsupported):
     """The model's Python cannot be skipped, though the operators between its effects may still be compiled."""

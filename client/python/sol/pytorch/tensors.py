@@ -63,13 +63,17 @@ def dense_order(shape: Sequence[int], strides: Sequence[int]) -> list[int] | Non
     return order if fills(shape, strides, order) else None
 
 
+def span_of(tensor: torch.Tensor) -> int:
+    """The elements of memory from its first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def overlapping(tensors: Sequence[torch.Tensor]) -> set[int]:
     """The positions of those whose span of memory meets another's."""
     spans = []
     for position, tensor in enumerate(tensors):
         if tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0:
-            last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-            spans.append((tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize, position))
+            spans.append((tensor.data_ptr(), tensor.data_ptr() + span_of(tensor) * tensor.itemsize, position))
     found: set[int] = set()
     furthest = (0, 0)
     for start, end, position in sorted(spans):

@@ -9,6 +9,7 @@ import torch
 from .. import _native
 from .._config import config
 from .arguments import Call
+from .dimensions import VARIABLE_INTEGERS
 from .journal import Journal
 from .program import Program
 from .recording import Capture, Recording
@@ -40,7 +41,7 @@ class Variant:
         integers = call.integers
         if integers and not (
             all(integers[position] == integer for position, integer in self._fixed)
-            and all(0 < integers[position] < 2**31 for position in self._variable)
+            and all(integers[position] in VARIABLE_INTEGERS for position in self._variable)
         ):
             return False
         if self.roles != self._roles_of(call):
