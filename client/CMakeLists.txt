@@ -8,8 +8,8 @@ sol_program(solctl solctl/main.cpp)
 target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
-                    python/native/guards.cpp python/native/members.cpp python/native/module.cpp
-                    python/native/profile.cpp python/native/tensors.cpp)
+                    python/native/execution.cpp python/native/guards.cpp python/native/members.cpp
+                    python/native/module.cpp python/native/profile.cpp python/native/tensors.cpp)
 sol_stage(_native . "$ORIGIN/lib")
 target_link_libraries(_native PRIVATE sol sol_host)
 

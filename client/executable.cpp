@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "sdk/arithmetic.h"
 #include "sdk/installation.h"
@@ -10,7 +11,26 @@
 
 namespace sol::client {
 
+namespace {
+
 using SizeKind = wire::SizeStep::Kind;
+
+Stage readStage(wire::Stage::Reader in) {
+  Stage stage{vectorOf<uint32_t>(in.getInputs()),
+              vectorOf<uint32_t>(in.getOutputs()),
+              {},
+              {},
+              in.getFirstStep(),
+              in.getArenaBytes()};
+  for (const auto seed : in.getSeeds())
+    stage.seeds.push_back({seed.getOutput(), seed.getCotangent(), seed.getPresence()});
+  for (const auto gradient : in.getGradients()) {
+    stage.gradients.push_back({gradient.getOf(), gradient.getBuffer(), vectorOf<uint32_t>(gradient.getSources())});
+  }
+  return stage;
+}
+
+}  // namespace
 
 // For a symbol, `a` and `b` are the input and the dimension that give its value.
 struct Executable::SizeStep {
@@ -53,7 +73,12 @@ Executable::Executable(std::string_view bytes) {
   threads_ = executable->getThreads();
   inputs_ = plan.getInputs();
   outputs_ = plan.getOutputs();
-  arenaBytes_ = plan.getArenaBytes();
+  stages_.push_back({.inputs = std::vector<uint32_t>(inputs_),
+                     .outputs = std::vector<uint32_t>(outputs_),
+                     .arenaBytes = plan.getArenaBytes()});
+  std::iota(stages_[0].inputs.begin(), stages_[0].inputs.end(), 0);
+  std::iota(stages_[0].outputs.begin(), stages_[0].outputs.end(), inputs_);
+  for (const auto stage : plan.getBackward()) stages_.push_back(readStage(stage));
   assumptions_ = vectorOf<uint32_t>(plan.getAssumptions());
   for (const auto step : plan.getSizes()) sizeSteps_.push_back({step.getKind(), step.getA(), step.getB()});
 
@@ -110,7 +135,9 @@ Executable::Sizes Executable::evaluate(std::span<const TensorView> inputs) const
   return sizes;
 }
 
-bool Executable::matches(const Buffer& buffer, const TensorView& tensor, const Sizes& sizes) {
+bool Executable::fits(size_t number, const TensorView& tensor, const Sizes& sizes) const {
+  const Buffer& buffer = buffers_.at(number);
+  if (tensor.dtype != buffer.dtype || tensor.shape.size() != buffer.shape.size()) return false;
   bool dense = true;
   int64_t stride = 1;
   for (auto axis = buffer.order.rbegin(); axis != buffer.order.rend(); ++axis) {
@@ -130,7 +157,7 @@ std::optional<Executable::Sizes> Executable::bind(std::span<const TensorView> in
   Sizes sizes = evaluate(inputs);
   if (std::ranges::any_of(assumptions_, [&](uint32_t row) { return sizes[row] < 0; })) return std::nullopt;
   for (size_t i = 0; i < inputs_; ++i) {
-    if (!matches(buffers_[i], inputs[i], sizes)) return std::nullopt;
+    if (!fits(i, inputs[i], sizes)) return std::nullopt;
   }
   for (const Buffer& buffer : buffers_) {
     int64_t elements = 1;
@@ -151,7 +178,7 @@ std::vector<int64_t> Executable::variables(size_t buffer) const {
   return numbers;
 }
 
-int64_t Executable::arenaBytesAt(const std::vector<int64_t>& dimensions) const {
+Executable::Sizes Executable::sizesAt(const std::vector<int64_t>& dimensions) const {
   std::vector<TensorView> inputs;
   std::span rest(dimensions);
   for (const Buffer& buffer : std::span(buffers_).first(inputs_)) {
@@ -159,11 +186,11 @@ int64_t Executable::arenaBytesAt(const std::vector<int64_t>& dimensions) const {
     inputs.push_back({nullptr, buffer.dtype, rest.first(buffer.shape.size()), {}});
     rest = rest.subspan(buffer.shape.size());
   }
-  return arenaBytes(evaluate(inputs));
+  return evaluate(inputs);
 }
 
-Layout Executable::outputLayout(size_t output, const Sizes& sizes) const {
-  const Buffer& buffer = buffers_[inputs_ + output];
+Layout Executable::layout(size_t number, const Sizes& sizes) const {
+  const Buffer& buffer = buffers_.at(number);
   Layout layout{buffer.dtype, {}, std::vector<int64_t>(buffer.shape.size())};
   layout.shape.reserve(buffer.shape.size());
   for (const uint32_t row : buffer.shape) layout.shape.push_back(sizes[row]);
@@ -231,17 +258,22 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
   return true;
 }
 
-bool Executable::run(const Sizes& sizes, std::span<void* const> addresses, std::vector<double>* seconds) const {
-  std::unique_ptr<Workspace> workspace = borrowWorkspace(arenaBytes(sizes));
-  auto* arena = static_cast<char*>(workspace->arena.get());
+bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* const> addresses, void* arena,
+                          std::vector<double>* seconds) const {
+  const Stage& stage = stages_.at(number);
+  std::unique_ptr<Workspace> workspace = borrowWorkspace(arena == nullptr ? sizes[stage.arenaBytes] : 0);
+  auto* base = static_cast<char*>(arena == nullptr ? workspace->arena.get() : arena);
+  if (seconds != nullptr) seconds->resize(kernels_);
   workspace->seconds = seconds;
   workspace->addresses.clear();
+  for (const Buffer& buffer : buffers_) workspace->addresses.push_back(base + sizes[buffer.offset]);
   // An empty tensor may have no address, and kernels may read one element of it, which they ignore.
-  for (void* address : addresses)
-    workspace->addresses.push_back(address == nullptr ? arena : static_cast<char*>(address));
-  for (size_t i = addresses.size(); i < buffers_.size(); ++i)
-    workspace->addresses.push_back(arena + sizes[buffers_[i].offset]);
-  const bool finished = execute(*workspace, sizes, steps_);
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    const uint32_t buffer = i < stage.inputs.size() ? stage.inputs[i] : stage.outputs[i - stage.inputs.size()];
+    workspace->addresses[buffer] = addresses[i] == nullptr ? base : static_cast<char*>(addresses[i]);
+  }
+  const size_t end = number + 1 < stages_.size() ? stages_[number + 1].firstStep : steps_.size();
+  const bool finished = execute(*workspace, sizes, std::span(steps_).first(end).subspan(stage.firstStep));
   workspace->queue.finish();
   const std::scoped_lock lock(mutex_);
   spare_.push_back(std::move(workspace));
@@ -249,12 +281,12 @@ bool Executable::run(const Sizes& sizes, std::span<void* const> addresses, std::
 }
 
 bool Executable::run(const Sizes& sizes, std::span<void* const> addresses) const {
-  return run(sizes, addresses, nullptr);
+  return runStage(0, sizes, addresses, nullptr);
 }
 
 std::vector<double> Executable::profile(const Sizes& sizes, std::span<void* const> addresses) const {
-  std::vector<double> seconds(kernels_);
-  run(sizes, addresses, &seconds);
+  std::vector<double> seconds;
+  runStage(0, sizes, addresses, nullptr, &seconds);
   return seconds;
 }
 

@@ -25,6 +25,28 @@ struct Layout {
   std::vector<int64_t> strides;
 };
 
+// These three are as in plan.capnp.
+struct Seed {
+  uint32_t output;
+  uint32_t cotangent;
+  int32_t presence;
+};
+
+struct Gradient {
+  uint32_t of;
+  uint32_t buffer;
+  std::vector<uint32_t> sources;
+};
+
+struct Stage {
+  std::vector<uint32_t> inputs;
+  std::vector<uint32_t> outputs;
+  std::vector<Seed> seeds;
+  std::vector<Gradient> gradients;
+  uint32_t firstStep;
+  uint32_t arenaBytes;
+};
+
 // A loaded plan. It needs no daemon, and several threads may run it at once.
 class Executable {
  public:
@@ -44,16 +66,26 @@ class Executable {
   const std::string& notes() const { return notes_; }
 
   size_t outputCount() const { return outputs_; }
-  Layout outputLayout(size_t output, const Sizes& sizes) const;
-  int64_t arenaBytes(const Sizes& sizes) const { return sizes[arenaBytes_]; }
+  Layout outputLayout(size_t output, const Sizes& sizes) const { return layout(inputs_ + output, sizes); }
+  Layout layout(size_t buffer, const Sizes& sizes) const;
+  bool fits(size_t buffer, const TensorView& tensor, const Sizes& sizes) const;
+  int64_t arenaBytes(const Sizes& sizes) const { return sizes[stages_.front().arenaBytes]; }
   // For inputs whose shapes, one after another, are these. Inputs beyond them have no dimensions.
-  int64_t arenaBytesAt(const std::vector<int64_t>& dimensions) const;
+  Sizes sizesAt(const std::vector<int64_t>& dimensions) const;
+  int64_t arenaBytesAt(const std::vector<int64_t>& dimensions) const { return arenaBytes(sizesAt(dimensions)); }
 
   // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails.
   bool run(const Sizes& sizes, std::span<void* const> addresses) const;
 
   // The seconds that each kernel takes in one run. Checks are passed over, so any inputs will do.
   std::vector<double> profile(const Sizes& sizes, std::span<void* const> addresses) const;
+
+  // The forward pass, and then the stages of the backward pass.
+  const std::vector<Stage>& stages() const { return stages_; }
+  // As run(), with the addresses of that stage's inputs and outputs. The arena is the caller's, so that the memory of
+  // one stage can serve the next. With `seconds`, it adds to those as profile() would.
+  bool runStage(size_t stage, const Sizes& sizes, std::span<void* const> addresses, void* arena,
+                std::vector<double>* seconds = nullptr) const;
 
  private:
   struct SizeStep;
@@ -62,9 +94,7 @@ class Executable {
   struct Workspace;
 
   Sizes evaluate(std::span<const TensorView> inputs) const;
-  static bool matches(const Buffer& buffer, const TensorView& tensor, const Sizes& sizes);
   std::unique_ptr<Workspace> borrowWorkspace(int64_t bytes) const;
-  bool run(const Sizes& sizes, std::span<void* const> addresses, std::vector<double>* seconds) const;
   bool execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const;
   void repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const;
 
@@ -76,7 +106,7 @@ class Executable {
   std::vector<Buffer> buffers_;
   size_t inputs_;
   size_t outputs_;
-  uint32_t arenaBytes_;
+  std::vector<Stage> stages_;
   std::vector<Step> steps_;
   size_t kernels_;
   std::string notes_;

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "ir/library/arrays.h"
 #include "ir/library/functions.h"
+#include "ir/library/layers.h"
 #include "sdk/error.h"
 
 namespace sol::ir {
@@ -49,21 +51,24 @@ Value angle(Value y, Value x) {
   return copySign(select(signBit(x), std::numbers::pi - acute, acute), y);
 }
 
-Value softmax(Value x, const Axes& axes) {
-  const Value weights = make(Op::Exp, {x - reduce(Op::ReduceMax, x, axes)});
-  return weights / reduce(Op::ReduceSum, weights, axes);
-}
-
 Value normalize(Value x, Value epsilon, const Axes& axes) {
   const Value centred = x - mean(x, axes);
   return centred / make(Op::Sqrt, {mean(centred * centred, axes) + epsilon});
 }
 
-Value attention(Value query, Value key, Value value, Value scale, Value bias) {
-  const int last = query.rank() - 1;
-  const Value scores = make(Op::Matmul, {query, transpose(key, last - 1, last)}) * scale + bias;
-  const Value masked = elementwise(Op::Equal, {reduce(Op::ReduceMax, scores, {last}), number(scores, -HUGE_VAL)});
-  return make(Op::Matmul, {elementwise(Op::Select, {masked, number(scores, 0), softmax(scores, {last})}), value});
+Value attention(const std::vector<Value>& in) {
+  const Value weights = attentionWeights(in);
+  return make(Op::Matmul, {in.size() > 5 ? weights * in[5] : weights, in[2]});
+}
+
+Value stackedGradients(const Node& node, const std::vector<Value>& in) {
+  const int axis = in[0].rank() - 2;
+  std::vector<Value> parts;
+  for (size_t i = 0; i < 3; ++i) {
+    const Value gradient = attentionGradient(in, in.back(), i);
+    parts.push_back(withAxis(padAxis(gradient, axis, 0, node.type.shape[axis + 1], number(gradient, 0)), 0));
+  }
+  return concat(parts, 0);
 }
 
 Value expand(const Node& node, const std::vector<Value>& in) {
@@ -84,9 +89,11 @@ Value expand(const Node& node, const std::vector<Value>& in) {
     case Op::Log1p: return logOfOnePlus(x);
     case Op::Pow: return power(x, in[1]);
     case Op::Atan2: return angle(x, in[1]);
-    case Op::Softmax: return softmax(x, axesOf(node.attributes));
+    case Op::Surrogate: return x;
+    case Op::Softmax: return softmaxOf(x, axesOf(node.attributes));
     case Op::Normalize: return normalize(x, in[1], axesOf(node.attributes));
-    case Op::Attention: return attention(x, in[1], in[2], in[3], in[4]);
+    case Op::Attention: return attention(in);
+    case Op::AttentionGradient: return stackedGradients(node, in);
     default: fail(SOL_INTERNAL, "{}: not a composite", infoOf(node.op).name);
   }
 }

@@ -45,21 +45,22 @@ NodeId Graph::add(Node node) {
   if (node.op == Op::Input) fail(SOL_INVALID, "input: it has no port");
   for (const NodeId operand : node.operands) requireNode(*this, operand);
   verifyNode(*this, node);
+  if (node.checkpoint == 0) node.checkpoint = checkpoint_;
   return intern(std::move(node));
 }
 
-NodeId Graph::addInput(Type type, Axes order, bool parameter) {
+NodeId Graph::addInput(Type type, Axes order, bool parameter, bool differentiable) {
   requireOrder(type, order);
   Node node{Op::Input, {}, {static_cast<int64_t>(inputs_.size())}, std::move(type)};
   verifyNode(*this, node);
-  inputs_.push_back({intern(std::move(node)), std::move(order), parameter});
+  inputs_.push_back({intern(std::move(node)), std::move(order), parameter, differentiable});
   return inputs_.back().node;
 }
 
-void Graph::addOutput(NodeId node, Axes order) {
+void Graph::addOutput(NodeId node, Axes order, bool differentiable) {
   requireNode(*this, node);
   requireOrder((*this)[node].type, order);
-  outputs_.push_back({node, std::move(order)});
+  outputs_.push_back({node, std::move(order), false, differentiable});
 }
 
 void Graph::assume(const Size& size) {
@@ -80,12 +81,12 @@ Graph rewrite(const Graph& source, const Rule& rule, const std::vector<NodeId>& 
   Graph target;
   std::vector<NodeId> inputs;
   for (const Port& port : source.inputs()) {
-    inputs.push_back(target.addInput(source[port.node].type, port.order, port.parameter));
+    inputs.push_back(target.addInput(source[port.node].type, port.order, port.parameter, port.differentiable));
   }
   const std::vector<NodeId> moved = copyNodes(target, source, inputs, rule, nodes);
   for (const Size& size : source.assumptions()) target.assume(size);
   for (const NodeId check : source.checks()) target.addCheck(moved[check]);
-  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order);
+  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order, port.differentiable);
   return target;
 }
 
@@ -96,8 +97,9 @@ NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> a
 Window windowOf(const Graph& graph, const Node& node) {
   const int rank = node.type.rank() - 2;
   const auto part = [&](int i) { return pick(node.attributes, axesBetween(i * rank, (i + 1) * rank)); };
-  const Shape extents =
-      node.op == Op::Conv ? pick(graph[node.operands[1]].type.shape, axesBetween(2, rank + 2)) : part(3);
+  const Shape& weights = node.op == Op::Conv ? graph[node.operands[1]].type.shape : node.type.shape;
+  const bool weighted = node.op == Op::Conv || node.op == Op::ConvGradient;
+  const Shape extents = weighted ? pick(weights, axesBetween(2, rank + 2)) : part(3);
   return {extents, part(0), part(1), part(2)};
 }
 

@@ -23,6 +23,8 @@ struct Node {
   Scalar value;  // Of a constant.
   // Closed graphs: they see their inputs and the symbols, and nothing else.
   std::vector<std::shared_ptr<const Graph>> regions;
+  // The nodes that share a number other than 0 are computed again for the backward pass, rather than saved.
+  int checkpoint = 0;
 
   Family family() const { return infoOf(op).family; }
   friend std::strong_ordering operator<=>(const Node&, const Node&) = default;
@@ -32,7 +34,8 @@ struct Node {
 struct Port {
   NodeId node;
   Axes order;
-  bool parameter = false;  // An input that belongs to the model, not to the call.
+  bool parameter = false;       // An input that belongs to the model, not to the call.
+  bool differentiable = false;  // An input that wants its gradient, or an output that may be given one.
 };
 
 // Nodes are immutable, interned and in an order that can be run. add() refuses an ill-typed one, so no graph holds any.
@@ -40,8 +43,10 @@ class Graph {
  public:
   // The id of an equal node if there is one.
   NodeId add(Node node);
-  NodeId addInput(Type type, Axes order, bool parameter = false);
-  void addOutput(NodeId node, Axes order);
+  NodeId addInput(Type type, Axes order, bool parameter = false, bool differentiable = false);
+  void addOutput(NodeId node, Axes order, bool differentiable = false);
+  // Given to the nodes that are added from now on, unless they have one.
+  void setCheckpoint(int checkpoint) { checkpoint_ = checkpoint; }
   // The graph is only valid for symbols at which `size` is not negative.
   void assume(const Size& size);
   // A run whose boolean scalar `condition` is false has no result.
@@ -69,6 +74,7 @@ class Graph {
   std::vector<Port> outputs_;
   std::set<Size> assumptions_;
   std::vector<NodeId> checks_;
+  int checkpoint_ = 0;
 };
 
 // Adds to `graph` what should stand for `node`, whose operands are already in it.
@@ -82,7 +88,7 @@ Graph rewrite(const Graph& source, const Rule& rule, const std::vector<NodeId>& 
 // Copies a region's nodes into `graph`, and returns its output.
 NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule);
 
-// The geometry of a convolution or a pool, for the dimensions after batch and channel.
+// The geometry of a convolution, its gradient or a pool, for the dimensions after batch and channel.
 struct Window {
   Shape extents;
   Shape strides;

@@ -87,7 +87,9 @@ struct Evaluation {
       case Op::Matmul: return matmul(point);
       case Op::Conv:
       case Op::PoolSum:
-      case Op::PoolMax: return window(point, shape);
+      case Op::PoolMax:
+      case Op::PoolPlace: return window(point, shape);
+      case Op::ConvGradient: return convGradient(point, shape);
       default: break;
     }
     std::vector<Scalar> operands;
@@ -177,13 +179,15 @@ struct Evaluation {
     }
     const int64_t firstChannel = conv ? point[1] / (shape[1] / attributes.back()) * filter[0] : point[1];
     Scalar total = identityOf(combinerOf(node.op), from);
+    int64_t number = 0;
+    int64_t place = -1;
     forEachPoint(filter, [&](const Point& tap) {
-      Point source{point[0], firstChannel + tap[0]};
-      for (size_t i = 0; i < spatial; ++i) {
-        source.push_back(point[2 + i] * attributes[i] + tap[1 + i] * attributes[spatial + i] -
-                         attributes[2 * spatial + i]);
-      }
-      const Scalar* found = find(*in[0], source);
+      const Scalar* found = tapOf(point, firstChannel + tap[0], std::span(tap).subspan(1));
+      const auto holds = [&](Op op, Scalar a) {
+        return apply(op, from, DType::Bool, std::array{a, *found}).integer != 0;
+      };
+      if (found != nullptr && (place < 0 || holds(Op::Less, total) || !holds(Op::Equal, *found))) place = number;
+      ++number;
       if (conv) {
         Point weight{point[1]};
         weight.insert(weight.end(), tap.begin(), tap.end());
@@ -192,7 +196,30 @@ struct Evaluation {
         total = combine(combinerOf(node.op), from, total, *found);
       }
     });
-    return total;
+    return node.op == Op::PoolPlace ? Scalar{place} : total;
+  }
+
+  Scalar convGradient(const Point& point, const Point& shape) const {
+    const int64_t filters = in[1]->shape[1];
+    const int64_t filter = point[0] % filters;
+    const int64_t channel = filter / (filters / attributes.back()) * shape[1] + point[1];
+    double total = 0;
+    forEachPoint(in[1]->shape, [&](const Point& position) {
+      if (position[1] != filter || (shape[0] > filters && position[0] != point[0] / filters)) return;
+      const Scalar* found = tapOf(position, channel, std::span(point).subspan(2));
+      total += (found == nullptr ? 0 : found->real) * at(*in[1], position).real;
+    });
+    return {0, total};
+  }
+
+  // What a tap of the window at `position` reads. Null in the padding.
+  const Scalar* tapOf(const Point& position, int64_t channel, std::span<const int64_t> tap) const {
+    Point source{position[0], channel};
+    for (size_t i = 0; i < tap.size(); ++i) {
+      source.push_back(position[2 + i] * attributes[i] + tap[i] * attributes[tap.size() + i] -
+                       attributes[2 * tap.size() + i]);
+    }
+    return find(*in[0], source);
   }
 };
 

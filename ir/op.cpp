@@ -28,6 +28,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Sin, "sin", Elementwise, 1, Float},
     {Op::Cos, "cos", Elementwise, 1, Float},
     {Op::Atan, "atan", Elementwise, 1, Float},
+    {Op::Scramble, "scramble", Elementwise, 1, Integer},
     {Op::Add, "add", Elementwise, 2, Number},
     {Op::Sub, "sub", Elementwise, 2, Number},
     {Op::Mul, "mul", Elementwise, 2, Number},
@@ -69,6 +70,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Conv, "conv", Contraction, 2, Float},
     {Op::PoolSum, "pool_sum", Contraction, 1, Number},
     {Op::PoolMax, "pool_max", Contraction, 1, Number},
+    {Op::PoolPlace, "pool_place", Contraction, 1, Number},
+    {Op::ConvGradient, "conv_gradient", Contraction, 2, Float},
     {Op::Branch, "branch", Control, -1, Any},
     {Op::Recur, "recur", Control, -1, Any},
     {Op::Relu, "relu", Elementwise, 1, Number, true},
@@ -83,9 +86,11 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Log1p, "log1p", Elementwise, 1, Float, true},
     {Op::Pow, "pow", Elementwise, 2, Float, true},
     {Op::Atan2, "atan2", Elementwise, 2, Float, true},
+    {Op::Surrogate, "surrogate", Elementwise, 2, Float, true},
     {Op::Softmax, "softmax", Reduction, 1, Float, true},
     {Op::Normalize, "normalize", Reduction, 2, Float, true},
-    {Op::Attention, "attention", Contraction, 5, Float, true},
+    {Op::Attention, "attention", Contraction, -1, Float, true},
+    {Op::AttentionGradient, "attention_gradient", Contraction, 7, Float, true},
 });
 
 constexpr bool rowsFollowTheEnum() {
@@ -112,7 +117,8 @@ Op combinerOf(Op op) {
     case Op::ReduceMax:
     case Op::ScanMax:
     case Op::ScatterMax:
-    case Op::PoolMax: return Op::Max;
+    case Op::PoolMax:
+    case Op::PoolPlace: return Op::Max;
     case Op::ReduceMin:
     case Op::ScanMin:
     case Op::ScatterMin: return Op::Min;

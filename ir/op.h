@@ -29,6 +29,7 @@ enum class Op : uint8_t {
   Sin,
   Cos,
   Atan,
+  Scramble,  // Of u32: a one-to-one function in which each bit affects all others.
   Add,
   Sub,
   Mul,
@@ -48,7 +49,7 @@ enum class Op : uint8_t {
 
   Reshape,    // To a declared shape.
   Permute,    // [axes...]: result dimension i is operand dimension axes[i].
-  Slice,      // [starts..., steps...], with a declared shape.
+  Slice,      // [starts..., steps...], with a declared shape. A step may be negative.
   Broadcast,  // Stretches dimensions of size 1 to a declared shape.
 
   Pad,     // (x, scalar) [elements before each dimension...], with a declared shape.
@@ -78,6 +79,11 @@ enum class Op : uint8_t {
   Conv,     // (x, weights) [strides..., dilations..., padding before..., groups], with a declared shape.
   PoolSum,  // [strides..., dilations..., padding before..., window...], with a declared shape.
   PoolMax,
+  PoolPlace,  // As PoolMax: the number of the tap with the first maximum or the last NaN, as i32. -1 if there is none.
+  // (x, the cotangent of its convolution) [strides..., dilations..., padding before..., parts, groups]: the gradient of
+  // the weights, in a declared shape. `parts` is 1, or else the batch size, to stack a gradient for each of its
+  // members.
+  ConvGradient,
 
   Branch,  // (condition, arguments...): the output of the first region if it holds, else of the second.
   // (first state, sequence, arguments...): the state after each row of the sequence, stacked. The region makes the
@@ -96,9 +102,16 @@ enum class Op : uint8_t {
   Log1p,
   Pow,
   Atan2,
+  // (value, stand-in) [optional tag]: the value, with the gradient going to the stand-in. Tags keep equal ones apart.
+  Surrogate,
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
-  Attention,  // (query, key, value, scalar scale, bias). A query whose scores are all -inf yields zeros.
+  // (query, key, value, scalar scale, bias, an optional factor for each weight). A query whose scores are all -inf
+  // yields zeros.
+  Attention,
+  // (Attention's six operands, its cotangent): the gradients of query, key and value, stacked. They are equally wide,
+  // and padded with zeros to be equally long.
+  AttentionGradient,
 };
 
 enum class Family : uint8_t {

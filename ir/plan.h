@@ -17,6 +17,13 @@ inline bool isAnchor(const Node& node) {
          family != Family::Assembly;
 }
 
+// A view, or a 16-bit float widened: to read it is to read its operand.
+inline bool isAlias(const Graph& graph, const Node& node) {
+  const bool widens =
+      node.op == Op::Cast && node.type.dtype == DType::F32 && isHalf(graph[node.operands[0]].type.dtype);
+  return widens || node.family() == Family::View;
+}
+
 struct Buffer {
   Type type;
   Axes order;
@@ -46,14 +53,40 @@ struct Repeat {
 
 using Step = std::variant<Launch, Check, Repeat>;
 
+// These three are as in plan.capnp. In a Derivative, a seed names inputs of the graph rather than buffers.
+struct Seed {
+  int output;
+  int stage;
+  int cotangent;
+  int presence = -1;
+};
+
+struct Gradient {
+  int of;
+  int stage;
+  std::vector<int> sources;
+  int buffer = -1;
+};
+
+struct Stage {
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  std::vector<Seed> seeds;
+  std::vector<Gradient> gradients;
+  int firstStep = 0;
+  Size arenaBytes;
+};
+
 struct Plan {
-  std::vector<Buffer> buffers;  // Inputs, then outputs, then temporaries.
+  std::vector<Buffer> buffers;  // Inputs, outputs, those that pass between backward stages, and temporaries.
   int inputs = 0;
-  int outputs = 0;
+  int outputs = 0;  // The network's, and then what is saved for the backward pass.
+  int firstTemporary = 0;
   Shape assumptions;
   std::vector<Kernel> kernels;  // No two are equal.
   std::vector<Step> steps;
   Size arenaBytes;
+  std::vector<Stage> backward;
 };
 
 }  // namespace sol::ir

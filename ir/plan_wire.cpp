@@ -5,6 +5,30 @@
 
 namespace sol::ir {
 
+namespace {
+
+void writeStage(wire::Stage::Builder out, const Stage& stage, SizeTable& sizes) {
+  out.setFirstStep(stage.firstStep);
+  out.setArenaBytes(sizes.row(stage.arenaBytes));
+  fillList(out.initInputs(stage.inputs.size()), stage.inputs);
+  fillList(out.initOutputs(stage.outputs.size()), stage.outputs);
+  auto seeds = out.initSeeds(stage.seeds.size());
+  for (unsigned i = 0; i < seeds.size(); ++i) {
+    seeds[i].setOutput(stage.seeds[i].output);
+    seeds[i].setCotangent(stage.seeds[i].cotangent);
+    seeds[i].setPresence(stage.seeds[i].presence);
+  }
+  auto gradients = out.initGradients(stage.gradients.size());
+  for (unsigned i = 0; i < gradients.size(); ++i) {
+    const Gradient& gradient = stage.gradients[i];
+    gradients[i].setOf(gradient.of);
+    gradients[i].setBuffer(gradient.buffer);
+    fillList(gradients[i].initSources(gradient.sources.size()), gradient.sources);
+  }
+}
+
+}  // namespace
+
 DeviceTraits readTraits(wire::Description::Reader description) {
   DeviceTraits traits{{}, description.getFeatureMajor(), static_cast<int>(description.getFusionLimit())};
   for (const auto name : description.getComposites()) {
@@ -49,6 +73,8 @@ void writePlan(wire::Plan::Builder out, const Plan& plan) {
       steps[i].setCheck(std::get<Check>(plan.steps[i]).buffer);
     }
   }
+  auto stages = out.initBackward(plan.backward.size());
+  for (unsigned i = 0; i < stages.size(); ++i) writeStage(stages[i], plan.backward[i], sizes);
   sizes.write(out.initSizes(sizes.size()));
 }
 

@@ -46,6 +46,11 @@ int64_t divide(Op op, DType dtype, int64_t a, int64_t b) {
   return op == Op::Div ? a / b : a % b;
 }
 
+uint32_t scramble(uint32_t x) {
+  for (const auto [shift, factor] : kScrambleRounds) x = (x ^ (x >> shift)) * factor;
+  return x;
+}
+
 int64_t applyInteger(Op op, DType dtype, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);  // Unsigned, so that overflow wraps.
   const auto y = static_cast<uint64_t>(b);
@@ -57,6 +62,7 @@ int64_t applyInteger(Op op, DType dtype, int64_t a, int64_t b) {
     case Op::Neg: return static_cast<int64_t>(-x);
     case Op::Abs: return negative ? static_cast<int64_t>(-x) : a;
     case Op::Not: return dtype == DType::Bool ? 1 - a : ~a;
+    case Op::Scramble: return scramble(x);
     case Op::Add: return static_cast<int64_t>(x + y);
     case Op::Sub: return static_cast<int64_t>(x - y);
     case Op::Mul: return static_cast<int64_t>(x * y);

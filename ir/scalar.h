@@ -1,6 +1,7 @@
 // The meaning of the elementwise primitives, which the interpreter and constant folding share.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <span>
 
@@ -29,6 +30,10 @@ struct Scalar {
   }
   friend bool operator==(const Scalar& a, const Scalar& b) { return (a <=> b) == 0; }
 };
+
+// Each round of Op::Scramble is x = (x ^ x >> shift) * factor. The constants are those of "lowbias32", which Chris
+// Wellons's search for integer hashes found.
+inline constexpr std::array<std::array<uint32_t, 2>, 3> kScrambleRounds{{{16, 0x7feb352d}, {15, 0x846ca68b}, {16, 1}}};
 
 // `from` is the dtype of the last operand, and `to` that of the result.
 Scalar apply(Op op, DType from, DType to, std::span<const Scalar> operands);

@@ -10,6 +10,7 @@ void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& 
   for (unsigned i = 0; i < ports.size(); ++i) {
     list[i].setNode(ports[i].node);
     list[i].setParameter(ports[i].parameter);
+    list[i].setDifferentiable(ports[i].differentiable);
     fillList(list[i].initOrder(ports[i].order.size()), ports[i].order);
   }
 }
@@ -27,6 +28,7 @@ void write(wire::Graph::Builder out, const Graph& graph) {
     fillList(entry.initShape(node.type.shape.size()), sizes.rows(node.type.shape));
     entry.setInteger(node.value.integer);
     entry.setReal(node.value.real);
+    entry.setCheckpoint(node.checkpoint);
     auto regions = entry.initRegions(node.regions.size());
     for (unsigned i = 0; i < node.regions.size(); ++i) write(regions[i], *node.regions[i]);
   }
@@ -66,7 +68,8 @@ Graph read(wire::Graph::Reader in) {
     if (*op == Op::Input) {
       if (graph.inputs().size() >= inputs.size()) fail(SOL_INVALID, "graph: an input has no port");
       const auto port = inputs[graph.inputs().size()];
-      ids.push_back(graph.addInput(node.type, vectorOf<int>(port.getOrder()), port.getParameter()));
+      ids.push_back(
+          graph.addInput(node.type, vectorOf<int>(port.getOrder()), port.getParameter(), port.getDifferentiable()));
       continue;
     }
     if (*op == Op::Constant) {
@@ -74,11 +77,14 @@ Graph read(wire::Graph::Reader in) {
           isFloat(dtype) ? Scalar::ofReal(dtype, entry.getReal()) : Scalar::ofInteger(dtype, entry.getInteger());
     }
     for (const auto region : entry.getRegions()) node.regions.push_back(std::make_shared<const Graph>(read(region)));
+    node.checkpoint = entry.getCheckpoint();
     ids.push_back(graph.add(std::move(node)));
   }
   for (const Size& size : lookUp(sizes, in.getAssumptions())) graph.assume(size);
   for (const NodeId check : lookUp(ids, in.getChecks())) graph.addCheck(check);
-  for (const auto port : in.getOutputs()) graph.addOutput(lookUp(ids, port.getNode()), vectorOf<int>(port.getOrder()));
+  for (const auto port : in.getOutputs()) {
+    graph.addOutput(lookUp(ids, port.getNode()), vectorOf<int>(port.getOrder()), port.getDifferentiable());
+  }
   return graph;
 }
 

@@ -1,5 +1,6 @@
 #include "ir/text.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "ir/passes/passes.h"
@@ -9,9 +10,10 @@
 namespace sol::ir {
 namespace {
 
-std::string orderText(const Axes& order) {
-  if (order == axesBetween(0, static_cast<int>(order.size()))) return "";
-  return fmt::format(" order [{}]", fmt::join(order, ", "));
+std::string portText(const Port& port) {
+  const std::string text =
+      std::ranges::is_sorted(port.order) ? "" : fmt::format(" order [{}]", fmt::join(port.order, ", "));
+  return text + (port.differentiable ? " differentiable" : "");
 }
 
 void print(const Graph& graph, const std::string& indent, std::string& text) {
@@ -21,8 +23,7 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
     fmt::format_to(out, "{}%{} = ", indent, id);
     if (node.op == Op::Input) {
       const Port& port = graph.inputs()[node.attributes[0].constant()];
-      fmt::format_to(out, "{} : {}{}\n", port.parameter ? "parameter" : "input", node.type.text(),
-                     orderText(port.order));
+      fmt::format_to(out, "{} : {}{}\n", port.parameter ? "parameter" : "input", node.type.text(), portText(port));
       continue;
     }
     text += infoOf(node.op).name;
@@ -36,6 +37,7 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
       fmt::format_to(out, " {}", node.value.integer);
     }
     text += " : " + node.type.text();
+    if (node.checkpoint != 0) fmt::format_to(out, " checkpoint {}", node.checkpoint);
     for (const auto& region : node.regions) {
       text += " {\n";
       print(*region, indent + "  ", text);
@@ -46,7 +48,7 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
   for (const Size& size : graph.assumptions()) fmt::format_to(out, "{}assume {}\n", indent, size.text());
   for (const NodeId check : graph.checks()) fmt::format_to(out, "{}check %{}\n", indent, check);
   for (const Port& port : graph.outputs()) {
-    fmt::format_to(out, "{}output %{}{}\n", indent, port.node, orderText(port.order));
+    fmt::format_to(out, "{}output %{}{}\n", indent, port.node, portText(port));
   }
 }
 
@@ -152,7 +154,8 @@ class Reader {
     const std::string_view name = word();
     if (name == "input" || name == "parameter") {
       const Type declared = type();
-      return graph.addInput(declared, order(declared.rank()), name == "parameter");
+      const Axes layout = order(declared.rank());
+      return graph.addInput(declared, layout, name == "parameter", accept("differentiable"));
     }
     const auto op = opNamed(name);
     if (!op) fail(SOL_INVALID, "graph text: unknown operator \"{}\"", name);
@@ -165,6 +168,7 @@ class Reader {
     result.value = isFloat(dtype)
                        ? Scalar::ofReal(dtype, dtype == DType::F64 ? number<double>(literal) : number<float>(literal))
                        : Scalar::ofInteger(dtype, number<int64_t>(literal));
+    if (accept("checkpoint")) result.checkpoint = static_cast<int>(integer());
     while (accept("{")) {
       result.regions.push_back(std::make_shared<const Graph>(this->graph()));
       expect("}");
@@ -186,7 +190,8 @@ class Reader {
         result.addCheck(reference(names));
       } else if (accept("output %")) {
         const NodeId id = reference(names);
-        result.addOutput(id, order(result[id].type.rank()));
+        const Axes layout = order(result[id].type.rank());
+        result.addOutput(id, layout, accept("differentiable"));
       } else {
         return result;
       }

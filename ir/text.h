@@ -7,7 +7,8 @@
 //   assume #0 - 2
 //   output %3
 //
-// A node's regions follow its type, each in braces. A layout is left out when it is row-major.
+// A node's regions follow its type, each in braces. A layout is left out when it is row-major. A port may end
+// with "differentiable", and a node's type may be followed by "checkpoint" and a number.
 #pragma once
 
 #include <string>

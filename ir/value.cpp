@@ -103,6 +103,12 @@ Value mean(Value x, const Axes& axes) {
   return sum / cast(broadcast(extent(*x.graph, product(pick(x.shape(), axes))), sum.shape()), x.dtype());
 }
 
+Value surrogate(Value value, Value standIn) {
+  return isFloat(value.dtype()) ? elementwise(Op::Surrogate, {value, standIn}) : value;
+}
+
+Value detached(Value x) { return surrogate(x, number(x, 0)); }
+
 Value allOf(Value x) { return reshape(reduce(Op::ReduceMin, cast(x, DType::Bool), axesBetween(0, x.rank())), {}); }
 
 }  // namespace sol::ir

@@ -62,6 +62,13 @@ inline Value operator/(Value a, double b) { return a / number(a, b); }
 inline Value operator-(double a, Value b) { return number(b, a) - b; }
 inline Value operator/(double a, Value b) { return number(b, a) / b; }
 
+// Gradients go to `standIn`, whose own value is never computed.
+Value surrogate(Value value, Value standIn);
+// No gradient goes through it.
+Value detached(Value x);
+// `y` as a function of `x` alone, for a formula whose own derivative is wrong at a kink, or unstable.
+inline Value withSlope(Value y, Value x, Value slope) { return surrogate(y, x * detached(slope)); }
+
 // Either operand may be a number, which takes the other's dtype.
 struct Operand {
   Operand(Value value) : value(value) {}         // NOLINT(google-explicit-constructor)

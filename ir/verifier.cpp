@@ -34,6 +34,7 @@ class Inference {
       require(type(i).dtype == (i < firstCoordinate ? dtype : DType::I64), "an operand has the wrong dtype");
     }
     if (info.family == Family::Scatter) return scatter();
+    if (node_.op == Op::PoolPlace) return {DType::I32, windowed()};
     return {node_.op == Op::Argsort ? DType::I64 : dtype, info.family == Family::Serial ? serial() : shape()};
   }
 
@@ -53,7 +54,7 @@ class Inference {
   bool onlyMoves() const {
     const Family family = node_.family();
     return family == Family::View || family == Family::Assembly || family == Family::Control || node_.op == Op::Cast ||
-           node_.op == Op::Bitcast || node_.op == Op::ScatterSet;
+           node_.op == Op::Bitcast || node_.op == Op::ScatterSet || node_.op == Op::Surrogate;
   }
 
   void requireAttributes(int count) const {
@@ -81,7 +82,8 @@ class Inference {
   }
 
   Type elementwise() const {
-    requireAttributes(0);
+    requireAttributes(node_.op == Op::Surrogate && !node_.attributes.empty() ? 1 : 0);
+    require(node_.op != Op::Scramble || type(0).dtype == DType::U32, "needs u32");
     const Type& last = type(node_.operands.size() - 1);
     for (size_t i = 0; i < node_.operands.size(); ++i) {
       require(type(i).shape == last.shape, "the shapes differ");
@@ -171,7 +173,9 @@ class Inference {
       case Op::Conv:
       case Op::PoolSum:
       case Op::PoolMax: return windowed();
+      case Op::ConvGradient: return convGradient();
       case Op::Attention: return attention();
+      case Op::AttentionGradient: return attentionGradient();
       default: return reduction();
     }
   }
@@ -181,9 +185,13 @@ class Inference {
     for (int i = 0; i < rank(); ++i) {
       const Size& start = node_.attributes[i];
       const Size& step = node_.attributes[rank() + i];
-      require(step.constant() > 0, "a step must be positive");
+      require(step.constant() != 0, "a step must not be 0");
       const Size last = start + (declared()[i] - 1) * step;
-      require(declared()[i] == 0 || !(provablyLess(start, 0) || provablyNonNegative(last - type(0).shape[i])),
+      const auto outside = [&](const Size& at) {
+        return provablyLess(at, 0) || provablyNonNegative(at - type(0).shape[i]);
+      };
+      require(declared()[i] == 0 ||
+                  !(outside(start) || (outside(last) && (step.constant() > 0) == provablyNonNegative(last))),
               "it reaches outside the operand");
     }
     return declared();
@@ -238,14 +246,46 @@ class Inference {
       require(weights[1] * groups == result[1], "the weights expect another number of channels");
       result[1] = weights[0];
     }
+    requireWindow();
+    return result;
+  }
+
+  Shape convGradient() const {
+    require(rank() > 2 && type(1).rank() == rank(), "needs batch, channel and at least one more dimension");
+    requireAttributes(3 * (rank() - 2) + 2);
+    const Size& parts = node_.attributes.end()[-2];
+    const int64_t groups = node_.attributes.back().constant();
+    const Shape& x = type(0).shape;
+    require(type(1).shape[0] == x[0] && (parts == 1 || parts == x[0]), "the batch sizes differ");
+    require(groups > 0 && x[1] % groups == 0 && type(1).shape[1] % groups == 0,
+            "the groups do not divide the channels");
+    requireWindow();
+    Shape result = declared();
+    result[0] = parts * type(1).shape[1];
+    result[1] = x[1] / groups;
+    return result;
+  }
+
+  void requireWindow() const {
+    require(node_.type.rank() == rank(), "the result must have the operand's rank");
     const Window window = windowOf(graph_, node_);
     for (const Shape& part : {window.extents, window.strides, window.dilations}) {
       for (const Size& size : part) require(size.constant() > 0, "window, strides and dilations must be positive");
     }
+  }
+
+  Shape attentionGradient() const {
+    require(attention() == type(6).shape && type(6).shape == type(0).shape,
+            "the widths or the cotangent's shape differ");
+    Shape result = type(0).shape;
+    result[rank() - 2] = max(result[rank() - 2], type(1).shape[rank() - 2]);
+    result.insert(result.begin(), 3);
     return result;
   }
 
   Shape attention() const {
+    const size_t count = node_.operands.size();
+    require(count == 5 || count == 6 || node_.op == Op::AttentionGradient, "wrong number of operands");
     require(sameLeadingSizes(type(0), type(1)) && sameLeadingSizes(type(0), type(2)), "the leading sizes differ");
     const Size& keys = type(1).shape[rank() - 2];
     require(type(0).shape.back() == type(1).shape.back(), "queries and keys differ in width");
@@ -253,6 +293,7 @@ class Inference {
     Shape result = type(0).shape;
     result.back() = keys;
     require(type(3).rank() == 0 && type(4).shape == result, "needs a scalar scale, and a bias for each score");
+    require(count == 5 || type(5).shape == result, "needs a factor for each weight");
     result.back() = type(2).shape.back();
     return result;
   }

@@ -67,6 +67,24 @@ Value loadOne(Builder& b, const Array& array, const Size& offset, bool mayStray)
   return access(b, Code::Load, array, {}, {position.id});
 }
 
+// For an offset that moves on at every other lane, as in interleaving: twice what it is in the first lane, or one more.
+std::optional<Size> doubledStart(const Builder& b, const Pattern& pattern) {
+  const Size::Atom* half = pattern.varying.atom();
+  if (half == nullptr || half->kind != Size::Atom::Kind::Div || half->b != 2) return std::nullopt;
+  if (const Pattern whole = analyse(b, half->a); !whole.affine || whole.stride != 1) return std::nullopt;
+  return pattern.uniform * 2 + half->a.substitute([&](const Size::Atom& atom) { return b.firstLane(atom); });
+}
+
+Value loadDoubled(Builder& b, const Array& array, const Size& doubled, const Lanes& lanes) {
+  const auto from = [&](const Size& first) {
+    const Size position = b.consecutive(0, lanes.count, lanes.count) + first;
+    const Value inside = b.less(-1, position) & b.less(position, array.elements);
+    return access(b, Code::Load, array, {lanes.count, inside}, {b.lower(first).id});
+  };
+  const Value even = from(doubled / 2);
+  return lanes.fill(zip(even, from((doubled + 1) / 2), 0), b.constant(array.dtype, {}));
+}
+
 void taps(Builder& b, const Shape& extents, Shape tap, const std::function<void(const Shape&)>& body) {
   if (tap.size() == extents.size()) {
     body(tap);
@@ -90,6 +108,7 @@ void taps(Builder& b, const Shape& extents, Shape tap, const std::function<void(
 Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes) {
   if (!b.varies(offset)) return loadOne(b, array, offset, lanes.mayStray);
   const Pattern pattern = analyse(b, offset);
+  if (const std::optional<Size> doubled = doubledStart(b, pattern)) return loadDoubled(b, array, *doubled, lanes);
   const Value result = b.variable(splat(b.constant(array.dtype, {}), lanes.count));
   dispatch(
       b, pattern, lanes.count, pattern.stride >= 0 && pattern.stride <= 2,

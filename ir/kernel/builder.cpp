@@ -195,6 +195,22 @@ Value horizontal(Op op, Value x) {
   return x.lanes() == 1 ? x : x.builder->pure({Code::Horizontal, x.dtype(), 1, {x.id}, op});
 }
 
+Value zip(Value a, Value b, int half) {
+  Instruction instruction = across(Code::Zip, {a, b});
+  instruction.immediate = half;
+  return a.builder->pure(std::move(instruction));
+}
+
+// Each round rotates the bits of an element's place in the square by one.
+std::vector<Value> transposed(std::vector<Value> square) {
+  const auto count = static_cast<int>(square.size());
+  for (int round = 1; round < count; round *= 2) {
+    const std::vector<Value> before = square;
+    for (int i = 0; i < count; ++i) square[i] = zip(before[i / 2], before[(i + count) / 2], i % 2);
+  }
+  return square;
+}
+
 Value number(Value like, double value) {
   return like.builder->constant(like.dtype(), Scalar::ofReal(like.dtype(), value));
 }

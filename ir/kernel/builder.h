@@ -94,6 +94,9 @@ Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 Value fma(Value a, Value b, Value c);
 Value horizontal(Op op, Value x);
+Value zip(Value a, Value b, int half);
+// Of as many vectors as each has lanes.
+std::vector<Value> transposed(std::vector<Value> square);
 // A scalar of `like`'s dtype.
 Value number(Value like, double value);
 

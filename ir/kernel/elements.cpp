@@ -94,15 +94,49 @@ class Evaluator {
       case Op::Conv:
       case Op::PoolSum:
       case Op::PoolMax: return window(node, coordinates, lanes);
+      case Op::PoolPlace: return placeOfMaximum(node, coordinates, lanes);
       default: break;
     }
     if (node.family() != Family::Elementwise || infoOf(node.op).composite) {
       fail(SOL_INTERNAL, "{}: it cannot be computed element by element", infoOf(node.op).name);
     }
+    if (isSwitch(node)) return switched(node, coordinates, lanes);
     std::vector<Value> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(at(operand, coordinates, lanes));
     return elementwise(node.op, std::move(operands));
+  }
+
+  // A selection by a scalar, between a constant and something that may be costly.
+  bool isSwitch(const Node& node) const {
+    if (node.op != Op::Select || kernel_[node.operands[0]].op != Op::Broadcast) return false;
+    const bool scalar = product(shapeOf(kernel_[node.operands[0]].operands[0])) == 1;
+    return scalar && (kernel_[node.operands[1]].op == Op::Constant || kernel_[node.operands[2]].op == Op::Constant);
+  }
+
+  Value switched(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Value result = b_.variable(splat(b_.constant(node.type.dtype, {}), lanes.count));
+    const auto side = [&](int operand) {
+      return [&, operand] { b_.assign(result, Evaluator(*this).at(node.operands[operand], coordinates, lanes)); };
+    };
+    b_.branch(at(node.operands[0], coordinates, {}), side(1), side(2));
+    return b_.read(result);
+  }
+
+  Value placeOfMaximum(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Value best = b_.variable(splat(b_.constant(kernel_[node.operands[0]].type.dtype, {}), lanes.count));
+    const Value place = b_.variable(splat(b_.integer(DType::I32, -1), lanes.count));
+    const Shape extents = windowOf(kernel_, node).extents;
+    forEachTap(b_, extents, [&](const Shape& tap) {
+      const auto [source, live] = windowSource(b_, kernel_, node, coordinates, tap, lanes);
+      const Value x = elementOf(b_, kernel_, node.operands[0], source, live);
+      const Value before = b_.read(place);
+      const Value better = less(before, number(before, 0)) | less(b_.read(best), x) | compute(Op::Not, {equal(x, x)});
+      const Value wins = live.fill(better, b_.integer(DType::Bool, 0));
+      b_.assign(best, select(wins, x, b_.read(best)));
+      b_.assign(place, select(wins, cast(b_.lower(flatten(tap, extents)), DType::I32), before));
+    });
+    return b_.read(place);
   }
 
   Value pad(const Node& node, Shape coordinates, Lanes lanes) {
@@ -189,10 +223,11 @@ std::optional<NodeId> anchorOf(const Kernel& kernel) {
 std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Node& node, Shape position,
                                      const Shape& tap, Lanes lanes) {
   const Window window = windowOf(kernel, node);
+  const Shape& positions = (node.op == Op::ConvGradient ? kernel[node.operands[1]] : node).type.shape;
   for (size_t i = 0; i < tap.size(); ++i) {
     const Size& extent = kernel[node.operands[0]].type.shape[i + 2];
     // A fresh index has the position's whole range, which the polynomial of an unflattened one hides.
-    const Size reach = window.source(i, Size::index(-1, node.type.shape[i + 2]), tap[i]);
+    const Size reach = window.source(i, Size::index(-1, positions[i + 2]), tap[i]);
     position[i + 2] = window.source(i, position[i + 2], tap[i]);
     if (!provablyNonNegative(reach)) lanes = lanes.where(b.less(-1, position[i + 2]));
     if (!provablyLess(reach, extent)) lanes = lanes.where(b.less(position[i + 2], extent));
@@ -211,13 +246,23 @@ void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, con
   store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(output.node, coordinates, lanes));
 }
 
-void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes) {
+void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes,
+                 const std::optional<Band>& band) {
   Evaluator evaluator(b, kernel, std::nullopt);
-  const auto [array, offset] = locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()),
-                                      evaluator.target(node, coordinates, lanes));
-  Value value = evaluator.at(node.operands[1], coordinates, lanes);
-  if (node.op != Op::ScatterSet) value = compute(combinerOf(node.op), {load(b, array, offset, lanes), value});
-  store(b, array, offset, lanes, value);
+  const Shape target = evaluator.target(node, coordinates, lanes);
+  const auto apply = [&](const Lanes& active) {
+    const auto [array, offset] =
+        locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()), target);
+    Value value = evaluator.at(node.operands[1], coordinates, active);
+    if (node.op != Op::ScatterSet) value = compute(combinerOf(node.op), {load(b, array, offset, active), value});
+    store(b, array, offset, active, value);
+  };
+  if (!band) {
+    apply(lanes);
+    return;
+  }
+  const Value own = b.less(band->begin - 1, target[band->axis]) & b.less(target[band->axis], band->end);
+  own.lanes() > 1 ? apply(lanes.where(own)) : b.branch(own, [&] { apply(lanes); });
 }
 
 bool countsAlong(const Kernel& kernel, NodeId node, int axis) {

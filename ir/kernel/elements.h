@@ -20,8 +20,16 @@ Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coor
 void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
                  std::optional<Value> anchor = std::nullopt);
 
-// Applies one of a scatter's updates to the output. No two lanes may aim at one element.
-void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes);
+// The part of a tensor that lies between two positions along one dimension.
+struct Band {
+  int axis;
+  Size begin;
+  Size end;
+};
+
+// Applies one of a scatter's updates to the output, unless it lies outside `band`. No two lanes may aim at one element.
+void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes,
+                 const std::optional<Band>& band);
 
 // Whether each element of `node` is plainly its own coordinate along `axis`.
 bool countsAlong(const Kernel& kernel, NodeId node, int axis);

@@ -7,9 +7,10 @@
 namespace sol::ir::loop {
 namespace {
 
-constexpr auto kNames = std::to_array<std::string_view>(
-    {"constant", "symbol", "task",  "lane_numbers", "splat",    "",         "fma",  "quotient", "bitcast", "horizontal",
-     "load",     "gather", "store", "scatter",      "prefetch", "variable", "read", "assign",   "loop",    "if"});
+constexpr auto kNames =
+    std::to_array<std::string_view>({"constant", "symbol",   "task",       "lane_numbers", "splat",  "",       "fma",
+                                     "quotient", "bitcast",  "horizontal", "zip",          "load",   "gather", "store",
+                                     "scatter",  "prefetch", "variable",   "read",         "assign", "loop",   "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
 std::string operandText(const Program& program, int id) {
@@ -32,6 +33,7 @@ void print(const Program& program, const std::vector<int>& block, const std::str
     if (in.op != Op::Input) words.emplace_back(infoOf(in.op).name);
     if (memory) words.push_back(in.buffer == kScratch ? "scratch" : fmt::format("buffer{}", in.buffer));
     for (const int operand : in.operands) words.push_back(operandText(program, operand));
+    if (in.code == Code::Zip) words.emplace_back(in.immediate == 0 ? "low" : "high");
     if (in.code == Code::Symbol) words.push_back(fmt::format("#{}", in.immediate));
     if (in.code != Code::Symbol && in.immediate > 1) words.push_back(fmt::format("step {}", in.immediate));
     text += fmt::format("{}{}\n", indent, fmt::join(words, " "));

@@ -22,6 +22,7 @@ enum class Code : uint8_t {
   Quotient,  // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
   Bitcast,
   Horizontal,  // Combines the lanes with `op`.
+  Zip,  // A lane of each of two vectors in turn: from their first halves, or with an `immediate` of 1 their second.
 
   // `buffer` is the operand. Offsets count elements, and a last operand, if there is one more, masks the lanes.
   Load,     // (offset): lanes lie `immediate` elements apart, which is 1 or 2. Masked lanes are zero.

@@ -51,6 +51,11 @@ Value shifted(Op op, Value x, Value count) {
   return op == Op::ShiftRight && isSigned(x.dtype()) ? result : select(valid, result, number(x, 0));
 }
 
+Value scramble(Value x) {
+  for (const auto [shift, factor] : kScrambleRounds) x = compute(Op::Xor, {x, x >> shift}) * number(x, factor);
+  return x;
+}
+
 Value widen(Value x) {
   const Value bits = cast(bitcast(x, DType::U16), DType::I32);
   if (x.dtype() == DType::BF16) return bitcast(bits << 16, DType::F32);
@@ -92,6 +97,7 @@ Value elementwise(Op op, std::vector<Value> operands) {
     case Op::Sin: return sin(x);
     case Op::Cos: return cos(x);
     case Op::Atan: return atan(x);
+    case Op::Scramble: return scramble(x);
     case Op::Div: return isFloat(x.dtype()) ? x / operands[1] : integerDivision(op, x, operands[1]);
     case Op::Rem: return isFloat(x.dtype()) ? realRemainder(x, operands[1]) : integerDivision(op, x, operands[1]);
     case Op::ShiftLeft:

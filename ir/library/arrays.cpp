@@ -59,7 +59,22 @@ Value padAxis(Value x, int axis, const Size& before, const Size& size, Value fil
 
 Value flip(Value x, int axis) {
   const Size& size = x.shape().at(axis);
-  return size == 1 ? x : lookUp(x, axis, extent(*x.graph, size - 1) - ramp(*x.graph, size));
+  return size == 1 ? x : slice(x, axis, size - 1, size, -1);
+}
+
+Value interleave(std::vector<Value> parts, int axis) {
+  Shape shape = parts.at(0).shape();
+  shape.at(axis) = shape.at(axis) * std::ssize(parts);
+  if (parts.size() == 1) return parts.front();
+  for (Value& part : parts) part = withAxis(part, axis + 1);
+  return reshape(concat(parts, axis + 1), shape);
+}
+
+Value spaced(Value x, int axis, int64_t step) {
+  if (step == 1) return x;
+  Shape shape = x.shape();
+  shape.at(axis) = shape.at(axis) * step;
+  return reshape(padAxis(withAxis(x, axis + 1), axis + 1, 0, step, number(x, 0)), shape);
 }
 
 std::vector<Value> coordinatesAlong(Value index, int axis) {

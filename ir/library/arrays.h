@@ -13,6 +13,10 @@ Value concat(const std::vector<Value>& parts, int axis);
 // Adds elements before one dimension, and after it up to `size`.
 Value padAxis(Value x, int axis, const Size& before, const Size& size, Value filling);
 Value flip(Value x, int axis);
+// Takes an element of each part in turn.
+Value interleave(std::vector<Value> parts, int axis);
+// Follows each element with `step` - 1 zeros.
+Value spaced(Value x, int axis, int64_t step);
 
 // The coordinates for a gather or a scatter that follows `index` along one axis, and stays in place along the others.
 std::vector<Value> coordinatesAlong(Value index, int axis);

@@ -20,6 +20,16 @@ Value halfExp(Value x) {
   return root * 0.5 * root;
 }
 
+// Of the exponential function.
+Value oddPart(Value x) {
+  const Value growth = expm1(abs(x));
+  return copySign(select(less(abs(x), 20), (growth + growth / (growth + 1)) * 0.5, halfExp(x)), x);
+}
+
+Value evenPart(Value x) { return halfExp(x) + 0.25 / halfExp(x); }
+
+Value cosineOf(Value sine) { return sqrt((1 - sine) * (sine + 1)); }
+
 }  // namespace
 
 Value isInfinite(Value x) { return isFloat(x.dtype()) ? equal(abs(x), HUGE_VAL) : isNan(x); }
@@ -59,41 +69,43 @@ Value logarithm(Value x, double base) {
   const Value result = cast(log(cast(x, DType::F64)) / std::log(base), x.dtype());
   if (x.dtype() != DType::F64) return result;
   const Value whole = make(Op::Round, {result});
-  return select(equal(binary(Op::Pow, base, whole), x), whole, result);
+  return surrogate(select(equal(binary(Op::Pow, base, whole), x), whole, result), result);
 }
 
-Value asin(Value x) { return binary(Op::Atan2, x, sqrt((1 - x) * (x + 1))); }
+Value asin(Value x) { return withSlope(binary(Op::Atan2, x, cosineOf(x)), x, 1 / cosineOf(x)); }
 
-Value acos(Value x) { return binary(Op::Atan2, sqrt((1 - x) * (x + 1)), x); }
+Value acos(Value x) { return withSlope(binary(Op::Atan2, cosineOf(x), x), x, -1 / cosineOf(x)); }
 
-Value sinh(Value x) {
-  const Value growth = expm1(abs(x));
-  return copySign(select(less(abs(x), 20), (growth + growth / (growth + 1)) * 0.5, halfExp(x)), x);
-}
+Value sinh(Value x) { return withSlope(oddPart(x), x, evenPart(x)); }
 
-Value cosh(Value x) { return halfExp(x) + 0.25 / halfExp(x); }
+Value cosh(Value x) { return withSlope(evenPart(x), x, oddPart(x)); }
 
 Value asinh(Value x) {
   const Value size = abs(x);
   const Value usual = log1p(size + x * x / (sqrt(x * x + 1) + 1));
-  return copySign(select(less(size, kLarge), usual, log(size) + std::numbers::ln2), x);
+  return withSlope(copySign(select(less(size, kLarge), usual, log(size) + std::numbers::ln2), x), x,
+                   1 / sqrt(x * x + 1));
 }
 
 Value acosh(Value x) {
   const Value usual = log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1));
-  return select(less(x, kLarge), usual, log(x) + std::numbers::ln2);
+  return withSlope(select(less(x, kLarge), usual, log(x) + std::numbers::ln2), x, 1 / sqrt(x * x - 1));
 }
 
-Value atanh(Value x) { return copySign(log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x); }
+Value atanh(Value x) { return withSlope(copySign(log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x), x, 1 / (1 - x * x)); }
 
 Value hypot(Value a, Value b) {
   const Value high = larger(abs(a), abs(b));
   const Value ratio = select(equal(high, 0), 0, smaller(abs(a), abs(b)) / high);
-  return select(isInfinite(a) | isInfinite(b), HUGE_VAL, high * sqrt(ratio * ratio + 1));
+  const Value length = select(isInfinite(a) | isInfinite(b), HUGE_VAL, high * sqrt(ratio * ratio + 1));
+  return surrogate(length, a * detached(a / length) + b * detached(b / length));
 }
 
 Value logAddExp(Value a, Value b) {
-  return select(isInfinite(a) & equal(a, b), a, larger(a, b) + log1p(exp(-abs(a - b))));
+  const Value sum = select(isInfinite(a) & equal(a, b), a, larger(a, b) + log1p(exp(-abs(a - b))));
+  return surrogate(sum, a * detached(sigmoid(a - b)) + b * detached(sigmoid(b - a)));
 }
+
+Value logSigmoid(Value x) { return withSlope(smaller(x, 0) - log1p(exp(-abs(x))), x, sigmoid(-x)); }
 
 }  // namespace sol::ir

@@ -41,5 +41,6 @@ Value atanh(Value x);
 Value hypot(Value a, Value b);
 // log(exp(a) + exp(b))
 Value logAddExp(Value a, Value b);
+Value logSigmoid(Value x);
 
 }  // namespace sol::ir

@@ -23,6 +23,7 @@ class Extraction {
       return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, parameters_.contains(buffer));
     }
     for (NodeId& operand : node.operands) operand = copy(operand);
+    node.checkpoint = 0;
     renumber(node.attributes);
     renumber(node.type.shape);
     return copies_[id] = kernel.add(std::move(node));
@@ -55,21 +56,37 @@ class Planner {
   explicit Planner(const DeviceTraits& device) : device_(device) {}
 
   Plan run(const Graph& network) {
-    plan_.inputs = static_cast<int>(network.inputs().size());
-    plan_.outputs = static_cast<int>(network.outputs().size());
-    plan_.assumptions.assign(network.assumptions().begin(), network.assumptions().end());
     std::vector<int> inputs;
     std::vector<int> outputs;
-    for (const Port& port : network.inputs()) {
-      inputs.push_back(addBuffer(network[port.node].type, port.order));
-      if (port.parameter) parameters_.insert(inputs.back());
-    }
+    for (const Port& port : network.inputs()) inputs.push_back(addBuffer(network[port.node].type, port.order));
     for (const Port& port : network.outputs()) outputs.push_back(addBuffer(network[port.node].type, port.order));
+    begin(network, outputs.size());
     addSteps(network, inputs, outputs);
     return std::move(plan_);
   }
 
+  Plan run(const Graph& network, const Stages& split) {
+    plan_.buffers = split.buffers;
+    begin(network, split.stages.front().outputs.size());
+    for (size_t i = 0; i < split.stages.size(); ++i) {
+      if (i > 0) plan_.backward.emplace_back(split.stages[i]).firstStep = static_cast<int>(plan_.steps.size());
+      addSteps(split.graphs[i], split.stages[i].inputs, split.stages[i].outputs);
+    }
+    return std::move(plan_);
+  }
+
  private:
+  // Once all buffers but the temporaries are there.
+  void begin(const Graph& network, size_t outputs) {
+    plan_.inputs = static_cast<int>(network.inputs().size());
+    plan_.outputs = static_cast<int>(outputs);
+    plan_.firstTemporary = static_cast<int>(plan_.buffers.size());
+    plan_.assumptions.assign(network.assumptions().begin(), network.assumptions().end());
+    for (int i = 0; i < plan_.inputs; ++i) {
+      if (network.inputs()[i].parameter) parameters_.insert(i);
+    }
+  }
+
   int addBuffer(const Type& type, const Axes& order) {
     plan_.buffers.push_back({type, order});
     return static_cast<int>(plan_.buffers.size()) - 1;
@@ -144,5 +161,9 @@ class Planner {
 }  // namespace
 
 Plan extractKernels(const Graph& graph, const DeviceTraits& device) { return Planner(device).run(graph); }
+
+Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTraits& device) {
+  return Planner(device).run(network, stages);
+}
 
 }  // namespace sol::ir

@@ -16,11 +16,12 @@ struct Use {
   NodeId kernel = kNone;
   // The nearest node on the way from the kernel's output that changes the coordinates, if any.
   NodeId via = kNone;
-  // By several kernels, or several times by one.
-  bool repeated = false;
+  bool shared = false;  // By several kernels, or along several ways in one.
+  bool reread = false;  // Each element several times over, as a broadcast or a contraction does.
 
   void add(const Use& other) {
-    repeated = other.repeated || (kernel != kNone && (repeated || kernel != other.kernel || via != other.via));
+    shared = shared || other.shared || (kernel != kNone && (kernel != other.kernel || via != other.via));
+    reread = reread || other.reread;
     kernel = other.kernel;
     via = other.via;
   }
@@ -38,14 +39,12 @@ bool picksWholeMatrices(const Graph& graph, const Node& node) {
   return staysInPlace(1) && staysInPlace(2);
 }
 
-// Widening a 16-bit float is cheaper than reading a widened copy.
 bool costsNothing(const Graph& graph, const Node& node) {
-  const bool widens =
-      node.op == Op::Cast && node.type.dtype == DType::F32 && isHalf(graph[node.operands[0]].type.dtype);
-  return widens || node.family() == Family::View || picksWholeMatrices(graph, node);
+  return isAlias(graph, node) || picksWholeMatrices(graph, node);
 }
 
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
+  if ((node.op == Op::Attention || node.op == Op::AttentionGradient) && operand == 5) return false;
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
   if (node.op == Op::Gather) return operand == 0;
   if (node.family() == Family::Scatter) return false;
@@ -64,6 +63,34 @@ std::vector<int> costWithoutMemory(const Graph& graph) {
   return cost;
 }
 
+// The nodes that a few plain operators make of one tensor that is in memory anyway. Several kernels that each compute
+// such a node read no more than if it were stored.
+std::vector<bool> cheapToRepeat(const Graph& graph) {
+  constexpr int kMostOperators = 12;
+  constexpr std::array kPlain{Op::Add,  Op::Sub,       Op::Mul,   Op::Neg, Op::Max, Op::Min, Op::Relu,  Op::Clamp,
+                              Op::Less, Op::LessEqual, Op::Equal, Op::And, Op::Or,  Op::Not, Op::Select};
+  std::vector<int> users(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++users[operand];
+  }
+  std::vector<bool> cheap(graph.size());
+  std::vector<NodeId> source(graph.size(), kNone);
+  std::vector<int> cost(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    std::set<NodeId> tensors;
+    for (const NodeId operand : node.operands) {
+      if (graph[operand].op == Op::Broadcast || graph[operand].op == Op::Constant) continue;
+      tensors.insert(cheap[operand] ? source[operand] : operand);
+      cost[id] = std::max(cost[id], cheap[operand] ? cost[operand] : 0);
+    }
+    if (tensors.size() != 1 || ++cost[id] > kMostOperators || std::ranges::count(kPlain, node.op) == 0) continue;
+    source[id] = *tensors.begin();
+    cheap[id] = graph[source[id]].op == Op::Input || users[source[id]] > 2;
+  }
+  return cheap;
+}
+
 // The elementwise nodes that could be an anchor's epilogue.
 std::vector<bool> epilogues(const Graph& graph) {
   std::vector<bool> result(graph.size());
@@ -79,6 +106,7 @@ std::vector<bool> epilogues(const Graph& graph) {
 std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
   const std::vector<int> cost = costWithoutMemory(graph);
   const std::vector<bool> epilogue = epilogues(graph);
+  const std::vector<bool> cheap = cheapToRepeat(graph);
   std::vector<bool> stored(graph.size());
   for (const Port& port : graph.inputs()) stored[port.node] = true;
   for (const Port& port : graph.outputs()) stored[port.node] = true;
@@ -93,9 +121,11 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
     if (use.kernel == kNone && !stored[id]) continue;
     if (node.family() == Family::Scatter || node.op == Op::Recur) stored[id] = true;
     for (const NodeId operand : node.operands) stored[operand] = stored[operand] || node.op == Op::Recur;
-    if (!stored[id] && !costsNothing(graph, node) && cost[id] > kFreeOperators) {
+    if (!stored[id] && cheap[id]) {
+      stored[id] = use.reread;
+    } else if (!stored[id] && !costsNothing(graph, node) && cost[id] > kFreeOperators) {
       const bool needsTheOutput = isAnchor(node) || epilogue[id];
-      stored[id] = use.repeated || operators[use.kernel] >= device.fusionLimit ||
+      stored[id] = use.shared || use.reread || operators[use.kernel] >= device.fusionLimit ||
                    (needsTheOutput && use.via != kNone) || (isAnchor(node) && anchored[use.kernel]);
     }
     if (stored[id]) use = {id};
@@ -103,7 +133,7 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
     if (isAnchor(node)) anchored[use.kernel] = true;
     if (node.family() != Family::Elementwise) use.via = id;
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      uses[node.operands[i]].add({use.kernel, use.via, use.repeated || readsRepeatedly(graph, node, i)});
+      uses[node.operands[i]].add({use.kernel, use.via, use.shared, use.reread || readsRepeatedly(graph, node, i)});
     }
   }
   return stored;

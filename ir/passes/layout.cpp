@@ -7,7 +7,7 @@ namespace sol::ir {
 namespace {
 
 // Where a layout came from. An operator with several operands follows the one with the best reason.
-enum class Reason : uint8_t { None, Input, Contraction };
+enum class Reason : uint8_t { None, RowMajorInput, Input, Contraction };
 
 struct Choice {
   Axes order;
@@ -28,6 +28,7 @@ Axes featureMajor(const Graph& graph, const Node& node) {
   if (node.op == Op::Matmul) return withAxisAt(rank, rank - 1, graph[node.operands[1]].type.rank() - 2);
   // Head and width outermost: merging the heads then yields a feature-major tensor with no copy.
   if (node.op == Op::Attention) return rank == 4 ? Axes{1, 3, 0, 2} : withAxisAt(rank, rank - 1, rank - 2);
+  if (node.op == Op::AttentionGradient) return rank == 5 ? Axes{0, 2, 4, 1, 3} : withAxisAt(rank, rank - 1, rank - 2);
   return withAxisAt(rank, 1, 0);
 }
 
@@ -47,8 +48,12 @@ Axes throughReshape(const Shape& from, const Axes& order, const Shape& to) {
 
 Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& chosen, const DeviceTraits& device) {
   Choice best{axesBetween(0, node.type.rank())};
-  if (node.op == Op::Input) return {graph.inputs()[node.attributes[0].constant()].order, Reason::Input};
-  if (node.family() == Family::Leaf || node.op == Op::Broadcast || node.op == Op::Gather || node.op == Op::Recur)
+  if (node.op == Op::Input) {
+    const Axes& order = graph.inputs()[node.attributes[0].constant()].order;
+    return {order, order == best.order ? Reason::RowMajorInput : Reason::Input};
+  }
+  if (node.family() == Family::Leaf || node.op == Op::Broadcast || node.op == Op::Gather || node.op == Op::Recur ||
+      node.op == Op::ConvGradient)
     return best;
   if (node.family() == Family::Contraction) {
     return {device.featureMajor ? featureMajor(graph, node) : best.order, Reason::Contraction};
@@ -77,8 +82,8 @@ std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device) 
 
   // Feature-major attention reads its bias along the queries.
   for (NodeId id = 0; id < graph.size() && device.featureMajor; ++id) {
-    if (graph[id].op != Op::Attention) continue;
-    NodeId bias = graph[id].operands.back();
+    if (graph[id].op != Op::Attention && graph[id].op != Op::AttentionGradient) continue;
+    NodeId bias = graph[id].operands[4];
     if (graph[bias].op == Op::Broadcast) bias = graph[bias].operands[0];
     const int rank = graph[bias].type.rank();
     if (chosen[bias].reason == Reason::None) chosen[bias].order = withAxisAt(rank, rank - 1, rank - 2);

@@ -52,15 +52,13 @@ std::vector<size_t> lastUses(const Plan& plan) {
   return last;
 }
 
-}  // namespace
-
-void planMemory(Plan& plan) {
-  const std::vector<size_t> lastUse = lastUses(plan);
+// Returns the size of the arena for the steps from `begin` to `end`.
+Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t begin, size_t end) {
   std::vector<Slot> slots;
   std::map<int, size_t> slotOf;
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
+  for (size_t step = begin; step < end; ++step) {
     const int buffer = buffersOf(plan.steps[step]).back();
-    if (std::holds_alternative<Check>(plan.steps[step]) || buffer < plan.inputs + plan.outputs) continue;
+    if (std::holds_alternative<Check>(plan.steps[step]) || buffer < plan.firstTemporary) continue;
     const Type& type = plan.buffers[buffer].type;
     const Size bytes = product(type.shape) * bytesOf(type.dtype);
     Slot* slot = bestSlot(slots, step, bytes.nominal());
@@ -70,12 +68,25 @@ void planMemory(Plan& plan) {
   }
 
   Shape offsets;
-  plan.arenaBytes = 0;
+  Size bytes = 0;
   for (const Slot& slot : slots) {
-    offsets.push_back(plan.arenaBytes);
-    plan.arenaBytes = plan.arenaBytes + ceilDiv(slot.bytes, kAlignment) * kAlignment;
+    offsets.push_back(bytes);
+    bytes = bytes + ceilDiv(slot.bytes, kAlignment) * kAlignment;
   }
   for (const auto& [buffer, slot] : slotOf) plan.buffers[buffer].offset = offsets[slot];
+  return bytes;
+}
+
+}  // namespace
+
+void planMemory(Plan& plan) {
+  const std::vector<size_t> lastUse = lastUses(plan);
+  size_t end = plan.steps.size();
+  for (auto stage = plan.backward.rbegin(); stage != plan.backward.rend(); ++stage) {
+    stage->arenaBytes = placeTemporaries(plan, lastUse, stage->firstStep, end);
+    end = stage->firstStep;
+  }
+  plan.arenaBytes = placeTemporaries(plan, lastUse, 0, end);
 }
 
 }  // namespace sol::ir

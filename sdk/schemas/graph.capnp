@@ -44,12 +44,14 @@ struct Node {
   integer @5 :Int64;  # The value of an integer or boolean constant.
   real @6 :Float64;  # The value of a floating-point constant.
   regions @7 :List(Graph);
+  checkpoint @8 :UInt16;  # Nodes that share one other than 0 are computed again for the backward pass.
 }
 
 struct Port {
   node @0 :UInt32;
   order @1 :List(UInt32);  # The dimensions as they lie in memory, outermost first.
   parameter @2 :Bool;
+  differentiable @3 :Bool;
 }
 
 # A network, a region or a kernel.

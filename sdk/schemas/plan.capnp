@@ -37,14 +37,41 @@ struct Step {
   }
 }
 
+# The gradient of an output, which the caller supplies.
+struct Seed {
+  output @0 :UInt32;  # Counting from the first output.
+  cotangent @1 :UInt32;
+  # A boolean scalar, which is false if there is no such gradient. The cotangent may then hold anything. It is -1 in a
+  # plan with one seed.
+  presence @2 :Int32;
+}
+
+struct Gradient {
+  of @0 :UInt32;  # An input, or an output that the network goes on to use. That one's seed is then the whole gradient.
+  buffer @1 :UInt32;
+  sources @2 :List(UInt32);  # Outputs. If none of their seeds is present, it does not exist.
+}
+
+# A part of the backward pass, with buffers that the caller owns. The pass may start at any stage that has a seed: the
+# seeds before it are then absent, and what those stages would have written may hold anything.
+struct Stage {
+  firstStep @0 :UInt32;  # Its steps end where the next stage's start.
+  inputs @1 :List(UInt32);
+  outputs @2 :List(UInt32);
+  arenaBytes @3 :UInt32;
+  seeds @4 :List(Seed);
+  gradients @5 :List(Gradient);
+}
+
 struct Plan {
   sizes @0 :List(SizeStep);
   assumptions @1 :List(UInt32);
-  buffers @2 :List(Buffer);  # Inputs, then outputs, then temporaries.
+  buffers @2 :List(Buffer);  # Inputs, outputs, the backward stages' own, and temporaries.
   inputs @3 :UInt32;
-  outputs @4 :UInt32;
+  outputs @4 :UInt32;  # The network's, and then what is saved for the backward pass.
   arenaBytes @5 :UInt32;
-  steps @6 :List(Step);
+  steps @6 :List(Step);  # The forward pass, and then the stages.
+  backward @7 :List(Stage);
 }
 
 # All that a client needs to run a network.

@@ -123,7 +123,7 @@ def test_in_the_workers_of_a_data_loader(warm):
 
 def test_examples_compile_at_once_and_their_values_do_not_count():
     sol.config["verify"] = True
-    model, x = Net(), torch.randn(5, 64)
+    model, x = Net().eval(), torch.randn(5, 64)
     with torch.enable_grad(), counting() as early:
         fast = sol.optimize(model, [torch.full((1, 64), torch.nan)], {"gain": 3})
     with counting() as late:

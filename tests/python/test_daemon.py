@@ -55,7 +55,7 @@ def test_tuning_records_serve_other_networks_and_other_daemons(site):
     assert first["stages"] == ["compiling", "tuning"]
     assert site.report("cache", "stats")["tuning_records"] == 2
     site.solctl("stop")
-    part = site.ask(widths=[32, 48], autotuning=True)
+    part = site.ask(widths=[48, 16], autotuning=True)
     assert (part["hit"], part["tuning_trials"]) == (False, 0)
 
 

@@ -171,8 +171,9 @@ def test_the_back_end_is_found_by_name():
     assert made[-2:] == [0, 0]
 
 
-def test_the_back_end_leaves_gradients_to_pytorch(lenient):
+def test_the_back_end_compiles_gradients():
     layer, x = nn.Linear(4, 2), torch.randn(3, 4)
-    with torch.enable_grad():
+    with torch.enable_grad(), counting() as added:
         torch.compile(layer, backend="sol", mode="max-autotune")(x).sum().backward()
     assert_matches(layer.weight.grad, x.sum(0).expand(2, 4))
+    assert added["compiled_calls"] == 1

@@ -53,14 +53,14 @@ def test_why_the_cache_was_missed():
 
 
 def test_fallbacks_and_refusals_with_their_reasons(lenient):
-    fast, x = named("Partly", nn.Dropout(), nn.Linear(3, 3), nn.Dropout()), torch.randn(2, 3)
+    fast, x = named("Partly", nn.AlphaDropout(), nn.Linear(3, 3), nn.AlphaDropout()), torch.randn(2, 3)
     fast(x)
-    with torch.enable_grad():
+    with torch.device("cpu"):
         fast(x)
     explanation = sol.explain(fast)
-    assert [(f.operator, f.count) for f in explanation.fallbacks] == [("aten::dropout", 2)]
+    assert [(f.operator, f.count) for f in explanation.fallbacks] == [("aten::alpha_dropout", 2)]
     assert "random numbers" in str(explanation)
-    assert "needs gradients" in str(explanation)
+    assert "another mode is active" in str(explanation)
 
 
 def test_an_unknown_hash():

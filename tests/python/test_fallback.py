@@ -45,7 +45,7 @@ def with_out(x):
 # By the operator that PyTorch runs between compiled parts.
 SPLITS = {
     "aten::linalg_eigvalsh": lambda x: torch.linalg.eigvalsh(x.T @ x).relu() + 1,
-    "aten::dropout": lambda x: F.dropout(x.tanh(), 0.5, training=True) @ x.T,
+    "aten::alpha_dropout": lambda x: F.alpha_dropout(x.tanh(), 0.5, training=True) @ x.T,
     "aten::index": lambda x: (x * 2)[x > 0].exp().cumsum(0),
     "aten::nonzero": lambda x: (x > 0).nonzero().flip(0) + 1,
     "aten::fft_rfft": lambda x: torch.fft.irfft(torch.fft.rfft(x + 1).conj() * 2) - 1,
@@ -122,33 +122,11 @@ def test_an_attribute_set_on_an_argument(lenient, capsys):
 
 
 def test_strict_also_refuses_a_program_that_was_made_without_it(lenient):
-    fast = sol.optimize(SPLITS["aten::dropout"])
+    fast = sol.optimize(SPLITS["aten::alpha_dropout"])
     run(fast)
     sol.config["strict"] = True
-    with pytest.raises(sol.Error, match="aten::dropout"):
+    with pytest.raises(sol.Error, match="aten::alpha_dropout"):
         run(fast)
-
-
-@pytest.mark.parametrize("hidden", [False, True])
-def test_gradients_come_from_the_framework(lenient, hidden, capsys):
-    layer, x = nn.Linear(4, 2), torch.randn(3, 4)
-    fast = sol.optimize((lambda x: layer(x)) if hidden else layer)
-    fast(x)
-    with torch.enable_grad(), counting() as added:
-        fast(x).sum().backward()
-    assert_matches(layer.weight.grad, x.sum(0).expand(2, 4))
-    assert added["eager_calls"] == 1
-    assert "torch.no_grad()" in capsys.readouterr().err
-
-
-def test_frozen_weights_compile_in_grad_mode_until_they_thaw(lenient):
-    layer, x = nn.Linear(4, 2).requires_grad_(False), torch.randn(3, 4)
-    fast = sol.optimize(layer)
-    with torch.enable_grad(), counting() as added:
-        assert not fast(x).requires_grad
-        layer.requires_grad_(True)
-        assert fast(x).requires_grad
-    assert (added["compiled_calls"], added["eager_calls"]) == (1, 1)
 
 
 def test_bad_input_raises_pytorchs_error_and_its_effects_happen_once():

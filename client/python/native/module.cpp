@@ -5,72 +5,18 @@
 #include <nanobind/stl/vector.h>
 
 #include "client/daemon.h"
+#include "client/python/native/execution.h"
 #include "client/python/native/guards.h"
 #include "client/python/native/members.h"
 #include "client/python/native/profile.h"
-#include "client/python/native/tensors.h"
 #include "client/table.h"
+#include "sdk/error.h"
 #include "sdk/installation.h"
 
 namespace sol::python {
 namespace {
 
 namespace nb = nanobind;
-using client::Executable;
-
-// Also appends each input's address.
-std::optional<Executable::Sizes> bind(const Executable& executable, const nb::list& inputs,
-                                      std::vector<void*>& addresses) {
-  std::vector<client::TensorView> views;
-  views.reserve(inputs.size());
-  addresses.reserve(inputs.size() + executable.outputCount());
-  for (const nb::handle input : inputs) {
-    const std::optional<client::TensorView> view = viewTensor(input);
-    if (!view) return std::nullopt;
-    views.push_back(*view);
-    addresses.push_back(view->data);
-  }
-  return executable.bind(views);
-}
-
-// Also appends each output's address.
-nb::list allocateOutputs(const Executable& executable, const Executable::Sizes& sizes, nb::handle allocate,
-                         std::vector<void*>& addresses) {
-  nb::list outputs;
-  for (size_t i = 0; i < executable.outputCount(); ++i) {
-    const client::Layout layout = executable.outputLayout(i, sizes);
-    const nb::object output = nb::isinstance<Allocator>(allocate)
-                                  ? nb::cast<const Allocator&>(allocate)(layout)
-                                  : allocate(layout.shape, layout.strides, static_cast<int>(layout.dtype));
-    const std::optional<client::TensorView> view = viewTensor(output);
-    if (!view) fail(SOL_UNSUPPORTED, "the framework made an output that is not in the host's memory");
-    addresses.push_back(view->data);
-    outputs.append(output);
-  }
-  return outputs;
-}
-
-nb::object run(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
-  std::vector<void*> addresses;
-  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  if (!sizes) return nb::none();
-  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
-  bool finished = false;
-  {
-    const nb::gil_scoped_release unlocked;
-    finished = executable.run(*sizes, addresses);
-  }
-  return finished ? nb::object(outputs) : nb::none();
-}
-
-std::vector<double> profile(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
-  std::vector<void*> addresses;
-  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  if (!sizes) fail(SOL_INVALID, "the plan does not hold for these inputs");
-  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
-  const nb::gil_scoped_release unlocked;
-  return executable.profile(*sizes, addresses);
-}
 
 client::Compiled compile(const client::CompileRequest& request, const nb::object& listener) {
   const client::Observer observer{.compiling =
@@ -129,23 +75,6 @@ void bindRequests(nb::module_& module) {
   module.def("kernel_source", client::kernelSource, unlocked);
   module.def("clear_cache", client::clearCache, unlocked);
   module.def("render_report", [](const std::string& json) { return client::renderReport(json); });
-}
-
-void bindExecutable(nb::module_& module) {
-  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::tuple>());
-  nb::class_<Executable>(module, "Executable")
-      .def("__init__",
-           [](Executable* self, const client::Compiled& compiled) { new (self) Executable(compiled.executable); })
-      .def("run", run)
-      .def("profile", profile)
-      .def("variables", &Executable::variables)
-      .def_prop_ro("notes", &Executable::notes)
-      .def("arena_bytes_at", &Executable::arenaBytesAt)
-      .def("arena_bytes", [](const Executable& self, const nb::list& inputs) {
-        std::vector<void*> addresses;
-        const std::optional<Executable::Sizes> sizes = bind(self, inputs, addresses);
-        return sizes ? self.arenaBytes(*sizes) : 0;
-      });
 }
 
 }  // namespace

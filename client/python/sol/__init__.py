@@ -12,6 +12,7 @@ from ._inventory import devices, plugins
 from ._native import Error
 from ._native import version as __version__
 from ._optimize import optimize
+from ._seed import set_seed
 from ._stats import stats
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ __all__ = [
     "explain",
     "optimize",
     "plugins",
+    "set_seed",
     "stats",
 ]
 

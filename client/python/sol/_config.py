@@ -11,6 +11,7 @@ _DEFAULTS: dict[str, bool | float] = {
     "compile": True,
     "strict": False,
     "verify": True,
+    "framework_rng": False,
 }
 
 

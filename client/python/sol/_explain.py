@@ -31,6 +31,8 @@ class NetworkReport:
     hit: bool  # Whether this process found it in the cache.
     miss: str  # Why it had to be compiled, when it was.
     kernels: list[KernelReport]
+    inference_bytes: int = 0  # The estimated peak memory, as in the log.
+    training_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[float]]) -> Netw
     runs = [profile() for _ in range(_TIMED_RUNS)]
     seconds = map(statistics.median, zip(*runs, strict=True))
     kernels = [KernelReport(**kernel, seconds=time) for kernel, time in zip(notes["kernels"], seconds, strict=True)]
-    return NetworkReport(name, plan.hash, plan.hit, notes["miss"], kernels)
+    return NetworkReport(name, plan.hash, plan.hit, notes["miss"], kernels, *plan.footprint)
 
 
 def explain(model: Any) -> Explanation:

@@ -51,8 +51,11 @@ class ProgressBar:
 
     def __init__(self) -> None:
         self._shown: tuple[str, int] | None = None
+        self._silent = os.environ.get("LOCAL_RANK", "0") != "0"  # The ranks on a machine share a terminal.
 
     def show(self, stage: str, done: int, total: int) -> None:
+        if self._silent:
+            return
         if sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__ == "ipykernel.iostream"):
             bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
             _write("info", f"  {stage:<9} [{bar}] {done}/{total}", "\r", "\n" if done == total else "")

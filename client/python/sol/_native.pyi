@@ -39,6 +39,33 @@ class Guard:
     def __init__(self, snapshots: list[tuple[int, Any, tuple[Any, ...]]]) -> None: ...
     def holds(self) -> bool: ...
 
+# These three are as in plan.capnp.
+class Seed:
+    output: int
+    cotangent: int
+    presence: int
+
+class Gradient:
+    of: int
+    buffer: int
+    sources: list[int]
+
+class Stage:
+    inputs: list[int]
+    outputs: list[int]
+    seeds: list[Seed]
+    gradients: list[Gradient]
+
+# One call's way through the stages of a plan.
+class Pass:
+    seconds: list[float] | None  # If it is a list, stages add each kernel's time to it, and pass over their checks.
+    def fits(self, buffer: int, tensor: Any) -> bool: ...
+    def blank(self, buffer: int, allocate: Allocator) -> Any: ...
+    # None if an input does not fit or a check fails.
+    def run(self, stage: int, inputs: list[Any], allocate: Allocator) -> list[Any] | None: ...
+    def bytes(self, buffer: int) -> int: ...
+    def arena_bytes(self, stage: int) -> int: ...
+
 class Executable:
     def __init__(self, compiled: Compiled) -> None: ...
     # None if the plan does not hold for these inputs. `allocate` takes a shape, strides and a dtype's number.
@@ -49,6 +76,9 @@ class Executable:
     def arena_bytes(self, inputs: list[Any]) -> int: ...
     def arena_bytes_at(self, dimensions: list[int]) -> int: ...
     def variables(self, buffer: int) -> list[int]: ...
+    def begin(self, inputs: list[Any]) -> Pass | None: ...
+    def pass_at(self, dimensions: list[int]) -> Pass: ...
+    stages: list[Stage]  # The forward pass, and then those of the backward pass.
     notes: str
 
 class _Listener(Protocol):

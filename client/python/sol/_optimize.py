@@ -6,6 +6,7 @@ from . import _log, _native
 from ._choices import environment_switch, unknown
 from ._config import config
 from ._determinism import Determinism
+from ._seed import hand_over_seed
 
 Model = TypeVar("Model")
 
@@ -45,6 +46,7 @@ def optimize(
         raise ValueError(f"vdims takes a list of True and False, not {vdims!r}")
     if "torch" not in sys.modules or not callable(model) or isinstance(model, type):
         raise TypeError(f"sol.optimize takes a torch.nn.Module or a function of PyTorch tensors, not {model!r:.80}")
+    hand_over_seed()
     if environment_switch("SOL_DISABLE"):
         return model
 

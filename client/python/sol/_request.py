@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from . import _log, _native, cache
 from ._config import config
+from ._footprint import Footprint, footprint_of
 from ._stats import count
 
 
@@ -17,7 +18,7 @@ class Network:
     model: str  # What the framework's plugin parses.
     dimensions: list[int]  # This call's input shapes, one after another.
     parameter_bytes: int
-    call_bytes: int  # Of this call's inputs and outputs.
+    outputs: int  # How many it has.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Plan:
     executable: _native.Executable
     hash: str
     hit: bool
+    footprint: Footprint  # At the sizes of the call that asked for it.
 
 
 class _Narration:
@@ -90,7 +92,8 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         determinism=settings.determinism,
     )
     compiled = _native.compile(request, narration)
-    plan = Plan(_native.Executable(compiled), compiled.hash, compiled.hit)
+    executable = _native.Executable(compiled)
+    plan = Plan(executable, compiled.hash, compiled.hit, footprint_of(executable, network.dimensions, network.outputs))
 
     count("network_hits" if compiled.hit else "networks_compiled")
     for counter in ("kernels_compiled", "kernel_hits", "tuning_trials"):
@@ -102,6 +105,7 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         return plan
     work = f"{compiled.kernels_compiled} new kernels, {compiled.kernel_hits} cached, {compiled.tuning_trials} trials"
     _log.info(f"  ready in {time.monotonic() - start:.1f} s: {'another request compiled it' if compiled.hit else work}")
-    peak = network.parameter_bytes + network.call_bytes + plan.executable.arena_bytes_at(network.dimensions)
-    _log.info(f"  estimated peak memory: {_log.megabytes(peak)}")
+    inference, training = plan.footprint
+    more = "" if training is None else f", {_log.megabytes(training)} for training"
+    _log.info(f"  estimated peak memory: {_log.megabytes(inference)} for inference{more}")
     return plan

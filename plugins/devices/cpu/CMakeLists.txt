@@ -1,5 +1,5 @@
-sol_plugin(sol_device_cpu attention.cpp compiler.cpp contraction.cpp emit.cpp isa.cpp link.cpp map.cpp object.cpp
-           product.cpp rows.cpp schedule.cpp serial.cpp sweep.cpp tile.cpp)
+sol_plugin(sol_device_cpu attention.cpp attention_gradient.cpp compiler.cpp contraction.cpp emit.cpp head.cpp isa.cpp
+           link.cpp map.cpp object.cpp product.cpp rows.cpp schedule.cpp serial.cpp sweep.cpp tile.cpp window_sums.cpp)
 target_include_directories(sol_device_cpu SYSTEM PRIVATE ${LLVM_INCLUDE})
 target_link_libraries(sol_device_cpu PRIVATE sol_ir ${LLD_ELF} ${LLD_COMMON} ${LLVM_LIBRARY} PkgConfig::zlib PkgConfig::zstd)
 set_target_properties(sol_device_cpu PROPERTIES INSTALL_RPATH ${SOL_LLVM_ROOT}/lib)

@@ -34,7 +34,7 @@ std::string describe(std::string_view /*request*/) {
     for (const Isa* isa : isas) architectures.emplace_back(isa->name);
     fillList(device.initRuns(architectures.size()), architectures);
     out.setRuntime("cpu");
-    out.setComposites({"softmax", "normalize", "attention"});
+    out.setComposites({"softmax", "normalize", "attention", "attention_gradient"});
     out.setFeatureMajor(true);
     out.setFusionLimit(48);
     out.setScheduleVersion(kScheduleVersion);

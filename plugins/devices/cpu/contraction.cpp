@@ -8,6 +8,7 @@ namespace {
 
 // With fewer columns than this, most lanes of a tile would idle, so lanes run along the sum instead.
 constexpr int64_t kFewColumns = 4;
+constexpr int64_t kRowsWorthSwapping = 64;
 constexpr int kPrefetchedRows = 2;
 constexpr int kLinesAtOnce = 8;
 
@@ -22,10 +23,12 @@ class Contraction {
         width_(vectors_ * lanes_),
         taps_(ir::product(p_.taps()).constant()) {
     passChannels_ = std::max<int64_t>(schedule.depth / taps_, 1);
+    turns_ = taps_ == 1 && (p_.isGradient() || (!inputLiesAlongColumns() && inputLiesAlongChannels()));
     if (p_.channels().isConstant()) {  // Equal passes, with no short one at the end.
       const Size channels = max(p_.channels(), 1);
       passChannels_ = ceilDiv(channels, ceilDiv(channels, passChannels_)).constant();
     }
+    if (turns_) passChannels_ = ir::ceilDiv(passChannels_, lanes_).constant() * lanes_;
     passes_ = max(ceilDiv(p_.channels(), passChannels_), 1);
     panelFloats_ = passChannels_ * taps_ * width_;
     blockPanels_ = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / panelFloats_, 1);
@@ -90,12 +93,18 @@ class Contraction {
            }).irregular == 0;
   }
 
+  bool inputLiesAlongChannels() const {
+    return ir::loop::probe([&](Builder& b) {
+             p_.input(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.channels(), lanes_), firstTap(), {lanes_});
+           }).irregular == 0;
+  }
+
   void tiled() {
     b_.loop(passes_, [&](const Size& pass) {
       const Size first = pass * passChannels_;
       const bool even = p_.channels() != 0 && p_.channels() % passChannels_ == 0;
       const Size count = even ? passChannels_ : b_.name(min(p_.channels() - first, passChannels_));
-      pack(first, count);
+      turns_ ? packTurning(first, count) : pack(first, count);
       b_.loop(rowBegin_, rowEnd_, rows_, [&](const Size& row) {
         const Size sums = sums_ + (passes_ == 1 ? 0 : (row - rowBegin_) * blockPanels_ * width_);
         multiply(row, first, count, sums, passes_ == 1 ? std::nullopt : std::optional(b_.less(0, pass)));
@@ -131,6 +140,24 @@ class Contraction {
         b_.loop(count, [&](const Size& channel) {
           forEachTap(b_, p_.taps(), [&](const Shape& tap) { copy(channel, tap, column, first, lanes); });
         });
+      });
+    });
+  }
+
+  // Reads along the channels, and transposes a square at a time in registers.
+  void packTurning(const Size& firstChannel, const Size& count) {
+    b_.loop(columnBegin_, columnEnd_, lanes_, [&](const Size& start) {
+      const Shape columns = tileRows(b_, start, lanes_, p_.columns());
+      b_.loop(0, count, lanes_, [&](const Size& done) {
+        withVector(b_, firstChannel + done, p_.channels(), lanes_,
+                   [&](const Size& channel, const Size&, const Lanes& lanes) {
+                     std::vector<Value> square;
+                     for (const Size& column : columns)
+                       square.push_back(p_.input(b_, batch_, column, channel, firstTap(), lanes));
+                     square = transposed(square);
+                     const Size slot = slotOf(start, panelFloats_) + done * width_;
+                     for (int i = 0; i < lanes_; ++i) storeScratch(b_, slot + i * width_, square[i]);
+                   });
       });
     });
   }
@@ -261,6 +288,7 @@ class Contraction {
   const int lanes_;
   const int width_;
   const int64_t taps_;
+  bool turns_;
   int64_t passChannels_;
   int64_t panelFloats_;
   int64_t blockPanels_;
@@ -278,8 +306,18 @@ class Contraction {
 
 Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
                       const Schedule& schedule) {
-  const Product product(kernel, anchor);
-  return Contraction(b, product, machine, schedule).emit();
+  const Product plain(kernel, anchor);
+  if (!plain.gainsBySwapping()) return Contraction(b, plain, machine, schedule).emit();
+  // Swapped, each element of the second operand is packed, which pays only if enough rows of the first read it.
+  const Product swapped(kernel, anchor, true);
+  const Size swaps = min(plain.columns() / kRowsWorthSwapping, 1);
+  Grid grid;
+  const auto emit = [&](const Product& product, const Size& chosen) {
+    const Grid own = Contraction(b, product, machine, schedule).emit();
+    grid = {grid.tasks + own.tasks * chosen, max(grid.scratchFloats, own.scratchFloats)};
+  };
+  b.ifLess(plain.columns(), kRowsWorthSwapping, [&] { emit(plain, 1 - swaps); }, [&] { emit(swapped, swaps); });
+  return grid;
 }
 
 }  // namespace sol::cpu

@@ -107,6 +107,7 @@ class Emitter {
       case Code::Quotient: return in.immediate != 0 ? b_.CreateUDiv(x, y) : floorQuotient(x, y);
       case Code::Bitcast: return b_.CreateBitCast(x, type);
       case Code::Horizontal: return horizontal(in.op, in.dtype, x);
+      case Code::Zip: return zip(x, y, in);
       case Code::Load:
       case Code::Gather: return load(in);
       case Code::Store:
@@ -192,6 +193,13 @@ class Emitter {
     llvm::SmallVector<int> picks;
     for (int i = 0; i < count; ++i) picks.push_back(first + i * step);
     return b_.CreateShuffleVector(x, picks);
+  }
+
+  Value* zip(Value* x, Value* y, const Instruction& in) {
+    llvm::SmallVector<int> picks;
+    for (int i = 0; i < in.lanes; ++i)
+      picks.push_back((static_cast<int>(in.immediate) * in.lanes + i) / 2 + i % 2 * in.lanes);
+    return b_.CreateShuffleVector(x, y, picks);
   }
 
   Value* horizontal(Op op, DType dtype, Value* x) {

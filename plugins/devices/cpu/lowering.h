@@ -65,6 +65,9 @@ Grid lowerSort(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& m
 Grid lowerScatter(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
 Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
                       const Schedule& schedule);
+Grid lowerWindowSums(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine);
+Grid lowerAttentionGradient(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
+                            const Schedule& schedule);
 Grid lowerAttention(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine, const Schedule& schedule);
 
 }  // namespace sol::cpu

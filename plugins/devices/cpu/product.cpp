@@ -4,56 +4,102 @@
 
 namespace sol::cpu {
 
-Product::Product(const Kernel& kernel, NodeId anchor)
-    : kernel_(kernel), node_(kernel[anchor]), featureAxis_(conv() ? 1 : node_.type.rank() - 1) {
-  const int batchRank = conv() ? 0 : static_cast<int>(weightShape().size()) - 2;
-  batchAxes_ = ir::axesBetween(0, batchRank);
+Product::Product(const Kernel& kernel, NodeId anchor, bool swapped)
+    : kernel_(kernel), node_(kernel[anchor]), weightOperand_(swapped ? 0 : 1) {
+  const Shape& shape = node_.type.shape;
+  const bool matmul = node_.op == Op::Matmul;
+  const int features = matmul ? node_.type.rank() - 1 : isGradient() ? 0 : 1;
+  if (matmul) batchAxes_ = ir::axesBetween(0, static_cast<int>(shapeOf(1).size()) - 2);
+  rowAxes_ = {features};
   for (const int axis : kernel.outputs().front().order) {
-    if (axis >= batchRank && axis != featureAxis_) columnAxes_.push_back(axis);
+    if (axis >= std::ssize(batchAxes_) && axis != features) columnAxes_.push_back(axis);
   }
-  if (conv()) taps_ = windowOf(kernel, node_).extents;
+  if (swapped) std::swap(rowAxes_, columnAxes_);
+
+  if (matmul) {
+    batches_ = product(pick(shape, batchAxes_));
+    rows_ = product(pick(shape, rowAxes_));
+    channels_ = shapeOf(0).back();
+  } else if (isGradient()) {
+    const Size& parts = node_.attributes.end()[-2];
+    batches_ = parts * node_.attributes.back();
+    rows_ = shapeOf(1)[1] / node_.attributes.back();
+    channels_ = product(std::span(shapeOf(1)).subspan(2)) * (parts == 1 ? shapeOf(1)[0] : 1);
+  } else {
+    batches_ = node_.attributes.back();
+    rows_ = shape[1] / batches_;
+    channels_ = shapeOf(1)[1];
+    taps_ = windowOf(kernel, node_).extents;
+  }
 }
 
-Size Product::batches() const { return conv() ? node_.attributes.back() : product(pick(node_.type.shape, batchAxes_)); }
-
-Size Product::rows() const { return conv() ? node_.type.shape[1] / batches() : node_.type.shape.back(); }
-
-Shape Product::weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const {
-  Shape at = conv() ? Shape{batch * rows() + row, channel} : unflatten(batch, pick(weightShape(), batchAxes_));
-  const Shape rest = conv() ? tap : Shape{channel, row};
-  at.insert(at.end(), rest.begin(), rest.end());
-  return at;
+bool Product::gainsBySwapping() const {
+  return node_.op == Op::Matmul && kernel_.outputs().front().order.back() == rowAxes_.back() && !provablyLess(rows_, 4);
 }
 
-Shape Product::positionOf(const Size& batch, const Size& column) const {
+Shape Product::resultAt(const Size& batch, const Size& row, const Size& column) const {
   Shape at(node_.type.shape.size());
   place(at, node_.type.shape, batchAxes_, batch);
   place(at, node_.type.shape, columnAxes_, column);
+  place(at, node_.type.shape, rowAxes_, node_.op == Op::Matmul ? row : batch * rows_ + row);
+  return at;
+}
+
+Shape Product::factorAt(int operand, Shape result, const Size& channel) const {
+  result.end()[-1 - operand] = channel;
+  return {result.end() - std::ssize(shapeOf(operand)), result.end()};
+}
+
+Shape Product::weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const {
+  if (node_.op == Op::Matmul) return factorAt(weightOperand_, resultAt(batch, row, 0), channel);
+  if (!isGradient()) {
+    Shape at{batch * rows_ + row, channel};
+    at.insert(at.end(), tap.begin(), tap.end());
+    return at;
+  }
+  const Size& groups = node_.attributes.back();
+  const bool inParts = batches_ != groups;
+  Shape pixels = shapeOf(1);
+  pixels[1] = 1;
+  if (inParts) pixels[0] = 1;
+  Shape at = unflatten(channel, pixels);
+  if (inParts) at[0] = batch / groups;
+  at[1] = (inParts ? batch % groups : batch) * rows_ + row;
   return at;
 }
 
 Value Product::weight(Builder& b, const Size& batch, const Size& row, const Size& channel, const Shape& tap,
                       const Lanes& lanes) const {
-  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, row, channel, tap), lanes), zero(b));
+  return lanes.fill(elementOf(b, kernel_, node_.operands[weightOperand_], weightAt(batch, row, channel, tap), lanes),
+                    zero(b));
 }
 
 void Product::prefetchWeight(Builder& b, const Size& batch, const Size& row, const Size& channel) const {
-  prefetchElement(b, kernel_, node_.operands[1], weightAt(batch, row, channel, Shape(taps_.size())));
+  prefetchElement(b, kernel_, node_.operands[weightOperand_], weightAt(batch, row, channel, Shape(taps_.size())));
 }
 
 Value Product::input(Builder& b, const Size& batch, const Size& column, const Size& channel, const Shape& tap,
                      const Lanes& lanes) const {
-  Shape at = positionOf(batch, column);
-  at[featureAxis_] = conv() ? batch * channels() + channel : channel;
-  const auto [source, live] = conv() ? windowSource(b, kernel_, node_, at, tap, lanes) : std::pair(at, lanes);
-  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], source, live), zero(b)), lanes.count);
+  Shape at = resultAt(batch, 0, column);
+  Lanes live = lanes;
+  if (node_.op == Op::Matmul) {
+    at = factorAt(1 - weightOperand_, at, channel);
+  } else if (isGradient()) {
+    Shape own(at.begin() + 2, at.end());
+    for (size_t i = 0; i < own.size(); ++i) own[i] = b.name(own[i], node_.type.shape[i + 2]);
+    Shape position = weightAt(batch, 0, channel, {});
+    position[1] = batch % node_.attributes.back() * node_.type.shape[1] + at[1];
+    std::tie(at, live) = windowSource(b, kernel_, node_, position, own, lanes);
+  } else {
+    at[1] = batch * channels_ + channel;
+    std::tie(at, live) = windowSource(b, kernel_, node_, at, tap, lanes);
+  }
+  return splat(live.fill(elementOf(b, kernel_, node_.operands[1 - weightOperand_], at, live), zero(b)), lanes.count);
 }
 
 void Product::write(Builder& b, const Size& batch, const Size& row, const Size& column, const Lanes& lanes,
                     Value sum) const {
-  Shape at = positionOf(batch, column);
-  at[featureAxis_] = conv() ? batch * rows() + row : row;
-  writeOutput(b, kernel_, at, lanes, sum);
+  writeOutput(b, kernel_, resultAt(batch, row, column), lanes, sum);
 }
 
 }  // namespace sol::cpu

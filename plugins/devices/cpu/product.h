@@ -4,21 +4,26 @@
 
 namespace sol::cpu {
 
-// A matmul or a convolution, seen as a batch of matrix products:
+// A matmul, a convolution or the gradient of its weights, seen as a batch of matrix products:
 //
 //   result[row][column] = the sum over channels and taps of weight[row][channel][tap] * input[channel][tap][column]
 //
-// Rows are output features, and columns are pixels or tokens.
+// Rows are output features, and columns are pixels or tokens. A matmul may be `swapped`, to have it the other way
+// round. For the gradient, the cotangent is the weight, channels are pixels, and columns are the elements of one
+// filter.
 class Product {
  public:
-  Product(const Kernel& kernel, NodeId anchor);
+  Product(const Kernel& kernel, NodeId anchor, bool swapped = false);
 
-  Size batches() const;
-  Size rows() const;
+  Size batches() const { return batches_; }
+  Size rows() const { return rows_; }
   Size columns() const { return product(pick(node_.type.shape, columnAxes_)); }
-  Size channels() const { return weightShape()[conv() ? 1 : weightShape().size() - 2]; }
+  Size channels() const { return channels_; }
   const Shape& taps() const { return taps_; }
   Size depth() const { return channels() * product(taps_); }
+  bool isGradient() const { return node_.op == Op::ConvGradient; }
+  // Whether only swapping lets the lanes run along the output's memory.
+  bool gainsBySwapping() const;
 
   Value weight(Builder& b, const Size& batch, const Size& row, const Size& channel, const Shape& tap,
                const Lanes& lanes = {}) const;
@@ -30,17 +35,22 @@ class Product {
   void write(Builder& b, const Size& batch, const Size& row, const Size& column, const Lanes& lanes, Value sum) const;
 
  private:
-  bool conv() const { return node_.op == Op::Conv; }
   Value zero(Builder& b) const { return b.constant(node_.type.dtype, {}); }
-  const Shape& weightShape() const { return kernel_[node_.operands[1]].type.shape; }
+  const Shape& shapeOf(int operand) const { return kernel_[node_.operands[operand]].type.shape; }
+  Shape resultAt(const Size& batch, const Size& row, const Size& column) const;
   Shape weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const;
-  Shape positionOf(const Size& batch, const Size& column) const;
+  // In a matmul's operand, for that element of the result.
+  Shape factorAt(int operand, Shape result, const Size& channel) const;
 
   const Kernel& kernel_;
   const Node& node_;
-  int featureAxis_;
-  Axes batchAxes_;
+  int weightOperand_;
+  Axes batchAxes_;  // Of a matmul. A convolution's batches divide its rows' one axis.
+  Axes rowAxes_;
   Axes columnAxes_;
+  Size batches_;
+  Size rows_;
+  Size channels_;
   Shape taps_;
 };
 

@@ -25,18 +25,19 @@ constexpr auto kKnobs = std::to_array<Knob>({{"rows", &Schedule::rows, 16},
                                              {"block", &Schedule::blockKiB, 1 << 14},
                                              {"share", &Schedule::share, kNever}});
 
-enum class Loops : uint8_t { Map, Rows, Scan, Sort, Scatter, Contraction, Attention };
+enum class Loops : uint8_t { Map, Rows, Scan, Sort, Scatter, WindowSums, Contraction, Attention };
 
 Loops loopsFor(const Kernel& kernel, NodeId anchor) {
   const Node& node = kernel[anchor];
   if (node.family() == ir::Family::Reduction) return Loops::Rows;
   if (node.family() == ir::Family::Serial) return node.op == Op::Argsort ? Loops::Sort : Loops::Scan;
   if (node.family() == ir::Family::Scatter) return Loops::Scatter;
-  if (node.op == Op::Attention) return Loops::Attention;
+  if (node.op == Op::Attention || node.op == Op::AttentionGradient) return Loops::Attention;
   if (node.op == Op::Matmul) return Loops::Contraction;
   // Packing pays only if several filters read each packed input.
-  const bool packs = node.op == Op::Conv && !provablyLess(Product(kernel, anchor).rows(), 3);
-  return packs ? Loops::Contraction : Loops::Map;
+  if (node.op != Op::Conv && node.op != Op::ConvGradient) return Loops::Map;
+  if (!provablyLess(Product(kernel, anchor).rows(), 3)) return Loops::Contraction;
+  return node.op == Op::Conv ? Loops::Map : Loops::WindowSums;
 }
 
 // Register tiles as rows and vectors, the usual best first. Each leaves registers for one line of the panel and a
@@ -46,15 +47,20 @@ std::vector<std::pair<int, int>> tilesFor(const Isa& isa) {
   return {{6, 2}, {4, 3}, {5, 2}};
 }
 
+// The way round that it is computed unless it is small.
+Product usualProduct(const Kernel& kernel, NodeId anchor) {
+  return {kernel, anchor, Product(kernel, anchor).gainsBySwapping()};
+}
+
 Schedule heuristic(const Kernel& kernel, NodeId anchor, const Machine& machine) {
   const auto [rows, vectors] = tilesFor(machine.isa).front();
   // A block holds 128 columns, and fills less than half of the L2 cache that such processors have.
   const int depth = machine.isa.lanes == 16 ? 768 : 384;
   Schedule schedule{rows, vectors, depth, depth / 2, 1};
-  if (kernel[anchor].op == Op::Attention) return schedule;
+  if (loopsFor(kernel, anchor) == Loops::Attention) return schedule;
   // Dividing the rows makes each thread pack all columns, and dividing the columns makes each read all weights. So
   // divide whichever is longer.
-  const int64_t share = Product(kernel, anchor).rows().nominal() / (vectors * machine.isa.lanes * machine.threads);
+  const int64_t share = usualProduct(kernel, anchor).rows().nominal() / (vectors * machine.isa.lanes * machine.threads);
   schedule.share = static_cast<int>(std::clamp<int64_t>(share, 2, kNever));
   return schedule;
 }
@@ -126,7 +132,10 @@ Grid lowerKernel(Builder& b, const Kernel& kernel, const Machine& target, std::s
     case Loops::Sort: return lowerSort(b, kernel, *anchor, machine);
     case Loops::Scatter: return lowerScatter(b, kernel, *anchor, machine);
     case Loops::Contraction: return lowerContraction(b, kernel, *anchor, machine, chosen());
-    case Loops::Attention: return lowerAttention(b, kernel, *anchor, machine, chosen());
+    case Loops::WindowSums: return lowerWindowSums(b, kernel, *anchor, machine);
+    case Loops::Attention:
+      return (kernel[*anchor].op == Op::Attention ? lowerAttention : lowerAttentionGradient)(b, kernel, *anchor,
+                                                                                             machine, chosen());
     default: return lowerMap(b, kernel, machine);
   }
 }
@@ -144,6 +153,7 @@ SearchSpace searchSpace(const Kernel& kernel, const Machine& machine, std::span<
   space.problem =
       fmt::format("{} {} {} {}", infoOf(node.op).name, sizeClass(kernel[node.operands[0]].type.shape, sizes),
                   sizeClass(second, sizes), sizeClass(node.attributes, sizes));
+  if (loops == Loops::Contraction && Product(kernel, *anchor).gainsBySwapping()) space.problem += " swapped";
   // Narrower operands shift the balance between memory and arithmetic.
   for (const ir::Port& port : kernel.inputs()) {
     const ir::Type& type = kernel[port.node].type;
@@ -154,7 +164,7 @@ SearchSpace searchSpace(const Kernel& kernel, const Machine& machine, std::span<
   space.cost = static_cast<double>((product(node.type.shape) * depth).evaluate(sizes));
 
   const Schedule usual = heuristic(kernel, *anchor, machine);
-  if (loops == Loops::Contraction) space.candidates = variations(usual, Product(kernel, *anchor), machine, sizes);
+  if (loops == Loops::Contraction) space.candidates = variations(usual, usualProduct(kernel, *anchor), machine, sizes);
   const auto tiles = tilesFor(machine.isa);
   for (size_t i = 1; i < tiles.size(); ++i) {
     Schedule other = usual;

@@ -105,27 +105,54 @@ Grid lowerSort(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& m
   return {tasks, sort.scratch()};
 }
 
-// One task, so that updates which meet at an element do so in their own order.
+// Each task owns a band of the output, so updates that meet at an element do so in their own order, with no atomics.
 Grid lowerScatter(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine) {
   const Node& node = kernel[anchor];
+  const Shape& shape = node.type.shape;
   const Machine alone{machine.isa, 1};
   const Axes& order = kernel.outputs().front().order;
-  const Sweep copy{node.type.shape, {order.begin(), order.end() - 1}, {order.back()}, machine.isa.lanes};
-  copy.emit(b, alone, 1, [&](const Shape& at, const Lanes& lanes) {
-    writeOutput(b, kernel, at, lanes, elementOf(b, kernel, node.operands[0], at, lanes));
-  });
+  Sweep copy{shape, {order.begin(), order.end() - 1}, {order.back()}, machine.isa.lanes};
 
   const ir::Type& updates = kernel[node.operands[1]].type;
   const int last = updates.rank() - 1;
-  // Lanes cannot meet if each keeps its own place in the last dimension. Updates of different places then never do.
-  const bool inRows = last >= 0 && updates.shape.back() == node.type.shape.back() &&
-                      ir::loop::countsAlong(kernel, node.operands.back(), last);
+  const auto staysAlong = [&](int axis, int own) {
+    return updates.shape[own] == shape[axis] && ir::loop::countsAlong(kernel, node.operands[axis + 2], own);
+  };
   Sweep walk{updates.shape, ir::axesBetween(0, updates.rank()), {}, 1};
-  if (inRows) walk = {updates.shape, ir::axesBetween(0, last), {last}, machine.isa.lanes};
-  b.ifLess(0, product(node.type.shape), [&] {
-    walk.emit(b, alone, 1, [&](const Shape& at, const Lanes& lanes) { applyUpdate(b, kernel, node, at, lanes); });
+  // Lanes cannot meet if each keeps its own place in the last dimension. Updates of different places then never do.
+  if (last >= 0 && staysAlong(node.type.rank() - 1, last))
+    walk = {updates.shape, ir::axesBetween(0, last), {last}, machine.isa.lanes};
+
+  const auto outermost = std::ranges::find_if(copy.outer, [&](int axis) { return shape[axis] != 1; });
+  const int axis = outermost == copy.outer.end() ? -1 : *outermost;
+  const auto follower = std::ranges::find_if(walk.outer, [&](int own) { return axis >= 0 && staysAlong(axis, own); });
+  const int followed = follower == walk.outer.end() ? -1 : *follower;
+  std::erase(copy.outer, axis);
+  std::erase(walk.outer, followed);
+  const auto update = [&](const Size& position, const std::optional<ir::loop::Band>& band) {
+    b.ifLess(0, product(shape), [&] {
+      walk.emit(b, alone, 1, [&](Shape at, const Lanes& lanes) {
+        if (followed >= 0) at[followed] = position;
+        applyUpdate(b, kernel, node, at, lanes, band);
+      });
+    });
+  };
+
+  const Size extent = axis < 0 ? 1 : shape[axis];
+  const Size tasks = max(
+      min(threadsFor(machine, product(shape) / machine.isa.lanes + product(updates.shape) / walk.lanes), extent), 1);
+  const Size task = taskIndex(b, tasks);
+  const ir::loop::Band band{axis, boundary(b, task, tasks, extent), boundary(b, task + 1, tasks, extent)};
+  b.loop(band.begin, band.end, 1, [&](const Size& counter) {
+    const Size position = b.name(counter, extent);
+    copy.emit(b, alone, 1, [&](Shape at, const Lanes& lanes) {
+      if (axis >= 0) at[axis] = position;
+      writeOutput(b, kernel, at, lanes, elementOf(b, kernel, node.operands[0], at, lanes));
+    });
+    if (followed >= 0) update(position, std::nullopt);
   });
-  return {1, 0};
+  if (followed < 0) update(0, tasks == 1 ? std::nullopt : std::optional(band));
+  return {tasks, 0};
 }
 
 }  // namespace sol::cpu

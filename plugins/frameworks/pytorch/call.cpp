@@ -24,6 +24,18 @@ void Call::requireAllRead() const {
   }
 }
 
+std::vector<Value> Call::operands() const {
+  std::vector<Value> found;
+  const auto add = [&](const Argument& argument) {
+    if (const auto* value = std::get_if<Value>(&argument.value)) found.push_back(*value);
+  };
+  for (const auto& [name, argument] : arguments_) {
+    add(argument);
+    if (const auto* items = std::get_if<std::vector<Argument>>(&argument.value)) std::ranges::for_each(*items, add);
+  }
+  return found;
+}
+
 const Argument& Call::argument(const std::string& name) {
   if (!has(name)) fail(SOL_UNSUPPORTED, "it is supported only with the argument {}", name);
   read_.insert(name);

@@ -32,6 +32,8 @@ class Call {
   void requireAllRead() const;
 
   void ignore(const std::string& name) { read_.insert(name); }
+  // All the tensors among its arguments.
+  std::vector<Value> operands() const;
   const Argument& argument(const std::string& name);
   template <class T>
   bool is(const std::string& name) const {
@@ -91,6 +93,7 @@ class Call {
   ir::Graph& graph;
   Sizes& sizes;
   bool widens = true;
+  bool tracked = false;                  // A gradient will go through it.
   DType stored = DType::F32;             // Of the first recorded result.
   DType dtype = DType::F32;              // What that is computed in.
   std::map<std::string, Value> updates;  // New values for arguments that the operator changes on the side.

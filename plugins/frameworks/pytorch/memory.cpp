@@ -28,9 +28,7 @@ Value withSlice(Value whole, const Node& slice, Value part) {
     inside = inside & lessEqual(0, offset) & less(offset, extent(graph, span));
     if (step > 1) {
       inside = inside & equal(binary(Op::Rem, offset, static_cast<double>(step)), 0);
-      Shape shape = part.shape();
-      shape[axis] = span;
-      part = reshape(ir::padAxis(withAxis(part, axis + 1), axis + 1, 0, step, number(part, 0)), shape);
+      part = ir::spaced(part, axis, step);
     }
     part = ir::padAxis(part, axis, start, size, number(part, 0));
   }
@@ -42,6 +40,7 @@ Value writeThrough(Value whole, const Node& view, Value part) {
   switch (view.op) {
     case Op::Reshape: return reshape(part, whole.shape());
     case Op::Permute: return permute(part, ir::inverse(axesOf(view.attributes)));
+    case Op::Surrogate: return surrogate(part, whole);
     case Op::Slice: return withSlice(whole, view, part);
     default: break;
   }
@@ -80,7 +79,7 @@ void Memory::addView(int64_t id, Value value, int64_t source) {
                                                      Node{Op::Broadcast, {0}, {}, step.node().type}});
       break;
     }
-    if (step.node().family() != ir::Family::View && step.node().op != Op::Gather) {
+    if (step.node().family() != ir::Family::View && step.node().op != Op::Gather && step.node().op != Op::Surrogate) {
       fail(SOL_UNSUPPORTED, "this form of view is not supported");
     }
     view.chain.insert(view.chain.begin() + known, step.node());

@@ -16,7 +16,7 @@ class Memory {
 
   void addInput(int64_t id, ir::Value value) { add(id, value, true); }
   void addResult(int64_t id, ir::Value value) { add(id, value, false); }
-  // `value` is made of the source's by views and gathers alone.
+  // `value` is made of the source's by views, gathers and detaching alone.
   void addView(int64_t id, ir::Value value, int64_t source);
   // At other sizes, `id` might share the source's memory although it did not when it was recorded, or the reverse. If a
   // write makes that matter, the sizes are fixed.

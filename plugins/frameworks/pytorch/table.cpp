@@ -7,7 +7,7 @@ const Operators& operators() {
     Operators all;
     for (const auto add : {addViews, addAssembly, addFactories, addIndexing, addScatters, addArithmetic, addFunctions,
                            addActivations, addReductions, addSequences, addNormalizations, addLosses, addProducts,
-                           addAttention, addConvolutions, addPools, addResampling, addRecurrent})
+                           addAttention, addConvolutions, addPools, addResampling, addRecurrent, addDraws})
       add(all);
     return all;
   }();

@@ -52,5 +52,6 @@ void addConvolutions(Operators& table);
 void addPools(Operators& table);
 void addResampling(Operators& table);
 void addRecurrent(Operators& table);
+void addDraws(Operators& table);
 
 }  // namespace sol::pytorch

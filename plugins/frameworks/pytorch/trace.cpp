@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/serialize.h"
+#include "plugins/frameworks/pytorch/gradients.h"
 #include "plugins/frameworks/pytorch/memory.h"
 #include "plugins/frameworks/pytorch/table.h"
 #include "sdk/export.h"
@@ -15,7 +16,7 @@ constexpr int kTraceVersion = 2;
 
 const Operator& operatorOf(const Json& call) {
   const std::string whole = call.at("op");
-  std::string name = whole.starts_with("aten::") ? whole.substr(whole.find(':') + 2) : "";
+  std::string name = whole.starts_with("aten::") || whole.starts_with("sol::") ? whole.substr(whole.find(':') + 2) : "";
   if (call.contains("writes") && name.ends_with('_') && !name.ends_with("__")) name.pop_back();
   const auto found = operators().find(name);
   if (found == operators().end()) fail(SOL_UNSUPPORTED, "SOL lacks the operator {}", whole);
@@ -31,17 +32,21 @@ DType dtypeOf(const Json& tensor) {
 
 class Translation {
  public:
-  Translation(Sizes& sizes, int version) : sizes_(sizes), memory_(sizes), knowsViews_(version > 1) {
+  Translation(Sizes& sizes, int version) : sizes_(sizes), memory_(sizes), gradients_(graph_), knowsViews_(version > 1) {
     sizes.begin(graph_);
   }
 
   ir::Graph run(const Json& trace) {
     for (const Json& input : trace.at("inputs")) addInput(input);
+    for (const Json& output : trace.at("outputs")) {
+      if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
+    }
     for (size_t number = 0; const Json& call : trace.at("calls")) {
       const auto blame = [&](SolStatus status, std::string_view reason) {
         fail(status, "call {}: {}: {}", number, call.at("op").get<std::string>(), reason);
       };
       try {
+        graph_.setCheckpoint(call.value("checkpoint", uint16_t{0}));
         call.contains("value") ? addValueGuard(call) : addCall(call);
       } catch (const Error& error) {
         blame(error.status(), error.what());
@@ -50,6 +55,7 @@ class Translation {
       }
       ++number;
     }
+    graph_.setCheckpoint(0);
     for (const Json& guard : trace.at("guards")) addSizeGuard(guard);
     for (const Json& output : trace.at("outputs")) addOutput(output);
     return std::move(graph_);
@@ -63,10 +69,12 @@ class Translation {
     return memory_.read(id);
   }
 
-  void write(int64_t id, Value value) {
+  // Autograd does not see a write that is `detached`, so the gradient still goes to what was there before.
+  void write(int64_t id, Value value, bool detached) {
     require(knowsViews_ || !memory_.isOfInput(id), "it writes to an input, a parameter or a buffer");
     const Value target = read(id);
-    memory_.write(id, Call(graph_, sizes_).expand(cast(value, target.dtype()), target.shape()));
+    value = Call(graph_, sizes_).expand(cast(value, target.dtype()), target.shape());
+    memory_.write(id, detached ? surrogate(value, target) : gradients_.distinct(id, value));
   }
 
   Size sizeOf(const Json& expression) {
@@ -107,7 +115,8 @@ class Translation {
   void addInput(const Json& input) {
     const ir::Type type{dtypeOf(input), shapeOf(input.at("shape"))};
     memory_.addInput(input.at("id"),
-                     {&graph_, graph_.addInput(type, input.at("order").get<Axes>(), input.at("parameter"))});
+                     {&graph_, graph_.addInput(type, input.at("order").get<Axes>(), input.at("parameter"),
+                                               input.value("differentiable", false))});
   }
 
   void addOutput(const Json& output) {
@@ -119,7 +128,7 @@ class Translation {
       return;
     }
     require(knowsViews_ || !memory_.isOfInput(output.at("id")), "the model returns a view of an input or a parameter");
-    graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>());
+    graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>(), output.value("differentiable", false));
   }
 
   // The translation's type must come out as PyTorch's did.
@@ -161,18 +170,25 @@ class Translation {
     if (entry.contains("writes") && call.is<Value>("self") && call.is<Value>("other")) {
       call.setResultType(call.commonType("self", "other"));
     }
-    const Results results = op.translate(call);
+    call.tracked = gradients_.reach(call.operands()) && !entry.contains("detached");
+    Results results = op.translate(call);
     call.requireAllRead();
     requireWithinLimit(first);
     if (results.size() != recorded.size())
       fail(SOL_UNSUPPORTED, "the form with {} results is not supported", recorded.size());
-    for (const auto& [name, value] : call.updates) write(arguments.at(name).at("id"), value);
+    for (const auto& [name, value] : call.updates) write(arguments.at(name).at("id"), value, call.tracked);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const bool detached = entry.contains("detached") || recorded[i].contains("detached");
+      if (detached && !entry.contains("writes")) results[i] = ir::detached(results[i]);
+      if (!detached && call.tracked && op.sharing == Sharing::Never)
+        results[i] = gradients_.connect(results[i], call.operands(), first);
+    }
 
     if (entry.contains("writes")) {
       const int64_t target = entry.at("writes");
       require(op.sharing == Sharing::Never || results.at(0).id == read(target).id,
               "it changes a tensor's shape in place");
-      if (op.sharing == Sharing::Never) write(target, results.at(0));
+      if (op.sharing == Sharing::Never) write(target, results.at(0), entry.contains("detached"));
       memory_.addView(recorded.at(0).at("id"), asRecorded(read(target), recorded[0]), target);
       return;
     }
@@ -185,7 +201,7 @@ class Translation {
       const bool mayShare = op.sharing != Sharing::Never && read(source).dtype() == value.dtype();
       const bool shares = knowsViews_ ? entry.contains("view") : !entry.contains("copies");
       require(mayShare || !entry.contains("view"), "viewing a tensor as another dtype is not supported");
-      mayShare&& shares ? memory_.addView(id, value, source) : memory_.addResult(id, value);
+      mayShare&& shares ? memory_.addView(id, value, source) : memory_.addResult(id, gradients_.distinct(id, value));
       if (mayShare && op.sharing == Sharing::IfStridesAllow && !entry.contains("always")) memory_.doubt(id, source);
     }
   }
@@ -224,6 +240,7 @@ class Translation {
   Sizes& sizes_;
   ir::Graph graph_;
   Memory memory_;
+  Gradients gradients_;
   bool knowsViews_;
 };
 

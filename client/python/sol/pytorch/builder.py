@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from .graph import Computed, Graph, Node, Step, leaves_of
+from .graph import Computed, Graph, Node, Step, leaves_of, tensors_in
 from .refusals import NeedsDynamo, Unsupported
 from .schemas import Schema
 from .symbolic import Size, SizeNode, expression_of, is_symbolic
 from .tensors import PLAIN_TYPES, obstacle_in, storage_of
+from .tracking import FunctionCall, comes_from_a_function
 
 _EVERY_AXIS = range(64)
 # When these return their argument itself, they do so at every size.
@@ -32,6 +33,8 @@ class GraphBuilder:
 
     def node_of(self, tensor: torch.Tensor) -> Node:
         if (node := self.known(tensor)) is not None:
+            if not node.from_function and comes_from_a_function(tensor):
+                raise NeedsDynamo("the model calls an autograd.Function through another name than its apply")
             return node
         if id(tensor) not in self.reachable:
             raise NeedsDynamo("the model uses a tensor that is no argument, attribute, global or closure variable")
@@ -58,7 +61,8 @@ class GraphBuilder:
         """To be called before the operator runs, which may change its arguments."""
         operands: list[Node] = []
         arguments = {name: self._encode(value, operands) for name, value in named.items()}
-        return Step(func, schema, arguments, operands, [self.node_of(tensor) for tensor in written], None)
+        writes = [self.node_of(tensor) for tensor in written]
+        return Step(func, schema, arguments, operands, writes, None, grad_enabled=torch.is_grad_enabled())
 
     def finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
         """`tensors` are those of the step's operands."""
@@ -75,10 +79,14 @@ class GraphBuilder:
                 step.results.append(node)
             else:
                 node = self._add_node(leaf)
-                node.step, node.source = step, owners.get(storage_of(leaf))
+                node.step, node.source = step, None if schema.rate else owners.get(storage_of(leaf))
                 node.variable = _EVERY_AXIS if varies else ()
                 step.results.append(node)
+        if step.grad_enabled:
+            step.differentiable = [n for n, t in zip(step.results, tensors_in(result), strict=True) if t.requires_grad]
         for tensor, node in zip(tensors, step.operands, strict=True):
+            if node in step.writes and step.tracked and tensor.requires_grad:
+                node.requires_grad = node.root.requires_grad = True
             if node in step.writes and node.obstacle is None and tensor.shape != node.shape:
                 raise NeedsDynamo(f"{schema.name} resizes a tensor in place")
         step.fallback = _fallback_of(step)
@@ -93,6 +101,7 @@ class GraphBuilder:
         if not tensor.is_cpu:
             raise Unsupported(f"tensors on the device {tensor.device} are not supported")
         node = Node(len(self.graph.nodes), tensor.dtype, obstacle=obstacle_in(tensor))
+        node.requires_grad, node.from_function = tensor.requires_grad, comes_from_a_function(tensor)
         if not tensor.is_nested:
             node.shape = tuple(tensor.shape)
             node.strides = tensor.stride() if tensor.layout == torch.strided else ()
@@ -114,6 +123,8 @@ class GraphBuilder:
 def _fallback_of(step: Step) -> str | None:
     """What can be told without asking the plugin."""
     schema, made = step.schema, [node for node in step.results if node.step is step]
+    if isinstance(step.func, FunctionCall):
+        return "it has a backward of its own"
     if not schema.translated:
         return "it draws random numbers" if schema.random and not schema.sized_by_values else "SOL lacks the operator"
     if obstacle := next((node.obstacle for node in (*step.operands, *made) if node.obstacle), None):

@@ -24,9 +24,10 @@ from .modes import current_mode, determinism, obstacle
 from .options import Options
 from .program import Program
 from .recording import Capture, Recording, record
-from .refusals import NO_GRADIENTS, NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
 from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
+from .tracking import saving_hook
 from .variant import Refusal, Variant
 from .verification import blame, difference, tolerance_for
 from .versions import if_untried
@@ -93,10 +94,7 @@ class DirectWay:
     def _kind_of(self, call: Call) -> Kind:
         if reason := obstacle():
             raise Unsupported(reason)
-        mode = current_mode()
-        if mode[0] and any(tensor.requires_grad for tensor in call.tensors):
-            raise Unsupported(NO_GRADIENTS)
-        key = call.key, mode, config["autotuning"]
+        key = call.key, current_mode(), config["autotuning"], config["framework_rng"]
         if (kind := self.kinds.get(key)) is None:
             kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims)))
             for oldest in list(self.kinds)[:-_MOST_KINDS]:
@@ -107,8 +105,8 @@ class DirectWay:
         for variant in variants:
             if not variant.applies_to(call) or not (variant.verified or not config["verify"]):
                 continue
-            if variant.program.fallbacks and config["strict"]:
-                raise Unsupported(f"it needs PyTorch for {describe(variant.program.fallbacks[0])}")
+            if variant.program.lacking and config["strict"]:
+                raise Unsupported(f"it needs PyTorch for {describe(variant.program.lacking[0])}")
             try:
                 outputs = variant.run(call)
             except _native.Error as error:
@@ -123,9 +121,6 @@ class DirectWay:
         return None
 
     def _first_call(self, kind: Kind, call: Call) -> tuple[Variant, Any]:
-        module = self._model if isinstance(self._model, torch.nn.Module) else torch.nn.Module()
-        if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()):
-            raise Unsupported(NO_GRADIENTS)
         if kind.pending is not None:
             raise NotYet("its plan is being compiled")
         self._count_miss()
@@ -142,6 +137,9 @@ class DirectWay:
         else:
             kind.state_changes = 0
             return served
+        if not recording.is_usable:
+            recording.undo(call)
+            restore(recording.snapshots)
         refused.result = recording.result
         try:
             raise refused
@@ -169,7 +167,7 @@ class DirectWay:
                 if served := self._check(kind, variant, call, recording, capture):
                     return served
         variant, capture = self._link(kind, call, recording)
-        if not config["wait"]:
+        if not _waits():
             raise NotYet("its plan is being compiled")
         if served := self._check(kind, variant, call, recording, capture):
             return served
@@ -184,7 +182,7 @@ class DirectWay:
             raise (recording.failure or Unsupported()).detached()
         variant = Variant(recording, capture, call)
         link = functools.partial(self._linker.link, capture.graph, capture.inputs, recording.symbols, self._settings())
-        if config["wait"]:
+        if _waits():
             variant.program = link()
             kind.variants = [variant, *kind.variants][:_MOST_VARIANTS]
         else:
@@ -213,6 +211,10 @@ class DirectWay:
         journal = Journal()
         if not variant.applies_to(call) or (outputs := variant.run(call, journal)) is None:
             return None
+        if [tensor.requires_grad for tensor in outputs[: len(capture.differentiable)]] != capture.differentiable:
+            journal.undo()
+            kind.variants = [other for other in kind.variants if other is not variant]
+            raise Unsupported("the model makes a tensor of its own require gradients")
         if config["verify"]:
             settings = self._settings()
             tolerance = tolerance_for(capture.graph, settings.determinism)
@@ -250,6 +252,11 @@ class DirectWay:
         refused = type(error) if isinstance(error, Unsupported) else Unsupported
         kind.refusals = [Refusal(refused, reason, snapshots, expires, dict(config)), *kind.refusals][:_MOST_VARIANTS]
         return refused(reason)
+
+
+def _waits() -> bool:
+    """A checkpoint around the model runs it twice, and both runs must save the same tensors."""
+    return config["wait"] or saving_hook() is not None
 
 
 def _finish(variant: Variant, call: Call, outputs: list[Any]) -> Any:

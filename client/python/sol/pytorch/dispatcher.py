@@ -46,7 +46,7 @@ class Dispatcher:
         self.options = options
         self.direct = DirectWay(model, run, name, options)
         self.graphs: list[Dispatcher] = []  # Those that Dynamo has found in it.
-        self.encoder: Any = None  # Its optimized encoder, if that has been asked for.
+        self.part: Any = None  # A module of its own that is optimized apart: an encoder, or what it runs in parallel.
         self.reasons: Counter[str] = Counter()  # How many calls have left the direct way, for each.
         self._run = run
         self._is_graph = is_graph
@@ -67,7 +67,7 @@ class Dispatcher:
         except Unsupported as refused:
             kind, reason, result = type(refused), str(refused), refused.result
         else:
-            if variant.program.fallbacks:
+            if variant.program.lacking:
                 self._name_fallbacks(variant)
             _count_call("compiled_calls")
             return result
@@ -83,12 +83,17 @@ class Dispatcher:
         return self._run(*args, **kwargs) if result is NO_RESULT else result
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        with torch.no_grad():
-            try:
-                zeros = {id(tensor): torch.zeros_like(tensor) for tensor in Call(args, kwargs).tensors}
-                self.direct.prepare(*with_tensors((args, kwargs), zeros))
-            except (Unsupported, _native.Error) as error:
-                self.report(str(error), "cannot be compiled from its examples")
+        """For inference, and for training too if the model is set up for that."""
+        model = self.model
+        trains = isinstance(model, torch.nn.Module) and model.training and torch.is_grad_enabled()
+        try:
+            for gradients in [False, True][: 1 + (trains and any(p.requires_grad for p in model.parameters()))]:
+                tensors = Call(args, kwargs).tensors
+                zeros = {id(t): torch.zeros_like(t, requires_grad=gradients and t.requires_grad) for t in tensors}
+                with torch.set_grad_enabled(gradients):
+                    self.direct.prepare(*with_tensors((args, kwargs), zeros))
+        except (Unsupported, _native.Error) as error:
+            self.report(str(error), "cannot be compiled from its examples")
 
     def report(self, reason: str, consequence: str) -> None:
         if config["strict"]:
@@ -100,7 +105,7 @@ class Dispatcher:
     def _name_fallbacks(self, variant: Variant) -> None:
         if not variant.announced:
             variant.announced = True
-            operators = dict.fromkeys(map(describe, variant.program.fallbacks))
+            operators = dict.fromkeys(map(describe, variant.program.lacking))
             if new := [text for text in operators if text not in self._warned]:
                 self._warned.update(new)
                 _log.warn(f"{self.name} leaves operators to PyTorch: {', '.join(new)}")

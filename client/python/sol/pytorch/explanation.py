@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 import torch
 
+from .. import _native
 from .._explain import Explanation, Fallback, NetworkReport, report_on
 from .dispatcher import Dispatcher
-from .program import Launch
+from .launch import Launch
 from .tensors import allocate
 from .trace import order_of
 from .variant import Variant
 
 
 def _dispatchers(dispatcher: Dispatcher) -> Iterator[Dispatcher]:
-    if dispatcher.encoder is not None:
-        yield from _dispatchers(dispatcher.encoder._sol_dispatcher)
+    if dispatcher.part is not None:
+        yield from _dispatchers(dispatcher.part._sol_dispatcher)
     yield dispatcher
     yield from dispatcher.graphs
 
@@ -31,7 +32,20 @@ def _report(name: str, variant: Variant, launch: Launch) -> NetworkReport:
         inputs.append(tensor)
     for position in launch.copied:
         inputs[position] = inputs[position].contiguous()
-    return report_on(name, launch.plan, lambda: launch.plan.executable.profile(inputs + launch.scalars, allocate))
+    return report_on(name, launch.plan, lambda: _profile(launch.plan.executable, inputs + launch.scalars))
+
+
+def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list[float]:
+    """Of the forward pass and any backward pass."""
+    if (run := executable.begin(inputs)) is None:
+        raise _native.Error("the plan does not hold for the sizes that it was made for")
+    run.seconds, buffers, stages = [], dict(enumerate(inputs)), executable.stages
+    for number, stage in enumerate(stages):
+        buffers |= {buffer: run.blank(buffer, allocate).fill_(1) for buffer in stage.inputs if buffer not in buffers}
+        outputs = run.run(number, [buffers[buffer] for buffer in stage.inputs], allocate)
+        needed = {buffer for later in stages[number + 1 :] for buffer in later.inputs}
+        buffers = {b: t for b, t in (*buffers.items(), *zip(stage.outputs, outputs or (), strict=True)) if b in needed}
+    return run.seconds
 
 
 def explain(model: Dispatcher) -> Explanation:

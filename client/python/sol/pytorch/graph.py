@@ -24,6 +24,8 @@ class Node:
     step: Step | None = None  # None for an input.
     source: Node | None = None  # What it is a view of.
     variable: Any = ()  # The dimensions for which the model got symbolic sizes.
+    requires_grad: bool = False  # At some time.
+    from_function: bool = False  # It came with the backward of an autograd.Function.
 
     @property
     def root(self) -> Node:
@@ -55,6 +57,14 @@ class Step:
     values: list[Any] = field(default_factory=list)  # The results that are no tensors, which Python has seen.
     fallback: str | None = None  # Why PyTorch has to run it.
     extras: dict[str, Any] | None = None  # Arguments for the plugin alone.
+    grad_enabled: bool = False
+    differentiable: list[Node] = field(default_factory=list)  # The results to which autograd follows it.
+    checkpoint: int = 0  # The number of the one that it lies in.
+    deliberate: bool = False  # It is a fallback because `framework_rng` asks for that.
+
+    @property
+    def tracked(self) -> bool:
+        return bool(self.differentiable)
 
     @property
     def is_view(self) -> bool:

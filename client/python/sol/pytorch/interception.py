@@ -15,7 +15,7 @@ from .. import _native
 from .symbolic import pinned
 
 _MOST_VALUES_LISTED = 64
-_ESCAPES = ("numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook")
+_ESCAPES = ("numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook", "retain_grad")
 _LAYOUT_READS = ("stride", "storage_offset", "is_contiguous", "dim_order")
 _CONVERSIONS = ("__index__", "__int__", "__float__", "__bool__", "__complex__", "item")
 _BASE: Any = torch._C.TensorBase
@@ -30,6 +30,7 @@ class Observer(Protocol):
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
     def give_up(self, reason: str) -> None: ...
+    def call_function(self, function: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
 
 
 class _Current(threading.local):
@@ -107,6 +108,25 @@ def _escaping(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _grad_fn(tensor: torch.Tensor) -> Any:
+    """The model may hang hooks on it."""
+    node = _BASE.grad_fn.__get__(tensor)
+    if node is not None and current.observer is not None:
+        current.observer.give_up("the model uses Tensor.grad_fn, as backward hooks do")
+    return node
+
+
+def _applying(member: Any) -> Any:
+    def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        observer, bound = current.observer, member.__get__(None, function)
+        tracked = torch.is_grad_enabled() and any(
+            isinstance(value, torch.Tensor) and value.requires_grad for value in (*args, *kwargs.values())
+        )
+        return observer.call_function(function, bound, args, kwargs) if observer and tracked else bound(*args, **kwargs)
+
+    return classmethod(apply)
+
+
 def _dimensions_taken(item: Any) -> int:
     if item is None or item is Ellipsis or isinstance(item, bool):
         return 0
@@ -150,6 +170,7 @@ def _replacements() -> dict[str, Any]:
     tensor: Any = torch.Tensor
     return {
         "shape": property(_shape),
+        "grad_fn": property(_grad_fn),
         "size": _size,
         "numel": _numel,
         "nelement": _numel,
@@ -172,6 +193,9 @@ def _install() -> None:
     for name, replacement in _replacements().items():
         _undo.callback(_native.set_member, torch.Tensor, name, vars(torch.Tensor).get(name))
         _native.set_member(torch.Tensor, name, replacement)
+    apply = vars(torch.autograd.Function)["apply"]
+    _undo.callback(_native.set_member, torch.autograd.Function, "apply", apply)
+    _native.set_member(torch.autograd.Function, "apply", _applying(apply))
     _undo.callback(setattr, torch, "numel", torch.numel)
     torch.numel = _numel  # type: ignore[assignment]
 

@@ -14,7 +14,7 @@ class Journal:
 
     def before_writing(self, tensor: torch.Tensor) -> None:
         if id(tensor) not in self._saved:
-            self._saved[id(tensor)] = tensor, tensor.clone()
+            self._saved[id(tensor)] = tensor, tensor.data.clone()
 
     def undo(self) -> None:
         if self._random_state is not None:
@@ -23,4 +23,4 @@ class Journal:
         while self._saved:
             tensor, before = self._saved.popitem()[1]
             with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
-                tensor.copy_(before)
+                tensor.data.copy_(before)  # To autograd, this is no further change.

@@ -12,8 +12,9 @@ from .. import _native
 from .._request import Network, Plan, Settings, request_plan
 from .dimensions import Symbols
 from .graph import Graph, Node, Step, substitute
+from .launch import Launch
 from .partition import Partition, Segment
-from .program import Launch, Program
+from .program import Program
 from .refusals import Unsupported
 from .tensors import overlapping
 from .trace import Trace
@@ -33,7 +34,7 @@ def describe(step: Step) -> str:
 def _form_of(step: Step) -> str:
     """Calls of one form fare alike with the plugin."""
     arguments = substitute([*step.arguments.values()], lambda a: isinstance(a, Node) and (a.dtype, len(a.shape)))
-    return repr((step.func, arguments, step.is_view))
+    return repr((step.func, arguments, step.is_view, step.tracked))
 
 
 def _bytes_of(nodes: list[Node]) -> int:
@@ -59,7 +60,7 @@ class Linker:
         shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
         while True:
             partition = Partition(graph, shared)
-            first = next((step for step in graph.steps if step.fallback is not None), None)
+            first = next((step for step in graph.steps if step.fallback is not None and not step.deliberate), None)
             if first and (settings.strict or not any(isinstance(stage, Segment) for stage in partition.stages)):
                 raise Unsupported(f"it needs PyTorch for {describe(first)}")
             try:
@@ -91,20 +92,19 @@ class Linker:
                     rows = plan.executable.variables(number)
                     labels[buffer] = [None if row < 0 else (stage, row) for row in rows]
                     varying.update(size for size, row in zip(buffer.shape, rows, strict=True) if row >= 0)
-            launches[stage] = Launch(stage, plan, trace.scalars)
+            launches[stage] = Launch(self.name, graph, stage, plan, trace)
         return launches
 
     def _plan(self, graph: Graph, segment: Segment, trace: str, settings: Settings, waiting: Any) -> Plan:
         key = trace, settings.threads, settings.autotuning, settings.determinism
         if key not in self._plans:
-            parameters = _bytes_of([node for node in segment.inputs if node in graph.parameters])
             network = Network(
                 framework="pytorch",
                 name=self.name,
                 model=trace,
                 dimensions=[size for node in segment.inputs for size in node.shape],
-                parameter_bytes=parameters,
-                call_bytes=_bytes_of(segment.inputs + segment.outputs) - parameters,
+                parameter_bytes=_bytes_of([node for node in segment.inputs if node in graph.parameters]),
+                outputs=len(segment.outputs) + len(segment.updates),
             )
             try:
                 self._plans[key] = request_plan(network, settings, waiting)

@@ -18,6 +18,8 @@ def obstacle() -> str | None:
         return "a function transform is active"
     if _modules._global_forward_hooks or _modules._global_forward_pre_hooks:
         return "a global forward hook is registered"
+    if (_modules._global_backward_hooks or _modules._global_backward_pre_hooks) and _C.is_grad_enabled():
+        return "a global backward hook is registered"
     return None
 
 

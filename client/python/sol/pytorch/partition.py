@@ -20,6 +20,8 @@ class Segment:
     guards: list[Any] = field(default_factory=list)
     outputs: list[Node] = field(default_factory=list)
     updates: list[Node] = field(default_factory=list)  # The inputs that it writes. Their values follow the outputs.
+    visible_updates: set[Node] = field(default_factory=set)  # All but running statistics.
+    tracked_updates: set[Node] = field(default_factory=set)  # Those that autograd follows.
     defined: set[Node] = field(default_factory=set)
     carried: dict[Node, Node] = field(default_factory=dict)  # For outputs that are size carriers: whose sizes.
     carriers: dict[Node, Node] = field(default_factory=dict)  # For tensors of earlier segments: the input with theirs.
@@ -70,6 +72,9 @@ class Partition:
             for anchor in map(_anchor_of, step.writes):
                 if anchor in self._real and anchor not in segment.updates:
                     segment.updates.append(anchor)
+                if anchor in self._real and step.schema.written:
+                    segment.visible_updates.add(anchor)
+                    segment.tracked_updates.update([anchor] if step.tracked else [])
         self.stages.append(segment)
 
     def _include(self, segment: Segment, step: Step) -> None:

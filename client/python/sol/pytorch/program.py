@@ -3,104 +3,24 @@
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from .._request import Plan
-from .graph import Computed, Graph, Node, Step, leaves_of, substitute, tensors_in
+from .graph import Graph, Node
 from .journal import Journal
+from .launch import Launch
 from .partition import Partition, Segment
-from .symbolic import Expression, evaluate
-from .tensors import allocate, dense_order, exact_order, overlapping
-
-Values = dict[Node, torch.Tensor]
+from .replay import Replay, Values, size_in
+from .symbolic import evaluate
+from .tensors import allocate, overlapping
+from .tracking import stops_recomputing
 
 
 def _layout_of(tensor: torch.Tensor) -> object:
     if tensor.layout != torch.strided or tensor.is_nested:
         return tensor.layout
     return tensor.shape, tensor.stride(), tensor.storage_offset()
-
-
-@dataclass
-class Launch:
-    segment: Segment
-    plan: Plan
-    scalars: list[torch.Tensor]
-
-    def __post_init__(self) -> None:
-        inputs = enumerate(self.segment.inputs)
-        self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
-
-    def run(self, values: Values, journal: Journal) -> bool:
-        segment = self.segment
-        inputs = [values[node] for node in segment.inputs] + self.scalars
-        for position in self.copied:
-            tensor, node = inputs[position], segment.inputs[position]
-            if exact_order(tensor.shape, tensor.stride()) != exact_order(node.shape, node.strides):
-                return False  # The results would have another order.
-            inputs[position] = tensor.contiguous()
-        outputs = self.plan.executable.run(inputs, allocate)
-        if outputs is None:
-            return False
-        values.update(zip(segment.outputs, outputs, strict=False))
-        for node, updated in zip(segment.updates, outputs[len(segment.outputs) :], strict=True):
-            if node.root.step is None:
-                journal.before_writing(values[node])
-            values[node].copy_(updated)
-        return True
-
-
-@dataclass
-class Replay:
-    """An operator that SOL lacks, or a view."""
-
-    step: Step
-    graph: Graph
-    carriers: Mapping[Node, Node]
-
-    def run(self, values: Values, journal: Journal) -> bool:
-        step = self.step
-        if step.schema.random:
-            journal.before_drawing()
-        for node in step.writes:
-            if node.root.step is None:
-                journal.before_writing(values[node])
-        fetch = functools.partial(_fetch, self.graph, self.carriers, values)
-        try:
-            results = leaves_of(self._call({name: substitute(value, fetch) for name, value in step.arguments.items()}))
-        except Exception:  # The model then runs in PyTorch, and raises or catches the error where it always does.
-            return False
-        tensors = tensors_in(results)
-        seen = [result for result in results if not isinstance(result, torch.Tensor)]
-        if len(tensors) != len(step.results) or repr(seen) != repr(step.values):
-            return False
-        values.update(zip(step.results, tensors, strict=True))
-        return all(map(_resembles, step.results, tensors))
-
-    def _call(self, arguments: dict[str, Any]) -> Any:
-        autocast = self.step.autocast
-        if autocast is None and not torch.is_autocast_enabled("cpu"):
-            return self.step.func(**arguments)
-        with torch.autocast("cpu", autocast, enabled=autocast is not None):
-            return self.step.func(**arguments)
-
-
-def _resembles(node: Node, tensor: torch.Tensor) -> bool:
-    """In all that the model's Python could see without leaving a guard."""
-    if tensor.dtype != node.dtype or tensor.is_nested:
-        return tensor.dtype == node.dtype
-    return tensor.dim() == len(node.shape) if node.variable else tensor.shape == node.shape
-
-
-def _size(graph: Graph, carriers: Mapping[Node, Node], values: Values, expression: Expression) -> int:
-    return evaluate(expression, lambda id: values[carriers.get(graph.nodes[id], graph.nodes[id])].shape)
-
-
-def _fetch(graph: Graph, carriers: Mapping[Node, Node], values: Values, argument: Node | Computed) -> Any:
-    return values[argument] if isinstance(argument, Node) else _size(graph, carriers, values, argument.expression)
 
 
 class Program:
@@ -110,6 +30,7 @@ class Program:
         self.graph = graph
         self.launches = list(launches.values())
         self.fallbacks = [step for step in graph.steps if step.fallback is not None]
+        self.lacking = [step for step in self.fallbacks if not step.deliberate]
         self.depends_on_values = bool(self.fallbacks) or any(step.values for step in graph.steps)
         self._carriers = partition.carriers
         self._guards = [(guard, evaluate(guard, lambda id: graph.nodes[id].shape)) for guard in partition.guards]
@@ -126,7 +47,8 @@ class Program:
         self.only_launch = None
         if len(stages) == 1 and self.launches and self.launches[0].segment.outputs == graph.outputs:
             launch = self.launches[0]
-            if not (self._layouts or self._unchecked or self._guards or updated or graph.sizes or launch.copied):
+            special = launch.copied or launch.keys or launch.backward
+            if not (self._layouts or self._unchecked or self._guards or updated or graph.sizes or special):
                 self.only_launch = launch
 
     def run(self, inputs: list[torch.Tensor], journal: Journal | None = None) -> list[Any] | None:
@@ -141,9 +63,12 @@ class Program:
         try:
             with contextlib.suppress(ZeroDivisionError):  # Of sizes, which the model's own Python should meet.
                 outputs = self._run(values, journal)
-        finally:
-            if outputs is None:
+        except BaseException as error:
+            if not stops_recomputing(error):
                 journal.undo()
+            raise
+        if outputs is None:
+            journal.undo()
         return outputs
 
     def _admits(self, inputs: list[torch.Tensor], values: Values) -> bool:
@@ -159,7 +84,7 @@ class Program:
                 return None
             for node in finished:
                 del values[node]
-        size = functools.partial(_size, self.graph, self._carriers, values)
+        size = functools.partial(size_in, self.graph, self._carriers, values)
         if any(size(guard) != outcome for guard, outcome in self._guards):
             return None
         return [*(values[node] for node in self.graph.outputs), *map(size, self.graph.sizes)]

@@ -15,8 +15,13 @@ from .interception import Observer
 _OUTSIDE_WORLD = {"time", "random", "_random", "posix", "_io", "io", "_socket", "_queue"}
 _THREAD_STARTS = {"start_new_thread", "start_joinable_thread"}
 _TRANSFORMS = {"torch._functorch.vmap", "torch._functorch.eager_transforms"}
+_UNRECORDABLE = {
+    ("torch.autograd.graph", "_engine_run_backward"): "the model runs a backward pass of its own",
+    ("torch.nn.parallel.distributed", "forward"): "a DistributedDataParallel lies inside the model",
+}
 _HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
 _INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_CHECKPOINT = "torch.utils.checkpoint"  # It notes the generator's state, to draw the same numbers again.
 _NUMEL = torch._C._VariableFunctions.numel
 _CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
 
@@ -51,6 +56,8 @@ def watching(on_code: Callable[[types.FrameType], None], observer: Observer) -> 
     """Also reports each piece of code, when it is first about to run."""
 
     def on_python(frame: types.FrameType) -> None:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) in _UNRECORDABLE:
+            observer.give_up(_UNRECORDABLE[frame.f_globals["__name__"], frame.f_code.co_name])
         if frame.f_globals.get("__name__") in _TRANSFORMS:  # Their C++ uses sizes as they are.
             observer.read_layout()
         on_code(frame)
@@ -61,7 +68,7 @@ def watching(on_code: Callable[[types.FrameType], None], observer: Observer) -> 
             observer.read_layout()
         if not _has_effects(callee):
             return False
-        if _is_excused(frame):
+        if _is_excused(frame) or (frame.f_back and frame.f_back.f_globals.get("__name__") == _CHECKPOINT):
             return True
         observer.give_up(f"the model calls {callee.__qualname__}(), whose effect cannot be recorded")
         return False

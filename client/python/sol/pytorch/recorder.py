@@ -9,17 +9,26 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
+from .._config import config
+from . import draws, randomness
 from .builder import GraphBuilder
 from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
-from .refusals import NeedsAutograd, NeedsDynamo, Unsupported
+from .refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from .rewrites import COMPUTATIONS, VIEWS
-from .schemas import Schema, schema_of
+from .schemas import Schema, own_schema, schema_of
 from .symbolic import pinned, plain
 from .tensors import dense_order, span_of, storage_of
+from .tracking import Checkpoints, FunctionCall
 
 _AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
+_VERSIONS = DispatchKeySet(DispatchKey.ADInplaceOrView)
+_AUTOGRAD = (
+    DispatchKeySet(DispatchKey.AutogradFunctionality)
+    | DispatchKeySet(DispatchKey.AutogradOther)
+    | DispatchKeySet(DispatchKey.AutogradNestedTensor)
+)
 _LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
@@ -30,11 +39,18 @@ def _autocast_of_caller() -> torch.dtype | None:
         return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
 
 
-def _as_if_unobserved(autocast: torch.dtype | None) -> Any:
+def _as_if_unobserved(autocast: torch.dtype | None, *layers: DispatchKeySet) -> Any:
     """A dispatch mode turns off layers of PyTorch that an operator's inner calls rely on."""
     excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_SIGNS
+    for layer in layers:
+        excluded -= layer
     included = torch._C._dispatch_tls_local_include_set()
     return torch._C._ForceDispatchKeyGuard(included, excluded - _AUTOCAST if autocast else excluded)
+
+
+def _as_in_pytorch(autocast: torch.dtype | None) -> Any:
+    """The recorder lies above autograd, so that it sees operators whole, and so runs them with autograd back on."""
+    return _as_if_unobserved(autocast, _VERSIONS, *[_AUTOGRAD] * torch.is_grad_enabled())
 
 
 class Recorder(TorchDispatchMode):
@@ -44,10 +60,18 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping Dynamo means importing it, which takes longer than all the rest.
 
-    def __init__(self, builder: GraphBuilder, journal: Journal) -> None:
+    def __init__(self, builder: GraphBuilder, journal: Journal, keeps_idle_dropout: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.failure: Unsupported | None = None
         self.values_read = 0
+        self.keeps_idle_dropout = keeps_idle_dropout
+        self.idle: set[Node] = set()  # The operands and results of dropout with a rate of 0, which share memory.
+        self.checkpoints = Checkpoints()
+        self.hid_a_write = False  # From autograd.
+        self.is_guarded: Callable[[Any], bool] = lambda _value: False
+        self._in_function = False
+        self._framework_rng = config["framework_rng"]
+        self._drawing = False
         self._builder = builder
         self._graph = builder.graph
         self._journal = journal
@@ -99,16 +123,24 @@ class Recorder(TorchDispatchMode):
         schema = schema_of(func)
         named = {**dict(zip(schema.arguments, args, strict=False)), **kwargs}
         tensors = tensors_in([*named.values()])
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            raise NeedsAutograd
         autocast = _autocast_of_caller()
 
         def run() -> Any:
-            with _as_if_unobserved(autocast):
+            with self._layers_for(schema, named, autocast):
                 return func(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
 
         if func.namespace == "profiler":
             return run()
+        if self._in_function:
+            if any(self._builder.known(t) or self.is_outside(t) for t in self._prepare_for_effects(schema, named)):
+                self.give_up("an autograd.Function writes to a tensor that it has not made")
+            return run()
+        if schema.name in randomness.NAMES and not (self.failure or self._drawing):
+            rewrite = randomness.with_pytorchs_draws if self._framework_rng else randomness.with_own_draws
+            if (drawn := rewrite(self, schema.name, named)) is not None:
+                return drawn
+        if schema.name == "aten::cross_entropy_loss" and torch.is_grad_enabled():
+            named.setdefault("label_smoothing", 0.0)  # So that a sweep which includes 0 shares one plan.
         if (schema.name in VIEWS or schema.name in COMPUTATIONS) and not (self.failure or schema.written):
             rewritten = self._rewrite(schema.name, args, kwargs, run, autocast)
             if rewritten is not None:
@@ -132,8 +164,78 @@ class Recorder(TorchDispatchMode):
         self.values_read += schema.reads_value
         if step is not None:
             step.autocast = autocast
-            self._attempt(self._builder.finish, step, tensors, result)
+            self._attempt(self._finish, step, tensors, result)
             self._attempt(self._note_layout, step, named, result)
+            step.deliberate = self._framework_rng and schema.random and func.namespace == "aten"
+            if self._drawing and schema.name in randomness.NAMES:
+                step.fallback = "framework_rng is on"
+        return result
+
+    def _finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
+        step.checkpoint = self.checkpoints.current() if step.grad_enabled else 0
+        if step.checkpoint and any(node.root.step is None for node in step.writes):
+            raise Unsupported(
+                "the model updates a tensor inside a checkpoint, which PyTorch does again in the backward pass"
+            )
+        self._builder.finish(step, tensors, result)
+
+    def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: torch.dtype | None) -> Any:
+        """No journal can take back what autograd notes of a write to a tensor from outside."""
+        targets = [t for t in tensors_in([named.get(name) for name in schema.written]) if self.is_outside(t)]
+        if targets and torch.is_grad_enabled() and any(t.requires_grad for t in tensors_in([*named.values()])):
+            owners = [t if t._base is None else t._base for t in targets]
+            if not any(owner.is_leaf for owner in owners) and self.failure is None:
+                self.hid_a_write = True
+                return _as_if_unobserved(autocast, _VERSIONS)
+            self.failure = self.failure or Unsupported(
+                "the model writes a value that needs gradients to an argument or a buffer"
+            )
+        return _as_in_pytorch(autocast)
+
+    def is_outside(self, tensor: torch.Tensor) -> bool:
+        return storage_of(tensor) in self._builder.outside or id(tensor) in self._builder.reachable
+
+    def call_own(self, function: Callable[..., torch.Tensor], named: dict[str, Any]) -> torch.Tensor:
+        schema = draws.SCHEMAS[function]
+        step = self._attempt(self._builder.begin, function, schema, named, self._prepare_for_effects(schema, named))
+        with self._layers_for(schema, named, None):
+            result = function(**named)
+        if step is not None:
+            self._attempt(self._finish, step, tensors_in([*named.values()]), result)
+            if function is draws.drop and not named["rate"]:
+                self.idle.update(node.root for node in (*step.operands, *step.results))
+        return result
+
+    def call_for_draws(self, function: Callable[[], torch.Tensor]) -> torch.Tensor:
+        self._drawing = True
+        try:
+            with self._reentered(None), observing(self):
+                return function()
+        finally:
+            self._drawing = False
+
+    def call_function(self, function: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """An autograd.Function stays one call, which PyTorch makes each time."""
+        if kwargs:
+            self.give_up(f"{function.__name__} has a backward of its own, and is given keywords")
+        tensors = [value for value in args if isinstance(value, torch.Tensor)]
+        with observing(None):
+            with torch._C._DisableTorchDispatch():
+                call = self._attempt(FunctionCall.of, function, args, self.is_guarded)
+                step = self._attempt(
+                    self._builder.begin, call, own_schema(f"{function.__name__}.apply"), {"tensors": tensors}, []
+                )
+            self._in_function = True
+            try:
+                result = apply(*pinned(args), **kwargs)
+            finally:
+                self._in_function = False
+            if any(made is given for made in tensors_in(result) for given in tensors):
+                self.give_up(f"{function.__name__} changes an argument in place")
+            if step is not None:
+                step.autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+                with torch._C._DisableTorchDispatch():
+                    self._attempt(self._finish, step, tensors, result)
         return result
 
     def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
@@ -161,7 +263,9 @@ class Recorder(TorchDispatchMode):
         for tensor in written:
             if (node := self._builder.known(tensor)) is not None and node.root in self._spared:
                 self.read_layout()
-            if storage_of(tensor) in self._builder.outside or id(tensor) in self._builder.reachable:
+            if node is not None and node.root in self.idle:
+                raise NeedsPlainDropout
+            if self.is_outside(tensor):
                 self._journal.before_writing(tensor)
         return written
 
@@ -179,7 +283,7 @@ class Recorder(TorchDispatchMode):
             return None
         theirs = leaves_of(result)[0]
         if (node := self._builder.known(ours)) is not None and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape):
-            node.strides = theirs.stride()
+            node.strides, node.requires_grad = theirs.stride(), theirs.requires_grad
             self._builder.rename(theirs, node)
         return result
 

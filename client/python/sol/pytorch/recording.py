@@ -11,14 +11,14 @@ from .. import _log
 from .arguments import Call
 from .builder import GraphBuilder
 from .dimensions import Symbols
-from .graph import Graph
+from .graph import Graph, tensors_in
 from .guards import StateWatch
 from .interception import intercepting
 from .journal import Journal
 from .modes import current_mode
 from .purity import watching
 from .recorder import Recorder
-from .refusals import NO_GRADIENTS, NO_RESULT, NeedsAutograd, NeedsDynamo, NeedsPlainSizes, Unsupported
+from .refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
 from .results import Template, without_symbols
 from .snapshots import Snapshot, first_change, restore
 from .symbolic import expression_of
@@ -35,6 +35,7 @@ class Capture:
     template: Template
     written: list[torch.Tensor]  # The inputs that it writes.
     expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs, and then of those.
+    differentiable: list[bool]  # Which outputs require gradients.
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Recording:
     failure: Unsupported | None = None
     changed_state: bool = False
     result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
+    is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
     journal: Journal = field(default_factory=Journal)
 
     def undo(self, call: Call) -> None:
@@ -56,19 +58,22 @@ class Recording:
         self.result = NO_RESULT
 
 
-def record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols) -> Recording:
+def record(
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool = True
+) -> Recording:
     """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them."""
     try:
-        return _record(model, run, call, symbols)
-    except NeedsAutograd:
-        return Recording(symbols, failure=Unsupported(NO_GRADIENTS))
+        return _record(model, run, call, symbols, idle_dropout)
+    except NeedsPlainDropout:
+        idle_dropout = False
     except Unsupported as reason:
         return Recording(symbols, failure=reason.detached())
     except (Exception, NeedsPlainSizes) as error:
         if not symbols.numbers:
             return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
         _log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
-    return record(model, run, call, Symbols())
+        symbols = Symbols()
+    return record(model, run, call, symbols, idle_dropout)
 
 
 def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
@@ -89,26 +94,35 @@ def _marks_of(call: Call) -> list[object]:
     return [(tensor.requires_grad, *map(id, itertools.chain(*vars(tensor).items()))) for tensor in call.tensors]
 
 
-def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols) -> Recording:
+def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
     recording, builder = Recording(symbols), GraphBuilder()
-    recorder = Recorder(builder, recording.journal)
+    recorder = Recorder(builder, recording.journal, idle_dropout)
     watch = StateWatch([model, *call.references], recorder.give_up, symbolic=bool(symbols.numbers))
-    builder.reachable = watch.tensors
+    builder.reachable, recorder.is_guarded = watch.tensors, watch.knows
     marks = _marks_of(call)
     mode, caching = current_mode(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)  # It would hand out tensors that were made before.
     try:
         _add_arguments(builder, call, symbols)
-        # Below autograd, linear, reshape and attention arrive whole, and the same in every grad mode.
-        below_autograd = torch._C._AutoDispatchBelowAutograd()
-        with intercepting(recorder), below_autograd, recorder, watching(watch.on_code, recorder):
+        # With autograd out of the way, linear, reshape and attention arrive whole, and the same in every grad mode.
+        without_autograd = torch._C._AutoDispatchBelowADInplaceOrView()
+        with (
+            recorder.checkpoints.shield(),
+            intercepting(recorder),
+            without_autograd,
+            recorder,
+            watching(watch.on_code, recorder),
+        ):
             result = run(*call.args, **call.kwargs)
+        if recorder.idle and any(builder.known(tensor) in recorder.idle for tensor in tensors_in(result)):
+            raise NeedsPlainDropout
     except BaseException:
         recording.undo(call)
         restore(watch.snapshots)
         raise
     finally:
         torch.set_autocast_cache_enabled(caching)
+        del recorder.is_guarded  # Or the two would keep each other, and so the weights, alive.
         change = first_change(watch.snapshots)
 
     recording.snapshots, recording.reachable = watch.snapshots, set(watch.tensors)
@@ -127,6 +141,8 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
     except Unsupported as reason:
         recording.failure = reason.detached()
     recording.result = without_symbols([result, call.objects], set())[0]
+    if recorder.hid_a_write or recorder.checkpoints.spoil_the_result:
+        recording.is_usable = False
     return recording
 
 
@@ -137,6 +153,10 @@ def _capture(builder: GraphBuilder, template: Template) -> Capture:
     template.tensors = []
     roots = {node.root for step in graph.steps for node in step.writes}
     written = [tensor for node, tensor in zip(graph.inputs, builder.inputs, strict=True) if node in roots]
-    if written:  # The writes are about to be taken back, and outputs may be views of what they wrote.
-        expected = [tensor.clone() for tensor in expected + written]
-    return Capture(graph, builder.inputs, template, written, expected)
+    # The writes are about to be taken back, and outputs may be views of what they wrote.
+    nodes = [*graph.outputs, *(node for node in graph.inputs if node in roots)]
+    values = [
+        tensor.detach().clone() if node.root in roots and node.root.step is None else tensor.detach()
+        for node, tensor in zip(nodes, expected + written, strict=True)
+    ]
+    return Capture(graph, builder.inputs, template, written, values, [tensor.requires_grad for tensor in expected])

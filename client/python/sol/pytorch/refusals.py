@@ -3,7 +3,6 @@
 from typing import Any
 
 NO_RESULT: Any = object()
-NO_GRADIENTS = "it needs gradients, which SOL does not compile; call it under torch.no_grad()"
 
 
 class Unsupported(Exception):
@@ -27,8 +26,8 @@ class NotYet(Unsupported):
 # These two end a recording. They are no Exceptions, so that the model does not catch them.
 
 
-class NeedsAutograd(BaseException):
-    pass
+class NeedsPlainDropout(BaseException):
+    """It matters to the model that dropout with a rate of 0 returns its argument itself."""
 
 
 class NeedsPlainSizes(BaseException):

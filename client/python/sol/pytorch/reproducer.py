@@ -64,7 +64,7 @@ def write_reproducer(graph: Graph, culprit: Step, tolerance: float) -> str:
     chosen = {culprit}
     for _ in range(_DEPTH):
         makers = {node.step for step in chosen for node in step.operands}
-        chosen |= {step for step in makers if step is not None and step.fallback is None}
+        chosen |= {step for step in makers if step is not None and step.fallback is None and not step.schema.rate}
     steps = [step for step in graph.steps if step in chosen and step.results]
     inputs = list(dict.fromkeys(node for step in steps for node in step.operands if node.step not in chosen))
     script = _SCRIPT.format(

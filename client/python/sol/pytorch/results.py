@@ -78,10 +78,11 @@ class _Compiler:
     def _tensor(self, tensor: torch.Tensor) -> _Maker:
         position = len(self._tensors)
         self._tensors.append(tensor)
-        if self._is_state(tensor) or not (vars(tensor) or tensor.requires_grad):
+        is_new_leaf = tensor.requires_grad and tensor.is_leaf and tensor._base is None
+        if self._is_state(tensor) or not (vars(tensor) or is_new_leaf):
             return lambda _call, outputs, _made: outputs[position]
         attributes = dict(vars(tensor))
-        if tensor.requires_grad and tensor._base is None:
+        if is_new_leaf:
             raise NeedsDynamo("the model returns a new tensor that requires gradients")
         if not all(type(value) in VALUE_TYPES for value in attributes.values()):
             raise NeedsDynamo("the model sets an attribute on a tensor that it returns")

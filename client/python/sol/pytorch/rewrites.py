@@ -71,14 +71,16 @@ def _embedding_bag(
     weight: torch.Tensor,
     indices: torch.Tensor,
     offsets: torch.Tensor,
-    _scales_gradients: bool = False,
+    scales_gradients: bool = False,
     mode: int = 0,
-    _sparse: bool = False,
+    sparse: bool = False,
     factors: torch.Tensor | None = None,
     has_last_offset: bool = False,
     padding: int | None = None,
-) -> torch.Tensor:
+) -> torch.Tensor | None:
     """Only the first result: the others serve the backward pass."""
+    if (scales_gradients or sparse or mode == 2) and weight.requires_grad and torch.is_grad_enabled():
+        return None  # Their gradients follow rules of their own.
     count, bags = indices.shape[0], offsets.shape[0] - has_last_offset
     torch._assert_async((offsets[:1] == 0).all() & (offsets <= count).all() & (offsets[1:] >= offsets[:-1]).all())
     bag = torch.searchsorted(offsets.long(), torch.arange(count), right=True) - 1

@@ -32,6 +32,28 @@ class Schema:
     pointwise: bool
     sized_by_values: bool
     effectful: bool  # Running it twice, or taking it back, is not safe.
+    rate: str | None = None  # Of one that draws from SOL's generator: the argument that says how likely each draw is.
+
+
+def own_schema(name: str, rate: str | None = None, written: tuple[str, ...] = ()) -> Schema:
+    """For a call that is no operator of PyTorch's. The plugin knows those with a rate."""
+    return Schema(
+        name=name,
+        arguments=(),
+        written=written,
+        statistics=(),
+        translated=rate is not None,
+        composite=False,
+        has_autocast_rule=False,
+        may_share=False,
+        reads_value=False,
+        reshapes_in_place=False,
+        random=True,
+        pointwise=False,
+        sized_by_values=rate is None,
+        effectful=False,
+        rate=rate,
+    )
 
 
 @functools.cache

@@ -23,7 +23,7 @@ def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
     if launch is None or not (plain and variant.verified and variant.template.is_one_output) or variant.roles:
         return None
     run, holds, state = launch.plan.executable.run, variant.guard.holds, variant.state
-    count, gradients, rest = len(call.tensors), mode[0], variant.parameters + launch.scalars
+    count, gradients, rest = len(call.tensors), variant.minds_gradients, variant.parameters + launch.scalars
     tensor_class, settings = torch.Tensor, config.current
 
     def repeat(args: tuple[Any, ...]) -> torch.Tensor | None:

@@ -34,6 +34,8 @@ Labels = Mapping[Node, Sequence[Hashable | None]]
 
 
 def _is_literal(step: Step, name: str) -> bool:
+    if name == step.schema.rate:
+        return False
     if name in ("p", "dropout_p") and (name != "p" or "dropout" in step.schema.name):
         return not step.arguments[name]
     return name in _LITERALS or name == "p" or step.schema.name == "aten::arange"
@@ -60,10 +62,12 @@ class Trace:
 
     def __init__(self, graph: Graph, segment: Segment, labels: Labels) -> None:
         self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
+        self.keys: dict[Step, int] = {}  # Which of those is the key of each step that draws random numbers.
         self.symbols: dict[Hashable, tuple[int, int]] = {}  # The number and the value for each label.
         self._graph = graph
         self._segment = segment
         self._ids: dict[object, int] = {}
+        self._tracked = any(step.tracked for step in segment.steps)
         self._inputs = [self._input(node, labels.get(node, ())) for node in segment.inputs]
         self._calls = [self._call(step) for step in segment.steps]
 
@@ -94,12 +98,15 @@ class Trace:
                     self.symbols.setdefault(label, (len(self.symbols), node.shape[axis]))[0],
                 )
         order = order_of(node, node.step is not None and node.step.fallback is None)
-        return entry | {"order": order, "parameter": node in self._graph.parameters}
+        entry |= {"order": order, "parameter": node in self._graph.parameters}
+        return entry | {"differentiable": True} if self._tracked and node.requires_grad else entry
 
     def _output(self, node: Node) -> dict[str, Any]:
         if node in self._segment.carried:
             return {"sizes": self._id(self._segment.carried[node])}
-        return {"id": self._id(node), "order": order_of(node, compiled=True)}
+        entry = {"id": self._id(node), "order": order_of(node, compiled=True)}
+        tracked = node in self._segment.tracked_updates if node in self._segment.updates else node.requires_grad
+        return entry | {"differentiable": True} if self._tracked and tracked else entry
 
     def _expression(self, expression: Any) -> Any:
         if not isinstance(expression, tuple):
@@ -114,9 +121,12 @@ class Trace:
         dtypes = {torch.get_default_dtype(), *(node.dtype for node in (*step.operands, *step.results))}
         whole = any(not node.dtype.is_floating_point and node.dtype != torch.bool for node in step.results[:1])
         dtype = torch.float64 if whole or torch.float64 in dtypes else torch.float32
-        self.scalars.append(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(dtype))
+        return self._scalar(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(dtype))
+
+    def _scalar(self, tensor: torch.Tensor) -> dict[str, Any]:
+        self.scalars.append(tensor)
         number = self._id(len(self.scalars))
-        self._inputs.append({"id": number, "dtype": DTYPES[dtype], "shape": [], "order": [], "parameter": True})
+        self._inputs.append({"id": number, "dtype": DTYPES[tensor.dtype], "shape": [], "order": [], "parameter": True})
         return {"id": number, "number": True}
 
     def _argument(self, value: Any, step: Step, name: str) -> Any:
@@ -136,7 +146,14 @@ class Trace:
         arguments = {
             name: self._argument(value, step, name) for name, value in step.arguments.items() if name not in _IMPLIED
         }
+        if step.schema.rate in arguments:
+            self.keys[step] = len(self.scalars)
+            arguments["random_key"] = self._scalar(torch.zeros((), dtype=torch.int64, device="cpu"))
         call: dict[str, Any] = {"op": step.schema.name, "arguments": arguments | (step.extras or {})}
+        if self._tracked and (not step.grad_enabled or step.schema.name == "aten::detach"):
+            call["detached"] = True
+        if self._tracked and step.checkpoint:
+            call["checkpoint"] = step.checkpoint
         if step.schema.reads_value:
             return call | {"value": self._argument(step.values[0], step, "value")}
         if step.schema.written:
@@ -145,4 +162,9 @@ class Trace:
             call["view"] = True
             if _is_row_major_owner(step.operands[0]) and step.schema.name in ("aten::reshape", "aten::flatten"):
                 call["always"] = True
-        return call | {"results": [self._tensor(node) for node in step.results]}
+        return call | {"results": [self._result(node, step) for node in step.results]}
+
+    def _result(self, node: Node, step: Step) -> dict[str, Any]:
+        """A view of a tensor without a gradient is not cut off, since a write may give that tensor one."""
+        cut_off = self._tracked and node not in step.differentiable and not step.is_view and not step.writes
+        return self._tensor(node) | {"detached": True} if cut_off else self._tensor(node)

@@ -35,6 +35,8 @@ class Variant:
         # The ids of the tensors and objects that the model holds.
         self.state = recording.reachable | {id(target) for _, target, _ in recording.snapshots}
         self.roles = self._roles_of(call)
+        self.minds_gradients = torch.is_grad_enabled() or any(step.grad_enabled for step in capture.graph.steps)
+        self._trainable = [parameter.requires_grad for parameter in self.parameters]
         self.owned = recording.reachable.intersection(map(id, self.parameters))
 
     def applies_to(self, call: Call) -> bool:
@@ -46,7 +48,7 @@ class Variant:
             return False
         if self.roles != self._roles_of(call):
             return False
-        if torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters):
+        if self.minds_gradients and self._trainable != [parameter.requires_grad for parameter in self.parameters]:
             return False
         return self.guard.holds()
 

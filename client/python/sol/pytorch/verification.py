@@ -1,7 +1,7 @@
 """Compares compiled results with PyTorch's, and finds the first operator at which they part."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -17,6 +17,7 @@ from .reproducer import write_reproducer
 # A result may differ from PyTorch's by this share of its largest finite element, plus a thousandth of the share. The
 # coarsest dtype in the graph counts.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_ELEMENTS_AT_ONCE = 2**19
 _LIBERTIES = {
     Determinism.GEMM_TF32: torch.float16,
     Determinism.GEMM_FP16: torch.float16,
@@ -29,20 +30,28 @@ def tolerance_for(graph: Graph, determinism: int) -> float:
     return max((_TOLERANCES[dtype] for dtype in dtypes if dtype in _TOLERANCES), default=_TOLERANCES[torch.float32])
 
 
+def _parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Comparing takes several times the memory of what is compared."""
+    count = tensor.numel() // _ELEMENTS_AT_ONCE
+    for part in tensor.chunk(count, tensor.shape.index(max(tensor.shape))) if count > 1 else [tensor]:
+        yield part if part.itemsize > 2 else part.float()
+
+
 def difference(compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float) -> str | None:
     if [t.dtype for t in compiled] != [t.dtype for t in expected]:
         return "the compiled outputs have other dtypes than PyTorch's"
     for position, (ours, theirs) in enumerate(zip(compiled, expected, strict=True)):
         if theirs.layout != torch.strided or theirs.is_nested or theirs.is_quantized:
             continue  # PyTorch has made both.
+        ours, theirs = ours.detach(), theirs.detach()
         if ours.shape != theirs.shape:
             return f"output {position} has another shape than PyTorch's"
         if theirs.is_complex():
             ours, theirs = (torch.view_as_real(t.resolve_conj()) for t in (ours, theirs))
         if theirs.is_floating_point() and theirs.numel() > 0:
-            ours, theirs = (t if t.itemsize > 2 else t.float() for t in (ours, theirs))
-            limit = tolerance * (float(theirs.nan_to_num(0, 0, 0).abs_().max()) + 1e-3)
-            agrees = torch.allclose(ours, theirs, rtol=0, atol=limit, equal_nan=True)
+            limit = tolerance * (max(float(part.nan_to_num(0, 0, 0).abs_().max()) for part in _parts_of(theirs)) + 1e-3)
+            pairs = zip(_parts_of(ours), _parts_of(theirs), strict=True)
+            agrees = all(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True) for a, b in pairs)
         else:
             agrees = torch.equal(ours, theirs)
         if not agrees:
@@ -93,8 +102,8 @@ def blame(graph: Graph, inputs: list[torch.Tensor], link: Callable[[Graph], Prog
     try:
         if (step := _first_wrong_step(graph, inputs, link, tolerance)) is None:
             return ""
-        path = write_reproducer(graph, step, tolerance)
+        script = "" if step.schema.rate else f"; {write_reproducer(graph, step, tolerance)} has it without weights"
     except (Unsupported, _native.Error, OSError) as error:
         return f"; the search for the operator at fault failed too: {error}"
     position = f"call {graph.steps.index(step) + 1} of {len(graph.steps)}"
-    return f"; the first operator that differs is {step.schema.name}, {position}; {path} has it without weights"
+    return f"; the first operator that differs is {step.schema.name}, {position}{script}"

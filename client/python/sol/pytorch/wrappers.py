@@ -11,6 +11,7 @@ from .dispatcher import Dispatcher
 from .options import Options
 
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
+_PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 
 class _Optimized:
@@ -32,11 +33,20 @@ def _get_encoder(base: Any) -> Callable[..., Any]:
         encoder, outer = base.get_encoder(self, *args, **kwargs), dispatcher_in(self)
         if outer is None or not _can_wrap(encoder) or dispatcher_in(encoder) is not None:
             return encoder
-        if outer.encoder is None or outer.encoder._sol_dispatcher.model is not encoder:
-            outer.encoder = _wrap_module(encoder, (), outer.options.determinism)
-        return outer.encoder
+        if outer.part is None or outer.part._sol_dispatcher.model is not encoder:
+            outer.part = _wrap_module(encoder, (), outer.options.determinism)
+        return outer.part
 
     return get_encoder
+
+
+def _replica_of(parallel: Any) -> Any:
+    module, outer = parallel._modules["module"], dispatcher_in(parallel)
+    if outer is None or not _can_wrap(module) or dispatcher_in(module) is not None:
+        return module
+    if outer.part is None or outer.part._sol_dispatcher.model is not module:
+        outer.part = _wrap_module(module, *outer.options)
+    return outer.part
 
 
 def _class_of(fast: Any) -> type:
@@ -65,6 +75,8 @@ def _subclass_of(base: Any) -> Any:
         return _wrap_module, (dispatcher.model, *dispatcher.options)
 
     members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce}
+    if issubclass(base, _PARALLEL):  # Its own forward talks to the other ranks, so what is compiled is its module.
+        members = {"module": property(_replica_of), "__reduce_ex__": reduce}
     members["__class__"] = property(_class_of, _change_class)
     if hasattr(base, "get_encoder"):
         members["get_encoder"] = _get_encoder(base)
@@ -119,5 +131,7 @@ def wrap(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Opt
         _dispatcher_of(model, options).report(reason, "runs in PyTorch")
         return model
     if args or kwargs:
-        fast._sol_dispatcher.prepare(args, kwargs)
+        compiled: Any = fast.module if isinstance(fast, _PARALLEL) else fast
+        if (dispatcher := dispatcher_in(compiled)) is not None:
+            dispatcher.prepare(args, kwargs)
     return fast

@@ -3,11 +3,25 @@
 namespace sol::pytorch {
 namespace {
 
-Value clamp(Value x, double low, double high) { return elementwise(Op::Clamp, {x, number(x, low), number(x, high)}); }
+// Unlike clamp, it has no slope at its bounds. That is told from the result, which the next layer saves anyway.
+Value hardtanh(Value x, Value low, Value high) {
+  const Value y = elementwise(Op::Clamp, {x, low, high});
+  return surrogate(y, select(lessEqual(y, low) | lessEqual(high, y), 0, x));
+}
 
-Value hardsigmoid(Value x) { return clamp(x + 3, 0, 6) / 6; }
+Value relu6(Value x) { return hardtanh(x, number(x, 0), number(x, 6)); }
 
-Value elu(Value x, Value alpha, Value inputScale) { return select(less(0, x), x, expm1(x * inputScale) * alpha); }
+Value hardsigmoid(Value x) { return relu6(x + 3) / 6; }
+
+// For the side of a selection that is not chosen at large x, where an infinite slope would turn its cotangent of 0 to
+// NaN.
+Value unless(Value condition, Value x) { return surrogate(x, select(condition, 0, x)); }
+
+Value softplus(Value x) { return withSlope(log1p(exp(x)), x, sigmoid(x)); }
+
+Value elu(Value x, Value alpha, Value inputScale) {
+  return select(less(0, x), x, expm1(unless(less(0, x), x) * inputScale) * alpha);
+}
 
 Value prelu(Call& c) {
   const Value x = c.promoted();
@@ -30,19 +44,18 @@ void addActivations(Operators& table) {
   defineUnary(table, "relu", [](Value x) { return make(Op::Relu, {x}); });
   defineUnary(table, "sigmoid special_expit", ir::sigmoid);
   defineUnary(table, "silu", [](Value x) { return make(Op::Silu, {x}); });
-  defineUnary(table, "relu6", [](Value x) { return clamp(x, 0, 6); });
+  defineUnary(table, "relu6", relu6);
   defineUnary(table, "hardsigmoid", hardsigmoid);
   defineUnary(table, "hardswish", [](Value x) { return x * hardsigmoid(x); });
-  defineUnary(table, "mish", [](Value x) { return x * tanh(log1p(exp(x))); });
-  defineUnary(table, "log_sigmoid", [](Value x) { return smaller(x, 0) - log1p(exp(-abs(x))); });
+  defineUnary(table, "mish", [](Value x) { return x * tanh(softplus(x)); });
+  defineUnary(table, "log_sigmoid", [](Value x) { return logSigmoid(x); });
   defineUnary(table, "selu",
               [](Value x) { return elu(x, number(x, 1.6732632423543772), number(x, 1)) * 1.0507009873554805; });
   define(table, "gelu", [](Call& c) {
     return make(c.text("approximate", "none") == "tanh" ? Op::GeluTanh : Op::Gelu, {c.promoted()});
   });
-  define(table, "hardtanh", [](Call& c) {
-    return elementwise(Op::Clamp, {c.promoted(), c.promoted("min_val", -1), c.promoted("max_val", 1)});
-  });
+  define(table, "hardtanh",
+         [](Call& c) { return hardtanh(c.promoted(), c.promoted("min_val", -1), c.promoted("max_val", 1)); });
   define(table, "leaky_relu", [](Call& c) {
     return select(less(0, c.promoted()), c.promoted(), c.promoted() * c.promoted("negative_slope", 0.01));
   });
@@ -52,15 +65,17 @@ void addActivations(Operators& table) {
   define(table, "celu", [](Call& c) { return elu(c.promoted(), c.promoted("alpha", 1), 1 / c.promoted("alpha", 1)); });
   define(table, "softplus", [](Call& c) {
     const Value scaled = c.promoted() * c.promoted("beta", 1);
-    return select(less(c.promoted("threshold", 20), scaled), c.promoted(), log1p(exp(scaled)) / c.promoted("beta", 1));
+    return select(less(c.promoted("threshold", 20), scaled), c.promoted(), softplus(scaled) / c.promoted("beta", 1));
   });
   define(table, "threshold", [](Call& c) {
     return select(lessEqual(c.promoted(), c.promoted("threshold")), c.promoted("value"), c.promoted());
   });
   define(table, "hardshrink",
          [](Call& c) { return select(lessEqual(abs(c.promoted()), c.promoted("lambd", 0.5)), 0, c.promoted()); });
-  define(table, "softshrink",
-         [](Call& c) { return copySign(larger(abs(c.promoted()) - c.promoted("lambd", 0.5), 0), c.promoted()); });
+  define(table, "softshrink", [](Call& c) {
+    const Value excess = abs(c.promoted()) - c.promoted("lambd", 0.5);
+    return surrogate(copySign(larger(excess, 0), c.promoted()), select(lessEqual(excess, 0), 0, c.promoted()));
+  });
   define(table, "prelu", prelu);
   define(table, "glu", glu);
 }

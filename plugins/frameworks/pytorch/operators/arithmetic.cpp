@@ -52,10 +52,23 @@ Value power(Call& c) {
   return isFloat(c.dtype) ? binary(Op::Pow, base, exponent) : integerPower(base, exponent);
 }
 
+// At a bound that is a number, PyTorch gives no slope. With a bound that is a tensor, it shares the slope.
 Value limit(Call& c) {
   const Value x = c.promoted();
-  if (c.has("min") && c.has("max")) return c.elementwise(Op::Clamp, {x, c.promoted("min"), c.promoted("max")});
-  return c.has("min") ? c.elementwise(Op::Max, {x, c.promoted("min")}) : c.elementwise(Op::Min, {x, c.promoted("max")});
+  const Value low = c.promoted(c.which({"min", "max"}));
+  const Value high = c.promoted(c.which({"max", "min"}));
+  const bool both = c.has("min") && c.has("max");
+  const Value result =
+      both ? c.elementwise(Op::Clamp, {x, low, high}) : c.elementwise(c.has("min") ? Op::Max : Op::Min, {x, low});
+  const std::string bound = c.which({"min", "max"});
+  if (!c.is<Value>(bound) || c.argument(bound).number) {
+    const Value inside = both ? less(low, x) & less(x, high) : c.has("min") ? less(low, x) : less(x, high);
+    return surrogate(result, select(inside, x, 0));
+  }
+  if (!both) return result;
+  const Value pinched = select(less(x, low), low, select(less(high, x), high, x));
+  const Value usual = select(less(low, high), smaller(larger(x, low), high), select(equal(low, high), pinched, high));
+  return surrogate(result, select(isNan(result), 0, usual));
 }
 
 Value interpolate(Call& c) {
@@ -155,8 +168,8 @@ void addArithmetic(Operators& table) {
   defineUnary(table, "square", [](Value x) { return x * x; });
   defineUnary(table, "reciprocal", [](Value x) { return 1 / x; });
   defineUnary(table, "sign sgn", [](Value x) { return select(less(x, 0), -1, cast(less(0, x), x.dtype())); });
-  defineBinary(table, "fmax", [](Value a, Value b) { return select(isNan(b) | less(b, a), a, b); });
-  defineBinary(table, "fmin", [](Value a, Value b) { return select(isNan(b) | less(a, b), a, b); });
+  defineBinary(table, "fmax", [](Value a, Value b) { return select(isNan(b), a, select(isNan(a), b, larger(a, b))); });
+  defineBinary(table, "fmin", [](Value a, Value b) { return select(isNan(b), a, select(isNan(a), b, smaller(a, b))); });
   defineBinary(table, "copysign", ir::copySign);
   define(table, "heaviside", [](Call& c) {
     const auto [x, atZero] = c.pair("self", "values");

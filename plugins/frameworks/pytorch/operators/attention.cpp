@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ir/library/random.h"
 #include "plugins/frameworks/pytorch/operators/products.h"
 #include "plugins/frameworks/pytorch/table.h"
 
@@ -27,11 +28,13 @@ Value attend(Call& c, std::vector<Value> operands, Value scale, Value bias) {
   c.sizes.requireEqual(operands[1].shape()[rows], operands[2].shape()[rows]);
   scores.insert(scores.end(), {operands[0].shape()[rows], operands[1].shape()[rows]});
   operands.insert(operands.end(), {scale, c.expand(bias, scores)});
+  if (c.has("factors")) operands.push_back(c.view(c.promoted("factors"), scores));
+  if (c.has("random_key")) operands.push_back(dropoutFactors(c.tensor("random_key"), scores, c.promoted("dropout_p")));
   return make(Op::Attention, operands);
 }
 
 Value attention(Call& c) {
-  require(!c.has("dropout_p") || (!c.is<Value>("dropout_p") && c.literal("dropout_p") == 0),
+  require(c.has("random_key") || !c.has("dropout_p") || (!c.is<Value>("dropout_p") && c.literal("dropout_p") == 0),
           "its dropout draws random numbers");
   const Value query = c.promoted("query");
   std::vector<Value> operands{query, c.promoted("key"), c.promoted("value")};

@@ -19,38 +19,14 @@ Value forward(Call& c, Value x, Value weight, ir::Window window, int64_t groups)
               same ? x.shape() : windowedShape(c, x, window, false));
 }
 
-// Sums x[batch, channel, taps..., positions...] into an image of these sizes.
-Value fold(Value x, const ir::Window& window, const Shape& sizes) {
-  const auto spatial = static_cast<int>(sizes.size());
-  Axes order{0, 1};
-  for (int i = 0; i < spatial; ++i) order.insert(order.end(), {2 + i, 2 + spatial + i});
-  x = permute(x, order);
-  for (int i = 0; i < spatial; ++i) x = overlapAdd(x, 2 + i, slideOf(window, i), sizes[i]);
-  return x;
-}
-
-// Works out what each input position gives to each tap, as a convolution with a window of 1, and sums those.
 Value transposed(Call& c, Value x, Value weight, const ir::Window& window, int64_t groups) {
-  const auto spatial = static_cast<int>(window.extents.size());
-  const Size inputs = weight.shape()[0];
-  const Size filters = weight.shape()[1] * product(window.extents);
-  c.sizes.requireEqual(x.shape().at(1), inputs);
-  Shape shape{filters * groups, inputs / groups};
-  shape.resize(x.rank(), 1);
-  const Value turned = reshape(transpose(c.view(weight, {groups, inputs / groups, filters}), 1, 2), shape);
-  const Shape ones(spatial, 1);
-  const Value parts =
-      make(Op::Conv, {x, turned}, attributesOf({ones, ones, ones, Shape(spatial, 0)}, {groups}), x.shape());
-
-  Shape sizes = c.perDimension("output_padding", spatial, 0);
-  Shape split{x.shape()[0], weight.shape()[1] * groups};
-  split.insert(split.end(), window.extents.begin(), window.extents.end());
-  for (int i = 0; i < spatial; ++i) {
-    split.push_back(x.shape()[i + 2]);
-    sizes[i] = sizes[i] + (split.back() - 1) * window.strides[i] - window.padding[i] * 2 + reachOf(window, i) + 1;
+  c.sizes.requireEqual(x.shape().at(1), weight.shape()[0]);
+  Shape sizes = c.perDimension("output_padding", x.rank() - 2, 0);
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] = sizes[i] + (x.shape()[i + 2] - 1) * window.strides[i] - window.padding[i] * 2 + reachOf(window, i) + 1;
     c.graph.assume(sizes[i] - 1);
   }
-  return fold(reshape(parts, split), window, sizes);
+  return transposedConvolution(x, weight, window, groups, sizes);
 }
 
 Value convolve(Call& c, bool backwards) {

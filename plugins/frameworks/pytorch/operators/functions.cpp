@@ -41,7 +41,7 @@ Value logit(Call& c) {
 Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & ~isNan(y), 0, x * logarithm); }
 
 // Rounded correctly, as PyTorch's nearly always is: models turn logarithms into bucket numbers.
-Value exactLog(Value x) { return cast(log(cast(x, DType::F64)), x.dtype()); }
+Value exactLog(Value x) { return surrogate(cast(log(cast(x, DType::F64)), x.dtype()), log(x)); }
 
 }  // namespace
 
@@ -84,7 +84,8 @@ void addFunctions(Operators& table) {
   defineUnary(table, "angle",
               [](Value x) { return select(isNan(x), x, cast(less(x, 0), x.dtype()) * std::numbers::pi); });
   defineUnary(table, "sinc", [](Value x) {
-    return select(equal(x, 0), 1, make(Op::Sin, {x * std::numbers::pi}) / (x * std::numbers::pi));
+    const Value angle = surrogate(x, select(equal(x, 0), 0, x)) * std::numbers::pi;
+    return select(equal(x, 0), 1, make(Op::Sin, {angle}) / angle);
   });
   defineUnary(table, "special_entr", [](Value x) { return select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))); });
   define(table, "logit", logit);

@@ -7,6 +7,16 @@
 namespace sol::pytorch {
 namespace {
 
+Value embedding(Call& c) {
+  const bool unusual = c.flag("scale_grad_by_freq") | c.flag("sparse");
+  require(!c.tracked || !unusual, "sparse gradients and those scaled by frequency are not supported");
+  const Value index = c.checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false);
+  const Value rows = lookUp(c.tensor("weight"), 0, index);
+  const Size padding = c.size("padding_idx", -1);
+  if (!c.tracked || padding == -1) return rows;
+  return surrogate(rows, select(withAxis(equal(index, extent(c.graph, padding)), index.rank()), 0, rows));
+}
+
 Value takeAlong(Call& c) {
   require(c.has("dim"), "it is supported only with dim");
   const Value x = c.tensor();
@@ -102,10 +112,7 @@ std::vector<Value> sliceCoordinates(Call& c, const Shape& shape, bool wraps) {
 }
 
 void addIndexing(Operators& table) {
-  define(table, "embedding", [](Call& c) {
-    for (const char* onlyForGradients : {"padding_idx", "scale_grad_by_freq", "sparse"}) c.ignore(onlyForGradients);
-    return lookUp(c.tensor("weight"), 0, c.checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false));
-  });
+  define(table, "embedding", embedding);
   define(table, "index _unsafe_index",
          [](Call& c) { return gather(c.tensor(), listCoordinates(c, c.tensor().shape())); });
   define(table, "index_select", [](Call& c) {

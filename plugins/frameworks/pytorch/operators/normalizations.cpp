@@ -1,3 +1,4 @@
+#include "ir/library/layers.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -22,15 +23,11 @@ Value normalize(Call& c, Value x, const Axes& axes) {
   return make(Op::Normalize, {x, c.promoted("eps", 1e-5)}, {axes.begin(), axes.end()});
 }
 
-Value spread(Value x, const Axes& axes) {
-  const Value centred = x - mean(x, axes);
-  return mean(centred * centred, axes);
-}
-
 // The "native" forms also return the mean and the inverse of the deviation.
 Results withStatistics(Call& c, Value result, Value x, const Axes& axes, const std::function<Value(Value)>& shaped) {
   if (c.results == 1) return result;
-  return {result, shaped(mean(x, axes)), shaped(1 / sqrt(spread(x, axes) + c.promoted("eps")))};
+  const auto [middle, variance] = momentsOf(x, axes);
+  return {result, shaped(middle), shaped(1 / sqrt(variance + c.promoted("eps")))};
 }
 
 Axes normalizedAxes(Call& c, Value x) {
@@ -94,8 +91,8 @@ Results channelNorm(Call& c, bool overBatch) {
     if (c.has(name))
       c.updates.emplace(name, c.elementwise(Op::Add, {vectorOf(seen) * momentum, c.tensor(name) * (1 - momentum)}));
   };
-  update("running_mean", mean(x, axes));
-  update("running_var", spread(x, axes) * c.count(count) / c.count(count - 1));
+  update("running_mean", momentsOf(x, axes).mean);
+  update("running_var", momentsOf(x, axes).variance * c.count(count) / c.count(count - 1));
   return withStatistics(c, affinePerChannel(c, normalize(c, x, axes)), x, axes, vectorOf);
 }
 

@@ -61,7 +61,8 @@ Results largestOf(Call& c, int spatial, const Split& split) {
   const Value largest = reduce(Op::ReduceMax, x, taps);
   const Value place = select(isNan(largest), reduce(Op::ReduceMax, select(isNan(x), places, 0), taps),
                              reduce(Op::ReduceMin, select(equal(x, largest), places, nowhere), taps));
-  return {withoutAxes(largest, taps), withoutAxes(place, taps)};
+  const Value chosen = reduce(Op::ReduceSum, select(equal(places, place), x, 0), taps);
+  return {withoutAxes(surrogate(largest, chosen), taps), withoutAxes(place, taps)};
 }
 
 Results maxPoolWithPlaces(Call& c, int spatial) {

@@ -58,22 +58,35 @@ Value positionOf(Call& c, Op op) {
 Results extreme(Call& c, Op op, bool withPosition) {
   if (c.has("other")) return c.elementwise(combinerOf(op), {c.promoted(), c.promoted("other")});
   Results results = reduction(c, c.tensor(), [&](Value x, const Axes& axes) { return extremeOf(op, x, axes); });
-  if (withPosition) results.push_back(positionOf(c, op));
+  if (!withPosition) return results;
+  results.push_back(positionOf(c, op));
+  // The gradient goes to the position that it reports, and is not shared among ties.
+  results[0] = surrogate(
+      results[0], reduction(c, c.tensor(), [&](Value x, const Axes& axes) {
+        return axes.empty() ? x
+                            : gather(x, coordinatesAlong(reshape(results[1], reduce(op, x, axes).shape()), axes[0]));
+      }));
   return results;
 }
 
 Value logSumExp(Value x, const Axes& axes) {
   const Value peak = reduce(Op::ReduceMax, x, axes);
-  const Value origin = select(isInfinite(peak), 0, peak);
+  const Value origin = detached(select(isInfinite(peak), 0, peak));
   return log(reduce(Op::ReduceSum, exp(x - origin), axes)) + origin;
+}
+
+// PyTorch gives norms and deviations no slope at 0, where that of their formula is infinite.
+Value levelAtZero(Value x, const std::function<Value(Value)>& function) {
+  return function(surrogate(x, select(equal(x, 0), 0, x)));
 }
 
 Value vectorNorm(Value x, const Axes& axes, double p) {
   if (std::isinf(p))
     return p > 0 ? larger(reduce(Op::ReduceMax, abs(x), axes), 0) : reduce(Op::ReduceMin, abs(x), axes);
   if (p == 0 || p == 1) return reduce(Op::ReduceSum, p == 0 ? cast(~equal(x, 0), x.dtype()) : abs(x), axes);
-  if (p == 2) return sqrt(reduce(Op::ReduceSum, x * x, axes));
-  return binary(Op::Pow, reduce(Op::ReduceSum, binary(Op::Pow, abs(x), p), axes), 1 / p);
+  if (p == 2) return levelAtZero(reduce(Op::ReduceSum, x * x, axes), ir::sqrt);
+  const Value powers = levelAtZero(abs(x), [&](Value size) { return binary(Op::Pow, size, p); });
+  return levelAtZero(reduce(Op::ReduceSum, powers, axes), [&](Value sum) { return binary(Op::Pow, sum, 1 / p); });
 }
 
 Value norm(Call& c) {
@@ -115,9 +128,10 @@ void addReductions(Operators& table) {
   define(table, "any _is_any_true", [](Call& c) { return truth(c, Op::ReduceMax); });
   define(table, "all _is_all_true", [](Call& c) { return truth(c, Op::ReduceMin); });
   define(table, "var", variance);
-  define(table, "std", [](Call& c) { return sqrt(variance(c)); });
+  define(table, "std", [](Call& c) { return levelAtZero(variance(c), ir::sqrt); });
   define(table, "var_mean", [](Call& c) { return Results{variance(c), reduction(c, c.promoted(), ir::mean)}; });
-  define(table, "std_mean", [](Call& c) { return Results{sqrt(variance(c)), reduction(c, c.promoted(), ir::mean)}; });
+  define(table, "std_mean",
+         [](Call& c) { return Results{levelAtZero(variance(c), ir::sqrt), reduction(c, c.promoted(), ir::mean)}; });
   define(table, "logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
   define(table, "linalg_vector_norm norm", norm);
   define(table, "cdist _cdist_forward", distances);

@@ -24,7 +24,8 @@ Results runningExtreme(Call& c, Op op) {
   return alongAxis(c, c.tensor(), [&](Value x, int axis) {
     const Value extreme = make(op, {x}, {axis});
     const Value reached = select(equal(x, extreme) | isNan(x), iota(c.graph, x.shape(), axis), 0);
-    return Results{extreme, make(Op::ScanMax, {reached}, {axis})};
+    const Value positions = make(Op::ScanMax, {reached}, {axis});
+    return Results{surrogate(extreme, gather(x, coordinatesAlong(positions, axis))), positions};
   });
 }
 
@@ -62,6 +63,12 @@ Results median(Call& c) {
     return found;
   });
   results.resize(c.results);
+  if (c.has("dim")) return results;
+  // Here, ties share the gradient.
+  const Value ties = cast(equal(c.tensor(), results[0]) | isNan(c.tensor()), c.dtype);
+  const Axes all = ir::axesBetween(0, ties.rank());
+  results[0] = surrogate(results[0],
+                         reshape(reduce(Op::ReduceSum, c.tensor() * ties, all) / reduce(Op::ReduceSum, ties, all), {}));
   return results;
 }
 
@@ -86,14 +93,16 @@ Value differences(Call& c) {
 }
 
 Value logSoftmax(Value x, int axis) {
-  const Value shifted = x - reduce(Op::ReduceMax, x, {axis});
-  return shifted - log(reduce(Op::ReduceSum, exp(shifted), {axis}));
+  const Value shifted = x - detached(reduce(Op::ReduceMax, x, {axis}));
+  const Value logs = shifted - log(reduce(Op::ReduceSum, exp(shifted), {axis}));
+  return surrogate(logs, x - reduce(Op::ReduceSum, x * detached(exp(logs)), {axis}));
 }
 
 Value softmax(Value x, int axis) { return make(Op::Softmax, {x}, {axis}); }
 
 Value safeSoftmax(Value x, int axis) {
-  return select(equal(reduce(Op::ReduceMax, x, {axis}), -std::numeric_limits<double>::infinity()), 0, softmax(x, axis));
+  const Value masked = equal(reduce(Op::ReduceMax, x, {axis}), -std::numeric_limits<double>::infinity());
+  return select(masked, 0, softmax(surrogate(x, select(masked, 0, x)), axis));
 }
 
 }  // namespace

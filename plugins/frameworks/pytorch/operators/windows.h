@@ -1,6 +1,7 @@
 // What convolutions and pools share.
 #pragma once
 
+#include "ir/library/layers.h"
 #include "plugins/frameworks/pytorch/call.h"
 
 namespace sol::pytorch {
@@ -8,14 +9,6 @@ namespace sol::pytorch {
 // Runs `body` on a tensor with a batch dimension, which PyTorch's layers may lack.
 inline Value batched(Value x, int spatial, const std::function<Value(Value)>& body) {
   return x.rank() == spatial + 2 ? body(x) : take(body(withAxis(x, 0)), 0, 0);
-}
-
-inline Shape attributesOf(const ir::Window& window, const Shape& last) {
-  Shape attributes;
-  for (const Shape& part : {window.strides, window.dilations, window.padding, last}) {
-    attributes.insert(attributes.end(), part.begin(), part.end());
-  }
-  return attributes;
 }
 
 inline Size reachOf(const ir::Window& window, size_t i) { return (window.extents[i] - 1) * window.dilations[i]; }

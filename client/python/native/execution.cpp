@@ -1,0 +1,194 @@
+#include "client/python/native/execution.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <sys/mman.h>
+
+#include <numeric>
+
+#include "client/daemon.h"
+#include "client/python/native/tensors.h"
+#include "sdk/error.h"
+
+namespace sol::python {
+namespace {
+
+namespace nb = nanobind;
+using client::Executable;
+
+// Also appends each input's address.
+std::optional<Executable::Sizes> bind(const Executable& executable, const nb::list& inputs,
+                                      std::vector<void*>& addresses) {
+  std::vector<client::TensorView> views;
+  views.reserve(inputs.size());
+  addresses.reserve(inputs.size() + executable.outputCount());
+  for (const nb::handle input : inputs) {
+    const std::optional<client::TensorView> view = viewTensor(input);
+    if (!view) return std::nullopt;
+    views.push_back(*view);
+    addresses.push_back(view->data);
+  }
+  return executable.bind(views);
+}
+
+// Also appends its address.
+nb::object allocateOne(const client::Layout& layout, nb::handle allocate, std::vector<void*>& addresses) {
+  nb::object tensor = nb::isinstance<Allocator>(allocate)
+                          ? nb::cast<const Allocator&>(allocate)(layout)
+                          : allocate(layout.shape, layout.strides, static_cast<int>(layout.dtype));
+  const std::optional<client::TensorView> view = viewTensor(tensor);
+  if (!view) fail(SOL_UNSUPPORTED, "the framework made an output that is not in the host's memory");
+  addresses.push_back(view->data);
+  return tensor;
+}
+
+nb::list allocateOutputs(const Executable& executable, const Executable::Sizes& sizes, nb::handle allocate,
+                         std::vector<void*>& addresses) {
+  nb::list outputs;
+  for (size_t i = 0; i < executable.outputCount(); ++i)
+    outputs.append(allocateOne(executable.outputLayout(i, sizes), allocate, addresses));
+  return outputs;
+}
+
+nb::object run(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
+  std::vector<void*> addresses;
+  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
+  if (!sizes) return nb::none();
+  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
+  bool finished = false;
+  {
+    const nb::gil_scoped_release unlocked;
+    finished = executable.run(*sizes, addresses);
+  }
+  return finished ? nb::object(outputs) : nb::none();
+}
+
+std::vector<double> profile(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
+  std::vector<void*> addresses;
+  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
+  if (!sizes) fail(SOL_INVALID, "the plan does not hold for these inputs");
+  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
+  const nb::gil_scoped_release unlocked;
+  return executable.profile(*sizes, addresses);
+}
+
+int64_t bytesIn(const client::Layout& layout) {
+  return std::accumulate(layout.shape.begin(), layout.shape.end(), int64_t{bytesOf(layout.dtype)}, std::multiplies<>());
+}
+
+// Large tensors come fresh from the kernel at every training step, where small pages would cost more than filling them.
+void askForHugePages(void* memory, int64_t bytes) {
+  constexpr uintptr_t kHugePage = 2U << 20U;
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
+  const int64_t whole = (bytes - skipped) / static_cast<int64_t>(kHugePage);
+  if (whole > 0) madvise(static_cast<char*>(memory) + skipped, whole * kHugePage, MADV_HUGEPAGE);
+}
+
+// One call's way through the stages of a plan.
+struct Pass {
+  bool fits(size_t buffer, nb::handle tensor) const {
+    const std::optional<client::TensorView> view = viewTensor(tensor);
+    return view && executable->fits(buffer, *view, sizes);
+  }
+
+  nb::object blank(size_t buffer, nb::handle allocate) const {
+    std::vector<void*> unused;
+    return allocateOne(executable->layout(buffer, sizes), allocate, unused);
+  }
+
+  nb::object run(size_t number, const nb::list& inputs, nb::handle allocate) {
+    const client::Stage& stage = executable->stages().at(number);
+    if (inputs.size() != stage.inputs.size())
+      fail(SOL_INVALID, "the stage takes {} inputs, got {}", stage.inputs.size(), inputs.size());
+    std::vector<void*> addresses;
+    for (const nb::handle input : inputs) {
+      const std::optional<client::TensorView> view = viewTensor(input);
+      if (!view || !executable->fits(stage.inputs[addresses.size()], *view, sizes)) return nb::none();
+      addresses.push_back(view->data);
+    }
+    const auto make = [&](const client::Layout& layout) {
+      nb::object tensor = allocateOne(layout, allocate, addresses);
+      askForHugePages(addresses.back(), bytesIn(layout));
+      return tensor;
+    };
+    nb::list outputs;
+    for (const uint32_t buffer : stage.outputs) outputs.append(make(executable->layout(buffer, sizes)));
+    const nb::object arena = make({DType::U8, {sizes[stage.arenaBytes] + bytesOf(DType::F64)}, {1}});
+    bool finished = false;
+    {
+      const nb::gil_scoped_release unlocked;
+      finished = executable->runStage(number, sizes, std::span(addresses).first(addresses.size() - 1), addresses.back(),
+                                      seconds ? &*seconds : nullptr);
+    }
+    return finished ? nb::object(outputs) : nb::none();
+  }
+
+  const Executable* executable;
+  Executable::Sizes sizes;
+  std::optional<std::vector<double>> seconds;
+};
+
+std::optional<Pass> begin(const Executable& executable, const nb::list& inputs) {
+  std::vector<void*> addresses;
+  std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
+  return sizes ? std::optional(Pass{&executable, std::move(*sizes)}) : std::nullopt;
+}
+
+void bindStages(nb::module_& module) {
+  using client::Gradient;
+  using client::Seed;
+  using client::Stage;
+  nb::class_<Seed>(module, "Seed")
+      .def_ro("output", &Seed::output)
+      .def_ro("cotangent", &Seed::cotangent)
+      .def_ro("presence", &Seed::presence);
+  nb::class_<Gradient>(module, "Gradient")
+      .def_ro("of", &Gradient::of)
+      .def_ro("buffer", &Gradient::buffer)
+      .def_ro("sources", &Gradient::sources);
+  nb::class_<Stage>(module, "Stage")
+      .def_ro("inputs", &Stage::inputs)
+      .def_ro("outputs", &Stage::outputs)
+      .def_ro("seeds", &Stage::seeds)
+      .def_ro("gradients", &Stage::gradients);
+  nb::class_<Pass>(module, "Pass")
+      .def("fits", &Pass::fits)
+      .def("blank", &Pass::blank)
+      .def("run", &Pass::run)
+      .def("bytes",
+           [](const Pass& self, size_t buffer) { return bytesIn(self.executable->layout(buffer, self.sizes)); })
+      .def("arena_bytes",
+           [](const Pass& self, size_t stage) { return self.sizes[self.executable->stages().at(stage).arenaBytes]; })
+      .def_rw("seconds", &Pass::seconds);
+}
+
+}  // namespace
+
+void bindExecutable(nb::module_& module) {
+  bindStages(module);
+  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::tuple>());
+  nb::class_<Executable>(module, "Executable")
+      .def("__init__",
+           [](Executable* self, const client::Compiled& compiled) { new (self) Executable(compiled.executable); })
+      .def("run", run)
+      .def("profile", profile)
+      .def("begin", begin, nb::keep_alive<0, 1>())
+      .def(
+          "pass_at",
+          [](const Executable& self, const std::vector<int64_t>& dimensions) {
+            return Pass{&self, self.sizesAt(dimensions)};
+          },
+          nb::keep_alive<0, 1>())
+      .def_prop_ro("stages", &Executable::stages)
+      .def("variables", &Executable::variables)
+      .def_prop_ro("notes", &Executable::notes)
+      .def("arena_bytes_at", &Executable::arenaBytesAt)
+      .def("arena_bytes", [](const Executable& self, const nb::list& inputs) {
+        std::vector<void*> addresses;
+        const std::optional<Executable::Sizes> sizes = bind(self, inputs, addresses);
+        return sizes ? self.arenaBytes(*sizes) : 0;
+      });
+}
+
+}  // namespace sol::python

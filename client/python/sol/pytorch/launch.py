@@ -1,0 +1,73 @@
+"""Runs one segment's plan."""
+
+import torch
+
+from .._request import Plan
+from .backward import Backward
+from .draws import draw_keys, draws_key
+from .graph import Graph, Node
+from .journal import Journal
+from .partition import Segment
+from .replay import Values
+from .tensors import allocate, dense_order, exact_order
+from .trace import Trace
+
+
+class Launch:
+    def __init__(self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace) -> None:
+        self.segment = segment
+        self.plan = plan
+        self.scalars = trace.scalars
+        inputs = enumerate(segment.inputs)
+        self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
+        # Where among the plan's inputs each step gets its key.
+        self.keys = {
+            step: len(segment.inputs) + place
+            for step, place in trace.keys.items()
+            if draws_key(step.schema.rate, step.arguments)
+        }
+        self.backward = Backward(name, graph, segment, plan, self.keys) if len(plan.executable.stages) > 1 else None
+
+    def run(self, values: Values, journal: Journal) -> bool:
+        if self.backward is None:
+            return self._run(values, journal)
+        with torch.enable_grad():  # The model may have turned them on itself.
+            return self._run(values, journal)
+
+    def _run(self, values: Values, journal: Journal) -> bool:
+        segment = self.segment
+        inputs = [values[node] for node in segment.inputs] + self.scalars
+        for position in self.copied:
+            tensor, node = inputs[position], segment.inputs[position]
+            if exact_order(tensor.shape, tensor.stride()) != exact_order(node.shape, node.strides):
+                return False  # The results would have another order.
+            inputs[position] = tensor.contiguous()
+        if self.keys:
+            journal.before_drawing()
+            for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
+                inputs[position] = key
+
+        call = self.backward and self.backward.begin(inputs)
+        outputs = call.outputs if call else None if self.backward else self.plan.executable.run(inputs, allocate)
+        if outputs is None:
+            return False
+        # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.
+        with torch.no_grad():
+            self._update(values, journal, outputs, tracked=False)
+        if call:
+            outputs = call.attach()
+            self._update(values, journal, outputs, tracked=True)
+        values.update(zip(segment.outputs, outputs, strict=False))
+        return True
+
+    def _update(self, values: Values, journal: Journal, outputs: list[torch.Tensor], tracked: bool) -> None:
+        segment = self.segment
+        for position, node in enumerate(segment.updates, len(segment.outputs)):
+            if tracked == (self.backward is not None and node in segment.tracked_updates):
+                self._write(node, values[node], outputs[position], journal)
+
+    def _write(self, node: Node, target: torch.Tensor, value: torch.Tensor, journal: Journal) -> None:
+        if node.root.step is None:
+            journal.before_writing(target)
+        # PyTorch does not count an update of running statistics as a change, though its backward pass saves them.
+        (target if node in self.segment.visible_updates else target.data).copy_(value)

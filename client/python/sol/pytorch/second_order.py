@@ -1,0 +1,122 @@
+"""For a backward pass that autograd must follow in turn, or that is batched: PyTorch runs the segment again."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _log, _native
+from .._config import config
+from .._stats import count
+from .graph import Graph, Node, Step, tensors_in
+from .partition import Segment
+from .replay import Replay
+
+
+def needs_pytorch(cotangents: Iterable[torch.Tensor]) -> str | None:
+    if torch.is_grad_enabled():
+        return "create_graph asks for its derivative"
+    batched = torch._C._functorch.is_legacy_batchedtensor
+    if torch._C._are_functorch_transforms_active() or any(
+        type(t) is not torch.Tensor or batched(t) for t in cotangents
+    ):
+        return "its gradients are batched, or of another class than Tensor"
+    return None
+
+
+class Rerun:
+    """`nodes` and `targets`, which get gradients, go by the numbers of the plan's buffers."""
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        segment: Segment,
+        nodes: Mapping[int, Node],
+        targets: list[int],
+        keys: Mapping[Step, int],
+    ) -> None:
+        self._name = name
+        self._graph = graph
+        self._segment = segment
+        self._nodes = nodes
+        self._targets = targets
+        self._keys = keys
+        self._warned = False
+
+    def start(self, inputs: Sequence[torch.Tensor], reason: str) -> "_Run":
+        segment = self._segment
+        if config["strict"]:
+            raise _native.Error(f"the backward pass of {self._name} cannot run compiled: {reason}")
+        if not self._warned:
+            self._warned = True
+            _log.warn(f"the backward pass of {self._name} runs in PyTorch: {reason}")
+        count("fallback_ops", len(segment.steps))
+
+        run = _Run()
+        finishers = {
+            node.root: step
+            for step in segment.steps
+            for node in (*step.writes, *step.results)
+            if node.step is step or step.writes
+            if not step.is_view
+        }
+        later = [(buffer, self._nodes[buffer]) for buffer in self._targets if buffer >= len(inputs)]
+        with torch.enable_grad():
+            # Fresh tensors, since one input may have been made of another.
+            values = {node: tensor.view_as(tensor) for node, tensor in zip(segment.inputs, inputs, strict=False)}
+            run.targets = {buffer: values[self._nodes[buffer]] for buffer in self._targets if buffer < len(inputs)}
+            values.update((node, values[node].clone()) for node in segment.updates)
+            for step in segment.steps:
+                key = {"random_key": inputs[self._keys[step]]} if step in self._keys else {}
+                results = Replay(step, self._graph, segment.carriers).call(values, **key)
+                values.update(zip(step.results, tensors_in(results), strict=True))
+                for buffer, node in later:
+                    if finishers.get(node.root) is step:
+                        run.outputs[buffer] = values[node]
+                        run.targets[buffer] = values[node] = _Gate.apply(values[node], run.closed)
+        run.outputs = {buffer: values[node] for buffer, node in self._nodes.items() if node in values} | run.outputs
+        return run
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.outputs: dict[int, torch.Tensor] = {}
+        self.targets: dict[int, torch.Tensor] = {}
+        self.gradients: dict[int, torch.Tensor] = {}
+        self.closed = [False]
+
+    def pull_back(self, cotangents: Mapping[int, torch.Tensor]) -> None:
+        cotangents = {buffer: tensor for buffer, tensor in cotangents.items() if self.outputs[buffer].requires_grad}
+        targets = {buffer: tensor for buffer, tensor in self.targets.items() if tensor.requires_grad}
+        if not cotangents:
+            return
+        self.closed[0] = True
+        try:
+            found = torch.autograd.grad(
+                [self.outputs[buffer] for buffer in cotangents],
+                list(targets.values()),
+                list(cotangents.values()),
+                retain_graph=True,
+                create_graph=torch.is_grad_enabled(),
+                allow_unused=True,
+            )
+        finally:
+            self.closed[0] = False
+        for buffer, gradient in zip(targets, found, strict=True):
+            if gradient is not None:
+                self.gradients[buffer] = self.gradients[buffer] + gradient if buffer in self.gradients else gradient
+
+
+class _Gate(torch.autograd.Function):
+    """Stops a gradient at an output that the model goes on to use. It comes back as part of that output's own."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, closed: list[bool]) -> Any:
+        ctx.closed = closed
+        ctx.set_materialize_grads(False)
+        return tensor.clone()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Any) -> Any:
+        return None if ctx.closed[0] else cotangent, None

@@ -1,0 +1,83 @@
+"""What a model does with autograd besides calling operators: checkpoints, and functions with their own backward."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .objects import VALUE_TYPES
+from .refusals import NeedsDynamo, Unsupported
+from .symbolic import pinned
+
+_MOST_CHECKPOINTS = 2**16 - 1
+_GRAD_FN = vars(torch._C.TensorBase)["grad_fn"]
+
+
+def saving_hook() -> Any:
+    """The function that autograd now gives its saved tensors to, if any."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks and hooks[0]
+
+
+def stops_recomputing(error: BaseException) -> bool:
+    """A checkpoint around the model raises this once it has all its saved tensors again."""
+    return type(error).__name__ == "_StopRecomputationError"
+
+
+def comes_from_a_function(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and isinstance(_GRAD_FN.__get__(tensor), torch.autograd.function.BackwardCFunction)
+
+
+def _keep(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.data
+
+
+class Checkpoints:
+    """Numbers the checkpoints of one recording."""
+
+    def __init__(self) -> None:
+        self._enclosed = saving_hook() is not None
+        self._numbers: dict[object, int] = {}
+
+    @property
+    def spoil_the_result(self) -> bool:
+        """Whether the recorded run's own backward pass could not be trusted."""
+        return self._enclosed or bool(self._numbers)
+
+    def shield(self) -> contextlib.AbstractContextManager[None]:
+        """Hooks around the model must see only what the compiled call saves."""
+        return torch.autograd.graph.saved_tensors_hooks(_keep, _keep) if self._enclosed else contextlib.nullcontext()
+
+    def current(self) -> int:
+        if (hook := saving_hook()) is None or hook is _keep:
+            return 0
+        if not getattr(hook, "__qualname__", "").startswith("_checkpoint_hook."):
+            raise Unsupported("the model sets hooks for its saved tensors")
+        return min(self._numbers.setdefault(hook, len(self._numbers) + 1), _MOST_CHECKPOINTS)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionCall:
+    """A call of an autograd.Function, as an operator that takes just its tensors."""
+
+    function: Any
+    arguments: list[Any]
+    places: list[int]
+
+    @classmethod
+    def of(cls, function: Any, args: Sequence[Any], is_guarded: Callable[[Any], bool]) -> "FunctionCall":
+        def is_constant(value: Any) -> bool:
+            if type(value) in (list, tuple, torch.Size):
+                return all(map(is_constant, value))
+            return type(value) in VALUE_TYPES or (is_guarded(value) and not isinstance(value, torch.Tensor))
+
+        arguments = [None if isinstance(value, torch.Tensor) else pinned(value) for value in args]
+        if not is_constant([function, *arguments]):
+            raise NeedsDynamo(f"{function.__name__} has a backward of its own, and it or an argument cannot be guarded")
+        return cls(function, arguments, [i for i, value in enumerate(args) if isinstance(value, torch.Tensor)])
+
+    def __call__(self, tensors: list[torch.Tensor]) -> Any:
+        given = dict(zip(self.places, tensors, strict=True))
+        return self.function.apply(*(given.get(place, value) for place, value in enumerate(self.arguments)))

@@ -1,0 +1,136 @@
+#include "ir/library/layers.h"
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <numeric>
+
+#include "ir/library/arrays.h"
+#include "ir/library/functions.h"
+
+namespace sol::ir {
+namespace {
+
+// Each is a kernel of its own.
+constexpr int64_t kMostPhases = 8;
+
+Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
+Value times(Value a, Value b) { return make(Op::Matmul, {a, b}); }
+
+// Works out what each position gives to each tap, as a convolution with a window of 1, and sums those.
+Value transposedByTaps(Value x, Value weights, const Window& window, int64_t groups, const Shape& sizes) {
+  const Size inputs = weights.shape()[0];
+  const Size filters = weights.shape()[1] * product(window.extents);
+  Shape shape{filters * groups, inputs / groups};
+  shape.resize(x.rank(), 1);
+  const Value flat = reshape(turned(reshape(weights, {groups, inputs / groups, filters})), shape);
+  const Shape ones(sizes.size(), 1);
+  const Value parts =
+      make(Op::Conv, {x, flat}, attributesOf({ones, ones, ones, Shape(sizes.size())}, {groups}), x.shape());
+  Shape split{x.shape()[0], weights.shape()[1] * groups};
+  split.insert(split.end(), window.extents.begin(), window.extents.end());
+  split.insert(split.end(), x.shape().begin() + 2, x.shape().end());
+  return fold(reshape(parts, split), window, sizes);
+}
+
+// The positions with one remainder by the stride are all reached by the same taps, and so are a plain convolution.
+// The dimensions before `done` have been given their phase: `window` and `sizes` are that convolution's there.
+Value transposedByPhases(Value x, Value weights, const Window& window, int64_t groups, Shape shape, size_t done) {
+  if (done == window.extents.size()) {
+    const bool reached = product(window.extents) != 0;
+    return reached ? make(Op::Conv, {x, weights}, attributesOf(window, {groups}), shape)
+                   : broadcast(number(x, 0), shape);
+  }
+  const auto axis = static_cast<int>(done) + 2;
+  const int64_t stride = window.strides[done].constant();
+  const int64_t dilation = window.dilations[done].constant();
+  const int64_t step = stride / std::gcd(stride, dilation);
+  const Size size = std::exchange(shape[axis], ceilDiv(shape[axis], stride));
+  std::vector<Value> phases;
+  for (int64_t phase = 0; phase < stride; ++phase) {
+    const int64_t offset = phase + window.padding[done].constant();
+    int64_t last = window.extents[done].constant() - 1;
+    while (last >= 0 && (offset - last * dilation) % stride != 0) --last;
+    Window own = window;
+    own.extents[done] = last < 0 ? 0 : last / step + 1;
+    own.strides[done] = 1;
+    own.dilations[done] = step * dilation / stride;
+    own.padding[done] = (last * dilation - offset) / stride;
+    const Value taps = last < 0 ? weights : slice(weights, axis, last, own.extents[done], last == 0 ? 1 : -step);
+    phases.push_back(transposedByPhases(x, taps, own, groups, shape, done + 1));
+  }
+  return slice(interleave(phases, axis), axis, 0, size);
+}
+
+}  // namespace
+
+Value softmaxOf(Value x, const Axes& axes) {
+  const Value weights = exp(x - reduce(Op::ReduceMax, x, axes));
+  return weights / reduce(Op::ReduceSum, weights, axes);
+}
+
+Moments momentsOf(Value x, const Axes& axes) {
+  Value origin = x;
+  for (const int axis : axes) {
+    origin = provablyLess(0, x.shape()[axis]) ? slice(origin, axis, 0, 1) : mean(origin, {axis});
+  }
+  const Value middle = mean(x - origin, axes) + origin;
+  return {middle, mean((x - middle) * (x - middle), axes)};
+}
+
+Value attentionWeights(const std::vector<Value>& operands) {
+  const Value scores = times(operands[0], turned(operands[1])) * operands[3] + operands[4];
+  const Axes keys{scores.rank() - 1};
+  return select(equal(reduce(Op::ReduceMax, scores, keys), -HUGE_VAL), 0, softmaxOf(scores, keys));
+}
+
+Value attentionGradient(const std::vector<Value>& operands, Value cotangent, size_t operand) {
+  const Value weights = attentionWeights(operands);
+  const Value factors = operands.size() > 5 ? operands[5] : number(weights, 1);
+  const Value ofWeights = times(cotangent, turned(operands[2]));
+  const Value kept = ofWeights * factors;
+  const Value ofScores = (kept - reduce(Op::ReduceSum, kept * weights, {weights.rank() - 1})) * weights;
+  switch (operand) {
+    case 0: return times(ofScores, operands[1]) * operands[3];
+    case 1: return times(turned(ofScores), operands[0]) * operands[3];
+    case 2: return times(turned(weights * factors), cotangent);
+    case 3:
+      return reshape(reduce(Op::ReduceSum, times(ofScores, operands[1]) * operands[0], axesBetween(0, weights.rank())),
+                     {});
+    case 4: return ofScores;
+    default: return ofWeights * weights;
+  }
+}
+
+Shape attributesOf(const Window& window, const Shape& last) {
+  Shape attributes;
+  for (const Shape& part : {window.strides, window.dilations, window.padding, last}) {
+    attributes.insert(attributes.end(), part.begin(), part.end());
+  }
+  return attributes;
+}
+
+Value fold(Value x, const Window& window, const Shape& sizes) {
+  const auto spatial = static_cast<int>(sizes.size());
+  Axes order{0, 1};
+  for (int i = 0; i < spatial; ++i) order.insert(order.end(), {2 + i, 2 + spatial + i});
+  x = permute(x, order);
+  for (int i = 0; i < spatial; ++i) x = overlapAdd(x, 2 + i, slideOf(window, i), sizes[i]);
+  return x;
+}
+
+Value transposedConvolution(Value x, Value weights, const Window& window, int64_t groups, const Shape& sizes) {
+  if (product(window.strides).constant() > kMostPhases || !std::ranges::all_of(window.padding, &Size::isConstant)) {
+    return transposedByTaps(x, weights, window, groups, sizes);
+  }
+  Shape shape = weights.shape();
+  shape[0] = shape[0] / groups;
+  Shape grouped = shape;
+  grouped.insert(grouped.begin(), groups);
+  shape[0] = std::exchange(shape[1], shape[0]) * groups;
+  Shape result{x.shape()[0], shape[0]};
+  result.insert(result.end(), sizes.begin(), sizes.end());
+  return transposedByPhases(x, reshape(transpose(reshape(weights, grouped), 1, 2), shape), window, groups, result, 0);
+}
+
+}  // namespace sol::ir

@@ -1,0 +1,166 @@
+// Each stage computes what its results need and no earlier stage has left for it.
+#include <algorithm>
+#include "ir/passes/passes.h"
+
+namespace sol::ir {
+namespace {
+
+constexpr int kNone = -1;
+
+// A stage, in the nodes of the whole derivative.
+struct Part {
+  std::vector<int> ports;  // Its outputs there.
+  std::set<NodeId> reads;
+  std::set<NodeId> computes;
+  std::set<NodeId> handsOn;
+};
+
+class Split {
+ public:
+  Split(const Derivative& derivative, const DeviceTraits& device)
+      : derivative_(derivative),
+        graph_(derivative.graph),
+        device_(device),
+        saved_(chooseSaved(derivative, device)),
+        late_(dependOnSeeds(derivative)),
+        home_(graph_.size(), kNone),
+        bufferOf_(graph_.size(), kNone) {
+    // Anything scalar that is made of presences alone is made afresh, since the stage before may not have run.
+    for (NodeId id = 0; id < graph_.size(); ++id) late_[id] = late_[id] && graph_[id].type.dtype != DType::Bool;
+  }
+
+  Stages run() {
+    const auto outputs = static_cast<int>(derivative_.forward.outputs().size());
+    parts_.push_back({axesBetween(0, outputs)});
+    for (int i = 0; i < std::ssize(derivative_.gradients); ++i) {
+      const size_t part = derivative_.gradients[i].stage + 1;
+      parts_.resize(std::max(parts_.size(), part + 1));
+      parts_[part].ports.push_back(outputs + i);
+    }
+    for (int part = 0; part < std::ssize(parts_); ++part) gatherNodes(part);
+
+    for (const Port& port : derivative_.forward.inputs()) bufferOf_[port.node] = addBuffer(port.node, port.order);
+    for (int part = 0; part < std::ssize(parts_); ++part) addStage(part);
+    return std::move(result_);
+  }
+
+ private:
+  bool hasSeed(int part) const {
+    return std::ranges::any_of(derivative_.seeds, [&](const Seed& seed) { return seed.stage + 1 == part; });
+  }
+
+  // A pass may start at any stage that has a seed. What the stages before it would have handed on is then anything,
+  // which does no harm only if it comes from their cotangents.
+  bool isLeftFor(NodeId id, int part) const {
+    const Node& node = graph_[id];
+    if (saved_[id]) return true;
+    if (home_[id] == kNone || node.family() == Family::Leaf || isAlias(graph_, node)) return false;
+    return late_[id] || (node.checkpoint != 0 && home_[id] >= lastStart_ && home_[id] < part);
+  }
+
+  void gatherNodes(int part) {
+    if (hasSeed(part)) lastStart_ = part;
+    Part& own = parts_[part];
+    std::vector<NodeId> open;
+    for (const int port : own.ports) open.push_back(graph_.outputs()[port].node);
+    for (NodeId id = 0; id < graph_.size() && part == 0; ++id) {
+      if (saved_[id] || std::ranges::count(graph_.checks(), id) > 0) open.push_back(id);
+    }
+    while (!open.empty()) {
+      const NodeId id = open.back();
+      open.pop_back();
+      if (own.computes.contains(id)) continue;
+      if (graph_[id].op == Op::Input) {
+        own.reads.insert(id);
+      } else if (part > 0 && isLeftFor(id, part)) {
+        own.reads.insert(id);
+        parts_[saved_[id] ? 0 : home_[id]].handsOn.insert(id);
+      } else {
+        own.computes.insert(id);
+        if (part > 0) home_[id] = part;
+        open.insert(open.end(), graph_[id].operands.begin(), graph_[id].operands.end());
+      }
+    }
+  }
+
+  int addBuffer(NodeId id, const Axes& order) {
+    result_.buffers.push_back({graph_[id].type, order});
+    return static_cast<int>(result_.buffers.size()) - 1;
+  }
+
+  void addSeeds(int part, Stage& stage) {
+    for (Seed seed : derivative_.seeds) {
+      if (seed.stage + 1 != part) continue;
+      for (int* input : {&seed.cotangent, &seed.presence}) {
+        if (*input == kNone) continue;
+        const Port& port = graph_.inputs()[*input];
+        *input = bufferOf_[port.node] = addBuffer(port.node, port.order);
+      }
+      stage.seeds.push_back(seed);
+    }
+  }
+
+  // Returns the new number of each node.
+  std::map<NodeId, NodeId> copyNodes(int part, Graph& out, Stage& stage) const {
+    std::map<NodeId, NodeId> moved;
+    for (const NodeId id : parts_[part].reads) {
+      const Node& node = graph_[id];
+      const bool parameter = node.op == Op::Input && graph_.inputs()[node.attributes[0].constant()].parameter;
+      moved[id] = out.addInput(node.type, result_.buffers[bufferOf_[id]].order, parameter);
+      stage.inputs.push_back(bufferOf_[id]);
+    }
+    for (const NodeId id : parts_[part].computes) {
+      Node node = graph_[id];
+      for (NodeId& operand : node.operands) operand = moved.at(operand);
+      node.checkpoint = 0;
+      moved[id] = out.add(std::move(node));
+    }
+    return moved;
+  }
+
+  void addStage(int part) {
+    Stage& stage = result_.stages.emplace_back();
+    Graph& out = result_.graphs.emplace_back();
+    addSeeds(part, stage);
+    const std::map<NodeId, NodeId> moved = copyNodes(part, out, stage);
+    const std::vector<Axes> layouts = chooseLayouts(out, device_);
+
+    std::multimap<NodeId, int> results;
+    for (const int number : parts_[part].ports) {
+      const Port& port = graph_.outputs()[number];
+      const int buffer = addBuffer(port.node, port.order);
+      results.emplace(port.node, buffer);
+      if (part == 0 && bufferOf_[port.node] == kNone) bufferOf_[port.node] = buffer;
+      if (part == 0) continue;
+      stage.gradients.push_back(derivative_.gradients[number - derivative_.forward.outputs().size()]);
+      stage.gradients.back().buffer = buffer;
+    }
+    // A gradient is the caller's to keep and to change, so later stages get a copy of their own.
+    for (const NodeId id : parts_[part].handsOn) {
+      if (part > 0 || bufferOf_[id] == kNone) results.emplace(id, bufferOf_[id] = addBuffer(id, layouts[moved.at(id)]));
+    }
+    // In the order in which they are made, which is the order that the kernels get.
+    for (const auto& [id, buffer] : results) {
+      out.addOutput(moved.at(id), result_.buffers[buffer].order);
+      stage.outputs.push_back(buffer);
+    }
+    for (const NodeId check : part == 0 ? graph_.checks() : std::vector<NodeId>()) out.addCheck(moved.at(check));
+  }
+
+  const Derivative& derivative_;
+  const Graph& graph_;
+  const DeviceTraits& device_;
+  const std::vector<bool> saved_;
+  std::vector<bool> late_;
+  std::vector<int> home_;  // The last backward stage that has computed it.
+  std::vector<int> bufferOf_;
+  std::vector<Part> parts_;
+  int lastStart_ = 0;
+  Stages result_;
+};
+
+}  // namespace
+
+Stages splitStages(const Derivative& derivative, const DeviceTraits& device) { return Split(derivative, device).run(); }
+
+}  // namespace sol::ir
