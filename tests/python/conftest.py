@@ -36,6 +36,12 @@ def lenient():
 
 
 @pytest.fixture
+def gradients(settings):
+    with torch.enable_grad():
+        yield
+
+
+@pytest.fixture
 def site(tmp_path):
     site = Site(tmp_path / "a store's folder, café")
     yield site

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 import sol
 
@@ -25,6 +25,34 @@ def assert_matches(ours, theirs, share=1e-4):
             continue
         largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.is_floating_point() and b.numel() else 0
         torch.testing.assert_close(a, b, rtol=0, atol=share * largest, equal_nan=True)
+
+
+def assert_same_training(script, share=1e-4):
+    """`script` takes the function to optimize a model with, and yields what it sees."""
+
+    def observe(optimize):
+        torch.manual_seed(0)
+        return [tree_map_only(torch.Tensor, lambda t: t.detach().clone(), seen) for seen in script(optimize)]
+
+    theirs = observe(lambda model: model)
+    assert theirs
+    assert_matches(observe(sol.optimize), theirs, share)
+
+
+def gradients_of(model):
+    return [parameter.grad for parameter in model.parameters()]
+
+
+class Lambda(torch.nn.Module):
+    """Its forward is `function`, which gets the module first."""
+
+    def __init__(self, function, **members):
+        super().__init__()
+        for name, member in (members | {"function": function}).items():
+            setattr(self, name, member)
+
+    def forward(self, *args):
+        return self.function(self, *args)
 
 
 @contextlib.contextmanager
