@@ -14,16 +14,24 @@ from typing import Any
 import sol
 from calls import JOBS
 from models import MODELS
+from training import TASKS
 
-NAMES = [*MODELS, *JOBS]
+NAMES = [*MODELS, *JOBS, *TASKS]
 WARM_STARTS = 5
+SPEED = "speed / faster of eager, torch.compile"
 # Each figure is a ratio, with its target and whether that is a floor.
 TARGETS = {
-    "speed / faster of eager, torch.compile": (1.3, True),
+    SPEED: (1.3, True),
     "cold start / torch.compile's": (0.15, False),
     "warm start / torch.compile's": (0.10, False),
     "peak memory / eager's": (1.1, False),
 }
+TRAINING_TARGETS = {
+    SPEED: (1.0, True),
+    "peak memory / eager's": (1.0, False),
+    "error of the memory estimate": (0.15, False),
+}
+TRAINING_MEAN_TARGET = 1.2
 
 
 def output_of(command: list[str], env: dict[str, str]) -> str:
@@ -58,6 +66,24 @@ def benchmark_calls(job: str, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
+    memory = {peer: run_script("training.py", [task, "memory", peer], env) for peer in ("eager", "sol")}
+    seconds = run_script("training.py", [task, "speed"], env)
+    ratios = [
+        min(seconds["eager"], seconds["torch.compile"]) / seconds["sol"],
+        memory["sol"]["peak"] / memory["eager"]["peak"],
+        abs(memory["sol"]["estimate"] / memory["sol"]["training"] - 1),
+    ]
+    return {
+        "machine": machine(env),
+        "step_ms": {peer: 1e3 * time for peer, time in seconds.items()},
+        "peak_memory_mb": {peer: figures["peak"] / 1e6 for peer, figures in memory.items()},
+        "training_mb": {peer: figures["training"] / 1e6 for peer, figures in memory.items()},
+        "estimate_mb": {"sol": memory["sol"]["estimate"] / 1e6},
+        "ratios": dict(zip(TRAINING_TARGETS, ratios, strict=True)),
+    }
+
+
 def benchmark(model: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(*words: str) -> Any:
         return run_script("measure.py", [model, *words], env)
@@ -88,22 +114,32 @@ def benchmark(model: str, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def show_ratio(name: str, ratio: float, target: tuple[float, bool] | None) -> None:
+    verdict = ""
+    if target is not None:
+        bound, floor = target
+        met = ratio >= bound if floor else ratio <= bound
+        verdict = f"  target {'>=' if floor else '<='} {bound}: {'met' if met else 'MISSED'}"
+    print(f"  {name:40}{ratio:6.3f}{verdict}")
+
+
 def show(model: str, result: dict[str, Any]) -> None:
     figures = [name for name in result if name not in ("machine", "ratios")]
     peers = list(result[figures[0]])
-    targets = {"time / eager's": (JOBS[model][1], False)} if model in JOBS else TARGETS
+    targets = (
+        {"time / eager's": (JOBS[model][1], False)}
+        if model in JOBS
+        else TRAINING_TARGETS
+        if model in TASKS
+        else TARGETS
+    )
     print(f"\n{model} on {result['machine']}")
     print(" " * 16 + "".join(f"{peer:>15}" for peer in peers))
     for figure in figures:
         cells = (f"{result[figure][peer]:.2f}" if peer in result[figure] else "" for peer in peers)
         print(f"{figure:16}" + "".join(f"{cell:>15}" for cell in cells))
     for name, ratio in result["ratios"].items():
-        verdict = ""
-        if name in targets:
-            target, floor = targets[name]
-            met = ratio >= target if floor else ratio <= target
-            verdict = f"  target {'>=' if floor else '<='} {target}: {'met' if met else 'MISSED'}"
-        print(f"  {name:40}{ratio:6.3f}{verdict}")
+        show_ratio(name, ratio, targets.get(name))
 
 
 def main() -> None:
@@ -119,10 +155,16 @@ def main() -> None:
     for model in options.names or NAMES:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                results[model] = (benchmark_calls if model in JOBS else benchmark)(model, environment(folder))
+                measure = benchmark_calls if model in JOBS else benchmark_training if model in TASKS else benchmark
+                results[model] = measure(model, environment(folder))
             finally:
                 output_of(["solctl", "stop"], environment(folder))
         show(model, results[model])
+    if results.keys() >= TASKS.keys():
+        mean = statistics.geometric_mean(results[task]["ratios"][SPEED] for task in TASKS)
+        results["training"] = {"ratios": {SPEED: mean}}
+        print("\ntraining, geometric mean")
+        show_ratio(SPEED, mean, (TRAINING_MEAN_TARGET, True))
     options.json.write_text(json.dumps(results, indent=2) + "\n")
     print(f"\nThe same as JSON: {options.json}")
 

@@ -48,7 +48,8 @@ class Differentiation {
         finished = true;
         done += weightOf(operand);
       }
-      if (finished && done >= share) {
+      // Anywhere else, a cut would go through a chain that is better fused.
+      if (finished && done >= share && network_[id].family() == Family::Contraction) {
         ++stage_;
         done = 0;
       }

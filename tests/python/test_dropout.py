@@ -7,7 +7,7 @@ import torchvision
 from torch import nn
 
 import sol
-from support import assert_matches, assert_same_training, counting, finish, requests, warnings_in
+from support import assert_matches, assert_same_training, counting, finish, warnings_in
 
 pytestmark = pytest.mark.usefixtures("gradients")
 

@@ -10,7 +10,7 @@ import torchvision
 import transformers
 
 import sol
-from support import ROOT, assert_matches, counting
+from support import ROOT, counting
 
 pytestmark = pytest.mark.usefixtures("gradients")
 
@@ -80,10 +80,13 @@ MODELS = {
 QUICK = ["resnet18", "small distilbert", "small gpt2"]
 
 
-def gradients_for(model, inputs):
+def gradients_for(model, inputs, own_loss=True):
     torch.manual_seed(1)
     result = model(**inputs)
-    loss = F.cross_entropy(result, torch.arange(len(result))) if torch.is_tensor(result) else result.loss
+    if torch.is_tensor(result):
+        loss = F.cross_entropy(result, torch.arange(len(result)))
+    else:
+        loss = result.loss if own_loss else F.cross_entropy(result.logits.flatten(0, -2), inputs["labels"].flatten())
     return torch.autograd.grad(loss, list(model.parameters())), [buffer.clone() for buffer in model.buffers()]
 
 
@@ -102,11 +105,12 @@ def test_gradients_in_float64_are_pytorchs(name):
         inputs = {
             key: value.double() if value.is_floating_point() else value for key, value in inputs_for(batch).items()
         }
-        (ours, our_buffers), (theirs, their_buffers) = gradients_for(fast, inputs), gradients_for(model, inputs)
-        largest = max(float(gradient.abs().max()) for gradient in theirs)
-        # Transformers computes some losses and norms in float32, whatever the model's dtype.
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=(1e-9 if "x" in inputs else 1e-5) * largest)
-        assert_matches(our_buffers, their_buffers, 1e-6)
+        # Transformers computes its losses, and the norms of Llama and T5, in float32 whatever the model's dtype.
+        ours, theirs = (gradients_for(version, inputs, own_loss=False) for version in (fast, model))
+        largest = max(float(gradient.abs().max()) for gradient in theirs[0])
+        share = 1e-5 if name in ("small llama", "small t5") else 1e-9
+        torch.testing.assert_close(ours[0], theirs[0], rtol=0, atol=share * largest)
+        torch.testing.assert_close(ours[1], theirs[1], rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", [name if name in QUICK else full(name) for name in MODELS])
@@ -115,13 +119,12 @@ def test_gradients_in_float32_are_as_near_to_the_truth_as_pytorchs(name):
     make, inputs_for = MODELS[name]
     model, inputs = make().eval(), inputs_for(4)
     for layer in model.modules():
-        layer.train(isinstance(layer, torch.nn.BatchNorm2d)) if not list(layer.children()) else None
+        layer.training = isinstance(layer, torch.nn.BatchNorm2d)
     wide = {key: value.double() if value.is_floating_point() else value for key, value in inputs.items()}
     exact = gradients_for(copy.deepcopy(model).double(), wide)[0]
     with counting() as added:
         ours = gradients_for(sol.optimize(model), inputs)[0]
     size = distance([0] * len(exact), exact)
-    print(distance(ours, exact) / size, distance(gradients_for(model, inputs)[0], exact) / size)
     assert distance(ours, exact) < max(4 * distance(gradients_for(model, inputs)[0], exact), 1e-4 * size)
     assert (added["compiled_calls"], added["fallback_ops"]) == (1, 0)
 
@@ -142,7 +145,6 @@ def test_a_classifier_of_digits_follows_pytorchs_losses_and_reaches_its_accuracy
     theirs, with_own_draws = history(lambda model: model), history(sol.optimize)
     sol.config["framework_rng"] = True
     ours = history(sol.optimize)
-    print(ours, theirs, with_own_draws)
     torch.testing.assert_close(ours[0], theirs[0], rtol=0.02, atol=0)
     assert min(ours[1, -1], with_own_draws[1, -1]) > theirs[1, -1] - 0.02 > 0.9
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKey
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
 from .._config import config
 from . import draws, randomness
 from .builder import GraphBuilder
+from .dispatch_keys import as_if_unobserved, as_in_pytorch, autocast_of_caller
 from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
@@ -22,35 +23,8 @@ from .symbolic import pinned, plain
 from .tensors import dense_order, span_of, storage_of
 from .tracking import Checkpoints, FunctionCall
 
-_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
-_VERSIONS = DispatchKeySet(DispatchKey.ADInplaceOrView)
-_AUTOGRAD = (
-    DispatchKeySet(DispatchKey.AutogradFunctionality)
-    | DispatchKeySet(DispatchKey.AutogradOther)
-    | DispatchKeySet(DispatchKey.AutogradNestedTensor)
-)
-_LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
-
-
-def _autocast_of_caller() -> torch.dtype | None:
-    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
-        return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-
-
-def _as_if_unobserved(autocast: torch.dtype | None, *layers: DispatchKeySet) -> Any:
-    """A dispatch mode turns off layers of PyTorch that an operator's inner calls rely on."""
-    excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_SIGNS
-    for layer in layers:
-        excluded -= layer
-    included = torch._C._dispatch_tls_local_include_set()
-    return torch._C._ForceDispatchKeyGuard(included, excluded - _AUTOCAST if autocast else excluded)
-
-
-def _as_in_pytorch(autocast: torch.dtype | None) -> Any:
-    """The recorder lies above autograd, so that it sees operators whole, and so runs them with autograd back on."""
-    return _as_if_unobserved(autocast, _VERSIONS, *[_AUTOGRAD] * torch.is_grad_enabled())
 
 
 class Recorder(TorchDispatchMode):
@@ -123,7 +97,7 @@ class Recorder(TorchDispatchMode):
         schema = schema_of(func)
         named = {**dict(zip(schema.arguments, args, strict=False)), **kwargs}
         tensors = tensors_in([*named.values()])
-        autocast = _autocast_of_caller()
+        autocast = autocast_of_caller()
 
         def run() -> Any:
             with self._layers_for(schema, named, autocast):
@@ -186,11 +160,11 @@ class Recorder(TorchDispatchMode):
             owners = [t if t._base is None else t._base for t in targets]
             if not any(owner.is_leaf for owner in owners) and self.failure is None:
                 self.hid_a_write = True
-                return _as_if_unobserved(autocast, _VERSIONS)
+                return as_in_pytorch(autocast, autograd=False)
             self.failure = self.failure or Unsupported(
                 "the model writes a value that needs gradients to an argument or a buffer"
             )
-        return _as_in_pytorch(autocast)
+        return as_in_pytorch(autocast)
 
     def is_outside(self, tensor: torch.Tensor) -> bool:
         return storage_of(tensor) in self._builder.outside or id(tensor) in self._builder.reachable
@@ -247,7 +221,7 @@ class Recorder(TorchDispatchMode):
 
     @contextlib.contextmanager
     def _reentered(self, autocast: torch.dtype | None) -> Iterator[None]:
-        with self, _as_if_unobserved(autocast):
+        with self, as_if_unobserved(autocast):
             yield
 
     def _prepare_for_effects(self, schema: Schema, named: dict[str, Any]) -> list[torch.Tensor]:

@@ -1,0 +1,34 @@
+"""Turns the layers of PyTorch's dispatcher back on that are off inside the recorder."""
+
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+
+_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
+_VERSIONS = DispatchKeySet(DispatchKey.ADInplaceOrView)
+_AUTOGRAD = (
+    DispatchKeySet(DispatchKey.AutogradFunctionality)
+    | DispatchKeySet(DispatchKey.AutogradOther)
+    | DispatchKeySet(DispatchKey.AutogradNestedTensor)
+)
+_LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
+
+
+def autocast_of_caller() -> torch.dtype | None:
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+
+
+def as_if_unobserved(autocast: torch.dtype | None, *layers: DispatchKeySet) -> Any:
+    """A dispatch mode turns off layers of PyTorch that an operator's inner calls rely on."""
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_SIGNS
+    for layer in layers:
+        excluded -= layer
+    included = torch._C._dispatch_tls_local_include_set()
+    return torch._C._ForceDispatchKeyGuard(included, excluded - _AUTOCAST if autocast else excluded)
+
+
+def as_in_pytorch(autocast: torch.dtype | None, autograd: bool = True) -> Any:
+    """Autograd is off so that the recorder sees operators whole, and goes back on while each of them runs."""
+    return as_if_unobserved(autocast, _VERSIONS, *([_AUTOGRAD] if autograd and torch.is_grad_enabled() else []))
