@@ -74,7 +74,7 @@ def stepper(task: Task, model: Any) -> Callable[[], float]:
 
     def step() -> float:
         start = time.perf_counter()
-        task.loss(model).backward()
+        task.loss(model).backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         optimizer.zero_grad()
         return time.perf_counter() - start

@@ -47,8 +47,8 @@ def fine_tune(model: Any) -> tuple[list[float], float]:
         trainer = transformers.Trainer(
             model,
             settings,
-            train_dataset=reviews(tokenizer, slice(5)),  # type: ignore[arg-type]
-            eval_dataset=reviews(tokenizer, slice(5, None)),  # type: ignore[arg-type]
+            train_dataset=reviews(tokenizer, slice(5)),
+            eval_dataset=reviews(tokenizer, slice(5, None)),
             processing_class=tokenizer,
             compute_metrics=accuracy,
         )

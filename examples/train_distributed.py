@@ -19,7 +19,7 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
     images, labels = (part[: len(part) // ranks * ranks][rank::ranks] for part in digits()[0])
     for epoch in range(5):
-        for batch in torch.randperm(len(images)).split(16):
+        for batch in torch.split(torch.randperm(len(images)), 16):
             loss = torch.nn.functional.cross_entropy(model(images[batch]), labels[batch])
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]

@@ -35,6 +35,7 @@ class Differentiation {
     const int64_t share = std::max(total / kMostStages, kLeastStageBytes);
 
     int64_t done = 0;
+    bool afterProduct = false;  // And at most views and casts of its weights.
     for (NodeId id = network_.size() - 1; id >= 0; --id) {
       if (!activity_.of(id)) continue;
       seed(id);
@@ -42,6 +43,7 @@ class Differentiation {
       if (terms_[id].empty()) continue;
       pullBack(id);
       done += weightOf(id);
+      if (network_[id].operands.size() > 1) afterProduct = network_[id].family() == Family::Contraction;
       bool finished = false;
       for (const NodeId operand : network_[id].operands) {
         if (network_[operand].op != Op::Input || firstUser_[operand] != id || !finish(operand)) continue;
@@ -49,7 +51,7 @@ class Differentiation {
         done += weightOf(operand);
       }
       // Anywhere else, a cut would go through a chain that is better fused.
-      if (finished && done >= share && network_[id].family() == Family::Contraction) {
+      if (finished && done >= share && afterProduct) {
         ++stage_;
         done = 0;
       }

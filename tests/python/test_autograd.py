@@ -373,6 +373,16 @@ def test_a_checkpoint_around_the_model(reentrant, wait):
     assert_same_training(script)
 
 
+def test_verification_allows_for_a_network_that_magnifies_rounding_errors():
+    sol.config["verify"] = True
+    model = nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(30, 30), nn.BatchNorm1d(30, eps=1e-9))))
+    x = 100 + torch.randn(3, 30) / 100
+    with counting() as added:
+        ours = sol.optimize(model)(x)
+    assert (added["compiled_calls"], model[1].num_batches_tracked) == (1, 1)
+    assert (ours - model(x)).abs().max() > 2e-3
+
+
 def test_examples_compile_for_training_too():
     with counting() as early:
         fast = sol.optimize(mlp(7), [torch.empty(2, 7)])

@@ -29,7 +29,7 @@ from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
 from .tracking import saving_hook
 from .variant import Refusal, Variant
-from .verification import blame, difference, tolerance_for
+from .verification import blame, difference, slack_for, tolerance_for
 from .versions import if_untried
 
 _MOST_KINDS = 64
@@ -208,28 +208,29 @@ class DirectWay:
     ) -> tuple[Variant, Any] | None:
         """Takes back the recorded run, and has the program do it again. None if that does not hold for the call."""
         recording.undo(call)
-        journal = Journal()
-        if not variant.applies_to(call) or (outputs := variant.run(call, journal)) is None:
+        if not variant.applies_to(call):
             return None
-        if [tensor.requires_grad for tensor in outputs[: len(capture.differentiable)]] != capture.differentiable:
+        settings, slack = self._settings(), list[float]()
+        tolerance = tolerance_for(capture.graph, settings.determinism)
+        while (outputs := variant.run(call, journal := Journal())) is not None:
+            results = outputs[: len(variant.program.graph.outputs)]
+            alike = [tensor.requires_grad for tensor in results] == capture.differentiable
+            found = config["verify"] and difference(results + capture.written, capture.expected, tolerance, slack)
+            if alike and not found:
+                variant.verified = True
+                return variant, _finish(variant, call, outputs)
             journal.undo()
+            del outputs, results
+            if alike and not slack and (slack := slack_for(capture)):
+                continue
             kind.variants = [other for other in kind.variants if other is not variant]
-            raise Unsupported("the model makes a tensor of its own require gradients")
-        if config["verify"]:
-            settings = self._settings()
-            tolerance = tolerance_for(capture.graph, settings.determinism)
-            compiled = outputs[: len(variant.program.graph.outputs)] + capture.written
-            if found := difference(compiled, capture.expected, tolerance):
-                journal.undo()
-                kind.variants = [other for other in kind.variants if other is not variant]
-                probe = functools.partial(
-                    self._linker.link, inputs=capture.inputs, symbols=recording.symbols, settings=settings.for_probes()
-                )
-                raise Unsupported(
-                    f"verification failed: {found}{blame(capture.graph, capture.inputs, probe, tolerance)}"
-                )
-        variant.verified = True
-        return variant, _finish(variant, call, outputs)
+            if not alike:
+                raise Unsupported("the model makes a tensor of its own require gradients")
+            probe = functools.partial(
+                self._linker.link, inputs=capture.inputs, symbols=recording.symbols, settings=settings.for_probes()
+            )
+            raise Unsupported(f"verification failed: {found}{blame(capture.graph, capture.inputs, probe, tolerance)}")
+        return None
 
     def _count_miss(self) -> None:
         if self.misses >= _MOST_MISSES:

@@ -71,9 +71,9 @@ def with_pytorchs_draws(host: Host, name: str, named: dict[str, Any]) -> torch.T
         return host.call_own(draws.attend, {n: v for n, v in named.items() if n != "dropout_p"} | {"factors": factors})
 
     def drop() -> torch.Tensor:
-        factors: torch.Tensor = (torch.feature_dropout if _DROPOUTS[name] else torch.dropout)(
-            torch.ones_like(tensor), rate, True
-        )
-        return tensor.mul_(factors) if name.endswith("_") else tensor * factors
+        ones = torch.ones_like(tensor)
+        factors = torch.feature_dropout(ones, rate, True) if _DROPOUTS[name] else torch.dropout(ones, rate, True)
+        dropped: torch.Tensor = tensor.mul_(factors) if name.endswith("_") else tensor * factors
+        return dropped
 
     return host.call_for_draws(drop)

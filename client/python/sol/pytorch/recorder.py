@@ -25,6 +25,7 @@ from .tracking import Checkpoints, FunctionCall
 
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
+_ABOUT_DTYPES = {"aten::promote_types", "aten::can_cast"}  # Their answers follow from what is guarded.
 
 
 class Recorder(TorchDispatchMode):
@@ -103,7 +104,7 @@ class Recorder(TorchDispatchMode):
             with self._layers_for(schema, named, autocast):
                 return func(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
 
-        if func.namespace == "profiler":
+        if func.namespace == "profiler" or schema.name in _ABOUT_DTYPES:
             return run()
         if self._in_function:
             if any(self._builder.known(t) or self.is_outside(t) for t in self._prepare_for_effects(schema, named)):

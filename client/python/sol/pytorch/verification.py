@@ -7,17 +7,22 @@ import torch
 
 from .. import _native
 from .._determinism import Determinism
-from .graph import Graph, Step
+from .graph import Graph, Node, Step
 from .journal import Journal
 from .partition import Partition
 from .program import Program
+from .recording import Capture
 from .refusals import Unsupported
 from .reproducer import write_reproducer
+from .tensors import obstacle_in
 
 # A result may differ from PyTorch's by this share of its largest finite element, plus a thousandth of the share. The
 # coarsest dtype in the graph counts.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _ELEMENTS_AT_ONCE = 2**19
+_NUDGE = 4  # In units of the last place.
+_SLACK = 8  # Times what the nudge does.
+_MOST_NUDGED = 2**16  # Larger parameters would take too much memory to copy.
 _LIBERTIES = {
     Determinism.GEMM_TF32: torch.float16,
     Determinism.GEMM_FP16: torch.float16,
@@ -37,7 +42,9 @@ def _parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
         yield part if part.itemsize > 2 else part.float()
 
 
-def difference(compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float) -> str | None:
+def difference(
+    compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float, slack: Sequence[float] = ()
+) -> str | None:
     if [t.dtype for t in compiled] != [t.dtype for t in expected]:
         return "the compiled outputs have other dtypes than PyTorch's"
     for position, (ours, theirs) in enumerate(zip(compiled, expected, strict=True)):
@@ -50,6 +57,7 @@ def difference(compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor
             ours, theirs = (torch.view_as_real(t.resolve_conj()) for t in (ours, theirs))
         if theirs.is_floating_point() and theirs.numel() > 0:
             limit = tolerance * (max(float(part.nan_to_num(0, 0, 0).abs_().max()) for part in _parts_of(theirs)) + 1e-3)
+            limit += slack[position] if slack else 0
             pairs = zip(_parts_of(ours), _parts_of(theirs), strict=True)
             agrees = all(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True) for a, b in pairs)
         else:
@@ -58,6 +66,39 @@ def difference(compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor
             error = float((ours.double() - theirs.double()).abs().max())
             return f"output {position} differs from PyTorch's by up to {error:.3g}"
     return None
+
+
+def slack_for(capture: Capture) -> list[float]:
+    """Some networks magnify rounding errors, as batch norm does over a few values. PyTorch shows by how much, when the
+    last digits of its inputs change."""
+    graph, generator, journal = capture.graph, torch.Generator().manual_seed(0), Journal()
+
+    def nudged(node: Node, tensor: torch.Tensor) -> torch.Tensor:
+        if (
+            node.obstacle
+            or not tensor.is_floating_point()
+            or (node in graph.parameters and tensor.numel() > _MOST_NUDGED)
+        ):
+            return tensor.detach()
+        step = _NUDGE * torch.finfo(tensor.dtype).eps
+        return torch.empty_like(tensor).uniform_(1 - step, 1 + step, generator=generator).mul_(tensor.detach())
+
+    inputs = list(map(nudged, graph.inputs, capture.inputs))
+    written = [new for new, old in zip(inputs, capture.inputs, strict=True) if any(old is t for t in capture.written)]
+    outputs = Program(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs, journal)
+    pairs = zip(outputs[: len(graph.outputs)] + written, capture.expected, strict=True) if outputs else ()
+    slack = [_SLACK * _largest_gap(ours, theirs) for ours, theirs in pairs]
+    journal.undo()
+    return slack
+
+
+def _largest_gap(a: torch.Tensor, b: torch.Tensor) -> float:
+    if obstacle_in(b) or not b.is_floating_point() or a.shape != b.shape or b.numel() == 0:
+        return 0
+    return max(
+        float((x - y).nan_to_num_(0, 0, 0).abs_().max())
+        for x, y in zip(_parts_of(a.detach()), _parts_of(b), strict=True)
+    )
 
 
 def _up_to(graph: Graph, count: int) -> Graph:
