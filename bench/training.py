@@ -1,6 +1,7 @@
 """One measurement of training, in a process of its own: ``training.py MODEL (speed | memory PEER)``. Prints JSON."""
 
 import copy
+import ctypes
 import gc
 import json
 import random
@@ -99,18 +100,24 @@ def _status(field: str) -> int:
 
 
 def memory(task: Task, peer: str) -> dict[str, float]:
-    """The process's peak from the first step on, and how far later steps rise above what it holds between them."""
+    """The process's peak from the first step on, and what the weights and a later step take."""
     weights = 0
     for parameter in task.model.parameters():  # They may be mapped from a file, and not yet read.
         parameter.data = parameter.data.clone()
         weights += parameter.nbytes
     step = stepper(task, model := version_for(peer, task.model))
-    gc.collect()
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _status("VmRSS")
-    for _ in range(6):
-        step()
-    figures = {"peak": _status("VmHWM"), "training": _status("VmHWM") - before + weights}
+
+    def rise_over(steps: int) -> tuple[int, int]:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _status("VmRSS")
+        for _ in range(steps):
+            step()
+        return before, _status("VmHWM")
+
+    first, (before, later) = rise_over(1)[1], rise_over(5)
+    figures = {"peak": max(first, later), "first": first, "training": later - before + weights}
     if peer == "sol":
         import sol
 

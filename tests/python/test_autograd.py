@@ -383,6 +383,35 @@ def test_verification_allows_for_a_network_that_magnifies_rounding_errors():
     assert (ours - model(x)).abs().max() > 2e-3
 
 
+def notes_its_task(m, x):
+    m.task = m.task or "regression"
+    return m.a(x)
+
+
+def starts_an_average(m, x):
+    m.average.lerp_(x.mean(0), 0.1 if m.task else 1.0)
+    return notes_its_task(m, x)
+
+
+def counts_its_steps(m, x):
+    m.task = (m.task or 0) + 1
+    return m.a(x)
+
+
+@pytest.mark.parametrize(("forward", "eager"), [(notes_its_task, 0), (starts_an_average, 1), (counts_its_steps, 2)])
+def test_a_first_step_that_changes_python_state(lenient, forward, eager):
+    def script(optimize):
+        model = Lambda(forward, a=mlp(), task=None, average=torch.zeros(6))
+        fast = optimize(model)
+        for _ in range(2):
+            fast(torch.randn(3, 6)).sum().backward()
+            yield gradients_of(model), model.task, model.average
+
+    with counting() as added:
+        assert_same_training(script)
+    assert (added["eager_calls"], added["compiled_calls"]) == (eager, 2 - eager)
+
+
 def test_examples_compile_for_training_too():
     with counting() as early:
         fast = sol.optimize(mlp(7), [torch.empty(2, 7)])

@@ -77,12 +77,13 @@ int64_t bytesIn(const client::Layout& layout) {
   return std::accumulate(layout.shape.begin(), layout.shape.end(), int64_t{bytesOf(layout.dtype)}, std::multiplies<>());
 }
 
-// Large tensors come fresh from the kernel at every training step, where small pages would cost more than filling them.
+// From this size on, malloc maps a tensor afresh each time, and small pages would cost more than filling them.
 void askForHugePages(void* memory, int64_t bytes) {
+  constexpr int64_t kAlwaysMapped = 32 << 20;
   constexpr uintptr_t kHugePage = 2U << 20U;
   const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
   const int64_t whole = (bytes - skipped) / static_cast<int64_t>(kHugePage);
-  if (whole > 0) madvise(static_cast<char*>(memory) + skipped, whole * kHugePage, MADV_HUGEPAGE);
+  if (bytes >= kAlwaysMapped) madvise(static_cast<char*>(memory) + skipped, whole * kHugePage, MADV_HUGEPAGE);
 }
 
 // One call's way through the stages of a plan.
@@ -93,35 +94,27 @@ struct Pass {
   }
 
   nb::object blank(size_t buffer, nb::handle allocate) const {
-    std::vector<void*> unused;
-    return allocateOne(executable->layout(buffer, sizes), allocate, unused);
+    std::vector<void*> addresses;
+    const client::Layout layout = executable->layout(buffer, sizes);
+    nb::object tensor = allocateOne(layout, allocate, addresses);
+    askForHugePages(addresses.front(), bytesIn(layout));
+    return tensor;
   }
 
-  nb::object run(size_t number, const nb::list& inputs, nb::handle allocate) {
+  bool run(size_t number, const nb::list& inputs, const nb::dict& outputs, nb::handle allocate) {
     const client::Stage& stage = executable->stages().at(number);
-    if (inputs.size() != stage.inputs.size())
-      fail(SOL_INVALID, "the stage takes {} inputs, got {}", stage.inputs.size(), inputs.size());
     std::vector<void*> addresses;
-    for (const nb::handle input : inputs) {
-      const std::optional<client::TensorView> view = viewTensor(input);
-      if (!view || !executable->fits(stage.inputs[addresses.size()], *view, sizes)) return nb::none();
+    const auto add = [&](size_t buffer, nb::handle tensor) {
+      const std::optional<client::TensorView> view = viewTensor(tensor);
+      if (!view || !executable->fits(buffer, *view, sizes)) fail(SOL_INVALID, "a tensor does not fit buffer {}", buffer);
       addresses.push_back(view->data);
-    }
-    const auto make = [&](const client::Layout& layout) {
-      nb::object tensor = allocateOne(layout, allocate, addresses);
-      askForHugePages(addresses.back(), bytesIn(layout));
-      return tensor;
     };
-    nb::list outputs;
-    for (const uint32_t buffer : stage.outputs) outputs.append(make(executable->layout(buffer, sizes)));
-    const nb::object arena = make({DType::U8, {sizes[stage.arenaBytes] + bytesOf(DType::F64)}, {1}});
-    bool finished = false;
-    {
-      const nb::gil_scoped_release unlocked;
-      finished = executable->runStage(number, sizes, std::span(addresses).first(addresses.size() - 1), addresses.back(),
-                                      seconds ? &*seconds : nullptr);
-    }
-    return finished ? nb::object(outputs) : nb::none();
+    for (size_t i = 0; i < stage.inputs.size(); ++i) add(stage.inputs[i], inputs[i]);
+    for (const uint32_t buffer : stage.outputs) add(buffer, outputs[nb::int_(buffer)]);
+    std::vector<void*> base;
+    const nb::object arena = allocateOne({DType::U8, {std::max<int64_t>(sizes[stage.arenaBytes], bytesOf(DType::F64))}, {1}}, allocate, base);
+    const nb::gil_scoped_release unlocked;
+    return executable->runStage(number, sizes, addresses, base.front(), seconds ? &*seconds : nullptr);
   }
 
   const Executable* executable;

@@ -14,6 +14,7 @@ from .. import _native
 from .._request import Plan
 from .exposure import exposed_in
 from .graph import Graph, Step
+from .pages import run_stage
 from .partition import Segment
 from .second_order import Rerun, needs_pytorch
 from .tensors import allocate
@@ -53,6 +54,9 @@ class Backward:
             later.update(stage.inputs)
 
         nodes = dict(enumerate(segment.inputs)) | dict(enumerate(segment.outputs + segment.updates, first))
+        self._public = range(first, first + len(segment.outputs) + len(segment.updates))
+        # Neighbours in memory are then freed together.
+        self._private = sorted(range(self._public.stop, end), key=lambda b: [b in stage.saved for stage in self.stages])
         self.tensor_inputs = len(segment.inputs)
         self.overwritten = [buffer for buffer, node in enumerate(segment.inputs) if node in segment.visible_updates]
         self.saved_outputs = [buffer for buffer in nodes if buffer >= first and buffer in later]
@@ -64,8 +68,9 @@ class Backward:
     def begin(self, inputs: list[torch.Tensor]) -> "Call | None":
         """Runs the forward pass. None if the plan does not hold for these inputs."""
         run = self.executable.begin(inputs)
-        outputs = None if run is None else run.run(0, inputs, allocate)
-        return Call(self, run, inputs, outputs) if run is not None and outputs is not None else None
+        if run is None or (outputs := run_stage(run, 0, inputs, self._public, self._private)) is None:
+            return None
+        return Call(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
 
 
 @dataclass
@@ -145,8 +150,7 @@ class Call:
                 buffers[buffer] = run.blank(buffer, allocate)
             elif not run.fits(buffer, buffers[buffer]):
                 buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer, allocate))
-        outputs = run.run(stage.number, [buffers[buffer] for buffer in stage.inputs], allocate)
-        buffers.update(zip(stage.outputs, outputs or (), strict=True))
+        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], (), stage.outputs) or {})
         gradients = [None if flow.present.isdisjoint(needs) else buffers[own] for _, own, needs in stage.gradients]
         for buffer in (*stage.finished, *stage.saved):
             buffers.pop(buffer, None)

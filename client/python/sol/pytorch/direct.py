@@ -22,6 +22,7 @@ from .journal import Journal
 from .linker import Linker, describe
 from .modes import current_mode, determinism, obstacle
 from .options import Options
+from .pages import release_freed_memory
 from .program import Program
 from .recording import Capture, Recording, record
 from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
@@ -125,7 +126,7 @@ class DirectWay:
             raise NotYet("its plan is being compiled")
         self._count_miss()
         recording = self._record(kind, call)
-        if recording.changed_state and config["strict"]:
+        if recording.changed_state and (config["strict"] or (recording.may_be_repeated and not kind.state_changes)):
             recording = self._record_again(kind, call, recording)
         if recording.result is NO_RESULT:
             # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.
@@ -153,13 +154,18 @@ class DirectWay:
         return recording
 
     def _record_again(self, kind: Kind, call: Call, first: Recording) -> Recording:
-        """Without `strict`, PyTorch answers a call that fills a cache. Here, the plan for later calls has to."""
-        tensors = [tensor.clone() for tensor in Call((first.result,), {}).tensors]
+        """If the first run has only filled a cache, the plan for later calls can answer this one too."""
+        effects = [tensor.detach().clone() for tensor in _effects_of(first)]
         first.undo(call)
+        release_freed_memory()
         second = record(self._model, self._run, call, first.symbols)
-        if second.capture is not None and difference(Call((second.result,), {}).tensors, tensors, 0):
-            second.capture, second.failure = None, first.failure
-        return second
+        if second.capture is not None and len(again := _effects_of(second)) == len(effects):
+            if not difference(again, effects, 0):
+                return second
+        second.undo(call)
+        restore(second.snapshots)
+        restore(first.snapshots)
+        return first
 
     def _serve(self, kind: Kind, call: Call, recording: Recording) -> tuple[Variant, Any]:
         if (capture := recording.capture) is not None and config["verify"]:
@@ -210,6 +216,8 @@ class DirectWay:
         recording.undo(call)
         if not variant.applies_to(call):
             return None
+        if any(launch.backward for launch in variant.program.launches):
+            release_freed_memory()
         settings, slack = self._settings(), list[float]()
         tolerance = tolerance_for(capture.graph, settings.determinism)
         while (outputs := variant.run(call, journal := Journal())) is not None:
@@ -253,6 +261,10 @@ class DirectWay:
         refused = type(error) if isinstance(error, Unsupported) else Unsupported
         kind.refusals = [Refusal(refused, reason, snapshots, expires, dict(config)), *kind.refusals][:_MOST_VARIANTS]
         return refused(reason)
+
+
+def _effects_of(recording: Recording) -> list[torch.Tensor]:
+    return [*Call((recording.result,), {}).tensors, *recording.journal.written()]
 
 
 def _waits() -> bool:

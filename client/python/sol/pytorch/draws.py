@@ -13,6 +13,7 @@ import torch
 from .schemas import own_schema
 
 _ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))
+_DRAWS_AT_ONCE = 2**17
 
 
 def draw_keys(count: int) -> tuple[torch.Tensor, ...]:
@@ -33,15 +34,20 @@ def _scrambled(bits: torch.Tensor) -> torch.Tensor:
     return bits
 
 
-def _below(chance: float, shape: Sequence[int], random_key: torch.Tensor | None) -> torch.Tensor:
+def _draws(chance: float, shape: Sequence[int], dtype: torch.dtype, random_key: torch.Tensor | None) -> torch.Tensor:
+    """1 with that chance, and otherwise 0."""
     key = int(draw_keys(1)[0] if random_key is None else random_key)
-    bits = _scrambled(torch.arange(math.prod(shape), dtype=torch.int32, device="cpu").add_(_signed(key)))
-    bits = _shifted(_scrambled(bits.bitwise_xor_(_signed(key >> 32))), 8)
-    return (bits < math.ceil(float(torch.scalar_tensor(chance, dtype=torch.float32)) * 2**24)).view(shape)
+    bound = math.ceil(float(torch.scalar_tensor(chance, dtype=torch.float32)) * 2**24)
+    draws = torch.empty(math.prod(shape), dtype=dtype, device="cpu")
+    for start in range(0, len(draws), _DRAWS_AT_ONCE):
+        part = draws[start : start + _DRAWS_AT_ONCE]
+        bits = _scrambled(torch.arange(len(part), dtype=torch.int32, device="cpu").add_(_signed(key + start)))
+        part.copy_(_shifted(_scrambled(bits.bitwise_xor_(_signed(key >> 32))), 8) < bound)
+    return draws.view(shape)
 
 
 def _factors(rate: float, shape: Sequence[int], dtype: torch.dtype, random_key: torch.Tensor | None) -> torch.Tensor:
-    return _below(rate, shape, random_key).logical_not_().to(dtype).div_(1 - rate or 1)
+    return _draws(rate, shape, dtype, random_key).logical_not_().div_(1 - rate or 1)
 
 
 def _factors_for(tensor: torch.Tensor, rate: float, dimensions: int, random_key: torch.Tensor | None) -> torch.Tensor:
@@ -59,7 +65,7 @@ def drop_(self: torch.Tensor, rate: float, dimensions: int, random_key: torch.Te
 
 
 def flip_coins_(self: torch.Tensor, chance: float, random_key: torch.Tensor | None = None) -> torch.Tensor:
-    return self.copy_(_below(chance, self.shape, random_key))
+    return self.copy_(_draws(chance, self.shape, self.dtype, random_key))
 
 
 def attend(

@@ -9,6 +9,7 @@ from .. import _native
 from .._explain import Explanation, Fallback, NetworkReport, report_on
 from .dispatcher import Dispatcher
 from .launch import Launch
+from .pages import run_stage
 from .tensors import allocate
 from .trace import order_of
 from .variant import Variant
@@ -42,9 +43,9 @@ def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list
     run.seconds, buffers, stages = [], dict(enumerate(inputs)), executable.stages
     for number, stage in enumerate(stages):
         buffers |= {buffer: run.blank(buffer, allocate).fill_(1) for buffer in stage.inputs if buffer not in buffers}
-        outputs = run.run(number, [buffers[buffer] for buffer in stage.inputs], allocate)
+        buffers |= run_stage(run, number, [buffers[buffer] for buffer in stage.inputs], (), stage.outputs) or {}
         needed = {buffer for later in stages[number + 1 :] for buffer in later.inputs}
-        buffers = {b: t for b, t in (*buffers.items(), *zip(stage.outputs, outputs or (), strict=True)) if b in needed}
+        buffers = {buffer: tensor for buffer, tensor in buffers.items() if buffer in needed}
     return run.seconds
 
 

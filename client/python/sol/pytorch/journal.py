@@ -16,6 +16,9 @@ class Journal:
         if id(tensor) not in self._saved:
             self._saved[id(tensor)] = tensor, tensor.data.clone()
 
+    def written(self) -> list[torch.Tensor]:
+        return [tensor for tensor, _ in self._saved.values()]
+
     def undo(self) -> None:
         if self._random_state is not None:
             torch.set_rng_state(self._random_state)

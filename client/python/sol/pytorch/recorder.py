@@ -1,6 +1,7 @@
 """Sees the ATen calls of one run of a model, runs them, and has them written down."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from .dispatch_keys import as_if_unobserved, as_in_pytorch, autocast_of_caller
 from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
+from .pages import release_freed_memory
 from .refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from .rewrites import COMPUTATIONS, VIEWS
 from .schemas import Schema, own_schema, schema_of
@@ -25,6 +27,7 @@ from .tracking import Checkpoints, FunctionCall
 
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
+_BYTES_BETWEEN_RELEASES = 64 << 20
 _ABOUT_DTYPES = {"aten::promote_types", "aten::can_cast"}  # Their answers follow from what is guarded.
 
 
@@ -47,6 +50,7 @@ class Recorder(TorchDispatchMode):
         self._in_function = False
         self._framework_rng = config["framework_rng"]
         self._drawing = False
+        self._tracked_bytes = 0
         self._builder = builder
         self._graph = builder.graph
         self._journal = journal
@@ -153,6 +157,12 @@ class Recorder(TorchDispatchMode):
                 "the model updates a tensor inside a checkpoint, which PyTorch does again in the backward pass"
             )
         self._builder.finish(step, tensors, result)
+        self._tracked_bytes += sum(
+            math.prod(node.shape) * node.dtype.itemsize for node in step.differentiable if not node.source
+        )
+        if self._tracked_bytes > _BYTES_BETWEEN_RELEASES:
+            self._tracked_bytes = 0
+            release_freed_memory()
 
     def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: torch.dtype | None) -> Any:
         """No journal can take back what autograd notes of a write to a tensor from outside."""

@@ -20,7 +20,7 @@ from .purity import watching
 from .recorder import Recorder
 from .refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
 from .results import Template, without_symbols
-from .snapshots import Snapshot, first_change, restore
+from .snapshots import Snapshot, can_be_restored, first_change, restore
 from .symbolic import expression_of
 from .tensors import size_carrier
 from .versions import if_untried
@@ -48,6 +48,7 @@ class Recording:
     capture: Capture | None = None
     failure: Unsupported | None = None
     changed_state: bool = False
+    may_be_repeated: bool = False  # It is a training step whose changes to Python state can all be taken back.
     result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
     is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
     journal: Journal = field(default_factory=Journal)
@@ -88,6 +89,14 @@ def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
         names, parts = form.split(call.objects[number])
         parts[part] = builder.sizes_of(carrier)[0]
         form.fill(call.objects[number], names, parts)
+
+
+def _is_plain(result: Any) -> bool:
+    try:
+        Call((result,), {})
+    except Unsupported:
+        return False
+    return True
 
 
 def _marks_of(call: Call) -> list[object]:
@@ -131,6 +140,8 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
         if recorder.failure is not None:
             raise recorder.failure.detached()
         if recording.changed_state:
+            trains = any(step.tracked for step in builder.graph.steps)
+            recording.may_be_repeated = trains and can_be_restored(watch.snapshots) and _is_plain(result)
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
             raise Unsupported("the model changes one of PyTorch's settings as it runs")

@@ -79,12 +79,13 @@ def first_change(snapshots: list[Snapshot]) -> str | None:
     return changes[0] if changes else None
 
 
+def can_be_restored(snapshots: list[Snapshot]) -> bool:
+    return not any(kind in (PROBE, CLASS, FUNCTION) for kind, _, _ in _broken(snapshots))
+
+
 def restore(snapshots: list[Snapshot]) -> None:
     """Takes back a run's changes: all of them or, if some lie in C or are changes of class, none."""
-    broken = _broken(snapshots)
-    if any(kind in (PROBE, CLASS, FUNCTION) for kind, _, _ in broken):
-        return
-    for snapshot in broken:
+    for snapshot in _broken(snapshots) if can_be_restored(snapshots) else ():
         before, now = _entries(snapshot)
         for key in [key for key in reversed(now) if key not in before]:
             _write(snapshot, key, _ABSENT)
