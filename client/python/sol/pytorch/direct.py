@@ -159,9 +159,8 @@ class DirectWay:
         first.undo(call)
         release_freed_memory()
         second = record(self._model, self._run, call, first.symbols)
-        if second.capture is not None and len(again := _effects_of(second)) == len(effects):
-            if not difference(again, effects, 0):
-                return second
+        if second.capture is not None and not difference(_effects_of(second), effects, 0):
+            return second
         second.undo(call)
         restore(second.snapshots)
         restore(first.snapshots)

@@ -1,7 +1,7 @@
 """Memory for a training step's saved tensors, temporaries and gradients.
 
-These are large and short-lived. In malloc's heap they leave holes that double the process's size, and come back in small
-pages, which cost more to map than to fill. Here they lie in huge pages, which go back to the system with each tensor.
+These are large and short-lived. In malloc's heap they leave holes that double the process's size, and come back in
+small pages, which cost more to map than to fill. Here they lie in huge pages, which each tensor gives back as it dies.
 """
 
 import contextlib
