@@ -63,8 +63,8 @@ def _pdist(points: torch.Tensor, p: float = 2.0) -> torch.Tensor:
     rows, pairs = torch.arange(count), torch.arange(count * (count - 1) // 2)
     starts = rows * (2 * count - rows - 1) // 2
     first = torch.searchsorted(starts, pairs, right=True) - 1
-    gaps = points[first] - points[pairs - starts[first] + first + 1]
-    return torch.norm(gaps, p, dim=1)  # type: ignore[no-any-return]
+    left, right = points[first], points[pairs - starts[first] + first + 1]
+    return torch.cdist(left[:, None], right[:, None], p).flatten().clone()
 
 
 def _embedding_bag(

@@ -45,7 +45,9 @@ void addActivations(Operators& table) {
   defineUnary(table, "sigmoid special_expit", ir::sigmoid);
   defineUnary(table, "silu", [](Value x) { return make(Op::Silu, {x}); });
   defineUnary(table, "relu6", relu6);
-  defineUnary(table, "hardsigmoid", hardsigmoid);
+  defineUnary(table, "hardsigmoid", [](Value x) {
+    return surrogate(hardsigmoid(x), relu6(x + 3) * (1.0F / 6));  // PyTorch's slope is a float32 in every dtype.
+  });
   defineUnary(table, "hardswish", [](Value x) { return x * hardsigmoid(x); });
   defineUnary(table, "mish", [](Value x) { return x * tanh(softplus(x)); });
   defineUnary(table, "log_sigmoid", [](Value x) { return logSigmoid(x); });

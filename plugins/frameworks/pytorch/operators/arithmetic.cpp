@@ -27,8 +27,9 @@ Value divide(Call& c, const std::string& rounding) {
   const auto [a, b] = division(c);
   // PyTorch rounds each step of these to 16 bits, which can change the whole number that comes out.
   require(rounding.empty() || !isHalf(c.stored), "rounded division of 16-bit floats is not supported");
-  if (rounding == "floor") return floorDivide(a, b);
-  return rounding == "trunc" && isFloat(c.dtype) ? make(Op::Trunc, {a / b}) : a / b;
+  // They have no slope even where the quotient's is infinite.
+  if (rounding == "floor") return detached(floorDivide(a, b));
+  return rounding == "trunc" && isFloat(c.dtype) ? detached(make(Op::Trunc, {a / b})) : a / b;
 }
 
 Value compare(Call& c, Op op, const std::string& a, const std::string& b) {
@@ -41,11 +42,15 @@ Value power(Call& c) {
   if (!c.is<Value>("exponent")) {
     const Value x = c.promoted();
     const double exponent = c.literal("exponent");
-    if (std::fabs(exponent) == 0.5) return exponent > 0 ? sqrt(x) : 1 / sqrt(x);
+    if (exponent == 0.5) return sqrt(x);
+    if (exponent == -0.5) {
+      const Value result = 1 / sqrt(x);
+      return withSlope(result, x, abs(result) * result * result * -0.5);
+    }
     if (exponent == std::round(exponent) && std::fabs(exponent) <= 4) {
       Value result = broadcast(number(x, 1), x.shape());
       for (int i = 0; i < std::abs(static_cast<int>(exponent)); ++i) result = result * x;
-      return exponent < 0 ? 1 / result : result;
+      return exponent < 0 ? withSlope(1 / result, x, exponent / (result * x)) : result;
     }
   }
   const auto [base, exponent] = c.pair("self", "exponent");

@@ -32,13 +32,21 @@ Value logit(Call& c) {
   Value x = c.promoted();
   if (c.has("eps")) {
     const Value eps = c.promoted("eps");
-    x = select(less(eps, 0), x, select(less(x, eps), eps, smaller(x, 1 - eps)));
+    x = select(less(eps, 0), x, select(less(x, eps), eps, select(less(1 - eps, x), 1 - eps, x)));
   }
-  return log(x / (1 - x));
+  return withSlope(log(x / (1 - x)), x, select(less(x, 0) | less(1, x), NAN, 1 / (x * (1 - x))));
 }
 
 // x * logarithm, and 0 where x is, unless y is NaN.
 Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & ~isNan(y), 0, x * logarithm); }
+
+// The same, where `logarithm` is that of y. The result is 0 along x = 0, and still has a slope across that line.
+Value timesLogarithm(Value x, Value y, Value logarithm) {
+  const Value sloping = select(equal(x, 0) & lessEqual(y, 0), 0, x);
+  return surrogate(weighted(x, y, logarithm), sloping * detached(logarithm) + y * detached(x / y));
+}
+
+Value entropy(Value x) { return withSlope(select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))), x, -1 - log(x)); }
 
 // Rounded correctly, as PyTorch's nearly always is: models turn logarithms into bucket numbers.
 Value exactLog(Value x) { return surrogate(cast(log(cast(x, DType::F64)), x.dtype()), log(x)); }
@@ -82,18 +90,18 @@ void addFunctions(Operators& table) {
   defineUnary(table, "deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
   defineUnary(table, "rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
   defineUnary(table, "angle",
-              [](Value x) { return select(isNan(x), x, cast(less(x, 0), x.dtype()) * std::numbers::pi); });
+              [](Value x) { return select(isNan(x), x, cast(signBit(x), x.dtype()) * std::numbers::pi); });
   defineUnary(table, "sinc", [](Value x) {
     const Value angle = surrogate(x, select(equal(x, 0), 0, x)) * std::numbers::pi;
     return select(equal(x, 0), 1, make(Op::Sin, {angle}) / angle);
   });
-  defineUnary(table, "special_entr", [](Value x) { return select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))); });
+  defineUnary(table, "special_entr", entropy);
   define(table, "logit", logit);
 
   defineBinary(table, "atan2 arctan2", [](Value a, Value b) { return binary(Op::Atan2, a, b); });
   defineBinary(table, "hypot", ir::hypot);
-  defineBinary(table, "xlogy", [](Value a, Value b) { return weighted(a, b, log(b)); });
-  defineBinary(table, "special_xlog1py", [](Value a, Value b) { return weighted(a, b, log1p(b)); });
+  defineBinary(table, "xlogy", [](Value a, Value b) { return timesLogarithm(a, b, log(b)); });
+  defineBinary(table, "special_xlog1py", [](Value a, Value b) { return timesLogarithm(a, b + 1, log1p(b)); });
   defineBinary(table, "ldexp", [](Value a, Value b) {
     return cast(cast(a, DType::F64) * binary(Op::Pow, 2, cast(b, DType::F64)), a.dtype());
   });

@@ -89,9 +89,10 @@ Value vectorNorm(Value x, const Axes& axes, double p) {
   return levelAtZero(reduce(Op::ReduceSum, powers, axes), [&](Value sum) { return binary(Op::Pow, sum, 1 / p); });
 }
 
-Value norm(Call& c) {
+Value norm(Call& c, Value whole) {
   const double p = c.literal(c.which({"ord", "p"}), 2);
-  return reduction(c, c.promoted(), [&](Value x, const Axes& axes) { return vectorNorm(x, axes, p); });
+  require(!c.tracked || p != 0, "PyTorch tracks the norm of order 0, and then gives it no gradient");
+  return reduction(c, whole, [&](Value x, const Axes& axes) { return vectorNorm(x, axes, p); });
 }
 
 Value distances(Call& c) {
@@ -99,14 +100,22 @@ Value distances(Call& c) {
   const Value a = c.tensor("x1");
   const Value b = c.tensor("x2");
   const Value gaps = c.elementwise(Op::Sub, {withAxis(a, a.rank() - 1), withAxis(b, b.rank() - 2)});
-  return withoutAxes(vectorNorm(gaps, {gaps.rank() - 1}, c.literal("p", 2)), {gaps.rank() - 1});
+  const Axes last{gaps.rank() - 1};
+  const Value lengths = vectorNorm(gaps, last, c.literal("p", 2));
+  if (!std::isinf(c.literal("p", 2))) return withoutAxes(lengths, last);
+  // Unlike in a norm, each of several largest gaps gets the whole gradient.
+  const Value largest = select(equal(abs(gaps), lengths), abs(gaps), 0);
+  return withoutAxes(surrogate(lengths, reduce(Op::ReduceSum, largest, last)), last);
 }
 
 Value cosineSimilarity(Call& c) {
   const auto [a, b] = c.pair("x1", "x2");
   require(a.rank() > 0, "scalars are not supported");
   const Axes axes{c.axis("dim", a.rank(), 1)};
-  const auto unit = [&](Value x) { return x / larger(vectorNorm(x, axes, 2), c.promoted("eps", 1e-8)); };
+  const auto unit = [&](Value x) {
+    const Value length = vectorNorm(x, axes, 2);
+    return x / surrogate(larger(length, c.promoted("eps", 1e-8)), length);  // Autograd does not see the bound.
+  };
   return withoutAxes(reduce(Op::ReduceSum, unit(a) * unit(b), axes), axes);
 }
 
@@ -133,12 +142,12 @@ void addReductions(Operators& table) {
   define(table, "std_mean",
          [](Call& c) { return Results{levelAtZero(variance(c), ir::sqrt), reduction(c, c.promoted(), ir::mean)}; });
   define(table, "logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
-  define(table, "linalg_vector_norm norm", norm);
+  define(table, "linalg_vector_norm norm", [](Call& c) { return norm(c, c.promoted()); });
   define(table, "cdist _cdist_forward", distances);
   define(table, "cosine_similarity", cosineSimilarity);
   define(table, "dist", [](Call& c) {
     const auto [a, b] = c.pair();
-    return reduction(c, a - b, [&](Value x, const Axes& axes) { return vectorNorm(x, axes, c.literal("p", 2)); });
+    return norm(c, a - b);
   });
   define(table, "_weight_norm", [](Call& c) {
     const Value v = c.tensor("v");

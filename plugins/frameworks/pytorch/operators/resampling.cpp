@@ -100,7 +100,10 @@ Value sampleGrid(Call& c) {
       const Value within = abs(position + margin) - floor(abs(position + margin) / period) * period;
       position = smaller(within, period - within) - margin;
     }
-    return padding == kZeros ? position : smaller(larger(position, 0), c.count(x.shape()[axis] - 1));
+    if (padding == kZeros) return position;
+    const Value last = c.count(x.shape()[axis] - 1);
+    const Value sloping = select(lessEqual(position, 0) | lessEqual(last, position), 0, position);
+    return surrogate(smaller(larger(position, 0), last), sloping);
   };
   std::vector<Value> positions;
   for (int axis = 2; axis < x.rank(); ++axis) {

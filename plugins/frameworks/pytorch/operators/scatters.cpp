@@ -19,8 +19,12 @@ Value scatterWith(const std::string& reduction, Value x, Value updates, const st
   if (x.dtype() == DType::Bool && op == Op::ScatterSum) op = Op::ScatterMax;
   if (x.dtype() == DType::Bool && op == Op::ScatterProduct) op = Op::ScatterMin;
   const auto everywhere = [&](ir::Scalar value) { return constant(*x.graph, updates.node().type, value); };
-  if (!withSelf) x = scatter(Op::ScatterSet, x, everywhere(identityOf(combinerOf(op), x.dtype())), at);
-  const Value result = scatter(op, x, updates, at);
+  const Value kept = withSelf ? x : scatter(Op::ScatterSet, x, everywhere(identityOf(combinerOf(op), x.dtype())), at);
+  const Value result = scatter(op, kept, updates, at);
+  if (!withSelf && (op == Op::ScatterMax || op == Op::ScatterMin)) {
+    // In PyTorch, a forgotten value that equals the extreme still takes its share of the gradient, which is then lost.
+    return surrogate(result, scatter(op, surrogate(select(equal(x, result), x, kept), kept), updates, at));
+  }
   if (reduction != "mean") return result;
   const Value start = broadcast(number(x, withSelf ? 1 : 0), x.shape());
   const Value count = larger(scatter(op, start, broadcast(number(x, 1), updates.shape()), at), 1);
@@ -47,6 +51,16 @@ Value scatterSlices(Call& c, const std::string& reduction) {
   updates = c.expand(updates, at[0].shape());
   if (c.has("alpha") && c.dtype != DType::Bool) updates = updates * c.promoted("alpha");
   return reshape(scatterWith(reduction, x, updates, at, c.flag("include_self", true)), c.tensor().shape());
+}
+
+// An element whose index is repeated counts once in the value's gradient.
+Value fillSlices(Call& c) {
+  const Value filled = scatterSlices(c, "");
+  const Value x = atLeastVector(c.tensor());
+  const std::vector<Value> at = sliceCoordinates(c, x.shape(), true);
+  const Value chosen = scatter(Op::ScatterSet, constant(c.graph, {DType::Bool, x.shape()}, {}),
+                               constant(c.graph, {DType::Bool, at[0].shape()}, {1}), at);
+  return surrogate(filled, reshape(select(chosen, c.promoted("value"), x), filled.shape()));
 }
 
 Value indexPut(Call& c) {
@@ -83,7 +97,8 @@ Value indexPut(Call& c) {
 void addScatters(Operators& table) {
   define(table, "scatter scatter_reduce", [](Call& c) { return scatterElements(c, c.text("reduce", "")); });
   define(table, "scatter_add", [](Call& c) { return scatterElements(c, "add"); });
-  define(table, "index_copy index_fill index_reduce", [](Call& c) { return scatterSlices(c, c.text("reduce", "")); });
+  define(table, "index_copy index_reduce", [](Call& c) { return scatterSlices(c, c.text("reduce", "")); });
+  define(table, "index_fill", fillSlices);
   define(table, "index_add", [](Call& c) { return scatterSlices(c, "add"); });
   define(table, "index_put _index_put_impl _unsafe_index_put", indexPut);
   define(table, "put", [](Call& c) {

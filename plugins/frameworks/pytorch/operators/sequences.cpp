@@ -78,6 +78,7 @@ Value differences(Call& c) {
   const int64_t times = c.integer("n", 1);
   for (const std::string name : {"prepend", "append"}) {
     c.ignore(name);
+    require(!c.has(name) || times > 0 || !c.tracked, "with n=0, PyTorch gives the unused ends no gradient");
     if (!c.has(name) || times == 0) continue;
     const Value end = c.promoted(name);
     for (int i = 0; i < x.rank(); ++i) {
