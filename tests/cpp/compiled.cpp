@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cmath>
 #include <deque>
 #include <utility>
 
@@ -44,6 +46,12 @@ class FencedTensor {
     }
   }
 
+  // Floats become NaN.
+  void spoil() {
+    const DType dtype = layout_.dtype;
+    if (isFloat(dtype)) write({layout_.shape, std::vector(count_, Scalar::ofReal(dtype, NAN))});
+  }
+
   Tensor read() const {
     Tensor tensor{layout_.shape, {}};
     for (int64_t i = 0; i < count_; ++i) {
@@ -69,6 +77,24 @@ class FencedTensor {
   char* mapping_;
   char* data_;
 };
+
+// Adds the graph's inputs to `tensors`.
+std::optional<client::Executable::Sizes> bindInputs(const client::Executable& executable, const Graph& graph,
+                                                    std::span<const Tensor> inputs, bool fenceAtEnd,
+                                                    std::deque<FencedTensor>& tensors) {
+  std::vector<client::TensorView> views;
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    const Port& port = graph.inputs()[i];
+    client::Layout layout{graph[port.node].type.dtype, inputs[i].shape, inputs[i].shape};
+    int64_t stride = 1;
+    for (auto axis = port.order.rbegin(); axis != port.order.rend(); ++axis) {
+      layout.strides[*axis] = std::exchange(stride, stride * layout.shape[*axis]);
+    }
+    tensors.emplace_back(layout, fenceAtEnd).write(inputs[i]);
+    views.push_back(tensors.back().view());
+  }
+  return executable.bind(views);
+}
 
 }  // namespace
 
@@ -104,18 +130,7 @@ std::string compileForCpu(const Graph& graph, const Build& build) {
 Outputs runCompiled(const client::Executable& executable, const Graph& graph, std::span<const Tensor> inputs,
                     bool fenceAtEnd) {
   std::deque<FencedTensor> tensors;
-  std::vector<client::TensorView> views;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = graph.inputs()[i];
-    client::Layout layout{graph[port.node].type.dtype, inputs[i].shape, inputs[i].shape};
-    int64_t stride = 1;
-    for (auto axis = port.order.rbegin(); axis != port.order.rend(); ++axis) {
-      layout.strides[*axis] = std::exchange(stride, stride * layout.shape[*axis]);
-    }
-    tensors.emplace_back(layout, fenceAtEnd).write(inputs[i]);
-    views.push_back(tensors.back().view());
-  }
-  const auto sizes = executable.bind(views);
+  const auto sizes = bindInputs(executable, graph, inputs, fenceAtEnd, tensors);
   if (!sizes) return std::nullopt;
   for (size_t i = 0; i < executable.outputCount(); ++i)
     tensors.emplace_back(executable.outputLayout(i, *sizes), fenceAtEnd);
@@ -125,6 +140,41 @@ Outputs runCompiled(const client::Executable& executable, const Graph& graph, st
   if (!executable.run(*sizes, addresses)) return std::nullopt;
   std::vector<Tensor> outputs;
   for (size_t i = inputs.size(); i < tensors.size(); ++i) outputs.push_back(tensors[i].read());
+  return outputs;
+}
+
+Outputs runStages(const client::Executable& executable, const Derivative& derivative, std::span<const Tensor> inputs,
+                  int first, bool fenceAtEnd) {
+  std::deque<FencedTensor> tensors;
+  const auto sizes = bindInputs(executable, derivative.forward, inputs, fenceAtEnd, tensors);
+  if (!sizes) return std::nullopt;
+  const auto buffer = [&](size_t number) -> FencedTensor& {
+    while (tensors.size() <= number)
+      tensors.emplace_back(executable.layout(tensors.size(), *sizes), fenceAtEnd).spoil();
+    return tensors[number];
+  };
+  const size_t results = derivative.forward.outputs().size();
+  std::vector<Tensor> outputs(derivative.graph.outputs().size());
+  for (int number = 0; number < std::ssize(executable.stages()); ++number) {
+    const client::Stage& stage = executable.stages()[number];
+    for (const client::Seed& seed : stage.seeds) {
+      const Seed& given = *std::ranges::find(derivative.seeds, static_cast<int>(seed.output), &Seed::output);
+      buffer(seed.cotangent).write(inputs[given.cotangent]);
+      if (seed.presence >= 0) buffer(seed.presence).write(inputs[given.presence]);
+    }
+    if (number > 0 && number <= first) continue;
+    std::vector<void*> addresses;
+    for (const uint32_t input : stage.inputs) addresses.push_back(buffer(input).view().data);
+    for (const uint32_t output : stage.outputs) addresses.push_back(buffer(output).view().data);
+    FencedTensor arena({DType::F32, {(*sizes)[stage.arenaBytes] / 4 + 16}, {1}}, false);
+    arena.spoil();
+    if (!executable.runStage(number, *sizes, addresses, arena.view().data)) return std::nullopt;
+    for (const client::Gradient& gradient : stage.gradients) {
+      const auto place = std::ranges::find(derivative.gradients, static_cast<int>(gradient.of), &Gradient::of);
+      outputs.at(results + (place - derivative.gradients.begin())) = buffer(gradient.buffer).read();
+    }
+  }
+  for (size_t i = 0; i < results; ++i) outputs[i] = buffer(derivative.forward.inputs().size() + i).read();
   return outputs;
 }
 

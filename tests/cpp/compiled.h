@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/executable.h"
+#include "ir/passes/passes.h"
 #include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
@@ -20,5 +21,10 @@ std::string compileForCpu(const Graph& graph, const Build& build);
 // Each tensor touches a forbidden page, at its end or at its start, so that a stray access crashes.
 Outputs runCompiled(const client::Executable& executable, const Graph& graph, std::span<const Tensor> inputs,
                     bool fenceAtEnd = true);
+
+// The forward pass, and then the backward stages from `first` on. The inputs are those of `derivative.graph`, and so
+// are the outputs, of which the skipped stages' are empty. What those stages would have handed on is NaN.
+Outputs runStages(const client::Executable& executable, const Derivative& derivative, std::span<const Tensor> inputs,
+                  int first, bool fenceAtEnd);
 
 }  // namespace sol::ir

@@ -5,19 +5,12 @@
 #include <set>
 
 #include "ir/text.h"
+#include "sdk/installation.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
 
 namespace sol::ir {
 namespace {
-
-// That of the graph's least precise arithmetic.
-double toleranceOf(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].type.dtype == DType::F32) return 2e-5;
-  }
-  return 1e-13;
-}
 
 std::vector<std::string> oneForEachWidth() {
   std::vector<std::string> names = hostArchitectures();
@@ -58,6 +51,17 @@ const std::vector<std::string>& schedules() {
   static const std::vector<std::string> all{"", "rows=4 vectors=3 depth=5 block=1 share=1",
                                             "rows=5 vectors=2 depth=16 block=2 share=1000"};
   return all;
+}
+
+unsigned setting(const char* name, unsigned fallback) {
+  return environment(name).empty() ? fallback : std::stoul(environment(name));
+}
+
+double toleranceOf(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].type.dtype == DType::F32) return 2e-5;
+  }
+  return 1e-13;
 }
 
 void expectAgreement(const Graph& graph, const Build& build, const std::vector<std::vector<int64_t>>& sizes) {

@@ -20,6 +20,12 @@ class CpuLanes : public Cpu {
 // Small blocks, so that small graphs take every path: several passes, several blocks, narrow tiles.
 const std::vector<std::string>& schedules();
 
+// A number from the environment.
+unsigned setting(const char* name, unsigned fallback);
+
+// That of the graph's least precise arithmetic.
+double toleranceOf(const Graph& graph);
+
 // Compares the kernels with the interpreter, on random inputs for each set of `sizes`.
 void expectAgreement(const Graph& graph, const Build& build, const std::vector<std::vector<int64_t>>& sizes);
 void expectAgreement(const client::Executable& executable, const Graph& graph, const std::vector<Tensor>& inputs,

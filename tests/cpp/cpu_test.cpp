@@ -1,14 +1,9 @@
 #include "ir/text.h"
-#include "sdk/installation.h"
 #include "tests/cpp/cpu_suite.h"
 #include "tests/cpp/failure.h"
 
 namespace sol::ir {
 namespace {
-
-unsigned setting(const char* name, unsigned fallback) {
-  return environment(name).empty() ? fallback : std::stoul(environment(name));
-}
 
 Graph linearLayer(DType stored, const Axes& order) {
   Graph graph;
