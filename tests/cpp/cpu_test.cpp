@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ir/text.h"
 #include "tests/cpp/cpu_suite.h"
 #include "tests/cpp/failure.h"
@@ -69,6 +71,22 @@ TEST_P(CpuLanes, ProductsWithFewColumns) {
       expectAgreement(linearLayer(dtype, order), {GetParam(), 3},
                       {{1, 1, 1}, {2, 8, 16}, {3, 21, 37}, {4, 7, 5}, {1, 300, 531}});
     }
+  }
+}
+
+// The last vector has one lane, which is narrower in memory than in its register.
+TEST_P(CpuLanes, ANarrowStoreOfOneLane) {
+  for (const DType dtype : {DType::BF16, DType::F16, DType::I16, DType::I8}) {
+    Graph graph;
+    const Value left = addInput(graph, DType::F32, {4, 3, 4});
+    const Value right = transpose(addInput(graph, DType::F32, {4, 4, 1}), 0, 1);
+    graph.addOutput(cast(make(Op::Matmul, {left, right}), dtype).id, {0, 2, 1});
+    addOutput(cast(addInput(graph, DType::F32, {17}), dtype));
+    std::vector<Tensor> inputs = randomInputs(graph, {}, 0);
+    for (Tensor& input : inputs) {
+      for (Scalar& element : input.elements) element.real = std::round(element.real * 4);
+    }
+    expectIdentity(graph, inputs, {});
   }
 }
 

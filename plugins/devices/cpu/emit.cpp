@@ -2,6 +2,7 @@
 #include "plugins/devices/cpu/emit.h"
 
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include <map>
@@ -257,6 +258,14 @@ class Emitter {
     return in.dtype == DType::Bool ? b_.CreateICmpNE(loaded, zero) : loaded;
   }
 
+  // For AVX-512, LLVM 22 turns a truncating store with a constant mask of one lane into a store of the wide element.
+  Value* concealed(Value* mask) {
+    auto* identity = llvm::FunctionType::get(b_.getInt32Ty(), {b_.getInt32Ty()}, false);
+    llvm::CallInst* one = b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {b_.getInt32(1)});
+    one->setDoesNotAccessMemory();
+    return b_.CreateSelect(b_.CreateIsNotNull(one), mask, llvm::Constant::getNullValue(mask->getType()));
+  }
+
   Value* store(const Instruction& in) {
     Value* data =
         in.dtype == DType::Bool ? b_.CreateZExt(operand(in, 0), storedType(in.dtype, in.lanes)) : operand(in, 0);
@@ -264,7 +273,10 @@ class Emitter {
     if (in.code == Code::Scatter) {
       return b_.CreateMaskedScatter(data, address(in, operand(in, 1), operand(in, 2)), alignment, operand(in, 3));
     }
-    if (Value* mask = operand(in, 2)) return b_.CreateMaskedStore(data, address(in, operand(in, 1)), alignment, mask);
+    if (Value* mask = operand(in, 2)) {
+      return b_.CreateMaskedStore(data, address(in, operand(in, 1)), alignment,
+                                  bytesOf(in.dtype) < 4 ? concealed(mask) : mask);
+    }
     return b_.CreateAlignedStore(data, address(in, operand(in, 1)), alignment);
   }
 
