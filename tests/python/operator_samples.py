@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import json
 import sys
 import textwrap
@@ -14,6 +15,7 @@ from torch.testing._internal.opinfo.core import SampleInput
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import sol
+from gradient_samples import in_float64, run_with_gradients
 from support import ROOT, counting
 
 OPERATORS = {op.full_name: op for op in invocations.op_db if torch.float32 in op.supported_dtypes("cpu")}
@@ -66,15 +68,41 @@ def compare(op, ours, theirs, dtype):
             torch.testing.assert_close(a, b, equal_nan=True)
 
 
-def samples_of(op, dtype, most):
+def samples_of(op, dtype, most, requires_grad=False):
     torch.manual_seed(0)
-    samples = list(op.sample_inputs("cpu", dtype))
+    samples = list(op.sample_inputs("cpu", dtype, requires_grad=requires_grad))
     if most is None or len(samples) <= most:
         return samples
     return [samples[(2 * i + 1) * len(samples) // (2 * most)] for i in range(most)]
 
 
-def outcome(op, dtype, fast, sample):
+@contextlib.contextmanager
+def pytorchs_random_numbers():
+    """SOL's own generator draws other numbers than PyTorch's, so its results could not be compared."""
+    before, sol.config["framework_rng"] = sol.config["framework_rng"], True
+    # The wrapper that reseeds around an operator would keep it from being recorded. Both runs are seeded anyway.
+    try:
+        with mock.patch.object(invocations, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs)):
+            yield
+    finally:
+        sol.config["framework_rng"] = before
+
+
+def compare_gradients(op, sample, ours, theirs, dtype):
+    """Where terms cancel, PyTorch's own rounding can exceed the tolerance. Its answer in float64 then decides."""
+    try:
+        compare(op, ours, theirs, dtype)
+    except AssertionError:
+        with pytorchs_random_numbers():
+            exact = run_with_gradients(as_model(op), in_float64(sample, dtype))
+        for a, b, c in zip(ours, theirs, exact, strict=True):
+            try:
+                compare(op, [a], [b], dtype)
+            except AssertionError:
+                compare(op, [a], [c.to(b.dtype) if torch.is_tensor(b) else b], dtype)
+
+
+def outcome(op, dtype, fast, sample, run=run):
     """Is "compiled", "fallback", the text of what went wrong, or None if both PyTorch and SOL refuse the sample."""
 
     def attempt(model):
@@ -83,19 +111,20 @@ def outcome(op, dtype, fast, sample):
         except (RuntimeError, IndexError, ValueError, AssertionError) as error:
             return error
 
-    # The wrapper that reseeds around an operator would keep it from being recorded. Both runs are seeded anyway.
-    unseeded = mock.patch.object(invocations, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
-    with unseeded, warnings.catch_warnings(), counting() as added:
+    with pytorchs_random_numbers(), warnings.catch_warnings(), counting() as added:
         warnings.simplefilter("ignore")
         theirs, ours = attempt(as_model(op)), attempt(fast)
     try:
         if isinstance(theirs, Exception) or isinstance(ours, Exception):
             assert type(ours) is type(theirs), f"PyTorch gave {theirs!r:.150}, and SOL {ours!r:.150}"
             return None
-        if op.name == "topk":
-            ours, theirs = without_ties(sample, ours), without_ties(sample, theirs)
-        compare(op, ours, theirs, dtype)
-    except (AssertionError, ValueError) as error:
+        if run is run_with_gradients:
+            compare_gradients(op, sample, ours, theirs, dtype)
+        elif op.name == "topk":
+            compare(op, without_ties(sample, ours), without_ties(sample, theirs), dtype)
+        else:
+            compare(op, ours, theirs, dtype)
+    except (AssertionError, ValueError, RuntimeError) as error:
         return f"{sample.summary()}: {error!r}"
     return "fallback" if added["eager_calls"] or added["fallback_ops"] else "compiled"
 
@@ -104,6 +133,13 @@ def outcomes(op, dtype, most=None):
     """For each sample, or for `most` spread over them."""
     found = (outcome(op, dtype, sol.optimize(as_model(op)), sample) for sample in samples_of(op, dtype, most))
     return filter(None, found)
+
+
+def gradient_outcomes(op, dtype, most=None):
+    """As outcomes(), with the gradient of every argument that can have one."""
+    if op.supports_autograd and dtype in op.supported_backward_dtypes("cpu"):
+        for sample in samples_of(op, dtype, most, requires_grad=True):
+            yield from filter(None, [outcome(op, dtype, sol.optimize(as_model(op)), sample, run_with_gradients)])
 
 
 def resized(op, sample, old, new):
@@ -136,28 +172,40 @@ def outcomes_at_other_sizes(op, dtype, most=None):
                 yield from filter(None, (outcome(op, dtype, fast, other) for other in others))
 
 
-def table(counts):
+def table(title, introduction, counts, unit):
     whole = [name for name, (compiled, total) in counts.items() if compiled == total]
     partly = [f"{name} ({compiled}/{total})" for name, (compiled, total) in counts.items() if 0 < compiled < total]
     never = [name for name, (compiled, _) in counts.items() if not compiled]
-    rows = [("Every sample compiled", whole), ("Some samples compiled", partly), ("Run by PyTorch", never)]
-    introduction = (
-        f"PyTorch {torch.__version__.partition('+')[0]} has {sum(total for _, total in counts.values())} "
-        f"float32 samples of {len(counts)} operators in its `op_db`. "
-        "SOL gives PyTorch's answer for each, within 10⁻⁴ of the largest element, or of 0.1 if that is more. "
-        "A sample counts as compiled if SOL's kernels do all of its work. "
-        "`./dev run python tests/python/operator_samples.py` runs them all and writes this page."
-    )
-    lines = [
-        "# Operators",
-        "",
-        textwrap.fill(introduction, 120),
-        "",
-        "| Outcome | Count | Operators |",
-        "|---|---|---|",
-    ]
+    rows = [(f"Every {unit} compiled", whole), (f"Some {unit}s compiled", partly), ("Run by PyTorch", never)]
+    lines = [title, "", textwrap.fill(introduction, 120), "", "| Outcome | Count | Operators |", "|---|---|---|"]
     lines += [f"| {title} | {len(names)} | {', '.join(f'`{name}`' for name in names)} |" for title, names in rows]
     return "\n".join(lines) + "\n"
+
+
+def write_page(counts, gradients):
+    """Each mode writes its own part of the page."""
+    page, heading = ROOT / "docs/operators.md", "## Gradients"
+    forward, found, backward = page.read_text().partition("\n" + heading)
+    backward = found + backward
+    samples = f"{sum(total for _, total in counts.values())} float32 samples of {len(counts)} operators"
+    if gradients:
+        introduction = (
+            f"{samples} can be differentiated. For each, with random cotangents, SOL gives PyTorch's results and "
+            "gradients within the same tolerance, and leaves the same gradients `None`. "
+            "Where PyTorch's own rounding is past that tolerance, its answer in float64 counts. "
+            "`./dev run python tests/python/operator_samples.py --gradients` runs them all and writes this section."
+        )
+        backward = "\n" + table(heading, introduction, counts, "gradient")
+    else:
+        introduction = (
+            f"PyTorch {torch.__version__.partition('+')[0]} has {samples} in its `op_db`. "
+            "SOL gives PyTorch's answer for each, within 10⁻⁴ of the largest element, or of 0.1 if that is more. "
+            "A sample counts as compiled if SOL's kernels do all of its work. "
+            "The samples run with `framework_rng` on, which leaves random numbers to PyTorch. "
+            "`./dev run python tests/python/operator_samples.py` runs them all and writes this section."
+        )
+        forward = table("# Operators", introduction, counts, "sample")
+    page.write_text(forward + backward)
 
 
 def main():
@@ -165,22 +213,23 @@ def main():
     parser.add_argument("names", nargs="*", help="only these operators")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--most", type=int, help="samples of each operator")
-    parser.add_argument("--resize", action="store_true", help="run each plan at other sizes")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--resize", action="store_true", help="run each plan at other sizes")
+    modes.add_argument("--gradients", action="store_true", help="compare gradients too")
     options = parser.parse_args()
     sol.config["verify"] = sol.config["autotuning"] = False
     dtype, counts, wrong = getattr(torch, options.dtype), {}, 0
+    mode = gradient_outcomes if options.gradients else outcomes_at_other_sizes if options.resize else outcomes
     for name in options.names or sorted(OPERATORS):
         if dtype in OPERATORS[name].supported_dtypes("cpu"):
             with torch.no_grad():
-                found = collections.Counter(
-                    (outcomes_at_other_sizes if options.resize else outcomes)(OPERATORS[name], dtype, options.most)
-                )
+                found = collections.Counter(mode(OPERATORS[name], dtype, options.most))
             if found:
                 counts[name] = found["compiled"], found.total()
                 wrong += found.total() - found["compiled"] - found["fallback"]
                 print(name, json.dumps(found), flush=True)
     if not (wrong or options.names or options.most or options.resize) and dtype == torch.float32:
-        (ROOT / "docs/operators.md").write_text(table(counts))
+        write_page(counts, options.gradients)
     sys.exit(f"{wrong} wrong results" if wrong else 0)
 
 
