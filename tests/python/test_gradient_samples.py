@@ -18,7 +18,7 @@ def test_a_draw_of_the_operators_that_the_docs_list_as_compiled(lenient):
 
 @pytest.mark.parametrize("name", ["diff", "linalg.vector_norm"])
 def test_gradients_that_pytorch_leaves_undefined_stay_so(lenient, name):
-    assert set(gradient_outcomes(OPERATORS[name], torch.float32, 24)) == {"compiled", "fallback"}
+    assert set(gradient_outcomes(OPERATORS[name], torch.float32)) == {"compiled", "fallback"}
 
 
 @pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
