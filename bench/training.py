@@ -1,7 +1,6 @@
 """One measurement of training, in a process of its own: ``training.py MODEL (speed | memory PEER)``. Prints JSON."""
 
 import copy
-import ctypes
 import gc
 import json
 import random
@@ -101,6 +100,8 @@ def _status(field: str) -> int:
 
 def memory(task: Task, peer: str) -> dict[str, float]:
     """The process's peak from the first step on, and what the weights and a later step take."""
+    from sol.pytorch.pages import release_freed_memory
+
     weights = 0
     for parameter in task.model.parameters():  # They may be mapped from a file, and not yet read.
         parameter.data = parameter.data.clone()
@@ -109,7 +110,7 @@ def memory(task: Task, peer: str) -> dict[str, float]:
 
     def rise_over(steps: int) -> tuple[int, int]:
         gc.collect()
-        ctypes.CDLL(None).malloc_trim(0)
+        release_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")
         before = _status("VmRSS")
         for _ in range(steps):
@@ -117,7 +118,7 @@ def memory(task: Task, peer: str) -> dict[str, float]:
         return before, _status("VmHWM")
 
     first, (before, later) = rise_over(1)[1], rise_over(5)
-    figures = {"peak": max(first, later), "first": first, "training": later - before + weights}
+    figures = {"peak": max(first, later), "training": later - before + weights}
     if peer == "sol":
         import sol
 

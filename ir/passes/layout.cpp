@@ -89,6 +89,12 @@ std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device) 
     if (chosen[bias].reason == Reason::None) chosen[bias].order = withAxisAt(rank, rank - 1, rank - 2);
   }
 
+  // A scatter starts by copying its base, as when tied weights get one gradient from a product and one from a look-up.
+  for (const Port& port : graph.outputs()) {
+    if (graph[port.node].family() != Family::Scatter) continue;
+    if (const NodeId base = graph[port.node].operands[0]; graph[base].op == Op::Matmul) chosen[base].order = port.order;
+  }
+
   std::vector<Axes> layouts;
   layouts.reserve(chosen.size());
   for (Choice& choice : chosen) layouts.push_back(std::move(choice.order));

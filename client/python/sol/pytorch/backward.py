@@ -14,7 +14,7 @@ from .. import _native
 from .._request import Plan
 from .exposure import exposed_in
 from .graph import Graph, Step
-from .pages import run_stage
+from .pages import run_stage, shared_pool
 from .partition import Segment
 from .second_order import Rerun, needs_pytorch
 from .tensors import allocate
@@ -40,6 +40,7 @@ class Backward:
 
     def __init__(self, name: str, graph: Graph, segment: Segment, plan: Plan, keys: Mapping[Step, int]) -> None:
         self.executable = plan.executable
+        self._pool = shared_pool()  # Keeps it alive from step to step.
         forward, *stages = plan.executable.stages
         first, end = len(forward.inputs), len(forward.inputs) + len(forward.outputs)
         self.presences = {seed.presence: first + seed.output for stage in stages for seed in stage.seeds}

@@ -1,15 +1,19 @@
 """Memory for a training step's saved tensors, temporaries and gradients.
 
 These are large and short-lived. In malloc's heap they leave holes that double the process's size, and come back in
-small pages, which cost more to map than to fill. Here they lie in huge pages, which each tensor gives back as it dies.
+small pages, which cost more to map than to fill. Here they share one range of huge pages. Free ones stay mapped for the
+next step, but the system may take them whenever it is short.
 """
 
+import bisect
+import collections
 import contextlib
 import ctypes
 import mmap
+import os
+import threading
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
@@ -18,64 +22,109 @@ from .tensors import DTYPES, allocate
 
 _HUGE_PAGE = 2 << 20
 _LEAST_BYTES = 1 << 17
+_MAP_NORESERVE = 0x4000
 _DTYPES = tuple(DTYPES)
 
 
-def _has_huge_pages() -> bool:
-    with contextlib.suppress(OSError):
-        return "[never]" not in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text()
-    return False
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
 
 
-_USABLE = _has_huge_pages()
+class Pool:
+    """Takes the first gap that is large enough. It lives as long as a plan or a tensor that uses it."""
 
-
-def _whole_pages(size: int) -> int:
-    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-
-
-class _Mapping(mmap.mmap):
-    """Hands out its parts in turn."""
-
-    used: int
-
-    def take(self, size: int) -> torch.UntypedStorage:
-        part = memoryview(self)[self.used : self.used + size]
-        weakref.finalize(part, self.madvise, mmap.MADV_DONTNEED, self.used, _whole_pages(size)).atexit = False
-        self.used += _whole_pages(size)
-        return torch.frombuffer(part, dtype=torch.uint8).untyped_storage()
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, int]] = []  # Their starts and ends, in order.
+        self._returned: collections.deque[tuple[int, int]] = collections.deque()  # A tensor may die at any moment.
+        self._lock = threading.Lock()
+        size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        with contextlib.suppress(OSError):  # PyTorch's allocator then serves.
+            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+            self._first = -ctypes.addressof(ctypes.c_char.from_buffer(self._memory)) % _HUGE_PAGE
+            self._gaps.append((self._first, size))
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
 
     def __call__(self, shape: Sequence[int], strides: Sequence[int], dtype: int) -> torch.Tensor:
-        tensor = torch.empty(0, dtype=_DTYPES[dtype], device="cpu")
-        return tensor.set_(self.take(torch.Size(shape).numel() * tensor.itemsize), 0, shape, strides)
+        size = torch.Size(shape).numel() * _DTYPES[dtype].itemsize
+        if (start := self._take(length := _rounded_up(size, mmap.PAGESIZE))) is None:
+            return torch.empty_strided(shape, strides, dtype=_DTYPES[dtype], device="cpu")
+        part = memoryview(self._memory)[start : start + size]
+        weakref.finalize(part, self._give_back, start, start + length).atexit = False
+        storage = torch.frombuffer(part, dtype=torch.uint8).untyped_storage()
+        return torch.empty(0, dtype=_DTYPES[dtype], device="cpu").set_(storage, 0, shape, strides)
+
+    def release(self) -> None:
+        """Unmaps the free pages."""
+        with self._lock:
+            self._collect()
+            for start, end in self._gaps:
+                self._advise(mmap.MADV_DONTNEED, start, end)
+
+    def _take(self, length: int) -> int | None:
+        with self._lock:
+            self._collect()
+            for position, (start, end) in enumerate(self._gaps):
+                if end - start >= length:
+                    self._gaps[position : position + 1] = [(start + length, end)] if end - start > length else []
+                    return start
+        return None
+
+    def _give_back(self, start: int, end: int) -> None:
+        self._advise(mmap.MADV_FREE, start, end)
+        self._returned.append((start, end))
+
+    def _collect(self) -> None:
+        gaps = self._gaps
+        while self._returned:
+            start, end = self._returned.pop()
+            low = high = bisect.bisect(gaps, (start, end))
+            if high < len(gaps) and gaps[high][0] == end:
+                end, high = gaps[high][1], high + 1
+            if low > 0 and gaps[low - 1][1] == start:
+                start, low = gaps[low - 1][0], low - 1
+            gaps[low:high] = [(start, end)]
+
+    def _advise(self, advice: int, start: int, end: int) -> None:
+        """Only of whole huge pages, which would otherwise be broken up."""
+        start = _rounded_up(start - self._first, _HUGE_PAGE) + self._first
+        if (length := (end - start) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+            with contextlib.suppress(OSError):  # Locked memory cannot be given back.
+                self._memory.madvise(advice, start, length)
 
 
-def _mapping_for(sizes: Sequence[int]) -> _Mapping | None:
-    total = sum(_whole_pages(size) for size in sizes if size >= _LEAST_BYTES)
-    if not _USABLE or total < 4 * _HUGE_PAGE:
-        return None
-    try:
-        mapping = _Mapping(-1, total + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        mapping.used = -ctypes.addressof(ctypes.c_char.from_buffer(mapping)) % _HUGE_PAGE
-        mapping.madvise(mmap.MADV_HUGEPAGE, mapping.used, total // _HUGE_PAGE * _HUGE_PAGE)
-    except OSError:  # If memory has run out, PyTorch's allocator says so in the way that scripts expect.
-        return None
-    return mapping
+_pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
+
+
+def shared_pool() -> Pool:
+    """A forked child has its own, since a thread of its parent's may have held the lock."""
+    return _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), Pool())
+
+
+def release_freed_memory() -> None:
+    """A recording uses the heap and a plan the pool, and neither can use what the other has freed."""
+    release_pool()
+    with contextlib.suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_pool() -> None:
+    if (pool := _pools.get(os.getpid())) is not None:
+        pool.release()
+
+
+# Or the next step would copy, in small pages, all that it shares with a DataLoader's workers.
+os.register_at_fork(before=release_pool)
 
 
 def run_stage(
     run: _native.Pass, number: int, inputs: list[torch.Tensor], public: Sequence[int], private: Sequence[int]
 ) -> dict[int, torch.Tensor] | None:
     """Returns the stage's outputs by their buffers. The `public` ones are the model's results, and PyTorch's own."""
-    sizes = [*map(run.bytes, private), run.arena_bytes(number)]
-    mapping = _mapping_for(sizes)
-    *sources, arena = (mapping if mapping is not None and size >= _LEAST_BYTES else allocate for size in sizes)
+    pool = shared_pool()
     outputs = {buffer: run.blank(buffer, allocate) for buffer in public}
-    outputs.update((buffer, run.blank(buffer, source)) for buffer, source in zip(private, sources, strict=True))
-    return outputs if run.run(number, inputs, outputs, arena) else None
-
-
-def release_freed_memory() -> None:
-    """The heap would keep what a recording has freed, in holes that a plan never fills."""
-    with contextlib.suppress(AttributeError):  # Only glibc has it.
-        ctypes.CDLL(None).malloc_trim(0)
+    outputs.update((b, run.blank(b, pool if run.bytes(b) >= _LEAST_BYTES else allocate)) for b in private)
+    return (
+        outputs
+        if run.run(number, inputs, outputs, pool if run.arena_bytes(number) >= _LEAST_BYTES else allocate)
+        else None
+    )

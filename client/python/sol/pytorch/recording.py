@@ -16,6 +16,7 @@ from .guards import StateWatch
 from .interception import intercepting
 from .journal import Journal
 from .modes import current_mode
+from .pages import release_pool
 from .purity import watching
 from .recorder import Recorder
 from .refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
@@ -104,6 +105,7 @@ def _marks_of(call: Call) -> list[object]:
 
 
 def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
+    release_pool()
     recording, builder = Recording(symbols), GraphBuilder()
     recorder = Recorder(builder, recording.journal, idle_dropout)
     watch = StateWatch([model, *call.references], recorder.give_up, symbolic=bool(symbols.numbers))
