@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-ROUNDS = 8
+ROUNDS = 5
 STEPS_A_ROUND = 2
 PEERS = ("eager", "torch.compile", "sol")
 

@@ -19,6 +19,12 @@ def in_float64(sample, dtype):
     return SampleInput(first, args=args, kwargs=kwargs)
 
 
+def distinct_like(tensor):
+    """Random bfloat16s have ties, whose order, and so whose gradients, PyTorch leaves open."""
+    bits = (torch.randperm(tensor.numel()) + 0x3000).to(torch.int16)
+    return bits.view(torch.bfloat16).view(tensor.shape).requires_grad_()
+
+
 def cotangent_of(result, generator):
     """Its values depend on neither the result's strides nor its precision."""
     values = torch.randn(result.shape, generator=generator).to(result.dtype)

@@ -15,7 +15,7 @@ from torch.testing._internal.opinfo.core import SampleInput
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import sol
-from gradient_samples import in_float64, run_with_gradients
+from gradient_samples import distinct_like, in_float64, run_with_gradients
 from support import ROOT, counting
 
 OPERATORS = {op.full_name: op for op in invocations.op_db if torch.float32 in op.supported_dtypes("cpu")}
@@ -139,6 +139,8 @@ def gradient_outcomes(op, dtype, most=None):
     """As outcomes(), with the gradient of every argument that can have one."""
     if op.supports_autograd and dtype in op.supported_backward_dtypes("cpu"):
         for sample in samples_of(op, dtype, most, requires_grad=True):
+            if op.name in ("msort", "sort", "topk") and dtype == torch.bfloat16:
+                sample.input = distinct_like(sample.input)
             yield from filter(None, [outcome(op, dtype, sol.optimize(as_model(op)), sample, run_with_gradients)])
 
 

@@ -22,6 +22,7 @@ from .tensors import DTYPES, allocate
 
 _HUGE_PAGE = 2 << 20
 _LEAST_BYTES = 1 << 17
+_SLACK = 1.05
 _MAP_NORESERVE = 0x4000
 _DTYPES = tuple(DTYPES)
 
@@ -36,6 +37,8 @@ class Pool:
     def __init__(self) -> None:
         self._gaps: list[tuple[int, int]] = []  # Their starts and ends, in order.
         self._returned: collections.deque[tuple[int, int]] = collections.deque()  # A tensor may die at any moment.
+        self._mapped: set[int] = set()  # The starts of the huge pages that have been used.
+        self._in_use = self._most_in_use = 0
         self._lock = threading.Lock()
         size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
         with contextlib.suppress(OSError):  # PyTorch's allocator then serves.
@@ -57,8 +60,8 @@ class Pool:
         """Unmaps the free pages."""
         with self._lock:
             self._collect()
-            for start, end in self._gaps:
-                self._advise(mmap.MADV_DONTNEED, start, end)
+            self._most_in_use = 0
+            self._unmap(len(self._mapped))
 
     def _take(self, length: int) -> int | None:
         with self._lock:
@@ -66,8 +69,28 @@ class Pool:
             for position, (start, end) in enumerate(self._gaps):
                 if end - start >= length:
                     self._gaps[position : position + 1] = [(start + length, end)] if end - start > length else []
+                    self._count(start, length)
                     return start
         return None
+
+    def _count(self, start: int, length: int) -> None:
+        """Gaps that are too small for what comes must not add to the peak."""
+        self._in_use += length
+        self._most_in_use = max(self._most_in_use, self._in_use)
+        self._mapped.update(range(start - (start - self._first) % _HUGE_PAGE, start + length, _HUGE_PAGE))
+        self._unmap(len(self._mapped) - int(self._most_in_use * _SLACK) // _HUGE_PAGE - 1)
+
+    def _unmap(self, count: int) -> None:
+        for start, end in self._gaps:
+            if count <= 0 or not self._mapped:
+                return
+            pages = [
+                page for page in self._pages_in(start, min(end, max(self._mapped) + _HUGE_PAGE)) if page in self._mapped
+            ][:count]
+            if pages:
+                self._advise(mmap.MADV_DONTNEED, pages[0], pages[-1] + _HUGE_PAGE)
+            self._mapped.difference_update(pages)
+            count -= len(pages)
 
     def _give_back(self, start: int, end: int) -> None:
         self._advise(mmap.MADV_FREE, start, end)
@@ -77,6 +100,7 @@ class Pool:
         gaps = self._gaps
         while self._returned:
             start, end = self._returned.pop()
+            self._in_use -= end - start
             low = high = bisect.bisect(gaps, (start, end))
             if high < len(gaps) and gaps[high][0] == end:
                 end, high = gaps[high][1], high + 1
@@ -84,12 +108,14 @@ class Pool:
                 start, low = gaps[low - 1][0], low - 1
             gaps[low:high] = [(start, end)]
 
+    def _pages_in(self, start: int, end: int) -> range:
+        return range(_rounded_up(start - self._first, _HUGE_PAGE) + self._first, end - _HUGE_PAGE + 1, _HUGE_PAGE)
+
     def _advise(self, advice: int, start: int, end: int) -> None:
         """Only of whole huge pages, which would otherwise be broken up."""
-        start = _rounded_up(start - self._first, _HUGE_PAGE) + self._first
-        if (length := (end - start) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+        if pages := self._pages_in(start, end):
             with contextlib.suppress(OSError):  # Locked memory cannot be given back.
-                self._memory.madvise(advice, start, length)
+                self._memory.madvise(advice, pages[0], len(pages) * _HUGE_PAGE)
 
 
 _pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
