@@ -187,12 +187,9 @@ class Inference {
       const Size& step = node_.attributes[rank() + i];
       require(step.constant() != 0, "a step must not be 0");
       const Size last = start + (declared()[i] - 1) * step;
-      const auto outside = [&](const Size& at) {
-        return provablyLess(at, 0) || provablyNonNegative(at - type(0).shape[i]);
-      };
-      require(declared()[i] == 0 ||
-                  !(outside(start) || (outside(last) && (step.constant() > 0) == provablyNonNegative(last))),
-              "it reaches outside the operand");
+      const bool before = provablyLess(step.constant() > 0 ? start : last, 0);
+      const bool beyond = provablyNonNegative((step.constant() > 0 ? last : start) - type(0).shape[i]);
+      require(declared()[i] == 0 || (!before && !beyond), "it reaches outside the operand");
     }
     return declared();
   }

@@ -1,5 +1,6 @@
 // Each stage computes what its results need and no earlier stage has left for it.
 #include <algorithm>
+#include <utility>
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -41,10 +42,24 @@ class Split {
 
     for (const Port& port : derivative_.forward.inputs()) bufferOf_[port.node] = addBuffer(port.node, port.order);
     for (int part = 0; part < std::ssize(parts_); ++part) addStage(part);
+    holdBackGradients();
     return std::move(result_);
   }
 
  private:
+  // The caller may update a parameter as soon as it has its gradient, so that waits for the last stage that reads it.
+  void holdBackGradients() {
+    std::vector<Stage>& stages = result_.stages;
+    const auto inputs = std::ssize(derivative_.forward.inputs());
+    for (size_t own = 1; own < stages.size(); ++own) {
+      for (Gradient& gradient : std::exchange(stages[own].gradients, {})) {
+        size_t last = gradient.of < inputs ? stages.size() - 1 : own;
+        while (last > own && std::ranges::count(stages[last].inputs, gradient.of) == 0) --last;
+        stages[last].gradients.push_back(std::move(gradient));
+      }
+    }
+  }
+
   bool hasSeed(int part) const {
     return std::ranges::any_of(derivative_.seeds, [&](const Seed& seed) { return seed.stage + 1 == part; });
   }
@@ -62,6 +77,7 @@ class Split {
     if (hasSeed(part)) lastStart_ = part;
     Part& own = parts_[part];
     std::vector<NodeId> open;
+    open.reserve(own.ports.size());
     for (const int port : own.ports) open.push_back(graph_.outputs()[port].node);
     for (NodeId id = 0; id < graph_.size() && part == 0; ++id) {
       if (saved_[id] || std::ranges::count(graph_.checks(), id) > 0) open.push_back(id);

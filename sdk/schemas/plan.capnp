@@ -60,7 +60,7 @@ struct Stage {
   outputs @2 :List(UInt32);
   arenaBytes @3 :UInt32;
   seeds @4 :List(Seed);
-  gradients @5 :List(Gradient);
+  gradients @5 :List(Gradient);  # Outputs of this or an earlier stage. No later one reads the inputs that they are of.
 }
 
 struct Plan {

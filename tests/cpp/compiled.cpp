@@ -164,6 +164,7 @@ Outputs runStages(const client::Executable& executable, const Derivative& deriva
     }
     if (number > 0 && number <= first) continue;
     std::vector<void*> addresses;
+    addresses.reserve(stage.inputs.size() + stage.outputs.size());
     for (const uint32_t input : stage.inputs) addresses.push_back(buffer(input).view().data);
     for (const uint32_t output : stage.outputs) addresses.push_back(buffer(output).view().data);
     FencedTensor arena({DType::F32, {(*sizes)[stage.arenaBytes] / 4 + 16}, {1}}, false);

@@ -154,7 +154,7 @@ Networks layerNetworks() {
 
 // Unlike those of randomInputs(), no two are equal, and none lies at a kink.
 std::vector<Tensor> smoothInputs(const Graph& graph) {
-  std::mt19937 random(1);
+  std::mt19937 random(graph.size());
   std::vector<Tensor> inputs = randomInputs(graph, kSymbols, 0);
   for (Tensor& tensor : inputs) {
     for (Scalar& element : tensor.elements) element.real = std::ldexp(static_cast<double>(random()), -31) - 1;
@@ -174,7 +174,7 @@ std::vector<Tensor> gradientsOf(const Derivative& derivative, std::vector<Tensor
   for (const Seed& seed : derivative.seeds) {
     for (size_t i = 0; const Scalar& element : gradients[count + seed.output].elements)
       inputs[seed.cotangent].elements[i++].real += element.real;
-    const std::vector<Tensor> outputs = interpret(derivative.graph, inputs, kSymbols).value();
+    const std::vector<Tensor> outputs = interpret(derivative.graph, inputs, kSymbols).value_or(std::vector<Tensor>());
     for (size_t i = 0; i < derivative.gradients.size(); ++i)
       gradients[derivative.gradients[i].of] = outputs[results + i];
   }
@@ -226,6 +226,7 @@ TEST(GradientRules, OfOutputsThatAreRepeatedOrUsedAgain) {
 // The gradients of the sum of the formula's result, one input after another.
 std::vector<double> slopesAt(const std::vector<std::vector<double>>& points, const std::function<Value(In)>& formula) {
   std::vector<Shape> shapes;
+  shapes.reserve(points.size());
   for (const auto& point : points) shapes.push_back({std::ssize(point)});
   const Derivative derivative = differentiate(network(shapes, formula));
   std::vector<Tensor> inputs = smoothInputs(derivative.graph);

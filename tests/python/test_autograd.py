@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import weakref
 
 import pytest
@@ -77,7 +78,58 @@ def test_gradients_arrive_in_stages():
         node.register_prehook(lambda _: order.append("stage"))
         node = node.next_functions[0][0] if "SolStage" in str(node.next_functions[0][0]) else None
     y.sum().backward()
-    assert order == ["stage", 3, 3, "stage", 2, 2, "stage", 1, 1, "stage", 0, 0]
+    stages = [
+        sorted(layers) for is_mark, layers in itertools.groupby(order, lambda seen: seen == "stage") if not is_mark
+    ]
+    assert stages == [[3], [2, 3], [1, 2], [0, 0, 1]]  # A weight's gradient waits until the weight has been read.
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_optimizer_that_steps_inside_the_backward_pass(fused):
+    def script(optimize):
+        model = nn.Sequential(deep(), nn.LayerNorm(600), deep())
+        for parameter in model.parameters():
+            optimizer = torch.optim.SGD([parameter], 0.1, fused=fused)
+            parameter.register_post_accumulate_grad_hook(lambda _, own=optimizer: own.step() or own.zero_grad())
+        fast = optimize(model)
+        for _ in range(2):
+            fast(torch.randn(4, 600)).square().sum().backward()
+            yield model.state_dict()
+
+    assert_same_training(script)
+
+
+def test_a_lazily_negated_gradient():
+    x = torch.randn(3, requires_grad=True)
+    sol.optimize(lambda x: x * 2)(x).backward(torch._neg_view(torch.ones(3)))
+    assert x.grad.tolist() == [-2] * 3
+
+
+def test_an_argument_may_change_after_autocast_has_copied_it():
+    def script(optimize):
+        model, hidden = nn.Linear(6, 6), torch.randn(3, 6, requires_grad=True) * 2
+        with torch.autocast("cpu", torch.bfloat16):
+            hidden += optimize(model)(hidden)
+        hidden.square().sum().backward()
+        yield gradients_of(model)
+
+    assert_same_training(script, share=3e-2)
+
+
+@pytest.mark.parametrize("frozen_at_first", [False, True])
+def test_a_gradient_penalty_after_another_call_and_a_change_of_what_is_frozen(lenient, frozen_at_first):
+    def script(optimize):
+        model = nn.Sequential(nn.utils.spectral_norm(nn.Linear(6, 6)), nn.Tanh(), mlp())
+        fast, x = optimize(model), torch.randn(3, 6, requires_grad=True)
+        model[2].requires_grad_(not frozen_at_first)
+        y, _ = fast(x), fast(x * 2)
+        model[2].requires_grad_(frozen_at_first)
+        (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+        model.requires_grad_()
+        slope.square().sum().backward()
+        yield gradients_of(model)
+
+    assert_same_training(script)
 
 
 def test_parts_of_the_gradient_and_a_retained_graph():
@@ -278,7 +330,17 @@ def into_a_buffer(m, x):
     return m.b(m.state.detach_().copy_(m.a(x)))
 
 
+def with_binary_weights(m, x):
+    weight = m.b[0].weight
+    before = weight.data.clone()
+    weight.data.sign_()
+    y = m.b(m.a(x))
+    weight.data.copy_(before)
+    return y
+
+
 FOR_PYTORCH = {
+    "binary weights": with_binary_weights,
     "bound early": lambda m, x: m.b(bound_early(m.a(x) * 4, 2.0)),
     "a tensor's hook": hooked,
     "a module's hook": lambda m, x: m.b(m.hooked(m.a(x))),

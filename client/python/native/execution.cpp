@@ -106,13 +106,15 @@ struct Pass {
     std::vector<void*> addresses;
     const auto add = [&](size_t buffer, nb::handle tensor) {
       const std::optional<client::TensorView> view = viewTensor(tensor);
-      if (!view || !executable->fits(buffer, *view, sizes)) fail(SOL_INVALID, "a tensor does not fit buffer {}", buffer);
+      if (!view || !executable->fits(buffer, *view, sizes))
+        fail(SOL_INVALID, "a tensor does not fit buffer {}", buffer);
       addresses.push_back(view->data);
     };
     for (size_t i = 0; i < stage.inputs.size(); ++i) add(stage.inputs[i], inputs[i]);
     for (const uint32_t buffer : stage.outputs) add(buffer, outputs[nb::int_(buffer)]);
     std::vector<void*> base;
-    const nb::object arena = allocateOne({DType::U8, {std::max<int64_t>(sizes[stage.arenaBytes], bytesOf(DType::F64))}, {1}}, allocate, base);
+    const nb::object arena = allocateOne(
+        {DType::U8, {std::max<int64_t>(sizes[stage.arenaBytes], bytesOf(DType::F64))}, {1}}, allocate, base);
     const nb::gil_scoped_release unlocked;
     return executable->runStage(number, sizes, addresses, base.front(), seconds ? &*seconds : nullptr);
   }

@@ -20,10 +20,10 @@ def footprint_of(executable: _native.Executable, dimensions: list[int], outputs:
         return Footprint(inference, None)
 
     live = {*forward.inputs, *forward.outputs}
+    lasting.update(g.buffer for stage in stages for g in stage.gradients if g.of < len(forward.inputs))
     peak = sum(map(run.bytes, live)) + run.arena_bytes(0)
     for number, stage in enumerate(stages, 1):
         live.update(stage.inputs, stage.outputs)
-        lasting.update(gradient.buffer for gradient in stage.gradients if gradient.of < len(forward.inputs))
         peak = max(peak, sum(map(run.bytes, live)) + run.arena_bytes(number))
         live &= lasting.union(*(later.inputs for later in stages[number:]))
     return Footprint(inference, peak)

@@ -50,19 +50,25 @@ class Backward:
             seeds = [(first + seed.output, seed.cotangent) for seed in stage.seeds]
             gradients = [(g.of, g.buffer, frozenset(first + output for output in g.sources)) for g in stage.gradients]
             saved = [buffer for buffer in stage.inputs if buffer < end]
-            finished = {*stage.inputs, *stage.outputs, *(cotangent for _, cotangent in seeds)} - later
+            handed = [own for _, own, _ in gradients]
+            finished = {*stage.inputs, *stage.outputs, *handed, *(cotangent for _, cotangent in seeds)} - later
             self.stages.append(_Stage(number, stage.inputs, stage.outputs, saved, seeds, gradients, finished))
-            later.update(stage.inputs)
+            later.update(stage.inputs, handed)
 
         nodes = dict(enumerate(segment.inputs)) | dict(enumerate(segment.outputs + segment.updates, first))
         self._public = range(first, first + len(segment.outputs) + len(segment.updates))
         # Neighbours in memory are then freed together.
         self._private = sorted(range(self._public.stop, end), key=lambda b: [b in stage.saved for stage in self.stages])
         self.tensor_inputs = len(segment.inputs)
-        self.overwritten = [buffer for buffer, node in enumerate(segment.inputs) if node in segment.visible_updates]
         self.saved_outputs = [buffer for buffer in nodes if buffer >= first and buffer in later]
         exposed = exposed_in(graph, segment)
-        self.copied = [buffer for buffer, node in nodes.items() if buffer in later and node in exposed]
+        written = {node.root for step in graph.steps if step.schema.written for node in step.writes}
+        # These are copied even if no stage reads them, since a rerun would.
+        changing = {node for node in exposed if node.root in written or node not in graph.parameters}
+        self.overwritten = [
+            b for b, node in enumerate(segment.inputs) if node in changing or node in segment.visible_updates
+        ]
+        self.copied = [b for b, node in nodes.items() if b in later and node in exposed and b not in self.overwritten]
         targets = [of for stage in self.stages for of, _, _ in stage.gradients]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
 
@@ -124,7 +130,7 @@ class Call:
         thread, task = threading.get_ident(), torch._C._current_graph_task_id()
         if (flow := self._flows.get(thread)) is None or flow.task != task:
             flow = self._flows[thread] = _Flow(task)
-        given = {seed: tensor for seed, tensor in zip(stage.seeds, cotangents, strict=True) if tensor is not None}
+        given = {seed: t.resolve_neg() for seed, t in zip(stage.seeds, cotangents, strict=True) if t is not None}
         if flow.rerun is None and given and (reason := needs_pytorch(given.values())):
             flow.rerun = self._plan.rerun.start([*self._keeper.saved_tensors, *self._scalars], reason)
 

@@ -18,7 +18,9 @@ def exposed_in(graph: Graph, segment: Segment) -> set[Node]:
         name = step.schema.name
         if step.tracked and _SAVES_RESULT.search(name):
             saved.update(node.root for node in step.results)
-        if (step.tracked and _SAVES_OPERANDS.search(name)) or (name == "aten::to" and step.results[0] in saved):
+        if (step.tracked and _SAVES_OPERANDS.search(name)) or (
+            name == "aten::to" and step.results[0] in saved and step.operands[0].root in graph.parameters
+        ):
             saved.update(node.root for node in step.operands)
 
     own = set(segment.steps)

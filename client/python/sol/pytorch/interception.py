@@ -28,6 +28,7 @@ class Observer(Protocol):
     def read_layout(self) -> None: ...
     def varies(self, tensor: torch.Tensor) -> bool: ...
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
+    def made_unversioned(self, tensor: torch.Tensor) -> None: ...
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
     def give_up(self, reason: str) -> None: ...
     def call_function(self, function: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
@@ -108,6 +109,13 @@ def _escaping(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _data(tensor: torch.Tensor) -> torch.Tensor:
+    data: torch.Tensor = _BASE.data.__get__(tensor)
+    if current.observer is not None:
+        current.observer.made_unversioned(data)
+    return data
+
+
 def _grad_fn(tensor: torch.Tensor) -> Any:
     """The model may hang hooks on it."""
     node = _BASE.grad_fn.__get__(tensor)
@@ -177,7 +185,7 @@ def _replacements() -> dict[str, Any]:
         "nbytes": property(lambda self: _numel(self) * self.itemsize),
         "contiguous": _contiguous,
         "tolist": _tolist,
-        "data": property(tensor.data.__get__, _escaping("data", tensor.data.__set__)),
+        "data": property(_data, _escaping("data", tensor.data.__set__)),
         "__len__": lambda self, length=tensor.__len__: (
             length(self) if current.observer is None else int(_size(self, 0))
         ),

@@ -23,7 +23,7 @@ from .rewrites import COMPUTATIONS, VIEWS
 from .schemas import Schema, own_schema, schema_of
 from .symbolic import pinned, plain
 from .tensors import dense_order, span_of, storage_of
-from .tracking import Checkpoints, FunctionCall
+from .tracking import Checkpoints, FunctionCall, changes_the_past
 
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
@@ -55,6 +55,7 @@ class Recorder(TorchDispatchMode):
         self._graph = builder.graph
         self._journal = journal
         self._spared: set[Node] = set()
+        self._unversioned: set[Node] = set()
 
     def give_up(self, reason: str) -> None:
         self.failure = self.failure or NeedsDynamo(reason)
@@ -75,6 +76,10 @@ class Recorder(TorchDispatchMode):
         with observing(None), torch._C._DisableTorchDispatch():
             if (node := self._attempt(self._builder.node_of, tensor)) is not None:
                 self._spared.add(node.root)
+
+    def made_unversioned(self, tensor: torch.Tensor) -> None:
+        if (node := self._builder.known(tensor)) is not None:
+            self._unversioned.add(node)
 
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         node = self._builder.known(tensor)
@@ -155,6 +160,10 @@ class Recorder(TorchDispatchMode):
         if step.checkpoint and any(node.root.step is None for node in step.writes):
             raise Unsupported(
                 "the model updates a tensor inside a checkpoint, which PyTorch does again in the backward pass"
+            )
+        if self._unversioned and any(changes_the_past(self._graph, node, self._unversioned) for node in step.writes):
+            raise Unsupported(
+                "the model writes through Tensor.data to what PyTorch may have saved for the backward pass"
             )
         self._builder.finish(step, tensors, result)
         self._tracked_bytes += sum(

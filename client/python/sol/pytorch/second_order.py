@@ -24,6 +24,15 @@ def needs_pytorch(cotangents: Iterable[torch.Tensor]) -> str | None:
     return None
 
 
+def _alias(tensor: torch.Tensor, tracked: bool) -> torch.Tensor:
+    """A weight counts as it did in the forward pass, though it may have been frozen or thawed since."""
+    if not tracked or tensor.requires_grad or not isinstance(tensor, torch.nn.Parameter):
+        return tensor.view_as(tensor) if tracked else tensor.detach()
+    alias = tensor.requires_grad_().view_as(tensor)
+    tensor.requires_grad_(False)
+    return alias
+
+
 class Rerun:
     """`nodes` and `targets`, which get gradients, go by the numbers of the plan's buffers."""
 
@@ -64,7 +73,9 @@ class Rerun:
         later = [(buffer, self._nodes[buffer]) for buffer in self._targets if buffer >= len(inputs)]
         with torch.enable_grad():
             # Fresh tensors, since one input may have been made of another.
-            values = {node: tensor.view_as(tensor) for node, tensor in zip(segment.inputs, inputs, strict=False)}
+            values = {
+                node: _alias(tensor, node.requires_grad) for node, tensor in zip(segment.inputs, inputs, strict=False)
+            }
             run.targets = {buffer: values[self._nodes[buffer]] for buffer in self._targets if buffer < len(inputs)}
             values.update((node, values[node].clone()) for node in segment.updates)
             for step in segment.steps:

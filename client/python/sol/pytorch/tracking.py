@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .graph import Graph, Node
 from .objects import VALUE_TYPES
 from .refusals import NeedsDynamo, Unsupported
 from .symbolic import pinned
@@ -28,6 +29,17 @@ def stops_recomputing(error: BaseException) -> bool:
 
 def comes_from_a_function(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and isinstance(_GRAD_FN.__get__(tensor), torch.autograd.function.BackwardCFunction)
+
+
+def changes_the_past(graph: Graph, written: Node, unversioned: set[Node]) -> bool:
+    """Autograd does not notice a write through ``data``, and its backward pass then reads the new values."""
+    view: Node | None = written
+    while view is not None and view not in unversioned:
+        view = view.source
+    steps = (step for step in graph.steps if step.tracked and not step.is_view)
+    return view is not None and any(
+        node.root is written.root for step in steps for node in step.operands + step.results
+    )
 
 
 def _keep(tensor: torch.Tensor) -> torch.Tensor:
