@@ -112,18 +112,19 @@ TEST(Saving, ACheckpointKeepsOnlyWhatLeavesIt) {
   EXPECT_EQ(stages(layers("checkpoint 1")), Lines{"seeds [0] gradients [3, 2, 1] matmuls 6"});
 }
 
-TEST(Stages, LargeGradientsAreHandedOverOneAtATime) {
+TEST(Stages, LargeGradientsAreHandedOverOnceTheirWeightsHaveBeenRead) {
   EXPECT_EQ(stages(R"(
 %0 = input : f32[8, 1024]
 %1 = parameter : f32[1024, 1024] differentiable
 %2 = parameter : f32[1024, 1024] differentiable
-%3 = parameter : f32[1024, 1024]
+%3 = parameter : f32[1024, 1024] differentiable
 %4 = matmul %0 %1 : f32[8, 1024]
 %5 = matmul %4 %2 : f32[8, 1024]
 %6 = matmul %5 %3 : f32[8, 1024]
 output %6 differentiable
 )"),
-            (Lines{"seeds [0] gradients [2] matmuls 2", "seeds [] gradients [1] matmuls 2"}));
+            (Lines{"seeds [0] gradients [] matmuls 1", "seeds [] gradients [3] matmuls 2",
+                   "seeds [] gradients [1, 2] matmuls 2"}));
 }
 
 // The first output is port 3, after the inputs.
