@@ -46,6 +46,18 @@ Axes throughReshape(const Shape& from, const Axes& order, const Shape& to) {
   return result;
 }
 
+// Where an axis of one element stands in a layout means nothing, until it is padded. It then goes where row-major order
+// has it among its neighbours.
+Axes withUnitAxesSettled(const Shape& shape, Axes order) {
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] != 1) continue;
+    const auto before = std::find_if(order.rbegin(), order.rend(), [&](int other) { return other < axis; });
+    order.insert(before == order.rend() ? std::ranges::min_element(order) : before.base(), axis);
+  }
+  return order;
+}
+
 Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& chosen, const DeviceTraits& device) {
   Choice best{axesBetween(0, node.type.rank())};
   if (node.op == Op::Input) {
@@ -61,6 +73,9 @@ Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& c
   const Choice& first = chosen[node.operands[0]];
   if (node.op == Op::Reshape) {
     return {throughReshape(graph[node.operands[0]].type.shape, first.order, node.type.shape), first.reason};
+  }
+  if (node.op == Op::Pad && first.reason != Reason::None) {
+    return {withUnitAxesSettled(graph[node.operands[0]].type.shape, first.order), first.reason};
   }
   if (node.op == Op::Permute) {
     const Axes renamed = inverse(axesOf(node.attributes));

@@ -74,6 +74,14 @@ TEST_P(CpuLanes, ProductsWithFewColumns) {
   }
 }
 
+// Weights that lie along long rows are copied, some strips at a time.
+TEST_P(Cpu, ProductsWithCopiedWeights) {
+  for (unsigned i = 0; i < schedules().size(); ++i) {
+    expectAgreement(linearLayer(i == 1 ? DType::BF16 : DType::F32, {0, 1}), {GetParam(), 1 + i, schedules()[i]},
+                    {{5, 3, 7}, {19, 9, 531}, {66, 5, 97}, {4, 390, 101}});
+  }
+}
+
 // The last vector has one lane, which is narrower in memory than in its register.
 TEST_P(CpuLanes, ANarrowStoreOfOneLane) {
   for (const DType dtype : {DType::BF16, DType::F16, DType::I16, DType::I8}) {

@@ -163,6 +163,20 @@ TEST(Layout, FeaturesGoOutermostIfTheDeviceAsks) {
   EXPECT_EQ(chooseLayouts(graph, {})[6], (Axes{0, 1, 2}));
 }
 
+// As in the gradient of a classifier that reads the first token.
+TEST(Layout, APaddedUnitAxisTakesItsPlaceAmongTheTokens) {
+  const Graph graph = fromText(R"(
+%0 = input : f32[#0, 8]
+%1 = parameter : f32[8, 6]
+%2 = matmul %0 %1 : f32[#0, 6]
+%3 = reshape %2 : f32[#0, 1, 6]
+%4 = constant 0 : f32[]
+%5 = pad %3 %4 [0, 0, 0] : f32[#0, 5, 6]
+output %5
+)");
+  EXPECT_EQ(chooseLayouts(graph, device())[5], (Axes{2, 0, 1}));
+}
+
 TEST(ExtractKernels, EqualLayersGiveEqualKernelsWhateverTheirSymbol) {
   const Plan plan = lower(fromText("%0 = input : f32[#0] %1 = input : f32[#1] %2 = exp %0 : f32[#0] "
                                    "%3 = exp %1 : f32[#1] output %2 output %3"),

@@ -1,5 +1,5 @@
 // Matmul and convolution. A task packs a block of columns into panels that stay in the L2 cache, and streams the
-// weights past them, a strip of rows at a time, straight from the framework's memory.
+// weights past them, a strip of rows at a time, and as a rule straight from the framework's memory.
 #include "plugins/devices/cpu/product.h"
 #include "plugins/devices/cpu/tile.h"
 
@@ -11,6 +11,8 @@ constexpr int64_t kFewColumns = 4;
 constexpr int64_t kRowsWorthSwapping = 64;
 constexpr int kPrefetchedRows = 2;
 constexpr int kLinesAtOnce = 8;
+constexpr int64_t kRowsWorthCopying = 512;
+constexpr int kCopiedStrips = 16;
 
 class Contraction {
  public:
@@ -22,7 +24,11 @@ class Contraction {
         lanes_(machine.isa.lanes),
         width_(vectors_ * lanes_),
         taps_(ir::product(p_.taps()).constant()) {
-    passChannels_ = std::max<int64_t>(schedule.depth / taps_, 1);
+    const bool copies = taps_ == 1 && !provablyLess(p_.rows(), kRowsWorthCopying) && !weightsLieAlongChannels() &&
+                        weightsLieAlongRows();
+    copiedRows_ = copies ? kCopiedStrips * rows_ : 0;
+    // Each block copies the weights anew. At half the depth, it holds twice the columns.
+    passChannels_ = std::max<int64_t>(schedule.depth / (copies ? 2 : taps_), 1);
     turns_ = taps_ == 1 && (p_.isGradient() || (!inputLiesAlongColumns() && inputLiesAlongChannels()));
     if (p_.channels().isConstant()) {  // Equal passes, with no short one at the end.
       const Size channels = max(p_.channels(), 1);
@@ -46,7 +52,9 @@ class Contraction {
     // Sums wait in scratch memory between passes, so then every strip needs a place of its own.
     sums_ = blockPanels_ * panelFloats_;
     const Size keptStrips = passes_ == 1 ? 1 : ceilDiv(strips, rowBlocks);
-    grid_.scratchFloats = sums_ + keptStrips * blockPanels_ * rows_ * width_;
+    copies_ = sums_ + keptStrips * blockPanels_ * rows_ * width_;
+    copiedLine_ = ir::ceilDiv(copiedRows_, lanes_).constant() * lanes_;
+    grid_.scratchFloats = copies_ + passChannels_ * copiedLine_;
 
     const Shape parts{b.name(p_.batches()), b.name(rowBlocks), b.name(columnBlocks)};
     const Shape part = unflatten(taskIndex(b, grid_.tasks), parts);
@@ -105,10 +113,30 @@ class Contraction {
       const bool even = p_.channels() != 0 && p_.channels() % passChannels_ == 0;
       const Size count = even ? passChannels_ : b_.name(min(p_.channels() - first, passChannels_));
       turns_ ? packTurning(first, count) : pack(first, count);
-      b_.loop(rowBegin_, rowEnd_, rows_, [&](const Size& row) {
-        const Size sums = sums_ + (passes_ == 1 ? 0 : (row - rowBegin_) * blockPanels_ * width_);
-        multiply(row, first, count, sums, passes_ == 1 ? std::nullopt : std::optional(b_.less(0, pass)));
-        b_.ifLess(passes_ - 2, pass, [&] { epilogue(row, sums); });
+      const auto strips = [&](const Size& begin, const Size& end) {
+        b_.loop(begin, end, rows_, [&](const Size& row) {
+          const Size sums = sums_ + (passes_ == 1 ? 0 : (row - rowBegin_) * blockPanels_ * width_);
+          multiply(row, row - begin, first, count, sums, passes_ == 1 ? std::nullopt : std::optional(b_.less(0, pass)));
+          b_.ifLess(passes_ - 2, pass, [&] { epilogue(row, sums); });
+        });
+      };
+      if (copiedRows_ == 0) return strips(rowBegin_, rowEnd_);
+      b_.loop(rowBegin_, rowEnd_, copiedRows_, [&](const Size& begin) {
+        const Size rows = b_.name(min(rowEnd_ - begin, copiedRows_));
+        copyWeights(begin, rows, first, count);
+        strips(begin, b_.name(begin + rows));
+      });
+    });
+  }
+
+  // Weights that lie along long rows give a strip a few bytes of each page, all in the same sets of the caches. Read in
+  // place, they can take longer than the arithmetic.
+  void copyWeights(const Size& firstRow, const Size& rows, const Size& firstChannel, const Size& count) {
+    b_.loop(count, [&](const Size& channel) {
+      forEachVector(b_, 0, rows, rows, lanes_, [&](const Size&, const Size& first, const Lanes& lanes) {
+        const Size row = b_.consecutive(firstRow + first, p_.rows(), lanes_);
+        storeScratch(b_, copies_ + channel * copiedLine_ + first,
+                     p_.weight(b_, batch_, row, firstChannel + channel, firstTap(), lanes));
       });
     });
   }
@@ -162,13 +190,13 @@ class Contraction {
     });
   }
 
-  void multiply(const Size& firstRow, const Size& firstChannel, const Size& count, const Size& sums,
-                std::optional<Value> resume) {
+  void multiply(const Size& firstRow, const Size& firstCopied, const Size& firstChannel, const Size& count,
+                const Size& sums, std::optional<Value> resume) {
     const Shape rows = tileRows(b_, firstRow, rows_, p_.rows());
     const auto tile = [&](const Size& panel, int vectors) {
       // Each panel fetches a few rows of the next strip, so that the fetching is spread over the whole of this one.
       Shape ahead;
-      for (int i = 0; i < kPrefetchedRows; ++i) {
+      for (int i = 0; i < kPrefetchedRows && copiedRows_ == 0; ++i) {
         ahead.push_back(b_.name(firstRow + rows_ + (panel * kPrefetchedRows + i) % rows_));
       }
       Tile{.rows = rows_,
@@ -179,8 +207,11 @@ class Contraction {
            .panel = panel * panelFloats_,
            .result = sums + panel * rows_ * width_,
            .width = width_,
-           .scalar = [&](int row, const Size& step,
-                         const Shape& tap) { return p_.weight(b_, batch_, rows[row], firstChannel + step, tap); },
+           .scalar =
+               [&](int row, const Size& step, const Shape& tap) {
+                 return copiedRows_ == 0 ? p_.weight(b_, batch_, rows[row], firstChannel + step, tap)
+                                         : loadScratch(b_, copies_ + step * copiedLine_ + firstCopied + row, 1);
+               },
            .resume = resume,
            .prefetch =
                [&](const Size& step) {
@@ -294,6 +325,9 @@ class Contraction {
   int64_t blockPanels_;
   Size passes_;
   Size sums_;
+  Size copies_;
+  int copiedRows_;  // 0 if the weights are read in place.
+  int64_t copiedLine_;
   Grid grid_;
   Size batch_;
   Size rowBegin_;
