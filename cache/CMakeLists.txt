@@ -1,5 +1,8 @@
-sol_library(sol_cache key.cpp store.cpp)
+sol_schemas(sol_record_schema records.capnp)
+
+sol_library(sol_cache database.cpp entry.cpp folders.cpp format1.cpp key.cpp ledger.cpp siblings.cpp store.cpp
+            transfer.cpp)
 target_include_directories(sol_cache SYSTEM PRIVATE ${rocksdb_INCLUDE_DIRS})
 target_link_directories(sol_cache PUBLIC ${rocksdb_LIBRARY_DIRS})
 # Not its pkg-config target, whose flags would change the C++ standard.
-target_link_libraries(sol_cache PUBLIC sol_sdk PRIVATE rocksdb nlohmann_json::nlohmann_json)
+target_link_libraries(sol_cache PUBLIC sol_host sol_record_schema PRIVATE rocksdb nlohmann_json::nlohmann_json)

@@ -16,6 +16,13 @@ Key targeted(Kind kind, Fields fields, const Target& target) {
 
 }  // namespace
 
+std::string valueOf(const Fields& fields, std::string_view label) {
+  for (const auto& [each, value] : fields) {
+    if (each == label) return value;
+  }
+  return "";
+}
+
 Key::Key(Kind kind, Fields fields) : kind_(kind), fields_(std::move(fields)) {
   // With their lengths, so that no two lists of fields run together into one text.
   std::string text(1, static_cast<char>(kind));
@@ -30,15 +37,14 @@ Key requestKey(std::string_view model, std::string_view parserBuild) {
 
 Key networkKey(std::string_view networkHash) { return {Kind::Network, {{"network", std::string(networkHash)}}}; }
 
-Key planKey(std::string_view networkHash, const Target& target, std::string_view options) {
-  return targeted(Kind::Plan, {{"network", std::string(networkHash)}, {"options", digest(options)}}, target);
+Key planKey(std::string_view networkHash, const Target& target, std::string_view options, Fields spelt) {
+  spelt.insert(spelt.begin(), {{"network", std::string(networkHash)}, {"options", digest(options)}});
+  return targeted(Kind::Plan, std::move(spelt), target);
 }
 
 Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target) {
   return targeted(Kind::Kernel, {{"kernel", std::string(kernelHash)}, {"schedule", std::string(schedule)}}, target);
 }
-
-Key historyKey(std::string_view subject) { return {Kind::History, {{"subject", digest(subject)}}}; }
 
 Key tuningKey(std::string_view problem, const Target& target) {
   return targeted(Kind::Tuning,

@@ -7,7 +7,7 @@
 
 namespace sol::cache {
 
-enum class Kind : char { Request = 'r', Network = 'n', Plan = 'p', Kernel = 'k', Tuning = 't', History = 'h' };
+enum class Kind : char { Request = 'r', Network = 'n', Plan = 'p', Kernel = 'k', Tuning = 't' };
 
 inline constexpr std::array<std::pair<Kind, std::string_view>, 5> kKinds{{{Kind::Request, "requests"},
                                                                           {Kind::Network, "networks"},
@@ -17,6 +17,9 @@ inline constexpr std::array<std::pair<Kind, std::string_view>, 5> kKinds{{{Kind:
 
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
+// Empty if there is no such field.
+std::string valueOf(const Fields& fields, std::string_view label);
+
 // Made of labelled fields, which the store keeps beside the value, so that an entry can say what it is for.
 class Key {
  public:
@@ -25,6 +28,8 @@ class Key {
   Kind kind() const { return kind_; }
   const Fields& fields() const { return fields_; }
   const std::string& hash() const { return hash_; }
+  // Its entry's name in the store.
+  std::string id() const { return static_cast<char>(kind_) + hash_; }
 
  private:
   Kind kind_;
@@ -46,14 +51,12 @@ struct Target {
 Key requestKey(std::string_view model, std::string_view parserBuild);
 // Its value is the graph.
 Key networkKey(std::string_view networkHash);
-// Its value is an Executable. `options` are a CompileOptions message in canonical form.
-Key planKey(std::string_view networkHash, const Target& target, std::string_view options);
+// Its value is an Executable. `options` are a CompileOptions message in canonical form, and `spelt` some of them again,
+// for people.
+Key planKey(std::string_view networkHash, const Target& target, std::string_view options, Fields spelt = {});
 // Its value is a KernelObject.
 Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target);
 // Its value is a tuning record. It names no build, so it outlives an upgrade.
 Key tuningKey(std::string_view problem, const Target& target);
-
-// Its value is the fields of the plan that was last compiled for a network's hash or name, as JSON.
-Key historyKey(std::string_view subject);
 
 }  // namespace sol::cache

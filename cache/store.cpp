@@ -1,199 +1,207 @@
 #include "cache/store.h"
 
-#include <rocksdb/db.h>
+#include <algorithm>
 
-#include <chrono>
-#include <nlohmann/json.hpp>
-#include <random>
-#include <thread>
-
-#include "sdk/digest.h"
-#include "sdk/error.h"
+#include "cache/format1.h"
+#include "sdk/text.h"
+#include "sdk/wire.h"
 
 namespace sol::cache {
 namespace {
 
-namespace fs = std::filesystem;
-using namespace std::chrono_literals;
+constexpr uint64_t kLedgerBytes = 256;  // Roughly what an entry takes beside its record.
+constexpr size_t kLongestName = 256;
+constexpr size_t kLongestMiss = 1024;
 
-constexpr size_t kChecksumDigits = 64;
-// Debian's RocksDB aborts when the disk is full.
-constexpr uintmax_t kFreeSpaceFloor = 64U << 20U;
-constexpr auto kUnusedFor = std::chrono::days(30);
-constexpr size_t kBuildDigits = 8;
+// Where a user who has cleared the cache keeps a new value while others still hold the old one.
+std::string ownId(std::string_view id, User user) { return fmt::format("{}.{}", id, user); }
 
-rocksdb::Options databaseOptions() {
-  rocksdb::Options options;
-  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kSkipAnyCorruptedRecords;
-  options.write_buffer_size = 8U << 20U;
-  options.allow_fallocate = false;
-  options.info_log_level = rocksdb::ERROR_LEVEL;
-  options.keep_log_file_num = 1;
-  options.stats_dump_period_sec = 0;
-  options.stats_persist_period_sec = 0;
-  options.max_open_files = 128;
-  return options;
-}
-
-// A database's folder is called db-v<format>-<random>. The name is never used again, because a process whose folder was
-// deleted would go on writing into a new one of the same name. The format stands where no damage to a file can reach.
-int formatOf(const fs::path& path) {
-  const std::string name = path.filename();
-  return name.starts_with("db-v") ? static_cast<int>(std::strtol(name.c_str() + 4, nullptr, 10)) : 0;
-}
-
-std::vector<fs::path> databasesIn(const fs::path& folder) {
-  std::vector<fs::path> found;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (formatOf(entry.path()) > 0) found.push_back(entry.path());
+// Returns whether that changed more than the time of use.
+bool addHolder(Entry& entry, User user, const Label& label, bool relabel) {
+  const Holder holder{user, timestamp(), {clipped(label.name, kLongestName), clipped(label.miss, kLongestMiss)}};
+  const auto found = std::ranges::find(entry.holders, user, &Holder::user);
+  if (found == entry.holders.end()) {
+    entry.holders.push_back(holder);
+    return true;
   }
-  return found;
-}
-
-// Null if the database is damaged.
-std::unique_ptr<rocksdb::DB> openExisting(const fs::path& path) {
-  const auto deadline = std::chrono::steady_clock::now() + 10s;
-  for (;;) {
-    rocksdb::DB* db = nullptr;
-    const rocksdb::Status status = rocksdb::DB::Open(databaseOptions(), path, &db);
-    if (status.ok()) return std::unique_ptr<rocksdb::DB>(db);
-    const std::string cause = status.ToString();
-    const bool held = cause.find("While lock file") != std::string::npos;
-    const bool missing = cause.find("No such file") != std::string::npos;
-    if (!status.IsIOError() || missing) return nullptr;
-    if (!held || std::chrono::steady_clock::now() > deadline) fail(SOL_UNAVAILABLE, "cannot open the store: {}", cause);
-    std::this_thread::sleep_for(20ms);
-  }
-}
-
-std::string nameOf(const Key& key) { return static_cast<char>(key.kind()) + key.hash(); }
-
-// A record is a checksum of the name and the rest, the fields as one line of JSON, and the value.
-struct Record {
-  std::string_view fields;
-  std::string_view value;
-};
-
-std::optional<Record> unpack(std::string_view name, std::string_view record) {
-  if (record.size() < kChecksumDigits) return std::nullopt;
-  const std::string_view rest = record.substr(kChecksumDigits);
-  if (!record.starts_with(digest(std::string(name).append(rest)))) return std::nullopt;
-  return Record{rest.substr(0, rest.find('\n')), rest.substr(rest.find('\n') + 1)};
-}
-
-void scan(rocksdb::DB& db, Kind kind, const std::function<void(std::string_view, std::string_view)>& visit) {
-  const std::string prefix(1, static_cast<char>(kind));
-  const std::unique_ptr<rocksdb::Iterator> at(db.NewIterator({}));
-  for (at->Seek(prefix); at->Valid() && at->key().starts_with(prefix); at->Next()) {
-    visit(at->key().ToStringView(), at->value().ToStringView());
-  }
+  if (relabel) *found = holder;
+  return relabel;
 }
 
 }  // namespace
 
-Store::Store(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail(SOL_UNAVAILABLE, "cannot make the store's folder {}: {}", folder.string(), error.message());
-  const std::vector<fs::path> existing = databasesIn(folder);
-  for (const fs::path& path : existing) {
-    if (formatOf(path) > kFormatVersion) {
-      fail(SOL_UNAVAILABLE, "the store {} has format {}, and this release reads {}: upgrade SOL, or use another folder",
-           folder.string(), formatOf(path), kFormatVersion);
-    }
+Store::Store(const std::filesystem::path& folder, Quota quota) : quota_(quota), database_(folder) { migrate(); }
+
+void Store::migrate() {
+  for (const auto& kind : kKinds) {
+    const std::string prefix(1, static_cast<char>(kind.first));
+    database_.scan(prefix, "", [&](std::string_view hash, std::string_view bytes) {
+      const OldEntry old = readFormat1(kind.first, bytes);
+      return !put(old.key, old.value, kOwner, {.label = {old.name}}) ||
+             database_.write({{prefix + std::string(hash), std::nullopt}});
+    });
   }
-  for (const fs::path& path : existing) {
-    path_ = path;
-    db_ = openExisting(path);
-    if (db_) return;
-    fs::remove_all(path, error);
-  }
-
-  std::random_device random;
-  path_ = folder / fmt::format("db-v{}-{:08x}{:08x}", kFormatVersion, random(), random());
-  if (fs::space(folder, error).available < kFreeSpaceFloor) {
-    fail(SOL_UNAVAILABLE, "cannot make the store {}: its disk is full", folder.string());
-  }
-  rocksdb::Options options = databaseOptions();
-  options.create_if_missing = true;
-  rocksdb::DB* db = nullptr;
-  const rocksdb::Status status = rocksdb::DB::Open(options, path_, &db);
-  if (!status.ok()) fail(SOL_UNAVAILABLE, "cannot make the store: {}", status.ToString());
-  db_.reset(db);
-  new_ = true;
-}
-
-Store::~Store() = default;
-
-std::optional<std::string> Store::get(Kind kind, std::string_view hash) const {
-  const std::string name = static_cast<char>(kind) + std::string(hash);
-  std::string stored;
-  if (!db_->Get({}, name, &stored).ok()) return std::nullopt;
-  const std::optional<Record> record = unpack(name, stored);
-  return record ? std::optional(std::string(record->value)) : std::nullopt;
-}
-
-bool Store::put(const Key& key, std::string_view value, const Fields& notes) {
-  auto fields = nlohmann::json::array();
-  for (const Fields& part : {key.fields(), notes}) {
-    for (const auto& [label, text] : part) fields.push_back(nlohmann::json::array({label, text}));
-  }
-  const std::string rest =
-      fields.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).append("\n").append(value);
-  return write(nameOf(key), digest(nameOf(key) + rest) + rest);
-}
-
-bool Store::write(const std::string& name, const std::string& record) {
-  std::error_code error;
-  const uintmax_t available = fs::space(path_, error).available;
-  return !error && available > kFreeSpaceFloor + record.size() && db_->Put({}, name, record).ok();
-}
-
-void Store::clear() {
-  const rocksdb::Status status = db_->DeleteRange({}, db_->DefaultColumnFamily(), "a", "z");
-  if (!status.ok()) fail(SOL_UNAVAILABLE, "cannot clear the store: {}", status.ToString());
-  db_->CompactRange({}, nullptr, nullptr).PermitUncheckedError();  // Only frees the space.
-}
-
-void Store::forEach(Kind kind, const std::function<void(const Entry&)>& visit) const {
-  scan(*db_, kind, [&](std::string_view name, std::string_view stored) {
-    if (const std::optional<Record> record = unpack(name, stored)) {
-      visit({kind, std::string(name.substr(1)), nlohmann::json::parse(record->fields).get<Fields>(), stored.size()});
-    }
+  database_.scan(kFormat1History, "", [&](std::string_view hash, std::string_view) {
+    return database_.write({{std::string(kFormat1History).append(hash), std::nullopt}});
   });
 }
 
-void Store::adoptTuningRecords(const fs::path& folder) {
-  for (const fs::path& path : databasesIn(folder)) {
-    rocksdb::DB* opened = nullptr;
-    if (formatOf(path) != kFormatVersion || !rocksdb::DB::OpenForReadOnly(databaseOptions(), path, &opened).ok())
-      continue;
-    const std::unique_ptr<rocksdb::DB> other(opened);
-    scan(*other, Kind::Tuning, [&](std::string_view name, std::string_view record) {
-      if (unpack(name, record)) write(std::string(name), std::string(record));
-    });
-  }
+std::string Store::idFor(const Key& key, User user) const {
+  return ledger_.clearedAt(user) != 0 && ledger_.find(ownId(key.id(), user)) ? ownId(key.id(), user) : key.id();
 }
 
-bool Store::exists() const {
-  std::error_code ignored;
-  return fs::exists(path_ / "CURRENT", ignored);
+std::optional<Record> Store::recordOf(std::string_view id) const {
+  const auto bytes = database_.get(std::string(Ledger::kRecords).append(id));
+  return bytes ? std::optional(readRecord(*Decoded<wire::Record>(*bytes))) : std::nullopt;
 }
 
-void tendSiblings(Store& store, const fs::path& folder, std::string_view prefix) {
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(folder.parent_path(), error)) {
-    const std::string name = entry.path().filename();
-    if (entry.path() == folder || !name.starts_with(prefix) || name.size() != prefix.size() + kBuildDigits) continue;
-    if (store.isNew()) store.adoptTuningRecords(entry.path());
-    // Opening a database makes files in its folder, which marks the folder as changed.
-    const std::vector<fs::path> databases = databasesIn(entry.path());
-    const bool unused = std::ranges::all_of(databases, [&](const fs::path& path) {
-      return fs::last_write_time(path, error) < fs::file_time_type::clock::now() - kUnusedFor && !error;
-    });
-    if (unused && !databases.empty()) fs::remove_all(entry.path(), error);
+std::optional<Record> Store::read(std::string_view id, Scope scope) const {
+  for (const std::string& each : {scope ? ownId(id, *scope) : "", std::string(id)}) {
+    const std::optional<Entry> entry = ledger_.find(each);
+    if (entry && entry->holder(scope) != nullptr) return recordOf(each);
   }
+  return std::nullopt;
+}
+
+bool Store::hold(std::string_view id, User user, const Label& label, bool relabel) {
+  return ledger_.edit(id,
+                      [&](Entry& entry) { return !entry.holders.empty() && addHolder(entry, user, label, relabel); });
+}
+
+std::optional<Hit> Store::get(const Key& key, User user, const Label& label) {
+  const std::optional<Entry> entry = ledger_.find(idFor(key, user));
+  if (!entry) return std::nullopt;
+  const Holder* holder = entry->holder(user);
+  if (holder == nullptr && entry->made < ledger_.clearedAt(user)) return std::nullopt;
+  std::optional<Record> record = recordOf(entry->id);
+  if (!record) return std::nullopt;
+  if (holder != nullptr) {
+    const bool hasOwn = ledger_.clearedAt(user) != 0;
+    for (const std::string& part : record->parts) {
+      ledger_.touch(part, user);
+      if (hasOwn) ledger_.touch(ownId(part, user), user);
+    }
+    ledger_.touch(entry->id, user);
+  } else {
+    for (const std::string& part : record->parts) hold(part, user, {}, false);
+    hold(entry->id, user, label, false);
+  }
+  return Hit{entry->id, std::move(record->value), holder != nullptr ? holder->label : label, entry->seconds};
+}
+
+bool Store::put(const Key& key, std::string_view value, User user, const Details& details) {
+  std::string record =
+      encode<wire::Record>([&](auto out) { writeRecord(out, {key.fields(), std::string(value), details.parts}); });
+  const uint64_t bytes = record.size() + kLedgerBytes;
+  if (bytes > (user == kOwner ? quota_.total : std::min(quota_.total, quota_.perUser))) return false;
+  for (const std::string& part : details.parts) hold(part, user, {}, false);
+
+  std::string id = idFor(key, user);
+  const std::optional<Entry> existing = ledger_.find(id);
+  const std::optional<Record> stored = existing ? recordOf(id) : std::nullopt;
+  const bool same = stored && stored->value == value;
+  const bool heldByOthers = stored && existing->holders.size() > (existing->holder(user) != nullptr ? 1 : 0);
+  const bool hidden = stored && existing->holder(user) == nullptr && existing->made < ledger_.clearedAt(user);
+  if (hidden && !same) id = ownId(key.id(), user);
+  const auto replace = [&](Entry& entry) {
+    entry = {id, bytes, timestamp(), entry.holders, {}, details.sketch, details.seconds};
+    if (key.kind() == Kind::Plan) entry.fields = key.fields();
+    return addHolder(entry, user, details.label, true);
+  };
+  const bool joins = same || (heldByOthers && !hidden);
+  const bool kept = (joins && hold(id, user, details.label, true)) || ledger_.edit(id, replace, std::move(record));
+  evict();
+  return kept;
+}
+
+Usage Store::release(Scope scope, int64_t usedBefore, uint64_t keepBytes) {
+  struct Use {
+    bool precious;  // Tuning records are tiny, and the dearest to make again.
+    int64_t used;
+    std::string id;
+  };
+  ledger_.flush();
+  std::vector<Use> uses;
+  ledger_.forEach(std::nullopt, scope, [&](const Entry& entry) {
+    const int64_t used = entry.holder(scope)->used;
+    uses.push_back({used >= usedBefore && entry.kind() == Kind::Tuning, used, entry.id});
+    return true;
+  });
+  std::ranges::sort(uses, {}, [](const Use& use) { return std::pair(use.precious, use.used); });
+
+  Usage released;
+  for (const Use& use : uses) {
+    if (use.used >= usedBefore && ledger_.usage(scope).bytes <= keepBytes) break;
+    ledger_.edit(use.id, [&](Entry& entry) {
+      if (std::erase_if(entry.holders, [&](const Holder& each) { return !scope || each.user == *scope; }) == 0)
+        return false;
+      released = {released.entries + 1, released.bytes + entry.bytes};
+      return true;
+    });
+  }
+  return released;
+}
+
+// Those past their share give way first. Each round frees a tenth more than it must, so that rounds are rare.
+void Store::evict() {
+  const std::unique_lock releasing(releasing_, std::try_to_lock);
+  if (!releasing) return;  // The next tend() makes up for it.
+  for (const auto& [scope, usage] : ledger_.usages()) {
+    if (scope && scope != kOwner && usage.bytes > quota_.perUser) release(scope, 0, quota_.perUser / 10 * 9);
+  }
+  if (ledger_.usage(std::nullopt).bytes > quota_.total) release(std::nullopt, 0, quota_.total / 10 * 9);
+}
+
+Usage Store::prune(Scope scope, int64_t usedBefore, uint64_t keepBytes) {
+  const uint64_t before = ledger_.usage(std::nullopt).bytes;
+  std::unique_lock releasing(releasing_);
+  const Usage released = release(scope, usedBefore, keepBytes);
+  releasing.unlock();
+  // Compacting rewrites all that is left, so a little waits until RocksDB comes round to it.
+  if (ledger_.usage(std::nullopt).bytes < before / 10 * 9) database_.compact();
+  return released;
+}
+
+Usage Store::clear(Scope scope) {
+  if (scope) {
+    ledger_.markCleared(*scope);
+    return prune(scope, ledger_.clearedAt(*scope), UINT64_MAX);
+  }
+  const Usage all = ledger_.usage(scope);
+  ledger_.recount([&] { database_.wipe(); });
+  return all;
+}
+
+Verdict Store::verify(Scope scope) {
+  Verdict verdict;
+  const auto drop = [&](std::string_view id) {
+    return ledger_.edit(id, [&](Entry& entry) {
+      if (!entry.holders.empty() && recordOf(id)) return false;
+      entry.holders.clear();
+      return true;
+    });
+  };
+  ledger_.forEach(std::nullopt, scope, [&](const Entry& entry) {
+    ++(recordOf(entry.id) || !drop(entry.id) ? verdict.whole : verdict.damaged);
+    return true;
+  });
+  if (scope) return verdict;
+  database_.scan(Ledger::kRecords, "", [&](std::string_view id, std::string_view) {
+    if (!ledger_.find(id) && drop(id)) ++verdict.damaged;
+    return true;
+  });
+  return verdict;
+}
+
+bool Store::tend() {
+  const bool salvaged = database_.tend();
+  if (salvaged) {
+    verify(std::nullopt);
+    ledger_.recount();
+  }
+  ledger_.flush();
+  evict();
+  return salvaged;
 }
 
 }  // namespace sol::cache

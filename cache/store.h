@@ -1,63 +1,82 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <memory>
-#include <optional>
-
-#include "cache/key.h"
-
-namespace rocksdb {
-class DB;
-}
+#include "cache/ledger.h"
 
 namespace sol::cache {
 
-inline constexpr int kFormatVersion = 1;
-
-struct Entry {
-  Kind kind;
-  std::string hash;
-  Fields fields;  // The key's, then the notes.
-  size_t bytes;
+// In bytes of entries, before compression.
+struct Quota {
+  uint64_t total = UINT64_MAX;
+  uint64_t perUser = UINT64_MAX;
 };
 
-// The cache on disk. One process has it open, and any thread may call it.
+// What goes into the store beside a value. All of it is for plans.
+struct Details {
+  Label label;
+  std::vector<std::string> parts;  // Whoever holds or uses the entry holds or uses these too.
+  std::string sketch;
+  double seconds = 0;
+};
+
+struct Hit {
+  std::string id;
+  std::string value;
+  Label label;
+  double seconds;
+};
+
+struct Verdict {
+  uint64_t whole = 0;
+  uint64_t damaged = 0;
+};
+
+// The cache. One process has it open, and any thread may call it.
 //
-// A value that fails its checksum is a miss. A write that fails, or that would fill the disk, is dropped. Whatever
-// put() has accepted survives the death of the process.
+// A user holds the entries that they have made or used, and an entry lasts for as long as it is held. Anybody may use
+// any entry, but for those made before they last cleared the cache. No user's put() changes another's hit.
+//
+// A damaged entry is a miss. Whatever put() has accepted survives the death of the process, unless the disk is full.
 class Store {
  public:
-  // Opens the database in `folder`, or makes one. A damaged one is replaced; one of a newer format is refused
-  // untouched.
-  explicit Store(const std::filesystem::path& folder);
-  ~Store();
+  // Opens the store in `folder`, or makes one. An older format is migrated, and a newer one refused untouched.
+  explicit Store(const std::filesystem::path& folder, Quota quota = {});
 
-  std::optional<std::string> get(const Key& key) const { return get(key.kind(), key.hash()); }
-  std::optional<std::string> get(Kind kind, std::string_view hash) const;
-  // `notes` are for people, and no part of the key.
-  bool put(const Key& key, std::string_view value, const Fields& notes = {});
-  void clear();
-  void forEach(Kind kind, const std::function<void(const Entry&)>& visit) const;
+  // `label` is for an entry that the user did not hold before.
+  std::optional<Hit> get(const Key& key, User user, const Label& label = {});
+  // Evicts to make room. False if the value was not kept.
+  bool put(const Key& key, std::string_view value, User user, const Details& details = {});
 
-  // Copies the tuning records of the store in another folder, which may be in use.
-  void adoptTuningRecords(const std::filesystem::path& folder);
+  // Only what is held, and without counting as a use.
+  std::optional<Record> read(std::string_view id, Scope scope) const;
+  Ledger& ledger() { return ledger_; }
+  const Ledger& ledger() const { return ledger_; }
 
-  // Whether this call to the constructor made the database.
-  bool isNew() const { return new_; }
-  // False once somebody has deleted the folder.
-  bool exists() const;
+  // These two return what the scope has let go of.
+  Usage clear(Scope scope);
+  // Lets go of what was last used before a time, and then of the least recently used, down to `keepBytes`.
+  Usage prune(Scope scope, int64_t usedBefore, uint64_t keepBytes);
+  // Reads every entry, and drops those that are damaged.
+  Verdict verify(Scope scope);
+
+  // Upkeep, for every second or so: saves the times of use, evicts, and recovers from damage or a full disk. True
+  // if it has just left damage behind.
+  bool tend();
+
+  const Quota& quota() const { return quota_; }
+  const Database& database() const { return database_; }
 
  private:
-  bool write(const std::string& name, const std::string& record);
+  std::string idFor(const Key& key, User user) const;
+  std::optional<Record> recordOf(std::string_view id) const;
+  bool hold(std::string_view id, User user, const Label& label, bool relabel);
+  Usage release(Scope scope, int64_t usedBefore, uint64_t keepBytes);
+  void evict();
+  void migrate();
 
-  std::filesystem::path path_;
-  std::unique_ptr<rocksdb::DB> db_;
-  bool new_ = false;
+  const Quota quota_;
+  Database database_;
+  Ledger ledger_{database_};
+  std::mutex releasing_;
 };
-
-// Takes over the tuning records of the folders beside `folder` whose names start with `prefix`, if the store is new,
-// and deletes those that no daemon has opened for thirty days.
-void tendSiblings(Store& store, const std::filesystem::path& folder, std::string_view prefix);
 
 }  // namespace sol::cache

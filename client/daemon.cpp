@@ -1,119 +1,17 @@
 #include "client/daemon.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
-#include <chrono>
+#include <nlohmann/json.hpp>
 
-#include "sdk/channel.h"
+#include "client/archive.h"
+#include "client/route.h"
 #include "sdk/installation.h"
-#include "sdk/process.h"
-#include "sdk/schemas/protocol.capnp.h"
-#include "sdk/wire.h"
 
 namespace sol::client {
 namespace {
-
-using Answer = Decoded<wire::DaemonMessage>;
-
-constexpr int kAttempts = 4;
-constexpr int kPatienceSeconds = 30;
-
-// Thrown when the daemon hangs up.
-struct Lost {};
-
-bool awaitReadable(const Descriptor& file) {
-  pollfd readable{file.get(), POLLIN, 0};
-  int ready = 0;
-  while ((ready = poll(&readable, 1, kPatienceSeconds * 1000)) < 0 && errno == EINTR) {
-  }
-  return ready > 0;
-}
-
-// Returns once the daemon listens, or has died without a word.
-void startDaemon(const std::string& socket) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) failSystem("cannot start the daemon");
-  const Descriptor errors(ends[0]);
-  {
-    const Descriptor theirs(ends[1]);
-    reap(spawn({programPath("sold"), "--background", "--socket", socket, "--store", defaultStore()}, passedVariables(),
-               {{theirs.get(), STDERR_FILENO}}));
-  }
-  if (!awaitReadable(errors))
-    fail(SOL_UNAVAILABLE, "the daemon for {} did not start in {} s", socket, kPatienceSeconds);
-  std::array<char, 4096> text{};
-  if (const ssize_t count = read(errors.get(), text.data(), text.size()); count > 0) {
-    fail(SOL_UNAVAILABLE, "the daemon did not start: {}", std::string_view(text.data(), count - 1));
-  }
-}
-
-class Session {
- public:
-  Session(Descriptor socket, std::string path) : channel_(std::move(socket)), path_(std::move(path)) {
-    const uid_t uid = peerOf(channel_.socket()).uid;
-    if (environment("SOL_SOCKET").empty() && uid != geteuid() && uid != 0) {
-      fail(SOL_UNAVAILABLE, "the daemon at {} belongs to user {}", path_, uid);
-    }
-    send([](auto out) { out.setHello(wire::PROTOCOL_VERSION); });
-    if (!awaitReadable(channel_.socket())) fail(SOL_UNAVAILABLE, "the daemon at {} does not answer", path_);
-    if (!receive()->isHello()) fail(SOL_UNAVAILABLE, "the program at {} is not SOL's daemon", path_);
-  }
-
-  template <class Fill>
-  void send(Fill&& fill) {
-    if (!channel_.send(encode<wire::ClientMessage>(fill))) throw Lost{};
-  }
-
-  // Throws the daemon's failures.
-  Answer receive(const std::function<void()>& waiting = {}) {
-    const std::optional<std::string> bytes = channel_.receive(waiting);
-    if (!bytes) throw Lost{};
-    Answer answer(*bytes);
-    if (answer->isFailure()) {
-      throw Error(static_cast<SolStatus>(answer->getFailure().getStatus()), answer->getFailure().getMessage());
-    }
-    return answer;
-  }
-
-  Channel& channel() { return channel_; }
-
- private:
-  Channel channel_;
-  std::string path_;
-};
-
-Descriptor reachOrStart(const std::string& path) {
-  if (Descriptor socket = connectTo(path)) return socket;
-  if (!environment("SOL_SOCKET").empty()) failSystem("cannot reach the daemon at " + path);
-  const Descriptor lock = lockFile(path + ".start", kPatienceSeconds);
-  if (Descriptor socket = connectTo(path)) return socket;
-  startDaemon(path);
-  return connectTo(path);
-}
-
-// False if no daemon runs and `start` forbids one.
-bool converse(bool start, const std::function<void(Session&)>& talk) {
-  const std::string path = socketPath();
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    Descriptor socket = start ? reachOrStart(path) : connectTo(path);
-    if (!socket && !start) return false;
-    if (!socket) continue;
-    try {
-      Session session(std::move(socket), path);
-      talk(session);
-      return true;
-    } catch (const Lost&) {
-      usleep(20000 << attempt);  // A dying daemon's socket still accepts for a moment.
-    } catch (const kj::Exception&) {
-      fail(SOL_UNAVAILABLE, "the daemon at {} sent a {}", path, currentError().what());
-    }
-  }
-  fail(SOL_UNAVAILABLE, "the daemon at {} hung up {} times", path, kAttempts);
-}
 
 void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& request) {
   out.setFramework(request.framework);
@@ -131,80 +29,189 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   fillList(policy.initSizes(request.sizes.size()), request.sizes);
 }
 
-std::optional<std::string> ask(bool start, const std::function<void(wire::ClientMessage::Builder)>& question) {
-  std::optional<std::string> text;
-  converse(start, [&](Session& session) {
-    session.send(question);
-    text = session.receive()->getReport();
+Compiled awaitPlan(Session& session, const CompileRequest& request, const Observer& observer) {
+  session.send([&](auto out) { writeRequest(out.initCompile(), request); });
+  for (;;) {
+    const Answer answer = session.receive();
+    if (answer->isCompiling()) {
+      const auto network = answer->getCompiling();
+      if (observer.compiling) {
+        observer.compiling(network.getHash(), vectorOf<std::string>(network.getInputs()),
+                           vectorOf<std::string>(network.getOutputs()));
+      }
+      if (observer.missed && network.getMiss().size() > 0) observer.missed(network.getMiss());
+    } else if (answer->isProgress() && observer.progress) {
+      const auto progress = answer->getProgress();
+      observer.progress(progress.getStage(), progress.getDone(), progress.getTotal());
+    } else if (answer->isCompiled()) {
+      const auto compiled = answer->getCompiled();
+      if (observer.notice && compiled.hasWarning()) observer.notice(compiled.getWarning());
+      return {readWhole(session.channel().takeAttachment()),
+              compiled.getHash(),
+              compiled.getHit(),
+              compiled.getKernelsCompiled(),
+              compiled.getKernelHits(),
+              compiled.getTuningTrials(),
+              compiled.getMiss()};
+    }
+  }
+}
+
+bool hasOwnStore() {
+  try {
+    return std::filesystem::exists(defaultStore());
+  } catch (const std::exception&) {  // A user may have no home.
+    return false;
+  }
+}
+
+Errand errandFor(const Manner& manner) { return {.admin = manner.all, .notice = manner.notice}; }
+
+// `foreign` says whether the daemon was the system's, and of another build.
+Answer ask(const Errand& errand, const Manner& manner, const Question& question, bool* foreign = nullptr) {
+  std::optional<Answer> answer;
+  converse(errand, [&](Session& session) {
+    if (foreign != nullptr) *foreign = isForeign(session);
+    answer = session.ask([&](auto out) {
+      question(out);
+      out.setAll(manner.all);
+    });
   });
-  return text;
+  if (!answer) fail(SOL_UNAVAILABLE, "no daemon is running at {}", socketPath());
+  return std::move(*answer);
+}
+
+std::string askForReport(const Manner& manner, const Question& question) {
+  return ask(errandFor(manner), manner, question)->getReport();
+}
+
+// A network that the system daemon could not compile is in the private one's store.
+std::string askAboutNetwork(const Manner& manner, const Question& question) {
+  bool foreign = false;
+  try {
+    return ask(errandFor(manner), manner, question, &foreign)->getReport();
+  } catch (const Error&) {
+    if (!foreign || !hasOwnStore()) throw;
+    return ask({.own = true}, manner, question)->getReport();
+  }
 }
 
 }  // namespace
 
-std::string socketPath() {
-  const std::string chosen = environment("SOL_SOCKET");
-  return chosen.empty() ? socketFor(defaultStore()) : chosen;
-}
+std::string socketPath() { return ownSocket(); }
 
 Compiled compile(const CompileRequest& request, const Observer& observer) {
+  Errand errand{
+      .framework = request.framework, .device = request.device, .waiting = observer.waiting, .notice = observer.notice};
   Compiled result{};
-  converse(true, [&](Session& session) {
-    session.send([&](auto out) { writeRequest(out.initCompile(), request); });
-    for (;;) {
-      const Answer answer = session.receive(observer.waiting);
-      if (answer->isCompiling() && observer.compiling) {
-        const auto network = answer->getCompiling();
-        observer.compiling(network.getHash(), vectorOf<std::string>(network.getInputs()),
-                           vectorOf<std::string>(network.getOutputs()));
-      } else if (answer->isProgress() && observer.progress) {
-        const auto progress = answer->getProgress();
-        observer.progress(progress.getStage(), progress.getDone(), progress.getTotal());
-      } else if (answer->isCompiled()) {
-        const auto compiled = answer->getCompiled();
-        result = {readWhole(session.channel().takeAttachment()),
-                  compiled.getHash(),
-                  compiled.getHit(),
-                  compiled.getKernelsCompiled(),
-                  compiled.getKernelHits(),
-                  compiled.getTuningTrials()};
-        return;
-      }
+  bool foreign = false;
+  const auto talk = [&](Session& session) {
+    foreign = isForeign(session);
+    result = awaitPlan(session, request, observer);
+  };
+  try {
+    converse(errand, talk);
+  } catch (const Error& error) {
+    // Another build's plugins may lack an operator that this one's have.
+    if (!foreign || error.status() != SOL_UNSUPPORTED) throw;
+    errand.own = true;
+    try {
+      converse(errand, talk);
+    } catch (const Error& again) {
+      throw again.status() == SOL_UNAVAILABLE ? error : again;
     }
-  });
+    if (observer.notice)
+      observer.notice("the system daemon is too old for a network, so a private one has compiled it");
+  }
   return result;
 }
 
-std::string report(Topic topic) {
-  return ask(true, [&](auto out) { out.setReport(static_cast<wire::ClientMessage::Topic>(topic)); }).value_or("");
+std::string report(Topic topic, const Manner& manner) {
+  return askForReport(manner, [&](auto out) { out.setReport(static_cast<wire::ClientMessage::Topic>(topic)); });
 }
 
-std::string explain(const std::string& prefix) {
-  return ask(true, [&](auto out) { out.setExplain(prefix); }).value_or("");
+std::string explain(const std::string& prefix, const Manner& manner) {
+  return askAboutNetwork(manner, [&](auto out) { out.setExplain(prefix); });
 }
 
-std::string kernelSource(const std::string& symbol) {
-  return ask(true, [&](auto out) { out.setSource(symbol); }).value_or("");
+std::string show(const std::string& prefix, const Manner& manner) {
+  return askAboutNetwork(manner, [&](auto out) { out.setShow(prefix); });
 }
 
-std::optional<std::string> status() {
-  return ask(false, [](auto out) { out.setReport(wire::ClientMessage::Topic::STATUS); });
+std::string kernelSource(const std::string& symbol, const Manner& manner) {
+  return askAboutNetwork(manner, [&](auto out) { out.setSource(symbol); });
 }
 
-void clearCache(const std::string& job) {
-  converse(true, [&](Session& session) {
-    session.send([&](auto out) { out.setClearCache(job); });
-    session.receive();
+std::string prune(double unusedSeconds, uint64_t keepBytes, const Manner& manner) {
+  return askForReport(manner, [&](auto out) {
+    out.initPrune().setUnusedSeconds(unusedSeconds);
+    out.getPrune().setKeepBytes(keepBytes);
   });
 }
 
+std::string verify(const Manner& manner) {
+  return askForReport(manner, [](auto out) { out.setVerify(); });
+}
+
+std::string exportCache(const std::string& file, const Manner& manner) {
+  ArchiveWriter archive(file);
+  uint64_t entries = 0;
+  std::string last;
+  converse(errandFor(manner), [&](Session& session) {
+    for (;;) {
+      const Answer answer = session.ask([&](auto out) {
+        out.setExportAfter(last);
+        out.setAll(manner.all);
+      });
+      if (answer->getBatch().getCount() == 0) return;
+      archive.add(viewOf(answer->getBatch().getEntries()));
+      entries += answer->getBatch().getCount();
+      last = answer->getBatch().getLast();
+    }
+  });
+  return nlohmann::ordered_json{{"exported", entries}, {"bytes", archive.finish()}}.dump();
+}
+
+std::string importCache(const std::string& file, const Notice& notice) {
+  ArchiveReader archive(file);
+  nlohmann::ordered_json totals{{"added", 0}, {"present", 0}, {"too_large", 0}};
+  std::optional<std::string> batch = archive.next();
+  converse({.admin = true, .notice = notice}, [&](Session& session) {
+    for (; batch; batch = archive.next()) {
+      const Answer answer = session.ask([&](auto out) { out.setImportBatch(dataOf(*batch)); });
+      const auto counts = nlohmann::json::parse(viewOf(answer->getReport()));
+      for (const auto& [key, total] : totals.items()) total = total.get<uint64_t>() + counts.value(key, uint64_t{0});
+    }
+  });
+  return totals.dump();
+}
+
+std::optional<std::string> status(const Notice& notice) {
+  std::optional<std::string> text;
+  converse({.start = false, .notice = notice}, [&](Session& session) {
+    text = session.ask([](auto out) { out.setReport(wire::ClientMessage::Topic::STATUS); })->getReport();
+  });
+  return text;
+}
+
+void clearCache(const std::string& job, const Manner& manner) {
+  const auto question = [&](auto out) { out.setClearCache(job); };
+  bool foreign = false;
+  ask(errandFor(manner), manner, question, &foreign);
+  if (foreign && hasOwnStore()) ask({.own = true}, manner, question);
+}
+
 bool stop() {
-  return converse(false, [](Session& session) {
-    // Missing for a daemon in another PID namespace; then the end of the connection has to do.
-    const Descriptor process(static_cast<int>(syscall(SYS_pidfd_open, peerOf(session.channel().socket()).pid, 0)));
-    session.send([](auto out) { out.setStop(); });
-    if (!awaitReadable(process ? process : session.channel().socket()))
-      fail(SOL_UNAVAILABLE, "the daemon does not stop");
+  return converse({.start = false, .admin = true}, [](Session& session) {
+    // Under systemd the peer is process 1, and in another PID namespace 0. Then the end of the connection has to do.
+    const pid_t pid = peerOf(session.channel().socket()).pid;
+    const Descriptor process(pid > 1 ? static_cast<int>(syscall(SYS_pidfd_open, pid, 0)) : -1);
+    try {
+      session.ask([](auto out) { out.setStop(); });
+    } catch (const Lost&) {
+      pollfd exited{process.get(), POLLIN, 0};
+      if (process) poll(&exited, 1, 5000);
+    }
   });
 }
 

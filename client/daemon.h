@@ -1,9 +1,10 @@
-// Requests to the daemon: the one at SOL_SOCKET, or else this build's private one, which is started if need be.
+// Requests to the daemon that client/route.h chooses.
 //
-// Each call has a connection of its own, so any thread or forked child may make one. If the daemon dies meanwhile, the
-// request is sent again, a few times.
+// Each call has a connection of its own, so any thread or forked child may make one. If the daemon dies or restarts
+// meanwhile, the request is sent again, a few times.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,12 +26,16 @@ struct CompileRequest {
   unsigned determinism = 0;
 };
 
-// Any of these may throw, to give up on the request.
+using Notice = std::function<void(const std::string& text)>;
+
+// Any of these may throw, to give up on the request. The daemon then gives up too, unless others wait for the same.
 struct Observer {
   using Lines = std::vector<std::string>;
   std::function<void(const std::string& hash, const Lines& inputs, const Lines& outputs)> compiling;
   std::function<void(const std::string& stage, unsigned done, unsigned total)> progress;
   std::function<void()> waiting;  // Ten times a second.
+  Notice missed;                  // Why it has to be compiled.
+  Notice notice;                  // A warning, such as why the system daemon is passed over. Each request repeats it.
 };
 
 struct Compiled {
@@ -40,27 +45,40 @@ struct Compiled {
   unsigned kernelsCompiled;
   unsigned kernelHits;
   unsigned tuningTrials;
+  std::string miss;  // Why it had to be compiled, when this user first asked for it.
 };
 
 Compiled compile(const CompileRequest& request, const Observer& observer);
 
-enum class Topic : uint8_t { Plugins = 1, Devices, CacheList, CacheStats };
+// How a question about the cache is asked.
+struct Manner {
+  bool all = false;  // About every user's entries, which takes an administrator.
+  Notice notice;
+};
 
-// JSON.
-std::string report(Topic topic);
+enum class Topic : uint8_t { Plugins = 1, Devices, CacheList, CacheStats, Activity, Health };
 
-// JSON: the plans of the network whose hash starts with `prefix`.
-std::string explain(const std::string& prefix);
-std::string kernelSource(const std::string& symbol);
+// These return JSON. A prefix is the start of a network's hash.
+std::string report(Topic topic, const Manner& manner = {});
+std::string explain(const std::string& prefix, const Manner& manner = {});
+std::string show(const std::string& prefix, const Manner& manner = {});
+std::string prune(double unusedSeconds, uint64_t keepBytes, const Manner& manner = {});
+std::string verify(const Manner& manner = {});
+std::string exportCache(const std::string& file, const Manner& manner = {});
+// For administrators. It takes nothing of a file that is damaged or cut short.
+std::string importCache(const std::string& file, const Notice& notice = {});
+
+std::string kernelSource(const std::string& symbol, const Manner& manner = {});
 
 // A job's token clears the cache only the first time that the daemon sees it.
-void clearCache(const std::string& job = {});
+void clearCache(const std::string& job = {}, const Manner& manner = {});
 
 // These two never start a daemon.
-std::optional<std::string> status();
-// Returns once the daemon has exited; false if none was running.
+std::optional<std::string> status(const Notice& notice = {});
+// For administrators. Returns once the daemon has exited; false if none was running.
 bool stop();
 
+// Where the daemon is, unless it is the system's.
 std::string socketPath();
 
 }  // namespace sol::client

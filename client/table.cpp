@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "sdk/digest.h"
+#include "sdk/quantity.h"
+#include "sdk/text.h"
 
 namespace sol::client {
 namespace {
@@ -13,21 +15,17 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (size_t i = 0; i < text.size(); ++i) {
-    auto code = static_cast<unsigned char>(text[i]);
-    const bool highControl = code == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
-    if (highControl) code = static_cast<unsigned char>(text[++i]);
-    shown += highControl || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, text[i]);
-  }
-  return shown;
-}
-
 std::string cellOf(const std::string& key, const Json& value) {
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  if (value.is_number() && key.ends_with("bytes")) return bytesText(value.get<uint64_t>());
+  if (value.is_number() && key.ends_with("seconds")) return secondsText(value.get<double>());
+  if (value.is_array()) {
+    Row items;
+    for (const Json& item : value) items.push_back(cellOf(key, item));
+    return fmt::format("{}", fmt::join(items, ", "));
+  }
   if (!value.is_string()) return value.dump();
-  return key == "hash" ? abbreviated(value.get<std::string>()) : printable(value.get<std::string>());
+  return printable(key == "hash" ? abbreviated(value.get<std::string>()) : value.get<std::string>());
 }
 
 std::vector<Row> rowsOf(const Json& report) {

@@ -1,5 +1,8 @@
 #include "daemon/connection.h"
 
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -11,51 +14,104 @@ namespace sol::daemon {
 
 Connection::Connection(EventLoop& loop, Descriptor socket, EventLoop::Action ready)
     : socket_(std::move(socket)), watch_(loop, socket_.get(), std::move(ready)) {
-  rewatch();
+  watch_.await(UV_READABLE);
 }
 
-// A client that does not read its replies is not heard, so neither buffer can grow without bound.
-void Connection::rewatch() { watch_.await(!busy_ && outgoing_.empty(), !outgoing_.empty()); }
-
-bool Connection::exchange() {
-  const bool open = flush() && (busy_ || !outgoing_.empty() || fill());
-  rewatch();
-  return open;
-}
-
-bool Connection::flush() {
-  while (!outgoing_.empty()) {
-    Reply& next = outgoing_.front();
-    const ssize_t sent = sendSome(socket_.get(), next.message, next.attachment.get());
-    if (sent < 0) return errno == EAGAIN || errno == EINTR;
-    next.attachment = {};
-    next.message.erase(0, sent);
-    if (next.message.empty()) outgoing_.pop_front();
-  }
-  return true;
-}
-
-bool Connection::fill() {
-  std::array<char, 65536> chunk;
-  const ssize_t count = recv(socket_.get(), chunk.data(), chunk.size(), 0);
-  if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
-  incoming_.append(chunk.data(), count);
-  return true;
-}
-
-std::optional<std::string> Connection::takeMessage() {
-  if (busy_ || !outgoing_.empty()) return std::nullopt;
-  std::optional<std::string> message = takeFrame(incoming_);
-  busy_ = message.has_value();
-  rewatch();
+std::optional<std::string> Connection::exchange(const Admit& admit) {
+  pollfd state{socket_.get(), POLLIN | POLLRDHUP, 0};
+  poll(&state, 1, 0);
+  if ((state.revents & (POLLHUP | POLLERR)) != 0) end();
+  flush();
+  if (ended_) return std::nullopt;
+  const bool spoken = (state.revents & POLLIN) != 0;
+  const bool hearing = !busy_ && outgoing_.empty() && !(spoken && hasUnreadFile());
+  std::optional<std::string> message = hearing && spoken ? read(admit) : std::nullopt;
+  if (ended_) return std::nullopt;
+  // A client may shut its side and still wait for the answer. Only a later call can tell when that one leaves.
+  const int leaving = (state.revents & POLLRDHUP) == 0 ? UV_DISCONNECT : 0;
+  watch_.await(hearing && !busy_ ? UV_READABLE : leaving | (outgoing_.empty() ? 0 : UV_WRITABLE));
   return message;
 }
 
-void Connection::queue(Reply reply, bool last) {
-  outgoing_.push_back({frame(reply.message), std::move(reply.attachment)});
-  if (last) busy_ = false;
+// Reads a bounded amount, so that a long message holds up nobody. True once the buffer has all that is wanted.
+bool Connection::receive(std::string& buffer, size_t wanted) {
+  std::array<char, 1U << 18U> chunk;
+  if (buffer.size() == wanted) return true;
+  const ssize_t count = recv(socket_.get(), chunk.data(), std::min(chunk.size(), wanted - buffer.size()), 0);
+  if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) end();
+  if (count <= 0) return false;
+  buffer.append(chunk.data(), count);
+  moved_ = Clock::now();
+  return buffer.size() == wanted;
+}
+
+std::optional<std::string> Connection::read(const Admit& admit) {
+  if (!length_) {
+    uint32_t length = 0;
+    if (!receive(header_, sizeof length)) return std::nullopt;
+    std::memcpy(&length, header_.data(), sizeof length);
+    admit(length);
+    incoming_.reserve(length);
+    length_ = length;
+  }
+  if (!receive(incoming_, *length_)) return std::nullopt;
+  header_.clear();
+  length_.reset();
+  busy_ = true;
+  return std::exchange(incoming_, {});
+}
+
+void Connection::flush() {
+  while (!outgoing_.empty()) {
+    Reply& next = outgoing_.front();
+    const ssize_t count = sendSome(socket_.get(), std::string_view(next.message).substr(sent_), next.attachment.get());
+    if (count < 0 && errno != EAGAIN && errno != EINTR) end();
+    if (count < 0) return;
+    sentFile_ = sentFile_ || next.attachment;
+    next.attachment = {};
+    moved_ = Clock::now();
+    sent_ += count;
+    if (sent_ < next.message.size()) continue;
+    outgoing_.pop_front();
+    sent_ = 0;
+  }
+}
+
+void Connection::inform(const std::string& message) {
+  if (ended_ || !outgoing_.empty() || message.size() > kMaxFrameBytes) return;
+  outgoing_.push_back({frame(message)});
+  moved_ = Clock::now();
   flush();
-  watch_.await(false, true);  // Comes round again, to send the rest or to take the next message.
+}
+
+void Connection::answer(Reply reply) {
+  busy_ = false;
+  if (ended_) return;
+  try {
+    outgoing_.push_back({frame(reply.message), std::move(reply.attachment)});
+  } catch (const Error& error) {
+    outgoing_.push_back({frame(failureReply(error).message)});
+  }
+  moved_ = Clock::now();
+  flush();
+}
+
+void Connection::end() {
+  if (std::exchange(ended_, true)) return;
+  shutdown(socket_.get(), SHUT_RDWR);
+  watch_.await(0);
+  outgoing_.clear();
+  std::string().swap(incoming_);
+}
+
+bool Connection::hasUnreadFile() {
+  int unread = 0;
+  sentFile_ = sentFile_ && ioctl(socket_.get(), SIOCOUTQ, &unread) == 0 && unread > 0;
+  return sentFile_;
+}
+
+bool Connection::stalled(double seconds) const {
+  return (!header_.empty() || !outgoing_.empty()) && secondsSince(moved_) > seconds;
 }
 
 }  // namespace sol::daemon

@@ -75,9 +75,8 @@ EventLoop::Watch::~Watch() {
            [](uv_handle_t* native) { delete static_cast<Handle*>(native->data); });
 }
 
-void EventLoop::Watch::await(bool readable, bool writable) {
-  uv_poll_start(&handle_->native, (readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0),
-                [](uv_poll_t* native, int, int) { Handle::of(native).action(); });
+void EventLoop::Watch::await(int events) {
+  uv_poll_start(&handle_->native, events, [](uv_poll_t* native, int, int) { Handle::of(native).action(); });
 }
 
 }  // namespace sol::daemon

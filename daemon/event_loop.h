@@ -33,7 +33,8 @@ class EventLoop {
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();
-    void await(bool readable, bool writable);
+    // Any of UV_READABLE, UV_WRITABLE and UV_DISCONNECT, or none.
+    void await(int events);
 
    private:
     struct Handle;

@@ -1,22 +1,18 @@
-// What `solctl explain` and `sol.explain` show.
+// One network in detail, for `solctl explain`, `solctl cache show` and `sol.explain`.
 #pragma once
 
 #include "daemon/kernels.h"
-#include "sdk/schemas/protocol.capnp.h"
 
 namespace sol::daemon {
 
-// Why the store had no plan under `key`. Remembers the request, for the next miss.
-std::string explainMiss(cache::Store& store, const cache::Key& key, std::string_view name,
-                        wire::CompileOptions::Reader options);
+// An Executable's notes. Every user of the plan reads them.
+std::string planNotes(const std::vector<KernelOrder>& orders, const std::vector<BuiltKernel>& kernels);
 
-// An Executable's notes.
-std::string planNotes(const std::string& miss, const std::vector<KernelOrder>& orders,
-                      const std::vector<BuiltKernel>& kernels);
+// Both are JSON, about the scope's one network whose hash starts with `prefix`: its plans with their notes, and its
+// plans' keys with its graph.
+std::string explainNetwork(const cache::Store& store, cache::Scope scope, std::string_view prefix);
+std::string showNetwork(Services& services, const Ticket& ticket, cache::Scope scope, std::string_view prefix);
 
-// JSON: the plans of the one network whose hash starts with `prefix`, with their notes.
-std::string explainNetwork(const cache::Store& store, std::string_view prefix);
-
-std::string kernelSource(const cache::Store& store, std::string_view symbol);
+std::string kernelSource(const cache::Store& store, cache::Scope scope, std::string_view symbol);
 
 }  // namespace sol::daemon

@@ -2,27 +2,73 @@
 
 namespace sol::daemon {
 
-std::string Flights::share(const std::string& key, const std::function<std::string(const Listener&)>& work,
-                           const Listener& listener) {
-  std::packaged_task<std::string(const Listener&)> task(work);
-  std::unique_lock lock(mutex_);
-  const auto [entry, first] = flights_.try_emplace(key);
-  Flight& flight = entry->second;
-  if (first) flight.result = task.get_future();
-  if (listener) flight.listeners.push_back(listener);
-  const std::shared_future<std::string> result = flight.result;
-  lock.unlock();
+struct Flights::Flight {
+  std::list<const Listener*> followers;
+  std::vector<std::string> heard;
+  bool over = false;
+  std::optional<std::string> result;
+  std::optional<std::pair<SolStatus, std::string>> failure;
+  std::condition_variable_any ended;
+};
 
-  if (first) {
-    task([&](const std::string& message) {
-      const std::scoped_lock listenersLock(mutex_);
-      for (const Listener& each : flight.listeners) each(message);
-    });
-    lock.lock();
-    flights_.erase(entry);
+std::string Flights::share(const std::string& key, const Ticket& ticket, const Work& work, Turns* queue,
+                           const Listener& listener) {
+  for (;;) {
+    if (auto result = follow(key, ticket, listener)) return std::move(*result);
+    const Turns::Turn turn = queue == nullptr ? nullptr : queue->take(ticket);
+    const auto flight = std::make_shared<Flight>();
+    std::unique_lock lock(mutex_);
+    const bool first = flights_.try_emplace(key, flight).second;
     lock.unlock();
+    if (first) return lead(key, *flight, work);
   }
-  return result.get();
+}
+
+std::optional<std::string> Flights::follow(const std::string& key, const Ticket& ticket, const Listener& listener) {
+  std::unique_lock lock(mutex_);
+  const auto found = flights_.find(key);
+  if (found == flights_.end()) return std::nullopt;
+  const std::shared_ptr<Flight> flight = found->second;
+  if (listener) {
+    for (const std::string& message : flight->heard) listener(message);
+    flight->followers.push_back(&listener);
+  }
+  while (!flight->over && !ticket.over()) {
+    flight->ended.wait_for(lock, ticket.stop, std::chrono::seconds(1), [&] { return flight->over; });
+  }
+  flight->followers.remove(&listener);
+  lock.unlock();
+  ticket.check();
+  if (const auto& failure = flight->failure) throw Error(failure->first, failure->second);
+  return flight->result;
+}
+
+std::string Flights::lead(const std::string& key, Flight& flight, const Work& work) {
+  const auto land = [&] {
+    const std::scoped_lock lock(mutex_);
+    flights_.erase(key);
+    flight.over = true;
+    flight.ended.notify_all();
+  };
+  const Listener followers = [&](const std::string& message) {
+    const std::scoped_lock lock(mutex_);
+    flight.heard.resize(std::min<size_t>(flight.heard.size(), 1));
+    flight.heard.push_back(message);
+    for (const Listener* follower : flight.followers) (*follower)(message);
+  };
+  try {
+    std::string result = work(followers);
+    flight.result = result;
+    land();
+    return result;
+  } catch (const Abandoned&) {
+    land();
+    throw;
+  } catch (...) {
+    flight.failure = {currentError().status(), currentError().what()};
+    land();
+    throw;
+  }
 }
 
 }  // namespace sol::daemon

@@ -1,11 +1,12 @@
 #include "daemon/kernels.h"
 
+#include "sdk/digest.h"
 #include "sdk/wire.h"
 
 namespace sol::daemon {
 
 std::string KernelForge::run(TaskKind kind, std::string_view payload) const {
-  return services_.compilers.run(kind, device_.plugin->path, payload);
+  return services_.workers.run(ticket_, kind, device_.plugin->file.get(), payload);
 }
 
 void KernelForge::writeTarget(wire::Target::Builder out) const {
@@ -13,22 +14,27 @@ void KernelForge::writeTarget(wire::Target::Builder out) const {
   out.setThreads(target_.threads);
 }
 
-BuiltKernel KernelForge::build(const std::string& hash, std::string_view graph, const std::string& schedule) {
-  const cache::Key key = cache::kernelKey(hash, schedule, target_);
-  const std::string symbol = "k" + key.hash();
-  const Decoded<wire::KernelObject> object(services_.flights.share(key.hash(), [&](const Listener&) {
-    if (auto stored = services_.store.get(key)) return std::move(*stored);
-    std::string made = run(TaskKind::COMPILE, encode<wire::KernelRequest>([&](auto out) {
-                             writeTarget(out.initTarget());
-                             out.setKernel(dataOf(graph));
-                             out.setSchedule(schedule);
-                             out.setSymbol(symbol);
-                           }));
-    services_.store.put(key, made);
+BuiltKernel KernelForge::build(std::string_view graph, const std::string& schedule) {
+  const cache::Key key = cache::kernelKey(digest(graph), schedule, target_);
+  const std::string symbol = key.id();
+  const auto compile = [&](const Listener&) {
+    if (auto stored = services_.store.get(key, ticket_.user)) return std::move(stored->value);
+    const std::string request = encode<wire::KernelRequest>([&](auto out) {
+      writeTarget(out.initTarget());
+      out.setKernel(dataOf(graph));
+      out.setSchedule(schedule);
+      out.setSymbol(symbol);
+    });
+    std::string made = services_.workers.runInTurn(ticket_, TaskKind::COMPILE, device_.plugin->file.get(), request);
+    services_.store.put(key, made, ticket_.user);
     const std::scoped_lock lock(mutex_);
     compiled_.insert(symbol);
     return made;
-  }));
+  };
+  const auto stored = services_.store.get(key, ticket_.user);
+  Turns& queue = services_.workers.queueFor(TaskKind::COMPILE);
+  const Decoded<wire::KernelObject> object(stored ? stored->value
+                                                  : services_.flights.share(key.id(), ticket_, compile, &queue));
   const std::scoped_lock lock(mutex_);
   return {symbol, std::string(viewOf(object->getCode())), compiled_.contains(symbol)};
 }

@@ -7,7 +7,7 @@
 namespace sol::daemon {
 
 struct BuiltKernel {
-  std::string symbol;
+  std::string symbol;  // Also its id in the store.
   std::string code;
   bool compiledHere;  // By this job, now or earlier, rather than found in the store or shared from another job.
 };
@@ -15,22 +15,24 @@ struct BuiltKernel {
 // One job's access to a device plugin, with each kernel going through the store.
 class KernelForge {
  public:
-  KernelForge(Services& services, const Device& device, cache::Target target)
-      : services_(services), device_(device), target_(std::move(target)) {}
+  KernelForge(Services& services, const Ticket& ticket, const Device& device, cache::Target target)
+      : services_(services), ticket_(ticket), device_(device), target_(std::move(target)) {}
 
   // An empty schedule is the heuristic one. Safe on several threads.
-  BuiltKernel build(const std::string& hash, std::string_view graph, const std::string& schedule);
+  BuiltKernel build(std::string_view graph, const std::string& schedule);
   std::string link(const std::vector<BuiltKernel>& kernels) const;
 
   std::string run(TaskKind kind, std::string_view payload) const;
   void writeTarget(wire::Target::Builder out) const;
 
   Services& services() const { return services_; }
+  const Ticket& ticket() const { return ticket_; }
   const Device& device() const { return device_; }
   const cache::Target& target() const { return target_; }
 
  private:
   Services& services_;
+  const Ticket& ticket_;
   const Device& device_;
   cache::Target target_;
   std::mutex mutex_;
@@ -39,10 +41,11 @@ class KernelForge {
 
 // A kernel of a lowered network, in a form that threads may share.
 struct KernelOrder {
-  std::string hash;
   std::string graph;
   std::vector<int64_t> sizes;
   unsigned launches;
+  std::string operators;
+  std::string output;
   std::string schedule;
 };
 

@@ -1,88 +1,185 @@
 #include <fcntl.h>
+#include <grp.h>
+#include <malloc.h>
+#include <spdlog/sinks/rotating_file_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <thread>
 
+#include "cache/siblings.h"
 #include "daemon/server.h"
 #include "sdk/installation.h"
 
 namespace {
 
 namespace fs = std::filesystem;
+using sol::daemon::Config;
 
 constexpr int kIdleSeconds = 600;
-constexpr int kMostWorkers = 16;
-constexpr uintmax_t kLargestLog = 4U << 20U;
 
-// From here on, nothing holds the pipe on which the client that started the daemon waits for an error message.
-void logToFile(const fs::path& store) {
-  std::error_code error;
-  fs::create_directories(store, error);
-  const fs::path path = store / "sold.log";
-  const int mode = fs::file_size(path, error) > kLargestLog ? O_TRUNC : 0;
-  const sol::Descriptor log(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | mode, 0600));
-  dup2(log ? log.get() : STDOUT_FILENO, STDERR_FILENO);
+struct Flags {
+  std::string config;
+  std::string socket;
+  std::string adminSocket;
+  std::string store;
+  bool shared = false;
+  bool background = false;
+  bool check = false;
+};
+
+// A flag comes before the file, and the file before the default.
+Config configure(const Flags& flags) {
+  const fs::path usual = flags.shared ? sol::kSystemConfig : sol::userConfig();
+  std::error_code ignored;
+  const fs::path file = flags.config.empty() && fs::exists(usual, ignored) ? usual : fs::path(flags.config);
+  Config config = file.empty() ? Config() : sol::daemon::readConfig(file);
+  const auto choose = [](std::string& place, const std::string& flag, const std::function<std::string()>& otherwise) {
+    place = !flag.empty() ? fs::absolute(flag).string() : place.empty() ? otherwise() : place;
+  };
+  config.shared = flags.shared;
+  if (flags.background && !flags.shared && !flags.store.empty() && !(config.store + config.socket).empty()) {
+    sol::fail(SOL_INVALID, "{}: clients choose their daemon's socket and store.path; set SOL_CWD or XDG_CACHE_HOME",
+              file.string());
+  }
+  choose(config.store, flags.store, [&] { return flags.shared ? sol::kSystemStore : sol::defaultStore().string(); });
+  config.store = (fs::weakly_canonical(config.store) / "").parent_path();
+  choose(config.socket, flags.socket, [&] { return flags.shared ? sol::kSystemSocket : sol::socketFor(config.store); });
+  choose(config.adminSocket, flags.adminSocket, [&]() -> std::string {
+    if (!flags.shared) return "";
+    return config.socket == sol::kSystemSocket ? sol::kSystemAdminSocket : sol::socketFor(config.socket) + ".admin";
+  });
+  choose(config.logFile, "", [&] { return config.store + "/sold.log"; });
+  return config;
 }
 
-[[noreturn]] void serve(sol::daemon::ServerOptions options, bool background) {
-  // Leaves the client no child to reap.
-  if (background && fork() > 0) _exit(0);
+void prepareProcess() {
   umask(077);
   std::signal(SIGPIPE, SIG_IGN);
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("sold"));
+  setenv("UV_THREADPOOL_SIZE", "16", 1);
+  mallopt(M_ARENA_MAX, 2);  // Each would keep the memory of a burst of threads for good.
+}
 
-  const fs::path store =
-      options.store.empty() ? sol::defaultStore() : fs::weakly_canonical(fs::absolute(options.store));
-  options.store = store;
-  options.socket = options.socket.empty() ? sol::socketFor(store) : fs::absolute(options.socket).string();
-  if (background) options.idleSeconds = kIdleSeconds;
-
-  // Reports a failure to start, and closes when the daemon listens.
-  const sol::Descriptor starter(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
-  try {
-    const sol::Descriptor lock = sol::lockFile(options.socket + ".lock", 5);
-    if (background) logToFile(store);
-    sol::daemon::Services services(
-        store, std::clamp<int>(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostWorkers));
-    if (store.filename().string().starts_with(sol::storePrefix()))
-      tendSiblings(services.store, store, sol::storePrefix());
-    sol::daemon::Server server(services, options);
-    spdlog::info("SOL {} listens on {}", sol::version(), options.socket);
-    dup2(STDERR_FILENO, starter.get());
-    server.run();
-  } catch (...) {
-    dup2(starter.get(), STDERR_FILENO);
-    throw;
+// Root needs its rights only for the sockets. After those it becomes the owner of the store's folder.
+void secureSharedDaemon(const Config& config, const sol::daemon::Sockets& sockets) {
+  if (struct stat store{}; geteuid() == 0 && stat(config.store.c_str(), &store) == 0 && store.st_uid != 0) {
+    sockets.giveFoldersTo(store.st_uid, store.st_gid);
+    if (setgroups(0, nullptr) != 0 || setgid(store.st_gid) != 0 || setuid(store.st_uid) != 0) {
+      sol::failSystem("cannot become the owner of " + config.store);
+    }
   }
+  prctl(PR_SET_DUMPABLE, 0);
+  std::error_code ignored;
+  fs::create_directories(config.store, ignored);
+  for (const fs::path& path : {fs::path(config.store), sol::programPath("sol-worker")}) {
+    const std::string exposure = sol::daemon::exposureOf(path);
+    if (!exposure.empty())
+      sol::fail(SOL_INVALID, "a shared daemon cannot trust {}, because {}", path.string(), exposure);
+  }
+}
+
+void startLog(const Config& config, bool background) {
+  std::vector<spdlog::sink_ptr> sinks;
+  std::string problem;
+  if (!background) sinks.push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  try {
+    sinks.push_back(
+        std::make_shared<spdlog::sinks::rotating_file_sink_mt>(config.logFile, config.logBytes, config.logFiles - 1));
+  } catch (const spdlog::spdlog_ex& error) {  // The disk may be full.
+    problem = error.what();
+  }
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("sold", sinks.begin(), sinks.end()));
+  spdlog::flush_on(spdlog::level::info);
+  spdlog::set_error_handler([](const std::string&) {});  // On a full disk, lines are lost.
+  // A client that starts a private daemon would take this for a failure.
+  if (!problem.empty() && (config.shared || !background))
+    fmt::print(stderr, "sold: there is no log file: {}\n", problem);
+}
+
+void logProblems(const sol::daemon::Services& services) {
+  for (const auto& plugin : services.plugins.all()) {
+    if (!plugin.failure.empty())
+      spdlog::warn("the plugin {}: {}", sol::printable(plugin.path), sol::printable(plugin.failure));
+  }
+  if (!services.confinementGaps.empty()) spdlog::warn("{}", services.confinementGaps);
+  if (!services.store.database().durable()) spdlog::warn("the store's disk is full, so new entries stay in memory");
+  if (services.config.shared && geteuid() == 0) spdlog::warn("it runs as root, because root owns the store's folder");
+}
+
+// Returns in a child with a session of its own. The parent exits with 0 once a byte is written to the result, and with
+// 1 if the child dies first.
+sol::Descriptor detach() {
+  std::array<int, 2> ends{};
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (child < 0) sol::failSystem("cannot detach");
+  close(ends[child == 0 ? 0 : 1]);
+  if (char byte = 0; child > 0) _exit(read(ends[0], &byte, 1) == 1 ? 0 : 1);
+  setsid();
+  std::signal(SIGHUP, SIG_IGN);
+  return sol::Descriptor(ends[1]);
+}
+
+void reportStart(const sol::Descriptor& starter) {
+  const sol::Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nothing.get(), stream);
+  writeWhole(starter, "!");
+}
+
+[[noreturn]] void serve(Config config, const sol::Descriptor& starter) {
+  const bool background = static_cast<bool>(starter);
+  prepareProcess();
+  const sol::daemon::Sockets sockets(config);
+  if (config.shared) secureSharedDaemon(config, sockets);
+  spdlog::set_level(spdlog::level::off);  // Until the store has turned out to be this release's.
+  sol::daemon::Services services(config);
+  spdlog::set_level(spdlog::level::info);
+  startLog(config, background);
+  logProblems(services);
+  if (!config.shared && fs::path(config.store).filename().string().starts_with(sol::storePrefix())) {
+    tendSiblings(services.store, config.store, sol::storePrefix());
+  }
+  sol::daemon::Server server(services, sockets, background && !config.shared ? kIdleSeconds : 0);
+  if (background) reportStart(starter);
+  server.run();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   CLI::App app("SOL's daemon: compiles networks once, and keeps them. Clients start it when they need it.", "sold");
-  sol::daemon::ServerOptions options;
-  bool background = false;
-  app.add_option("--socket", options.socket, "Where to listen; clients find it through SOL_SOCKET")->type_name("PATH");
-  app.add_option("--store", options.store, "The cache's folder")->type_name("DIR");
-  app.add_flag("--background", background, "Detach, log to sold.log in the store, and exit after ten idle minutes");
+  Flags flags;
+  app.add_flag("--shared", flags.shared, "Serve every user of the machine, as the system daemon");
+  app.add_option("--config", flags.config, "The settings, as sold.toml(5) describes them")->type_name("FILE");
+  app.add_option("--socket", flags.socket, "Where to listen; clients find it through SOL_SOCKET")->type_name("PATH");
+  app.add_option("--admin-socket", flags.adminSocket, "Where a shared daemon listens to administrators")
+      ->type_name("PATH");
+  app.add_option("--store", flags.store, "The cache's folder")->type_name("DIR");
+  app.add_flag("--background", flags.background, "Detach and, unless it is shared, exit after ten idle minutes");
+  app.add_flag("--check-config", flags.check, "Print the settings that it would run with, and exit");
   app.set_version_flag("--version", std::string(sol::version()));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  serve(options, background);
+  const Config config = configure(flags);
+  if (!flags.check) {
+    // It stays open while a failure unwinds, so that the parent does not exit before the message is out.
+    static const sol::Descriptor starter = flags.background ? detach() : sol::Descriptor();
+    serve(config, starter);
+  }
+  fmt::print("{}", toText(config));
+  return 0;
 } catch (...) {
-  std::fprintf(stderr, "sold: %s\n", sol::currentError().what());
+  std::fprintf(stderr, "sold: %s\n", sol::printable(sol::currentError().what()).c_str());
   return 1;
 }

@@ -2,25 +2,26 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "daemon/explanations.h"
+#include "daemon/misses.h"
 #include "daemon/tuner.h"
-#include "ir/passes/passes.h"
-#include "ir/serialize.h"
-#include "ir/text.h"
-#include "ir/verifier.h"
 #include "sdk/digest.h"
-#include "sdk/wire.h"
 
 namespace sol::daemon {
 namespace {
 
 constexpr unsigned kMaxThreads = 4096;
 
-struct Counters {
+struct Outcome {
   bool hit = true;
+  bool kept = true;
   unsigned kernelsCompiled = 0;
   unsigned kernelHits = 0;
   unsigned tuningTrials = 0;
+  double seconds = 0;  // That the plan took to make.
+  std::string miss = "another request asked for it first";
 };
 
 Progress progressOf(const char* stage, const Listener& listener) {
@@ -34,30 +35,25 @@ Progress progressOf(const char* stage, const Listener& listener) {
   };
 }
 
-std::string summaryOf(const std::string& hash, const ir::Graph& graph) {
-  const auto describe = [&](const std::vector<ir::Port>& ports) {
-    std::vector<std::string> lines;
-    for (const ir::Port& port : ports) {
-      const ir::Type& type = graph[port.node].type;
-      if (!port.parameter) lines.push_back(fmt::format("dtype={}, shape={}", nameOf(type.dtype), textOf(type.shape)));
-    }
-    return lines;
-  };
+std::string summaryOf(const std::string& hash, wire::Checked::Reader network, const std::string& miss) {
   return encode<wire::DaemonMessage>([&](auto out) {
     auto summary = out.initCompiling();
     summary.setHash(hash);
-    const auto inputs = describe(graph.inputs());
-    const auto outputs = describe(graph.outputs());
-    fillList(summary.initInputs(inputs.size()), inputs);
-    fillList(summary.initOutputs(outputs.size()), outputs);
+    summary.setInputs(network.getInputs());
+    summary.setOutputs(network.getOutputs());
+    summary.setMiss(miss);
   });
 }
 
+// Every key here is a hash that the daemon takes of the very bytes that it hands to the next worker.
 class Job {
  public:
-  Job(Services& services, wire::CompileRequest::Reader request)
+  Job(Services& services, const Ticket& ticket, wire::CompileRequest::Reader request)
       : services_(services),
+        store_(services.store),
+        ticket_(ticket),
         request_(request),
+        name_(clipped(viewOf(request.getPolicy().getName()), 256)),
         parser_(services.plugins.framework(viewOf(request.getFramework()))),
         device_(services.plugins.device(viewOf(request.getOptions().getDevice()))),
         target_(device_.target),
@@ -66,152 +62,202 @@ class Job {
     if (target_.threads < 1 || target_.threads > kMaxThreads) {
       fail(SOL_INVALID, "a plan needs from 1 to {} threads, not {}", kMaxThreads, target_.threads);
     }
+    if (const auto known = store_.get(requestKey_, ticket.user)) hash_ = known->value;
   }
 
-  std::optional<Reply> fromStore() const {
-    const auto hash = services_.store.get(requestKey_);
-    const auto executable = hash ? services_.store.get(planKey(*hash)) : std::nullopt;
-    return executable ? std::optional(reply(*hash, *executable)) : std::nullopt;
+  std::optional<Reply> fromStore() {
+    const auto executable = hash_.empty() ? std::nullopt : storedPlan();
+    return executable ? std::optional(reply(*executable)) : std::nullopt;
   }
 
   Reply byCompiling(const Listener& listener) {
-    const std::string network = services_.flights.share(requestKey_.hash(), [&](const Listener&) { return parse(); });
-    const ir::Graph graph = ir::fromBytes(network);
-    const std::string hash = canonicalHash(graph);
-    const cache::Key key = planKey(hash);
-    if (const auto executable = services_.store.get(key)) return reply(hash, *executable);
-    if (!request_.getPolicy().getCompile()) {
-      fail(SOL_UNAVAILABLE, "network {} is not in the cache, and compiling is turned off", abbreviated(hash));
+    const bool allowed = request_.getPolicy().getCompile();
+    if (allowed && !hash_.empty()) {
+      if (const auto executable = services_.flights.follow(planKey().id(), ticket_, listener))
+        return landed(*executable);
     }
-
-    listener(summaryOf(hash, graph));
-    const auto work = [&](const Listener& everybody) {
-      if (auto stored = services_.store.get(key)) return std::move(*stored);
-      const std::string miss =
-          explainMiss(services_.store, key, viewOf(request_.getPolicy().getName()), request_.getOptions());
-      std::string made = compile(network, symbolValues(graph), miss, everybody);
-      const bool kept = services_.store.put(key, made, {{"name", request_.getPolicy().getName()}});
-      spdlog::info("compiled {}: {} kernels, {} from the store{}", abbreviated(hash), counters_.kernelsCompiled,
-                   counters_.kernelHits, kept ? "" : "; the store could not keep it");
-      return made;
+    const Decoded<wire::Checked> network(parse());
+    if (auto stored = fromStore()) return std::move(*stored);
+    if (!allowed) {
+      fail(SOL_UNAVAILABLE, "network {} is not in the cache, and compiling is turned off; {}", abbreviated(hash_),
+           explainMiss(services_, ticket_, planKey(), name_, *network));
+    }
+    const auto lead = [&](const Listener& followers) {
+      if (auto stored = storedPlan()) return std::move(*stored);
+      const std::string miss = explainMiss(services_, ticket_, planKey(), name_, *network);
+      listener(summaryOf(hash_, *network, miss));
+      followers(summaryOf(hash_, *network, ""));
+      return compile(*network, miss, [&](const std::string& message) {
+        listener(message);
+        followers(message);
+      });
     };
-    return reply(hash, services_.flights.share(key.hash(), work, listener));
+    return landed(services_.flights.share(planKey().id(), ticket_, lead, &services_.plans, listener));
   }
 
  private:
-  cache::Key planKey(const std::string& hash) const {
-    const auto options = capnp::canonicalize(request_.getOptions());
-    return cache::planKey(hash, target_, {options.asChars().begin(), options.asChars().size()});
+  cache::Key planKey() const {
+    const auto options = request_.getOptions();
+    const auto canonical = capnp::canonicalize(options);
+    return cache::planKey(hash_, target_, {canonical.asChars().begin(), canonical.asChars().size()},
+                          {{"device", options.getDevice()},
+                           {"autotuning", options.getAutotuning() ? "on" : "off"},
+                           {"determinism", std::to_string(options.getDeterminism())}});
   }
 
-  // Only IR that the daemon has verified and written out again goes on to the compilers.
+  std::optional<std::string> storedPlan() {
+    std::optional<cache::Hit> hit = store_.get(planKey(), ticket_.user, {name_, outcome_.miss});
+    if (!hit) return std::nullopt;
+    outcome_.seconds = hit->seconds;
+    outcome_.miss = std::move(hit->label.miss);
+    return std::move(hit->value);
+  }
+
+  // Only IR that a second worker has verified and written out again goes on to the compilers. Returns a Checked.
   std::string parse() {
-    if (const auto hash = services_.store.get(requestKey_)) {
-      if (auto stored = services_.store.get(cache::networkKey(*hash))) return std::move(*stored);
-    }
-    const ir::Graph graph = removeDeadCode(
-        ir::fromBytes(services_.parsers.run(TaskKind::PARSE, parser_.path, viewOf(request_.getModel()))));
-    verifyNetwork(graph);
-    std::string network = toBytes(graph);
-    const std::string hash = canonicalHash(graph);
-    services_.store.put(cache::networkKey(hash), network);
-    services_.store.put(requestKey_, hash);
-    return network;
+    Workers& workers = services_.workers;
+    const auto lead = [&](const Listener&) {
+      const std::string graph =
+          workers.runInTurn(ticket_, TaskKind::PARSE, parser_.file.get(), viewOf(request_.getModel()));
+      const std::string request = encode<wire::CheckRequest>([&](auto out) {
+        out.setGraph(dataOf(graph));
+        out.setMaxNodes(services_.config.limits.nodes);
+      });
+      return workers.runInTurn(ticket_, TaskKind::CHECK, nullptr, request);
+    };
+    std::string checked = services_.flights.share(requestKey_.id(), ticket_, lead, &workers.queueFor(TaskKind::PARSE));
+    const Decoded<wire::Checked> message(checked);
+    hash_ = digest(viewOf(message->getNetwork()));
+    const auto keep = [&](const cache::Key& key, std::string_view value) {
+      if (!store_.get(key, ticket_.user)) store_.put(key, value, ticket_.user);
+    };
+    keep(cache::networkKey(hash_), viewOf(message->getNetwork()));
+    keep(requestKey_, hash_);
+    return checked;
   }
 
-  // For tuning trials.
-  std::vector<int64_t> symbolValues(const ir::Graph& graph) const {
-    const auto dimensions = request_.getPolicy().getDimensions();
-    auto values = vectorOf<int64_t>(request_.getPolicy().getSizes());
-    unsigned position = 0;
-    for (const ir::Port& port : graph.inputs()) {
-      for (const ir::Size& size : graph[port.node].type.shape) {
-        const ir::Size::Atom* atom = size.atom();
-        if (position < dimensions.size() && atom != nullptr && atom->isLeaf() &&
-            static_cast<unsigned>(atom->id) < dimensions.size()) {
-          values.resize(std::max<size_t>(values.size(), atom->id + 1), 1);
-          values[atom->id] = dimensions[position];
-        }
-        ++position;
-      }
-    }
-    return values;
+  std::string lower(const KernelForge& forge, wire::Checked::Reader network) const {
+    return forge.run(TaskKind::LOWER, encode<wire::LowerRequest>([&](auto out) {
+                       out.setNetwork(network.getNetwork());
+                       out.setDescription(*Decoded<wire::Description>(device_.plugin->description));
+                       out.setSizes(request_.getPolicy().getSizes());
+                       out.setDimensions(request_.getPolicy().getDimensions());
+                     }));
   }
 
-  std::string compile(const std::string& network, const std::vector<int64_t>& sizes, const std::string& miss,
-                      const Listener& listener) {
-    counters_.hit = false;
-    KernelForge forge(services_, device_, target_);
-    const Decoded<wire::Lowered> lowered(forge.run(TaskKind::LOWER, encode<wire::LowerRequest>([&](auto out) {
-                                                     out.setNetwork(dataOf(network));
-                                                     out.setDescription(
-                                                         *Decoded<wire::Description>(device_.plugin->description));
-                                                     fillList(out.initSizes(sizes.size()), sizes);
-                                                   })));
+  std::string compile(wire::Checked::Reader network, const std::string& miss, const Listener& listener) {
+    const auto start = Clock::now();
+    KernelForge forge(services_, ticket_, device_, target_);
+    const Decoded<wire::Lowered> lowered(lower(forge, network));
     std::vector<KernelOrder> orders;
     for (const auto kernel : lowered->getKernels()) {
-      orders.push_back({kernel.getHash(), std::string(viewOf(kernel.getGraph())), vectorOf<int64_t>(kernel.getSizes()),
-                        kernel.getLaunches()});
+      orders.push_back({std::string(viewOf(kernel.getGraph())), vectorOf<int64_t>(kernel.getSizes()),
+                        kernel.getLaunches(), kernel.getOperators(), kernel.getOutput()});
     }
-    if (request_.getOptions().getAutotuning()) {
-      counters_.tuningTrials =
-          tune(forge, orders, request_.getPolicy().getBudgetSeconds(), progressOf("tuning", listener));
-    }
+    const double budget = std::min(request_.getPolicy().getBudgetSeconds(), ticket_.limitSeconds / 2);
+    const Tuning tuning =
+        request_.getOptions().getAutotuning() ? tune(forge, orders, budget, progressOf("tuning", listener)) : Tuning();
+    outcome_ = {.hit = false, .tuningTrials = tuning.trials, .miss = miss};
 
     const std::vector<BuiltKernel> kernels = buildAll(forge, orders, progressOf("compiling", listener));
-    return encode<wire::Executable>([&](auto out) {
+    std::vector<std::string> parts;
+    std::ranges::transform(kernels, std::back_inserter(parts), &BuiltKernel::symbol);
+    std::string executable = encode<wire::Executable>([&](auto out) {
       out.setPlan(lowered->getPlan());
       out.setRuntime(device_.runtime);
       out.setThreads(target_.threads);
-      auto symbols = out.initSymbols(kernels.size());
-      for (unsigned i = 0; i < kernels.size(); ++i) symbols.set(i, kernels[i].symbol);
-      out.setNotes(planNotes(miss, orders, kernels));
+      fillList(out.initSymbols(parts.size()), parts);
+      out.setNotes(planNotes(orders, kernels));
       out.setImage(dataOf(forge.link(kernels)));
     });
+    outcome_.seconds = secondsSince(start);
+
+    parts.insert(parts.end(), tuning.records.begin(), tuning.records.end());
+    parts.push_back(cache::networkKey(hash_).id());
+    outcome_.kept =
+        store_.put(planKey(), executable, ticket_.user, {{name_, miss}, parts, network.getSketch(), outcome_.seconds});
+    spdlog::info("compiled {} in {}: {} kernels, {} from the store{}", abbreviated(hash_),
+                 secondsText(outcome_.seconds), outcome_.kernelsCompiled, outcome_.kernelHits,
+                 outcome_.kept ? "" : "; the store could not keep it");
+    return executable;
   }
 
   std::vector<BuiltKernel> buildAll(KernelForge& forge, const std::vector<KernelOrder>& orders,
                                     const Progress& progress) {
     std::vector<BuiltKernel> kernels(orders.size());
     std::mutex mutex;
-    services_.compilers.forEach(orders.size(), [&](size_t i) {
-      kernels[i] = forge.build(orders[i].hash, orders[i].graph, orders[i].schedule);
+    services_.workers.forEach(orders.size(), [&](size_t i) {
+      kernels[i] = forge.build(orders[i].graph, orders[i].schedule);
       const std::scoped_lock lock(mutex);
-      ++(kernels[i].compiledHere ? counters_.kernelsCompiled : counters_.kernelHits);
-      progress(counters_.kernelsCompiled + counters_.kernelHits, orders.size());
+      ++(kernels[i].compiledHere ? outcome_.kernelsCompiled : outcome_.kernelHits);
+      progress(outcome_.kernelsCompiled + outcome_.kernelHits, orders.size());
     });
     return kernels;
   }
 
-  Reply reply(const std::string& hash, std::string_view executable) const {
+  // Whoever has followed a flight holds its plan too.
+  Reply landed(std::string_view executable) {
+    if (outcome_.hit) storedPlan();
+    return reply(executable);
+  }
+
+  Reply reply(std::string_view executable) const {
+    services_.activity.update([&](Activity::Totals& totals) {
+      ++(outcome_.hit ? totals.hits : totals.compiles);
+      (outcome_.hit ? totals.secondsSaved : totals.secondsCompiling) += outcome_.seconds;
+      totals.kernelsCompiled += outcome_.kernelsCompiled;
+      totals.tuningTrials += outcome_.tuningTrials;
+    });
     std::string message = encode<wire::DaemonMessage>([&](auto out) {
       auto compiled = out.initCompiled();
-      compiled.setHash(hash);
-      compiled.setHit(counters_.hit);
-      compiled.setKernelsCompiled(counters_.kernelsCompiled);
-      compiled.setKernelHits(counters_.kernelHits);
-      compiled.setTuningTrials(counters_.tuningTrials);
+      compiled.setHash(hash_);
+      compiled.setHit(outcome_.hit);
+      compiled.setKernelsCompiled(outcome_.kernelsCompiled);
+      compiled.setKernelHits(outcome_.kernelHits);
+      compiled.setTuningTrials(outcome_.tuningTrials);
+      compiled.setMiss(outcome_.miss);
+      if (outcome_.kept) return;
+      compiled.setWarning(fmt::format(
+          "the cache cannot keep a plan of {}, which is past store.user_share or store.max_size, or its disk is full",
+          bytesText(executable.size())));
     });
     return {std::move(message), sealedFile(executable)};
   }
 
   Services& services_;
+  cache::Store& store_;
+  const Ticket& ticket_;
   wire::CompileRequest::Reader request_;
+  std::string name_;
   const Plugin& parser_;
   const Device& device_;
   cache::Target target_;
   cache::Key requestKey_;
-  Counters counters_;
+  std::string hash_;  // The network's, once it is known.
+  Outcome outcome_;
 };
 
 }  // namespace
 
-std::optional<Reply> answerFromStore(Services& services, wire::CompileRequest::Reader request) {
-  return Job(services, request).fromStore();
+std::optional<Reply> answerFromStore(Services& services, const Ticket& ticket, wire::CompileRequest::Reader request) {
+  return Job(services, ticket, request).fromStore();
 }
 
-Reply answerByCompiling(Services& services, wire::CompileRequest::Reader request, const Listener& listener) {
-  return Job(services, request).byCompiling(listener);
+Reply answerByCompiling(Services& services, const Ticket& ticket, wire::CompileRequest::Reader request,
+                        const Listener& listener) {
+  const auto listed = services.activity.begin({ticket.user, clipped(viewOf(request.getPolicy().getName()), 256)});
+  const Listener watched = [&](const std::string& bytes) {
+    const Decoded<wire::DaemonMessage> message(bytes);
+    services.activity.update([&](Activity::Totals&) {
+      if (message->isCompiling()) listed->hash = message->getCompiling().getHash();
+      const auto progress = message->isProgress() ? message->getProgress() : wire::Progress::Reader();
+      listed->stage = message->isProgress() ? progress.getStage().cStr() : "lowering";
+      listed->done = progress.getDone();
+      listed->total = progress.getTotal();
+    });
+    listener(bytes);
+  };
+  return Job(services, ticket, request).byCompiling(watched);
 }
 
 }  // namespace sol::daemon

@@ -16,19 +16,22 @@ struct Plugin {
   std::string build;        // Of the plugin and of the core.
   std::string description;  // A device plugin's Description.
   std::string failure;      // Why it did not load.
+  std::shared_ptr<const PluginFile> file;
 };
 
 struct Device {
   const Plugin* plugin;
   std::string runtime;
   std::string unavailable;
-  cache::Target target;  // Without the thread count.
+  cache::Target target;                           // Without the thread count.
+  std::shared_ptr<const PluginFile> runtimeFile;  // Null if it is missing.
 };
 
-// What the plugin folders held when the daemon started. Workers look inside them; the daemon loads none.
+// What the plugin folders held when the daemon started. Workers look inside them; the daemon loads none. A plugin that
+// another user could have written is listed as a failure.
 class Plugins {
  public:
-  Plugins(Workers& parsers, Workers& compilers);
+  Plugins(const Config& config, Workers& workers);
   Plugins(const Plugins&) = delete;
   Plugins& operator=(const Plugins&) = delete;
 

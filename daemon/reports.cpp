@@ -2,15 +2,16 @@
 
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
+#include "daemon/json.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
 
 namespace sol::daemon {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Topic = wire::ClientMessage::Topic;
 
 Json pluginsOf(const Plugins& plugins) {
   Json list = Json::array();
@@ -42,53 +43,122 @@ Json devicesOf(const Plugins& plugins) {
   return list;
 }
 
-Json plansIn(const cache::Store& store) {
+Json plansIn(const Services& services, cache::Scope scope) {
   Json list = Json::array();
-  store.forEach(cache::Kind::Plan, [&](const cache::Entry& entry) {
-    std::map<std::string, std::string> fields(entry.fields.begin(), entry.fields.end());
-    list.push_back({{"hash", fields["network"]},
-                    {"name", fields["name"]},
-                    {"target", fields["target"]},
-                    {"threads", std::stoi(fields["threads"])},
-                    {"bytes", entry.bytes}});
+  std::map<cache::User, std::string> names;
+  services.store.ledger().forEach(cache::Kind::Plan, scope, [&](const cache::Entry& plan) {
+    Json& row = list.emplace_back(headingOf(plan, scope));
+    row.update({{"bytes", plan.bytes}, {"used", dateOf(plan.holder(scope)->used)}});
+    for (const cache::Holder& holder : plan.holders) {
+      if (scope || !services.config.shared) break;
+      if (!names.contains(holder.user)) names[holder.user] = nameOf(holder.user);
+      row["users"].push_back(names[holder.user]);
+    }
+    return true;
   });
   return list;
 }
 
-Json statisticsOf(const cache::Store& store) {
+Json statisticsOf(const cache::Store& store, cache::Scope scope) {
+  std::map<cache::Kind, size_t> counts;
+  store.ledger().forEach(std::nullopt, scope, [&](const cache::Entry& entry) { return ++counts[entry.kind()] > 0; });
   Json statistics{{"format", cache::kFormatVersion}};
-  size_t bytes = 0;
-  for (const auto& [kind, name] : cache::kKinds) {
-    size_t count = 0;
-    store.forEach(kind, [&](const cache::Entry& entry) {
-      ++count;
-      bytes += entry.bytes;
-    });
-    statistics[std::string(name)] = count;
-  }
-  statistics["bytes"] = bytes;
+  for (const auto& [kind, name] : cache::kKinds) statistics[std::string(name)] = counts[kind];
+  statistics["bytes"] = store.ledger().usage(scope).bytes;
+  statistics["limit_bytes"] = scope ? store.quota().perUser : store.quota().total;
   return statistics;
 }
 
-Json contentOf(wire::ClientMessage::Topic topic, const Services& services, const Status& status) {
-  using enum wire::ClientMessage::Topic;
+Json statusOf(const Services& services, size_t connections) {
+  const auto [totals, jobs] = services.activity.snapshot();
+  const cache::Usage usage = services.store.ledger().usage(std::nullopt);
+  return {{"running", true},
+          {"pid", getpid()},
+          {"socket", services.config.socket},
+          {"store", services.config.store},
+          {"version", version()},
+          {"connections", connections},
+          {"jobs", jobs.size()},
+          {"shared", services.config.shared},
+          {"confined", services.confinementGaps.empty()},
+          {"uptime_seconds", std::round(secondsSince(services.activity.start))},
+          {"hits", totals.hits},
+          {"compiles", totals.compiles},
+          {"failures", totals.failures},
+          {"cancelled", totals.cancelled},
+          {"refused", totals.refused},
+          {"kernels_compiled", totals.kernelsCompiled},
+          {"tuning_trials", totals.tuningTrials},
+          {"compile_seconds", totals.secondsCompiling},
+          {"saved_seconds", totals.secondsSaved},
+          {"store_entries", usage.entries},
+          {"store_bytes", usage.bytes},
+          {"store_limit_bytes", services.store.quota().total},
+          {"store_on_disk", services.store.database().durable()}};
+}
+
+// A user's requests for one network are one row. Of another user's, it shows what `ps` would.
+Json activityOf(const Services& services, cache::Scope scope, size_t connections) {
+  Json rows = Json::array();
+  std::map<std::pair<cache::User, std::string>, size_t> rowOf;
+  for (const Activity::Job& job : services.activity.snapshot().second) {
+    const auto [place, added] = rowOf.try_emplace({job.user, job.hash.empty() ? job.name : job.hash}, rows.size());
+    if (!added) {
+      rows[place->second]["waiters"] = rows[place->second]["waiters"].get<int>() + 1;
+      continue;
+    }
+    const bool own = !scope || *scope == job.user;
+    rows.push_back({{"user", nameOf(job.user)},
+                    {"hash", own ? job.hash : ""},
+                    {"name", own ? job.name : ""},
+                    {"stage", job.stage},
+                    {"progress", own && job.total > 0 ? fmt::format("{}/{}", job.done, job.total) : ""},
+                    {"waiters", 1},
+                    {"seconds", secondsSince(job.start)}});
+  }
+  return {{"status", statusOf(services, connections)}, {"jobs", rows}};
+}
+
+Json healthOf(const Services& services, cache::Scope scope) {
+  Json checks = Json::array();
+  const auto add = [&](std::string_view check, const std::string& problem, const std::string& otherwise) {
+    checks.push_back({{"check", check}, {"ok", problem.empty()}, {"detail", problem.empty() ? otherwise : problem}});
+  };
+  for (const Plugin& plugin : services.plugins.all()) add("plugin " + plugin.name, plugin.failure, plugin.version);
+  const auto& devices = services.plugins.devices();
+  const auto usable = std::ranges::find(devices, "", &Device::unavailable);
+  add("device", usable == devices.end() ? "none can run; `solctl devices` says why" : "",
+      usable == devices.end() ? "" : usable->target.model);
+  add("confinement", services.confinementGaps, "workers run under seccomp and Landlock");
+  const cache::Store& store = services.store;
+  add("store", store.database().durable() ? "" : "its disk is full or failing, so new entries are only kept in memory",
+      fmt::format("{} of {} used", bytesText(store.ledger().usage(scope).bytes),
+                  bytesText(scope ? store.quota().perUser : store.quota().total)));
+  if (store.database().damaged())
+    add("damage", "the store is damaged, and its repair needs twice its size free on the disk", "");
+  return checks;
+}
+
+Json contentOf(Topic topic, const Services& services, cache::Scope scope, size_t connections) {
+  using enum Topic;
   switch (topic) {
-    case STATUS:
-      return {{"running", true},       {"pid", getpid()},      {"socket", status.socket},
-              {"store", status.store}, {"version", version()}, {"connections", status.connections},
-              {"jobs", status.jobs}};
+    case STATUS: return statusOf(services, connections);
     case PLUGINS: return pluginsOf(services.plugins);
     case DEVICES: return devicesOf(services.plugins);
-    case CACHE_LIST: return plansIn(services.store);
-    case CACHE_STATS: return statisticsOf(services.store);
+    case CACHE_LIST: return plansIn(services, scope);
+    case CACHE_STATS: return statisticsOf(services.store, scope);
+    case ACTIVITY: return activityOf(services, scope, connections);
+    case HEALTH: return healthOf(services, scope);
   }
   fail(SOL_INVALID, "this daemon has no such report");
 }
 
 }  // namespace
 
-std::string report(wire::ClientMessage::Topic topic, const Services& services, const Status& status) {
-  return contentOf(topic, services, status).dump(-1, ' ', false, Json::error_handler_t::replace);
+bool takesLong(Topic topic) { return topic == Topic::CACHE_LIST || topic == Topic::CACHE_STATS; }
+
+std::string report(Topic topic, const Services& services, cache::Scope scope, size_t connections) {
+  return textOf(contentOf(topic, services, scope, connections));
 }
 
 }  // namespace sol::daemon

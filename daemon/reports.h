@@ -5,14 +5,10 @@
 
 namespace sol::daemon {
 
-struct Status {
-  std::string socket;
-  std::string store;
-  size_t connections;
-  size_t jobs;
-};
+// Whether a report has to go through the store's entries.
+bool takesLong(wire::ClientMessage::Topic topic);
 
-// JSON, as `solctl --json` prints it.
-std::string report(wire::ClientMessage::Topic topic, const Services& services, const Status& status);
+// JSON, as `solctl --json` prints it. It names no network from outside the scope.
+std::string report(wire::ClientMessage::Topic topic, const Services& services, cache::Scope scope, size_t connections);
 
 }  // namespace sol::daemon

@@ -1,182 +1,238 @@
 #include "daemon/server.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
-#include "daemon/explanations.h"
-#include "sdk/channel.h"
+#include "sdk/installation.h"
 
 namespace sol::daemon {
 namespace {
 
-bool isSocket(const std::string& path) {
-  struct stat status{};
-  return lstat(path.c_str(), &status) == 0 && S_ISSOCK(status.st_mode);
-}
-
-Descriptor listenOn(const std::string& path) {
-  const sockaddr_un address = socketAddress(path);
-  Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (isSocket(path)) unlink(path.c_str());
-  if (!listener || bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    failSystem("cannot listen on " + path);
-  }
-  return listener;
-}
-
-template <class Fill>
-Reply replyWith(Fill&& fill) {
-  return {encode<wire::DaemonMessage>(fill)};
-}
-
-Reply failure(const Error& error) {
-  spdlog::warn("a request failed: {}", error.what());
-  return replyWith([&](auto out) {
-    out.initFailure().setStatus(error.status());
-    out.getFailure().setMessage(error.what());
-  });
-}
+constexpr uint64_t kLookupsPerUser = 2;
+constexpr uint32_t kLargestHello = 4096;
+constexpr int kHeartbeatSeconds = 5;
 
 }  // namespace
 
-Server::Server(Services& services, ServerOptions options)
+Server::Server(Services& services, const Sockets& sockets, int idleSeconds)
     : services_(services),
-      options_(std::move(options)),
-      listener_(listenOn(options_.socket)),
-      arrivals_(loop_, listener_.get(), [this] { accept(); }) {}
+      limits_(services.config.limits),
+      sockets_(sockets),
+      idleSeconds_(idleSeconds),
+      requests_(services),
+      arrivals_(loop_, sockets.clients.get(), [this] { accept(sockets_.clients, arrivals_, false); }) {
+  if (!sockets.administrators) return;
+  adminArrivals_.emplace(loop_, sockets.administrators.get(), [this] {
+    if (adminArrivals_) accept(sockets_.administrators, *adminArrivals_, true);
+  });
+}
 
 void Server::run() {
-  arrivals_.await(true, false);
+  loop_.onSignal(SIGINT, [this] { quit("it was interrupted"); });
+  loop_.onSignal(SIGTERM,
+                 [this] { draining_ ? quit("a second signal asked for it") : drain("a signal asked for it"); });
   loop_.every(1000, [this] { tick(); });
-  for (const int signal : {SIGINT, SIGTERM}) loop_.onSignal(signal, [this] { quit("a signal asked for it"); });
+  tick();
+  spdlog::info("SOL {} listens on {}", version(), services_.config.socket);
   loop_.run();
   quit("the event loop ended");
 }
 
 void Server::quit(std::string_view why) const {
   spdlog::info("exiting: {}", why);
-  unlink(options_.socket.c_str());
+  sockets_.remove();
   _exit(0);
 }
 
+void Server::drain(std::string_view why) {
+  if (!draining_) draining_ = Clock::now();
+  services_.store.ledger().flush();
+  if (jobs_ == 0) quit(why);
+  spdlog::info("finishing {} requests before it exits: {}", jobs_, why);
+}
+
 void Server::tick() {
-  arrivals_.await(true, false);
-  quietSeconds_ = connections_.empty() && jobs_ == 0 ? quietSeconds_ + 1 : 0;
-  if (options_.idleSeconds > 0 && quietSeconds_ > options_.idleSeconds) quit("it has been idle");
-  loop_.offload([this] {
-    if (!services_.store.exists() || !isSocket(options_.socket)) quit("its store or its socket was deleted");
-    services_.parsers.dismissIdle();
-    services_.compilers.dismissIdle();
+  arrivals_.await(UV_READABLE);
+  if (adminArrivals_) adminArrivals_->await(UV_READABLE);
+  quietSeconds_ = clients_.empty() ? quietSeconds_ + 1 : 0;
+  if (idleSeconds_ > 0 && quietSeconds_ > idleSeconds_) quit("it has been idle");
+  if (draining_ && secondsSince(*draining_) > services_.config.drainSeconds) quit("drain_time is over");
+
+  const bool beat = ++ticks_ % kHeartbeatSeconds == 0;
+  const std::string alive = replyWith([](auto out) { out.setAlive(); }).message;
+  for (auto next = clients_.begin(); next != clients_.end();) {
+    auto& [id, client] = *next++;
+    if (client.connection.stalled(limits_.stallSeconds)) client.connection.end();
+    if (beat && client.connection.busy() && client.revision > 0) client.connection.inform(alive);
+    serve(id);
+  }
+
+  if (std::exchange(tending_, true)) return;
+  loop_.offload([this, trim = quietSeconds_ == 2] {
+    if (!services_.store.database().exists() || !sockets_.exist()) quit("its store or its socket was deleted");
+    try {
+      services_.workers.dismissIdle();
+      if (services_.store.tend()) spdlog::warn("the store was damaged, and goes on with what was whole");
+    } catch (...) {
+      spdlog::warn("the store's upkeep failed: {}", currentError().what());
+    }
+    if (trim) malloc_trim(0);
+    loop_.post([this] { tending_ = false; });
   });
 }
 
-void Server::accept() {
-  Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+Error Server::refusal(uint64_t limit, std::string_view what, std::string_view setting) {
+  services_.activity.update([](Activity::Totals& totals) { ++totals.refused; });
+  return {SOL_UNAVAILABLE, fmt::format("this user is at the limit of {} {} (limits.{})", limit, what, setting)};
+}
+
+void Server::accept(const Descriptor& listener, EventLoop::Watch& arrivals, bool admin) {
+  Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
-    if (errno == EMFILE || errno == ENFILE) arrivals_.await(false, false);  // Until the next tick.
+    if (errno == EMFILE || errno == ENFILE) arrivals.await(0);  // Until the next tick.
     return;
   }
   try {
-    if (const uid_t uid = peerOf(socket).uid; uid != geteuid() && uid != 0)
-      fail(SOL_INVALID, "user {} does not own this daemon", uid);
-    const uint64_t client = nextClient_++;
-    connections_.try_emplace(client, loop_, std::move(socket), [this, client] { serve(client); });
+    const uid_t uid = peerOf(socket).uid;
+    const bool shared = services_.config.shared;
+    if (!shared && uid != geteuid() && uid != 0) fail(SOL_INVALID, "user {} does not own this daemon", uid);
+    const Caller caller{shared ? uid : cache::kOwner, admin || !shared};
+    Account& account = accounts_[caller];
+    if (!admin && account.connections >= limits_.connections) {
+      throw refusal(limits_.connections, "connections", "connections_per_user");
+    }
+    const uint64_t id = nextClient_++;
+    clients_.try_emplace(id, caller, loop_, std::move(socket), [this, id] { serve(id); });
+    ++account.connections;
     quietSeconds_ = 0;
+    serve(id);
   } catch (...) {
-    spdlog::warn("refused a connection: {}", currentError().what());
+    sendSome(socket.get(), frame(failureReply(currentError()).message), -1);
   }
 }
 
-void Server::serve(uint64_t client) {
-  Connection& connection = connections_.at(client);
+void Server::admit(Client& client, uint32_t bytes) {
+  if (bytes > limits_.messageBytes) {
+    fail(SOL_INVALID, "a message of {} is past the limit of {} (limits.message_size)", bytesText(bytes),
+         bytesText(limits_.messageBytes));
+  }
+  if (!client.revision && bytes > kLargestHello) fail(SOL_INVALID, "malformed message: a client says hello first");
+  Account& account = accounts_.at(client.caller);
+  if (bytes > kLargestHello && account.bytes + bytes > limits_.requestBytes) {
+    throw refusal(limits_.requestBytes, "bytes in requests", "request_memory_per_user");
+  }
+  account.bytes += client.bytes = bytes;
+}
+
+void Server::serve(uint64_t id) {
+  Client& client = clients_.at(id);
+  Account& account = accounts_.at(client.caller);
+  if (client.connection.betweenMessages()) account.bytes -= std::exchange(client.bytes, 0);
   try {
-    if (connection.exchange()) {
-      if (const auto bytes = connection.takeMessage()) {
-        dispatch(client, connection, std::make_shared<const Decoded<wire::ClientMessage>>(*bytes));
-      }
-      return;
+    auto message = client.connection.exchange([&](uint32_t bytes) { admit(client, bytes); });
+    if (message && !client.revision) {
+      greet(client, *message);
+      return serve(id);
     }
+    if (message) lookUp(id, std::move(*message));
   } catch (...) {
-    connection.queue(failure(currentError()), true);
+    client.connection.answer(requests_.failure(currentError()));
+    client.connection.end();
   }
-  connections_.erase(client);
+  if (client.connection.ended()) client.left.request_stop();
+  if (!client.connection.finished()) return;
+  account.bytes -= client.bytes;
+  if (--account.connections == 0) accounts_.erase(client.caller);
+  clients_.erase(id);
 }
 
-void Server::dispatch(uint64_t client, Connection& connection, const Message& message) {
-  const wire::ClientMessage::Reader request = **message;
-  request.totalSize();  // Follows every pointer, so that a malformed message fails here.
-  if (request.isHello() == connection.greeted)
-    fail(SOL_INVALID, "malformed message: a client says hello first, and once");
-  if (request.which() > wire::ClientMessage::SOURCE) fail(SOL_INVALID, "malformed message: unknown request");
-  if (request.isStop()) quit("a client asked for it");
-  if (request.isHello()) {
-    if (request.getHello() != wire::PROTOCOL_VERSION) {
-      fail(SOL_UNAVAILABLE, "the client speaks protocol {}, and the daemon {}", request.getHello(),
-           wire::PROTOCOL_VERSION);
-    }
-    connection.greeted = true;
-    connection.queue(replyWith([](auto out) { out.setHello(wire::PROTOCOL_VERSION); }), true);
-    return;
+void Server::greet(Client& client, std::string_view bytes) {
+  const Decoded<wire::ClientMessage> message(bytes);
+  if (!message->isHello()) fail(SOL_INVALID, "malformed message: a client says hello first");
+  if (message->getHello() != wire::PROTOCOL_VERSION) {
+    fail(SOL_UNAVAILABLE, "the client speaks protocol {}, and the daemon {}", message->getHello(),
+         wire::PROTOCOL_VERSION);
   }
-  loop_.offload([this, client, message, status = Status{options_.socket, options_.store, connections_.size(), jobs_}] {
+  client.revision = message->getRevision();
+  client.connection.answer(requests_.greeting(client.caller));
+}
+
+void Server::lookUp(uint64_t id, std::string bytes) {
+  const Client& client = clients_.at(id);
+  const Caller caller = client.caller;
+  const Ticket ticket{caller.user, client.left.get_token(), limits_.compileSeconds};
+  accounts_.at(caller).queuedLookups.emplace_back(
+      [this, id, caller, ticket, bytes = std::move(bytes), connections = clients_.size()] {
+        // The client starts a new daemon, with a new store, and asks again.
+        if (!services_.store.database().exists()) quit("its store was deleted");
+        std::shared_ptr<const Request> request;
+        auto reply = std::make_shared<std::optional<Reply>>();
+        try {
+          request = std::make_shared<const Request>(bytes, caller, ticket);
+          *reply = requests_.answerAtOnce(*request, connections);
+        } catch (...) {
+          *reply = requests_.failure(currentError());
+        }
+        loop_.post([this, id, caller, request, reply] {
+          --accounts_.at(caller).lookups;
+          startLookups(caller);
+          *reply ? finish(id, std::move(**reply), !request) : startJob(id, request);
+        });
+      });
+  startLookups(caller);
+}
+
+void Server::startLookups(Caller caller) {
+  Account& account = accounts_.at(caller);
+  for (; account.lookups < kLookupsPerUser && !account.queuedLookups.empty(); ++account.lookups) {
+    loop_.offload(std::move(account.queuedLookups.front()));
+    account.queuedLookups.pop_front();
+  }
+}
+
+void Server::startJob(uint64_t id, const std::shared_ptr<const Request>& request) {
+  if (request->message->isStop()) drain("an administrator asked for it");
+  if (draining_) return;
+  Account& account = accounts_.at(request->caller);
+  const auto work = [this, id, request] {
+    const Listener listener = [this, id](const std::string& news) {
+      loop_.post([this, id, news] {
+        clients_.at(id).connection.inform(news);
+        serve(id);
+      });
+    };
+    auto reply = std::make_shared<Reply>();
     try {
-      if (auto reply = answer(client, message, status)) send(client, std::move(*reply), true);
+      *reply = requests_.answerInTime(*request, listener);
     } catch (...) {
-      send(client, failure(currentError()), true);
+      *reply = requests_.failure(currentError(), request.get());
     }
-  });
-}
-
-std::optional<Reply> Server::answer(uint64_t client, const Message& message, const Status& status) {
-  // The client starts a new daemon, with a new store, and asks again.
-  if (!services_.store.exists()) quit("its store was deleted");
-  const wire::ClientMessage::Reader request = **message;
-  if (request.isReport())
-    return replyWith([&](auto out) { out.setReport(report(request.getReport(), services_, status)); });
-  if (request.isExplain() || request.isSource()) {
-    const std::string text = request.isExplain() ? explainNetwork(services_.store, viewOf(request.getExplain()))
-                                                 : kernelSource(services_.store, viewOf(request.getSource()));
-    return replyWith([&](auto out) { out.setReport(text); });
-  }
-  if (request.isClearCache()) {
-    clearCache(request.getClearCache());
-    return replyWith([](auto out) { out.setDone(); });
-  }
-  if (auto reply = answerFromStore(services_, request.getCompile())) return reply;
-  std::thread([this, client, message] {
+    loop_.post([this, id, reply, caller = request->caller] {
+      --accounts_.at(caller).jobs;
+      finish(id, std::move(*reply));
+      if (--jobs_ == 0 && draining_) drain("its requests are finished");
+    });
+  };
+  try {
+    if (account.jobs >= limits_.requests) throw refusal(limits_.requests, "requests in hand", "requests_per_user");
+    std::thread(work).detach();
+    ++account.jobs;
     ++jobs_;
-    const Listener listener = [this, client](const std::string& progress) { send(client, {progress}, false); };
-    try {
-      send(client, answerByCompiling(services_, (*message)->getCompile(), listener), true);
-    } catch (...) {
-      send(client, failure(currentError()), true);
-    }
-    --jobs_;
-  }).detach();
-  return std::nullopt;
+  } catch (...) {
+    finish(id, failureReply(currentError()));
+  }
 }
 
-void Server::clearCache(const std::string& job) {
-  const std::scoped_lock lock(clearing_);
-  if (job.empty() || clearedFor_.insert(job).second) services_.store.clear();
-}
-
-void Server::send(uint64_t client, Reply reply, bool last) {
-  loop_.post([this, client, last, shared = std::make_shared<Reply>(std::move(reply))] {
-    const auto found = connections_.find(client);
-    if (found == connections_.end()) return;
-    try {
-      found->second.queue(std::move(*shared), last);
-    } catch (...) {
-      found->second.queue(failure(currentError()), true);
-    }
-  });
+void Server::finish(uint64_t id, Reply reply, bool fatal) {
+  Connection& connection = clients_.at(id).connection;
+  connection.answer(std::move(reply));
+  if (fatal) connection.end();
+  serve(id);
 }
 
 }  // namespace sol::daemon

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cache/store.h"
+#include "daemon/activity.h"
 #include "daemon/flights.h"
 #include "daemon/plugins.h"
 
@@ -8,14 +9,24 @@ namespace sol::daemon {
 
 // What requests share. All of it is safe on any thread, and most of it blocks.
 struct Services {
-  Services(const std::filesystem::path& folder, int workers) : store(folder), parsers(workers), compilers(workers) {}
+  static constexpr size_t kPlansPerUser = 4;
 
+  explicit Services(Config settings)
+      : config(std::move(settings)),
+        store(config.store, {config.storeBytes, config.userShare()}),
+        workers(config),
+        plugins(config, workers),
+        confinementGaps(workers.run({}, TaskKind::CONFINEMENT, nullptr, "")) {}
+
+  const Config config;
   cache::Store store;
-  // Apart, so that a process that has read a client's bytes never generates code.
-  Workers parsers;
-  Workers compilers;
-  Plugins plugins{parsers, compilers};
+  Workers workers;
+  const Plugins plugins;
+  const std::string confinementGaps;
   Flights flights;
+  Turns plans{config.workers + kPlansPerUser, kPlansPerUser};
+  Turns chores{1, 1};  // Whatever goes through the whole store.
+  Activity activity;
 };
 
 }  // namespace sol::daemon

@@ -1,119 +1,90 @@
 #include "daemon/workers.h"
 
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <array>
+#include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <future>
 
-#include "sdk/channel.h"
 #include "sdk/installation.h"
-#include "sdk/process.h"
 #include "sdk/wire.h"
 
 namespace sol::daemon {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using Role = wire::Setup::Role;
 
-constexpr std::chrono::seconds kTaskLimit(120);
-constexpr std::chrono::seconds kIdleLimit(20);
+constexpr double kIdleSeconds = 20;
+constexpr int kAttempts = 3;
+
+Role roleOf(TaskKind kind) {
+  using enum TaskKind;
+  switch (kind) {
+    case INSPECT_FRAMEWORK:
+    case PARSE: return Role::PARSER;
+    case CONFINEMENT:
+    case CHECK:
+    case COMPARE:
+    case PRINT: return Role::CHECKER;
+    case MEASURE: return Role::TIMER;
+    default: return Role::COMPILER;
+  }
+}
+
+bool reads(TaskKind kind) { return roleOf(kind) == Role::PARSER || roleOf(kind) == Role::CHECKER; }
 
 }  // namespace
 
-class Workers::Process {
- public:
-  Process() {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) failSystem("cannot start a worker");
-    channel_ = Channel(Descriptor(ends[0]));
-    const Descriptor theirs(ends[1]);
-    pid_ = spawn({programPath("sol-worker")}, passedVariables(), {{theirs.get(), 3}, {STDERR_FILENO, STDERR_FILENO}});
-  }
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
-  ~Process() {
-    if (pid_ != 0) end();
-  }
+Workers::Workers(const Config& config)
+    : config_(config),
+      program_(programPath("sol-worker")),
+      reading_(config.workers, config.workers),
+      generating_(config.workers, config.workers) {}
 
-  std::string ask(std::string_view task, const std::string& plugin) {
-    const auto deadline = Clock::now() + kTaskLimit;
-    const auto waiting = [&] {
-      if (Clock::now() > deadline)
-        fail(SOL_INTERNAL, "the worker for {} took more than {} s", plugin, kTaskLimit.count());
-    };
-    const auto answer = channel_.send(task) ? channel_.receive(waiting) : std::nullopt;
-    if (!answer) fail(SOL_INTERNAL, "the worker for {} {}", plugin, end());
-    lastUsed_ = Clock::now();
-    return *answer;
-  }
+Turns& Workers::queueFor(TaskKind kind) { return reads(kind) ? reading_ : generating_; }
 
-  // An idle worker says nothing, so anything to read means that it has gone.
-  bool alive() const {
-    pollfd readable{channel_.socket().get(), POLLIN, 0};
-    return poll(&readable, 1, 0) == 0;
-  }
-  bool stale() const { return Clock::now() > lastUsed_ + kIdleLimit; }
-
- private:
-  std::string end() {
-    kill(pid_, SIGKILL);
-    return reap(std::exchange(pid_, 0));
-  }
-
-  Channel channel_{Descriptor()};
-  pid_t pid_ = 0;
-  Clock::time_point lastUsed_;
-};
-
-Workers::Workers(int count) : count_(count), free_(count) {}
-
-Workers::~Workers() = default;
-
-std::unique_ptr<Workers::Process> Workers::acquire(int slots) {
-  const std::scoped_lock turn(turn_);
+Workers::Staff Workers::hire(const Post& post) {
+  Staff hired;
   std::unique_lock lock(mutex_);
-  released_.wait(lock, [&] { return free_ >= slots; });
-  free_ -= slots;
-  std::erase_if(idle_, [](const auto& process) { return !process->alive(); });
-  if (idle_.empty()) return nullptr;
-  std::unique_ptr<Process> process = std::move(idle_.back());
-  idle_.pop_back();
-  return process;
+  const auto found =
+      std::ranges::find_if(idle_, [&](const auto& each) { return each.first == post && each.second.alive(); });
+  if (found != idle_.end()) hired.splice(hired.end(), idle_, found);
+  lock.unlock();
+  if (hired.empty()) {
+    hired.emplace_back(std::piecewise_construct, std::tuple(post),
+                       std::forward_as_tuple(config_, program_, std::get<1>(post), std::get<2>(post)));
+  }
+  return hired;
 }
 
-void Workers::release(int slots, std::unique_ptr<Process> process) {
+// If that makes too many, `worker` is left with the one to end.
+void Workers::keep(Staff& worker) {
   const std::scoped_lock lock(mutex_);
-  free_ += slots;
-  if (process) idle_.push_back(std::move(process));
-  released_.notify_all();
+  idle_.splice(idle_.begin(), worker);
+  if (idle_.size() > 4 * config_.workers) worker.splice(worker.end(), idle_, std::prev(idle_.end()));
 }
 
-std::string Workers::run(TaskKind kind, const std::string& plugin, std::string_view payload) {
+std::string Workers::run(const Ticket& ticket, TaskKind kind, const PluginFile* plugin, std::string_view payload) {
+  const Turns::Turn turn = queueFor(kind).take(ticket, kind == TaskKind::MEASURE);
+  return runInTurn(ticket, kind, plugin, payload);
+}
+
+std::string Workers::runInTurn(const Ticket& ticket, TaskKind kind, const PluginFile* plugin,
+                               std::string_view payload) {
   const std::string task = encode<wire::Task>([&](auto out) {
     out.setKind(kind);
-    out.setPlugin(plugin);
     out.setPayload(dataOf(payload));
   });
-  const int slots = kind == TaskKind::MEASURE ? count_ : 1;
-  std::unique_ptr<Process> process = acquire(slots);
-  std::string answer;
-  try {
-    if (!process) process = std::make_unique<Process>();
-    answer = process->ask(task, plugin);
-  } catch (...) {
-    release(slots, nullptr);
-    throw;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      Staff worker = hire({ticket.user, roleOf(kind), plugin});
+      const Decoded<wire::TaskResult> result(worker.front().second.ask(task, ticket));
+      if (!config_.shared || !reads(kind)) keep(worker);
+      std::string text(viewOf(result->getPayload()));
+      if (result->getStatus() == SOL_OK) return text;
+      throw Error(static_cast<SolStatus>(std::min<uint32_t>(result->getStatus(), SOL_INTERNAL)), text);
+    } catch (const Killed&) {
+      if (attempt == kAttempts) throw;
+    }
   }
-  release(slots, std::move(process));
-
-  const Decoded<wire::TaskResult> result(answer);
-  std::string text(viewOf(result->getPayload()));
-  if (result->getStatus() != SOL_OK) throw Error(static_cast<SolStatus>(result->getStatus()), text);
-  return text;
 }
 
 void Workers::forEach(size_t count, const std::function<void(size_t)>& body) const {
@@ -126,14 +97,14 @@ void Workers::forEach(size_t count, const std::function<void(size_t)>& body) con
       throw;
     }
   };
-  std::vector<std::future<void>> threads(std::min<size_t>(count, count_));
+  std::vector<std::future<void>> threads(std::min<size_t>(count, config_.workers));
   for (auto& thread : threads) thread = std::async(std::launch::async, drain);
   for (auto& thread : threads) thread.get();
 }
 
 void Workers::dismissIdle() {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(idle_, [](const auto& process) { return process->stale(); });
+  idle_.remove_if([](const auto& each) { return each.second.idleSeconds() > kIdleSeconds || !each.second.alive(); });
 }
 
 }  // namespace sol::daemon

@@ -1,26 +1,29 @@
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <memory>
-#include <mutex>
-#include <vector>
 
-#include "daemon/worker/task.capnp.h"
+#include "daemon/turns.h"
+#include "daemon/worker_process.h"
 
 namespace sol::daemon {
 
 using TaskKind = wire::Task::Kind;
 
 // Child processes that run plugins, started as they are needed. A worker that crashes or hangs fails its own task only.
+//
+// None has two roles or serves two users. In a shared daemon, one that reads a client's bytes, or what a parser made of
+// them, does one task: its answer then depends on those bytes alone, and others may rely on it.
 class Workers {
  public:
-  explicit Workers(int count);
-  ~Workers();
+  explicit Workers(const Config& config);
 
-  // Blocks until a worker has answered, so never call it on the event loop. A measurement waits until it runs alone.
-  std::string run(TaskKind kind, const std::string& plugin, std::string_view payload);
+  // Where tasks of a kind wait for their turn. Parsing has its own, so that it never waits behind generating code.
+  Turns& queueFor(TaskKind kind);
+
+  // Both block until a worker has answered, so never call them on the event loop. The second is for a caller that has
+  // its turn already.
+  std::string run(const Ticket& ticket, TaskKind kind, const PluginFile* plugin, std::string_view payload);
+  std::string runInTurn(const Ticket& ticket, TaskKind kind, const PluginFile* plugin, std::string_view payload);
 
   // Calls `body` for 0 to count - 1, on as many threads as there are workers, and throws the first failure.
   void forEach(size_t count, const std::function<void(size_t)>& body) const;
@@ -29,16 +32,18 @@ class Workers {
   void dismissIdle();
 
  private:
-  class Process;
-  std::unique_ptr<Process> acquire(int slots);
-  void release(int slots, std::unique_ptr<Process> process);
+  using Post = std::tuple<cache::User, wire::Setup::Role, const PluginFile*>;
+  using Staff = std::list<std::pair<Post, WorkerProcess>>;
 
-  const int count_;
-  std::mutex turn_;  // Held while waiting for slots, so that small requests cannot starve a large one.
+  Staff hire(const Post& post);
+  void keep(Staff& worker);
+
+  const Config& config_;
+  const PinnedFile program_;
+  Turns reading_;
+  Turns generating_;
   std::mutex mutex_;
-  std::condition_variable released_;
-  int free_;
-  std::vector<std::unique_ptr<Process>> idle_;
+  Staff idle_;  // The one that was used last comes first.
 };
 
 }  // namespace sol::daemon

@@ -18,7 +18,7 @@ using NodeId = int;
 struct Node {
   Op op;
   std::vector<NodeId> operands;
-  std::vector<Size> attributes;
+  Shape attributes;
   Type type;
   Scalar value;  // Of a constant.
   // Closed graphs: they see their inputs and the symbols, and nothing else.

@@ -1,6 +1,9 @@
 #include "ir/serialize.h"
 
+#include "ir/limits.h"
+#include "ir/passes/passes.h"
 #include "ir/size_table.h"
+#include "ir/verifier.h"
 #include "sdk/wire.h"
 
 namespace sol::ir {
@@ -53,8 +56,8 @@ std::vector<T> lookUp(const std::vector<T>& table, capnp::List<uint32_t>::Reader
   return found;
 }
 
-Graph read(wire::Graph::Reader in) {
-  const std::vector<Size> sizes = readSizes(in.getSizes());
+Graph read(wire::Graph::Reader in, bool trusted) {
+  const std::vector<Size> sizes = readSizes(in.getSizes(), trusted);
   Graph graph;
   std::vector<NodeId> ids;
   const auto inputs = in.getInputs();  // Once: every call counts the whole list against the traversal limit.
@@ -76,7 +79,8 @@ Graph read(wire::Graph::Reader in) {
       node.value =
           isFloat(dtype) ? Scalar::ofReal(dtype, entry.getReal()) : Scalar::ofInteger(dtype, entry.getInteger());
     }
-    for (const auto region : entry.getRegions()) node.regions.push_back(std::make_shared<const Graph>(read(region)));
+    for (const auto region : entry.getRegions())
+      node.regions.push_back(std::make_shared<const Graph>(read(region, trusted)));
     node.checkpoint = entry.getCheckpoint();
     ids.push_back(graph.add(std::move(node)));
   }
@@ -88,12 +92,45 @@ Graph read(wire::Graph::Reader in) {
   return graph;
 }
 
+size_t countNodes(wire::Graph::Reader in, size_t depth) {
+  if (depth > kMaxNesting) fail(SOL_INVALID, "the network's regions are nested past the limit of {}", kMaxNesting);
+  size_t count = in.getNodes().size();
+  for (const auto node : in.getNodes()) {
+    for (const auto region : node.getRegions()) count += countNodes(region, depth + 1);
+  }
+  return count;
+}
+
+// Variable sizes count as 1. The client checks each call's own.
+void requireSmallTensors(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    double elements = 1;
+    for (const Size& size : graph[id].type.shape)
+      elements *= size.isConstant() ? static_cast<double>(size.offset()) : 1;
+    if (elements > kMaxElements) {
+      fail(SOL_UNSUPPORTED, "a tensor of {:.0f} elements is past the limit of {}", elements, kMaxElements);
+    }
+    for (const auto& region : graph[id].regions) requireSmallTensors(*region);
+  }
+}
+
 }  // namespace
 
 std::string toBytes(const Graph& graph) {
   return encode<wire::Graph>([&](auto out) { write(out, graph); });
 }
 
-Graph fromBytes(std::string_view bytes) { return read(*Decoded<wire::Graph>(bytes)); }
+Graph fromBytes(std::string_view bytes) { return read(*Decoded<wire::Graph>(bytes), true); }
+
+Graph checkedNetwork(std::string_view bytes, size_t maxNodes) {
+  const Decoded<wire::Graph> message(bytes);
+  if (const size_t nodes = countNodes(*message, 0); nodes > maxNodes) {
+    fail(SOL_INVALID, "a network of {} nodes is past the limit of {} (limits.nodes)", nodes, maxNodes);
+  }
+  Graph graph = removeDeadCode(read(*message, false));
+  requireSmallTensors(graph);
+  verifyNetwork(graph);
+  return graph;
+}
 
 }  // namespace sol::ir

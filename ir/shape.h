@@ -4,16 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "ir/dimensions.h"
 #include "ir/size.h"
 #include "sdk/dtype.h"
 
 namespace sol::ir {
 
 // A tensor's sizes, or the coordinates of one of its elements.
-using Shape = std::vector<Size>;
+using Shape = Dimensions<Size>;
 
 // A list of dimensions. As a layout, it gives them as they lie in memory, outermost first.
-using Axes = std::vector<int>;
+using Axes = Dimensions<int>;
 
 struct Type {
   DType dtype;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/limits.h"
 #include "sdk/arithmetic.h"
 
 namespace sol::ir {
@@ -13,6 +14,7 @@ using Kind = Size::Atom::Kind;
 using Term = Size::Term;
 
 constexpr int64_t kNominalSymbol = 4;
+constexpr size_t kMostTermsOfProduct = 16 * kMaxSizeLength;
 
 std::strong_ordering compareAtoms(const Size::Factor& a, const Size::Factor& b) {
   return a == b ? std::strong_ordering::equal : *a <=> *b;
@@ -72,7 +74,25 @@ std::string textOf(const Size::Atom& atom) {
   return fmt::format("{}({}, {})", name, atom.a.text(), atom.b.text());
 }
 
+void addLength(const Size& size, size_t& length) {
+  for (const Term& term : size.terms()) {
+    length += 1 + term.factors.size();
+    if (length > kMaxSizeLength)
+      fail(SOL_UNSUPPORTED, "a size's formula is past the limit of {} parts", kMaxSizeLength);
+    for (const Size::Factor& factor : term.factors) {
+      addLength(factor->a, length);
+      addLength(factor->b, length);
+    }
+  }
+}
+
 }  // namespace
+
+Size requireShort(Size size) {
+  size_t length = 0;
+  addLength(size, length);
+  return size;
+}
 
 Size::Size(int64_t offset, std::vector<Term> terms) : offset_(offset) {
   std::ranges::sort(terms, [](const Term& a, const Term& b) { return compareFactors(a, b) < 0; });
@@ -86,6 +106,8 @@ Size::Size(int64_t offset, std::vector<Term> terms) : offset_(offset) {
       merged.push_back(std::move(term));
     }
   }
+  // It has no opposite, which dividing needs.
+  if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) fail(SOL_UNSUPPORTED, "a size overflows 64 bits");
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
 }
@@ -184,6 +206,9 @@ Size operator+(const Size& a, const Size& b) {
 
 Size operator*(const Size& a, const Size& b) {
   if (a.isConstant() && b.isConstant()) return checkedMul(a.offset_, b.offset_);
+  if (a.terms().size() * b.terms().size() > kMostTermsOfProduct) {
+    fail(SOL_UNSUPPORTED, "a product of sizes is past the limit of {} terms", kMostTermsOfProduct);
+  }
   std::vector<Term> terms;
   for (const Term& x : a.terms()) {
     terms.push_back({checkedMul(x.coefficient, b.offset_), x.factors});

@@ -85,6 +85,9 @@ inline Size ceilDiv(const Size& a, const Size& b) { return (a + b - 1) / b; }
 Size min(const Size& a, const Size& b);
 Size max(const Size& a, const Size& b);
 
+// Fails for a size that is longer than kMaxSizeLength. A few steps can describe one that fills all memory.
+Size requireShort(Size size);
+
 // True if the size is never negative; false if it may be, or if that is too hard to tell.
 bool provablyNonNegative(const Size& size);
 inline bool provablyLess(const Size& a, const Size& b) { return provablyNonNegative(b - a - 1); }

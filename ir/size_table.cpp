@@ -46,7 +46,7 @@ void SizeTable::write(capnp::List<wire::SizeStep>::Builder list) const {
   }
 }
 
-std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list) {
+std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list, bool trusted) {
   std::vector<Size> sizes;
   const auto earlier = [&](int64_t row) {
     if (row < 0 || row >= std::ssize(sizes)) fail(SOL_INVALID, "size {} is used before it is defined", row);
@@ -64,7 +64,7 @@ std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list) {
     }
     fail(SOL_INVALID, "unknown kind of size");
   };
-  for (const auto step : list) sizes.push_back(read(step));
+  for (const auto step : list) sizes.push_back(trusted ? read(step) : requireShort(read(step)));
   return sizes;
 }
 

@@ -27,6 +27,6 @@ class SizeTable {
 };
 
 // The size in each row.
-std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list);
+std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list, bool trusted);
 
 }  // namespace sol::ir

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "ir/passes/passes.h"
-#include "sdk/digest.h"
 #include "sdk/error.h"
 
 namespace sol::ir {
@@ -210,7 +208,5 @@ std::string toText(const Graph& graph) {
 }
 
 Graph fromText(std::string_view text) { return Reader(text).whole(); }
-
-std::string canonicalHash(const Graph& graph) { return digest(toText(removeDeadCode(graph))); }
 
 }  // namespace sol::ir

@@ -21,7 +21,4 @@ namespace sol::ir {
 std::string toText(const Graph& graph);
 Graph fromText(std::string_view text);
 
-// Equal for graphs that differ only in dead nodes, or in the order in which their nodes were added.
-std::string canonicalHash(const Graph& graph);
-
 }  // namespace sol::ir

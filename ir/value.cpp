@@ -85,15 +85,17 @@ Value broadcast(Value x, const Shape& shape) {
 }
 
 Value withAxis(Value x, int axis) {
+  if (axis < 0 || axis > x.rank()) fail(SOL_UNSUPPORTED, "it adds dimension {} to {}", axis, x.rank());
   Shape shape = x.shape();
   shape.insert(shape.begin() + axis, 1);
   return reshape(x, shape);
 }
 
 Value take(Value x, int axis, const Size& position) {
+  const Value thin = slice(x, axis, position, 1);
   Shape shape = x.shape();
   shape.erase(shape.begin() + axis);
-  return reshape(slice(x, axis, position, 1), shape);
+  return reshape(thin, shape);
 }
 
 Value reduce(Op op, Value x, const Axes& axes) { return make(op, {x}, {axes.begin(), axes.end()}); }

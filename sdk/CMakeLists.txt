@@ -17,5 +17,6 @@ add_custom_command(
   VERBATIM)
 
 # What the daemon and the client share, and plugins do not need.
-sol_library(sol_host channel.cpp installation.cpp process.cpp ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+sol_library(sol_host channel.cpp installation.cpp process.cpp quantity.cpp text.cpp
+            ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 target_link_libraries(sol_host PUBLIC sol_sdk)

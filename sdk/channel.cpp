@@ -59,7 +59,7 @@ ssize_t sendSome(int socket, std::string_view bytes, int attachment) {
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     std::memcpy(CMSG_DATA(rights), &attachment, sizeof(int));
   }
-  return sendmsg(socket, &header, MSG_NOSIGNAL);
+  return sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 sockaddr_un socketAddress(const std::string& path) {
@@ -89,25 +89,32 @@ Peer peerOf(const Descriptor& socket) {
   return {credentials.pid, credentials.uid};
 }
 
-bool Channel::send(std::string_view message) {
+void Channel::await(short events, const Waiting& waiting) {
+  pollfd ready{socket_.get(), events, 0};
+  do {
+    if (const auto now = std::chrono::steady_clock::now(); waiting && now >= nextCall_) {
+      nextCall_ = now + kWaitingPeriod;
+      waiting();
+    }
+  } while (poll(&ready, 1, waiting ? kWaitingPeriod.count() : -1) <= 0);
+}
+
+bool Channel::send(std::string_view message, const Waiting& waiting) {
   const std::string framed = frame(message);
   for (std::string_view rest = framed; !rest.empty();) {
     const ssize_t sent = sendSome(socket_.get(), rest, -1);
-    if (sent < 0 && errno != EINTR) return false;
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) return false;
+    if (sent < 0) await(POLLOUT, waiting);
     if (sent > 0) rest.remove_prefix(sent);
   }
   return true;
 }
 
-std::optional<std::string> Channel::receive(const std::function<void()>& waiting) {
+std::optional<std::string> Channel::receive(const Waiting& waiting) {
   for (;;) {
     if (auto message = takeFrame(buffer_)) return message;
-    pollfd readable{socket_.get(), POLLIN, 0};
-    if (poll(&readable, 1, waiting ? 100 : -1) > 0) {
-      if (!receiveSome()) return std::nullopt;
-    } else if (waiting) {
-      waiting();
-    }
+    await(POLLIN, waiting);
+    if (!receiveSome()) return std::nullopt;
   }
 }
 
@@ -119,7 +126,7 @@ bool Channel::receiveSome() {
   header.msg_iov = &part;
   header.msg_iovlen = 1;
   header.msg_control = control.bytes.data();
-  header.msg_controllen = control.bytes.size();
+  header.msg_controllen = CMSG_LEN(sizeof(int));  // With the padding, a second descriptor would fit.
   const ssize_t count = recvmsg(socket_.get(), &header, MSG_CMSG_CLOEXEC);
   if (count <= 0) return count < 0 && errno == EINTR;
   buffer_.append(chunk.data(), count);

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 #include <sys/un.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -15,13 +16,14 @@
 namespace sol {
 
 inline constexpr uint32_t kMaxFrameBytes = 256U << 20U;
+inline constexpr std::chrono::milliseconds kWaitingPeriod(100);
 
 std::string frame(std::string_view message);
 
 // Takes the first whole message off the front of `buffer`. Fails as soon as a frame claims too great a length.
 std::optional<std::string> takeFrame(std::string& buffer);
 
-// One sendmsg, with a descriptor unless it is negative. Never raises SIGPIPE.
+// One sendmsg, with a descriptor unless it is negative. Never blocks, and never raises SIGPIPE.
 ssize_t sendSome(int socket, std::string_view bytes, int attachment);
 
 // Fails for a path that does not fit, where the kernel would cut it short.
@@ -36,16 +38,19 @@ struct Peer {
 };
 Peer peerOf(const Descriptor& socket);
 
+// Called ten times a second during a wait. It may throw, to give up.
+using Waiting = std::function<void()>;
+
 // A blocking connection.
 class Channel {
  public:
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
 
   // False if the other side has gone.
-  bool send(std::string_view message);
+  bool send(std::string_view message, const Waiting& waiting = {});
 
-  // Nothing if the other side has gone. `waiting` runs ten times a second while no byte comes, and may throw.
-  std::optional<std::string> receive(const std::function<void()>& waiting = {});
+  // Nothing if the other side has gone.
+  std::optional<std::string> receive(const Waiting& waiting = {});
 
   // The descriptor that came last.
   Descriptor takeAttachment() { return std::exchange(attachment_, {}); }
@@ -53,11 +58,13 @@ class Channel {
   const Descriptor& socket() const { return socket_; }
 
  private:
+  void await(short events, const Waiting& waiting);
   bool receiveSome();
 
   Descriptor socket_;
   Descriptor attachment_;
   std::string buffer_;
+  std::chrono::steady_clock::time_point nextCall_ = std::chrono::steady_clock::now() + kWaitingPeriod;
 };
 
 }  // namespace sol

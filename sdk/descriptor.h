@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -28,10 +29,14 @@ class Descriptor {
 // A file in memory that holds `bytes` and that nobody can change.
 Descriptor sealedFile(std::string_view bytes);
 
+// False, with errno set, if not all of them were written.
+bool writeWhole(const Descriptor& file, std::string_view bytes);
+
 // The whole of a regular file. It leaves the offset alone, which other processes may share.
 std::string readWhole(const Descriptor& file);
 
 // Waits for an exclusive lock on a file, which it makes if need be. The lock lasts as long as the result.
-Descriptor lockFile(const std::string& path, int timeoutSeconds);
+// `waiting` is called meanwhile, and may throw.
+Descriptor lockFile(const std::string& path, int timeoutSeconds, const std::function<void()>& waiting = {});
 
 }  // namespace sol

@@ -8,13 +8,20 @@
 
 namespace sol {
 
-std::string digest(std::string_view bytes) {
+std::string digest(std::string_view bytes) { return digest(bytes, ""); }
+
+std::string digest(std::string_view first, std::string_view second) {
   static const bool ready = sodium_init() >= 0;
   if (!ready) fail(SOL_UNAVAILABLE, "libsodium cannot start");
-  std::array<unsigned char, 32> hash{};
-  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-                     nullptr, 0);
-  return fmt::format("{:02x}", fmt::join(hash, ""));
+  std::array<unsigned char, kDigestDigits / 2> hash{};
+  crypto_generichash_state state;
+  crypto_generichash_init(&state, nullptr, 0, hash.size());
+  for (const std::string_view part : {first, second}) {
+    crypto_generichash_update(&state, reinterpret_cast<const unsigned char*>(part.data()), part.size());
+  }
+  crypto_generichash_final(&state, hash.data(), hash.size());
+  std::array<char, kDigestDigits + 1> digits{};
+  return sodium_bin2hex(digits.data(), digits.size(), hash.data(), hash.size());
 }
 
 }  // namespace sol

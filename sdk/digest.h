@@ -7,6 +7,10 @@ namespace sol {
 
 // BLAKE2b-256, as 64 hex digits.
 std::string digest(std::string_view bytes);
+// Of the two, one after the other.
+std::string digest(std::string_view first, std::string_view second);
+
+inline constexpr size_t kDigestDigits = 64;
 
 // The digits that logs show.
 inline std::string abbreviated(std::string_view hash) { return std::string(hash.substr(0, 8)); }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace sol {
@@ -44,6 +45,14 @@ constexpr bool isSigned(DType dtype) { return kDTypes.at(static_cast<size_t>(dty
 // The 16-bit floats are only stored and moved. Arithmetic is done in the widened dtype.
 constexpr bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 constexpr DType widened(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; }
+
+// As frameworks spell it, such as "bfloat16".
+inline std::string longNameOf(DType dtype) {
+  const std::string_view name = nameOf(dtype);
+  if (dtype == DType::Bool) return std::string(name);
+  const char* family = dtype == DType::BF16 ? "bfloat" : isFloat(dtype) ? "float" : isSigned(dtype) ? "int" : "uint";
+  return family + std::to_string(8 * bytesOf(dtype));
+}
 
 constexpr DType signedOfWidth(int bytes) {
   return bytes == 8 ? DType::I64 : bytes == 4 ? DType::I32 : bytes == 2 ? DType::I16 : DType::I8;

@@ -29,14 +29,19 @@ const fs::path& root() {
   return folder;
 }
 
-fs::path cacheRoot() {
-  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
-  if (const std::string folder = environment("XDG_CACHE_HOME"); folder.starts_with('/'))
-    return fs::path(folder) / "sol";
+// SOL's part of an XDG base folder. Empty for a user without a home.
+fs::path baseFolder(const char* variable, const char* inHome) {
+  if (const std::string folder = environment(variable); folder.starts_with('/')) return fs::path(folder) / "sol";
   std::string home = environment("HOME");
   if (const passwd* user = home.empty() ? getpwuid(geteuid()) : nullptr) home = user->pw_dir;
-  if (home.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
-  return fs::path(home) / ".cache" / "sol";
+  return home.empty() ? fs::path() : fs::path(home) / inHome / "sol";
+}
+
+fs::path cacheRoot() {
+  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
+  fs::path folder = baseFolder("XDG_CACHE_HOME", ".cache");
+  if (folder.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
+  return folder;
 }
 
 }  // namespace
@@ -57,9 +62,9 @@ std::vector<fs::path> pluginFolders() {
   return folders;
 }
 
-fs::path runtimePath(std::string_view name) {
+fs::path runtimePath(std::string_view name, const std::vector<fs::path>& folders) {
   const std::string file = fmt::format("sol_runtime_{}.so", name);
-  for (const fs::path& folder : pluginFolders()) {
+  for (const fs::path& folder : folders) {
     if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
   }
   fail(SOL_UNAVAILABLE, "no plugin folder has {}", file);
@@ -77,6 +82,11 @@ fs::path defaultStore() {
   const fs::path folder = error ? asked : fs::weakly_canonical(asked, error);
   if (error) fail(SOL_UNAVAILABLE, "cannot use {} for the cache: {}", cacheRoot().string(), error.message());
   return folder / (storePrefix() + abbreviated(buildId()));
+}
+
+fs::path userConfig() {
+  const fs::path folder = baseFolder("XDG_CONFIG_HOME", ".config");
+  return folder.empty() ? folder : folder / "sold.toml";
 }
 
 std::string socketFor(const fs::path& store) {

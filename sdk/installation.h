@@ -8,6 +8,12 @@
 
 namespace sol {
 
+// The system daemon's. The administrators' socket has a folder to itself, so that a container can be given the other.
+inline constexpr const char* kSystemSocket = "/run/sol/sold.sock";
+inline constexpr const char* kSystemAdminSocket = "/run/sol-admin/sold.sock";
+inline constexpr const char* kSystemStore = "/var/cache/sol";
+inline constexpr const char* kSystemConfig = "/etc/sol/sold.toml";
+
 std::string_view version();
 
 // A hash of the sources that this build was made from.
@@ -23,13 +29,17 @@ std::filesystem::path programPath(std::string_view name);
 std::vector<std::filesystem::path> pluginFolders();
 
 // The runtime half of a device plugin.
-std::filesystem::path runtimePath(std::string_view name);
+std::filesystem::path runtimePath(std::string_view name,
+                                  const std::vector<std::filesystem::path>& folders = pluginFolders());
 
 // What all of this host's store folders start with; the rest names the build.
 std::string storePrefix();
 
 // The folder of this build's private daemon on this host, under SOL_CWD or the user's cache folder.
 std::filesystem::path defaultStore();
+
+// Where the config file of the user's own daemons would be. Empty for a user without a home.
+std::filesystem::path userConfig();
 
 // The socket of the daemon for that store, in a local folder that only this user can enter.
 std::string socketFor(const std::filesystem::path& store);

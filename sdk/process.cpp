@@ -4,8 +4,8 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
-#include <cstring>
 
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
@@ -13,8 +13,6 @@
 
 namespace sol {
 namespace {
-
-constexpr int kFirstClosed = 4;
 
 std::vector<char*> pointersTo(const std::vector<std::string>& words) {
   std::vector<char*> pointers;
@@ -26,17 +24,18 @@ std::vector<char*> pointersTo(const std::vector<std::string>& words) {
 
 }  // namespace
 
-pid_t spawn(const std::vector<std::string>& command, const std::vector<std::string>& variables,
-            const std::vector<Inherited>& inherited) {
+pid_t spawn(const Command& command) {
+  int firstClosed = STDERR_FILENO + 1;
+  for (const Inherited& each : command.inherited) firstClosed = std::max(firstClosed, each.theirs + 1);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (int fd = 0; fd < kFirstClosed; ++fd) posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+  for (int fd = 0; fd < firstClosed; ++fd) posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
   std::vector<Descriptor> copies;  // Above the numbers that were just overwritten.
-  for (const auto [ours, theirs] : inherited) {
-    copies.emplace_back(fcntl(ours, F_DUPFD_CLOEXEC, kFirstClosed));
+  for (const auto [ours, theirs] : command.inherited) {
+    copies.emplace_back(fcntl(ours, F_DUPFD_CLOEXEC, firstClosed));
     posix_spawn_file_actions_adddup2(&actions, copies.back().get(), theirs);
   }
-  posix_spawn_file_actions_addclosefrom_np(&actions, kFirstClosed);
+  posix_spawn_file_actions_addclosefrom_np(&actions, firstClosed);
   posix_spawn_file_actions_addchdir_np(&actions, "/");
 
   posix_spawnattr_t attributes;
@@ -46,16 +45,18 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<std::stri
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  const short apart = command.ownSession ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
+  posix_spawnattr_setflags(&attributes, apart | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   pid_t child = 0;
-  const int failure = posix_spawn(&child, command.front().c_str(), &actions, &attributes, pointersTo(command).data(),
-                                  pointersTo(variables).data());
+  const std::string file = command.program < 0 ? command.words.front() : descriptorPath(command.program);
+  const int failure = posix_spawn(&child, file.c_str(), &actions, &attributes, pointersTo(command.words).data(),
+                                  pointersTo(command.variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
     errno = failure;
-    failSystem("cannot start " + command.front());
+    failSystem("cannot start " + command.words.front());
   }
   return child;
 }
@@ -73,13 +74,13 @@ std::vector<std::string> passedVariables() {
   return variables;
 }
 
-std::string reap(pid_t child) {
+int reap(pid_t child) {
   int status = 0;
-  while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) return "ended";
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  if (WIFSIGNALED(status)) return fmt::format("died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return status;
 }
+
+std::string descriptorPath(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 
 }  // namespace sol

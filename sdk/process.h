@@ -12,15 +12,25 @@ struct Inherited {
   int theirs;
 };
 
-// Starts a program with default signal handling, in the root folder. Its standard streams are /dev/null and its other
-// descriptors closed, but for `inherited`, whose numbers in the child must be at most 3.
-pid_t spawn(const std::vector<std::string>& command, const std::vector<std::string>& variables,
-            const std::vector<Inherited>& inherited);
+struct Command {
+  std::vector<std::string> words;
+  std::vector<std::string> variables;
+  std::vector<Inherited> inherited;
+  int program = -1;  // The child's descriptor of the file to run, in place of the first word's.
+  bool ownSession = true;
+};
+
+// Starts a program with default signal handling, in the root folder and in a process group of its own. Its standard
+// streams are /dev/null and its other descriptors closed, but for those inherited.
+pid_t spawn(const Command& command);
 
 // The few environment variables that the daemon and its workers get, as NAME=value.
 std::vector<std::string> passedVariables();
 
-// Waits for a child to end, and says how it did.
-std::string reap(pid_t child);
+// Waits for a child to end, and returns its wait status.
+int reap(pid_t child);
+
+// A path that opens this process's descriptor again.
+std::string descriptorPath(int fd);
 
 }  // namespace sol

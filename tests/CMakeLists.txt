@@ -6,7 +6,7 @@ add_executable(sol_tests ${sources})
 sol_warnings(sol_tests)
 set_target_properties(sol_tests PROPERTIES INSTALL_RPATH ${SOL_STAGE}/lib)
 target_compile_definitions(sol_tests PRIVATE CPU_PLUGIN="$<TARGET_FILE:sol_device_cpu>")
-target_link_libraries(sol_tests PRIVATE sol sol_daemon rocksdb GTest::gtest_main)
+target_link_libraries(sol_tests PRIVATE sol sol_daemon sol_outline rocksdb GTest::gtest_main)
 add_dependencies(sol_tests sol_device_cpu sol_runtime_cpu)
 gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 

@@ -1,91 +1,176 @@
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 
-#include "client/daemon.h"
+#include "client/solctl/commands.h"
 #include "client/table.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
+#include "sdk/quantity.h"
+#include "sdk/text.h"
 
+namespace sol::solctl {
 namespace {
 
-namespace client = sol::client;
+// What was typed, whichever command it belongs to.
+struct Choices {
+  client::Manner manner;
+  bool json = false;
+  bool prometheus = false;
+  bool source = false;
+  bool once = false;
+  std::string subject;
+  std::string unusedFor;
+  std::string keep;
+};
 
-void addReport(CLI::App& parent, const std::string& name, const std::string& help,
-               const std::function<std::string()>& fetch) {
-  CLI::App* command = parent.add_subcommand(name, help);
-  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
-  command->callback([=] { fmt::print("{}", *json ? fetch() + "\n" : client::renderReport(fetch())); });
-}
-
-void addReport(CLI::App& parent, const std::string& name, const std::string& help, client::Topic topic) {
-  addReport(parent, name, help, [topic] { return client::report(topic); });
-}
-
-void explain(const std::string& hash, bool json, bool withSource) {
-  auto plans = nlohmann::ordered_json::parse(client::explain(hash));
-  for (auto& plan : plans) {
-    auto kernels = plan.value("kernels", nlohmann::ordered_json::array());
-    std::string sources;
-    for (size_t i = 0; i < kernels.size(); ++i) {
-      const std::string symbol = kernels[i]["symbol"];
-      const std::string source = withSource ? client::kernelSource(symbol) : "";
-      if (withSource) plan["kernels"][i]["source"] = source;
-      if (withSource) sources += fmt::format("\n; {}\n{}", symbol, source);
-      kernels[i]["symbol"] = symbol.substr(0, 9);
-    }
-    if (json) continue;
-    plan.erase("kernels");
-    fmt::print("{}\n{}{}\n", client::renderReport(plan.dump()), client::renderReport(kernels.dump()), sources);
+class Solctl {
+ public:
+  Solctl() {
+    choices_.manner.notice = [this](const std::string& text) {
+      if (std::exchange(noticed_, text) != text) fmt::print(stderr, "solctl: warning: {}\n", printable(text));
+    };
+    app_.set_version_flag("--version", std::string(version()));
+    app_.require_subcommand(1);
+    addDaemonCommands();
+    addCacheCommands(*app_.add_subcommand("cache", "Look at the cache, or tidy it")->require_subcommand(1));
   }
-  if (json) fmt::print("{}\n", plans.dump());
-}
 
-void addExplain(CLI::App& app) {
-  CLI::App* command = app.add_subcommand("explain", "Show a compiled network's kernels, and why it was compiled");
-  const CLI::Option* hash = command->add_option("HASH")->description("The start of the network's hash")->required();
-  const CLI::Option* json = command->add_flag("--json")->description("Print JSON");
-  const CLI::Option* source = command->add_flag("--source")->description("Add the generated code");
-  command->callback([=] { explain(hash->as<std::string>(), !json->empty(), !source->empty()); });
-}
+  int run(int argc, char** argv) {
+    if (argc > 1 && std::string_view(argv[1]) == "--complete") return complete({argv + 2, argv + argc});
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::RequiredError& error) {
+      const std::vector<std::string> unknown = app_.remaining(true);
+      app_.exit(unknown.empty() ? CLI::Error(error) : CLI::Error(CLI::ExtrasError(unknown)));
+      return 2;
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    return failed_ ? 1 : 0;
+  }
 
-std::string status() {
-  if (auto report = client::status()) return *report;
-  sol::fail(SOL_UNAVAILABLE, "no daemon is running at {}", client::socketPath());
-}
+ private:
+  // For the shells' completion scripts: prints the commands and options that may follow these words.
+  int complete(const std::vector<std::string>& words) const {
+    const CLI::App* command = &app_;
+    for (const std::string& word : words) {
+      const auto named = command->get_subcommands([&](const CLI::App* each) { return each->get_name() == word; });
+      if (!named.empty()) command = named.front();
+    }
+    for (const CLI::App* each : command->get_subcommands({})) fmt::print("{}\n", each->get_name());
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames()) fmt::print("--{}\n", name);
+    }
+    return 0;
+  }
+
+  CLI::App* add(CLI::App& parent, const std::string& name, const std::string& help, std::function<void()> action) {
+    CLI::App* command = parent.add_subcommand(name, help)->callback(std::move(action));
+    command->add_flag("--json", choices_.json, "Print JSON");
+    return command;
+  }
+
+  CLI::App* addScoped(CLI::App& parent, const std::string& name, const std::string& help,
+                      std::function<void()> action) {
+    CLI::App* command = add(parent, name, help, std::move(action));
+    command->add_flag("--all", choices_.manner.all, "Every user's, and not only yours; for administrators");
+    return command;
+  }
+
+  void require(CLI::App* command, const std::string& name, const std::string& help) {
+    command->add_option(name, choices_.subject, help)->required();
+  }
+
+  void print(const std::string& report, std::string (*render)(std::string_view) = client::renderReport) const {
+    fmt::print("{}", choices_.json ? report + "\n" : render(report));
+  }
+
+  std::function<void()> printing(client::Topic topic) {
+    return [this, topic] { print(client::report(topic, choices_.manner)); };
+  }
+
+  void addDaemonCommands() {
+    CLI::App* status = add(app_, "status", "Show the running daemon; fails if there is none", [this] {
+      const std::optional<std::string> report = client::status(choices_.manner.notice);
+      if (!report) fail(SOL_UNAVAILABLE, "no daemon is running at {}", client::socketPath());
+      print(*report, choices_.prometheus ? metricsOf : client::renderReport);
+    });
+    status->add_flag("--prometheus", choices_.prometheus, "Print Prometheus's text format")->excludes("--json");
+    addScoped(app_, "top", "Watch the jobs, the hit rate and the compile time saved", [this] {
+      choices_.json ? printing(client::Topic::Activity)() : top(choices_.manner, choices_.once);
+    })->add_flag("--once", choices_.once, "Print once, even on a terminal");
+    add(app_, "doctor", "Check the client, the daemon, its plugins and its store; fails if any is unwell", [this] {
+      const Json checks = diagnose();
+      failed_ = std::any_of(checks.begin(), checks.end(), [](const Json& check) { return !check.value("ok", false); });
+      print(checks.dump(-1, ' ', false, Json::error_handler_t::replace));
+    });
+    add(app_, "plugins", "List the framework and device plugins", printing(client::Topic::Plugins));
+    add(app_, "devices", "List the devices, and why any cannot run", printing(client::Topic::Devices));
+    CLI::App* explaining =
+        addScoped(app_, "explain", "Show a compiled network's kernels, and why it was compiled",
+                  [this] { explain(choices_.subject, choices_.manner, choices_.json, choices_.source); });
+    require(explaining, "HASH", "The start of the network's hash");
+    explaining->add_flag("--source", choices_.source, "Add the generated code");
+    app_.add_subcommand("stop", "Let the daemon finish its jobs, and wait until it has exited")->callback([] {
+      fmt::print("{}\n", client::stop() ? "stopped" : "no daemon was running");
+    });
+  }
+
+  void addCacheCommands(CLI::App& cache) {
+    addScoped(cache, "list", "List the compiled networks", printing(client::Topic::CacheList));
+    addScoped(cache, "stats", "Count the entries of each kind", printing(client::Topic::CacheStats));
+    require(addScoped(cache, "show", "Show a network's plans and its graph",
+                      [this] { print(client::show(choices_.subject, choices_.manner), renderNetwork); }),
+            "HASH", "The start of the network's hash");
+    addScoped(cache, "clear", "Make your next requests compile afresh, and free what nobody else holds", [this] {
+      client::clearCache({}, choices_.manner);
+      fmt::print("{}\n", choices_.json ? R"({"cleared":true})" : "cleared");
+    });
+    CLI::App* pruning =
+        addScoped(cache, "prune", "Let go of old entries: by default, those unused for 30 days", [this] { prune(); });
+    pruning->add_option("--unused-for", choices_.unusedFor, "Those unused for this long, such as 7d")
+        ->type_name("TIME");
+    pruning->add_option("--keep", choices_.keep, "The least recently used, down to this size, such as 2G")
+        ->type_name("SIZE");
+    addScoped(cache, "verify", "Read every entry, and drop those that are damaged; fails if any was", [this] {
+      const std::string report = client::verify(choices_.manner);
+      failed_ = Json::parse(report).value("damaged", 0) > 0;
+      print(report);
+    });
+    require(addScoped(cache, "export", "Write the entries to a file",
+                      [this] { print(client::exportCache(choices_.subject, choices_.manner)); }),
+            "FILE", "The file to write");
+    require(add(cache, "import", "Add an export's entries, which are machine code; for administrators",
+                [this] { print(client::importCache(choices_.subject, choices_.manner.notice)); }),
+            "FILE", "An export that you trust");
+  }
+
+  void prune() const {
+    double seconds = HUGE_VAL;
+    uint64_t bytes = UINT64_MAX;
+    if (!choices_.unusedFor.empty() && std::isdigit(static_cast<unsigned char>(choices_.unusedFor.back())) != 0) {
+      throw CLI::ValidationError(
+          fmt::format("--unused-for {0} needs a unit, as in {0}d or {0}h", printable(choices_.unusedFor)));
+    }
+    try {
+      if (!choices_.keep.empty()) bytes = parseBytes(choices_.keep);
+      if (!choices_.unusedFor.empty() || choices_.keep.empty())
+        seconds = parseSeconds(choices_.unusedFor.empty() ? "30d" : choices_.unusedFor);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+    print(client::prune(seconds, bytes, choices_.manner));
+  }
+
+  CLI::App app_{"Looks at SOL's daemon and its cache. SOL_SOCKET or SOL_CWD chooses another daemon.", "solctl"};
+  Choices choices_;
+  std::string noticed_;
+  bool failed_ = false;
+};
 
 }  // namespace
+}  // namespace sol::solctl
 
-int main(int argc, char** argv) try {
-  CLI::App app("Looks at SOL's daemon and its cache. SOL_SOCKET or SOL_CWD chooses another daemon.", "solctl");
-  app.set_version_flag("--version", std::string(sol::version()));
-  app.require_subcommand(1);
-  addReport(app, "status", "Show the running daemon; fails if there is none", status);
-  addReport(app, "plugins", "List the framework and device plugins", client::Topic::Plugins);
-  addReport(app, "devices", "List the devices, and why any cannot run", client::Topic::Devices);
-  addExplain(app);
-  app.add_subcommand("stop", "Stop the daemon, and wait until it has exited")->callback([] {
-    fmt::print("{}\n", client::stop() ? "stopped" : "no daemon was running");
-  });
-
-  CLI::App& cache = *app.add_subcommand("cache", "Look at the cache, or clear it")->require_subcommand(1);
-  addReport(cache, "list", "List the compiled networks", client::Topic::CacheList);
-  addReport(cache, "stats", "Count the entries of each kind", client::Topic::CacheStats);
-  cache.add_subcommand("clear", "Forget all networks, kernels and tuning records")->callback([] {
-    client::clearCache();
-    fmt::print("cleared\n");
-  });
-
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::RequiredError& error) {
-    const std::vector<std::string> unknown = app.remaining(true);
-    app.exit(unknown.empty() ? CLI::Error(error) : CLI::Error(CLI::ExtrasError(unknown)));
-    return 2;
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  return 0;
-} catch (...) {
-  std::fprintf(stderr, "solctl: %s\n", sol::currentError().what());
+int main(int argc, char** argv) try { return sol::solctl::Solctl().run(argc, argv); } catch (...) {
+  std::fprintf(stderr, "solctl: %s\n", sol::printable(sol::currentError().what()).c_str());
   return 1;
 }

@@ -1,32 +1,19 @@
-// A worker: runs the daemon's tasks, one at a time, on the socket at descriptor 3.
-#include <poll.h>
-#include <sys/resource.h>
+// A worker: runs the daemon's tasks, one at a time.
 #include <unistd.h>
 
-#include <thread>
-
+#include "daemon/worker/confinement.h"
+#include "daemon/worker/descriptors.h"
 #include "daemon/worker/tasks.h"
 #include "sdk/channel.h"
 #include "sdk/wire.h"
 
 namespace {
 
-constexpr int kSocket = 3;
-constexpr rlim_t kMemoryLimit = rlim_t{8} << 30U;
-
-// Even in the middle of a task that hangs.
-void dieWithTheDaemon() {
-  pollfd closed{kSocket, POLLRDHUP, 0};
-  while (poll(&closed, 1, -1) <= 0) {
-  }
-  _exit(0);
-}
-
-std::string answer(std::string_view message) {
+std::string answer(const sol::worker::Tasks& tasks, std::string_view message) {
   SolStatus status = SOL_OK;
   std::string payload;
   try {
-    payload = sol::worker::runTask(*sol::Decoded<sol::wire::Task>(message));
+    payload = tasks.run(*sol::Decoded<sol::wire::Task>(message));
   } catch (...) {
     const sol::Error error = sol::currentError();
     status = error.status();
@@ -41,14 +28,15 @@ std::string answer(std::string_view message) {
 }  // namespace
 
 int main() try {
-  const rlimit memory{kMemoryLimit, kMemoryLimit};
-  setrlimit(RLIMIT_DATA, &memory);
-  const rlimit noCore{0, 0};
-  setrlimit(RLIMIT_CORE, &noCore);
-  std::thread(dieWithTheDaemon).detach();
-  sol::Channel daemon{sol::Descriptor(kSocket)};
-  while (const auto message = daemon.receive()) daemon.send(answer(*message));
+  sol::Channel daemon{sol::Descriptor(sol::worker::kSocket)};
+  const sol::Decoded<sol::wire::Setup> setup(daemon.receive().value_or(""));
+  sol::worker::restrain(*setup);
+  // The plugin is the administrator's, and may need libraries from anywhere. No client's byte has been looked at yet.
+  sol::worker::Tasks tasks(*setup);
+  if (setup->getConfined()) tasks.confinementGaps = sol::worker::confine(*setup);
+  while (const auto message = daemon.receive()) daemon.send(answer(tasks, *message));
   _exit(0);
 } catch (...) {
+  std::fprintf(stderr, "sol-worker: %s\n", sol::currentError().what());
   return 1;
 }

@@ -10,7 +10,6 @@
 
 #include "daemon/worker/tasks.h"
 #include "ir/serialize.h"
-#include "sdk/installation.h"
 #include "sdk/runtime.h"
 #include "sdk/wire.h"
 
@@ -150,8 +149,7 @@ bool agree(const std::vector<float>& reference, const std::vector<float>& other,
 
 }  // namespace
 
-std::string measure(wire::MeasureRequest::Reader request) {
-  const SolRuntimePlugin& runtime = loadRuntime(runtimePath(viewOf(request.getRuntime())));
+std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime) {
   const Module module(runtime, viewOf(request.getImage()));
   Bench bench(request, runtime);
   const double start = now();

@@ -7,20 +7,39 @@ using import "/sdk/schemas/device.capnp".Description;
 using import "/sdk/schemas/device.capnp".Target;
 using import "/sdk/schemas/plan.capnp".Plan;
 
+struct Setup {
+  role @0 :Role;
+  plugin @1 :Text;
+  memoryBytes @2 :UInt64;
+  confined @3 :Bool;
+  shared @4 :Bool;
+  store @5 :Text;  # Which it must not read.
+
+  enum Role {
+    parser @0;  # Has a framework plugin.
+    checker @1;  # Has none.
+    compiler @2;
+    timer @3;  # Has a runtime plugin, and runs generated code.
+  }
+}
+
 struct Task {
   kind @0 :Kind;
-  plugin @1 :Text;
-  payload @2 :Data;
+  payload @1 :Data;
 
   enum Kind {
     inspectFramework @0;  # Nothing -> Inspection
-    inspectDevice @7;
     parse @1;
-    lower @2;  # LowerRequest -> Lowered
-    schedules @3;
-    compile @4;
-    link @5;
-    measure @6;  # MeasureRequest -> Measurement
+    confinement @2;  # Nothing -> what the kernel does not enforce, as text
+    check @3;  # CheckRequest -> Checked
+    compare @4;  # CompareRequest -> text
+    print @5;  # Graph -> text
+    inspectDevice @6;
+    lower @7;  # LowerRequest -> Lowered
+    schedules @8;
+    compile @9;
+    link @10;
+    measure @11;  # MeasureRequest -> Measurement
   }
 }
 
@@ -36,10 +55,28 @@ struct Inspection {
   description @3 :Data;  # A device's Description.
 }
 
+struct CheckRequest {
+  graph @0 :Data;
+  maxNodes @1 :UInt64;
+}
+
+struct Checked {
+  network @0 :Data;  # In canonical form.
+  inputs @1 :List(Text);
+  outputs @2 :List(Text);
+  sketch @3 :Text;
+}
+
+struct CompareRequest {
+  before @0 :Data;
+  after @1 :Data;
+}
+
 struct LowerRequest {
   network @0 :Data;
   description @1 :Description;
-  sizes @2 :List(Int64);
+  sizes @2 :List(Int64);  # These two are as in RequestPolicy.
+  dimensions @3 :List(Int64);
 }
 
 struct Lowered {
@@ -47,22 +84,22 @@ struct Lowered {
   kernels @1 :List(Kernel);
 
   struct Kernel {
-    graph @0 :Data;
-    hash @1 :Text;
+    graph @0 :Data;  # In canonical form.
+    operators @1 :Text;
     sizes @2 :List(Int64);  # Its own symbols, at the request's sizes.
     launches @3 :UInt32;
+    output @4 :Text;
   }
 }
 
 struct MeasureRequest {
   target @0 :Target;
-  runtime @1 :Text;
-  kernel @2 :Data;
-  sizes @3 :List(Int64);
-  image @4 :Data;
-  symbols @5 :List(Text);  # The first is the reference.
-  seconds @6 :Float64;  # How long to repeat the timings.
-  limitSeconds @7 :Float64;  # What is left of the budget.
+  kernel @1 :Data;
+  sizes @2 :List(Int64);
+  image @3 :Data;
+  symbols @4 :List(Text);  # The first is the reference.
+  seconds @5 :Float64;  # How long to repeat the timings.
+  limitSeconds @6 :Float64;  # What is left of the budget.
 }
 
 struct Measurement {

@@ -1,7 +1,9 @@
 #include "daemon/worker/tasks.h"
 
-#include <fcntl.h>
+#include <unistd.h>
 
+#include "daemon/worker/descriptors.h"
+#include "daemon/worker/outline.h"
 #include "ir/plan_wire.h"
 #include "ir/serialize.h"
 #include "ir/text.h"
@@ -13,20 +15,55 @@
 namespace sol::worker {
 namespace {
 
-std::string inspect(const std::string& path, bool device) {
-  const SolPluginHeader& header = device ? loadCompiler(path).header : loadFramework(path).header;
+std::string inspect(const SolPluginHeader& header, std::string_view description) {
   return encode<wire::Inspection>([&](auto out) {
     out.setName(header.name);
     out.setVersion(header.version);
-    out.setBuildId(digest(readWhole(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC))) + header.version));
-    if (device) out.setDescription(dataOf(callPlugin(loadCompiler(path).describe, SolBytes{})));
+    out.setBuildId(digest(readWhole(Descriptor(dup(kPlugin))), header.version));
+    out.setDescription(dataOf(description));
   });
 }
 
+std::string check(wire::CheckRequest::Reader request) {
+  const ir::Graph network = ir::checkedNetwork(viewOf(request.getGraph()), request.getMaxNodes());
+  return encode<wire::Checked>([&](auto out) {
+    out.setNetwork(dataOf(toBytes(network)));
+    const auto inputs = portLines(network, network.inputs());
+    const auto outputs = portLines(network, network.outputs());
+    fillList(out.initInputs(inputs.size()), inputs);
+    fillList(out.initOutputs(outputs.size()), outputs);
+    out.setSketch(sketchOf(network));
+  });
+}
+
+std::string compare(wire::CompareRequest::Reader request) {
+  const auto found = differences(ir::fromBytes(viewOf(request.getBefore())), ir::fromBytes(viewOf(request.getAfter())));
+  return fmt::format("{}", fmt::join(found, "; "));
+}
+
+// Those of the caller, for tuning trials.
+std::vector<int64_t> symbolValues(const ir::Graph& network, wire::LowerRequest::Reader request) {
+  const auto dimensions = request.getDimensions();
+  auto values = vectorOf<int64_t>(request.getSizes());
+  unsigned position = 0;
+  for (const ir::Port& port : network.inputs()) {
+    for (const ir::Size& size : network[port.node].type.shape) {
+      const ir::Size::Atom* atom = size.atom();
+      if (position < dimensions.size() && atom != nullptr && atom->isLeaf() &&
+          static_cast<unsigned>(atom->id) < dimensions.size()) {
+        values.resize(std::max<size_t>(values.size(), atom->id + 1), 1);
+        values[atom->id] = dimensions[position];
+      }
+      ++position;
+    }
+  }
+  return values;
+}
+
 std::string lower(wire::LowerRequest::Reader request) {
-  const ir::Plan plan =
-      ir::lower(ir::fromBytes(viewOf(request.getNetwork())), ir::readTraits(request.getDescription()));
-  const auto symbols = vectorOf<int64_t>(request.getSizes());
+  const ir::Graph network = ir::fromBytes(viewOf(request.getNetwork()));
+  const ir::Plan plan = ir::lower(network, ir::readTraits(request.getDescription()));
+  const std::vector<int64_t> symbols = symbolValues(network, request);
   const auto sizeAt = [&](const ir::Size& size) {
     const std::set<int> used = size.symbols();
     return used.empty() || *used.rbegin() < std::ssize(symbols) ? size.evaluate(symbols) : size.nominal();
@@ -40,8 +77,10 @@ std::string lower(wire::LowerRequest::Reader request) {
       auto kernel = kernels[launch->kernel];
       kernel.setLaunches(kernel.getLaunches() + 1);
       if (kernel.getLaunches() > 1) continue;
-      kernel.setGraph(dataOf(toBytes(plan.kernels[launch->kernel])));
-      kernel.setHash(canonicalHash(plan.kernels[launch->kernel]));
+      const ir::Graph graph = removeDeadCode(plan.kernels[launch->kernel]);
+      kernel.setGraph(dataOf(toBytes(graph)));
+      kernel.setOperators(operatorsOf(plan.kernels[launch->kernel]));
+      kernel.setOutput(graph[graph.outputs().front().node].type.text());
       auto sizes = kernel.initSizes(launch->sizes.size());
       for (unsigned i = 0; i < sizes.size(); ++i) sizes.set(i, sizeAt(launch->sizes[i]));
     }
@@ -50,19 +89,35 @@ std::string lower(wire::LowerRequest::Reader request) {
 
 }  // namespace
 
-std::string runTask(wire::Task::Reader task) {
+Tasks::Tasks(wire::Setup::Reader setup) {
+  using enum wire::Setup::Role;
+  const std::string plugin = setup.getPlugin();
+  try {
+    if (setup.getRole() == PARSER) framework_ = &loadFramework(plugin);
+    if (setup.getRole() == COMPILER) compiler_ = &loadCompiler(plugin);
+    if (setup.getRole() == TIMER) runtime_ = &loadRuntime(plugin);
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+}
+
+std::string Tasks::run(wire::Task::Reader task) const {
   using enum wire::Task::Kind;
-  const std::string plugin = task.getPlugin();
+  if (failure_) std::rethrow_exception(failure_);
   const std::string_view payload = viewOf(task.getPayload());
   switch (task.getKind()) {
-    case INSPECT_FRAMEWORK: return inspect(plugin, false);
-    case INSPECT_DEVICE: return inspect(plugin, true);
-    case PARSE: return callPlugin(loadFramework(plugin).parse, borrow(payload));
+    case INSPECT_FRAMEWORK: return inspect(framework_->header, "");
+    case PARSE: return callPlugin(framework_->parse, borrow(payload));
+    case CONFINEMENT: return confinementGaps;
+    case CHECK: return check(*Decoded<wire::CheckRequest>(payload));
+    case COMPARE: return compare(*Decoded<wire::CompareRequest>(payload));
+    case PRINT: return toText(ir::fromBytes(payload));
+    case INSPECT_DEVICE: return inspect(compiler_->header, callPlugin(compiler_->describe, SolBytes{}));
     case LOWER: return lower(*Decoded<wire::LowerRequest>(payload));
-    case SCHEDULES: return callPlugin(loadCompiler(plugin).schedules, borrow(payload));
-    case COMPILE: return callPlugin(loadCompiler(plugin).compile, borrow(payload));
-    case LINK: return callPlugin(loadCompiler(plugin).link, borrow(payload));
-    case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload));
+    case SCHEDULES: return callPlugin(compiler_->schedules, borrow(payload));
+    case COMPILE: return callPlugin(compiler_->compile, borrow(payload));
+    case LINK: return callPlugin(compiler_->link, borrow(payload));
+    case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload), *runtime_);
   }
   fail(SOL_INVALID, "unknown task");
 }

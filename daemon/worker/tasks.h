@@ -1,14 +1,32 @@
 #pragma once
 
+#include <sol/plugin.h>
+
+#include <exception>
 #include <string>
 
 #include "daemon/worker/task.capnp.h"
 
 namespace sol::worker {
 
-std::string runTask(wire::Task::Reader task);
+// What a worker of one role can do.
+class Tasks {
+ public:
+  // Loads the plugin. If that fails, so does every task.
+  explicit Tasks(wire::Setup::Reader setup);
+
+  std::string run(wire::Task::Reader task) const;
+
+  std::string confinementGaps;
+
+ private:
+  const SolFrameworkPlugin* framework_ = nullptr;
+  const SolCompilerPlugin* compiler_ = nullptr;
+  const SolRuntimePlugin* runtime_ = nullptr;
+  std::exception_ptr failure_;
+};
 
 // Times rival builds of one kernel against each other.
-std::string measure(wire::MeasureRequest::Reader request);
+std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime);
 
 }  // namespace sol::worker

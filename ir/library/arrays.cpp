@@ -88,6 +88,7 @@ std::vector<Value> coordinatesAlong(Value index, int axis) {
 std::vector<Value> coordinatesInPlaceOf(const Shape& shape, int first, const std::vector<Value>& indices) {
   const auto rank = static_cast<int>(shape.size());
   const int end = first + static_cast<int>(indices.size());
+  if (first < 0 || end > rank) fail(SOL_UNSUPPORTED, "it indexes dimensions {} to {} of {}", first, end - 1, rank);
   const Shape& inner = indices.at(0).shape();
   Shape result = shape;
   result.insert(result.erase(result.begin() + first, result.begin() + end), inner.begin(), inner.end());

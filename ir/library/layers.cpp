@@ -50,7 +50,9 @@ Value transposedByPhases(Value x, Value weights, const Window& window, int64_t g
   for (int64_t phase = 0; phase < stride; ++phase) {
     const int64_t offset = phase + window.padding[done].constant();
     int64_t last = window.extents[done].constant() - 1;
-    while (last >= 0 && (offset - last * dilation) % stride != 0) --last;
+    for (int64_t tried = 1; last >= 0 && (offset - last * dilation) % stride != 0; ++tried) {
+      last = tried < stride ? last - 1 : -1;  // The remainders repeat.
+    }
     Window own = window;
     own.extents[done] = last < 0 ? 0 : last / step + 1;
     own.strides[done] = 1;

@@ -81,5 +81,5 @@ struct Executable {
   threads @2 :UInt32;
   symbols @3 :List(Text);  # One for each kernel number in the plan.
   image @4 :Data;
-  notes @5 :Text;  # JSON for people: what each kernel does, and why the plan had to be compiled.
+  notes @5 :Text;  # JSON for people: what each kernel does.
 }

@@ -5,6 +5,12 @@ $Cxx.namespace("sol::wire");
 # A frame is a little-endian 32-bit length and one message. Each side starts with a hello.
 const protocolVersion :UInt32 = 1;
 
+# Grows when clients come to rely on something that an older daemon would pass over: a request, or a field of one or of
+# a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
+const revision :UInt16 = 1;
+# Grows when plans come to need something that older clients lack.
+const oldestClient :UInt16 = 0;
+
 # Hashed whole into the plan's key.
 struct CompileOptions {
   device @0 :Text;
@@ -29,6 +35,11 @@ struct CompileRequest {
   policy @3 :RequestPolicy;
 }
 
+struct Pruning {
+  unusedSeconds @0 :Float64;  # Lets go of what has not been used for this long,
+  keepBytes @1 :UInt64;  # and then of the least recently used, until no more than this is left.
+}
+
 struct ClientMessage {
   union {
     hello @0 :UInt32;
@@ -38,7 +49,14 @@ struct ClientMessage {
     stop @4 :Void;
     explain @5 :Text;  # The start of a network's hash. The answer is a report.
     source @6 :Text;  # A kernel's symbol. The report is its generated code, and not JSON.
+    show @9 :Text;  # The start of a network's hash. The answer is a report, like those of the next two.
+    prune @10 :Pruning;
+    verify @11 :Void;
+    exportAfter @12 :Text;  # The `last` of the batch before; empty at first.
+    importBatch @13 :Data;  # A batch's `entries`. The answer is a report.
   }
+  revision @7 :UInt16;  # With the hello.
+  all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and `importBatch`.
 
   enum Topic {
     status @0;
@@ -46,6 +64,8 @@ struct ClientMessage {
     devices @2;
     cacheList @3;
     cacheStats @4;
+    activity @5;
+    health @6;
   }
 }
 
@@ -53,6 +73,7 @@ struct NetworkSummary {
   hash @0 :Text;
   inputs @1 :List(Text);  # Without the parameters.
   outputs @2 :List(Text);
+  miss @3 :Text;  # How it differs from the caller's nearest entry. Empty if another request compiles it.
 }
 
 struct Progress {
@@ -68,11 +89,29 @@ struct Compiled {
   kernelsCompiled @2 :UInt32;
   kernelHits @3 :UInt32;
   tuningTrials @4 :UInt32;
+  miss @5 :Text;  # Why it had to be compiled, when the caller first asked for it.
+  warning @6 :Text;
 }
 
 struct Failure {
   status @0 :UInt32;  # A SolStatus.
   message @1 :Text;
+}
+
+struct Greeting {
+  version @0 :Text;
+  build @1 :Text;
+  revision @2 :UInt16;
+  oldestClient @3 :UInt16;
+  frameworks @4 :List(Text);
+  devices @5 :List(Text);  # Those that can run, under each of their names.
+  adminSocket @6 :Text;  # Empty if this connection is an administrator's already.
+}
+
+struct Batch {
+  entries @0 :Data;  # As cache/records.capnp describes them. Empty after the last batch.
+  count @1 :UInt32;
+  last @2 :Text;
 }
 
 struct DaemonMessage {
@@ -84,5 +123,8 @@ struct DaemonMessage {
     failure @4 :Failure;
     report @5 :Text;  # JSON.
     done @6 :Void;
+    alive @8 :Void;  # Every few seconds of a wait, to clients from revision 1 on.
+    batch @9 :Batch;
   }
+  greeting @7 :Greeting;  # With the hello, from revision 1 on.
 }

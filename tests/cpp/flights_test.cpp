@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "tests/cpp/failure.h"
@@ -15,17 +16,19 @@ TEST(Flights, CallersShareOneResultAndItsProgress) {
   Flights flights;
   std::atomic<int> runs = 0;
   std::atomic<int> heard = 0;
-  const auto work = [&](const Listener& everybody) {
+  bool told = false;
+  const auto work = [&](const Listener& followers) {
     ++runs;
-    // Until one message reaches them all, which shows that all have joined.
-    for (; heard.exchange(0) < kCallers; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
-      everybody("progress");
+    // Until the one message has reached them all, also those who come after it.
+    for (; heard < kCallers - 1; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+      if (!std::exchange(told, true)) followers("summary");
+    }
     return std::string("result");
   };
   std::vector<std::future<std::string>> results(kCallers);
   for (auto& result : results) {
     result = std::async(std::launch::async,
-                        [&] { return flights.share("key", work, [&](const std::string&) { ++heard; }); });
+                        [&] { return flights.share("key", {}, work, nullptr, [&](const std::string&) { ++heard; }); });
   }
   for (auto& result : results) EXPECT_EQ(result.get(), "result");
   EXPECT_EQ(runs, 1);
@@ -33,10 +36,29 @@ TEST(Flights, CallersShareOneResultAndItsProgress) {
 
 TEST(Flights, AFailureIsNotRemembered) {
   Flights flights;
-  EXPECT_EQ(
-      failureOf([&] { flights.share("key", [](const Listener&) -> std::string { fail(SOL_INTERNAL, "broken"); }); }),
-      "broken");
-  EXPECT_EQ(flights.share("key", [](const Listener&) { return "mended"; }), "mended");
+  EXPECT_EQ(failureOf([&] {
+              flights.share("key", {}, [](const Listener&) -> std::string { fail(SOL_INTERNAL, "broken"); });
+            }),
+            "broken");
+  EXPECT_EQ(flights.share("key", {}, [](const Listener&) { return "mended"; }), "mended");
+}
+
+TEST(Flights, AFollowerTakesOverFromALeaderWhoLeaves) {
+  Flights flights;
+  std::stop_source left;
+  const Ticket ticket{1, left.get_token()};
+  std::future<std::string> follower;
+  const auto lead = [&](const Listener& followers) -> std::string {
+    followers("summary");
+    follower = std::async(std::launch::async, [&] {
+      return flights.share(
+          "key", {2}, [](const Listener&) { return "taken over"; }, nullptr,
+          [&](const std::string&) { left.request_stop(); });
+    });
+    for (;; std::this_thread::yield()) ticket.check();
+  };
+  EXPECT_EQ(failureOf([&] { flights.share("key", ticket, lead); }), "the client has left");
+  EXPECT_EQ(follower.get(), "taken over");
 }
 
 }  // namespace

@@ -60,13 +60,35 @@ TEST(Graph, EqualNodesAreOne) {
 }
 
 TEST(Graph, HashIgnoresOrderAndDeadNodesButNothingElse) {
-  const auto hash = [](const std::string& body) { return canonicalHash(fromText("%0 = input : f32[4] " + body)); };
+  const auto canonical = [](const std::string& text) { return toBytes(checkedNetwork(toBytes(fromText(text)), 9)); };
+  const auto hash = [&](const std::string& body) { return canonical("%0 = input : f32[4] " + body); };
   const std::string plain = hash("%1 = neg %0 : f32[4] %2 = exp %0 : f32[4] %3 = sub %1 %2 : f32[4] output %3");
   EXPECT_EQ(plain,
             hash("%7 = abs %0 : f32[4] %2 = exp %0 : f32[4] %1 = neg %0 : f32[4] %3 = sub %1 %2 : f32[4] output %3"));
   EXPECT_NE(plain, hash("%1 = neg %0 : f32[4] %2 = exp %0 : f32[4] %3 = sub %2 %1 : f32[4] output %3"));
-  EXPECT_NE(canonicalHash(fromText("%0 = input : f32[1, 23] output %0")),
-            canonicalHash(fromText("%0 = input : f32[12, 3] output %0")));
+  EXPECT_NE(canonical("%0 = input : f32[1, 23] output %0"), canonical("%0 = input : f32[12, 3] output %0"));
+}
+
+TEST(Graph, ANetworkFromOutsideKeepsToTheLimits) {
+  const auto complaint = [](const Graph& graph) { return failureOf([&] { checkedNetwork(toBytes(graph), 100); }); };
+  Graph chain = fromText("%0 = input : f32[1]");
+  for (NodeId id = 0; id < 100; ++id) chain.add({Op::Neg, {id}, {}, chain[0].type});
+  EXPECT_EQ(complaint(chain), "a network of 101 nodes is past the limit of 100 (limits.nodes)");
+  EXPECT_EQ(complaint(fromText("%0 = input : f32[#0, 65536, 32768] output %0")),
+            "a tensor of 2147483648 elements is past the limit of 2147483647");
+
+  const std::string leaf = "%0 = input : bool[] output %0";
+  std::string nested = leaf;
+  for (int depth = 0; depth < 9; ++depth) {
+    nested = fmt::format("%0 = input : bool[] %1 = branch %0 %0 : bool[] {{ {} }} {{ {} }} output %1", nested, leaf);
+  }
+  EXPECT_EQ(complaint(fromText(nested)), "the network's regions are nested past the limit of 8");
+
+  Size doubling = Size::symbol(0);
+  for (int step = 0; step < 12; ++step) doubling = min(doubling, Size::symbol(1)) + max(doubling, Size::symbol(2));
+  Graph assuming;
+  assuming.assume(9 - doubling);
+  EXPECT_EQ(complaint(assuming), "a size's formula is past the limit of 4096 parts");
 }
 
 TEST(Verifier, NamesTheOperatorAndItsOperands) {

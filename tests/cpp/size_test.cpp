@@ -78,7 +78,7 @@ TEST(Size, SimplificationAndProofsAgreeWithArithmetic) {
     SizeTable table;
     const uint32_t row = table.row(symbolic);
     const Decoded<wire::Graph> sent(encode<wire::Graph>([&](auto out) { table.write(out.initSizes(table.size())); }));
-    ASSERT_EQ(readSizes(sent->getSizes())[row].evaluate(symbols), sample.value) << "seed " << seed;
+    ASSERT_EQ(readSizes(sent->getSizes(), false)[row].evaluate(symbols), sample.value) << "seed " << seed;
   }
 }
 

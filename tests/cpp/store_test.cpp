@@ -5,7 +5,11 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <random>
 
+#include "cache/siblings.h"
+#include "cache/transfer.h"
+#include "sdk/digest.h"
 #include "tests/cpp/failure.h"
 
 namespace sol::cache {
@@ -15,10 +19,27 @@ namespace fs = std::filesystem;
 
 Target target() { return {"x86", "avx2", "some CPU", 2, 1, "build"}; }
 
+constexpr User kAnn = 1;
+constexpr User kBen = 2;
+
+std::string valueIn(Store& store, const Key& key, User user = kOwner) {
+  const std::optional<Hit> hit = store.get(key, user);
+  return hit ? hit->value : "a miss";
+}
+
+Key numbered(int number) { return networkKey(digest(std::to_string(number))); }
+
 class StoreTest : public testing::Test {
  protected:
   void TearDown() override { fs::remove_all(root); }
-  fs::path database() const { return *fs::directory_iterator(folder); }
+  fs::path database() const { return databasesIn(folder).at(0); }
+
+  // As the first release wrote it.
+  void writeFormat1(const std::vector<std::pair<std::string, std::string>>& records) const {
+    fs::create_directories(folder);
+    const auto db = openDatabase(folder / "db-v1-0123", Access::Create);
+    for (const auto& [name, rest] : records) ASSERT_TRUE(db->Put({}, name, digest(name + rest) + rest).ok());
+  }
 
   fs::path root = fs::temp_directory_path() / fmt::format("sol-store-test-{}", getpid());
   fs::path folder = root / "sol-host-00000000";
@@ -42,75 +63,185 @@ TEST(Key, TheHashOfATuningKeyIsPinned) {
   EXPECT_EQ(tuningKey("p", target()).hash(), "c2b5472292d48ddcff641f97bd88619778b428b137f13bde67a1771b41198f17");
 }
 
-TEST_F(StoreTest, KeepsValuesAndFieldsUntilCleared) {
+TEST_F(StoreTest, KeepsValuesAndEachUsersLabelUntilCleared) {
   const std::string value("a\nb\0c", 5);
-  EXPECT_TRUE(Store(folder).put(key, value, {{"name", "my\nmodel"}}));
+  EXPECT_TRUE(Store(folder).put(key, value, kAnn, {.label = {"my\nmodel", "why"}}));
   Store store(folder);
-  EXPECT_EQ(store.get(key), value);
-  Fields fields;
-  store.forEach(Kind::Network, [&](const Entry& entry) { fields = entry.fields; });
-  EXPECT_EQ(fields, (Fields{{"network", "abc"}, {"name", "my\nmodel"}}));
-  store.clear();
-  EXPECT_EQ(store.get(key), std::nullopt);
+  EXPECT_EQ(store.get(key, kBen, {"his"}).value_or(Hit()).label.name, "his");
+  EXPECT_EQ(store.get(key, kAnn, {"other"}).value_or(Hit()).label.name, "my\nmodel");
+  EXPECT_EQ(valueIn(store, key), value);
+  EXPECT_EQ(store.clear(std::nullopt).entries, 1U);
+  EXPECT_EQ(valueIn(store, key), "a miss");
+  EXPECT_TRUE(store.ledger().usages().empty());
+}
+
+TEST_F(StoreTest, AUserWhoClearsMakesTheirOwnAndChangesNobodyElses) {
+  Store store(folder);
+  store.put(key, "first", kAnn);
+  EXPECT_EQ(valueIn(store, key, kBen), "first");
+  store.put(key, "second", kAnn);
+  store.clear(kAnn);
+  EXPECT_EQ(valueIn(store, key, kAnn), "a miss");
+  store.put(key, "third", kAnn);
+  EXPECT_EQ(valueIn(store, key, kAnn), "third");
+  EXPECT_EQ(store.read(key.id(), kAnn).value_or(Record()).value, "third");
+  EXPECT_EQ(valueIn(store, key, kBen), "first");
+  store.clear(kAnn);
+  store.put(key, "first", kAnn);
+  EXPECT_EQ(store.ledger().usage(std::nullopt).entries, 1U);
+}
+
+TEST_F(StoreTest, TheLeastRecentlyUsedGoFirstAndTuningRecordsLast) {
+  Store store(folder, {50'000});
+  const std::string value(9000, 'x');
+  store.put(tuningKey("p", target()), "winner", kAnn);
+  for (int i = 0; i < 5; ++i) store.put(numbered(i), value, kAnn);
+  store.get(numbered(0), kAnn);
+  store.get(numbered(1), kBen);
+  store.put(numbered(5), value, kAnn);
+  std::string kept;
+  for (int i = 0; i < 6; ++i) kept += store.read(numbered(i).id(), std::nullopt) ? std::to_string(i) : "";
+  EXPECT_EQ(kept, "0145");
+  EXPECT_EQ(valueIn(store, tuningKey("p", target())), "winner");
+  EXPECT_FALSE(store.put(key, std::string(50'000, 'x'), kAnn));
+}
+
+TEST_F(StoreTest, RandomUseKeepsToTheQuotaAndTheSumsRight) {
+  const Quota quota{60'000, 25'000};
+  Store store(folder, quota);
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed)
+  for (int step = 0; step < 1500; ++step) {
+    const User user = random() % 4;
+    const int number = static_cast<int>(random() % 40);
+    const std::string value(100 * number + 1, 'x');
+    if (random() % 50 == 0) store.clear(user);
+    const std::string found = valueIn(store, numbered(number), user);
+    ASSERT_TRUE(found == value || (found == "a miss" && store.put(numbered(number), value, user)));
+    store.tend();
+    ASSERT_LE(store.ledger().usage(user).bytes, quota.perUser);
+    ASSERT_LE(store.ledger().usage(std::nullopt).bytes, quota.total);
+  }
+  const auto sums = [&] {
+    std::vector<uint64_t> all;
+    for (const auto& [scope, usage] : store.ledger().usages()) all.insert(all.end(), {usage.entries, usage.bytes});
+    return all;
+  };
+  const std::vector<uint64_t> running = sums();
+  store.ledger().recount();
+  EXPECT_EQ(running, sums());
+  EXPECT_EQ(store.verify(std::nullopt).damaged, 0U);
 }
 
 TEST_F(StoreTest, AnAlteredOrMisfiledValueIsAMiss) {
   const Key other = networkKey("other");
-  Store(folder).put(key, "value");
+  for (const Key& each : {key, other, numbered(0)}) Store(folder).put(each, "value", kOwner);
   {
-    rocksdb::DB* opened = nullptr;
-    ASSERT_TRUE(rocksdb::DB::Open({}, database(), &opened).ok());
-    const std::unique_ptr<rocksdb::DB> db(opened);
+    const auto db = openDatabase(database(), Access::Write);
     std::string record;
-    ASSERT_TRUE(db->Get({}, "n" + key.hash(), &record).ok());
-    ASSERT_TRUE(db->Put({}, "n" + other.hash(), record).ok());
+    ASSERT_TRUE(db->Get({}, "E" + key.id(), &record).ok());
+    ASSERT_TRUE(db->Put({}, "E" + other.id(), record).ok());
     record.back() = '!';
-    ASSERT_TRUE(db->Put({}, "n" + key.hash(), record).ok());
+    ASSERT_TRUE(db->Put({}, "E" + key.id(), record).ok());
   }
-  const Store store(folder);
-  EXPECT_EQ(store.get(key), std::nullopt);
-  EXPECT_EQ(store.get(other), std::nullopt);
+  Store store(folder);
+  EXPECT_EQ(valueIn(store, key), "a miss");
+  EXPECT_EQ(valueIn(store, other), "a miss");
+  const Verdict verdict = store.verify(kOwner);
+  EXPECT_EQ(std::pair(verdict.whole, verdict.damaged), std::pair(1UL, 2UL));
+  EXPECT_EQ(store.ledger().usage(kOwner).entries, 1U);
 }
 
-TEST_F(StoreTest, ADamagedDatabaseIsReplacedUnderANewName) {
-  Store(folder).put(key, "value");
-  const fs::path old = database();
-  std::ofstream(old / "CURRENT") << "nonsense";
+TEST_F(StoreTest, ADamagedBlockCostsItsOwnEntriesOnly) {
+  constexpr int kEntries = 300;
+  {
+    Store store(folder);
+    for (int i = 0; i < kEntries; ++i) store.put(numbered(i), numbered(i).hash(), kOwner);
+  }
+  ASSERT_TRUE(Store(folder).database().exists());  // Opening it moves the log into a table.
+  for (const auto& file : fs::directory_iterator(database())) {
+    if (file.path().extension() != ".sst") continue;
+    std::fstream table(file.path());
+    for (const int tenths : {0, 2, 8}) table.seekp(static_cast<int>(file.file_size()) * tenths / 10) << "damage";
+  }
   Store store(folder);
-  EXPECT_FALSE(fs::exists(old));
-  EXPECT_TRUE(store.put(key, "again"));
-  EXPECT_EQ(store.get(key), "again");
+  store.verify(std::nullopt);
+  store.tend();
+  int hits = 0;
+  for (int i = 0; i < kEntries; ++i) hits += valueIn(store, numbered(i)) == numbered(i).hash() ? 1 : 0;
+  EXPECT_GT(hits, kEntries * 3 / 4);
+  EXPECT_LT(hits, kEntries);
+  EXPECT_EQ(store.ledger().usage(std::nullopt).entries, hits);
+  EXPECT_TRUE(store.put(key, "again", kOwner) && store.database().durable());
+}
+
+TEST_F(StoreTest, ADamagedIndexIsMadeAgain) {
+  Store(folder).put(key, "value", kOwner);
+  std::ofstream(database() / "CURRENT") << "nonsense";
+  Store store(folder);
+  EXPECT_EQ(valueIn(store, key), "value");
 }
 
 TEST_F(StoreTest, ANewerFormatIsRefusedUntouched) {
-  fs::create_directories(folder / "db-v2-0123");
+  fs::create_directories(folder / "db-v3-0123");
   EXPECT_EQ(
       failureOf([&] { Store store(folder); }),
-      "the store " + folder.string() + " has format 2, and this release reads 1: upgrade SOL, or use another folder");
+      "the store " + folder.string() + " has format 3, and this release reads 2: upgrade SOL, or use another folder");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(StoreTest, TheFirstFormatIsMigratedWhole) {
+  const Key plan(Kind::Plan, {{"network", "abc"}, {"threads", "2"}});
+  writeFormat1({{key.id(), "[[\"network\",\"abc\"]]\ngraph\nbytes"},
+                {plan.id(), "[[\"network\",\"abc\"],[\"threads\",\"2\"],[\"name\",\"Net\"]]\nplan"},
+                {"h0123", "[]\n{}"}});
+  for (int opening = 0; opening < 2; ++opening) {
+    Store store(folder);
+    EXPECT_EQ(formatOf(database()), 2);
+    EXPECT_EQ(valueIn(store, key), "graph\nbytes");
+    EXPECT_EQ(store.get(plan, kOwner).value_or(Hit()).label.name, "Net");
+    EXPECT_EQ(store.ledger().usage(std::nullopt).entries, 2U);
+    EXPECT_FALSE(store.database().get(key.id()) || store.database().get("h0123"));
+  }
 }
 
 TEST_F(StoreTest, NoticesThatItWasDeleted) {
   Store store(folder);
-  EXPECT_TRUE(store.exists());
+  EXPECT_TRUE(store.database().exists());
   fs::remove_all(folder);
-  EXPECT_FALSE(store.exists());
-  EXPECT_FALSE(store.put(key, "value"));
+  store.tend();
+  EXPECT_FALSE(store.database().exists());
+  EXPECT_FALSE(fs::exists(folder));
+}
+
+TEST_F(StoreTest, AnExportTakesSeveralBatches) {
+  Store from(folder);
+  Store to(root / "other");
+  for (int i = 0; i < 30; ++i) from.put(numbered(i), std::string(100'000, 'x'), i < 25 ? kAnn : kBen);
+  int batches = 0;
+  for (Batch batch = exportBatch(from, kAnn, ""); batch.count > 0;
+       batch = exportBatch(from, kAnn, batch.last), ++batches) {
+    EXPECT_EQ(importBatch(to, batch.entries).added, batch.count);
+  }
+  EXPECT_EQ(batches, 3);
+  EXPECT_EQ(to.ledger().usage(kOwner).bytes, from.ledger().usage(kAnn).bytes);
 }
 
 TEST_F(StoreTest, ANewBuildTakesOverTuningRecordsAndPrunesUnusedStores) {
   const Key record = tuningKey("p", target());
+  const Key older(Kind::Tuning, {{"problem", "q"}});
+  writeFormat1({{older.id(), "[[\"problem\",\"q\"]]\nold winner"}});
   {
-    Store old(folder);
-    old.put(record, "winner");
-    old.put(key, "value");
+    Store between(root / "sol-host-22222222");
+    between.put(record, "winner", kOwner);
+    between.put(key, "value", kOwner);
   }
   const fs::path newer = root / "sol-host-11111111";
   Store store(newer);
   tendSiblings(store, newer, "sol-host-");
-  EXPECT_EQ(store.get(record), "winner");
-  EXPECT_EQ(store.get(key), std::nullopt);
-  ASSERT_TRUE(fs::exists(folder));
+  EXPECT_EQ(valueIn(store, record), "winner");
+  EXPECT_EQ(valueIn(store, older), "old winner");
+  EXPECT_EQ(valueIn(store, key), "a miss");
+  ASSERT_EQ(formatOf(database()), 1);
   fs::last_write_time(database(), fs::file_time_type::clock::now() - std::chrono::days(31));
   tendSiblings(store, newer, "sol-host-");
   EXPECT_FALSE(fs::exists(folder));

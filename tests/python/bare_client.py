@@ -1,4 +1,7 @@
-"""Asks the daemon for a stack of linear layers with the given widths, and prints the outcome as JSON."""
+"""Asks the daemon for a stack of linear layers with the given widths, and prints the outcome as JSON.
+
+The request is its argument. Without one, each line of its input is a request.
+"""
 
 import itertools
 import json
@@ -26,7 +29,7 @@ def trace(widths, batch):
 
 class Listener:
     def __init__(self):
-        self.stages = set()
+        self.stages, self.notices = set(), set()
 
     def compiling(self, *_summary):
         print("compiling", flush=True)
@@ -34,26 +37,26 @@ class Listener:
     def progress(self, stage, _done, _total):
         self.stages.add(stage)
 
+    def notice(self, text):
+        self.notices.add(text)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
-asked = json.loads(sys.argv[1])
-batch = asked.pop("batch", 64)
-defaults = {
-    "framework": "pytorch",
-    "name": "stack",
-    "device": "cpu",
-    "threads": 2,
-    "autotuning": False,
-    "compile": True,
-}
-defaults |= {"budget": 60, "sizes": [batch], "model": trace(asked.pop("widths", [32, 48, 16]), batch)}
-listener = Listener()
-try:
-    answer = _native.compile(_native.CompileRequest(**defaults | asked), listener)
-    _native.Executable(answer)
-    outcome = {
-        name: getattr(answer, name) for name in ("hash", "hit", "kernels_compiled", "kernel_hits", "tuning_trials")
-    }
-except _native.Error as error:
-    outcome = {"error": str(error)}
-print(json.dumps(outcome | {"stages": sorted(listener.stages)}))
+
+def ask(widths=(32, 48, 16), batch=64, padding=0, **asked):
+    model = trace(widths, batch) + " " * padding
+    defaults = {"framework": "pytorch", "name": "stack", "device": "cpu", "threads": 2, "autotuning": False}
+    defaults |= {"compile": True, "budget": 60, "sizes": [batch], "model": model}
+    listener = Listener()
+    try:
+        answer = _native.compile(_native.CompileRequest(**defaults | asked), listener)
+        _native.Executable(answer)
+        names = ("hash", "hit", "kernels_compiled", "kernel_hits", "tuning_trials", "miss")
+        outcome = {name: getattr(answer, name) for name in names}
+    except _native.Error as error:
+        outcome = {"error": str(error)}
+    return outcome | {"stages": sorted(listener.stages), "notices": sorted(listener.notices)}
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
+    for line in sys.argv[1:] or sys.stdin:
+        print(json.dumps(ask(**json.loads(line))), flush=True)

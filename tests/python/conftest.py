@@ -1,11 +1,14 @@
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
 
 import sol
 from support import Site
+from workstation import Workstation, install
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +17,7 @@ def session_daemon(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("SOL_")]:
             patch.delenv(name)
         patch.setenv("SOL_CWD", str(tmp_path_factory.mktemp("store")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
         yield
         subprocess.run(["solctl", "stop"], capture_output=True, check=True)
 
@@ -46,3 +50,26 @@ def site(tmp_path):
     site = Site(tmp_path / "a store's folder, café")
     yield site
     site.solctl("stop")
+
+
+@pytest.fixture(scope="session")
+def installation():
+    with tempfile.TemporaryDirectory() as folder:
+        install(Path(folder))
+        yield Path(folder)
+
+
+@pytest.fixture
+def faulty(site, installation):
+    site.env["SOL_PLUGIN_PATH"] = str(installation / "test-plugins")
+    return site
+
+
+@pytest.fixture
+def station(installation):
+    """Not yet started."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        station = Workstation(Path(folder), installation)
+        yield station
+        station.kill()

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -13,6 +14,8 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 import sol
 
 ROOT = Path(__file__).parents[2]
+BARE_CLIENT = Path(__file__).with_name("bare_client.py")
+LONG = list(range(20, 60))  # Widths for bare_client.py that take a second or two to compile.
 
 
 def assert_matches(ours, theirs, share=1e-4):
@@ -86,15 +89,37 @@ def alive(pid):
         return False
 
 
+@contextlib.contextmanager
+def frozen(pids):
+    def send(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
 class Site:
     """A private daemon of its own, and processes that use it."""
 
     def __init__(self, folder):
         self.folder = folder
-        self.env = {**os.environ, "SOL_CWD": str(folder)}
+        self.env = {**os.environ, "SOL_CWD": str(folder), "XDG_CONFIG_HOME": f"{folder} settings"}
+        self.prefix = []  # Of every command.
+
+    def configure(self, text):
+        file = Path(self.env["XDG_CONFIG_HOME"], "sol/sold.toml")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
 
     def solctl(self, *words):
-        return subprocess.run(["solctl", *words], env=self.env, capture_output=True, text=True, timeout=60, check=False)
+        return subprocess.run(
+            [*self.prefix, "solctl", *words], env=self.env, capture_output=True, text=True, timeout=60, check=False
+        )
 
     def report(self, *words):
         done = self.solctl(*words, "--json")
@@ -104,23 +129,26 @@ class Site:
     def python(self, *words, **env):
         pipe = subprocess.PIPE
         return subprocess.Popen(
-            [sys.executable, *words], env=self.env | env, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+            [*self.prefix, sys.executable, *words], env=self.env | env, stdin=pipe, stdout=pipe, stderr=pipe, text=True
         )
 
     def start(self, **request):
         """A client that sends one request, with no PyTorch to import."""
-        return self.python(Path(__file__).with_name("bare_client.py"), json.dumps(request))
+        return self.python(BARE_CLIENT, json.dumps(request))
 
     def ask(self, **request):
         return finish(self.start(**request))
 
     def workers(self):
-        tasks = Path(f"/proc/{self.report('status')['pid']}/task")
-        found = []
-        for children in tasks.glob("*/children"):
-            with contextlib.suppress(OSError):  # Threads come and go.
-                found += map(int, children.read_text().split())
-        return found
+        return children_of(self.report("status")["pid"])
+
+
+def children_of(pid):
+    found = []
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(OSError):  # Threads come and go.
+            found += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return found
 
 
 def finish(process):

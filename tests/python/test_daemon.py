@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -9,16 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, alive, finish, wait_for
-
-LONG = list(range(20, 60))  # Takes a second or two to compile.
-HELLO = struct.pack("<9I", 32, 0, 3, 0, 0x10001, 1, 0, 0, 0)
-
-
-@pytest.fixture
-def faulty(site):
-    site.env["SOL_PLUGIN_PATH"] = str(ROOT / "build/dev/test-plugins")
-    return site
+import sol
+from protocol import HELLO
+from support import BARE_CLIENT, LONG, alive, finish, frozen, wait_for
 
 
 def test_clients_that_start_together_share_one_daemon_and_one_compile(site):
@@ -38,14 +32,10 @@ def test_networks_in_flight_share_their_kernels(site):
 
 def test_a_hit_needs_no_worker_and_does_not_wait_for_one(site):
     site.ask()
-    workers = site.workers()
-    for pid in workers:
-        os.kill(pid, signal.SIGSTOP)
-    stalled = site.start(widths=[7, 9])
-    assert site.ask()["hit"]
-    assert stalled.poll() is None
-    for pid in workers:
-        os.kill(pid, signal.SIGCONT)
+    with frozen(site.workers()):
+        stalled = site.start(widths=[7, 9])
+        assert site.ask()["hit"]
+        assert stalled.poll() is None
     assert not finish(stalled)["hit"]
 
 
@@ -81,12 +71,68 @@ def test_a_request_outlives_the_death_of_its_daemon(site):
     wait_for(lambda: not any(map(alive, workers)))
 
 
-def test_ctrl_c_ends_the_wait(faulty):
-    faulty.ask()
+def test_ctrl_c_ends_the_wait_and_the_work(faulty):
+    faulty.report("plugins")
     client = faulty.start(framework="faulty", model="hang")
     wait_for(lambda: faulty.report("status")["jobs"] == 1)
+    workers = faulty.workers()
     client.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in client.communicate(timeout=30)[1]
+    wait_for(lambda: faulty.report("status")["cancelled"] == 1)
+    assert faulty.report("status")["jobs"] == 0
+    assert not all(map(alive, workers))
+
+
+def test_a_compile_goes_on_while_anybody_waits_for_it(site):
+    site.ask()
+    first = site.start(widths=LONG)
+    assert first.stdout.readline() == "compiling\n"
+    with frozen(site.workers()):
+        second = site.start(widths=LONG)
+        assert second.stdout.readline() == "compiling\n"
+        first.kill()
+        first.wait()
+    assert "error" not in finish(second)
+    assert [site.report("status")[name] for name in ("compiles", "cancelled")] == [2, 1]
+
+
+def test_compiles_run_at_low_priority_and_trials_do_not(site):
+    site.ask(autotuning=True)
+    priorities = sorted(os.getpriority(os.PRIO_PROCESS, pid) for pid in site.workers())
+    assert priorities[0] == os.nice(0)
+    assert priorities[1:] == [max(10, os.nice(0))] * (len(priorities) - 1)
+
+
+def test_stop_finishes_what_is_in_hand_and_the_rest_goes_to_the_next_daemon(site):
+    site.ask()
+    pid, running = site.report("status")["pid"], site.start(widths=LONG)
+    assert running.stdout.readline() == "compiling\n"
+    with frozen(site.workers()):
+        stopping = subprocess.Popen(["solctl", "stop"], env=site.env)
+        wait_for(lambda: "finishing 1 requests" in next(site.folder.glob("*/sold.log")).read_text())
+        late = site.start(widths=[3, 4])
+        assert site.ask()["hit"]
+    assert finish(running)["kernels_compiled"] == len(LONG) - 1
+    assert stopping.wait(60) == 0
+    assert not alive(pid)
+    assert not finish(late)["hit"]
+
+
+def test_a_plugin_that_an_upgrade_replaces_goes_on_as_it_was(site, installation, tmp_path):
+    plugin = Path(shutil.copy(installation / "test-plugins/sol_framework_faulty.so", tmp_path))
+    site.env["SOL_PLUGIN_PATH"] = str(tmp_path)
+    assert "died of signal 6" in site.ask(framework="faulty", model="crash")["error"]
+    plugin.unlink()
+    plugin.write_text("half written")
+    assert site.ask(framework="faulty", model="pid")["error"].isdigit()
+
+
+def test_the_log_is_rotated_and_users_text_stays_text(site):
+    site.configure('[log]\nmax_size = "1K"\nfiles = 3')
+    finish(site.python(BARE_CLIENT, *[json.dumps({"framework": "\x1b[2J\n" + "x" * 50})] * 40))
+    logs = sorted(site.folder.glob("*/*.log"))
+    assert [log.name for log in logs] == ["sold.1.log", "sold.2.log", "sold.log"]
+    assert all(log.stat().st_size <= 1024 and r"\x1b[2J\x0a" in log.read_text() for log in logs)
 
 
 def test_a_crashing_worker_fails_its_own_request_only(faulty):
@@ -119,6 +165,7 @@ def test_a_plugin_for_another_abi_is_listed_with_the_reason(faulty):
     [
         ({"model": "{"}, "not a PyTorch trace"),
         ({"model": '{"version": 99}'}, "version 99"),
+        ({"model": "[" * 1001}, "nested past the limit of 1000"),
         ({"framework": "theano"}, 'framework "theano"; there are: pytorch'),
         ({"device": "abacus"}, 'no device "abacus"'),
         ({"threads": 0}, "from 1 to 4096 threads"),
@@ -150,7 +197,7 @@ def test_a_malformed_message_ends_its_own_connection_only(site):
                 reply = b"".join(iter(lambda peer=peer: peer.recv(4096), b""))
                 assert any(cause in reply for cause in (b"malformed message", b"past the limit", b"protocol 7"))
         stalled.sendall(HELLO[9:])
-        assert len(stalled.recv(4096)) == len(HELLO)
+        assert sol.__version__.encode() in stalled.recv(4096)
     assert site.ask()["hit"]
     assert site.report("status")["pid"] == status["pid"]
 

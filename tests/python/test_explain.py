@@ -34,20 +34,25 @@ def test_kernels_fusions_times_and_source():
     assert explanation.source().strip() in solctl("explain", network.hash, "--source").stdout
 
 
-def test_why_the_cache_was_missed():
-    def miss(width):
-        fast = named("Missed", nn.Linear(13, width))
-        fast(torch.randn(2, 13))
+def test_a_miss_names_the_nearest_entry_and_what_differs(capsys):
+    def network(*layers, dtype=torch.float32, shape=(2, 13)):
+        fast = named("Missed", *layers).to(dtype)
+        fast(torch.randn(shape, dtype=dtype))
         return sol.explain(fast).networks[0]
 
-    first = miss(41)
-    assert "never seen" in first.miss
-    assert first.hash[:8] in miss(43).miss
-    assert (first.hit, miss(41).hit) == (False, True)
+    first = network(nn.Linear(13, 41), nn.Tanh())
+    nearest = f"it differs from the nearest entry, Missed ({first.hash[:8]}): "
+    half = network(nn.Linear(13, 41), nn.Tanh(), dtype=torch.bfloat16).miss
+    assert half.startswith(nearest + "input 0: float32 → bfloat16; parameter 0: float32 → bfloat16")
+    assert f"cache miss: {half}" in capsys.readouterr().err
+    assert network(nn.Linear(13, 41), nn.ReLU()).miss == nearest + "relu nodes: 0 → 1; tanh nodes: 1 → 0"
+    assert "parameter 0: [41, 13] → [43, 13]" in network(nn.Linear(13, 43), nn.Tanh()).miss
+    again = network(nn.Linear(13, 41), nn.Tanh())
+    assert (first.hit, again.hit, again.miss) == (False, True, first.miss)
     threads = torch.get_num_threads()
     torch.set_num_threads(threads + 1)
     try:
-        assert f"threads was {threads} and is {threads + 1}" in miss(41).miss
+        assert network(nn.Linear(13, 41), nn.Tanh()).miss == nearest + f"threads: {threads} → {threads + 1}"
     finally:
         torch.set_num_threads(threads)
 

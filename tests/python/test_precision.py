@@ -112,7 +112,7 @@ def test_other_flags_are_another_plan_unless_the_model_has_its_own(switches):
         with counting() as added:
             assert_matches(fast(x), model(x), 1e-2)
         assert requests(added) == expected
-    assert "determinism was" in sol.explain(following).networks[-1].miss
+    assert "determinism: 0 → " in sol.explain(following).networks[-1].miss
 
 
 def test_one_plan_gives_the_same_bits_every_time():

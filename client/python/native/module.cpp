@@ -18,7 +18,21 @@ namespace {
 
 namespace nb = nanobind;
 
+// Messages may quote paths and names, which need not be UTF-8.
+nb::object decoded(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
 client::Compiled compile(const client::CompileRequest& request, const nb::object& listener) {
+  // A listener need not have these.
+  const auto optional = [&](const char* method) {
+    return [&listener, method](const auto&... arguments) {
+      const nb::gil_scoped_acquire locked;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      const nb::object call = nb::getattr(listener, method, nb::none());
+      if (!call.is_none()) call(decoded(arguments)...);
+    };
+  };
   const client::Observer observer{.compiling =
                                       [&](const auto& hash, const auto& inputs, const auto& outputs) {
                                         const nb::gil_scoped_acquire locked;
@@ -29,25 +43,18 @@ client::Compiled compile(const client::CompileRequest& request, const nb::object
                                         const nb::gil_scoped_acquire locked;
                                         listener.attr("progress")(stage, done, total);
                                       },
-                                  .waiting =
-                                      [&] {
-                                        const nb::gil_scoped_acquire locked;
-                                        if (PyErr_CheckSignals() != 0) throw nb::python_error();
-                                        const nb::object waiting = nb::getattr(listener, "waiting", nb::none());
-                                        if (!waiting.is_none()) waiting();
-                                      }};
+                                  .waiting = optional("waiting"),
+                                  .missed = optional("missed"),
+                                  .notice = optional("notice")};
   const nb::gil_scoped_release unlocked;
   return client::compile(request, observer);
 }
 
-// Messages may quote paths, which need not be UTF-8.
 void raiseError(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const std::string message = error.what();
-    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
-    const nb::object raised = nb::handle(static_cast<PyObject*>(type))(text);
+    const nb::object raised = nb::handle(static_cast<PyObject*>(type))(decoded(error.what()));
     raised.attr("transient") = error.status() == SOL_UNAVAILABLE || error.status() == SOL_INTERNAL;
     PyErr_SetObject(static_cast<PyObject*>(type), raised.ptr());
   }
@@ -68,12 +75,13 @@ void bindRequests(nb::module_& module) {
       .def_ro("hit", &Compiled::hit)
       .def_ro("kernels_compiled", &Compiled::kernelsCompiled)
       .def_ro("kernel_hits", &Compiled::kernelHits)
-      .def_ro("tuning_trials", &Compiled::tuningTrials);
+      .def_ro("tuning_trials", &Compiled::tuningTrials)
+      .def_prop_ro("miss", [](const Compiled& self) { return decoded(self.miss); });
   module.def("compile", compile);
   module.def("plugins", [] { return client::report(client::Topic::Plugins); }, unlocked);
   module.def("devices", [] { return client::report(client::Topic::Devices); }, unlocked);
-  module.def("kernel_source", client::kernelSource, unlocked);
-  module.def("clear_cache", client::clearCache, unlocked);
+  module.def("kernel_source", [](const std::string& symbol) { return client::kernelSource(symbol); }, unlocked);
+  module.def("clear_cache", [](const std::string& job) { client::clearCache(job); }, unlocked);
   module.def("render_report", [](const std::string& json) { return client::renderReport(json); });
 }
 

@@ -91,7 +91,7 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[float]]) -> Netw
     runs = [profile() for _ in range(_TIMED_RUNS)]
     seconds = map(statistics.median, zip(*runs, strict=True))
     kernels = [KernelReport(**kernel, seconds=time) for kernel, time in zip(notes["kernels"], seconds, strict=True)]
-    return NetworkReport(name, plan.hash, plan.hit, notes["miss"], kernels, *plan.footprint)
+    return NetworkReport(name, plan.hash, plan.hit, plan.miss or notes["miss"], kernels, *plan.footprint)
 
 
 def explain(model: Any) -> Explanation:

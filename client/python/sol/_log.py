@@ -1,5 +1,6 @@
 """Messages on standard error, at the level in SOL_LOG."""
 
+import functools
 import os
 import sys
 
@@ -36,6 +37,11 @@ def _write(level: str, text: str, start: str = "", end: str = "\n") -> None:
 
 def warn(text: str) -> None:
     _write("warn", "warning: " + text)
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    warn(text)
 
 
 def info(text: str) -> None:

@@ -30,6 +30,7 @@ class Compiled:
     kernels_compiled: int
     kernel_hits: int
     tuning_trials: int
+    miss: str
 
 class Allocator:
     # `empty` takes a shape and strides, as tuples, and the one of `dtypes` that has the output's number.
@@ -81,6 +82,7 @@ class Executable:
     stages: list[Stage]  # The forward pass, and then those of the backward pass.
     notes: str
 
+# It may also have waiting(), missed(text) and notice(text), as client/daemon.h describes them.
 class _Listener(Protocol):
     def compiling(self, network: str, inputs: list[str], outputs: list[str]) -> None: ...
     def progress(self, stage: str, done: int, total: int) -> None: ...

@@ -49,6 +49,7 @@ class Plan:
     hash: str
     hit: bool
     footprint: Footprint  # At the sizes of the call that asked for it.
+    miss: str
 
 
 class _Narration:
@@ -62,6 +63,13 @@ class _Narration:
     def progress(self, stage: str, done: int, total: int) -> None:
         if not self._quiet:
             self._bar.show(stage, done, total)
+
+    def notice(self, text: str) -> None:
+        _log.warn_once(text)
+
+    def missed(self, text: str) -> None:
+        if not self._quiet:
+            _log.info(f"  cache miss: {text}")
 
     def compiling(self, network: str, inputs: list[str], outputs: list[str]) -> None:
         self.waited = True
@@ -93,7 +101,8 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
     )
     compiled = _native.compile(request, narration)
     executable = _native.Executable(compiled)
-    plan = Plan(executable, compiled.hash, compiled.hit, footprint_of(executable, network.dimensions, network.outputs))
+    footprint = footprint_of(executable, network.dimensions, network.outputs)
+    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss)
 
     count("network_hits" if compiled.hit else "networks_compiled")
     for counter in ("kernels_compiled", "kernel_hits", "tuning_trials"):

@@ -9,7 +9,7 @@ __all__ = ["clear"]
 
 
 def clear() -> None:
-    """Forgets every network, kernel and tuning record. Models that are already loaded keep running."""
+    """Makes this user's next request compile afresh. Other users keep their hits, and loaded models keep running."""
     _native.clear_cache("")
 
 

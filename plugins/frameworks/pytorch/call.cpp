@@ -120,8 +120,14 @@ std::vector<Argument> Call::list(const std::string& name) {
 
 Size Call::size(const std::string& name) { return as<Size>(argument(name), name, "an integer"); }
 
+int64_t Call::modest(const Size& size, const std::string& name) {
+  const int64_t value = sizes.fix(size);
+  if (value < INT32_MIN || value > INT32_MAX) fail(SOL_UNSUPPORTED, "its argument {} is too large", name);
+  return value;
+}
+
 double Call::literal(const std::string& name) {
-  if (std::holds_alternative<Size>(argument(name).value)) return static_cast<double>(integer(name, 0));
+  if (std::holds_alternative<Size>(argument(name).value)) return static_cast<double>(sizes.fix(size(name)));
   return as<double>(argument(name), name, "a plain number");
 }
 
@@ -139,7 +145,7 @@ Shape Call::perDimension(const std::string& name, int count, int64_t fallback) {
   Shape result = has(name) ? shape(name) : Shape{};
   if (result.size() <= 1) result = Shape(count, result.empty() ? fallback : result.front());
   if (std::ssize(result) != count) fail(SOL_INVALID, "its argument {} needs {} numbers", name, count);
-  for (const Size& size : result) sizes.fix(size);
+  for (const Size& size : result) modest(size, name);
   return result;
 }
 

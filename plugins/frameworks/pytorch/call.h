@@ -59,7 +59,8 @@ class Call {
   std::vector<Argument> list(const std::string& name);
   Size size(const std::string& name);
   Size size(const std::string& name, const Size& fallback) { return has(name) ? size(name) : fallback; }
-  int64_t integer(const std::string& name, int64_t fallback) { return sizes.fix(size(name, fallback)); }
+  // Of 32 bits at most, like the numbers of perDimension(), so that a product of two cannot overflow.
+  int64_t integer(const std::string& name, int64_t fallback) { return modest(size(name, fallback), name); }
   bool flag(const std::string& name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
   // Of an argument that the recorder left in the trace.
   double literal(const std::string& name);
@@ -100,12 +101,20 @@ class Call {
   int results = 0;                       // How many tensors the recorded call returned.
 
  private:
+  int64_t modest(const Size& size, const std::string& name);
+
   std::map<std::string, Argument> arguments_;
   std::set<std::string> read_;
 };
 
 inline void require(bool holds, std::string_view complaint) {
   if (!holds) fail(SOL_UNSUPPORTED, "{}", complaint);
+}
+
+// Rounds towards zero.
+inline int64_t countOf(double real) {
+  require(real >= 0 && real <= kMaxElements, "a size is negative, or past the limit");
+  return static_cast<int64_t>(real);
 }
 
 }  // namespace sol::pytorch

@@ -1,8 +1,8 @@
 // Reads the recorder's trace, which docs/formats.md describes, into a graph.
-#include <nlohmann/json.hpp>
-
+#include "ir/limits.h"
 #include "ir/serialize.h"
 #include "plugins/frameworks/pytorch/gradients.h"
+#include "plugins/frameworks/pytorch/json.h"
 #include "plugins/frameworks/pytorch/memory.h"
 #include "plugins/frameworks/pytorch/table.h"
 #include "sdk/export.h"
@@ -10,9 +10,11 @@
 namespace sol::pytorch {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int kTraceVersion = 2;
+
+void requireFewNodes(size_t count) {
+  if (count > ir::kMaxNodes) fail(SOL_INVALID, "the network is past the limit of {} nodes", ir::kMaxNodes);
+}
 
 const Operator& operatorOf(const Json& call) {
   const std::string whole = call.at("op");
@@ -37,7 +39,9 @@ class Translation {
   }
 
   ir::Graph run(const Json& trace) {
+    requireFewNodes(trace.at("inputs").size() + trace.at("calls").size());
     for (const Json& input : trace.at("inputs")) addInput(input);
+    requireWithinLimit(0);
     for (const Json& output : trace.at("outputs")) {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
@@ -53,6 +57,7 @@ class Translation {
       } catch (const std::logic_error&) {
         blame(SOL_UNSUPPORTED, "this form is not supported");
       }
+      requireFewNodes(graph_.size());
       ++number;
     }
     graph_.setCheckpoint(0);
@@ -84,12 +89,12 @@ class Translation {
     if (op == "size") return memory_.shapeOf(expression.at(1)).at(expression.at(2));
     const Size a = sizeOf(expression.at(1));
     const Size b = sizeOf(expression.at(2));
-    if (op == "add") return a + b;
-    if (op == "sub") return a - b;
-    if (op == "mul") return a * b;
+    if (op == "add") return requireShort(a + b);
+    if (op == "sub") return requireShort(a - b);
+    if (op == "mul") return requireShort(a * b);
     if (op != "floordiv" && op != "mod") fail(SOL_INVALID, "unknown size operator \"{}\"", op);
     if (!sizes_.less(0, b)) sizes_.fix(b);
-    return op == "mod" ? a % b : a / b;
+    return requireShort(op == "mod" ? a % b : a / b);
   }
 
   Shape shapeOf(const Json& expressions) {
@@ -101,6 +106,7 @@ class Translation {
   Argument argumentOf(const Json& given) {
     if (given.is_null()) return {};
     if (given.is_boolean()) return {Size(given.get<bool>() ? 1 : 0)};
+    if (given.is_number_unsigned()) return {Size(static_cast<int64_t>(given.get<uint64_t>()))};
     if (given.is_number_integer()) return {Size(given.get<int64_t>())};
     if (given.is_number()) return {given.get<double>()};
     if (given.is_string()) return {given.get<std::string>()};
@@ -148,6 +154,9 @@ class Translation {
       const int64_t elements = sizes_.recorded(product(graph_[id].type.shape));
       if (elements > kMaxElements)
         fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
+      for (const Size& size : graph_[id].type.shape) {  // An empty one's.
+        require(sizes_.recorded(requireShort(size)) <= kMaxElements, "a dimension is past the limit on elements");
+      }
     }
   }
 
@@ -256,7 +265,7 @@ ir::Graph translate(const Json& trace, Sizes& sizes) {
 
 std::string parse(std::string_view bytes) {
   try {
-    const Json trace = Json::parse(bytes);
+    const Json trace = parseJson(bytes);
     const Json& version = trace.at("version");
     if (version != 1 && version != kTraceVersion) {
       fail(SOL_INVALID, "the trace has version {}, and this plugin reads 1 to {}", version.dump(), kTraceVersion);

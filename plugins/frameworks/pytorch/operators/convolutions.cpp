@@ -23,6 +23,7 @@ Value transposed(Call& c, Value x, Value weight, const ir::Window& window, int64
   c.sizes.requireEqual(x.shape().at(1), weight.shape()[0]);
   Shape sizes = c.perDimension("output_padding", x.rank() - 2, 0);
   for (size_t i = 0; i < sizes.size(); ++i) {
+    require(provablyLess(0, min(window.strides[i], window.dilations[i])), "strides and dilations must be positive");
     sizes[i] = sizes[i] + (x.shape()[i + 2] - 1) * window.strides[i] - window.padding[i] * 2 + reachOf(window, i) + 1;
     c.graph.assume(sizes[i] - 1);
   }

@@ -9,7 +9,7 @@ namespace {
 Value drop(Call& c) {
   const Value x = c.promoted();
   Shape shape = x.shape();
-  std::fill(shape.begin() + std::min<int64_t>(c.integer("dimensions", x.rank()), x.rank()), shape.end(), 1);
+  std::fill(shape.begin() + std::clamp<int64_t>(c.integer("dimensions", x.rank()), 0, x.rank()), shape.end(), 1);
   return x * dropoutFactors(c.tensor("random_key"), shape, c.promoted("rate"));
 }
 

@@ -19,14 +19,16 @@ Value arange(Call& c) {
     const double start = c.literal("start", 0);
     const double step = c.literal("step", 1);
     require(isFloat(c.dtype) || (start == std::trunc(start) && step == std::trunc(step)), "integers need whole steps");
-    const auto count = static_cast<int64_t>(std::ceil((c.literal("end") - start) / step));
+    const int64_t count = countOf(std::ceil((c.literal("end") - start) / step));
     return cast(cast(ramp(c.graph, count), DType::F64) * step + start, c.dtype);
   }
   const Size start = c.size("start", 0);
-  const int64_t step = c.integer("step", 1);
+  const int64_t step = c.sizes.fix(c.size("step", 1));
   const Size span = (c.size("end") - start) * (step < 0 ? -1 : 1);
   c.graph.assume(span);
-  return cast(ramp(c.graph, ceilDiv(span, std::abs(step))) * extent(c.graph, step) + extent(c.graph, start), c.dtype);
+  return cast(
+      ramp(c.graph, ceilDiv(span, max(Size(step), Size(step) * -1))) * extent(c.graph, step) + extent(c.graph, start),
+      c.dtype);
 }
 
 // Each half counts from its own end, so that both ends are exact.

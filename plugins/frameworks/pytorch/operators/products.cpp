@@ -166,6 +166,7 @@ Value cross(Call& c) {
 }  // namespace
 
 Value withLeading(Value x, Shape shape) {
+  require(x.rank() >= 2, "it needs matrices");
   shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
   return broadcast(x, shape);
 }

@@ -92,7 +92,8 @@ Results layers(Call& c, Cell cell) {
   Value x = batchFirst ? transpose(c.promoted("input"), 0, 1) : c.promoted("input");
   const Value firsts = joinedState(c, x.shape().at(1));
   const std::vector<Value> parameters = c.tensors("params");
-  const int64_t each = std::ssize(parameters) / count;
+  const int64_t each = std::ssize(parameters) / std::max<int64_t>(count, 1);
+  require(count > 0 && each >= (biased ? 4 : 2), "a layer lacks some of its parameters");
   std::vector<Value> outputs;
   std::vector<Value> lasts;
   for (int64_t i = 0; i < count; ++i) {

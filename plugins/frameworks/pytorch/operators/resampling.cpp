@@ -20,19 +20,22 @@ struct Resize {
 Size scaled(Call& c, const Size& size, double factor) {
   constexpr int64_t kDenominator = 1024;
   const double numerator = factor * kDenominator;
-  if (numerator == std::floor(numerator)) return size * static_cast<int64_t>(numerator) / kDenominator;
-  return static_cast<int64_t>(static_cast<double>(c.sizes.fix(size)) * factor);
+  if (numerator == std::floor(numerator)) return size * countOf(numerator) / kDenominator;
+  return countOf(static_cast<double>(c.sizes.fix(size)) * factor);
 }
 
 std::vector<Resize> resizesOf(Call& c, Value x) {
   const int spatial = x.rank() - 2;
+  require(spatial <= 3, "it has too many dimensions");
   std::vector<Resize> resizes;
   for (int i = 0; i < spatial; ++i) {
     Resize resize{i + 2, x.shape()[i + 2]};
     resize.factor = c.has("scale_factors")
                         ? std::get<double>(c.list("scale_factors").at(i).value)
                         : c.literal(spatial == 1 ? "scales" : fmt::format("scales_{}", "dhw"[3 - spatial + i]), 0);
+    require(resize.factor <= 0 || resize.factor > 1.0 / kMaxElements, "its scale factor is too small");
     resize.to = c.has("output_size") ? c.shape("output_size").at(i) : scaled(c, resize.from, resize.factor);
+    require(c.sizes.recorded(resize.to) > 0, "its result would be empty");
     c.graph.assume(resize.to - 1);
     // At these sizes some of PyTorch's kernels ignore the factor, and others do not.
     for (const int times : {1, 2}) {
@@ -87,6 +90,7 @@ Value sampleGrid(Call& c) {
   require(!isHalf(c.stored), "PyTorch rounds its coordinates to 16 bits, which moves them to other pixels");
   const Value x = c.promoted("input");
   const Value grid = c.promoted("grid");
+  require(x.rank() <= 5, "it has too many dimensions");
   c.sizes.requireEqual(x.shape().at(0), grid.shape().at(0));
   c.sizes.fix(grid.shape().back());
   const Filter filter =

@@ -62,7 +62,7 @@ Results median(Call& c) {
     for (Value& value : found) value = c.flag("keepdim") ? value : take(value, axis, 0);
     return found;
   });
-  results.resize(c.results);
+  if (c.results == 1) results.pop_back();
   if (c.has("dim")) return results;
   // Here, ties share the gradient.
   const Value ties = cast(equal(c.tensor(), results[0]) | isNan(c.tensor()), c.dtype);
@@ -76,6 +76,7 @@ Value differences(Call& c) {
   Value x = c.promoted();
   const int axis = c.axis("dim", x.rank(), -1);
   const int64_t times = c.integer("n", 1);
+  require(times <= 1024, "its order is too high");
   for (const std::string name : {"prepend", "append"}) {
     c.ignore(name);
     require(!c.has(name) || times > 0 || !c.tracked, "with n=0, PyTorch gives the unused ends no gradient");

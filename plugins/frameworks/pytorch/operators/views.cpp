@@ -22,6 +22,7 @@ Value flatten(Call& c) {
   Shape shape = x.shape();
   const auto first = shape.begin() + c.axis("start_dim", x.rank());
   const auto last = shape.begin() + c.axis("end_dim", x.rank(), -1);
+  require(first <= last, "its dimensions are in the wrong order");
   *first = ir::product({first, last + 1});
   shape.erase(first + 1, last + 1);
   return reshape(x, shape);
@@ -51,6 +52,7 @@ Value moveAxes(Call& c) {
   const Axes from = c.axes("source", x.rank());
   const Axes to = c.axes("destination", x.rank());
   if (x.rank() == 0) return x;
+  require(std::set(from.begin(), from.end()).size() == from.size(), "it moves a dimension twice");
   Axes order(x.rank(), -1);
   for (size_t i = 0; i < from.size(); ++i) order[to.at(i)] = from[i];
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -132,7 +134,8 @@ Results unbind(Call& c) {
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
   Results results;
-  for (int64_t i = 0; i < c.sizes.fix(x.shape()[axis]); ++i) results.push_back(take(x, axis, i));
+  c.sizes.requireEqual(x.shape()[axis], c.results);
+  for (int i = 0; i < c.results; ++i) results.push_back(take(x, axis, i));
   return results;
 }
 

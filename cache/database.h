@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "cache/folders.h"
+
+namespace sol::cache {
+
+// Named values on disk, each with a checksum. One process writes to it, from any thread.
+//
+// What write() has put on disk survives the death of the process. While the disk is full, it keeps a limited amount in
+// memory instead. A damaged value does not exist.
+class Database {
+ public:
+  struct Change {
+    std::string name;
+    std::optional<std::string> value;  // Nothing deletes it.
+  };
+  // Returns whether to go on.
+  using Visit = std::function<bool(std::string_view name, std::string_view value)>;
+
+  // Opens the database in a store's folder, or makes both. One of a newer format is refused untouched.
+  explicit Database(std::filesystem::path store);
+
+  std::optional<std::string> get(std::string_view name) const;
+  // All of them or none.
+  bool write(const std::vector<Change>& changes);
+  // In order, the names that start with `prefix` and whose rest comes after `after`. It is the rest that is visited.
+  void scan(std::string_view prefix, std::string_view after, const Visit& visit) const;
+  // The same for another store, which may be in use.
+  static void scanOther(const std::filesystem::path& store, std::string_view prefix, const Visit& visit);
+
+  void wipe();
+  // Gives the space of what was deleted back to the disk.
+  void compact();
+  // Moves what is in memory to a disk that has room again, and leaves behind any damage that has been noticed. True if
+  // values may have been lost by that.
+  bool tend();
+
+  // Whether the constructor found no database.
+  bool isNew() const { return new_; }
+  // False once somebody has deleted the folder.
+  bool exists() const;
+  // False while writes only reach memory.
+  bool durable() const { return durable_; }
+  // Whether it has met damage that tend() has not yet left behind.
+  bool damaged() const { return damaged_; }
+
+ private:
+  using Overlay = std::map<std::string, std::shared_ptr<const std::string>, std::less<>>;  // Null for a deletion.
+
+  void open();
+  bool salvage();
+  void adopt(std::shared_ptr<rocksdb::DB> db, std::filesystem::path path, bool writable);
+  void discard();
+  bool toDisk(const std::vector<Change>& changes, uint64_t bytes);
+  bool toMemory(const std::vector<Change>& changes, uint64_t bytes);
+  void forget(std::string_view name);
+  std::shared_ptr<rocksdb::DB> disk() const;
+
+  const std::filesystem::path store_;
+  bool new_ = false;
+  std::atomic<bool> durable_ = false;
+  mutable std::atomic<bool> damaged_ = false;
+
+  // In the order in which they are taken.
+  std::mutex tending_;
+  std::mutex writing_;
+  mutable std::mutex mutex_;  // Changing the rest takes `writing_` too.
+  std::shared_ptr<rocksdb::DB> db_;
+  std::filesystem::path path_;
+  bool writable_ = false;
+  Overlay overlay_;
+  uint64_t overlayBytes_ = 0;
+};
+
+}  // namespace sol::cache

@@ -1,0 +1,35 @@
+// RocksDB's folders inside a store's.
+//
+// Each is called db-v<format>-<random>. The name is never used again, because a process whose folder was deleted would
+// go on writing into a new one of the same name. The format stands where no damage to a file can reach.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+namespace rocksdb {
+class DB;
+}
+
+namespace sol::cache {
+
+inline constexpr int kFormatVersion = 2;
+
+// 0 for a folder that is no database.
+int formatOf(const std::filesystem::path& path);
+std::vector<std::filesystem::path> databasesIn(const std::filesystem::path& store);
+std::filesystem::path newDatabasePath(const std::filesystem::path& store);
+
+// Whether that many bytes may be written. Debian's RocksDB aborts when the disk is full, so some of it is left free.
+bool hasRoom(const std::filesystem::path& folder, uint64_t bytes = 0);
+
+enum class Access : uint8_t { Read, Write, Create };
+
+// Null if the database is damaged. Waits a while for another writer to let go of it.
+std::shared_ptr<rocksdb::DB> openDatabase(const std::filesystem::path& path, Access access);
+
+// Writes a damaged database's index anew from the files that are left.
+void repairDatabase(const std::filesystem::path& path);
+
+}  // namespace sol::cache

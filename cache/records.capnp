@@ -1,0 +1,45 @@
+@0xe3a1c5f07b92d846;
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("sol::wire");
+
+# What the store keeps, and what an export holds. docs/formats.md describes both.
+
+struct Field {
+  label @0 :Text;
+  value @1 :Text;
+}
+
+struct Record {
+  fields @0 :List(Field);  # The key's.
+  value @1 :Data;
+  parts @2 :List(Text);  # The ids of the entries that it was made from.
+}
+
+struct Holder {
+  user @0 :UInt32;
+  used @1 :Int64;  # Nanoseconds since 1970, like `made`.
+  name @2 :Text;
+  miss @3 :Text;
+}
+
+# All else that is known of an entry. It is small, and changes without the record being written again.
+struct Ledger {
+  bytes @0 :UInt64;
+  made @1 :Int64;
+  holders @2 :List(Holder);
+  fields @3 :List(Field);  # The rest is for plans only.
+  sketch @4 :Text;
+  seconds @5 :Float64;
+}
+
+struct Exported {
+  entries @0 :List(Entry);
+
+  struct Entry {
+    kind @0 :UInt8;
+    record @1 :Record;
+    name @2 :Text;
+    sketch @3 :Text;
+    seconds @4 :Float64;
+  }
+}

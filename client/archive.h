@@ -1,0 +1,53 @@
+// The file of `solctl cache export`, which docs/formats.md describes. The daemon opens no path for a client, so only
+// its batches cross the socket.
+#pragma once
+
+#include <fstream>
+#include <optional>
+#include <string>
+
+#include "sdk/descriptor.h"
+
+namespace sol::client {
+
+// The file takes its name only in finish(), so a failure leaves what was there.
+class ArchiveWriter {
+ public:
+  explicit ArchiveWriter(std::string path);
+  ArchiveWriter(const ArchiveWriter&) = delete;
+  ArchiveWriter& operator=(const ArchiveWriter&) = delete;
+  ~ArchiveWriter();
+
+  void add(std::string_view batch);
+  // Returns the file's size.
+  uint64_t finish();
+
+ private:
+  void write(std::string_view bytes);
+
+  std::string path_;
+  std::string draft_;
+  Descriptor file_;
+  std::string checksum_;
+  uint64_t bytes_ = 0;
+};
+
+class ArchiveReader {
+ public:
+  // Reads the whole file once, and fails if it is not an export, or is damaged.
+  explicit ArchiveReader(std::string path);
+
+  // Nothing after the last batch.
+  std::optional<std::string> next();
+
+ private:
+  void rewind();
+  std::string take(uint64_t bytes);
+
+  std::string path_;
+  std::ifstream file_;
+  uint64_t left_ = 0;
+  std::string checksum_;
+};
+
+}  // namespace sol::client

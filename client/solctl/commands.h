@@ -1,0 +1,24 @@
+// The commands that do more than print one of the daemon's reports.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "client/daemon.h"
+
+namespace sol::solctl {
+
+using Json = nlohmann::ordered_json;
+
+void explain(const std::string& prefix, const client::Manner& manner, bool json, bool withSource);
+std::string renderNetwork(std::string_view report);
+
+// Redraws a terminal until it is interrupted. Anything else gets one picture.
+void top(const client::Manner& manner, bool once);
+
+// A status report in Prometheus's text format.
+std::string metricsOf(std::string_view status);
+
+// A list of checks, each with `check`, `ok` and `detail`.
+Json diagnose();
+
+}  // namespace sol::solctl

@@ -1,0 +1,58 @@
+#include <sys/mman.h>
+
+#include "client/solctl/commands.h"
+#include "sdk/descriptor.h"
+#include "sdk/installation.h"
+#include "sdk/library.h"
+#include "sdk/process.h"
+
+namespace sol::solctl {
+namespace {
+
+// Kernels reach a client as a library in memory, which some machines forbid.
+std::string checkLoading() {
+  const Descriptor file = sealedFile("x");
+  if (!std::filesystem::exists(descriptorPath(file.get())))
+    fail(SOL_UNAVAILABLE, "kernels cannot be loaded without /proc");
+  void* code = mmap(nullptr, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE, file.get(), 0);
+  if (code == MAP_FAILED) failSystem("this process may not run code from a file in memory");
+  munmap(code, 1);
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(pluginFolders().front())) {
+    if (entry.path().filename().string().starts_with("sol_runtime_"))
+      names.emplace_back(loadRuntime(entry.path()).header.name);
+  }
+  if (names.empty())
+    fail(SOL_UNAVAILABLE, "{} has no runtime plugin: install SOL again", pluginFolders().front().string());
+  return fmt::format("this process can load kernels for {}", fmt::join(names, ", "));
+}
+
+}  // namespace
+
+Json diagnose() {
+  Json checks = Json::array();
+  const auto add = [&](std::string_view check, bool ok, const std::string& detail) {
+    checks.push_back({{"check", check}, {"ok", ok}, {"detail", detail}});
+  };
+  try {
+    add("client", true, fmt::format("SOL {}; {}", version(), checkLoading()));
+  } catch (...) {
+    add("client", false, currentError().what());
+  }
+  std::string passedOver;
+  try {
+    const Json health = Json::parse(
+        client::report(client::Topic::Health, {.notice = [&](const std::string& text) { passedOver = text; }}));
+    const Json status = Json::parse(client::status().value_or("{}"));
+    add("daemon", true,
+        fmt::format("SOL {} at {}, {}", status.value("version", ""), status.value("socket", ""),
+                    status.value("shared", false) ? "shared between users" : "private to this user"));
+    checks.insert(checks.end(), health.begin(), health.end());
+  } catch (...) {
+    add("daemon", false, currentError().what());
+  }
+  if (!passedOver.empty()) add("system daemon", !environment("SOL_CWD").empty(), passedOver);
+  return checks;
+}
+
+}  // namespace sol::solctl

@@ -1,0 +1,220 @@
+#include "daemon/config.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <thread>
+
+#include "sdk/error.h"
+#include "sdk/quantity.h"
+#include "sdk/text.h"
+
+namespace sol::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kKiB = 1U << 10U;
+constexpr uint64_t kMiB = 1U << 20U;
+
+// One key, bound to its place in a Config.
+struct Setting {
+  std::string_view key;
+  std::function<void(const toml::node&)> read;
+  std::function<std::string()> text;
+};
+
+// A number may stand in quotes, and a quantity without a unit may stand bare.
+std::string scalarText(const toml::node& value) {
+  if (const auto* text = value.as_string()) return text->get();
+  if (const auto* integer = value.as_integer()) return std::to_string(integer->get());
+  if (const auto* real = value.as_floating_point()) return fmt::format("{}", real->get());
+  fail(SOL_INVALID, "it takes a number or a text in quotes");
+}
+
+template <class T, class Show>
+T within(T value, T least, T most, Show show) {
+  if (value < least) fail(SOL_INVALID, "{} is too little: it must be at least {}", show(value), show(least));
+  if (value > most) fail(SOL_INVALID, "{} is too much: it must be at most {}", show(value), show(most));
+  return value;
+}
+
+Setting count(std::string_view key, uint64_t& place, uint64_t most) {
+  const auto read = [&place, most](const toml::node& value) {
+    const std::string text = scalarText(value);
+    uint64_t number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || *end != '\0') fail(SOL_INVALID, "\"{}\" is not a positive whole number", text);
+    place = within<uint64_t>(number, 1, most, std::identity());
+  };
+  return {key, read, [&place] { return std::to_string(place); }};
+}
+
+Setting bytes(std::string_view key, uint64_t& place, uint64_t least, uint64_t most = UINT64_MAX) {
+  return {
+      key,
+      [=, &place](const toml::node& value) { place = within(parseBytes(scalarText(value)), least, most, bytesText); },
+      [&place] { return bytesText(place); }};
+}
+
+Setting seconds(std::string_view key, double& place, double least) {
+  return {key,
+          [=, &place](const toml::node& value) {
+            place = within(parseSeconds(scalarText(value)), least, 1e8, secondsText);
+          },
+          [&place] { return secondsText(place); }};
+}
+
+std::string pathOf(const toml::node& value, const fs::path& base) {
+  const std::string text = value.value_exact<std::string>().value_or("");
+  if (text.empty() || text.find('\0') != std::string::npos) fail(SOL_INVALID, "it takes a path in quotes");
+  if (text.starts_with('~') || text.starts_with('$'))
+    fail(SOL_INVALID, "{} is not expanded: write the path out", text[0]);
+  return (base / text).lexically_normal();
+}
+
+Setting path(std::string_view key, std::string& place, const fs::path& base) {
+  return {key, [&place, base](const toml::node& value) { place = pathOf(value, base); }, [&place] { return place; }};
+}
+
+Setting paths(std::string_view key, std::vector<std::string>& place, const fs::path& base) {
+  const auto read = [&place, base](const toml::node& value) {
+    if (value.value_or(std::string()).find(':') != std::string::npos)
+      fail(SOL_INVALID, R"(it takes a list, such as ["/a", "/b"])");
+    if (!value.is_array()) return place.push_back(pathOf(value, base));
+    for (const toml::node& item : *value.as_array()) place.push_back(pathOf(item, base));
+  };
+  return {key, read, [&place] { return fmt::format("{}", fmt::join(place, ":")); }};
+}
+
+Setting share(std::string_view key, Config& config) {
+  const auto read = [&config](const toml::node& value) {
+    const std::string text = scalarText(value);
+    char* end = nullptr;
+    const double percent = std::strtod(text.c_str(), &end);
+    std::string rest = end;
+    std::erase(rest, ' ');
+    if (rest == "%" && percent > 0 && percent <= 100) {
+      config.sharePercent = percent;
+    } else if (text.find('%') != std::string::npos || (rest.empty() && percent <= 100)) {
+      fail(SOL_INVALID, R"(it takes a size, such as "2 GiB", or up to "100%", and not "{}")", text);
+    } else {
+      config.shareBytes = within<uint64_t>(parseBytes(text), 16 * kKiB, UINT64_MAX, bytesText);
+    }
+  };
+  return {key, read, [&config] { return bytesText(config.userShare()); }};
+}
+
+// Paths count from `base`.
+std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
+  Limits& limits = config.limits;
+  return {path("socket", config.socket, base),
+          path("admin_socket", config.adminSocket, base),
+          paths("plugin_path", config.pluginPath, base),
+          count("workers", config.workers, 1024),
+          seconds("drain_time", config.drainSeconds, 0),
+          path("store.path", config.store, base),
+          bytes("store.max_size", config.storeBytes, 16 * kKiB),
+          share("store.user_share", config),
+          bytes("limits.message_size", limits.messageBytes, 4 * kKiB, kMaxFrameBytes),
+          count("limits.nodes", limits.nodes, ir::kMaxNodes),
+          seconds("limits.compile_time", limits.compileSeconds, 1),
+          seconds("limits.task_time", limits.taskSeconds, 1),
+          bytes("limits.worker_memory", limits.workerBytes, 64 * kMiB),
+          seconds("limits.stall_time", limits.stallSeconds, 1),
+          count("limits.connections_per_user", limits.connections, 65536),
+          count("limits.requests_per_user", limits.requests, 4096),
+          bytes("limits.request_memory_per_user", limits.requestBytes, 64 * kKiB),
+          path("log.file", config.logFile, base),
+          bytes("log.max_size", config.logBytes, kKiB),
+          count("log.files", config.logFiles, 1000)};
+}
+
+// The key that was most likely meant. Its own name counts before its table's.
+std::string advice(const std::vector<Setting>& settings, std::string_view typed) {
+  typed = typed.substr(0, 100);
+  const auto leaf = [](std::string_view key) { return key.substr(key.rfind('.') + 1); };
+  std::vector<std::string_view> leaves;
+  std::ranges::transform(settings, std::back_inserter(leaves), leaf, &Setting::key);
+  const auto table = std::ranges::find_if(
+      settings, [&](const Setting& each) { return each.key.starts_with(std::string(typed) + "."); });
+  std::vector<std::string_view> alike;
+  for (const Setting& setting : settings) {
+    if (leaf(setting.key) == nearestWord(leaf(typed), leaves)) alike.push_back(setting.key);
+  }
+  const std::string_view key = table != settings.end() ? table->key
+                               : leaf(typed) == typed  ? alike.front()
+                                                       : nearestWord(typed, alike);
+  return leaf(key) == key ? fmt::format("{}, above the first table", key)
+                          : fmt::format("{} in [{}]", leaf(key), key.substr(0, key.find('.')));
+}
+
+void readTable(const toml::table& table, const std::string& prefix, const std::vector<Setting>& settings,
+               const fs::path& file) {
+  for (const auto& [name, value] : table) {
+    const std::string key = prefix + std::string(name.str());
+    const auto setting = std::ranges::find(settings, key, &Setting::key);
+    if (setting == settings.end() && value.is_table()) {
+      readTable(*value.as_table(), key + ".", settings, file);
+      continue;
+    }
+    try {
+      if (setting == settings.end())
+        fail(SOL_INVALID, "there is no such setting; the nearest is {}", advice(settings, key));
+      setting->read(value);
+    } catch (const Error& error) {
+      fail(SOL_INVALID, "{}, line {}: {}: {}", file.string(), name.source().begin.line, key, error.what());
+    }
+  }
+}
+
+[[noreturn]] void failSyntax(const toml::parse_error& error, std::string_view text, const fs::path& file) {
+  const size_t number = error.source().begin.line;
+  for (size_t line = 1; line < number; ++line) text.remove_prefix(text.find('\n') + 1);
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  const bool bare = line.find('=') != std::string_view::npos && line.find_first_of("\"'") == std::string_view::npos;
+  fail(SOL_INVALID, "{}, line {}: cannot read `{}`: {}{}", file.string(), number, clipped(line, 80),
+       error.description(), bare ? R"(. A size, a time or a path needs straight quotes, as in "10 GiB")" : "");
+}
+
+}  // namespace
+
+uint64_t defaultWorkers() { return std::clamp(std::thread::hardware_concurrency(), 1U, 16U); }
+
+uint64_t Config::userShare() const {
+  const auto part = static_cast<uint64_t>(static_cast<double>(storeBytes) * sharePercent / 100);
+  return std::min(storeBytes, shareBytes > 0 ? shareBytes : part);
+}
+
+Config readConfig(const fs::path& file) {
+  const Descriptor source(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!source || fstat(source.get(), &status) != 0) failSystem("cannot read " + file.string());
+  if ((!S_ISREG(status.st_mode) && file != "/dev/null") || status.st_size > static_cast<off_t>(kMiB)) {
+    fail(SOL_INVALID, "{} is not a config file: it must be a plain file of 1 MiB at most", file.string());
+  }
+  const std::string text = readWhole(source);
+  if (text.find('\0') != std::string::npos) {
+    fail(SOL_INVALID, "{}, line 1: it is UTF-16, or no text at all: save it as UTF-8", file.string());
+  }
+  Config config;
+  try {
+    readTable(toml::parse(text), "", settingsOf(config, fs::absolute(file).parent_path()), file);
+  } catch (const toml::parse_error& error) {
+    failSyntax(error, text, file);
+  }
+  return config;
+}
+
+std::string toText(const Config& config) {
+  Config copy = config;
+  std::string text;
+  for (const Setting& setting : settingsOf(copy, {}))
+    text += fmt::format("{:32}{}\n", setting.key, printable(setting.text()));
+  return text;
+}
+
+}  // namespace sol::daemon

@@ -1,0 +1,58 @@
+// The daemon's settings, which docs/administration.md describes.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ir/limits.h"
+#include "sdk/channel.h"
+
+namespace sol::daemon {
+
+struct Limits {
+  uint64_t messageBytes = kMaxFrameBytes;
+  uint64_t nodes = ir::kMaxNodes;
+  double compileSeconds = 3600;
+  double taskSeconds = 300;
+  uint64_t workerBytes = uint64_t{8} << 30U;
+  double stallSeconds = 60;
+  // For each user.
+  uint64_t connections = 1024;
+  uint64_t requests = 512;
+  uint64_t requestBytes = uint64_t{2} << 30U;
+};
+
+uint64_t defaultWorkers();
+
+// An empty path stands for its default.
+struct Config {
+  bool shared = false;
+  std::string socket;
+  std::string adminSocket;
+  std::vector<std::string> pluginPath;
+  uint64_t workers = defaultWorkers();
+  double drainSeconds = 60;
+
+  std::string store;
+  uint64_t storeBytes = uint64_t{10} << 30U;
+  // A user's share of it: in bytes, or if those are 0, in percent.
+  uint64_t shareBytes = 0;
+  double sharePercent = 25;
+
+  Limits limits;
+
+  std::string logFile;
+  uint64_t logBytes = 4U << 20U;
+  uint64_t logFiles = 4;
+
+  uint64_t userShare() const;
+};
+
+// A failure names the file, the line and the cause.
+Config readConfig(const std::filesystem::path& file);
+
+// Every setting, a line each.
+std::string toText(const Config& config);
+
+}  // namespace sol::daemon

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "sdk/descriptor.h"
+#include "sdk/schemas/protocol.capnp.h"
+#include "sdk/text.h"
+#include "sdk/wire.h"
+
+namespace sol::daemon {
+
+// A DaemonMessage, and the file that goes with it.
+struct Reply {
+  std::string message;
+  Descriptor attachment;
+};
+
+template <class Fill>
+Reply replyWith(Fill&& fill) {
+  return {encode<wire::DaemonMessage>(fill)};
+}
+
+inline Reply failureReply(const Error& error) {
+  return replyWith([&](auto out) {
+    out.initFailure().setStatus(error.status());
+    out.getFailure().setMessage(clipped(error.what(), 4096));
+  });
+}
+
+}  // namespace sol::daemon

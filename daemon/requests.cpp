@@ -1,0 +1,140 @@
+#include "daemon/requests.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "cache/transfer.h"
+#include "daemon/explanations.h"
+#include "daemon/json.h"
+#include "daemon/pipeline.h"
+#include "daemon/reports.h"
+#include "sdk/digest.h"
+#include "sdk/installation.h"
+
+namespace sol::daemon {
+namespace {
+
+constexpr size_t kRememberedJobs = 1024;
+
+Reply reportReply(const std::string& text) {
+  return replyWith([&](auto out) { out.setReport(text); });
+}
+
+}  // namespace
+
+Request::Request(std::string_view bytes, Caller caller, Ticket ticket)
+    : message(bytes), caller(caller), ticket(std::move(ticket)) {
+  // This follows every pointer. If they overlapped, a small message could stand for a huge one.
+  if (message->totalSize().wordCount * sizeof(capnp::word) > bytes.size())
+    fail(SOL_INVALID, "malformed message: its parts overlap");
+  if (message->isHello()) fail(SOL_INVALID, "malformed message: a client says hello first, and once");
+  if (message->which() > wire::ClientMessage::IMPORT_BATCH) fail(SOL_INVALID, "malformed message: unknown request");
+}
+
+Reply Requests::greeting(const Caller& caller) const {
+  std::vector<std::string> frameworks;
+  std::vector<std::string> devices;
+  for (const Plugin& plugin : services_.plugins.all()) {
+    if (!plugin.device && plugin.failure.empty()) frameworks.push_back(plugin.name);
+  }
+  for (const Device& device : services_.plugins.devices()) {
+    if (device.unavailable.empty()) devices.insert(devices.end(), {device.target.device, device.plugin->name});
+  }
+  return replyWith([&](auto out) {
+    out.setHello(wire::PROTOCOL_VERSION);
+    auto greeting = out.initGreeting();
+    greeting.setVersion(std::string(version()));
+    greeting.setBuild(std::string(buildId()));
+    greeting.setRevision(wire::REVISION);
+    greeting.setOldestClient(wire::OLDEST_CLIENT);
+    fillList(greeting.initFrameworks(frameworks.size()), frameworks);
+    fillList(greeting.initDevices(devices.size()), devices);
+    if (!caller.admin) greeting.setAdminSocket(services_.config.adminSocket);
+  });
+}
+
+cache::Scope Requests::scopeOf(const Request& request) const {
+  return request.message->getAll() || !services_.config.shared ? cache::Scope() : request.caller.user;
+}
+
+std::optional<Reply> Requests::answerAtOnce(const Request& request, size_t connections) {
+  const wire::ClientMessage::Reader message = *request.message;
+  const char* reserved = message.isStop()          ? "stop"
+                         : message.isImportBatch() ? "import"
+                         : message.getAll()        ? "--all"
+                                                   : nullptr;
+  if (reserved != nullptr && !request.caller.admin) {
+    fail(SOL_INVALID, "{} is for administrators, who ask at {}", reserved, services_.config.adminSocket);
+  }
+  if (message.isCompile()) return answerFromStore(services_, request.ticket, message.getCompile());
+  if (message.isSource())
+    return reportReply(kernelSource(services_.store, scopeOf(request), viewOf(message.getSource())));
+  if (!message.isReport() || takesLong(message.getReport())) return std::nullopt;
+  return reportReply(report(message.getReport(), services_, scopeOf(request), connections));
+}
+
+Reply Requests::answerInTime(const Request& request, const Listener& listener) {
+  const wire::ClientMessage::Reader message = *request.message;
+  if (message.isCompile()) return answerByCompiling(services_, request.ticket, message.getCompile(), listener);
+  const Turns::Turn turn = services_.chores.take(request.ticket);
+  const cache::Scope scope = scopeOf(request);
+  services_.store.ledger().flush();
+  if (message.isClearCache()) {
+    clearCache(request);
+    return replyWith([](auto out) { out.setDone(); });
+  }
+  if (message.isExportAfter()) {
+    const cache::Batch batch = exportBatch(services_.store, scope, viewOf(message.getExportAfter()).substr(0, 256));
+    return replyWith([&](auto out) {
+      out.initBatch().setEntries(dataOf(batch.entries));
+      out.getBatch().setCount(batch.count);
+      out.getBatch().setLast(batch.last);
+    });
+  }
+  if (message.isReport()) return reportReply(report(message.getReport(), services_, scope, 0));
+  if (message.isExplain()) return reportReply(explainNetwork(services_.store, scope, viewOf(message.getExplain())));
+  if (message.isShow()) return reportReply(showNetwork(services_, request.ticket, scope, viewOf(message.getShow())));
+  return reportReply(upkeepReport(request));
+}
+
+std::string Requests::upkeepReport(const Request& request) {
+  const wire::ClientMessage::Reader message = *request.message;
+  cache::Store& store = services_.store;
+  if (message.isVerify()) {
+    const cache::Verdict verdict = store.verify(scopeOf(request));
+    return textOf({{"whole", verdict.whole}, {"damaged", verdict.damaged}});
+  }
+  if (message.isImportBatch()) {
+    const cache::Imported imported = importBatch(store, viewOf(message.getImportBatch()));
+    return textOf({{"added", imported.added}, {"present", imported.present}, {"too_large", imported.tooLarge}});
+  }
+  const double unused = message.getPrune().getUnusedSeconds();
+  if (!(unused >= 0)) fail(SOL_INVALID, "an entry cannot be unused for {} s", unused);
+  const int64_t usedBefore = cache::timestamp() - static_cast<int64_t>(std::min(unused, 4e9) * 1e9);
+  const cache::Usage pruned = store.prune(scopeOf(request), usedBefore, message.getPrune().getKeepBytes());
+  return textOf({{"pruned", pruned.entries}, {"bytes", pruned.bytes}});
+}
+
+// A user's chores take turns, so a job's second process waits here until the first has cleared.
+void Requests::clearCache(const Request& request) {
+  if (const std::string_view job = viewOf(request.message->getClearCache()); !job.empty()) {
+    const std::string token = digest(job);
+    const std::scoped_lock lock(mutex_);
+    std::deque<std::string>& tokens = clearedFor_[request.caller.user];
+    if (std::ranges::find(tokens, token) != tokens.end()) return;
+    tokens.push_back(token);
+    if (tokens.size() > kRememberedJobs) tokens.pop_front();
+  }
+  const cache::Usage cleared = services_.store.clear(scopeOf(request));
+  spdlog::info("{} cleared {} entries", nameOf(request.caller.user), cleared.entries);
+}
+
+Reply Requests::failure(const Error& error, const Request* request) {
+  const bool left = request != nullptr && request->ticket.stop.stop_requested();
+  services_.activity.update([&](Activity::Totals& totals) { ++(left ? totals.cancelled : totals.failures); });
+  if (!left) spdlog::warn("a request failed: {}", printable(clipped(error.what(), 1024)));
+  return failureReply(error);
+}
+
+}  // namespace sol::daemon

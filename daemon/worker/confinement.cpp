@@ -1,0 +1,155 @@
+#include "daemon/worker/confinement.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <poll.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "daemon/worker/descriptors.h"
+#include "sdk/descriptor.h"
+#include "sdk/error.h"
+#include "sdk/installation.h"
+
+namespace sol::worker {
+namespace {
+
+namespace fs = std::filesystem;
+
+// On a busy machine that is a tenth of a core. With less, a compile could outlast the job that waits for it.
+constexpr int kNiceness = 10;
+
+// By name, because some exist on one architecture only.
+constexpr const char* kFreeCalls =
+    "read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 ftruncate memfd_create recvmsg sendmsg poll "
+    "ppoll "
+    "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getdents64 "
+    "getcwd "
+    "brk mmap munmap mremap mprotect madvise futex membarrier rseq set_robust_list sched_yield sched_getaffinity "
+    "getcpu "
+    "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall pause nanosleep clock_nanosleep "
+    "clock_gettime clock_getres gettimeofday time getrusage getrandom sysinfo uname "
+    "getpid gettid getuid geteuid getgid getegid exit exit_group";
+
+void limit(int resource, rlim_t most) {
+  rlimit now{};
+  getrlimit(resource, &now);
+  now.rlim_cur = now.rlim_max = std::min(most, now.rlim_max);
+  setrlimit(resource, &now);
+}
+
+// Even if it is stopped, or in the middle of a task that hangs.
+void dieWithTheDaemon() {
+  fcntl(kLifeline, F_SETOWN, getpid());
+  fcntl(kLifeline, F_SETSIG, SIGKILL);
+  fcntl(kLifeline, F_SETFL, O_ASYNC);
+  if (pollfd closed{kLifeline, 0, 0}; poll(&closed, 1, 0) != 0) _exit(0);
+}
+
+// From Linux 6.12 on, whoever wakes with a shorter slice takes the processor at once.
+void giveWay() {
+  struct {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t niceness;
+    uint32_t priority;
+    uint64_t sliceNanoseconds;
+    uint64_t deadline;
+    uint64_t period;
+  } wish{sizeof wish, SCHED_BATCH, 0, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)), 0, 20'000'000};
+  if (syscall(SYS_sched_setattr, 0, &wish, 0) != 0) setpriority(PRIO_PROCESS, 0, wish.niceness);
+}
+
+// Landlock can only allow. So of a folder that holds the store, it allows the other things in it.
+void allowReading(const Descriptor& rules, const fs::path& asked, const fs::path& store) {
+  std::error_code error;
+  const fs::path path = fs::canonical(asked, error);
+  const auto [inPath, inStore] = std::ranges::mismatch(path, store);
+  if (error || inStore == store.end()) return;
+  if (inPath == path.end()) {
+    for (const auto& entry : fs::directory_iterator(path, error)) {
+      if (!entry.is_symlink(error)) allowReading(rules, entry.path(), store);
+    }
+    return;
+  }
+  const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
+  const uint64_t listing = fs::is_directory(path, error) ? LANDLOCK_ACCESS_FS_READ_DIR : 0;
+  const landlock_path_beneath_attr rule{LANDLOCK_ACCESS_FS_READ_FILE | listing, place.get()};
+  syscall(SYS_landlock_add_rule, rules.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+}
+
+// Both return an errno.
+int hideFiles(wire::Setup::Reader setup) {
+  const landlock_ruleset_attr everything{(LANDLOCK_ACCESS_FS_MAKE_SYM << 1U) - 1};
+  const Descriptor rules(static_cast<int>(syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0)));
+  if (!rules) return errno;
+  std::vector<fs::path> readable{"/usr",  "/lib", "/lib64",    "/opt",        "/etc",
+                                 "/proc", "/sys", "/dev/null", "/dev/urandom"};
+  if (setup.hasPlugin()) readable.push_back(fs::path(setup.getPlugin().cStr()).parent_path());
+  std::istringstream libraries(environment("LD_LIBRARY_PATH"));
+  for (std::string folder; std::getline(libraries, folder, ':');) readable.emplace_back(folder);
+  for (const fs::path& path : readable) allowReading(rules, path, setup.getStore().cStr());
+  return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0 ? 0 : errno;
+}
+
+int filterCalls() {
+  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(EPERM)), seccomp_release);
+  const auto rule = [&](uint32_t action, const std::string& name, const std::vector<scmp_arg_cmp>& conditions) {
+    seccomp_rule_add_array(filter.get(), action, seccomp_syscall_resolve_name(name.c_str()), conditions.size(),
+                           conditions.data());
+  };
+  std::istringstream free(kFreeCalls);
+  for (std::string name; free >> name;) rule(SCMP_ACT_ALLOW, name, {});
+  constexpr scmp_datum_t kWriting = O_ACCMODE | O_CREAT | O_TRUNC;
+  rule(SCMP_ACT_ALLOW, "open", {{1, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
+  rule(SCMP_ACT_ALLOW, "openat", {{2, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
+  for (const scmp_datum_t command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_ADD_SEALS, F_GET_SEALS}) {
+    rule(SCMP_ACT_ALLOW, "fcntl", {{1, SCMP_CMP_EQ, command}});
+  }
+  rule(SCMP_ACT_ALLOW, "clone", {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
+  rule(SCMP_ACT_ERRNO(ENOSYS), "clone3", {});  // A filter cannot read its flags. The C library then tries clone.
+  rule(SCMP_ACT_ALLOW, "tgkill", {{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(getpid())}});
+  rule(SCMP_ACT_ALLOW, "prlimit64", {{2, SCMP_CMP_EQ, 0}});
+  seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_TSYNC, 1);
+  seccomp_attr_set(filter.get(), SCMP_FLTATR_API_SYSRAWRC, 1);
+  return -seccomp_load(filter.get());
+}
+
+}  // namespace
+
+void restrain(wire::Setup::Reader setup) {
+  dieWithTheDaemon();
+  prctl(PR_SET_NAME, "sol-worker");
+  std::ofstream("/proc/self/oom_score_adj") << 800;
+  limit(RLIMIT_DATA, setup.getMemoryBytes());
+  limit(RLIMIT_FSIZE, setup.getMemoryBytes());
+  limit(RLIMIT_NOFILE, 256);
+  limit(RLIMIT_CORE, 0);
+  if (setup.getRole() != wire::Setup::Role::TIMER) giveWay();
+  if (setup.getShared()) prctl(PR_SET_DUMPABLE, 0);
+}
+
+std::string confine(wire::Setup::Reader setup) {
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  std::vector<std::string> gaps;
+  const auto note = [&](int error, const char* means, const char* consequence) {
+    if (error == 0) return;
+    gaps.push_back(
+        fmt::format("the kernel refuses {} ({}), so {}", means, std::generic_category().message(error), consequence));
+  };
+  note(hideFiles(setup), "Landlock", "workers can read the store");
+  note(filterCalls(), "seccomp", "workers can make any system call");
+  return fmt::format("{}", fmt::join(gaps, "; "));
+}
+
+}  // namespace sol::worker

@@ -1,0 +1,51 @@
+#include "sdk/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+namespace sol {
+namespace {
+
+size_t editsBetween(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    auto code = static_cast<unsigned char>(text[i]);
+    const bool highControl = code == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
+    if (highControl) code = static_cast<unsigned char>(text[++i]);
+    shown += highControl || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, text[i]);
+  }
+  return shown;
+}
+
+std::string clipped(std::string_view text, size_t bytes) {
+  constexpr std::string_view kDots = "...";
+  if (text.size() <= bytes) return std::string(text);
+  size_t end = bytes - kDots.size();
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80U) --end;
+  return std::string(text.substr(0, end)).append(kDots);
+}
+
+std::string_view nearestWord(std::string_view typed, std::span<const std::string_view> words) {
+  return *std::ranges::min_element(words, {}, [&](std::string_view word) { return editsBetween(typed, word); });
+}
+
+}  // namespace sol

@@ -1,0 +1,67 @@
+"""The daemon's protocol by hand, for clients that libsol would never be. The capnp program translates."""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import subprocess
+from pathlib import Path
+
+SCHEMA = Path(__file__).parents[2] / "sdk/schemas/protocol.capnp"
+# As the first release's clients and daemons say it.
+HELLO = struct.pack("<9I", 32, 0, 3, 0, 0x10001, 1, 0, 0, 0)
+
+
+def _convert(direction, kind, given):
+    return subprocess.run(
+        ["capnp", "convert", direction, SCHEMA, kind], input=given, capture_output=True, check=True
+    ).stdout
+
+
+def framed(message, kind="ClientMessage"):
+    body = _convert("json:binary", kind, json.dumps(message).encode())
+    return struct.pack("<I", len(body)) + body
+
+
+def compile_request(model, framework="pytorch"):
+    options = {"device": "cpu", "threads": 2}
+    return framed({"compile": {"framework": framework, "model": list(model.encode()), "options": options}})
+
+
+class Peer(contextlib.AbstractContextManager):
+    def __init__(self, path, uid=None, greet=True):
+        self.socket = socket.socket(socket.AF_UNIX)
+        ours = os.geteuid()
+        os.seteuid(ours if uid is None else uid)
+        try:
+            self.socket.connect(str(path))
+        finally:
+            os.seteuid(ours)
+        self.socket.settimeout(60)
+        self._stream = self.socket.makefile("rb")
+        if greet:
+            self.socket.sendall(HELLO)
+            assert self.read()
+
+    def __exit__(self, *_):
+        self._stream.close()
+        self.socket.close()
+
+    def read(self):
+        """One message's bytes, or None at the end."""
+        with contextlib.suppress(ConnectionResetError):
+            if header := self._stream.read(4):
+                return self._stream.read(struct.unpack("<I", header)[0])
+        return None
+
+    def receive(self):
+        """The next message that is not mere news."""
+        while True:
+            message = json.loads(_convert("binary:json", "DaemonMessage", self.read()))
+            if not message.keys() & {"compiling", "progress"}:
+                return message
+
+    def ask(self, message):
+        self.socket.sendall(message if isinstance(message, bytes) else framed(message))
+        return self.receive()

@@ -1,0 +1,94 @@
+import re
+import subprocess
+
+import pytest
+
+from support import ROOT
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Returns the settings that a file comes to, or the complaint about it."""
+
+    def run(content):
+        (tmp_path / "sold.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        command = ["sold", "--shared", "--config", tmp_path / "sold.toml", "--check-config"]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode == 0:
+            return dict(re.findall(r"^(\S+) *(.*)$", done.stdout, re.M))
+        assert (done.returncode, done.stdout) == (1, "")
+        return done.stderr.removeprefix(f"sold: {tmp_path}/sold.toml, ")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "size", ['"10G"', '"10 GiB"', "'10g'", '" 10 gib "', '"10240M"', "10_737_418_240", '"10\xa0Gi"']
+)
+@pytest.mark.parametrize("saved", ["{}\n", "\ufeff{}\r\n", "# café\r\n\r\n\t{}  # no newline"])
+def test_sizes_as_people_type_and_save_them(check, size, saved):
+    settings = check(saved.format(f'log.max_size = {size}\r\nstore.max_size = "1.5 GB"'))
+    assert (settings["log.max_size"], settings["store.max_size"]) == ("10 GiB", "1.4 GiB")
+
+
+def test_times_shares_and_paths(check, tmp_path):
+    settings = check("""workers = "3"\ndrain_time = 0.5\nplugin_path = ["a", "/b/"]
+        [store]\nuser_share = "10 %"\npath = "../my store"\n[limits]\ntask_time = "2h"\ncompile_time = "90 Minutes" """)
+    keys = ("workers", "drain_time", "store.user_share", "limits.task_time", "limits.compile_time")
+    assert [settings[key] for key in keys] == ["3", "0.5 s", "1 GiB", "2 h", "1.5 h"]
+    assert (settings["plugin_path"], settings["store.path"]) == (f"{tmp_path}/a:/b/", f"{tmp_path.parent}/my store")
+
+
+def test_the_packaged_file_shows_the_defaults(check):
+    packaged = (ROOT / "packaging/deb/sold.toml").read_text()
+    assert check(re.sub(r"^# (\w+ = )", r"\1", packaged, flags=re.M)) == check(packaged) == check("")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (
+            '[store]\r\nmax_sise = "1G"',
+            "line 2: store.max_sise: there is no such setting; the nearest is max_size in [store]",
+        ),
+        (
+            '\ufeff[stor]\n\nmax_size = "1G"',
+            "line 3: stor.max_size: there is no such setting; the nearest is max_size in [store]",
+        ),
+        (
+            "[log]\nworkers = 2",
+            "line 2: log.workers: there is no such setting; the nearest is workers, above the first table",
+        ),
+        ('max-size = "1G"', "the nearest is max_size in [store]"),
+        ('plugin_path = "/a:/b"', "it takes a list"),
+        ('store = "/srv"', "line 1: store: there is no such setting; the nearest is path in [store]"),
+        ("[store]\nmax_size = 10G", "line 2: cannot read `max_size = 10G`"),
+        ("[store]\nmax_size = “10G”", "needs straight quotes"),
+        ("workers = 1\nworkers = 2", "line 2: cannot read `workers = 2`"),
+        ('\n[store]\nmax_size = "1,5G"', 'line 3: store.max_size: "1,5G" is not a size'),
+        ("[store]\nmax_size = 10", "10 bytes is too little: it must be at least 16 KiB"),
+        ('[store]\nmax_size = "-1G"', "is not a size"),
+        ('[store]\nmax_size = "99999999T"', "too large"),
+        ("[store]\nuser_share = 25", 'or up to "100%", and not "25"'),
+        ('[store]\npath = "~/cache"', "~ is not expanded"),
+        ('[limits]\ntask_time = "1G"', "is not a duration"),
+        ('[limits]\nmessage_size = "1G"', "it must be at most 256 MiB"),
+        ("workers = true", "line 1: workers: it takes a number"),
+        ("workers = 1.5", "not a positive whole number"),
+        ('"\\u001b[2J" = 1', r"line 1: \x1b[2J: there is no such"),
+        ("workers = 2".encode("utf-16"), "line 1: it is UTF-16"),
+        ("\n# café".encode("latin-1") + b"\n", "line 2: cannot read"),
+    ],
+)
+def test_a_mistake_gets_its_line_and_its_cause(check, content, complaint):
+    assert complaint in check(content)
+
+
+def test_a_private_daemons_store_is_not_the_files_to_choose(site):
+    site.configure('store.path = "/srv"')
+    assert "set SOL_CWD" in site.ask()["error"]
+
+
+def test_a_file_that_is_missing_is_named(tmp_path):
+    done = subprocess.run(["sold", "--config", tmp_path / "absent"], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, f"sold: cannot read {tmp_path}/absent: No such file or directory\n")
