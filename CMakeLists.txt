@@ -15,6 +15,7 @@ add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/Dependencies.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Targets.cmake)
 
 # Each links only those above it.
@@ -29,4 +30,7 @@ add_subdirectory(plugins/devices/cpu)
 if(SOL_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(SOL_TESTS OR SOL_SANITIZER)
+  add_subdirectory(tests/sanitizers)
 endif()

@@ -1,0 +1,7 @@
+#compdef solctl
+
+if [[ ${words[CURRENT-1]} == (export|import) && $PREFIX != -* ]]; then
+  _files
+else
+  compadd -- ${(f)"$(solctl --complete "${(@)words[2,CURRENT-1]}")"}
+fi

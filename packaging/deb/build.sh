@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# usage: build.sh BUILD FOLDER [REVISION]
+# Packs a finished build into FOLDER, and prints the package's path.
+set -euo pipefail
+umask 022
+packaging=$(dirname "$(dirname "$(readlink -f "$0")")")
+build=$(realpath "$1") revision=${3:-1}
+mkdir -p "$2"
+folder=$(realpath "$2")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# Without the Python package, which belongs beside each user's own PyTorch.
+cmake --install "$build" --prefix all --strip >/dev/null
+mkdir -p root/usr/{bin,lib/sol} root/DEBIAN
+mv all/sol/{bin,lib} root/usr/lib/sol
+ln -s ../lib/sol/bin/{sold,solctl} root/usr/bin
+
+place() { install -D -m 0644 "$packaging/$1" "root/$2"; }
+place deb/sold.toml etc/sol/sold.toml
+place completion/solctl.bash usr/share/bash-completion/completions/solctl
+ln -s solctl root/usr/share/bash-completion/completions/sold
+place completion/solctl.zsh usr/share/zsh/vendor-completions/_solctl
+place completion/solctl.fish usr/share/fish/vendor_completions.d/solctl.fish
+for unit in sold.service sold.socket sold-admin.socket; do place "systemd/$unit" "lib/systemd/system/$unit"; done
+for page in solctl.1 sold.toml.5 sold.8; do place "man/$page" "usr/share/man/man${page##*.}/$page"; done
+for page in administration.md security.md; do place "../docs/$page" "usr/share/doc/sol-compiler/$page"; done
+gzip -9n root/usr/share/man/*/*
+install -m 0755 "$packaging"/deb/{postinst,prerm,postrm} root/DEBIAN
+echo /etc/sol/sold.toml >root/DEBIAN/conffiles
+
+mkdir debian
+touch debian/control
+libraries=$(dpkg-shlibdeps -O --warnings=0 --ignore-missing-info root/usr/lib/sol/{bin/*,lib/*.so,lib/plugins/*})
+sed -e "s/@VERSION@/$(root/usr/bin/sold --version)-$revision/" -e "s/@ARCHITECTURE@/$(dpkg --print-architecture)/" \
+  -e "s/@SIZE@/$(du -sk root | cut -f1)/" -e "s/@LIBRARIES@/${libraries#*=}/" "$packaging/deb/control" >root/DEBIAN/control
+mkdir out
+dpkg-deb --root-owner-group -Zzstd --build root out >/dev/null
+package=$(basename out/*.deb)
+mv "out/$package" "$folder"
+echo "$folder/$package"

@@ -1,0 +1,96 @@
+"""The package is installed, serves two users, is upgraded and is purged: package_check.sh has the steps."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import sol
+from support import BARE_CLIENT, ROOT
+from workstation import needs_root
+
+pytestmark = needs_root
+
+UNIT = """[Unit]
+After=multi-user.target
+SuccessAction=poweroff-force
+FailureAction=poweroff-force
+[Service]
+Type=oneshot
+WorkingDirectory=/opt/check
+ExecStart=/bin/sh -c 'sh package_check.sh || journalctl -u sold --no-pager'
+StandardOutput=tty
+"""
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle") / "check"
+    for revision in "12":
+        subprocess.run([ROOT / "packaging/deb/build.sh", ROOT / "build/dev", folder, revision], check=True)
+    shutil.copytree(Path(sol.__file__).parent, folder / "sol")
+    for script in (BARE_CLIENT, BARE_CLIENT.with_name("package_check.sh")):
+        shutil.copy(script, folder)
+    subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+    return folder
+
+
+def test_without_systemd_in_a_copy_of_this_machine(bundle, tmp_path):
+    script = """set -e
+        mount -t tmpfs tmpfs "$1" && cd "$1" && mkdir upper work root
+        mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work overlay root
+        mount -t proc proc root/proc && mount --rbind /dev root/dev
+        mount -t tmpfs -o mode=755 tmpfs root/run && mount -t tmpfs tmpfs root/tmp
+        rm -f root/etc/dpkg/dpkg.cfg.d/* && cp -r "$0" root/opt
+        chroot root sh -c 'cd /opt/check && sh package_check.sh'"""
+    command = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "bash", "-c", script, bundle, tmp_path]
+    done = subprocess.run(
+        command, env={"PATH": "/usr/sbin:/usr/bin"}, capture_output=True, text=True, timeout=300, check=False
+    )
+    assert "the package works" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.full
+def test_with_systemd_on_a_new_debian_machine(bundle, tmp_path):
+    """It has only what the package says that it needs, and runs under emulation."""
+    subprocess.run(
+        ["apt-get", "install", "-qq", "--no-install-recommends", "mmdebstrap", "qemu-system-x86"], check=True
+    )
+    depends = subprocess.check_output(["dpkg-deb", "-f", next(bundle.glob("*.deb")), "Depends"], text=True)
+    packages = [item.split()[0] for item in depends.split(",")]
+    packages += ["systemd-sysv", "udev", "linux-image-cloud-amd64", "python3", "man-db"]
+    root = tmp_path / "root"
+    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt/sources.list.d").glob("debian.*")]
+    settings = [f"--aptopt={file}" for file in sorted(Path("/etc/apt/apt.conf.d").glob("99*"))]
+    options = ["--variant=minbase", f"--include={','.join(packages)}", *settings]
+    subprocess.run(
+        ["mmdebstrap", "--quiet", *options, "bookworm", root, *sources], check=True, stdin=subprocess.DEVNULL
+    )
+    shutil.copytree(bundle, root / "opt/check")
+    (root / "etc/systemd/system/check.service").write_text(UNIT)
+    subprocess.run(["mkfs.ext4", "-q", "-d", root, tmp_path / "disk", "2G"], check=True)
+
+    boot = ["-kernel", root / "vmlinuz", "-initrd", root / "initrd.img"]
+    boot += [
+        "-append",
+        "root=/dev/vda rw quiet console=ttyS0 systemd.wants=check.service systemd.mask=serial-getty@ttyS0.service",
+    ]
+    machine = [
+        "-cpu",
+        "Westmere",
+        "-smp",
+        str(min(2, os.cpu_count())),
+        "-m",
+        "2G",
+        "-nic",
+        "none",
+        "-nographic",
+        "-no-reboot",
+    ]
+    command = ["qemu-system-x86_64", *machine, *boot, "-drive", f"file={tmp_path}/disk,format=raw,if=virtio"]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=1200, check=True
+    )
+    assert "\nthe package works" in done.stdout, done.stdout
