@@ -8,15 +8,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import daemon
 import sol
 from calls import JOBS
 from models import MODELS
 from training import TASKS
 
-NAMES = [*MODELS, *JOBS, *TASKS]
+NAMES = [*MODELS, *JOBS, *TASKS, "daemon"]
 WARM_STARTS = 5
 SPEED = "speed / faster of eager, torch.compile"
 # Each figure is a ratio, with its target and whether that is a floor.
@@ -84,6 +86,10 @@ def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
+    return {"ratios": run_script("daemon.py", [name], env), "machine": machine(env)}
+
+
 def benchmark(model: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(*words: str) -> Any:
         return run_script("measure.py", [model, *words], env)
@@ -123,18 +129,21 @@ def show_ratio(name: str, ratio: float, target: tuple[float, bool] | None) -> No
     print(f"  {name:40}{ratio:6.3f}{verdict}")
 
 
+def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]], dict[str, tuple[float, bool]]]:
+    """What measures it, and its targets."""
+    if name in JOBS:
+        return benchmark_calls, {"time / eager's": (JOBS[name][1], False)}
+    if name == "daemon":
+        return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
+    return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark, TARGETS)
+
+
 def show(model: str, result: dict[str, Any]) -> None:
     figures = [name for name in result if name not in ("machine", "ratios")]
-    peers = list(result[figures[0]])
-    targets = (
-        {"time / eager's": (JOBS[model][1], False)}
-        if model in JOBS
-        else TRAINING_TARGETS
-        if model in TASKS
-        else TARGETS
-    )
+    peers = list(result[figures[0]]) if figures else []
+    targets = kind_of(model)[1]
     print(f"\n{model} on {result['machine']}")
-    print(" " * 16 + "".join(f"{peer:>15}" for peer in peers))
+    print((" " * 16 + "".join(f"{peer:>15}" for peer in peers)).rstrip())
     for figure in figures:
         cells = (f"{result[figure][peer]:.2f}" if peer in result[figure] else "" for peer in peers)
         print(f"{figure:16}" + "".join(f"{cell:>15}" for cell in cells))
@@ -155,8 +164,7 @@ def main() -> None:
     for model in options.names or NAMES:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                measure = benchmark_calls if model in JOBS else benchmark_training if model in TASKS else benchmark
-                results[model] = measure(model, environment(folder))
+                results[model] = kind_of(model)[0](model, environment(folder))
             finally:
                 output_of(["solctl", "stop"], environment(folder))
         show(model, results[model])
