@@ -33,13 +33,32 @@ TEST(Wire, DTypesAreNumberedAsInTheSchema) {
 }
 
 TEST(Wire, TheGreetingIsPinned) {
-  const std::string bytes = frame(encode<wire::ClientMessage>([](auto out) { out.setHello(wire::PROTOCOL_VERSION); }));
+  const std::string bytes = frame(encode<wire::ClientMessage>([](auto out) {
+    out.setHello(wire::PROTOCOL_VERSION);
+    out.setRevision(1);
+  }));
   EXPECT_EQ(fmt::format("{:02x}", fmt::join(std::vector<uint8_t>(bytes.begin(), bytes.end()), "")),
-            "20000000"
-            "0000000003000000"
-            "0000000001000100"
-            "0100000000000000"
+            "28000000"
+            "0000000004000000"
+            "0000000002000100"
+            "0100000000000100"
+            "0000000000000000"
             "0000000000000000");
+}
+
+TEST(Wire, TheGreetingOfRevisionZeroIsStillRead) {
+  std::string bytes(
+      "\x20\0\0\0"
+      "\0\0\0\0\3\0\0\0"
+      "\0\0\0\0\1\0\1\0"
+      "\1\0\0\0\0\0\0\0"
+      "\0\0\0\0\0\0\0\0",
+      36);
+  const Decoded<wire::ClientMessage> message(takeFrame(bytes).value_or(""));
+  ASSERT_TRUE(message->isHello());
+  EXPECT_EQ(message->getHello(), wire::PROTOCOL_VERSION);
+  EXPECT_EQ(message->getRevision(), 0);
+  EXPECT_FALSE(message->getAll());
 }
 
 TEST(Wire, FramesComeApartAndOversizedOnesFailAtOnce) {
