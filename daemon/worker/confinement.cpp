@@ -30,12 +30,10 @@ constexpr int kNiceness = 10;
 
 // By name, because some exist on one architecture only.
 constexpr const char* kFreeCalls =
-    "read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 ftruncate memfd_create recvmsg sendmsg poll "
-    "ppoll "
-    "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat getdents64 "
-    "getcwd "
-    "brk mmap munmap mremap mprotect madvise futex membarrier rseq set_robust_list sched_yield sched_getaffinity "
-    "getcpu "
+    "read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 ftruncate memfd_create recvmsg sendmsg "
+    "poll ppoll stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat "
+    "getdents64 getcwd brk mmap munmap mremap mprotect madvise futex membarrier rseq set_robust_list "
+    "sched_yield sched_getaffinity getcpu "
     "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall pause nanosleep clock_nanosleep "
     "clock_gettime clock_getres gettimeofday time getrusage getrandom sysinfo uname "
     "getpid gettid getuid geteuid getgid getegid exit exit_group";

@@ -31,5 +31,5 @@ ask 61002 '{"autotuning": true}' | grep '"hit": true'
 sold --shared --check-config | grep 'log.files *7'
 
 dpkg --purge sol-compiler
-[ ! -e /var/cache/sol ] && [ ! -e /run/sol/sold.sock ] && [ ! -e /etc/sol ]
+for left in /var/cache/sol /run/sol/sold.sock /etc/sol; do [ ! -e "$left" ]; done
 echo "the package works"
