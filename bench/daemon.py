@@ -25,6 +25,7 @@ ROUNDS = 4
 # Each figure's most.
 TARGETS = {
     "compiles for 256 clients": 1,
+    "hit, median, ms": 5,
     "hit, 99th percentile, ms": 5,
     "the same with 100,000 entries, ms": 5,
     "median hit, 100,000 entries / few": 1.1,
@@ -153,8 +154,8 @@ def serving(request: Request, large: Request) -> list[float]:
                 seen += hits_while_compiling(request, large, turn)
         time.sleep(5)
         tails = [statistics.quantiles(seen, n=100)[98] for seen in times.values()]
-        medians = statistics.median(times["many"]) / statistics.median(times["few"])
-        return [compiles, *tails, medians, memory(few, "VmRSS"), memory(many, "VmRSS")]
+        median, crowded = (statistics.median(seen) for seen in times.values())
+        return [compiles, median, *tails, crowded / median, memory(few, "VmRSS"), memory(many, "VmRSS")]
 
 
 def cost_of(request: Request) -> list[float]:

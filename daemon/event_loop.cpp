@@ -1,5 +1,7 @@
 #include "daemon/event_loop.h"
 
+#include <sys/eventfd.h>
+
 #include <utility>
 
 #include "sdk/error.h"
@@ -23,22 +25,26 @@ void check(int result) {
 
 }  // namespace
 
-EventLoop::EventLoop() {
+EventLoop::EventLoop() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) failSystem("cannot make the event loop");
   check(uv_loop_init(&loop_));
-  wake_.data = this;
-  check(uv_async_init(&loop_, &wake_, [](uv_async_t* wake) {
-    auto& self = *static_cast<EventLoop*>(wake->data);
-    std::unique_lock lock(self.mutex_);
-    const std::vector<Action> actions = std::exchange(self.posted_, {});
-    lock.unlock();
-    for (const Action& action : actions) action();
-  }));
+  woken_.emplace(*this, wake_.get(), [this] { runPosted(); }).await(UV_READABLE);
 }
 
 void EventLoop::post(Action action) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   posted_.push_back(std::move(action));
-  uv_async_send(&wake_);
+  lock.unlock();
+  eventfd_write(wake_.get(), 1);
+}
+
+void EventLoop::runPosted() {
+  eventfd_t count = 0;
+  eventfd_read(wake_.get(), &count);
+  std::unique_lock lock(mutex_);
+  const std::vector<Action> actions = std::exchange(posted_, {});
+  lock.unlock();
+  for (const Action& action : actions) action();
 }
 
 void EventLoop::offload(Action work) {

@@ -4,7 +4,10 @@
 
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <vector>
+
+#include "sdk/descriptor.h"
 
 namespace sol::daemon {
 
@@ -42,8 +45,12 @@ class EventLoop {
   };
 
  private:
+  void runPosted();
+
   uv_loop_t loop_{};
-  uv_async_t wake_{};
+  // With a uv_async_t, a loop that wakes before its sender has finished yields the processor to a compile.
+  Descriptor wake_;
+  std::optional<Watch> woken_;
   std::mutex mutex_;
   std::vector<Action> posted_;
 };

@@ -53,7 +53,7 @@ void dieWithTheDaemon() {
   if (pollfd closed{kLifeline, 0, 0}; poll(&closed, 1, 0) != 0) _exit(0);
 }
 
-// From Linux 6.12 on, whoever wakes with a shorter slice takes the processor at once.
+// With the shortest slice, which Linux heeds from 6.12 on, a worker holds a hit up until the next tick at most.
 void giveWay() {
   struct {
     uint32_t size;
@@ -64,7 +64,7 @@ void giveWay() {
     uint64_t sliceNanoseconds;
     uint64_t deadline;
     uint64_t period;
-  } wish{sizeof wish, SCHED_BATCH, 0, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)), 0, 20'000'000};
+  } wish{sizeof wish, SCHED_BATCH, 0, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)), 0, 100'000};
   if (syscall(SYS_sched_setattr, 0, &wish, 0) != 0) setpriority(PRIO_PROCESS, 0, wish.niceness);
 }
 
