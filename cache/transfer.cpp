@@ -13,9 +13,20 @@ namespace sol::cache {
 namespace {
 
 constexpr uint64_t kBatchBytes = 1U << 20U;
+constexpr int kMostNesting = 16;
 
 bool isDigest(std::string_view text) {
   return text.size() == kDigestDigits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// Null for anything else, and for what is nested so deeply that printing it could overflow the stack.
+nlohmann::json objectIn(std::string_view text) {
+  int deepest = 0;
+  const auto shallow = [&](int depth, auto, const auto&) {
+    return (deepest = std::max(deepest, depth)) <= kMostNesting;
+  };
+  nlohmann::json json = nlohmann::json::parse(text, shallow, false);
+  return json.is_object() && deepest <= kMostNesting ? json : nlohmann::json();
 }
 
 // Whether the code that reads an entry of this kind can.
@@ -23,13 +34,16 @@ bool isWellFormed(Kind kind, const Record& record) {
   switch (kind) {
     case Kind::Request: return isDigest(record.value);
     case Kind::Network: return isDigest(valueOf(record.fields, "network"));
-    case Kind::Plan:
-      Decoded<wire::Executable>(record.value)->totalSize();
-      return isDigest(valueOf(record.fields, "network"));
+    case Kind::Plan: {
+      const Decoded<wire::Executable> plan(record.value);
+      plan->totalSize();
+      const std::string_view notes = viewOf(plan->getNotes());
+      return isDigest(valueOf(record.fields, "network")) && (notes.empty() || objectIn(notes).is_object());
+    }
     case Kind::Kernel: Decoded<wire::KernelObject>(record.value)->totalSize(); return true;
     case Kind::Tuning: {
-      const auto json = nlohmann::json::parse(record.value, nullptr, false);
-      return json.is_object() && json.contains("winner") && json.at("winner").is_string();
+      const nlohmann::json json = objectIn(record.value);
+      return json.contains("winner") && json.at("winner").is_string();
     }
   }
   return false;

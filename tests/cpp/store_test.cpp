@@ -10,6 +10,8 @@
 #include "cache/siblings.h"
 #include "cache/transfer.h"
 #include "sdk/digest.h"
+#include "sdk/schemas/plan.capnp.h"
+#include "sdk/wire.h"
 #include "tests/cpp/failure.h"
 
 namespace sol::cache {
@@ -224,6 +226,30 @@ TEST_F(StoreTest, AnExportTakesSeveralBatches) {
   }
   EXPECT_EQ(batches, 3);
   EXPECT_EQ(to.ledger().usage(kOwner).bytes, from.ledger().usage(kAnn).bytes);
+}
+
+TEST_F(StoreTest, AnImportRefusesJsonThatCouldNotBeShown) {
+  const auto imports = [&](const Key& each, const std::string& value) {
+    Store from(folder);
+    Store to(root / "other");
+    from.clear(std::nullopt);
+    from.put(each, value, kOwner);
+    try {
+      importBatch(to, exportBatch(from, std::nullopt, "").entries);
+    } catch (const Error& error) {
+      EXPECT_STREQ(error.what(), "entry 0 of the batch is malformed");
+      return false;
+    }
+    return true;
+  };
+  const std::string whole = R"({"winner": "a", "kernels": [{}]})";
+  const std::string deep =
+      R"({"winner": "a", "kernels": )" + std::string(100'000, '[') + std::string(100'000, ']') + "}";
+  for (const std::string& json : {whole, deep, std::string("{*"), std::string("[1]")}) {
+    const std::string plan = encode<wire::Executable>([&](auto out) { out.setNotes(json); });
+    EXPECT_EQ(imports(planKey(digest("network"), target(), ""), plan), json == whole) << json.substr(0, 40);
+    EXPECT_EQ(imports(tuningKey("problem", target()), json), json == whole) << json.substr(0, 40);
+  }
 }
 
 TEST_F(StoreTest, ANewBuildTakesOverTuningRecordsAndPrunesUnusedStores) {
