@@ -32,7 +32,10 @@ echo /etc/sol/sold.toml >root/DEBIAN/conffiles
 
 mkdir debian
 touch debian/control
-libraries=$(dpkg-shlibdeps -O --warnings=0 --ignore-missing-info root/usr/lib/sol/{bin/*,lib/*.so,lib/plugins/*})
+# The plugin's run path leads to a link in the development package, which does not say whose library it is.
+echo "libLLVM 22.1 libllvm22" >debian/shlibs.local
+libraries=$(dpkg-shlibdeps -O --warnings=0 root/usr/lib/sol/{bin/*,lib/*.so,lib/plugins/*} \
+  2> >(grep -v "from library name 'libsol.so'" >&2))
 sed -e "s/@VERSION@/$(root/usr/bin/sold --version)-$revision/" -e "s/@ARCHITECTURE@/$(dpkg --print-architecture)/" \
   -e "s/@SIZE@/$(du -sk root | cut -f1)/" -e "s/@LIBRARIES@/${libraries#*=}/" "$packaging/deb/control" >root/DEBIAN/control
 mkdir out
