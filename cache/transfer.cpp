@@ -91,7 +91,8 @@ Imported importBatch(Store& store, std::string_view entries) {
     const auto in = entry.getRecord();
     const bool plausible = in.getFields().size() <= 64 && in.getParts().size() <= entries.size() / kDigestDigits;
     Record record = plausible ? readRecord(in) : Record();
-    if (!isWellFormed(kind, record) || !(entry.getSeconds() >= 0 && entry.getSeconds() < 1e9)) {
+    const bool timed = entry.getSeconds() >= 0 && entry.getSeconds() < 1e9;
+    if (!timed || !isWellFormed(kind, record)) {
       fail(SOL_INVALID, "entry {} of the batch is malformed", arrivals.size());
     }
     arrivals.push_back(

@@ -40,7 +40,7 @@ class StoreTest : public testing::Test {
   void writeFormat1(const std::vector<std::pair<std::string, std::string>>& records) const {
     fs::create_directories(folder);
     const auto db = openDatabase(folder / "db-v1-0123", Access::Create);
-    for (const auto& [name, rest] : records) ASSERT_TRUE(db->Put({}, name, digest(name + rest) + rest).ok());
+    for (const auto& [name, rest] : records) ASSERT_TRUE(db->Put({}, name, digest(name, rest).append(rest)).ok());
   }
 
   fs::path root = fs::temp_directory_path() / fmt::format("sol-store-test-{}", getpid());
