@@ -72,10 +72,12 @@ void writeRecord(wire::Record::Builder out, const Record& record) {
   writeFields(out.initFields(record.fields.size()), record.fields);
   out.setValue(dataOf(record.value));
   fillList(out.initParts(record.parts.size()), record.parts);
+  if (!record.recipe.empty()) out.setRecipe(dataOf(record.recipe));
 }
 
 Record readRecord(wire::Record::Reader in) {
-  return {readFields(in.getFields()), std::string(viewOf(in.getValue())), vectorOf<std::string>(in.getParts())};
+  return {readFields(in.getFields()), std::string(viewOf(in.getValue())), vectorOf<std::string>(in.getParts()),
+          std::string(viewOf(in.getRecipe()))};
 }
 
 }  // namespace sol::cache

@@ -53,6 +53,7 @@ struct Record {
   Fields fields;
   std::string value;
   std::vector<std::string> parts;  // The ids of the entries that it was made from.
+  std::string recipe;
 };
 
 std::string toBytes(const Entry& entry);

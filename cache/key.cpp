@@ -11,6 +11,8 @@ Key targeted(Kind kind, Fields fields, const Target& target) {
   fields.emplace_back("target", target.device + ":" + target.architecture);
   fields.emplace_back("threads", std::to_string(target.threads));
   if (kind != Kind::Tuning) fields.emplace_back("compiler", target.compilerBuild);
+  // A tuning record's model says as much.
+  if (kind != Kind::Tuning && !target.extensions.empty()) fields.emplace_back("extensions", target.extensions);
   return {kind, std::move(fields)};
 }
 
@@ -43,7 +45,11 @@ Key planKey(std::string_view networkHash, const Target& target, std::string_view
 }
 
 Key kernelKey(std::string_view kernelHash, std::string_view schedule, const Target& target) {
-  return targeted(Kind::Kernel, {{"kernel", std::string(kernelHash)}, {"schedule", std::string(schedule)}}, target);
+  return targeted(Kind::Kernel,
+                  {{"kernel", std::string(kernelHash)},
+                   {"schedule", std::string(schedule)},
+                   {"determinism", std::to_string(target.determinism)}},
+                  target);
 }
 
 Key tuningKey(std::string_view problem, const Target& target) {

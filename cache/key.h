@@ -45,6 +45,8 @@ struct Target {
   unsigned threads;
   unsigned scheduleVersion;
   std::string compilerBuild;
+  std::string extensions;
+  unsigned determinism = 0;
 };
 
 // Its value is the network's hash.

@@ -13,6 +13,7 @@ struct Record {
   fields @0 :List(Field);  # The key's.
   value @1 :Data;
   parts @2 :List(Text);  # The ids of the entries that it was made from.
+  recipe @3 :Data;  # Of a plan: what its build needs to make it again.
 }
 
 struct Holder {

@@ -86,12 +86,13 @@ std::optional<Hit> Store::get(const Key& key, User user, const Label& label) {
     for (const std::string& part : record->parts) hold(part, user, {}, false);
     hold(entry->id, user, label, false);
   }
-  return Hit{entry->id, std::move(record->value), holder != nullptr ? holder->label : label, entry->seconds};
+  return Hit{entry->id, std::move(record->value), holder != nullptr ? holder->label : label, entry->seconds,
+             std::move(record->recipe)};
 }
 
 bool Store::put(const Key& key, std::string_view value, User user, const Details& details) {
-  std::string record =
-      encode<wire::Record>([&](auto out) { writeRecord(out, {key.fields(), std::string(value), details.parts}); });
+  std::string record = encode<wire::Record>(
+      [&](auto out) { writeRecord(out, {key.fields(), std::string(value), details.parts, details.recipe}); });
   const uint64_t bytes = record.size() + kLedgerBytes;
   if (bytes > (user == kOwner ? quota_.total : std::min(quota_.total, quota_.perUser))) return false;
   for (const std::string& part : details.parts) hold(part, user, {}, false);
@@ -99,16 +100,21 @@ bool Store::put(const Key& key, std::string_view value, User user, const Details
   std::string id = idFor(key, user);
   const std::optional<Entry> existing = ledger_.find(id);
   const std::optional<Record> stored = existing ? recordOf(id) : std::nullopt;
-  const bool same = stored && stored->value == value;
+  const bool same = stored && stored->value == value && (!details.replaces || stored->recipe == details.recipe);
   const bool heldByOthers = stored && existing->holders.size() > (existing->holder(user) != nullptr ? 1 : 0);
   const bool hidden = stored && existing->holder(user) == nullptr && existing->made < ledger_.clearedAt(user);
   if (hidden && !same) id = ownId(key.id(), user);
+  if (details.replaces && heldByOthers && !hidden) {
+    for (const Holder& holder : existing->holders) {
+      for (const std::string& part : details.parts) hold(part, holder.user, {}, false);
+    }
+  }
   const auto replace = [&](Entry& entry) {
     entry = {id, bytes, timestamp(), entry.holders, {}, details.sketch, details.seconds};
     if (key.kind() == Kind::Plan) entry.fields = key.fields();
     return addHolder(entry, user, details.label, true);
   };
-  const bool joins = same || (heldByOthers && !hidden);
+  const bool joins = same || (heldByOthers && !hidden && !details.replaces);
   const bool kept = (joins && hold(id, user, details.label, true)) || ledger_.edit(id, replace, std::move(record));
   evict();
   return kept;

@@ -10,12 +10,14 @@ struct Quota {
   uint64_t perUser = UINT64_MAX;
 };
 
-// What goes into the store beside a value. All of it is for plans.
+// What goes into the store beside a value. All but the last is for plans.
 struct Details {
   Label label;
   std::vector<std::string> parts;  // Whoever holds or uses the entry holds or uses these too.
   std::string sketch;
   double seconds = 0;
+  std::string recipe;
+  bool replaces = false;  // Whether those who hold the entry get this value, as they should a better tuned one.
 };
 
 struct Hit {
@@ -23,6 +25,7 @@ struct Hit {
   std::string value;
   Label label;
   double seconds;
+  std::string recipe;
 };
 
 struct Verdict {
@@ -33,7 +36,8 @@ struct Verdict {
 // The cache. One process has it open, and any thread may call it.
 //
 // A user holds the entries that they have made or used, and an entry lasts for as long as it is held. Anybody may use
-// any entry, but for those made before they last cleared the cache. No user's put() changes another's hit.
+// any entry, but for those made before they last cleared the cache. No user's put() changes another's hit, unless it
+// `replaces`.
 //
 // A damaged entry is a miss. Whatever put() has accepted survives the death of the process, unless the disk is full.
 class Store {

@@ -95,10 +95,13 @@ Imported importBatch(Store& store, std::string_view entries) {
     if (!timed || !isWellFormed(kind, record)) {
       fail(SOL_INVALID, "entry {} of the batch is malformed", arrivals.size());
     }
-    arrivals.push_back(
-        {Key(kind, std::move(record.fields)),
-         std::move(record.value),
-         {{entry.getName(), "it was imported"}, std::move(record.parts), entry.getSketch(), entry.getSeconds()}});
+    arrivals.push_back({Key(kind, std::move(record.fields)),
+                        std::move(record.value),
+                        {{entry.getName(), "it was imported"},
+                         std::move(record.parts),
+                         entry.getSketch(),
+                         entry.getSeconds(),
+                         std::move(record.recipe)}});
   }
   Imported imported;
   for (const auto& [key, value, details] : arrivals) {

@@ -1,10 +1,11 @@
 # libsol links no LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
-add_library(sol SHARED archive.cpp daemon.cpp executable.cpp route.cpp session.cpp table.cpp)
+add_library(sol SHARED archive.cpp daemon.cpp draft_file.cpp executable.cpp route.cpp session.cpp table.cpp)
 sol_stage(sol lib "")
 target_link_libraries(sol PRIVATE sol_host nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
-sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/networks.cpp solctl/top.cpp)
+sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/networks.cpp solctl/top.cpp
+            solctl/tuning.cpp)
 target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS

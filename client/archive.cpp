@@ -1,8 +1,5 @@
 #include "client/archive.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cstring>
 #include <filesystem>
 
@@ -20,32 +17,15 @@ constexpr std::string_view kFormat = "1";
 
 }  // namespace
 
-ArchiveWriter::ArchiveWriter(std::string path) : path_(std::move(path)), draft_(path_ + ".XXXXXX") {
-  std::error_code ignored;
-  if (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored)) {
-    fail(SOL_INVALID, "cannot write {}: it is not a plain file", path_);
-  }
-  file_ = Descriptor(mkostemp(draft_.data(), O_CLOEXEC));
-  if (!file_) failSystem("cannot write " + path_);
-}
-
-ArchiveWriter::~ArchiveWriter() { unlink(draft_.c_str()); }
-
-void ArchiveWriter::write(std::string_view bytes) {
-  if (!writeWhole(file_, bytes)) failSystem("cannot write " + path_);
-  bytes_ += bytes.size();
-}
-
 void ArchiveWriter::add(std::string_view batch) {
-  if (bytes_ == 0) write(fmt::format("{}{}\n", kMagic, kFormat));
+  if (checksum_.empty()) file_.write(fmt::format("{}{}\n", kMagic, kFormat));
   checksum_ = digest(checksum_, batch);
-  write(frame(batch) + checksum_);
+  file_.write(frame(batch) + checksum_);
 }
 
 uint64_t ArchiveWriter::finish() {
   add("");
-  if (fsync(file_.get()) != 0 || rename(draft_.c_str(), path_.c_str()) != 0) failSystem("cannot write " + path_);
-  return bytes_;
+  return file_.finish();
 }
 
 ArchiveReader::ArchiveReader(std::string path) : path_(std::move(path)) {

@@ -6,30 +6,21 @@
 #include <optional>
 #include <string>
 
-#include "sdk/descriptor.h"
+#include "client/draft_file.h"
 
 namespace sol::client {
 
-// The file takes its name only in finish(), so a failure leaves what was there.
 class ArchiveWriter {
  public:
-  explicit ArchiveWriter(std::string path);
-  ArchiveWriter(const ArchiveWriter&) = delete;
-  ArchiveWriter& operator=(const ArchiveWriter&) = delete;
-  ~ArchiveWriter();
+  explicit ArchiveWriter(std::string path) : file_(std::move(path)) {}
 
   void add(std::string_view batch);
   // Returns the file's size.
   uint64_t finish();
 
  private:
-  void write(std::string_view bytes);
-
-  std::string path_;
-  std::string draft_;
-  Descriptor file_;
+  DraftFile file_;
   std::string checksum_;
-  uint64_t bytes_ = 0;
 };
 
 class ArchiveReader {

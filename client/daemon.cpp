@@ -1,5 +1,6 @@
 #include "client/daemon.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +14,17 @@
 namespace sol::client {
 namespace {
 
+void writePrecision(wire::Precision::Builder out, const Precision& precision) {
+  out.setDtype(precision.dtype);
+  fillList(out.initAlways(precision.always.size()), precision.always);
+  fillList(out.initFollow(precision.follow.size()), precision.follow);
+  auto accumulators = out.initAccumulators(precision.accumulators.size());
+  for (unsigned i = 0; const auto& [name, dtype] : precision.accumulators) {
+    accumulators[i].setOperator(name);
+    accumulators[i++].setDtype(dtype);
+  }
+}
+
 void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& request) {
   out.setFramework(request.framework);
   out.setModel(dataOf(request.model));
@@ -21,7 +33,11 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   options.setThreads(request.threads);
   options.setAutotuning(request.autotuning);
   options.setDeterminism(request.determinism);
+  if (!request.frozen.empty()) fillList(options.initFrozen(request.frozen.size()), request.frozen);
+  if (!request.precision.dtype.empty()) writePrecision(options.initPrecision(), request.precision);
+  options.setKeepLayouts(request.keepLayouts);
   auto policy = out.initPolicy();
+  policy.setTuneMore(request.tuneMore);
   fillList(policy.initDimensions(request.dimensions.size()), request.dimensions);
   policy.setCompile(request.compile);
   policy.setBudgetSeconds(request.budgetSeconds);
@@ -184,6 +200,37 @@ std::string importCache(const std::string& file, const Notice& notice) {
     }
   });
   return totals.dump();
+}
+
+std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner) {
+  return askAboutNetwork(manner, [&](auto out) {
+    auto request = out.initTune();
+    request.setNetwork(prefix);
+    request.setExhaustive(exhaustive);
+    request.setSeconds(seconds);
+  });
+}
+
+std::string exportTuning(const std::string& file, const Manner& manner) {
+  DraftFile draft(file);
+  const auto records = nlohmann::ordered_json::parse(askForReport(manner, [](auto out) { out.setExportTuning(); }));
+  draft.write(records.dump(1) + "\n");
+  return nlohmann::ordered_json{{"exported", records.at("records").size()}, {"bytes", draft.finish()}}.dump();
+}
+
+std::string importTuning(const std::string& file, const Notice& notice) {
+  const Descriptor source(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!source) failSystem("cannot read " + file);
+  if (!std::filesystem::is_regular_file(file)) fail(SOL_INVALID, "cannot read {}: it is not a plain file", file);
+  if (std::filesystem::file_size(file) > kMaxFrameBytes / 2)
+    fail(SOL_INVALID, "{} is past the limit of {} bytes", file, kMaxFrameBytes / 2);
+  const std::string text = readWhole(source);
+  try {
+    return ask({.admin = true, .notice = notice}, {}, [&](auto out) { out.setImportTuning(dataOf(text)); })
+        ->getReport();
+  } catch (const Error& error) {
+    fail(error.status(), "cannot import {}: {}", file, error.what());
+  }
 }
 
 std::optional<std::string> status(const Notice& notice) {

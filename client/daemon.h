@@ -6,11 +6,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace sol::client {
+
+// As in protocol.capnp.
+struct Precision {
+  std::string dtype;  // Empty for float32.
+  std::vector<std::string> always;
+  std::vector<std::string> follow;
+  std::map<std::string, std::string> accumulators;
+};
 
 struct CompileRequest {
   std::string framework;
@@ -24,6 +33,10 @@ struct CompileRequest {
   std::vector<int64_t> sizes;
   std::vector<int64_t> dimensions;
   unsigned determinism = 0;
+  std::vector<uint32_t> frozen;
+  Precision precision;
+  bool keepLayouts = false;
+  bool tuneMore = false;
 };
 
 using Notice = std::function<void(const std::string& text)>;
@@ -67,6 +80,11 @@ std::string verify(const Manner& manner = {});
 std::string exportCache(const std::string& file, const Manner& manner = {});
 // For administrators. It takes nothing of a file that is damaged or cut short.
 std::string importCache(const std::string& file, const Notice& notice = {});
+// Goes on with the search for up to about `seconds`, and has the plans made again.
+std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner = {});
+// These two are as the cache's, for its tuning records alone, as JSON.
+std::string exportTuning(const std::string& file, const Manner& manner = {});
+std::string importTuning(const std::string& file, const Notice& notice = {});
 
 std::string kernelSource(const std::string& symbol, const Manner& manner = {});
 

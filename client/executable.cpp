@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
+#include <set>
 
 #include "sdk/arithmetic.h"
+#include "sdk/digest.h"
 #include "sdk/installation.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
@@ -14,6 +16,8 @@ namespace sol::client {
 namespace {
 
 using SizeKind = wire::SizeStep::Kind;
+
+int64_t inWholeLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
 Stage readStage(wire::Stage::Reader in) {
   Stage stage{vectorOf<uint32_t>(in.getInputs()),
@@ -44,6 +48,7 @@ struct Executable::Buffer {
   std::vector<uint32_t> shape;
   std::vector<uint32_t> order;
   uint32_t offset;
+  bool parameter;
 };
 
 struct Executable::Step {
@@ -52,6 +57,8 @@ struct Executable::Step {
   std::vector<uint32_t> buffers;
   const SolKernel* kernel;
   std::vector<uint32_t> sizes;
+  uint32_t operations;
+  std::vector<uint32_t> sampled;
 };
 
 struct Executable::Workspace {
@@ -59,7 +66,7 @@ struct Executable::Workspace {
   DeviceMemory arena;
   int64_t bytes = -1;
   std::vector<char*> addresses;  // Of all buffers.
-  std::vector<double>* seconds;
+  std::vector<Timing>* timings;
   // Of one launch.
   std::vector<void*> buffers;
   std::vector<int64_t> sizes;
@@ -75,6 +82,7 @@ Executable::Executable(std::string_view bytes) {
   outputs_ = plan.getOutputs();
   stages_.push_back({.inputs = std::vector<uint32_t>(inputs_),
                      .outputs = std::vector<uint32_t>(outputs_),
+                     .firstStep = plan.getPreparation(),
                      .arenaBytes = plan.getArenaBytes()});
   std::iota(stages_[0].inputs.begin(), stages_[0].inputs.end(), 0);
   std::iota(stages_[0].outputs.begin(), stages_[0].outputs.end(), inputs_);
@@ -84,7 +92,7 @@ Executable::Executable(std::string_view bytes) {
 
   for (const auto buffer : plan.getBuffers()) {
     buffers_.push_back({static_cast<DType>(buffer.getDtype()), vectorOf<uint32_t>(buffer.getShape()),
-                        vectorOf<uint32_t>(buffer.getOrder()), buffer.getOffset()});
+                        vectorOf<uint32_t>(buffer.getOrder()), buffer.getOffset(), buffer.getParameter()});
     const std::vector<uint32_t>& shape = buffers_.back().shape;
     for (size_t axis = 0; axis < shape.size() && buffers_.size() <= inputs_; ++axis) {
       SizeStep& step = sizeSteps_.at(shape[axis]);
@@ -94,7 +102,7 @@ Executable::Executable(std::string_view bytes) {
 
   std::vector<const SolKernel*> kernels;
   for (const auto symbol : executable->getSymbols()) kernels.push_back(module_->find(symbol.cStr()));
-  kernels_ = kernels.size();
+  symbols_ = vectorOf<std::string>(executable->getSymbols());
   notes_ = executable->getNotes();
   for (const auto step : plan.getSteps()) {
     if (step.isCheck()) {
@@ -102,7 +110,8 @@ Executable::Executable(std::string_view bytes) {
     } else if (step.isLaunch()) {
       const auto launch = step.getLaunch();
       steps_.push_back({step.which(), launch.getKernel(), vectorOf<uint32_t>(launch.getBuffers()),
-                        kernels.at(launch.getKernel()), vectorOf<uint32_t>(launch.getSizes())});
+                        kernels.at(launch.getKernel()), vectorOf<uint32_t>(launch.getSizes()), launch.getOperations(),
+                        vectorOf<uint32_t>(launch.getSampled())});
     } else if (step.isRepeat()) {
       const auto loop = step.getRepeat();
       steps_.push_back(
@@ -217,20 +226,99 @@ std::unique_ptr<Executable::Workspace> Executable::borrowWorkspace(int64_t bytes
   return workspace;
 }
 
+void Executable::giveBack(std::unique_ptr<Workspace> workspace) const {
+  const std::scoped_lock lock(mutex_);
+  spare_.push_back(std::move(workspace));
+}
+
+int64_t Executable::bytesIn(uint32_t buffer, const Sizes& sizes) const {
+  int64_t count = bytesOf(buffers_[buffer].dtype);
+  for (const uint32_t row : buffers_[buffer].shape) count *= sizes[row];
+  return count;
+}
+
+std::span<const Executable::Step> Executable::preparation() const {
+  return std::span(steps_).first(stages_.front().firstStep);
+}
+
+std::vector<uint32_t> Executable::preparedFrom() const {
+  std::set<uint32_t> read;
+  for (const Step& step : preparation()) read.insert(step.buffers.begin(), step.buffers.end());
+  return {read.begin(), read.lower_bound(inputs_)};
+}
+
+int64_t Executable::preparedBytes(const Sizes& sizes) const {
+  int64_t bytes = 0;
+  for (const Step& step : preparation()) bytes += inWholeLines(bytesIn(step.buffers.back(), sizes));
+  return bytes;
+}
+
+Prepared Executable::prepare(const Sizes& sizes, std::span<void* const> inputs,
+                             const std::map<uint32_t, int64_t>& versions, Shelf& shelf) const {
+  const std::scoped_lock lock(shelf.mutex);
+  std::erase_if(shelf.results, [](const auto& entry) { return entry.second.expired(); });
+  std::vector<std::string> names(buffers_.size());
+  for (uint32_t i = 0; i < inputs_; ++i)
+    names[i] = fmt::format("{}@{}", inputs[i], versions.contains(i) ? versions.at(i) : 0);
+  Prepared prepared;
+  std::vector<Step> missing;
+  int64_t bytes = 0;
+  for (const Step& step : preparation()) {
+    const uint32_t result = step.buffers.back();
+    std::string recipe = symbols_[step.number];
+    for (const uint32_t buffer : step.buffers) recipe += " " + names[buffer];
+    names[result] = digest(recipe);
+    prepared[result] = shelf.results[names[result]].lock();
+    if (prepared[result]) continue;
+    missing.push_back(step);
+    bytes += inWholeLines(bytesIn(result, sizes));
+  }
+
+  // In one piece, and so on huge pages.
+  const auto slab = std::make_shared<Slab>(*runtime_, bytes);
+  auto* const start = static_cast<char*>(slab->memory.get());
+  char* next = start;
+  for (const Step& step : missing) {
+    prepared[step.buffers.back()] = {slab, next};
+    next += inWholeLines(bytesIn(step.buffers.back(), sizes));
+  }
+  std::unique_ptr<Workspace> workspace = borrowWorkspace(0);
+  workspace->timings = nullptr;
+  workspace->addresses.assign(buffers_.size(), start);
+  for (size_t i = 0; i < inputs_; ++i)
+    workspace->addresses[i] = inputs[i] == nullptr ? start : static_cast<char*>(inputs[i]);
+  for (const auto& [buffer, memory] : prepared) workspace->addresses[buffer] = memory.get();
+  execute(*workspace, sizes, missing);
+  workspace->queue.finish();
+  giveBack(std::move(workspace));
+  for (const auto& [buffer, memory] : prepared) shelf.results[names[buffer]] = memory;
+  return prepared;
+}
+
 void Executable::repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const {
   enum : uint8_t { kInitial, kSequence, kResult, kState, kItem, kNext };
   const auto address = [&](int role) -> char*& { return workspace.addresses[step.buffers[role]]; };
-  const auto bytes = [&](int role) {
-    int64_t count = bytesOf(buffers_[step.buffers[role]].dtype);
-    for (const uint32_t row : buffers_[step.buffers[role]].shape) count *= sizes[row];
-    return count;
-  };
+  const auto bytes = [&](int role) { return bytesIn(step.buffers[role], sizes); };
   for (int64_t row = 0; row < sizes[buffers_[step.buffers[kSequence]].shape.front()]; ++row) {
     address(kState) = address(row == 0 ? kInitial : kNext);
     address(kItem) = address(kSequence) + row * bytes(kItem);
     address(kNext) = address(kResult) + row * bytes(kNext);
     execute(workspace, sizes, {&step + 1, step.number});
   }
+}
+
+Timing Executable::timingOf(const Step& step, const Sizes& sizes, double seconds) const {
+  const int64_t elements = bytesIn(step.buffers.back(), sizes) / bytesOf(buffers_[step.buffers.back()].dtype);
+  Timing timing{step.number, seconds, static_cast<double>(elements) * static_cast<double>(sizes[step.operations]),
+                0,           {},      step.buffers};
+  for (const uint32_t buffer : step.buffers) {
+    int64_t bytes = bytesIn(buffer, sizes);
+    if (std::ranges::count(step.sampled, buffer) > 0)
+      bytes = std::min(bytes, elements * bytesOf(buffers_[buffer].dtype));
+    timing.bytes += bytes;
+    if (buffers_[buffer].parameter) timing.weights.emplace_back(buffer, bytes);
+  }
+  return timing;
 }
 
 bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const {
@@ -242,29 +330,33 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
     } else if (step->kind == wire::Step::CHECK) {
       char holds = 0;
       workspace.queue.download(&holds, workspace.addresses[step->buffers.front()], 1);
-      if (holds == 0 && workspace.seconds == nullptr) return false;
+      if (holds == 0 && workspace.timings == nullptr) return false;
     } else {
       workspace.buffers.clear();
       for (const uint32_t buffer : step->buffers) workspace.buffers.push_back(workspace.addresses[buffer]);
       workspace.sizes.clear();
       for (const uint32_t row : step->sizes) workspace.sizes.push_back(sizes[row]);
-      const auto start = workspace.seconds == nullptr ? Clock::time_point() : Clock::now();
+      const auto start = workspace.timings == nullptr ? Clock::time_point() : Clock::now();
       workspace.queue.launch(step->kernel, workspace.buffers.data(), workspace.sizes.data());
-      if (workspace.seconds == nullptr) continue;
+      if (workspace.timings == nullptr) continue;
       workspace.queue.finish();
-      (*workspace.seconds)[step->number] += std::chrono::duration<double>(Clock::now() - start).count();
+      workspace.timings->push_back(timingOf(*step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
     }
   }
   return true;
 }
 
 bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* const> addresses, void* arena,
-                          std::vector<double>* seconds) const {
+                          std::vector<Timing>* timings, const Prepared* prepared) const {
   const Stage& stage = stages_.at(number);
+  Prepared own;
+  if (prepared == nullptr) {
+    if (Shelf shelf; number == 0 && !preparation().empty()) own = prepare(sizes, addresses, {}, shelf);
+    prepared = &own;
+  }
   std::unique_ptr<Workspace> workspace = borrowWorkspace(arena == nullptr ? sizes[stage.arenaBytes] : 0);
   auto* base = static_cast<char*>(arena == nullptr ? workspace->arena.get() : arena);
-  if (seconds != nullptr) seconds->resize(kernels_);
-  workspace->seconds = seconds;
+  workspace->timings = timings;
   workspace->addresses.clear();
   for (const Buffer& buffer : buffers_) workspace->addresses.push_back(base + sizes[buffer.offset]);
   // An empty tensor may have no address, and kernels may read one element of it, which they ignore.
@@ -272,22 +364,23 @@ bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* con
     const uint32_t buffer = i < stage.inputs.size() ? stage.inputs[i] : stage.outputs[i - stage.inputs.size()];
     workspace->addresses[buffer] = addresses[i] == nullptr ? base : static_cast<char*>(addresses[i]);
   }
+  for (const auto& [buffer, memory] : *prepared) workspace->addresses[buffer] = memory.get();
   const size_t end = number + 1 < stages_.size() ? stages_[number + 1].firstStep : steps_.size();
   const bool finished = execute(*workspace, sizes, std::span(steps_).first(end).subspan(stage.firstStep));
   workspace->queue.finish();
-  const std::scoped_lock lock(mutex_);
-  spare_.push_back(std::move(workspace));
+  giveBack(std::move(workspace));
   return finished;
 }
 
-bool Executable::run(const Sizes& sizes, std::span<void* const> addresses) const {
-  return runStage(0, sizes, addresses, nullptr);
+bool Executable::run(const Sizes& sizes, std::span<void* const> addresses, const Prepared* prepared) const {
+  return runStage(0, sizes, addresses, nullptr, nullptr, prepared);
 }
 
-std::vector<double> Executable::profile(const Sizes& sizes, std::span<void* const> addresses) const {
-  std::vector<double> seconds;
-  runStage(0, sizes, addresses, nullptr, &seconds);
-  return seconds;
+std::vector<Timing> Executable::profile(const Sizes& sizes, std::span<void* const> addresses,
+                                        const Prepared* prepared) const {
+  std::vector<Timing> timings;
+  runStage(0, sizes, addresses, nullptr, &timings, prepared);
+  return timings;
 }
 
 }  // namespace sol::client

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "client/prepared.h"
 #include "sdk/dtype.h"
 #include "sdk/runtime.h"
 
@@ -47,6 +48,16 @@ struct Stage {
   uint32_t arenaBytes;
 };
 
+// One launch of a profiled run.
+struct Timing {
+  uint32_t kernel;
+  double seconds;
+  double operations;
+  int64_t bytes;                                      // That it must read and write,
+  std::vector<std::pair<uint32_t, int64_t>> weights;  // and of those, each parameter's by its buffer.
+  std::vector<uint32_t> buffers;                      // Its inputs, then its output.
+};
+
 // A loaded plan. It needs no daemon, and several threads may run it at once.
 class Executable {
  public:
@@ -65,6 +76,7 @@ class Executable {
   // JSON, as plan.capnp describes it.
   const std::string& notes() const { return notes_; }
 
+  uint32_t threads() const { return threads_; }
   size_t outputCount() const { return outputs_; }
   Layout outputLayout(size_t output, const Sizes& sizes) const { return layout(inputs_ + output, sizes); }
   Layout layout(size_t buffer, const Sizes& sizes) const;
@@ -74,18 +86,28 @@ class Executable {
   Sizes sizesAt(const std::vector<int64_t>& dimensions) const;
   int64_t arenaBytesAt(const std::vector<int64_t>& dimensions) const { return arenaBytes(sizesAt(dimensions)); }
 
-  // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails.
-  bool run(const Sizes& sizes, std::span<void* const> addresses) const;
+  // The inputs that the plan's preparation reads, and the memory that its results take.
+  std::vector<uint32_t> preparedFrom() const;
+  int64_t preparedBytes(const Sizes& sizes) const;
+  // Results come off the shelf if their inputs had the same addresses and `versions`, which are 0 if they are not
+  // given.
+  Prepared prepare(const Sizes& sizes, std::span<void* const> inputs, const std::map<uint32_t, int64_t>& versions,
+                   Shelf& shelf) const;
 
-  // The seconds that each kernel takes in one run. Checks are passed over, so any inputs will do.
-  std::vector<double> profile(const Sizes& sizes, std::span<void* const> addresses) const;
+  // `addresses` are the inputs' and then the outputs'. False, with the outputs unfinished, if a check fails. Without
+  // `prepared`, the preparation runs too.
+  bool run(const Sizes& sizes, std::span<void* const> addresses, const Prepared* prepared = nullptr) const;
+
+  // Times each launch of one run. Checks are passed over, so any inputs will do.
+  std::vector<Timing> profile(const Sizes& sizes, std::span<void* const> addresses,
+                              const Prepared* prepared = nullptr) const;
 
   // The forward pass, and then the stages of the backward pass.
   const std::vector<Stage>& stages() const { return stages_; }
   // As run(), with the addresses of that stage's inputs and outputs. The arena is the caller's, so that the memory of
-  // one stage can serve the next. With `seconds`, it adds to those as profile() would.
+  // one stage can serve the next. With `timings`, it adds to those as profile() would.
   bool runStage(size_t stage, const Sizes& sizes, std::span<void* const> addresses, void* arena,
-                std::vector<double>* seconds = nullptr) const;
+                std::vector<Timing>* timings = nullptr, const Prepared* prepared = nullptr) const;
 
  private:
   struct SizeStep;
@@ -95,6 +117,10 @@ class Executable {
 
   Sizes evaluate(std::span<const TensorView> inputs) const;
   std::unique_ptr<Workspace> borrowWorkspace(int64_t bytes) const;
+  void giveBack(std::unique_ptr<Workspace> workspace) const;
+  int64_t bytesIn(uint32_t buffer, const Sizes& sizes) const;
+  std::span<const Step> preparation() const;
+  Timing timingOf(const Step& step, const Sizes& sizes, double seconds) const;
   bool execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const;
   void repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const;
 
@@ -108,7 +134,7 @@ class Executable {
   size_t outputs_;
   std::vector<Stage> stages_;
   std::vector<Step> steps_;
-  size_t kernels_;
+  std::vector<std::string> symbols_;
   std::string notes_;
 
   // One for each call that has ever run at the same time.

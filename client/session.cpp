@@ -52,7 +52,9 @@ Answer Session::receive() {
 
 Answer Session::ask(const Question& question) {
   send(question);
-  return receive();
+  for (;;) {
+    if (Answer answer = receive(); !answer->isProgress()) return answer;
+  }
 }
 
 }  // namespace sol::client

@@ -6,7 +6,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
 sol_library(sol_daemon ${sources})
 target_link_libraries(sol_daemon PUBLIC sol_cache sol_host sol_task_schema PkgConfig::uv spdlog::spdlog
-                      PRIVATE nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+                      nlohmann_json::nlohmann_json PRIVATE tomlplusplus::tomlplusplus)
 
 sol_program(sold main.cpp)
 target_link_libraries(sold PRIVATE sol_daemon CLI11::CLI11)
@@ -15,5 +15,6 @@ sol_library(sol_outline worker/outline.cpp)
 target_link_libraries(sol_outline PUBLIC sol_host sol_ir)
 
 # It does not link the cache.
-sol_program(sol-worker worker/confinement.cpp worker/main.cpp worker/measure.cpp worker/tasks.cpp)
+sol_program(sol-worker worker/confinement.cpp worker/main.cpp worker/measure.cpp worker/race.cpp worker/tasks.cpp
+            worker/timing.cpp)
 target_link_libraries(sol-worker PRIVATE sol_outline sol_task_schema PkgConfig::seccomp Threads::Threads)

@@ -116,6 +116,7 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           paths("plugin_path", config.pluginPath, base),
           count("workers", config.workers, 1024),
           seconds("drain_time", config.drainSeconds, 0),
+          seconds("tune_when_idle_for", config.idleTuningSeconds, 0),
           path("store.path", config.store, base),
           bytes("store.max_size", config.storeBytes, 16 * kKiB),
           share("store.user_share", config),

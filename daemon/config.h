@@ -33,6 +33,7 @@ struct Config {
   std::vector<std::string> pluginPath;
   uint64_t workers = defaultWorkers();
   double drainSeconds = 60;
+  double idleTuningSeconds = 60;
 
   std::string store;
   uint64_t storeBytes = uint64_t{10} << 30U;

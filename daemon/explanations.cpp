@@ -6,7 +6,6 @@
 #include "sdk/wire.h"
 
 namespace sol::daemon {
-namespace {
 
 std::vector<cache::Entry> plansOf(const cache::Store& store, cache::Scope scope, std::string_view prefix) {
   std::vector<cache::Entry> plans;
@@ -23,8 +22,6 @@ std::vector<cache::Entry> plansOf(const cache::Store& store, cache::Scope scope,
   return plans;
 }
 
-}  // namespace
-
 std::string planNotes(const std::vector<KernelOrder>& orders, const std::vector<BuiltKernel>& kernels) {
   // Each user is told their own miss. This one is for clients before revision 1.
   Json notes{{"miss", "the cache did not have it"}, {"kernels", Json::array()}};
@@ -33,7 +30,7 @@ std::string planNotes(const std::vector<KernelOrder>& orders, const std::vector<
                                 {"operators", orders[i].operators},
                                 {"output", orders[i].output},
                                 {"launches", orders[i].launches},
-                                {"schedule", orders[i].schedule.empty() ? "heuristic" : orders[i].schedule}});
+                                {"schedule", kernels[i].schedule.empty() ? "heuristic" : kernels[i].schedule}});
   }
   return textOf(notes);
 }

@@ -5,6 +5,9 @@
 
 namespace sol::daemon {
 
+// Those of the scope's one network whose hash starts with `prefix`. Fails if there is none, or several.
+std::vector<cache::Entry> plansOf(const cache::Store& store, cache::Scope scope, std::string_view prefix);
+
 // An Executable's notes. Every user of the plan reads them.
 std::string planNotes(const std::vector<KernelOrder>& orders, const std::vector<BuiltKernel>& kernels);
 

@@ -1,6 +1,9 @@
 #include "daemon/kernels.h"
 
+#include <spdlog/spdlog.h>
+
 #include "sdk/digest.h"
+#include "sdk/text.h"
 #include "sdk/wire.h"
 
 namespace sol::daemon {
@@ -12,6 +15,8 @@ std::string KernelForge::run(TaskKind kind, std::string_view payload) const {
 void KernelForge::writeTarget(wire::Target::Builder out) const {
   out.setArchitecture(target_.architecture);
   out.setThreads(target_.threads);
+  out.setExtensions(target_.extensions);
+  out.setDeterminism(target_.determinism);
 }
 
 BuiltKernel KernelForge::build(std::string_view graph, const std::string& schedule) {
@@ -36,7 +41,18 @@ BuiltKernel KernelForge::build(std::string_view graph, const std::string& schedu
   const Decoded<wire::KernelObject> object(stored ? stored->value
                                                   : services_.flights.share(key.id(), ticket_, compile, &queue));
   const std::scoped_lock lock(mutex_);
-  return {symbol, std::string(viewOf(object->getCode())), compiled_.contains(symbol)};
+  return {symbol, std::string(viewOf(object->getCode())), compiled_.contains(symbol), schedule};
+}
+
+BuiltKernel KernelForge::buildOrHeuristic(std::string_view graph, const std::string& schedule) {
+  try {
+    return build(graph, schedule);
+  } catch (const Error& error) {
+    ticket_.check();
+    if (schedule.empty()) throw;
+    spdlog::warn("a kernel gets its heuristic schedule: {}", printable(clipped(error.what(), 1024)));
+    return build(graph, "");
+  }
 }
 
 std::string KernelForge::link(const std::vector<BuiltKernel>& kernels) const {

@@ -10,6 +10,7 @@ struct BuiltKernel {
   std::string symbol;  // Also its id in the store.
   std::string code;
   bool compiledHere;  // By this job, now or earlier, rather than found in the store or shared from another job.
+  std::string schedule;
 };
 
 // One job's access to a device plugin, with each kernel going through the store.
@@ -20,6 +21,8 @@ class KernelForge {
 
   // An empty schedule is the heuristic one. Safe on several threads.
   BuiltKernel build(std::string_view graph, const std::string& schedule);
+  // For a schedule from a record, which may be another kernel's or an import's, and so not fit.
+  BuiltKernel buildOrHeuristic(std::string_view graph, const std::string& schedule);
   std::string link(const std::vector<BuiltKernel>& kernels) const;
 
   std::string run(TaskKind kind, std::string_view payload) const;
@@ -46,6 +49,7 @@ struct KernelOrder {
   unsigned launches;
   std::string operators;
   std::string output;
+  bool prepares;
   std::string schedule;
 };
 

@@ -4,15 +4,13 @@
 
 #include <algorithm>
 
-#include "daemon/explanations.h"
 #include "daemon/misses.h"
-#include "daemon/tuner.h"
+#include "daemon/plan_maker.h"
 #include "sdk/digest.h"
+#include "sdk/text.h"
 
 namespace sol::daemon {
 namespace {
-
-constexpr unsigned kMaxThreads = 4096;
 
 struct Outcome {
   bool hit = true;
@@ -23,17 +21,6 @@ struct Outcome {
   double seconds = 0;  // That the plan took to make.
   std::string miss = "another request asked for it first";
 };
-
-Progress progressOf(const char* stage, const Listener& listener) {
-  return [stage, &listener](size_t done, size_t total) {
-    listener(encode<wire::DaemonMessage>([&](auto out) {
-      auto progress = out.initProgress();
-      progress.setStage(stage);
-      progress.setDone(done);
-      progress.setTotal(total);
-    }));
-  };
-}
 
 std::string summaryOf(const std::string& hash, wire::Checked::Reader network, const std::string& miss) {
   return encode<wire::DaemonMessage>([&](auto out) {
@@ -55,13 +42,8 @@ class Job {
         request_(request),
         name_(clipped(viewOf(request.getPolicy().getName()), 256)),
         parser_(services.plugins.framework(viewOf(request.getFramework()))),
-        device_(services.plugins.device(viewOf(request.getOptions().getDevice()))),
-        target_(device_.target),
         requestKey_(cache::requestKey(viewOf(request.getModel()), parser_.build)) {
-    target_.threads = request.getOptions().getThreads();
-    if (target_.threads < 1 || target_.threads > kMaxThreads) {
-      fail(SOL_INVALID, "a plan needs from 1 to {} threads, not {}", kMaxThreads, target_.threads);
-    }
+    planKey();  // Refuses bad options before any work is done.
     if (const auto known = store_.get(requestKey_, ticket.user)) hash_ = known->value;
   }
 
@@ -84,7 +66,7 @@ class Job {
     }
     const auto lead = [&](const Listener& followers) {
       if (auto stored = storedPlan()) return std::move(*stored);
-      const std::string miss = explainMiss(services_, ticket_, planKey(), name_, *network);
+      const std::string miss = improves_ ? outcome_.miss : explainMiss(services_, ticket_, planKey(), name_, *network);
       listener(summaryOf(hash_, *network, miss));
       followers(summaryOf(hash_, *network, ""));
       return compile(*network, miss, [&](const std::string& message) {
@@ -96,21 +78,18 @@ class Job {
   }
 
  private:
-  cache::Key planKey() const {
-    const auto options = request_.getOptions();
-    const auto canonical = capnp::canonicalize(options);
-    return cache::planKey(hash_, target_, {canonical.asChars().begin(), canonical.asChars().size()},
-                          {{"device", options.getDevice()},
-                           {"autotuning", options.getAutotuning() ? "on" : "off"},
-                           {"determinism", std::to_string(options.getDeterminism())}});
-  }
+  cache::Key planKey() const { return planKeyOf(services_, hash_, request_.getOptions()); }
 
   std::optional<std::string> storedPlan() {
     std::optional<cache::Hit> hit = store_.get(planKey(), ticket_.user, {name_, outcome_.miss});
     if (!hit) return std::nullopt;
     outcome_.seconds = hit->seconds;
     outcome_.miss = std::move(hit->label.miss);
-    return std::move(hit->value);
+    if (!isUnfinished(hit->recipe)) return std::move(hit->value);
+    services_.backlog.add({ticket_.user, hit->id});
+    const auto policy = request_.getPolicy();
+    improves_ = outcome_.hit && policy.getTuneMore() && policy.getCompile();
+    return improves_ ? std::nullopt : std::optional(std::move(hit->value));
   }
 
   // Only IR that a second worker has verified and written out again goes on to the compilers. Returns a Checked.
@@ -136,63 +115,24 @@ class Job {
     return checked;
   }
 
-  std::string lower(const KernelForge& forge, wire::Checked::Reader network) const {
-    return forge.run(TaskKind::LOWER, encode<wire::LowerRequest>([&](auto out) {
-                       out.setNetwork(network.getNetwork());
-                       out.setDescription(*Decoded<wire::Description>(device_.plugin->description));
-                       out.setSizes(request_.getPolicy().getSizes());
-                       out.setDimensions(request_.getPolicy().getDimensions());
-                     }));
-  }
-
   std::string compile(wire::Checked::Reader network, const std::string& miss, const Listener& listener) {
-    const auto start = Clock::now();
-    KernelForge forge(services_, ticket_, device_, target_);
-    const Decoded<wire::Lowered> lowered(lower(forge, network));
-    std::vector<KernelOrder> orders;
-    for (const auto kernel : lowered->getKernels()) {
-      orders.push_back({std::string(viewOf(kernel.getGraph())), vectorOf<int64_t>(kernel.getSizes()),
-                        kernel.getLaunches(), kernel.getOperators(), kernel.getOutput()});
-    }
-    const double budget = std::min(request_.getPolicy().getBudgetSeconds(), ticket_.limitSeconds / 2);
-    const Tuning tuning =
-        request_.getOptions().getAutotuning() ? tune(forge, orders, budget, progressOf("tuning", listener)) : Tuning();
-    outcome_ = {.hit = false, .tuningTrials = tuning.trials, .miss = miss};
-
-    const std::vector<BuiltKernel> kernels = buildAll(forge, orders, progressOf("compiling", listener));
-    std::vector<std::string> parts;
-    std::ranges::transform(kernels, std::back_inserter(parts), &BuiltKernel::symbol);
-    std::string executable = encode<wire::Executable>([&](auto out) {
-      out.setPlan(lowered->getPlan());
-      out.setRuntime(device_.runtime);
-      out.setThreads(target_.threads);
-      fillList(out.initSymbols(parts.size()), parts);
-      out.setNotes(planNotes(orders, kernels));
-      out.setImage(dataOf(forge.link(kernels)));
+    const auto policy = request_.getPolicy();
+    const std::string recipe = encode<wire::Recipe>([&](auto out) {
+      out.setOptions(request_.getOptions());
+      out.setSizes(policy.getSizes());
+      out.setDimensions(policy.getDimensions());
     });
-    outcome_.seconds = secondsSince(start);
-
-    parts.insert(parts.end(), tuning.records.begin(), tuning.records.end());
-    parts.push_back(cache::networkKey(hash_).id());
-    outcome_.kept =
-        store_.put(planKey(), executable, ticket_.user, {{name_, miss}, parts, network.getSketch(), outcome_.seconds});
+    const Ambition ambition{Effort::Likely, std::min(policy.getBudgetSeconds(), ticket_.limitSeconds / 2),
+                            policy.getTuneMore()};
+    const cache::Details details{
+        .label = {name_, miss}, .sketch = network.getSketch(), .seconds = outcome_.seconds, .replaces = improves_};
+    PlanMaker::Made made =
+        PlanMaker(services_, ticket_, hash_, recipe).make(viewOf(network.getNetwork()), ambition, details, listener);
+    outcome_ = {false, made.kept, made.kernelsCompiled, made.kernelHits, made.tuning.trials, made.seconds, miss};
     spdlog::info("compiled {} in {}: {} kernels, {} from the store{}", abbreviated(hash_),
                  secondsText(outcome_.seconds), outcome_.kernelsCompiled, outcome_.kernelHits,
                  outcome_.kept ? "" : "; the store could not keep it");
-    return executable;
-  }
-
-  std::vector<BuiltKernel> buildAll(KernelForge& forge, const std::vector<KernelOrder>& orders,
-                                    const Progress& progress) {
-    std::vector<BuiltKernel> kernels(orders.size());
-    std::mutex mutex;
-    services_.workers.forEach(orders.size(), [&](size_t i) {
-      kernels[i] = forge.build(orders[i].graph, orders[i].schedule);
-      const std::scoped_lock lock(mutex);
-      ++(kernels[i].compiledHere ? outcome_.kernelsCompiled : outcome_.kernelHits);
-      progress(outcome_.kernelsCompiled + outcome_.kernelHits, orders.size());
-    });
-    return kernels;
+    return std::move(made.executable);
   }
 
   // Whoever has followed a flight holds its plan too.
@@ -205,8 +145,6 @@ class Job {
     services_.activity.update([&](Activity::Totals& totals) {
       ++(outcome_.hit ? totals.hits : totals.compiles);
       (outcome_.hit ? totals.secondsSaved : totals.secondsCompiling) += outcome_.seconds;
-      totals.kernelsCompiled += outcome_.kernelsCompiled;
-      totals.tuningTrials += outcome_.tuningTrials;
     });
     std::string message = encode<wire::DaemonMessage>([&](auto out) {
       auto compiled = out.initCompiled();
@@ -230,11 +168,10 @@ class Job {
   wire::CompileRequest::Reader request_;
   std::string name_;
   const Plugin& parser_;
-  const Device& device_;
-  cache::Target target_;
   cache::Key requestKey_;
   std::string hash_;  // The network's, once it is known.
   Outcome outcome_;
+  bool improves_ = false;  // Whether the store has the plan, and the request wants it tuned further.
 };
 
 }  // namespace

@@ -88,7 +88,7 @@ Plugins::Plugins(const Config& config, Workers& workers) : plugins_(findFiles(co
       for (const auto device : description->getDevices()) {
         devices_.push_back({&plugin, description->getRuntime(), device.getUnavailable(),
                             cache::Target{device.getName(), device.getArchitecture(), device.getModel(), 0,
-                                          description->getScheduleVersion(), plugin.build},
+                                          description->getScheduleVersion(), plugin.build, device.getExtensions()},
                             runtime});
       }
     } catch (...) {

@@ -9,6 +9,8 @@
 #include "daemon/json.h"
 #include "daemon/pipeline.h"
 #include "daemon/reports.h"
+#include "daemon/retuning.h"
+#include "daemon/tuning_file.h"
 #include "sdk/digest.h"
 #include "sdk/installation.h"
 
@@ -29,7 +31,7 @@ Request::Request(std::string_view bytes, Caller caller, Ticket ticket)
   if (message->totalSize().wordCount * sizeof(capnp::word) > bytes.size())
     fail(SOL_INVALID, "malformed message: its parts overlap");
   if (message->isHello()) fail(SOL_INVALID, "malformed message: a client says hello first, and once");
-  if (message->which() > wire::ClientMessage::IMPORT_BATCH) fail(SOL_INVALID, "malformed message: unknown request");
+  if (message->which() > wire::ClientMessage::IMPORT_TUNING) fail(SOL_INVALID, "malformed message: unknown request");
 }
 
 Reply Requests::greeting(const Caller& caller) const {
@@ -60,10 +62,10 @@ cache::Scope Requests::scopeOf(const Request& request) const {
 
 std::optional<Reply> Requests::answerAtOnce(const Request& request, size_t connections) {
   const wire::ClientMessage::Reader message = *request.message;
-  const char* reserved = message.isStop()          ? "stop"
-                         : message.isImportBatch() ? "import"
-                         : message.getAll()        ? "--all"
-                                                   : nullptr;
+  const char* reserved = message.isStop()                                      ? "stop"
+                         : message.isImportBatch() || message.isImportTuning() ? "import"
+                         : message.getAll()                                    ? "--all"
+                                                                               : nullptr;
   if (reserved != nullptr && !request.caller.admin) {
     fail(SOL_INVALID, "{} is for administrators, who ask at {}", reserved, services_.config.adminSocket);
   }
@@ -77,6 +79,7 @@ std::optional<Reply> Requests::answerAtOnce(const Request& request, size_t conne
 Reply Requests::answerInTime(const Request& request, const Listener& listener) {
   const wire::ClientMessage::Reader message = *request.message;
   if (message.isCompile()) return answerByCompiling(services_, request.ticket, message.getCompile(), listener);
+  if (message.isTune()) return reportReply(tuneNetwork(services_, request.ticket, message.getTune(), listener));
   const Turns::Turn turn = services_.chores.take(request.ticket);
   const cache::Scope scope = scopeOf(request);
   services_.store.ledger().flush();
@@ -101,6 +104,8 @@ Reply Requests::answerInTime(const Request& request, const Listener& listener) {
 std::string Requests::upkeepReport(const Request& request) {
   const wire::ClientMessage::Reader message = *request.message;
   cache::Store& store = services_.store;
+  if (message.isExportTuning()) return exportTuning(store, scopeOf(request));
+  if (message.isImportTuning()) return importTuning(store, viewOf(message.getImportTuning()));
   if (message.isVerify()) {
     const cache::Verdict verdict = store.verify(scopeOf(request));
     return textOf({{"whole", verdict.whole}, {"damaged", verdict.damaged}});

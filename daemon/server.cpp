@@ -25,6 +25,7 @@ Server::Server(Services& services, const Sockets& sockets, int idleSeconds)
       sockets_(sockets),
       idleSeconds_(idleSeconds),
       requests_(services),
+      idleTuning_(services),
       arrivals_(loop_, sockets.clients.get(), [this] { accept(sockets_.clients, arrivals_, false); }) {
   if (!sockets.administrators) return;
   adminArrivals_.emplace(loop_, sockets.administrators.get(), [this] {
@@ -62,6 +63,8 @@ void Server::tick() {
   quietSeconds_ = clients_.empty() ? quietSeconds_ + 1 : 0;
   if (idleSeconds_ > 0 && quietSeconds_ > idleSeconds_) quit("it has been idle");
   if (draining_ && secondsSince(*draining_) > services_.config.drainSeconds) quit("drain_time is over");
+
+  idleTuning_.tick(jobs_ > 0 || draining_);
 
   const bool beat = ++ticks_ % kHeartbeatSeconds == 0;
   const std::string alive = replyWith([](auto out) { out.setAlive(); }).message;
@@ -181,6 +184,8 @@ void Server::lookUp(uint64_t id, std::string bytes) {
         loop_.post([this, id, caller, request, reply] {
           --accounts_.at(caller).lookups;
           startLookups(caller);
+          // Even a hit means that a model is about to run. Only looking at the daemon does not count.
+          if (request && !request->message->isReport()) idleTuning_.yield();
           *reply ? finish(id, std::move(**reply), !request) : startJob(id, request);
         });
       });

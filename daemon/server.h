@@ -2,6 +2,7 @@
 
 #include "daemon/connection.h"
 #include "daemon/requests.h"
+#include "daemon/retuning.h"
 #include "daemon/sockets.h"
 
 namespace sol::daemon {
@@ -57,6 +58,7 @@ class Server {
   const Sockets& sockets_;
   const int idleSeconds_;
   Requests requests_;
+  IdleTuning idleTuning_;
   EventLoop loop_;
   EventLoop::Watch arrivals_;
   std::optional<EventLoop::Watch> adminArrivals_;

@@ -2,6 +2,7 @@
 
 #include "cache/store.h"
 #include "daemon/activity.h"
+#include "daemon/backlog.h"
 #include "daemon/flights.h"
 #include "daemon/plugins.h"
 
@@ -27,6 +28,7 @@ struct Services {
   Turns plans{config.workers + kPlansPerUser, kPlansPerUser};
   Turns chores{1, 1};  // Whatever goes through the whole store.
   Activity activity;
+  Backlog backlog;
 };
 
 }  // namespace sol::daemon

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <numeric>
 #include <thread>
 
 #include "sdk/text.h"
@@ -13,111 +13,249 @@
 namespace sol::daemon {
 namespace {
 
-constexpr double kTimingSeconds = 0.15;
-// How much faster a rival must be to replace the heuristic schedule.
-constexpr double kMargin = 0.02;
-constexpr double kMarginWhenDisturbed = 0.15;
+using Reach = wire::SchedulesRequest::Reach;
+
+constexpr double kTimingSeconds = 0.1;
+constexpr double kMargin = 0.03;
+constexpr size_t kRivalsInRound = 8;
+// After this many rounds in a row on a busy machine, a search that revisits gives up.
+constexpr int kMostDisturbances = 4;
 
 // The kernels that share one tuning record.
 struct Problem {
   std::string name;
-  std::vector<std::string> schedules;  // The heuristic one first.
+  std::string family;
+  std::vector<int64_t> extents;
   std::vector<KernelOrder*> kernels;
   double cost = 0;
+
+  const KernelOrder& sample() const { return **std::ranges::max_element(kernels, {}, &KernelOrder::launches); }
 };
 
-std::vector<Problem> problemsOf(const KernelForge& forge, std::vector<KernelOrder>& kernels) {
-  std::vector<Problem> problems;
-  for (KernelOrder& kernel : kernels) {
-    const Decoded<wire::Schedules> space(forge.run(TaskKind::SCHEDULES, encode<wire::SchedulesRequest>([&](auto out) {
-                                                     forge.writeTarget(out.initTarget());
-                                                     out.setKernel(dataOf(kernel.graph));
-                                                     fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
-                                                   })));
-    if (space->getCandidates().size() == 0) continue;
-    auto problem = std::ranges::find(problems, viewOf(space->getProblem()), &Problem::name);
-    if (problem == problems.end()) {
-      problem = problems.insert(problem, {space->getProblem(), {""}});
-      for (const auto candidate : space->getCandidates()) problem->schedules.emplace_back(candidate);
+// In doublings, summed over the extents.
+double distance(const std::vector<int64_t>& a, const std::vector<int64_t>& b) {
+  const auto scale = [](int64_t extent) { return std::log2(1 + std::fabs(static_cast<double>(extent))); };
+  if (a.size() != b.size()) return HUGE_VAL;
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0, std::plus<>(),
+                            [&](int64_t x, int64_t y) { return std::fabs(scale(x) - scale(y)); });
+}
+
+class Tuner {
+ public:
+  Tuner(KernelForge& forge, const Ambition& ambition)
+      : forge_(forge), store_(forge.services().store), ticket_(forge.ticket()), ambition_(ambition) {}
+
+  Tuning run(std::vector<KernelOrder>& kernels, const Progress& progress) {
+    const std::vector<Problem> problems = problemsOf(kernels);
+    tuning_.problems = problems.size();
+    // Every problem gets its likely rivals before any gets more.
+    for (const Effort effort : std::set{std::min(ambition_.effort, Effort::Likely), ambition_.effort}) {
+      for (size_t i = 0; i < problems.size(); ++i) {
+        progress(i, problems.size());
+        advance(problems[i], effort);
+      }
     }
-    problem->kernels.push_back(&kernel);
-    problem->cost += space->getCost() * kernel.launches;
+    for (const Problem& problem : problems) {
+      const std::optional<TuningRecord> record = recordOf(problem);
+      tuning_.unfinished += !record || record->provisional || record->effort < ambition_.effort ? 1 : 0;
+      if (!record) continue;
+      tuning_.records.push_back(keyOf(problem).id());
+      for (KernelOrder* kernel : problem.kernels) kernel->schedule = record->winner;
+    }
+    if (!problems.empty()) progress(problems.size(), problems.size());
+    return tuning_;
   }
-  std::ranges::stable_sort(problems, std::greater<>(), &Problem::cost);
-  return problems;
-}
 
-nlohmann::json runTrials(KernelForge& forge, const Problem& problem, double secondsLeft) {
-  const KernelOrder& kernel = **std::ranges::max_element(problem.kernels, {}, &KernelOrder::launches);
-  std::vector<BuiltKernel> rivals(problem.schedules.size());
-  Workers& workers = forge.services().workers;
-  workers.forEach(rivals.size(), [&](size_t i) { rivals[i] = forge.build(kernel.graph, problem.schedules[i]); });
-  const std::string request = encode<wire::MeasureRequest>([&](auto out) {
-    forge.writeTarget(out.initTarget());
-    out.setKernel(dataOf(kernel.graph));
-    fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
-    out.setImage(dataOf(forge.link(rivals)));
-    auto symbols = out.initSymbols(rivals.size());
-    for (unsigned i = 0; i < rivals.size(); ++i) symbols.set(i, rivals[i].symbol);
-    out.setSeconds(kTimingSeconds);
-    out.setLimitSeconds(std::clamp(secondsLeft, 1.0, 60.0));
-  });
-  const Decoded<wire::Measurement> measured(
-      workers.run(forge.ticket(), TaskKind::MEASURE, forge.device().runtimeFile.get(), request));
+ private:
+  double secondsLeft() const { return ambition_.seconds - secondsSince(start_); }
+  cache::Key keyOf(const Problem& problem) const { return cache::tuningKey(problem.name, forge_.target()); }
 
-  const auto seconds = vectorOf<double>(measured->getSeconds());
-  if (seconds.size() != rivals.size()) fail(SOL_INTERNAL, "{} of {} rivals were timed", seconds.size(), rivals.size());
-  const size_t fastest = std::ranges::min_element(seconds) - seconds.begin();
-  const bool clearly =
-      seconds[fastest] < seconds[0] * (1 - (measured->getDisturbed() ? kMarginWhenDisturbed : kMargin));
-  nlohmann::json record{{"winner", problem.schedules[clearly ? fastest : 0]},
-                        {"provisional", measured->getDisturbed()}};
-  for (size_t i = 0; i < seconds.size(); ++i) {
-    if (std::isfinite(seconds[i]))
-      record["trials"].push_back({{"schedule", problem.schedules[i]}, {"seconds", seconds[i]}});
+  std::optional<TuningRecord> recordOf(const Problem& problem) const {
+    const std::optional<cache::Hit> stored = store_.get(keyOf(problem), ticket_.user);
+    return stored ? storedRecord(stored->value) : std::nullopt;
   }
-  return record;
-}
+
+  Decoded<wire::Schedules> spaceOf(const KernelOrder& kernel, Reach reach, const std::string& around = "") const {
+    return Decoded<wire::Schedules>(forge_.run(TaskKind::SCHEDULES, encode<wire::SchedulesRequest>([&](auto out) {
+                                                 forge_.writeTarget(out.initTarget());
+                                                 out.setKernel(dataOf(kernel.graph));
+                                                 fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
+                                                 out.setReach(reach);
+                                                 out.setAround(around);
+                                               })));
+  }
+
+  std::vector<Problem> problemsOf(std::vector<KernelOrder>& kernels) const {
+    std::vector<Problem> problems;
+    for (KernelOrder& kernel : kernels) {
+      if (kernel.prepares) continue;
+      const Decoded<wire::Schedules> space = spaceOf(kernel, Reach::LIKELY);
+      if (space->getCandidates().size() == 0) continue;
+      auto problem = std::ranges::find(problems, viewOf(space->getProblem()), &Problem::name);
+      if (problem == problems.end()) {
+        problem =
+            problems.insert(problem, {space->getProblem(), space->getFamily(), vectorOf<int64_t>(space->getExtents())});
+      }
+      problem->kernels.push_back(&kernel);
+      problem->cost += space->getCost() * kernel.launches;
+    }
+    std::ranges::stable_sort(problems, std::greater<>(), &Problem::cost);
+    return problems;
+  }
+
+  void advance(const Problem& problem, Effort effort) {
+    const auto wanted = [&](const std::optional<TuningRecord>& record) {
+      return !record || (record->provisional ? ambition_.revisits : record->effort < effort);
+    };
+    const auto next = [&](const Listener&) {
+      if (const std::optional<TuningRecord> record = recordOf(problem); wanted(record)) round(problem, record, effort);
+      return std::string();
+    };
+    const int patience = ambition_.insists ? kMostDisturbances : 1;
+    try {
+      while (isMeasurable(forge_) && secondsLeft() > 0 && (!ambition_.revisits || disturbances_ < patience) &&
+             wanted(recordOf(problem)) && !unsaved_) {
+        forge_.services().flights.share(keyOf(problem).id(), ticket_, next);
+      }
+    } catch (const Error& error) {  // What is known so far still serves.
+      ticket_.check();
+      spdlog::warn("tuning {} failed: {}", problem.name, printable(error.what()));
+    }
+    tuning_.disturbed = disturbances_ >= patience;
+  }
+
+  // The winner of the machine's most similar problem. Empty if no rival has won in the family.
+  std::string nearestWinner(const Problem& problem) {
+    if (!winners_) {
+      std::vector<TuningRecord>& winners = winners_.emplace();
+      store_.ledger().forEach(cache::Kind::Tuning, std::nullopt, [&](const cache::Entry& entry) {
+        const std::optional<cache::Record> stored = store_.read(entry.id, std::nullopt);
+        if (!stored || cache::tuningKey(cache::valueOf(stored->fields, "problem"), forge_.target()).id() != entry.id)
+          return true;
+        if (auto record = storedRecord(stored->value); record && !record->winner.empty())
+          winners.push_back(std::move(*record));
+        return true;
+      });
+    }
+    std::pair<double, std::string> nearest{HUGE_VAL, ""};
+    for (const TuningRecord& record : *winners_) {
+      if (record.family == problem.family)
+        nearest = std::min(nearest, {distance(record.extents, problem.extents), record.winner});
+    }
+    return nearest.second;
+  }
+
+  // The incumbent, and then those that have not been tried yet.
+  std::vector<std::string> entrants(const Problem& problem, const TuningRecord& record, Effort effort) {
+    std::vector<std::string> found{record.winner};
+    const auto add = [&](const std::string& schedule) {
+      if (!record.hasTried(schedule) && std::ranges::count(found, schedule) == 0) found.push_back(schedule);
+    };
+    add("");
+    if (record.effort == Effort::None) add(nearestWinner(problem));
+    const Reach reach = record.effort == Effort::None ? Reach::LIKELY
+                        : effort == Effort::Deep      ? Reach::NEIGHBOURS
+                                                      : Reach::ALL;
+    const Decoded<wire::Schedules> space = spaceOf(problem.sample(), reach, record.winner);
+    for (const auto candidate : space->getCandidates()) add(candidate);
+    found.resize(std::min(found.size(), kRivalsInRound + 1));
+    return found;
+  }
+
+  void round(const Problem& problem, const std::optional<TuningRecord>& known, Effort effort) {
+    TuningRecord record = known && !known->provisional ? *known : TuningRecord();
+    std::tie(record.family, record.extents) = std::tie(problem.family, problem.extents);
+    const bool first = record.effort == Effort::None;
+    const std::vector<std::string> schedules = entrants(problem, record, effort);
+    if (schedules.size() == 1) record.effort = effort;
+    if (schedules.size() > 1) {
+      const Verdict verdict = race(problem.sample(), schedules);
+      disturbances_ = verdict.disturbed ? disturbances_ + 1 : 0;
+      for (size_t i = 0; i < schedules.size(); ++i) {
+        const double seconds = verdict.seconds[i];
+        if (std::isnan(seconds) || record.hasTried(schedules[i])) continue;
+        ++tuning_.trials;
+        record.trials.push_back({schedules[i], std::isfinite(seconds) ? std::optional(seconds) : std::nullopt});
+      }
+      if (verdict.disturbed && !first) return;
+      record.winner = schedules[verdict.winner];
+      record.provisional = verdict.disturbed;
+      if (first) record.effort = Effort::Likely;
+      if (verdict.winner != 0 && winners_) winners_->push_back(record);
+      spdlog::info("tuned {}: {}", problem.name,
+                   record.provisional      ? "provisionally"
+                   : record.winner.empty() ? "heuristic"
+                                           : printable(record.winner));
+    }
+    unsaved_ = !store_.put(keyOf(problem), textOf(toJson(record)), ticket_.user, {.replaces = true});
+  }
+
+  Verdict race(const KernelOrder& kernel, const std::vector<std::string>& schedules) {
+    std::vector<BuiltKernel> rivals(schedules.size());
+    Workers& workers = forge_.services().workers;
+    workers.forEach(rivals.size(), [&](size_t i) { rivals[i] = forge_.buildOrHeuristic(kernel.graph, schedules[i]); });
+    const std::string image = forge_.link(rivals);
+    return judge(rivals.size(), [&](const std::vector<size_t>& chosen) {
+      const std::string request = encode<wire::MeasureRequest>([&](auto out) {
+        forge_.writeTarget(out.initTarget());
+        out.setKernel(dataOf(kernel.graph));
+        fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
+        out.setImage(dataOf(image));
+        auto symbols = out.initSymbols(chosen.size());
+        for (unsigned i = 0; i < chosen.size(); ++i) symbols.set(i, rivals[chosen[i]].symbol);
+        out.setSeconds(kTimingSeconds);
+        out.setLimitSeconds(ambition_.revisits ? 60 : std::clamp(secondsLeft(), 1.0, 60.0));
+      });
+      return Decoded<wire::Measurement>(
+          workers.run(ticket_, TaskKind::MEASURE, forge_.device().runtimeFile.get(), request));
+    });
+  }
+
+  KernelForge& forge_;
+  cache::Store& store_;
+  const Ticket& ticket_;
+  const Ambition ambition_;
+  const Clock::time_point start_ = Clock::now();
+  std::optional<std::vector<TuningRecord>> winners_;
+  int disturbances_ = 0;
+  bool unsaved_ = false;  // The store is full, so trials would be in vain.
+  Tuning tuning_;
+};
 
 }  // namespace
 
-Tuning tune(KernelForge& forge, std::vector<KernelOrder>& kernels, double budgetSeconds, const Progress& progress) {
-  const auto start = Clock::now();
-  const auto secondsLeft = [&] { return budgetSeconds - secondsSince(start); };
-  // Trials run at normal priority, so nobody may ask for a crowd of threads.
-  const bool measurable =
-      forge.device().runtimeFile && forge.target().threads <= 4 * std::thread::hardware_concurrency();
-  cache::Store& store = forge.services().store;
-  const Ticket& ticket = forge.ticket();
-  const std::vector<Problem> problems = problemsOf(forge, kernels);
-  Tuning tuning;
-  for (size_t i = 0; i < problems.size(); ++i) {
-    progress(i, problems.size());
-    const cache::Key key = cache::tuningKey(problems[i].name, forge.target());
-    const auto measure = [&](const Listener&) {
-      if (auto stored = store.get(key, ticket.user)) return std::move(stored->value);
-      const nlohmann::json made = runTrials(forge, problems[i], secondsLeft());
-      tuning.trials += made.at("trials").size();
-      spdlog::info("tuned {}: {}", problems[i].name, made.dump());
-      store.put(key, made.dump(), ticket.user);
-      return made.dump();
-    };
-    std::string record;
-    try {
-      if (auto stored = store.get(key, ticket.user)) record = std::move(stored->value);
-      if (record.empty() && measurable && secondsLeft() > 0)
-        record = forge.services().flights.share(key.id(), ticket, measure);
-    } catch (const Error& error) {  // The heuristic schedule still serves.
-      ticket.check();
-      spdlog::warn("tuning {} failed: {}", problems[i].name, printable(error.what()));
-    }
-    if (record.empty()) continue;
-    tuning.records.push_back(key.id());
-    const std::string winner = nlohmann::json::parse(record).at("winner");
-    for (KernelOrder* kernel : problems[i].kernels) kernel->schedule = winner;
-  }
-  if (!problems.empty()) progress(problems.size(), problems.size());
-  return tuning;
+Tuning tune(KernelForge& forge, std::vector<KernelOrder>& kernels, const Ambition& ambition, const Progress& progress) {
+  return Tuner(forge, ambition).run(kernels, progress);
+}
+
+// Trials run at normal priority, so nobody may ask for a crowd of threads.
+bool isMeasurable(const KernelForge& forge) {
+  return forge.device().runtimeFile && forge.target().threads <= 4 * std::thread::hardware_concurrency();
+}
+
+Verdict judge(size_t rivals, const Race& race) {
+  Verdict verdict;
+  const auto timed = [&](const std::vector<size_t>& chosen) {
+    const Decoded<wire::Measurement> measured = race(chosen);
+    std::vector<double> seconds = vectorOf<double>(measured->getSeconds());
+    if (seconds.size() != chosen.size())
+      fail(SOL_INTERNAL, "{} of {} rivals were timed", seconds.size(), chosen.size());
+    verdict.disturbed = verdict.disturbed || measured->getDisturbed();
+    return seconds;
+  };
+  const auto clearly = [&](double rival, double incumbent) {
+    return !verdict.disturbed && rival < incumbent * (1 - kMargin);
+  };
+  std::vector<size_t> all(rivals);
+  std::iota(all.begin(), all.end(), 0);
+  verdict.seconds = timed(all);
+  size_t fastest = 0;
+  for (const size_t i : all) fastest = verdict.seconds[i] < verdict.seconds[fastest] ? i : fastest;
+  if (!clearly(verdict.seconds[fastest], verdict.seconds[0])) return verdict;
+  // The fastest of many is likely to have been lucky.
+  const std::vector<double> again = timed({0, fastest});
+  if (clearly(again[1], again[0])) verdict.winner = fastest;
+  return verdict;
 }
 
 }  // namespace sol::daemon

@@ -24,7 +24,8 @@ Role roleOf(TaskKind kind) {
     case CHECK:
     case COMPARE:
     case PRINT: return Role::CHECKER;
-    case MEASURE: return Role::TIMER;
+    case MEASURE:
+    case RACE: return Role::TIMER;
     default: return Role::COMPILER;
   }
 }
@@ -63,7 +64,7 @@ void Workers::keep(Staff& worker) {
 }
 
 std::string Workers::run(const Ticket& ticket, TaskKind kind, const PluginFile* plugin, std::string_view payload) {
-  const Turns::Turn turn = queueFor(kind).take(ticket, kind == TaskKind::MEASURE);
+  const Turns::Turn turn = queueFor(kind).take(ticket, roleOf(kind) == Role::TIMER);
   return runInTurn(ticket, kind, plugin, payload);
 }
 

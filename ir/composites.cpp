@@ -89,7 +89,8 @@ Value expand(const Node& node, const std::vector<Value>& in) {
     case Op::Log1p: return logOfOnePlus(x);
     case Op::Pow: return power(x, in[1]);
     case Op::Atan2: return angle(x, in[1]);
-    case Op::Surrogate: return x;
+    case Op::Surrogate:
+    case Op::Pack: return x;
     case Op::Softmax: return softmaxOf(x, axesOf(node.attributes));
     case Op::Normalize: return normalize(x, in[1], axesOf(node.attributes));
     case Op::Attention: return attention(in);

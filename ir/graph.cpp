@@ -19,18 +19,37 @@ void requireNode(const Graph& graph, NodeId id) {
 }
 
 // Copies `nodes` of `source`, given its inputs' new ids, and returns every new id.
-std::vector<NodeId> copyNodes(Graph& target, const Graph& source, std::span<const NodeId> inputs, const Rule& rule,
-                              const std::vector<NodeId>& nodes) {
+std::vector<NodeId> copyNodes(Graph& target, const Graph& source, std::span<const NodeId> inputs,
+                              const InformedRule& rule, const std::vector<NodeId>& nodes) {
   std::vector<NodeId> moved(source.size(), -1);
   for (size_t i = 0; i < inputs.size(); ++i) moved[source.inputs()[i].node] = inputs[i];
   for (const NodeId id : nodes) {
     Node node = source[id];
     if (node.op == Op::Input) continue;
     for (NodeId& operand : node.operands) operand = moved[operand];
-    for (auto& region : node.regions) region = std::make_shared<const Graph>(rewrite(*region, rule));
-    moved[id] = rule(target, std::move(node));
+    moved[id] = rule(target, std::move(node), id);
   }
   return moved;
+}
+
+InformedRule insideRegionsToo(const Rule& rule) {
+  return [&rule](Graph& target, Node node, NodeId) {
+    for (auto& region : node.regions) region = std::make_shared<const Graph>(rewrite(*region, rule));
+    return rule(target, std::move(node));
+  };
+}
+
+Graph copyGraph(const Graph& source, const InformedRule& rule, const std::vector<NodeId>& nodes) {
+  Graph target;
+  std::vector<NodeId> inputs;
+  for (const Port& port : source.inputs()) {
+    inputs.push_back(target.addInput(source[port.node].type, port.order, port.parameter, port.differentiable));
+  }
+  const std::vector<NodeId> moved = copyNodes(target, source, inputs, rule, nodes);
+  for (const Size& size : source.assumptions()) target.assume(size);
+  for (const NodeId check : source.checks()) target.addCheck(moved[check]);
+  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order, port.differentiable);
+  return target;
 }
 
 }  // namespace
@@ -78,20 +97,26 @@ void Graph::addCheck(NodeId condition) {
 Graph rewrite(const Graph& source, const Rule& rule) { return rewrite(source, rule, axesBetween(0, source.size())); }
 
 Graph rewrite(const Graph& source, const Rule& rule, const std::vector<NodeId>& nodes) {
-  Graph target;
-  std::vector<NodeId> inputs;
-  for (const Port& port : source.inputs()) {
-    inputs.push_back(target.addInput(source[port.node].type, port.order, port.parameter, port.differentiable));
+  return copyGraph(source, insideRegionsToo(rule), nodes);
+}
+
+Graph rewriteInformed(const Graph& source, const InformedRule& rule) {
+  return copyGraph(source, rule, axesBetween(0, source.size()));
+}
+
+std::vector<int> useCounts(const Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++uses[operand];
   }
-  const std::vector<NodeId> moved = copyNodes(target, source, inputs, rule, nodes);
-  for (const Size& size : source.assumptions()) target.assume(size);
-  for (const NodeId check : source.checks()) target.addCheck(moved[check]);
-  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order, port.differentiable);
-  return target;
+  for (const Port& port : graph.outputs()) ++uses[port.node];
+  for (const NodeId check : graph.checks()) ++uses[check];
+  return uses;
 }
 
 NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule) {
-  return copyNodes(graph, region, arguments, rule, axesBetween(0, region.size()))[region.outputs().front().node];
+  return copyNodes(graph, region, arguments, insideRegionsToo(rule),
+                   axesBetween(0, region.size()))[region.outputs().front().node];
 }
 
 Window windowOf(const Graph& graph, const Node& node) {

@@ -85,6 +85,13 @@ using Rule = std::function<NodeId(Graph& graph, Node node)>;
 Graph rewrite(const Graph& source, const Rule& rule);
 Graph rewrite(const Graph& source, const Rule& rule, const std::vector<NodeId>& nodes);
 
+// For rules that consult an analysis of `source`: they also get the node's id there. Regions stay as they are.
+using InformedRule = std::function<NodeId(Graph& graph, Node node, NodeId original)>;
+Graph rewriteInformed(const Graph& source, const InformedRule& rule);
+
+// How many operands, outputs and checks each node is.
+std::vector<int> useCounts(const Graph& graph);
+
 // Copies a region's nodes into `graph`, and returns its output.
 NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule);
 

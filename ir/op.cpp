@@ -87,6 +87,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::Pow, "pow", Elementwise, 2, Float, true},
     {Op::Atan2, "atan2", Elementwise, 2, Float, true},
     {Op::Surrogate, "surrogate", Elementwise, 2, Float, true},
+    {Op::Pack, "pack", Elementwise, 1, Any, true},
     {Op::Softmax, "softmax", Reduction, 1, Float, true},
     {Op::Normalize, "normalize", Reduction, 2, Float, true},
     {Op::Attention, "attention", Contraction, -1, Float, true},

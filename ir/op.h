@@ -104,6 +104,7 @@ enum class Op : uint8_t {
   Atan2,
   // (value, stand-in) [optional tag]: the value, with the gradient going to the stand-in. Tags keep equal ones apart.
   Surrogate,
+  Pack,       // The operand. A pass that adds it after decomposition gets it stored in row-major order.
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
   // (query, key, value, scalar scale, bias, an optional factor for each weight). A query whose scores are all -inf

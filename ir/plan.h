@@ -24,16 +24,26 @@ inline bool isAlias(const Graph& graph, const Node& node) {
   return widens || node.family() == Family::View;
 }
 
+// Whether a float32 node shows a bfloat16 tensor, widened.
+inline bool holdsBFloat(const Graph& graph, NodeId id) {
+  while (graph[id].family() == Family::View) id = graph[id].operands.front();
+  return graph[id].op == Op::Cast && graph[id].type.dtype == DType::F32 &&
+         graph[graph[id].operands.front()].type.dtype == DType::BF16;
+}
+
 struct Buffer {
   Type type;
   Axes order;
   Size offset;  // Of a temporary, in the arena.
+  bool parameter = false;
 };
 
 struct Launch {
   int kernel;
   std::vector<int> buffers;  // The kernel's inputs, then its output.
   Shape sizes;               // The kernel's symbols, in the network's.
+  Size operations;           // These two are as in plan.capnp.
+  std::vector<int> sampled;
 };
 
 struct Check {
@@ -85,6 +95,7 @@ struct Plan {
   Shape assumptions;
   std::vector<Kernel> kernels;  // No two are equal.
   std::vector<Step> steps;
+  int preparation = 0;  // As in plan.capnp.
   Size arenaBytes;
   std::vector<Stage> backward;
 };

@@ -7,6 +7,23 @@ namespace sol::ir {
 
 namespace {
 
+DType floatNamed(std::string_view name) {
+  for (const DType dtype : {DType::F32, DType::F16, DType::BF16}) {
+    if (longNameOf(dtype) == name) return dtype;
+  }
+  fail(SOL_INVALID, "precision: \"{:.64}\" is not float32, float16 or bfloat16", name);
+}
+
+Op arithmeticNamed(std::string_view name) {
+  const std::optional<Op> op = opNamed(name);
+  const Family family = op ? infoOf(*op).family : Family::Leaf;
+  if (!op || family == Family::Leaf || family == Family::View || family == Family::Assembly ||
+      family == Family::Control) {
+    fail(SOL_INVALID, "precision: \"{:.64}\" is not an operator that does arithmetic", name);
+  }
+  return *op;
+}
+
 void writeStage(wire::Stage::Builder out, const Stage& stage, SizeTable& sizes) {
   out.setFirstStep(stage.firstStep);
   out.setArenaBytes(sizes.row(stage.arenaBytes));
@@ -31,16 +48,34 @@ void writeStage(wire::Stage::Builder out, const Stage& stage, SizeTable& sizes) 
 
 DeviceTraits readTraits(wire::Description::Reader description) {
   DeviceTraits traits{{}, description.getFeatureMajor(), static_cast<int>(description.getFusionLimit())};
+  traits.featureBlock = static_cast<int>(description.getFeatureBlock());
+  traits.pairsBFloat = description.getPairsBFloat();
   for (const auto name : description.getComposites()) {
     if (const auto op = opNamed(viewOf(name))) traits.composites.insert(*op);
   }
   return traits;
 }
 
+LoweringOptions readOptions(wire::CompileOptions::Reader in) {
+  const auto frozen = vectorOf<int>(in.getFrozen());
+  LoweringOptions options{.frozen = {frozen.begin(), frozen.end()},
+                          .layouts = in.getKeepLayouts() ? Layouts::RowMajor : Layouts::Chosen};
+  if (!in.hasPrecision()) return options;
+  const auto precision = in.getPrecision();
+  options.precision.dtype = floatNamed(viewOf(precision.getDtype()));
+  for (const auto name : precision.getAlways()) options.precision.always.insert(arithmeticNamed(viewOf(name)));
+  for (const auto name : precision.getFollow()) options.precision.follow.insert(arithmeticNamed(viewOf(name)));
+  for (const auto entry : precision.getAccumulators()) {
+    options.precision.accumulators[arithmeticNamed(viewOf(entry.getOperator()))] = floatNamed(viewOf(entry.getDtype()));
+  }
+  return options;
+}
+
 void writePlan(wire::Plan::Builder out, const Plan& plan) {
   SizeTable sizes;
   out.setInputs(plan.inputs);
   out.setOutputs(plan.outputs);
+  out.setPreparation(plan.preparation);
   out.setArenaBytes(sizes.row(plan.arenaBytes));
   fillList(out.initAssumptions(plan.assumptions.size()), sizes.rows(plan.assumptions));
 
@@ -50,6 +85,7 @@ void writePlan(wire::Plan::Builder out, const Plan& plan) {
     buffers[i].setDtype(static_cast<wire::DType>(buffer.type.dtype));
     fillList(buffers[i].initShape(buffer.type.shape.size()), sizes.rows(buffer.type.shape));
     fillList(buffers[i].initOrder(buffer.order.size()), buffer.order);
+    buffers[i].setParameter(buffer.parameter);
     buffers[i].setOffset(sizes.row(buffer.offset));
   }
 
@@ -58,6 +94,8 @@ void writePlan(wire::Plan::Builder out, const Plan& plan) {
     if (const auto* launch = std::get_if<Launch>(&plan.steps[i])) {
       auto entry = steps[i].initLaunch();
       entry.setKernel(launch->kernel);
+      entry.setOperations(sizes.row(launch->operations));
+      fillList(entry.initSampled(launch->sampled.size()), launch->sampled);
       fillList(entry.initBuffers(launch->buffers.size()), launch->buffers);
       fillList(entry.initSizes(launch->sizes.size()), sizes.rows(launch->sizes));
     } else if (const auto* repeat = std::get_if<Repeat>(&plan.steps[i])) {

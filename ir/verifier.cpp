@@ -54,7 +54,7 @@ class Inference {
   bool onlyMoves() const {
     const Family family = node_.family();
     return family == Family::View || family == Family::Assembly || family == Family::Control || node_.op == Op::Cast ||
-           node_.op == Op::Bitcast || node_.op == Op::ScatterSet || node_.op == Op::Surrogate;
+           node_.op == Op::Bitcast || node_.op == Op::ScatterSet || node_.op == Op::Surrogate || node_.op == Op::Pack;
   }
 
   void requireAttributes(int count) const {

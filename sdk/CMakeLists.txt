@@ -1,6 +1,6 @@
 sol_schemas(sol_schemas schemas/graph.capnp schemas/plan.capnp schemas/device.capnp schemas/protocol.capnp)
 
-sol_library(sol_sdk descriptor.cpp digest.cpp error.cpp library.cpp)
+sol_library(sol_sdk cores.cpp descriptor.cpp digest.cpp error.cpp library.cpp)
 target_include_directories(sol_sdk PUBLIC include)
 target_link_libraries(sol_sdk PUBLIC sol_schemas fmt::fmt PRIVATE PkgConfig::sodium ${CMAKE_DL_LIBS})
 

@@ -61,6 +61,15 @@ class Queue {
 
   void finish() { callPlugin(runtime_->finish, queue_.get()); }
 
+  SolCeilings ceilings() {
+    if (runtime_->header.struct_size <= offsetof(SolRuntimePlugin, measure) || runtime_->measure == nullptr) {
+      fail(SOL_UNSUPPORTED, "the {} runtime cannot measure its device", runtime_->header.name);
+    }
+    SolCeilings measured{sizeof(SolCeilings)};
+    callPlugin(runtime_->measure, queue_.get(), &measured);
+    return measured;
+  }
+
  private:
   const SolRuntimePlugin* runtime_;
   std::unique_ptr<SolQueue, void (*)(SolQueue*)> queue_;

@@ -12,6 +12,9 @@ using Json = nlohmann::ordered_json;
 void explain(const std::string& prefix, const client::Manner& manner, bool json, bool withSource);
 std::string renderNetwork(std::string_view report);
 
+// Returns a report once the search is complete or the time is over. Fails if the machine stays busy.
+Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner);
+
 // Redraws a terminal until it is interrupted. Anything else gets one picture.
 void top(const client::Manner& manner, bool once);
 

@@ -17,6 +17,8 @@ struct Choices {
   bool prometheus = false;
   bool source = false;
   bool once = false;
+  bool exhaustive = false;
+  std::string time;
   std::string subject;
   std::string unusedFor;
   std::string keep;
@@ -32,6 +34,7 @@ class Solctl {
     app_.require_subcommand(1);
     addDaemonCommands();
     addCacheCommands(*app_.add_subcommand("cache", "Look at the cache, or tidy it")->require_subcommand(1));
+    addTuningCommands();
   }
 
   int run(int argc, char** argv) {
@@ -142,6 +145,31 @@ class Solctl {
     require(add(cache, "import", "Add an export's entries, which are machine code; for administrators",
                 [this] { print(client::importCache(choices_.subject, choices_.manner.notice)); }),
             "FILE", "An export that you trust");
+  }
+
+  void addTuningCommands() {
+    CLI::App* tuning =
+        add(app_, "tune", "Search further for a network's schedules and layouts; it goes on where it stopped", [this] {
+          double seconds = HUGE_VAL;
+          try {
+            if (!choices_.time.empty()) seconds = parseSeconds(choices_.time);
+          } catch (const Error& error) {
+            throw CLI::ValidationError(error.what());
+          }
+          print(tuneInSlices(choices_.subject, choices_.exhaustive, seconds, choices_.manner)
+                    .dump(-1, ' ', false, Json::error_handler_t::replace));
+        });
+    require(tuning, "HASH", "The start of the network's hash");
+    tuning->add_flag("--exhaustive", choices_.exhaustive,
+                     "Try every schedule, and not only the neighbours of the best");
+    tuning->add_option("--time", choices_.time, "Stop after about this long, such as 10m")->type_name("TIME");
+    CLI::App& records = *app_.add_subcommand("tuning", "Move tuning records between machines")->require_subcommand(1);
+    require(addScoped(records, "export", "Write the records to a JSON file, without the provisional ones",
+                      [this] { print(client::exportTuning(choices_.subject, choices_.manner)); }),
+            "FILE", "The file to write");
+    require(add(records, "import", "Add the records of such a file; for administrators",
+                [this] { print(client::importTuning(choices_.subject, choices_.manner.notice)); }),
+            "FILE", "The file to read");
   }
 
   void prune() const {

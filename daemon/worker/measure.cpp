@@ -1,14 +1,10 @@
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstring>
-#include <fstream>
 #include <random>
 
 #include "daemon/worker/tasks.h"
+#include "daemon/worker/timing.h"
 #include "ir/serialize.h"
 #include "sdk/runtime.h"
 #include "sdk/wire.h"
@@ -20,27 +16,6 @@ namespace {
 // than the caches.
 constexpr size_t kWeightPoolBytes = 96U << 20U;
 constexpr size_t kLargestTrialBytes = 1U << 30U;
-constexpr size_t kMostRounds = 25;
-constexpr size_t kTrustedRounds = 3;
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-// Processor seconds that other processes have used.
-double othersBusySeconds() {
-  std::ifstream stat("/proc/stat");
-  std::string label;
-  double user = 0;
-  double nice = 0;
-  double system = 0;
-  stat >> label >> user >> nice >> system;
-  return (user + nice + system) / static_cast<double>(sysconf(_SC_CLK_TCK)) -
-         static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-}
-
-int usableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 // Floats repeat a pattern of random numbers, and other elements are all one or all zero. Any bytes from 0x38 to 0x3f
 // make a modest float of any width.
@@ -153,42 +128,21 @@ std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin
   const Module module(runtime, viewOf(request.getImage()));
   Bench bench(request, runtime);
   const double start = now();
-  const double busyBefore = othersBusySeconds();
 
-  // A rival that gives another result, or for which no time is left, gets no kernel.
+  // A rival that gives another result, or for which no time is left, is not run again.
   std::vector<const SolKernel*> kernels(request.getSymbols().size());
+  std::vector<double> otherwise(kernels.size(), NAN);
   std::vector<float> reference;
-  for (unsigned i = 0; i < kernels.size() && (i == 0 || now() < start + request.getLimitSeconds() / 2); ++i) {
+  for (unsigned i = 0; i < kernels.size() && (i < 2 || now() < start + request.getLimitSeconds() / 2); ++i) {
     const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
     const std::vector<float> result = bench.resultOf(kernel);
     if (i == 0) reference = result;
     if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
+    otherwise[i] = HUGE_VAL;
   }
-
-  // Interleaved, so that a change in the machine's speed hits all alike.
-  std::vector<std::vector<double>> times(kernels.size());
-  const double timingStart = now();
-  const auto timeLeft = [&] {
-    return times[0].size() < kTrustedRounds ? now() < start + request.getLimitSeconds()
-                                            : now() < timingStart + request.getSeconds();
-  };
-  while (times[0].empty() || (times[0].size() < kMostRounds && timeLeft())) {
-    for (size_t i = 0; i < kernels.size(); ++i)
-      times[i].push_back(kernels[i] == nullptr ? HUGE_VAL : bench.run(kernels[i]));
-  }
-
-  // The kernel counts in ticks of 10 ms.
-  const double othersCores = (othersBusySeconds() - busyBefore - 0.03) / (now() - start);
-  const double freeCores =
-      std::min<double>(usableCores(), static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN)) - othersCores);
-  return encode<wire::Measurement>([&](auto out) {
-    auto seconds = out.initSeconds(times.size());
-    for (unsigned i = 0; i < times.size(); ++i) {
-      std::ranges::sort(times[i]);
-      seconds.set(i, times[i][times[i].size() / 4]);  // Noise only ever adds time.
-    }
-    out.setDisturbed(times[0].size() < kTrustedRounds || freeCores < request.getTarget().getThreads() - 0.25);
-  });
+  return timeInTurns(
+      kernels.size(), [&](size_t i) { return kernels[i] == nullptr ? otherwise[i] : bench.run(kernels[i]); },
+      request.getTarget().getThreads(), request.getSeconds(), start + request.getLimitSeconds());
 }
 
 }  // namespace sol::worker

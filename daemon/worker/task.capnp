@@ -6,6 +6,7 @@ $Cxx.namespace("sol::wire");
 using import "/sdk/schemas/device.capnp".Description;
 using import "/sdk/schemas/device.capnp".Target;
 using import "/sdk/schemas/plan.capnp".Plan;
+using import "/sdk/schemas/protocol.capnp".CompileOptions;
 
 struct Setup {
   role @0 :Role;
@@ -40,6 +41,7 @@ struct Task {
     compile @9;
     link @10;
     measure @11;  # MeasureRequest -> Measurement
+    race @12;  # PlanRace -> Measurement
   }
 }
 
@@ -72,16 +74,25 @@ struct CompareRequest {
   after @1 :Data;
 }
 
+# With the network, all that a plan is made from.
+struct Recipe {
+  options @0 :CompileOptions;
+  sizes @1 :List(Int64);  # These two are as in RequestPolicy.
+  dimensions @2 :List(Int64);
+  unfinished @3 :Bool;  # Some of its tuning records were missing or provisional.
+}
+
 struct LowerRequest {
   network @0 :Data;
   description @1 :Description;
-  sizes @2 :List(Int64);  # These two are as in RequestPolicy.
-  dimensions @3 :List(Int64);
+  recipe @2 :Recipe;
+  otherLayouts @3 :Bool;
 }
 
 struct Lowered {
   plan @0 :Plan;
   kernels @1 :List(Kernel);
+  symbols @2 :List(Int64);  # The network's, at the request's sizes.
 
   struct Kernel {
     graph @0 :Data;  # In canonical form.
@@ -89,6 +100,7 @@ struct Lowered {
     sizes @2 :List(Int64);  # Its own symbols, at the request's sizes.
     launches @3 :UInt32;
     output @4 :Text;
+    prepares @5 :Bool;  # It runs only in the preparation.
   }
 }
 
@@ -102,7 +114,13 @@ struct MeasureRequest {
   limitSeconds @6 :Float64;  # What is left of the budget.
 }
 
+struct PlanRace {
+  executables @0 :List(Data);
+  symbols @1 :List(Int64);
+  seconds @2 :Float64;
+}
+
 struct Measurement {
-  seconds @0 :List(Float64);  # Infinite for a candidate whose result differs.
+  seconds @0 :List(Float64);  # Infinite for a candidate whose result differs, and NaN if no time was left for it.
   disturbed @1 :Bool;
 }

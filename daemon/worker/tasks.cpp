@@ -42,7 +42,7 @@ std::string compare(wire::CompareRequest::Reader request) {
 }
 
 // Those of the caller, for tuning trials.
-std::vector<int64_t> symbolValues(const ir::Graph& network, wire::LowerRequest::Reader request) {
+std::vector<int64_t> symbolValues(const ir::Graph& network, wire::Recipe::Reader request) {
   const auto dimensions = request.getDimensions();
   auto values = vectorOf<int64_t>(request.getSizes());
   unsigned position = 0;
@@ -62,8 +62,10 @@ std::vector<int64_t> symbolValues(const ir::Graph& network, wire::LowerRequest::
 
 std::string lower(wire::LowerRequest::Reader request) {
   const ir::Graph network = ir::fromBytes(viewOf(request.getNetwork()));
-  const ir::Plan plan = ir::lower(network, ir::readTraits(request.getDescription()));
-  const std::vector<int64_t> symbols = symbolValues(network, request);
+  ir::LoweringOptions options = ir::readOptions(request.getRecipe().getOptions());
+  if (request.getOtherLayouts()) options.layouts = ir::Layouts::Other;
+  const ir::Plan plan = ir::lower(network, ir::readTraits(request.getDescription()), options);
+  const std::vector<int64_t> symbols = symbolValues(network, request.getRecipe());
   const auto sizeAt = [&](const ir::Size& size) {
     const std::set<int> used = size.symbols();
     return used.empty() || *used.rbegin() < std::ssize(symbols) ? size.evaluate(symbols) : size.nominal();
@@ -71,11 +73,13 @@ std::string lower(wire::LowerRequest::Reader request) {
   return encode<wire::Lowered>([&](auto out) {
     writePlan(out.initPlan(), plan);
     auto kernels = out.initKernels(plan.kernels.size());
+    fillList(out.initSymbols(symbols.size()), symbols);
     for (const ir::Step& step : plan.steps) {
       const auto* launch = std::get_if<ir::Launch>(&step);
       if (launch == nullptr) continue;
       auto kernel = kernels[launch->kernel];
       kernel.setLaunches(kernel.getLaunches() + 1);
+      kernel.setPrepares(&step - plan.steps.data() < plan.preparation);
       if (kernel.getLaunches() > 1) continue;
       const ir::Graph graph = removeDeadCode(plan.kernels[launch->kernel]);
       kernel.setGraph(dataOf(toBytes(graph)));
@@ -118,6 +122,7 @@ std::string Tasks::run(wire::Task::Reader task) const {
     case COMPILE: return callPlugin(compiler_->compile, borrow(payload));
     case LINK: return callPlugin(compiler_->link, borrow(payload));
     case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload), *runtime_);
+    case RACE: return race(*Decoded<wire::PlanRace>(payload), *runtime_);
   }
   fail(SOL_INVALID, "unknown task");
 }

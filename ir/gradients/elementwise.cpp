@@ -61,6 +61,7 @@ Value elementwiseGradient(const Pullback& p, size_t operand) {
   switch (p.node.op) {
     case Op::Cast: return cast(g, widened(x.dtype()));
     case Op::Surrogate:
+    case Op::Pack:
     case Op::Add: return g;
     case Op::Neg: return -g;
     case Op::Abs: return g * select(less(x, 0), -1, cast(less(0, x), x.dtype()));

@@ -137,6 +137,10 @@ void store(Builder& b, const Array& array, const Size& offset, const Lanes& lane
   });
 }
 
+void prefetch(Builder& b, const Array& array, const Size& offset) {
+  access(b, Code::Prefetch, array, {}, {b.lower(offset).id});
+}
+
 Value loadScratch(Builder& b, const Size& offset, int lanes) {
   return access(b, Code::Load, {kScratch, b.working()}, {lanes}, {b.lower(offset).id});
 }

@@ -27,6 +27,9 @@ struct Array {
 Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes);
 void store(Builder& b, const Array& array, const Size& offset, const Lanes& lanes, Value value);
 
+// Into the second-level cache. The offset may be out of range.
+void prefetch(Builder& b, const Array& array, const Size& offset);
+
 // Whole vectors or single numbers of the task's own memory, in the builder's working dtype.
 Value loadScratch(Builder& b, const Size& offset, int lanes);
 void storeScratch(Builder& b, const Size& offset, Value value);

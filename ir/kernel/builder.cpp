@@ -191,6 +191,8 @@ Value bitcast(Value x, DType dtype) { return x.builder->pure({Code::Bitcast, dty
 
 Value fma(Value a, Value b, Value c) { return a.builder->pure(across(Code::Fma, {a, b, c})); }
 
+Value dot(Value a, Value b, Value c) { return a.builder->pure(across(Code::Dot, {a, b, c})); }
+
 Value horizontal(Op op, Value x) {
   return x.lanes() == 1 ? x : x.builder->pure({Code::Horizontal, x.dtype(), 1, {x.id}, op});
 }

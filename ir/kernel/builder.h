@@ -93,6 +93,7 @@ Value compute(Op op, std::vector<Value> operands);
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 Value fma(Value a, Value b, Value c);
+Value dot(Value a, Value b, Value c);
 Value horizontal(Op op, Value x);
 Value zip(Value a, Value b, int half);
 // Of as many vectors as each has lanes.

@@ -88,6 +88,7 @@ class Evaluator {
       case Op::Extent: return b_.lower(node.attributes.front());
       case Op::Cast: return convert(at(node.operands.front(), coordinates, lanes), node.type.dtype);
       case Op::Bitcast: return bitcast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Pack: return at(node.operands.front(), coordinates, lanes);
       case Op::Pad: return pad(node, coordinates, lanes);
       case Op::Concat: return concat(node, coordinates, lanes);
       case Op::Gather: return at(node.operands[0], target(node, coordinates, lanes), lanes);
@@ -154,7 +155,10 @@ class Evaluator {
     const Value result = b_.variable(splat(b_.constant(node.type.dtype, {}), lanes.count));
     for (const NodeId part : node.operands) {
       const Size& extent = shapeOf(part)[axis];
-      if (extent == 0) continue;
+      if (extent == 0 || provablyLess(coordinates[axis], 0) || provablyNonNegative(coordinates[axis] - extent)) {
+        coordinates[axis] = coordinates[axis] - extent;
+        continue;
+      }
       if (b_.varies(coordinates[axis])) {
         const Lanes own = inside(b_, coordinates[axis], extent, lanes);
         b_.assign(result, own.fill(at(part, coordinates, own), b_.read(result)));
@@ -273,11 +277,14 @@ bool countsAlong(const Kernel& kernel, NodeId node, int axis) {
   return kernel[node].op == Op::Iota && at[kernel[node].attributes.front().constant()] == wanted;
 }
 
-void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates) {
-  skipViews(kernel, node, coordinates);
-  if (kernel[node].op != Op::Input) return;
+std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted) {
+  const auto passes = [&] { return isAlias(kernel, kernel[node]) || (converted && kernel[node].op == Op::Cast); };
+  for (skipViews(kernel, node, coordinates); passes(); skipViews(kernel, node, coordinates)) {
+    node = kernel[node].operands.front();
+  }
+  if (kernel[node].op != Op::Input) return std::nullopt;
   const auto [array, offset] = locateInput(kernel, kernel[node], coordinates);
-  b.effect({.code = Code::Prefetch, .dtype = array.dtype, .operands = {b.lower(offset).id}, .buffer = array.buffer});
+  return Address{array, offset};
 }
 
 }  // namespace sol::ir::loop

@@ -34,7 +34,13 @@ void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape
 // Whether each element of `node` is plainly its own coordinate along `axis`.
 bool countsAlong(const Kernel& kernel, NodeId node, int axis);
 
-// Does nothing unless `node` is a view of an input. The coordinates may be out of range.
-void prefetchElement(Builder& b, const Kernel& kernel, NodeId node, Shape coordinates);
+struct Address {
+  Array array;
+  Size offset;
+};
+
+// Where an element lies, if `node` is a view of an input or that input widened. With `converted`, any casts may lie
+// between.
+std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted = false);
 
 }  // namespace sol::ir::loop

@@ -7,10 +7,10 @@
 namespace sol::ir::loop {
 namespace {
 
-constexpr auto kNames =
-    std::to_array<std::string_view>({"constant", "symbol",   "task",       "lane_numbers", "splat",  "",       "fma",
-                                     "quotient", "bitcast",  "horizontal", "zip",          "load",   "gather", "store",
-                                     "scatter",  "prefetch", "variable",   "read",         "assign", "loop",   "if"});
+constexpr auto kNames = std::to_array<std::string_view>(
+    {"constant", "symbol",   "task",       "lane_numbers", "splat", "",       "fma",   "dot",
+     "quotient", "bitcast",  "horizontal", "zip",          "load",  "gather", "store", "scatter",
+     "prefetch", "variable", "read",       "assign",       "loop",  "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
 std::string operandText(const Program& program, int id) {

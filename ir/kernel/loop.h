@@ -19,6 +19,7 @@ enum class Code : uint8_t {
   // 16-bit floats are only selected.
   Compute,
   Fma,       // a * b + c, rounded once where the hardware can.
+  Dot,       // As Fma, where each lane of a and b has the bits of two bfloat16 numbers, and both products are added.
   Quotient,  // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
   Bitcast,
   Horizontal,  // Combines the lanes with `op`.

@@ -68,7 +68,8 @@ Value widen(Value x) {
 
 // To the nearest, and to the even one of two.
 Value narrow(Value x, DType dtype) {
-  const Value size = compute(Op::Abs, {x});
+  // A carry cannot reach the sign of a number, so bfloat16 rounds with it in place.
+  const Value size = dtype == DType::BF16 ? x : compute(Op::Abs, {x});
   const Value bits = bitsOf(size);
   const auto rounded = [&](int dropped) {
     return (bits + number(bits, (1 << (dropped - 1)) - 1) + (bits >> dropped & number(bits, 1))) >> dropped;
@@ -81,7 +82,7 @@ Value narrow(Value x, DType dtype) {
     result = select(less(size, number(x, 0x1p-14)), subnormal, normal);
   }
   result = select(equal(x, x), result, number(bits, dtype == DType::F16 ? 0x7e00 : 0x7fc0));
-  return bitcast(cast(result | (bitsOf(x) - bits) >> 16, DType::U16), dtype);
+  return bitcast(cast(dtype == DType::BF16 ? result : result | (bitsOf(x) - bits) >> 16, DType::U16), dtype);
 }
 
 }  // namespace

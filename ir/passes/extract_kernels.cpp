@@ -8,11 +8,24 @@ namespace {
 
 constexpr int kNowhere = -1;
 
+// For each element of the result, with a multiply-add counting as two.
+Size operationsOf(const Graph& graph, const Node& node) {
+  const auto shape = [&](int operand) { return std::span(graph[node.operands[operand]].type.shape); };
+  switch (node.op) {
+    case Op::Matmul: return shape(0).back() * 2;
+    case Op::Conv: return product(shape(1).subspan(1)) * 2;
+    case Op::ConvGradient: return product(shape(1).subspan(2)) * (node.attributes.end()[-2] == 1 ? shape(1)[0] : 1) * 2;
+    case Op::Attention: return shape(1).end()[-2] * 4;
+    case Op::AttentionGradient: return shape(1).end()[-2] * 10 / 3;
+    default: return 0;
+  }
+}
+
 // Copies into one kernel a node and all that it needs, down to the nodes that are already in buffers.
 class Extraction {
  public:
-  Extraction(const Graph& graph, const Plan& plan, const std::vector<int>& bufferOf, const std::set<int>& parameters)
-      : graph_(graph), plan_(plan), bufferOf_(bufferOf), parameters_(parameters) {}
+  Extraction(const Graph& graph, const Plan& plan, const std::vector<int>& bufferOf)
+      : graph_(graph), plan_(plan), bufferOf_(bufferOf) {}
 
   NodeId copy(NodeId id) {
     if (const auto found = copies_.find(id); found != copies_.end()) return found->second;
@@ -20,8 +33,11 @@ class Extraction {
     if (const int buffer = bufferOf_[id]; buffer != kNowhere) {
       launch.buffers.push_back(buffer);
       renumber(node.type.shape);
-      return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, parameters_.contains(buffer));
+      return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, plan_.buffers[buffer].parameter);
     }
+    launch.operations = launch.operations + operationsOf(graph_, node);
+    if (node.op == Op::Gather && bufferOf_[node.operands[0]] != kNowhere)
+      launch.sampled.push_back(bufferOf_[node.operands[0]]);
     for (NodeId& operand : node.operands) operand = copy(operand);
     node.checkpoint = 0;
     renumber(node.attributes);
@@ -46,7 +62,6 @@ class Extraction {
   const Graph& graph_;
   const Plan& plan_;
   const std::vector<int>& bufferOf_;
-  const std::set<int>& parameters_;
   std::map<NodeId, NodeId> copies_;
   std::map<int, int> symbols_;
 };
@@ -55,13 +70,15 @@ class Planner {
  public:
   explicit Planner(const DeviceTraits& device) : device_(device) {}
 
-  Plan run(const Graph& network) {
+  Plan run(const Graph& network, const std::set<int>& frozen) {
     std::vector<int> inputs;
     std::vector<int> outputs;
     for (const Port& port : network.inputs()) inputs.push_back(addBuffer(network[port.node].type, port.order));
     for (const Port& port : network.outputs()) outputs.push_back(addBuffer(network[port.node].type, port.order));
     begin(network, outputs.size());
-    addSteps(network, inputs, outputs);
+    addSteps(network, inputs, outputs, frozen);
+    plan_.preparation = static_cast<int>(preparation_.size());
+    plan_.steps.insert(plan_.steps.begin(), preparation_.begin(), preparation_.end());
     return std::move(plan_);
   }
 
@@ -82,9 +99,7 @@ class Planner {
     plan_.outputs = static_cast<int>(outputs);
     plan_.firstTemporary = static_cast<int>(plan_.buffers.size());
     plan_.assumptions.assign(network.assumptions().begin(), network.assumptions().end());
-    for (int i = 0; i < plan_.inputs; ++i) {
-      if (network.inputs()[i].parameter) parameters_.insert(i);
-    }
+    for (int i = 0; i < plan_.inputs; ++i) plan_.buffers[i].parameter = network.inputs()[i].parameter;
   }
 
   int addBuffer(const Type& type, const Axes& order) {
@@ -93,8 +108,10 @@ class Planner {
   }
   int addRowMajor(const Type& type) { return addBuffer(type, axesBetween(0, type.rank())); }
 
-  void addSteps(const Graph& graph, const std::vector<int>& inputs, const std::vector<int>& outputs) {
-    const std::vector<bool> stored = fuse(graph, device_);
+  void addSteps(const Graph& graph, const std::vector<int>& inputs, const std::vector<int>& outputs,
+                const std::set<int>& frozenInputs = {}) {
+    const std::vector<bool> stored = fuse(graph, device_, frozenInputs);
+    const std::vector<bool> frozen = frozenNodes(graph, frozenInputs);
     const std::vector<Axes> layouts = chooseLayouts(graph, device_);
     std::vector<int> bufferOf(graph.size(), kNowhere);
     for (size_t i = 0; i < inputs.size(); ++i) bufferOf[graph.inputs()[i].node] = inputs[i];
@@ -104,26 +121,34 @@ class Planner {
 
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (stored[id] && graph[id].op == Op::Recur) bufferOf[id] = addRepeat(graph, graph[id], bufferOf);
+      if (stored[id] && bufferOf[id] == kNowhere && frozen[id]) {
+        const int target = addBuffer(graph[id].type, layouts[id]);
+        addLaunch(graph, id, bufferOf, target, preparation_);
+        plan_.buffers[target].parameter = true;
+        bufferOf[id] = target;
+      }
       if (stored[id] && bufferOf[id] == kNowhere && targets[id].empty()) {
         targets[id] = {addBuffer(graph[id].type, layouts[id])};
       }
       for (const int target : targets[id]) {
-        addLaunch(graph, id, bufferOf, target);
-        bufferOf[id] = targets[id].front();
+        addLaunch(graph, id, bufferOf, target, plan_.steps);
+        // The preparation cannot read an output.
+        if (!frozen[id]) bufferOf[id] = targets[id].front();
       }
       if (std::ranges::find(graph.checks(), id) != graph.checks().end()) plan_.steps.emplace_back(Check{bufferOf[id]});
     }
   }
 
-  void addLaunch(const Graph& graph, NodeId id, const std::vector<int>& bufferOf, int target) {
+  void addLaunch(const Graph& graph, NodeId id, const std::vector<int>& bufferOf, int target,
+                 std::vector<Step>& steps) {
     if (product(graph[id].type.shape) == 0) return;
-    Extraction extraction(graph, plan_, bufferOf, parameters_);
+    Extraction extraction(graph, plan_, bufferOf);
     extraction.kernel.addOutput(extraction.copy(id), plan_.buffers[target].order);
     const auto [entry, added] = known_.emplace(toText(extraction.kernel), plan_.kernels.size());
     if (added) plan_.kernels.push_back(std::move(extraction.kernel));
     extraction.launch.kernel = entry->second;
     extraction.launch.buffers.push_back(target);
-    plan_.steps.emplace_back(std::move(extraction.launch));
+    steps.emplace_back(std::move(extraction.launch));
   }
 
   // Returns the buffer of the result.
@@ -131,7 +156,7 @@ class Planner {
     const auto inRows = [&](NodeId id) {
       if (std::ranges::is_sorted(plan_.buffers[bufferOf[id]].order)) return bufferOf[id];
       const int copy = addRowMajor(graph[id].type);
-      addLaunch(graph, id, bufferOf, copy);
+      addLaunch(graph, id, bufferOf, copy, plan_.steps);
       return copy;
     };
     const Graph& region = *node.regions[0];
@@ -154,13 +179,15 @@ class Planner {
 
   const DeviceTraits& device_;
   Plan plan_;
-  std::set<int> parameters_;
+  std::vector<Step> preparation_;
   std::map<std::string, int> known_;
 };
 
 }  // namespace
 
-Plan extractKernels(const Graph& graph, const DeviceTraits& device) { return Planner(device).run(graph); }
+Plan extractKernels(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen) {
+  return Planner(device).run(graph, frozen);
+}
 
 Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTraits& device) {
   return Planner(device).run(network, stages);

@@ -43,6 +43,13 @@ bool costsNothing(const Graph& graph, const Node& node) {
   return isAlias(graph, node) || picksWholeMatrices(graph, node);
 }
 
+// A kernel that packs weights can round them on the way.
+bool roundsWeights(const Graph& graph, const Node& node, const DeviceTraits& device) {
+  if (device.featureBlock == 0 || node.op != Op::Cast || !isHalf(node.type.dtype)) return false;
+  const Node& source = graph[node.operands.front()];
+  return source.op == Op::Input && graph.inputs()[source.attributes.front().constant()].parameter;
+}
+
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
   if ((node.op == Op::Attention || node.op == Op::AttentionGradient) && operand == 5) return false;
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
@@ -101,13 +108,27 @@ std::vector<bool> epilogues(const Graph& graph) {
   return result;
 }
 
+// The last frozen nodes on the way to those that change, apart from views and what costs next to nothing.
+std::vector<bool> frozenResults(const Graph& graph, const std::set<int>& inputs, const std::vector<int>& cost) {
+  const std::vector<bool> frozen = frozenNodes(graph, inputs);
+  std::vector<bool> results(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (frozen[id]) continue;
+    for (NodeId operand : graph[id].operands) {
+      while (isAlias(graph, graph[operand])) operand = graph[operand].operands.front();
+      if (frozen[operand] && cost[operand] > kFreeOperators) results[operand] = true;
+    }
+  }
+  return results;
+}
+
 }  // namespace
 
-std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
+std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen) {
   const std::vector<int> cost = costWithoutMemory(graph);
   const std::vector<bool> epilogue = epilogues(graph);
   const std::vector<bool> cheap = cheapToRepeat(graph);
-  std::vector<bool> stored(graph.size());
+  std::vector<bool> stored = frozenResults(graph, frozen, cost);
   for (const Port& port : graph.inputs()) stored[port.node] = true;
   for (const Port& port : graph.outputs()) stored[port.node] = true;
   for (const NodeId check : graph.checks()) stored[check] = true;
@@ -119,11 +140,12 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device) {
     const Node& node = graph[id];
     Use use = uses[id];
     if (use.kernel == kNone && !stored[id]) continue;
-    if (node.family() == Family::Scatter || node.op == Op::Recur) stored[id] = true;
+    if (node.family() == Family::Scatter || node.op == Op::Recur || node.op == Op::Pack) stored[id] = true;
     for (const NodeId operand : node.operands) stored[operand] = stored[operand] || node.op == Op::Recur;
     if (!stored[id] && cheap[id]) {
       stored[id] = use.reread;
-    } else if (!stored[id] && !costsNothing(graph, node) && cost[id] > kFreeOperators) {
+    } else if (!stored[id] && !costsNothing(graph, node) && !roundsWeights(graph, node, device) &&
+               cost[id] > kFreeOperators) {
       const bool needsTheOutput = isAnchor(node) || epilogue[id];
       stored[id] = use.shared || use.reread || operators[use.kernel] >= device.fusionLimit ||
                    (needsTheOutput && use.via != kNone) || (isAnchor(node) && anchored[use.kernel]);

@@ -86,7 +86,7 @@ void planMemory(Plan& plan) {
     stage->arenaBytes = placeTemporaries(plan, lastUse, stage->firstStep, end);
     end = stage->firstStep;
   }
-  plan.arenaBytes = placeTemporaries(plan, lastUse, 0, end);
+  plan.arenaBytes = placeTemporaries(plan, lastUse, plan.preparation, end);
 }
 
 }  // namespace sol::ir

@@ -12,6 +12,29 @@ struct DeviceTraits {
   std::set<Op> composites;
   bool featureMajor = false;
   int fusionLimit = 1;
+  int featureBlock = 0;  // As in device.capnp. It takes precedence over `featureMajor`.
+  bool pairsBFloat = false;
+};
+
+// As in protocol.capnp. An operator in neither set keeps float32.
+struct Precision {
+  DType dtype = DType::F32;
+  std::set<Op> always;
+  std::set<Op> follow;
+  std::map<Op, DType> accumulators;
+};
+
+enum class Layouts : uint8_t {
+  Chosen,
+  Other,     // Lanes over pixels where lanes over features look better, and the reverse. For the tuner.
+  RowMajor,  // Whatever the device likes.
+};
+
+// What the caller asks for beyond the network.
+struct LoweringOptions {
+  std::set<int> frozen;  // As in CompileOptions. A network with gradients takes no notice.
+  Precision precision;
+  Layouts layouts = Layouts::Chosen;
 };
 
 // Expands every composite but those in `kept`.
@@ -28,11 +51,29 @@ Graph simplify(const Graph& graph);
 // Also puts the nodes in canonical order: depth first from the checks, so that those run early, then from the outputs.
 Graph removeDeadCode(const Graph& graph);
 
+// Multiplies the tensor that a matrix was flattened from, so that what follows the product can be its epilogue.
+Graph unflattenProducts(const Graph& graph);
+
+// Rounds operands and results to 16 bits, for a graph with its composites whole. Outputs keep their dtype.
+Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device);
+
+// Which nodes have the same value in every call, given that those inputs do.
+std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen);
+
+// Moves frozen factors for each feature, as batch norm has them, into a contraction's frozen weights. Rounding changes.
+Graph foldScales(const Graph& graph, const std::set<int>& frozen);
+
+// Has contractions read their frozen weights from a copy in blocks of features.
+Graph packWeights(const Graph& graph, const std::set<int>& frozen, const DeviceTraits& device);
+
+// Whether a network's features are numerous enough to fill vectors of `block`.
+bool suitsFeatureLanes(const Graph& graph, int block);
+
 // The layout that each node gets if it is written to memory.
 std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device);
 
 // Which nodes are written to memory. Each other node is computed inside the kernels that need it.
-std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device);
+std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
 
 // A network together with its backward pass, whose stages count from 0.
 struct Derivative {
@@ -61,13 +102,13 @@ struct Stages {
 Stages splitStages(const Derivative& derivative, const DeviceTraits& device);
 
 // Cuts out one kernel for each node that fuse() stores, and turns each recurrence into a loop of kernels.
-Plan extractKernels(const Graph& graph, const DeviceTraits& device);
+Plan extractKernels(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
 Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTraits& device);
 
 // Places the temporaries of each stage in one arena. The offsets hold for all values of the symbols.
 void planMemory(Plan& plan);
 
 // All of the above.
-Plan lower(const Graph& network, const DeviceTraits& device);
+Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& options = {});
 
 }  // namespace sol::ir

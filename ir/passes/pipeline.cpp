@@ -1,30 +1,48 @@
 #include <algorithm>
+
 #include "ir/passes/passes.h"
 #include "ir/verifier.h"
 
 namespace sol::ir {
 namespace {
 
-Graph optimize(Graph graph, const DeviceTraits& device) {
-  graph = decompose(graph, device.composites);
-  graph = foldConstants(graph);
-  graph = simplify(graph);
-  return removeDeadCode(graph);
+Graph tidy(const Graph& graph) { return removeDeadCode(simplify(foldConstants(graph))); }
+
+Graph optimize(Graph graph, const DeviceTraits& device, const Precision& precision) {
+  if (precision.dtype != DType::F32) graph = lowerPrecision(tidy(graph), precision, device);
+  return tidy(decompose(graph, device.composites));
+}
+
+Plan lowerTraining(const Graph& graph, DeviceTraits device, const LoweringOptions& options) {
+  device.featureBlock = 0;
+  Stages stages = splitStages(differentiate(graph), device);
+  for (Graph& stage : stages.graphs) stage = optimize(stage, device, options.precision);
+  return extractKernels(graph, stages, device);
+}
+
+Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& options) {
+  const std::set<int>& frozen = options.frozen;
+  graph = removeDeadCode(unflattenProducts(tidy(graph)));
+  if (device.featureBlock > 0 && suitsFeatureLanes(graph, device.featureBlock) == (options.layouts == Layouts::Other)) {
+    device.featureBlock = 0;
+  }
+  if (!frozen.empty()) graph = removeDeadCode(foldScales(graph, frozen));
+  graph = optimize(graph, device, options.precision);
+  if (!frozen.empty() && device.featureBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device));
+  return extractKernels(graph, device, frozen);
 }
 
 }  // namespace
 
-Plan lower(const Graph& network, const DeviceTraits& device) {
+Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& options) {
   verifyNetwork(network);
-  const Graph graph = flattenBranches(network);
-  Plan plan;
-  if (std::ranges::any_of(graph.outputs(), &Port::differentiable)) {
-    Stages stages = splitStages(differentiate(graph), device);
-    for (Graph& stage : stages.graphs) stage = optimize(stage, device);
-    plan = extractKernels(graph, stages, device);
-  } else {
-    plan = extractKernels(optimize(graph, device), device);
+  if (options.layouts == Layouts::RowMajor) {
+    device.featureMajor = false;
+    device.featureBlock = 0;
   }
+  const Graph graph = flattenBranches(network);
+  const bool trains = std::ranges::any_of(graph.outputs(), &Port::differentiable);
+  Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options);
   planMemory(plan);
   return plan;
 }

@@ -8,6 +8,7 @@ struct Device {
   architecture @2 :Text;
   unavailable @3 :Text;  # Why it cannot run here; empty if it can.
   runs @4 :List(Text);  # Every architecture whose code it can run, its own first.
+  extensions @5 :Text;  # What it has beyond its architecture, in the plugin's own words.
 }
 
 # All that the core's passes know about a device.
@@ -18,23 +19,39 @@ struct Description {
   featureMajor @3 :Bool;  # Contractions want their features outermost in memory.
   fusionLimit @4 :UInt32;  # The most operators in one kernel.
   scheduleVersion @5 :UInt32;  # Changes when old schedules lose their meaning.
+  # If it is not 0, inference wants features innermost instead, and frozen weights in blocks of this many features.
+  pairsBFloat @7 :Bool;  # In such a block, bfloat16 weights lie with two consecutive channels together.
+  featureBlock @6 :UInt32;
 }
 
 struct Target {
   architecture @0 :Text;
   threads @1 :UInt32;
+  determinism @2 :UInt32;  # As in CompileOptions.
+  extensions @3 :Text;
 }
 
 struct SchedulesRequest {
   target @0 :Target;
   kernel @1 :Data;  # A Graph.
   sizes @2 :List(Int64);
+  reach @3 :Reach;
+  around @4 :Text;  # The schedule whose neighbours are wanted. Empty for the heuristic one.
+
+  enum Reach {
+    likely @0;  # A few, for a first compile.
+    neighbours @1;  # Each differs in one knob.
+    all @2;
+  }
 }
 
 struct Schedules {
   problem @0 :Text;  # Equal for kernels that should share a tuning record.
   cost @1 :Float64;  # Rough operation count, to find the hottest kernels.
   candidates @2 :List(Text);  # Rivals of the heuristic schedule, most promising first.
+  # Problems of one family differ only in their extents, and take each other's schedules.
+  family @3 :Text;
+  extents @4 :List(Int64);
 }
 
 struct KernelRequest {

@@ -10,6 +10,7 @@ struct Buffer {
   shape @1 :List(UInt32);  # Rows of Plan.sizes, like every size in this file.
   order @2 :List(UInt32);
   offset @3 :UInt32;  # Where a temporary lies in the arena.
+  parameter @4 :Bool;  # It belongs to the model, or is prepared from what does.
 }
 
 # Runs the `steps` that follow it once for each row of `sequence`. They read the buffers `state` and `item` and write
@@ -31,6 +32,10 @@ struct Step {
       kernel @0 :UInt32;
       buffers @1 :List(UInt32);
       sizes @2 :List(UInt32);
+      # These two are for the roofline: the arithmetic of a contraction for each element of the output, and the inputs
+      # that a gather reads only as much of as the launch writes.
+      operations @5 :UInt32;
+      sampled @6 :List(UInt32);
     }
     check @3 :UInt32;  # Ends the run unless this buffer holds true.
     repeat @4 :Repeat;
@@ -72,6 +77,9 @@ struct Plan {
   arenaBytes @5 :UInt32;
   steps @6 :List(Step);  # The forward pass, and then the stages.
   backward @7 :List(Stage);
+  # This many of the first steps are launches that read only frozen inputs and each other's results, and so need to run
+  # only once. What they write has fixed sizes, and no place in the arena.
+  preparation @8 :UInt32;
 }
 
 # All that a client needs to run a network.

@@ -7,9 +7,22 @@ const protocolVersion :UInt32 = 1;
 
 # Grows when clients come to rely on something that an older daemon would pass over: a request, or a field of one or of
 # a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 1;
+const revision :UInt16 = 2;
 # Grows when plans come to need something that older clients lack.
 const oldestClient :UInt16 = 0;
+
+# Which operators work on 16-bit floats. They go by their names in the IR, and those in neither list keep float32.
+struct Precision {
+  dtype @0 :Text;  # "float16" or "bfloat16".
+  always @1 :List(Text);  # Their operands are rounded, and their results may be kept so.
+  follow @2 :List(Text);  # Their results may be kept so if their operands are.
+  accumulators @3 :List(Accumulator);  # For those that need not sum in float32.
+
+  struct Accumulator {
+    operator @0 :Text;
+    dtype @1 :Text;
+  }
+}
 
 # Hashed whole into the plan's key.
 struct CompileOptions {
@@ -17,6 +30,10 @@ struct CompileOptions {
   threads @1 :UInt32;
   autotuning @2 :Bool;
   determinism @3 :UInt32;  # The liberties that a device may take, as the bits of sol.Determinism.
+  # The rest is from revision 2 on.
+  frozen @4 :List(UInt32);  # The inputs whose values stay the same from call to call.
+  precision @5 :Precision;  # Null for float32.
+  keepLayouts @6 :Bool;  # Contractions write in row-major order, and not in the one that suits the device.
 }
 
 # Never hashed.
@@ -26,6 +43,7 @@ struct RequestPolicy {
   sizes @2 :List(Int64);  # The caller's values of #0, #1..., which tuning trials use.
   name @3 :Text;
   dimensions @4 :List(Int64);  # In place of `sizes`: the shapes of the caller's inputs, one after another.
+  tuneMore @5 :Bool;  # A stored plan whose tuning is unfinished is tuned further, and replaced.
 }
 
 struct CompileRequest {
@@ -38,6 +56,13 @@ struct CompileRequest {
 struct Pruning {
   unusedSeconds @0 :Float64;  # Lets go of what has not been used for this long,
   keepBytes @1 :UInt64;  # and then of the least recently used, until no more than this is left.
+}
+
+# Goes on from where the tuning of a network's plans stands. The answer is a report.
+struct TuningRequest {
+  network @0 :Text;  # The start of its hash.
+  exhaustive @1 :Bool;
+  seconds @2 :Float64;
 }
 
 struct ClientMessage {
@@ -54,9 +79,12 @@ struct ClientMessage {
     verify @11 :Void;
     exportAfter @12 :Text;  # The `last` of the batch before; empty at first.
     importBatch @13 :Data;  # A batch's `entries`. The answer is a report.
+    tune @14 :TuningRequest;
+    exportTuning @15 :Void;  # The report is the file that docs/formats.md describes.
+    importTuning @16 :Data;  # Such a file. The answer is a report.
   }
   revision @7 :UInt16;  # With the hello.
-  all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and `importBatch`.
+  all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and the imports.
 
   enum Topic {
     status @0;

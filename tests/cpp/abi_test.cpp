@@ -24,6 +24,8 @@ TEST(Abi, FieldsStayWhereTheyAre) {
   EXPECT_EQ(offsetof(SolRuntimePlugin, open), 32U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, load), 80U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, finish), 112U);
+  EXPECT_EQ(offsetof(SolRuntimePlugin, measure), 120U);
+  EXPECT_EQ(offsetof(SolCeilings, cache_bytes), 32U);
 }
 
 TEST(Wire, DTypesAreNumberedAsInTheSchema) {

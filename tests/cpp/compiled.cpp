@@ -1,5 +1,6 @@
 #include "tests/cpp/compiled.h"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +11,8 @@
 
 #include "ir/plan_wire.h"
 #include "ir/serialize.h"
+#include "plugins/devices/cpu/entry.h"
+#include "sdk/descriptor.h"
 #include "sdk/wire.h"
 
 namespace sol::ir {
@@ -19,6 +22,44 @@ const SolCompilerPlugin& plugin() { return loadCompiler(CPU_PLUGIN); }
 
 Decoded<wire::Description> description() {
   return Decoded<wire::Description>(callPlugin(plugin().describe, SolBytes{}));
+}
+
+Plan planOf(const Graph& graph, const Build& build) {
+  DeviceTraits traits = readTraits(*description());
+  traits.pairsBFloat = build.pairs;
+  return lower(graph, traits, build.options);
+}
+
+Kernel lastKernel(const Graph& graph, const Build& build) {
+  const Plan plan = planOf(graph, build);
+  return plan.kernels.at(std::get<Launch>(plan.steps.back()).kernel);
+}
+
+void writeTarget(wire::Target::Builder out, const Build& build) {
+  out.setArchitecture(build.architecture);
+  out.setThreads(build.threads);
+  out.setDeterminism(build.determinism);
+  out.setExtensions(build.pairs ? "bf16" : "");
+}
+
+Decoded<wire::KernelObject> objectOf(const Kernel& kernel, const Build& build, const std::string& symbol) {
+  const std::string order = encode<wire::KernelRequest>([&](auto out) {
+    writeTarget(out.initTarget(), build);
+    out.setKernel(dataOf(toBytes(kernel)));
+    out.setSchedule(build.schedule);
+    out.setSymbol(symbol);
+  });
+  return Decoded<wire::KernelObject>(callPlugin(plugin().compile, borrow(order)));
+}
+
+std::string imageOf(const std::vector<Kernel>& kernels, const Build& build) {
+  const std::string request = encode<wire::LinkRequest>([&](auto link) {
+    writeTarget(link.initTarget(), build);
+    auto objects = link.initObjects(kernels.size());
+    for (unsigned i = 0; i < objects.size(); ++i)
+      objects.set(i, objectOf(kernels[i], build, fmt::format("kernel{}", i))->getCode());
+  });
+  return callPlugin(plugin().link, borrow(request));
 }
 
 class FencedTensor {
@@ -100,30 +141,45 @@ std::optional<client::Executable::Sizes> bindInputs(const client::Executable& ex
 
 std::vector<std::string> hostArchitectures() { return vectorOf<std::string>(description()->getDevices()[0].getRuns()); }
 
-std::string compileForCpu(const Graph& graph, const Build& build) {
-  const Plan plan = lower(graph, readTraits(*description()));
-  std::vector<std::string> symbols;
-  const std::string request = encode<wire::LinkRequest>([&](auto link) {
-    link.initTarget().setArchitecture(build.architecture);
-    link.getTarget().setThreads(build.threads);
-    auto objects = link.initObjects(plan.kernels.size());
-    for (unsigned i = 0; i < objects.size(); ++i) {
-      symbols.push_back(fmt::format("kernel{}", i));
-      const std::string order = encode<wire::KernelRequest>([&](auto out) {
-        out.setTarget(link.getTarget());
-        out.setKernel(dataOf(toBytes(plan.kernels[i])));
-        out.setSchedule(build.schedule);
-        out.setSymbol(symbols.back());
-      });
-      objects.set(i, Decoded<wire::KernelObject>(callPlugin(plugin().compile, borrow(order)))->getCode());
-    }
+bool hostHasPairs() { return description()->getPairsBFloat(); }
+
+std::vector<std::string> sourcesOf(const Graph& graph, const Build& build) {
+  std::vector<std::string> sources;
+  for (const Kernel& kernel : planOf(graph, build).kernels)
+    sources.emplace_back(objectOf(kernel, build, "kernel")->getSource());
+  return sources;
+}
+
+std::vector<std::string> rivalsOf(const Graph& graph, const Build& build, wire::SchedulesRequest::Reach reach) {
+  const std::string request = encode<wire::SchedulesRequest>([&](auto out) {
+    writeTarget(out.initTarget(), build);
+    out.setKernel(dataOf(toBytes(lastKernel(graph, build))));
+    out.setReach(reach);
   });
+  return vectorOf<std::string>(
+      Decoded<wire::Schedules>(callPlugin(plugin().schedules, borrow(request)))->getCandidates());
+}
+
+int64_t tasksOf(const Graph& graph, const Build& build) {
+  const Descriptor image = sealedFile(imageOf({lastKernel(graph, build)}, build));
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen(fmt::format("/proc/self/fd/{}", image.get()).c_str(), RTLD_NOW), dlclose);
+  std::array<int64_t, 2> grid{};
+  void* const answer = grid.data();
+  reinterpret_cast<cpu::Entry>(dlsym(library.get(), "kernel0_grid"))(&answer, nullptr, 0, nullptr);
+  return grid[0];
+}
+
+std::string compileForCpu(const Graph& graph, const Build& build) {
+  const Plan plan = planOf(graph, build);
+  std::vector<std::string> symbols(plan.kernels.size());
+  for (size_t i = 0; i < symbols.size(); ++i) symbols[i] = fmt::format("kernel{}", i);
   return encode<wire::Executable>([&](auto out) {
     writePlan(out.initPlan(), plan);
     out.setRuntime("cpu");
     out.setThreads(build.threads);
     fillList(out.initSymbols(symbols.size()), symbols);
-    out.setImage(dataOf(callPlugin(plugin().link, borrow(request))));
+    out.setImage(dataOf(imageOf(plan.kernels, build)));
   });
 }
 

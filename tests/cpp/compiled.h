@@ -3,6 +3,7 @@
 
 #include "client/executable.h"
 #include "ir/passes/passes.h"
+#include "sdk/schemas/device.capnp.h"
 #include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
@@ -13,7 +14,18 @@ struct Build {
   std::string architecture;
   unsigned threads = 2;
   std::string schedule;  // For every kernel that has knobs.
+  LoweringOptions options;
+  unsigned determinism = 0;
+  bool pairs = false;  // Of bfloat16, as the host multiplies them if the architecture is its own, and else emulated.
 };
+
+bool hostHasPairs();
+// Each kernel's generated code.
+std::vector<std::string> sourcesOf(const Graph& graph, const Build& build);
+// The rivals of the heuristic schedule, for the last kernel.
+std::vector<std::string> rivalsOf(const Graph& graph, const Build& build, wire::SchedulesRequest::Reach reach);
+// For the last kernel, which must have no symbols.
+int64_t tasksOf(const Graph& graph, const Build& build);
 
 // An Executable message.
 std::string compileForCpu(const Graph& graph, const Build& build);

@@ -7,11 +7,12 @@
 namespace sol::ir {
 namespace {
 
-Graph linearLayer(DType stored, const Axes& order) {
+Graph linearLayer(DType stored, const Axes& order, const Axes& resultOrder = {0, 1}) {
   Graph graph;
   const Value x = addInput(graph, widened(stored), {Size::symbol(0), Size::symbol(1)});
   const Value weights{&graph, graph.addInput({stored, {Size::symbol(1), Size::symbol(2)}}, order, true)};
-  addOutput(make(Op::Matmul, {x, cast(weights, x.dtype())}) + addInput(graph, x.dtype(), {Size::symbol(2)}));
+  graph.addOutput((make(Op::Matmul, {x, cast(weights, x.dtype())}) + addInput(graph, x.dtype(), {Size::symbol(2)})).id,
+                  resultOrder);
   return graph;
 }
 
@@ -19,7 +20,12 @@ TEST_P(Cpu, RandomGraphsMatchTheInterpreter) {
   const unsigned first = setting("SOL_TEST_SEED", 0);
   for (unsigned seed = first; seed < first + setting("SOL_TEST_GRAPHS", 150) && !HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    expectAgreement(randomGraph(seed), {GetParam(), 1 + seed % 4, schedules()[seed % 3]}, {{1, 1}, {3, 9}, {17, 2}});
+    const Graph graph = randomGraph(seed);
+    Build build{GetParam(), 1 + seed % 4, schedules()[seed % 3], {.layouts = static_cast<Layouts>(seed / 3 % 3)}};
+    for (int i = 0; i < std::ssize(graph.inputs()) && seed % 2 == 1; ++i) {
+      if ((i + seed / 2) % 3 != 0) build.options.frozen.insert(i);
+    }
+    expectAgreement(graph, build, {{1, 1}, {3, 9}, {17, 2}});
   }
 }
 
@@ -41,8 +47,10 @@ TEST_P(Cpu, ThreadsAndSchedulesAgree) {
 output %7
 output %11
 )");
-  for (unsigned i = 0; i < schedules().size(); ++i)
-    expectAgreement(graph, {GetParam(), 7 - 2 * i, schedules()[i]}, {{1}, {5}});
+  for (unsigned i = 0; i < schedules().size(); ++i) {
+    for (const Layouts layouts : {Layouts::Chosen, Layouts::Other})
+      expectAgreement(graph, {GetParam(), 7 - 2 * i, schedules()[i], {.layouts = layouts}}, {{1}, {5}});
+  }
 }
 
 TEST_P(Cpu, EmptyTensors) {
@@ -77,8 +85,10 @@ TEST_P(CpuLanes, ProductsWithFewColumns) {
 // Weights that lie along long rows are copied, some strips at a time.
 TEST_P(Cpu, ProductsWithCopiedWeights) {
   for (unsigned i = 0; i < schedules().size(); ++i) {
-    expectAgreement(linearLayer(i == 1 ? DType::BF16 : DType::F32, {0, 1}), {GetParam(), 1 + i, schedules()[i]},
-                    {{5, 3, 7}, {19, 9, 531}, {66, 5, 97}, {4, 390, 101}});
+    for (const Axes& resultOrder : {Axes{0, 1}, Axes{1, 0}}) {
+      expectAgreement(linearLayer(i == 1 ? DType::BF16 : DType::F32, {0, 1}, resultOrder),
+                      {GetParam(), 1 + i, schedules()[i]}, {{5, 3, 7}, {19, 9, 531}, {66, 5, 97}, {4, 390, 101}});
+    }
   }
 }
 

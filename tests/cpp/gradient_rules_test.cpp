@@ -44,6 +44,7 @@ Networks elementwiseNetworks() {
   all.push_back(network({shape}, [](In in) { return binary(Op::Pow, in[0], 3); }));
   all.push_back(network({shape, shape, shape}, [](In in) { return elementwise(Op::Clamp, in); }));
   all.push_back(network({shape, shape}, [](In in) { return select(less(in[0], 0), in[0] * 2, in[1]); }));
+  all.push_back(network({shape}, [](In in) { return make(Op::Pack, in); }));
   all.push_back(network({shape}, [](In in) { return surrogate(floor(in[0]) + (in[0] - floor(in[0])), in[0]); }));
   for (const auto function : {asin, acos, sinh, cosh, asinh, atanh, logSigmoid})
     all.push_back(network({shape}, [&](In in) { return function(in[0] * 0.9); }));

@@ -16,11 +16,15 @@ std::string after(Graph (*pass)(const Graph&), std::string_view text) {
 }
 
 // The operators of each launch.
-std::vector<std::string> launches(std::string_view text) {
-  const Plan plan = lower(fromText(text), device());
+std::vector<std::string> launches(std::string_view text, const LoweringOptions& options = {}, int featureBlock = 0) {
+  DeviceTraits traits = device();
+  traits.featureBlock = featureBlock;
+  const Plan plan = lower(fromText(text), traits, options);
   std::vector<std::string> found;
   for (const Step& step : plan.steps) {
-    found.emplace_back(std::holds_alternative<Check>(step) ? "check" : "");
+    found.emplace_back(std::holds_alternative<Check>(step)    ? "check"
+                       : std::ssize(found) < plan.preparation ? "once:"
+                                                              : "");
     const auto* launch = std::get_if<Launch>(&step);
     for (NodeId id = 0; launch != nullptr && id < plan.kernels[launch->kernel].size(); ++id) {
       const Node& node = plan.kernels[launch->kernel][id];
@@ -29,6 +33,81 @@ std::vector<std::string> launches(std::string_view text) {
     }
   }
   return found;
+}
+
+using Names = std::vector<std::string>;
+
+constexpr std::string_view kScaledLayer = R"(
+%0 = input : f32[#0, 8]
+%1 = parameter : f32[8, 32]
+%2 = parameter : f32[1, 32]
+%3 = parameter : f32[1, 32]
+%4 = matmul %0 %1 : f32[#0, 32]
+%5 = broadcast %2 : f32[#0, 32]
+%6 = sub %4 %5 : f32[#0, 32]
+%7 = sqrt %3 : f32[1, 32]
+%8 = broadcast %7 : f32[#0, 32]
+%9 = mul %6 %8 : f32[#0, 32]
+output %9
+)";
+
+TEST(Freezing, FoldsAndPacksWhatIsFrozenAndNothingElse) {
+  EXPECT_EQ(launches(kScaledLayer, {}, 16), (Names{"sqrt", "matmul sub mul"}));
+  EXPECT_EQ(launches(kScaledLayer, {{1, 2, 3}}, 16),
+            (Names{"once: sqrt", "once: mul pack", "once: neg mul", "matmul add"}));
+  EXPECT_EQ(launches(kScaledLayer, {{1, 2, 3}}), (Names{"once: sqrt", "once: mul", "once: neg mul", "matmul add"}));
+  EXPECT_EQ(launches(kScaledLayer, {{2, 3}}, 16), (Names{"once: sqrt", "matmul sub mul"}));
+  EXPECT_EQ(launches(kScaledLayer, {{1, 2}}, 16), (Names{"once: pack", "once: neg", "sqrt", "matmul add mul"}));
+}
+
+TEST(Freezing, DoesNotFoldIntoAProductThatIsNeededUnscaled) {
+  const Names found = launches(std::string(kScaledLayer) + "output %4", {{1, 2, 3}}, 16);
+  EXPECT_EQ(found, (Names{"once: pack", "once: sqrt", "matmul", "sub mul"}));
+}
+
+TEST(UnflattenProducts, MakesWhatFollowsAnEpilogue) {
+  EXPECT_EQ(launches(R"(
+%0 = input : f32[6, 8]
+%1 = parameter : f32[8, 4]
+%2 = parameter : f32[1, 4]
+%3 = matmul %0 %1 : f32[6, 4]
+%4 = broadcast %2 : f32[6, 4]
+%5 = add %3 %4 : f32[6, 4]
+%6 = reshape %5 : f32[2, 3, 4]
+%7 = tanh %6 : f32[2, 3, 4]
+output %7
+)"),
+            Names{"matmul add tanh"});
+}
+
+TEST(Precision, RoundsWhatTheListsSay) {
+  const Graph graph = fromText(R"(
+%0 = input : f32[2, 2]
+%1 = matmul %0 %0 : f32[2, 2]
+%2 = relu %1 : f32[2, 2]
+%3 = matmul %2 %2 : f32[2, 2]
+%4 = softmax %3 [1] : f32[2, 2]
+output %4
+)");
+  const auto lowered = [&](const Precision& precision) {
+    return "\n" + toText(removeDeadCode(lowerPrecision(graph, precision, device())));
+  };
+  EXPECT_EQ(lowered({DType::BF16, {Op::Matmul}, {Op::Relu}}), R"(
+%0 = input : f32[2, 2]
+%1 = cast %0 : bf16[2, 2]
+%2 = cast %1 : f32[2, 2]
+%3 = matmul %2 %2 : f32[2, 2]
+%4 = relu %3 : f32[2, 2]
+%5 = cast %4 : bf16[2, 2]
+%6 = cast %5 : f32[2, 2]
+%7 = matmul %6 %6 : f32[2, 2]
+%8 = softmax %7 [1] : f32[2, 2]
+output %8
+)");
+  EXPECT_EQ(lowered({DType::BF16, {}, {Op::Matmul, Op::Relu}}), "\n" + toText(graph));
+  const std::string narrowSums = lowered({DType::F16, {Op::Matmul}, {}, {{Op::Matmul, DType::F16}}});
+  EXPECT_NE(narrowSums.find("%3 = matmul %2 %2 : f32[2, 2]\n%4 = cast %3 : f16[2, 2]"), std::string::npos)
+      << narrowSums;
 }
 
 TEST(Simplify, DropsNeutralOperandsAndRepeatedViews) {

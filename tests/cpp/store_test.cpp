@@ -234,22 +234,33 @@ TEST_F(StoreTest, AnImportRefusesJsonThatCouldNotBeShown) {
     Store to(root / "other");
     from.clear(std::nullopt);
     from.put(each, value, kOwner);
-    try {
-      importBatch(to, exportBatch(from, std::nullopt, "").entries);
-    } catch (const Error& error) {
-      EXPECT_STREQ(error.what(), "entry 0 of the batch is malformed");
-      return false;
-    }
-    return true;
+    return failureOf([&] { importBatch(to, exportBatch(from, std::nullopt, "").entries); });
   };
   const std::string whole = R"({"winner": "a", "kernels": [{}]})";
   const std::string deep =
       R"({"winner": "a", "kernels": )" + std::string(100'000, '[') + std::string(100'000, ']') + "}";
   for (const std::string& json : {whole, deep, std::string("{*"), std::string("[1]")}) {
     const std::string plan = encode<wire::Executable>([&](auto out) { out.setNotes(json); });
-    EXPECT_EQ(imports(planKey(digest("network"), target(), ""), plan), json == whole) << json.substr(0, 40);
-    EXPECT_EQ(imports(tuningKey("problem", target()), json), json == whole) << json.substr(0, 40);
+    const char* outcome = json == whole ? "no failure" : "entry 0 of the batch is malformed";
+    EXPECT_EQ(imports(planKey(digest("network"), target(), ""), plan), outcome) << json.substr(0, 40);
+    EXPECT_EQ(imports(tuningKey("problem", target()), json), outcome) << json.substr(0, 40);
   }
+}
+
+TEST_F(StoreTest, OnlyAReplacementChangesAnotherUsersHit) {
+  Store store(folder);
+  const Key plan = planKey(digest("network"), target(), "");
+  const Key kernel = kernelKey(digest("kernel"), "tuned", target());
+  store.put(plan, "plain", 1);
+  ASSERT_TRUE(store.get(plan, 2));
+  const auto seenBy = [&](User user) { return store.get(plan, user).value_or(Hit()).value; };
+  store.put(plan, "other", 1);
+  EXPECT_EQ(seenBy(2), "plain");
+  store.put(kernel, "code", 1);
+  store.put(plan, "tuned", 1, {.parts = {kernel.id()}, .replaces = true});
+  store.clear(1);
+  EXPECT_EQ(seenBy(2), "tuned");
+  EXPECT_TRUE(store.read(kernel.id(), 2));
 }
 
 TEST_F(StoreTest, ANewBuildTakesOverTuningRecordsAndPrunesUnusedStores) {

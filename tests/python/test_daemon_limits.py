@@ -32,7 +32,7 @@ def test_past_a_limit_comes_a_refusal_that_names_it(faulty, limit, asked, words)
 
 def test_a_plan_that_the_store_cannot_keep_is_served_with_a_warning(site):
     site.configure('store.max_size = "16K"')
-    assert "past store.user_share or store.max_size" in site.ask()["notices"][0]
+    assert "past store.user_share or store.max_size" in site.ask(widths=[32, 48, 16, 24, 40])["notices"][0]
 
 
 def test_a_compiler_that_hangs_is_ended(site):

@@ -140,7 +140,7 @@ def test_only_administrators_reach_their_socket(station, users):
 def test_no_request_has_room_for_code_a_key_a_tuning_result_or_a_path():
     """A new field needs the same thought as these had, and a line in docs/security.md if it is trusted."""
     requests = SCHEMA.read_text().partition("struct NetworkSummary")[0]
-    bytes_and_texts = set(re.findall(r"(\w+) @\d+ :(?:Data|Text)", requests))
+    bytes_and_texts = set(re.findall(r"(\w+) @\d+ :(?:List\()?(?:Data|Text)", requests))
     assert bytes_and_texts == {
         "framework",
         "device",
@@ -152,6 +152,12 @@ def test_no_request_has_room_for_code_a_key_a_tuning_result_or_a_path():
         "show",
         "exportAfter",
         "importBatch",
+        "importTuning",
+        "network",
+        "dtype",
+        "operator",
+        "always",
+        "follow",
     }
 
 

@@ -1,10 +1,13 @@
 import json
 import subprocess
+from html.parser import HTMLParser
 
+import pytest
 import torch
 from torch import nn
 
 import sol
+from sol._roofline import ceilings
 
 
 def solctl(*words):
@@ -72,3 +75,35 @@ def test_an_unknown_hash():
     done = solctl("explain", "zz")
     assert (done.returncode, done.stdout) == (1, "")
     assert "solctl cache list" in done.stderr
+
+
+def test_rooflines_follow_the_arithmetic():
+    fast = named("Roof", nn.Linear(256, 256), nn.Linear(256, 1024))
+    fast(torch.randn(512, 256))
+    (network,) = sol.explain(fast).networks
+    small, large = network.launches
+    assert large.roofline_seconds == pytest.approx(4 * small.roofline_seconds)
+    assert small.roofline_seconds == 2 * 512 * 256 * 256 / ceilings(torch.get_num_threads()).operations
+    assert (small.sources, large.sources) == ([], [0])
+    assert network.seconds == pytest.approx(small.seconds + large.seconds)
+    assert "roofline" in str(sol.explain(fast))
+
+
+def test_a_trace_and_a_page_with_names_as_text(tmp_path):
+    name = '<script>"</title>&'
+    fast = named(name, nn.Linear(13, 31), nn.Tanh(), nn.Softmax(1))
+    fast(torch.randn(5, 13))
+    explanation = sol.explain(fast)
+    explanation.write_trace(tmp_path / "trace.json")
+    title, first, second = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert title["args"]["name"].startswith(name)
+    assert [(event["ph"], event["name"]) for event in (first, second)] == [("X", "matmul add tanh"), ("X", "softmax")]
+    assert second["ts"] == first["ts"] + first["dur"] > 0
+
+    explanation.write_html(tmp_path / "page.html")
+    tags, texts, page = [], [], HTMLParser()
+    page.handle_starttag, page.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
+    page.feed((tmp_path / "page.html").read_text())
+    assert name in texts
+    assert [tag for tag, _ in tags if tag in ("script", "link", "g", "path")] == ["g", "g", "path"]
+    assert not any({"src", "href"} & attributes.keys() for _, attributes in tags)

@@ -1,7 +1,10 @@
 #include "client/python/native/execution.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <sys/mman.h>
 
@@ -10,6 +13,7 @@
 #include "client/daemon.h"
 #include "client/python/native/tensors.h"
 #include "sdk/error.h"
+#include "sdk/installation.h"
 
 namespace sol::python {
 namespace {
@@ -51,7 +55,17 @@ nb::list allocateOutputs(const Executable& executable, const Executable::Sizes& 
   return outputs;
 }
 
-nb::object run(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
+std::optional<client::Prepared> prepare(const Executable& executable, const nb::list& inputs,
+                                        const std::map<uint32_t, int64_t>& versions, client::Shelf& shelf) {
+  std::vector<void*> addresses;
+  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
+  if (!sizes) return std::nullopt;
+  const nb::gil_scoped_release unlocked;
+  return executable.prepare(*sizes, addresses, versions, shelf);
+}
+
+nb::object run(const Executable& executable, const nb::list& inputs, nb::handle allocate,
+               const client::Prepared* prepared) {
   std::vector<void*> addresses;
   const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
   if (!sizes) return nb::none();
@@ -59,18 +73,19 @@ nb::object run(const Executable& executable, const nb::list& inputs, nb::handle 
   bool finished = false;
   {
     const nb::gil_scoped_release unlocked;
-    finished = executable.run(*sizes, addresses);
+    finished = executable.run(*sizes, addresses, prepared);
   }
   return finished ? nb::object(outputs) : nb::none();
 }
 
-std::vector<double> profile(const Executable& executable, const nb::list& inputs, nb::handle allocate) {
+std::vector<client::Timing> profile(const Executable& executable, const nb::list& inputs, nb::handle allocate,
+                                    const client::Prepared* prepared) {
   std::vector<void*> addresses;
   const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
   if (!sizes) fail(SOL_INVALID, "the plan does not hold for these inputs");
   const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
   const nb::gil_scoped_release unlocked;
-  return executable.profile(*sizes, addresses);
+  return executable.profile(*sizes, addresses, prepared);
 }
 
 int64_t bytesIn(const client::Layout& layout) {
@@ -116,12 +131,12 @@ struct Pass {
     const nb::object arena = allocateOne(
         {DType::U8, {std::max<int64_t>(sizes[stage.arenaBytes], bytesOf(DType::F64))}, {1}}, allocate, base);
     const nb::gil_scoped_release unlocked;
-    return executable->runStage(number, sizes, addresses, base.front(), seconds ? &*seconds : nullptr);
+    return executable->runStage(number, sizes, addresses, base.front(), timings ? &*timings : nullptr);
   }
 
   const Executable* executable;
   Executable::Sizes sizes;
-  std::optional<std::vector<double>> seconds;
+  std::optional<std::vector<client::Timing>> timings;
 };
 
 std::optional<Pass> begin(const Executable& executable, const nb::list& inputs) {
@@ -155,19 +170,41 @@ void bindStages(nb::module_& module) {
            [](const Pass& self, size_t buffer) { return bytesIn(self.executable->layout(buffer, self.sizes)); })
       .def("arena_bytes",
            [](const Pass& self, size_t stage) { return self.sizes[self.executable->stages().at(stage).arenaBytes]; })
-      .def_rw("seconds", &Pass::seconds);
+      .def("prepared_bytes", [](const Pass& self) { return self.executable->preparedBytes(self.sizes); })
+      .def_rw("timings", &Pass::timings);
+}
+
+void bindTimings(nb::module_& module) {
+  using client::Timing;
+  nb::class_<Timing>(module, "Timing")
+      .def_ro("kernel", &Timing::kernel)
+      .def_ro("seconds", &Timing::seconds)
+      .def_ro("operations", &Timing::operations)
+      .def_ro("bytes", &Timing::bytes)
+      .def_ro("weights", &Timing::weights)
+      .def_ro("buffers", &Timing::buffers);
+  const auto measure = [](const std::string& runtime, uint32_t threads) {
+    const SolCeilings c = Queue(loadRuntime(runtimePath(runtime)), threads).ceilings();
+    return std::tuple(c.operations_per_second, c.memory_bytes_per_second, c.cache_bytes_per_second, c.cache_bytes);
+  };
+  module.def("measure_ceilings", measure, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace
 
 void bindExecutable(nb::module_& module) {
+  bindTimings(module);
   bindStages(module);
   nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::tuple>());
+  nb::class_<client::Shelf>(module, "Shelf").def(nb::init<>());
+  const nb::class_<client::Prepared> opaque(module, "Prepared");
   nb::class_<Executable>(module, "Executable")
       .def("__init__",
            [](Executable* self, const client::Compiled& compiled) { new (self) Executable(compiled.executable); })
-      .def("run", run)
-      .def("profile", profile)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg("prepared") = nb::none())
+      .def("profile", profile, nb::arg(), nb::arg(), nb::arg("prepared") = nb::none())
+      .def("prepare", prepare)
+      .def_prop_ro("prepared_from", &Executable::preparedFrom)
       .def("begin", begin, nb::keep_alive<0, 1>())
       .def(
           "pass_at",
@@ -177,6 +214,7 @@ void bindExecutable(nb::module_& module) {
           nb::keep_alive<0, 1>())
       .def_prop_ro("stages", &Executable::stages)
       .def("variables", &Executable::variables)
+      .def_prop_ro("threads", &Executable::threads)
       .def_prop_ro("notes", &Executable::notes)
       .def("arena_bytes_at", &Executable::arenaBytesAt)
       .def("arena_bytes", [](const Executable& self, const nb::list& inputs) {

@@ -1,5 +1,6 @@
 // sol._native: libsol for Python. sol/_native.pyi has the signatures.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -10,6 +11,7 @@
 #include "client/python/native/members.h"
 #include "client/python/native/profile.h"
 #include "client/table.h"
+#include "sdk/cores.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
 
@@ -64,12 +66,18 @@ void bindRequests(nb::module_& module) {
   using client::Compiled;
   using client::CompileRequest;
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  using Names = std::vector<std::string>;
+  nb::class_<client::Precision>(module, "Precision")
+      .def(nb::init<std::string, Names, Names, std::map<std::string, std::string>>());
   nb::class_<CompileRequest>(module, "CompileRequest")
       .def(nb::init<std::string, std::string, std::string, std::string, unsigned, bool, bool, double,
-                    std::vector<int64_t>, std::vector<int64_t>, unsigned>(),
+                    std::vector<int64_t>, std::vector<int64_t>, unsigned, std::vector<uint32_t>, client::Precision,
+                    bool, bool>(),
            nb::arg("framework"), nb::arg("model"), nb::arg("name"), nb::arg("device"), nb::arg("threads"),
            nb::arg("autotuning"), nb::arg("compile"), nb::arg("budget"), nb::arg("sizes") = std::vector<int64_t>(),
-           nb::arg("dimensions") = std::vector<int64_t>(), nb::arg("determinism") = 0);
+           nb::arg("dimensions") = std::vector<int64_t>(), nb::arg("determinism") = 0,
+           nb::arg("frozen") = std::vector<uint32_t>(), nb::arg("precision") = client::Precision(),
+           nb::arg("keep_layouts") = false, nb::arg("tune_more") = false);
   nb::class_<Compiled>(module, "Compiled")
       .def_ro("hash", &Compiled::hash)
       .def_ro("hit", &Compiled::hit)
@@ -97,6 +105,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("Error") = error;
   nb::register_exception_translator(sol::python::raiseError, error.ptr());
   module.attr("version") = std::string(sol::version());
+  module.def("usable_cores", sol::usableCores);
   module.def("snapshots_hold", sol::python::snapshotsHold);
   nb::class_<sol::python::Guard>(module, "Guard", nb::type_slots(sol::python::Guard::kSlots.data()))
       .def(nb::init<nb::list>())

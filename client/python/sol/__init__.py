@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _log as _log  # Checks SOL_LOG.
-from . import cache
+from . import autotune, cache
 from ._config import config
 from ._determinism import Determinism
 from ._explain import explain
@@ -24,6 +24,7 @@ __all__ = [
     "Determinism",
     "Error",
     "__version__",
+    "autotune",
     "cache",
     "compile",
     "config",

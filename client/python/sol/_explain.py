@@ -2,16 +2,23 @@
 
 import dataclasses
 import json
+import os
 import statistics
 import sys
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from . import _log, _native
+from ._explain_files import page_of, trace_of
 from ._request import Plan
+from ._roofline import ceilings, least_seconds
 
-_TIMED_RUNS = 3
+_FEWEST_RUNS = 3
+_MOST_RUNS = 25
+_TIMED_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,16 @@ class KernelReport:
     output: str
     launches: int
     schedule: str
-    seconds: float  # Of all its launches in one call.
+    seconds: float  # Of all its launches in one call. 0 if it only prepares frozen weights.
+    roofline_seconds: float = 0.0  # The least that this machine's arithmetic and memory allow.
+
+
+@dataclass(frozen=True)
+class LaunchReport:
+    kernel: int  # Its position among the network's.
+    seconds: float
+    roofline_seconds: float
+    sources: list[int]  # The positions of the launches whose results it reads.
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,37 @@ class NetworkReport:
     kernels: list[KernelReport]
     inference_bytes: int = 0  # The estimated peak memory, as in the log.
     training_bytes: int | None = None
+    launches: list[LaunchReport] = field(default_factory=list)  # Of one call, in order.
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def roofline_seconds(self) -> float:
+        return sum(kernel.roofline_seconds for kernel in self.kernels)
+
+    def summary(self) -> str:
+        origin = "from the cache, and compiled at first" if self.hit else "compiled"
+        share = f", {_percent(self.roofline_seconds, self.seconds)} of its roofline" if self.seconds else ""
+        return f"{self.seconds * 1e3:.3f} ms{share}; {origin} because {self.miss}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each kernel, the slowest first."""
+        total = self.seconds
+        return [
+            {
+                "kernel": kernel.symbol[:9],
+                "ms": f"{kernel.seconds * 1e3:.3f}" if kernel.seconds else "once",
+                "share": _percent(kernel.seconds, total),
+                "roofline": _percent(kernel.roofline_seconds, kernel.seconds),
+                "launches": kernel.launches,
+                "schedule": kernel.schedule,
+                "output": kernel.output,
+                "operators": kernel.operators,
+            }
+            for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)
+        ]
 
 
 @dataclass(frozen=True)
@@ -54,19 +101,28 @@ class Explanation:
         symbols = dict.fromkeys(kernel.symbol for network in self.networks for kernel in network.kernels)
         return "".join(f"; {symbol}\n{_native.kernel_source(symbol)}\n" for symbol in symbols)
 
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes each launch as JSON that ui.perfetto.dev opens."""
+        Path(path).write_text(trace_of(self), encoding="utf-8")
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes a page with the tables and the fused graph."""
+        Path(path).write_text(page_of(self), encoding="utf-8")
+
+    def shortfalls(self) -> dict[str, list[dict[str, Any]]]:
+        """The tables of what was not compiled, by their headings."""
+        tables = {
+            "Operators that PyTorch runs": list(map(dataclasses.asdict, self.fallbacks)),
+            "Calls that were not compiled directly": [{"calls": n, "reason": why} for why, n in self.refusals.items()],
+        }
+        return {heading: rows for heading, rows in tables.items() if rows}
+
     def __repr__(self) -> str:
         parts = [] if self.networks else [_log.printable(f"{self.name}: nothing has been compiled")]
         for network in self.networks:
-            origin = "from the cache, and compiled at first" if network.hit else "compiled"
-            total = sum(kernel.seconds for kernel in network.kernels)
-            heading = f"{network.name} ({network.hash[:8]}): {total * 1e3:.3f} ms; {origin} because {network.miss}"
-            rows = [_row_of(kernel, total) for kernel in sorted(network.kernels, key=lambda k: -k.seconds)]
-            parts.append(_log.printable(heading) + "\n" + _table(rows))
-        if self.fallbacks:
-            parts.append("Operators that PyTorch runs:\n" + _table(list(map(dataclasses.asdict, self.fallbacks))))
-        if self.refusals:
-            rows = [{"calls": calls, "reason": reason} for reason, calls in self.refusals.items()]
-            parts.append("Calls that were not compiled directly:\n" + _table(rows))
+            heading = f"{network.name} ({network.hash[:8]}): {network.summary()}"
+            parts.append(_log.printable(heading) + "\n" + _table(network.rows()))
+        parts += [f"{heading}:\n{_table(rows)}" for heading, rows in self.shortfalls().items()]
         return "\n\n".join(parts)
 
 
@@ -74,24 +130,37 @@ def _table(rows: list[dict[str, Any]]) -> str:
     return _native.render_report(json.dumps(rows)).rstrip()
 
 
-def _row_of(kernel: KernelReport, total: float) -> dict[str, Any]:
-    return {
-        "kernel": kernel.symbol[:9],
-        "ms": f"{kernel.seconds * 1e3:.3f}",
-        "share": f"{kernel.seconds / total:.0%}" if total else "",
-        "launches": kernel.launches,
-        "schedule": kernel.schedule,
-        "output": kernel.output,
-        "operators": kernel.operators,
-    }
+def _percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else ""
 
 
-def report_on(name: str, plan: Plan, profile: Callable[[], list[float]]) -> NetworkReport:
+def _launches_of(runs: list[list[_native.Timing]], threads: int) -> list[LaunchReport]:
+    writers: dict[int, int] = {}
+    launches = []
+    for position, (timing, least) in enumerate(zip(runs[0], least_seconds(runs[0], ceilings(threads)), strict=True)):
+        *inputs, output = timing.buffers
+        seconds = statistics.median(run[position].seconds for run in runs)
+        launches.append(LaunchReport(timing.kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
+        writers[output] = position
+    return launches
+
+
+def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]) -> NetworkReport:
     notes = json.loads(plan.executable.notes)
-    runs = [profile() for _ in range(_TIMED_RUNS)]
-    seconds = map(statistics.median, zip(*runs, strict=True))
-    kernels = [KernelReport(**kernel, seconds=time) for kernel, time in zip(notes["kernels"], seconds, strict=True)]
-    return NetworkReport(name, plan.hash, plan.hit, plan.miss or notes["miss"], kernels, *plan.footprint)
+    runs: list[list[_native.Timing]] = []
+    until = time.monotonic() + _TIMED_SECONDS
+    while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.monotonic() < until):
+        runs.append(profile())
+    launches = _launches_of(runs, plan.executable.threads)
+    totals = [[0.0, 0.0] for _ in notes["kernels"]]
+    for launch in launches:
+        totals[launch.kernel][0] += launch.seconds
+        totals[launch.kernel][1] += launch.roofline_seconds
+    kernels = [
+        KernelReport(**kernel, seconds=seconds, roofline_seconds=least)
+        for kernel, (seconds, least) in zip(notes["kernels"], totals, strict=True)
+    ]
+    return NetworkReport(name, plan.hash, plan.hit, plan.miss or notes["miss"], kernels, *plan.footprint, launches)
 
 
 def explain(model: Any) -> Explanation:

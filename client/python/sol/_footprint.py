@@ -15,7 +15,7 @@ def footprint_of(executable: _native.Executable, dimensions: list[int], outputs:
     run = executable.pass_at(dimensions)
     forward, *stages = executable.stages
     lasting = {*forward.inputs, *forward.outputs[:outputs]}
-    inference = sum(map(run.bytes, lasting)) + run.arena_bytes(0)
+    inference = sum(map(run.bytes, lasting)) + run.arena_bytes(0) + run.prepared_bytes()
     if not stages:
         return Footprint(inference, None)
 

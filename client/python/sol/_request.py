@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from . import _log, _native, cache
 from ._config import config
 from ._footprint import Footprint, footprint_of
+from ._precision import Precision
 from ._stats import count
 
 
@@ -19,6 +20,7 @@ class Network:
     dimensions: list[int]  # This call's input shapes, one after another.
     parameter_bytes: int
     outputs: int  # How many it has.
+    frozen: tuple[int, ...] = ()  # The inputs that never change.
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,26 @@ class Settings:
     compile: bool
     strict: bool
     quiet: bool = False
+    freeze: bool = False
+    precision: Precision = dataclasses.field(default_factory=Precision)
+    keep_layouts: bool = False
+    tune_more: bool = False
 
     @classmethod
     def current(cls, threads: int, determinism: int) -> "Settings":
         budget = float(config["autotuning::budget"])
-        return cls(threads, int(determinism), config["autotuning"], budget, config["compile"], config["strict"])
+        planning = config.planning
+        return cls(
+            threads,
+            int(determinism),
+            planning.autotuning,
+            budget,
+            config["compile"],
+            config["strict"],
+            freeze=planning.freeze,
+            precision=planning.precision,
+            keep_layouts=planning.keep_layouts,
+        )
 
     def for_probes(self) -> "Settings":
         """For the parts of a network that are compiled only to find a fault."""
@@ -50,6 +67,7 @@ class Plan:
     hit: bool
     footprint: Footprint  # At the sizes of the call that asked for it.
     miss: str
+    network: Network
 
 
 class _Narration:
@@ -98,13 +116,18 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         budget=settings.budget,
         dimensions=network.dimensions,
         determinism=settings.determinism,
+        frozen=list(network.frozen),
+        precision=settings.precision.native(),
+        keep_layouts=settings.keep_layouts,
+        tune_more=settings.tune_more,
     )
     compiled = _native.compile(request, narration)
     executable = _native.Executable(compiled)
     footprint = footprint_of(executable, network.dimensions, network.outputs)
-    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss)
+    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network)
 
-    count("network_hits" if compiled.hit else "networks_compiled")
+    if not settings.tune_more:
+        count("network_hits" if compiled.hit else "networks_compiled")
     for counter in ("kernels_compiled", "kernel_hits", "tuning_trials"):
         count(counter, getattr(compiled, counter))
     if settings.quiet:

@@ -111,6 +111,7 @@ class AttentionGradient {
              totals + block * totalLines_ + key * width,
              width,
              scalar,
+             {},
              b_.integer(DType::Bool, 1)}
             .emit(b_);
       });

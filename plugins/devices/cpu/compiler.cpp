@@ -6,6 +6,7 @@
 #include "plugins/devices/cpu/backend.h"
 #include "plugins/devices/cpu/entry.h"
 #include "plugins/devices/cpu/schedule.h"
+#include "plugins/devices/cpu/search.h"
 #include "sdk/export.h"
 #include "sdk/schemas/device.capnp.h"
 #include "sdk/wire.h"
@@ -13,8 +14,12 @@
 namespace sol::cpu {
 namespace {
 
+constexpr uint32_t kConvNonDeterministic = 16;  // As in sol.Determinism.
+constexpr const char* kBFloat = "bf16";
+
 Machine machineOf(wire::Target::Reader target) {
-  return {isaNamed(viewOf(target.getArchitecture())), std::max(static_cast<int>(target.getThreads()), 1)};
+  return {isaNamed(viewOf(target.getArchitecture())), std::max(static_cast<int>(target.getThreads()), 1),
+          (target.getDeterminism() & kConvNonDeterministic) != 0, viewOf(target.getExtensions()) == kBFloat};
 }
 
 std::string describe(std::string_view /*request*/) {
@@ -36,6 +41,9 @@ std::string describe(std::string_view /*request*/) {
     out.setRuntime("cpu");
     out.setComposites({"softmax", "normalize", "attention", "attention_gradient"});
     out.setFeatureMajor(true);
+    out.setFeatureBlock(16);  // A cache line.
+    out.setPairsBFloat(hostHasBFloat());
+    if (hostHasBFloat()) device.setExtensions(kBFloat);
     out.setFusionLimit(48);
     out.setScheduleVersion(kScheduleVersion);
   });
@@ -44,21 +52,34 @@ std::string describe(std::string_view /*request*/) {
 std::string schedules(std::string_view bytes) {
   const Decoded<wire::SchedulesRequest> request(bytes);
   const SearchSpace space = searchSpace(ir::fromBytes(viewOf(request->getKernel())), machineOf(request->getTarget()),
-                                        vectorOf<int64_t>(request->getSizes()));
+                                        vectorOf<int64_t>(request->getSizes()), static_cast<Reach>(request->getReach()),
+                                        viewOf(request->getAround()));
   return encode<wire::Schedules>([&](auto out) {
     out.setProblem(space.problem);
+    out.setFamily(space.family);
+    fillList(out.initExtents(space.extents.size()), space.extents);
     out.setCost(space.cost);
     auto candidates = out.initCandidates(space.candidates.size());
     for (unsigned i = 0; i < candidates.size(); ++i) candidates.set(i, toText(space.candidates[i]));
   });
 }
 
-ir::loop::Program gridProgram(const Grid& grid, DType working) {
+ir::loop::Program answering(const Size& first, const Size& second) {
   Builder b(0);
   const ir::loop::Array answer{0, DType::I64, 2};
-  store(b, answer, 0, {}, b.lower(grid.tasks));
-  store(b, answer, 1, {}, b.lower(grid.scratchFloats * bytesOf(working)));
+  store(b, answer, 0, {}, b.lower(first));
+  store(b, answer, 1, {}, b.lower(second));
   return b.finish();
+}
+
+int symbolCount(const Kernel& kernel) {
+  int count = 0;
+  for (NodeId id = 0; id < kernel.size(); ++id) {
+    for (const Shape* sizes : {&kernel[id].attributes, &kernel[id].type.shape}) {
+      for (const Size& size : *sizes) count = size.isConstant() ? count : std::max(count, *size.symbols().rbegin() + 1);
+    }
+  }
+  return count;
 }
 
 std::string compile(std::string_view bytes) {
@@ -68,10 +89,14 @@ std::string compile(std::string_view bytes) {
   Builder b(static_cast<int>(kernel.inputs().size()), workingType(kernel));
   const Grid grid = lowerKernel(b, kernel, machine, viewOf(request->getSchedule()));
   const std::string symbol = request->getSymbol();
-  const std::array functions{Function{symbol, b.finish()},
-                             Function{symbol + kGridSuffix, gridProgram(grid, b.working())}};
+  const std::array functions{
+      Function{symbol, b.finish()},
+      Function{symbol + kGridSuffix, answering(grid.tasks, grid.scratchFloats * bytesOf(b.working()))},
+      Function{symbol + kArgumentsSuffix, answering(std::ssize(kernel.inputs()) + 1, symbolCount(kernel))}};
+  Isa isa = machine.isa;
+  if (machine.pairsBFloat && !isa.withBFloat.empty()) isa.features = isa.withBFloat;
   return encode<wire::KernelObject>([&](auto out) {
-    out.setCode(dataOf(compileObject(functions, machine.isa)));
+    out.setCode(dataOf(compileObject(functions, isa)));
     out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));
   });
 }

@@ -1,16 +1,13 @@
-// Matmul and convolution. A task packs a block of columns into panels that stay in the L2 cache, and streams the
-// weights past them, a strip of rows at a time, and as a rule straight from the framework's memory.
+// Matmul and convolution with lanes over pixels or tokens. A task packs a block of columns into panels that stay in the
+// L2 cache, and streams the weights past them, a strip of rows at a time, and as a rule straight from the framework's
+// memory.
 #include "plugins/devices/cpu/product.h"
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
 namespace {
 
-// With fewer columns than this, most lanes of a tile would idle, so lanes run along the sum instead.
-constexpr int64_t kFewColumns = 4;
-constexpr int64_t kRowsWorthSwapping = 64;
 constexpr int kPrefetchedRows = 2;
-constexpr int kLinesAtOnce = 8;
 constexpr int64_t kRowsWorthCopying = 512;
 constexpr int kCopiedStrips = 16;
 
@@ -24,8 +21,8 @@ class Contraction {
         lanes_(machine.isa.lanes),
         width_(vectors_ * lanes_),
         taps_(ir::product(p_.taps()).constant()) {
-    const bool copies = taps_ == 1 && !provablyLess(p_.rows(), kRowsWorthCopying) && !weightsLieAlongChannels() &&
-                        weightsLieAlongRows();
+    const bool copies = taps_ == 1 && !provablyLess(p_.rows(), kRowsWorthCopying) &&
+                        !p_.weightsLieAlongChannels(lanes_) && p_.weightsLieAlongRows(lanes_);
     copiedRows_ = copies ? kCopiedStrips * rows_ : 0;
     // Each block copies the weights anew. At half the depth, it holds twice the columns.
     passChannels_ = std::max<int64_t>(schedule.depth / (copies ? 2 : taps_), 1);
@@ -70,30 +67,12 @@ class Contraction {
   }
 
   Grid emit() {
-    if (taps_ == 1 && weightsLieAlongChannels()) {
-      b_.ifLess(p_.columns(), kFewColumns, [&] { fewColumns(); }, [&] { tiled(); });
-    } else if (taps_ == 1 && weightsLieAlongRows()) {
-      b_.ifLess(p_.columns(), kFewColumns, [&] { fewColumnsAlongRows(); }, [&] { tiled(); });
-    } else {
-      tiled();
-    }
+    tiled();
     return grid_;
   }
 
  private:
   Shape firstTap() const { return Shape(p_.taps().size()); }
-
-  bool weightsLieAlongChannels() const {
-    return ir::loop::probe([&](Builder& b) {
-             p_.weight(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.channels(), lanes_), firstTap(), {lanes_});
-           }).irregular == 0;
-  }
-
-  bool weightsLieAlongRows() const {
-    return ir::loop::probe([&](Builder& b) {
-             p_.weight(b, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.rows(), lanes_), 0, firstTap(), {lanes_});
-           }).irregular == 0;
-  }
 
   bool inputLiesAlongColumns() const {
     return ir::loop::probe([&](Builder& b) {
@@ -239,79 +218,6 @@ class Contraction {
     });
   }
 
-  // Dot products, bound by the speed of memory.
-  void fewColumns() {
-    const Size line = ceilDiv(p_.channels(), lanes_) * lanes_;
-    const Size totals = line * kFewColumns;
-    grid_.scratchFloats = max(grid_.scratchFloats, totals + rows_);
-    const auto forEachChannel = [&](const ir::loop::VectorBody& body) {
-      forEachVector(b_, 0, p_.channels(), p_.channels(), lanes_, body);
-    };
-    b_.loop(p_.columns(), [&](const Size& column) {
-      forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
-        storeScratch(b_, column * line + first, p_.input(b_, batch_, column, channel, firstTap(), lanes));
-      });
-    });
-    b_.loop(rowBegin_, rowEnd_, rows_, [&](const Size& firstRow) {
-      const Shape rows = tileRows(b_, firstRow, rows_, p_.rows());
-      b_.loop(p_.columns(), [&](const Size& column) {
-        std::vector<Value> sums;
-        sums.reserve(rows_);
-        for (int i = 0; i < rows_; ++i) sums.push_back(b_.variable(splat(b_.real(0), lanes_)));
-        forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
-          const Value x = loadScratch(b_, column * line + first, lanes_);
-          for (int i = 0; i < rows_; ++i) {
-            b_.assign(sums[i], fma(p_.weight(b_, batch_, rows[i], channel, firstTap(), lanes), x, b_.read(sums[i])));
-          }
-        });
-        for (int i = 0; i < rows_; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, b_.read(sums[i])));
-        b_.loop(b_.name(min(rowEnd_ - firstRow, rows_)), [&](const Size& row) {
-          p_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
-        });
-      });
-    });
-  }
-
-  // The same for weights that lie the other way: each of their lines, scaled, is added to the sums of all rows.
-  void fewColumnsAlongRows() {
-    const Size rows = b_.name(rowEnd_ - rowBegin_);
-    const Size line = ceilDiv(p_.rows(), lanes_) * lanes_;
-    grid_.scratchFloats = max(grid_.scratchFloats, line * kFewColumns);
-    const auto forEachRow = [&](const Size& column, const ir::loop::VectorBody& body) {
-      forEachVector(b_, 0, rows, rows, lanes_, [&](const Size&, const Size& first, const Lanes& lanes) {
-        body(b_.consecutive(rowBegin_ + first, p_.rows(), lanes_), column * line + first, lanes);
-      });
-    };
-    const auto addLines = [&](const Size& firstChannel, int count) {
-      b_.loop(p_.columns(), [&](const Size& column) {
-        std::vector<Value> factors;
-        factors.reserve(count);
-        for (int i = 0; i < count; ++i)
-          factors.push_back(p_.input(b_, batch_, column, firstChannel + i, firstTap(), {}));
-        forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
-          Value sum = loadScratch(b_, slot, lanes_);
-          for (int i = 0; i < count; ++i) {
-            sum = fma(p_.weight(b_, batch_, row, firstChannel + i, firstTap(), lanes), factors[i], sum);
-          }
-          storeScratch(b_, slot, sum);
-        });
-      });
-    };
-    b_.loop(p_.columns(), [&](const Size& column) {
-      forEachRow(column, [&](const Size&, const Size& slot, const Lanes&) {
-        storeScratch(b_, slot, splat(b_.real(0), lanes_));
-      });
-    });
-    const Size together = p_.channels() / kLinesAtOnce * kLinesAtOnce;
-    b_.loop(0, together, kLinesAtOnce, [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
-    b_.loop(together, p_.channels(), 1, [&](const Size& channel) { addLines(channel, 1); });
-    b_.loop(p_.columns(), [&](const Size& column) {
-      forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
-        p_.write(b_, batch_, row, column, lanes, loadScratch(b_, slot, lanes_));
-      });
-    });
-  }
-
   Builder& b_;
   const Product& p_;
   const int rows_;
@@ -340,18 +246,10 @@ class Contraction {
 
 Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
                       const Schedule& schedule) {
-  const Product plain(kernel, anchor);
-  if (!plain.gainsBySwapping()) return Contraction(b, plain, machine, schedule).emit();
-  // Swapped, each element of the second operand is packed, which pays only if enough rows of the first read it.
-  const Product swapped(kernel, anchor, true);
-  const Size swaps = min(plain.columns() / kRowsWorthSwapping, 1);
-  Grid grid;
-  const auto emit = [&](const Product& product, const Size& chosen) {
-    const Grid own = Contraction(b, product, machine, schedule).emit();
-    grid = {grid.tasks + own.tasks * chosen, max(grid.scratchFloats, own.scratchFloats)};
-  };
-  b.ifLess(plain.columns(), kRowsWorthSwapping, [&] { emit(plain, 1 - swaps); }, [&] { emit(swapped, swaps); });
-  return grid;
+  const Product product(kernel, anchor);
+  const auto tiled = [&] { return Contraction(b, product, machine, schedule).emit(); };
+  if (!suitsFewColumns(product, machine.isa.lanes)) return tiled();
+  return eitherOf(b, product.columns(), kFewColumns, [&] { return lowerFewColumns(b, product, machine); }, tiled);
 }
 
 }  // namespace sol::cpu

@@ -3,6 +3,8 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
 #include <map>
@@ -105,6 +107,7 @@ class Emitter {
       case Code::Splat: return b_.CreateVectorSplat(in.lanes, x);
       case Code::Compute: return compute(in);
       case Code::Fma: return b_.CreateIntrinsic(Intrinsic::fmuladd, {type}, {x, y, operand(in, 2)});
+      case Code::Dot: return dot(x, y, operand(in, 2), in.lanes);
       case Code::Quotient: return in.immediate != 0 ? b_.CreateUDiv(x, y) : floorQuotient(x, y);
       case Code::Bitcast: return b_.CreateBitCast(x, type);
       case Code::Horizontal: return horizontal(in.op, in.dtype, x);
@@ -121,6 +124,14 @@ class Emitter {
       case Code::Assign: return b_.CreateStore(y, x);
       default: fail(SOL_INTERNAL, "the CPU emitter met an unknown instruction");
     }
+  }
+
+  // Only AVX-512 and NEON have it.
+  Value* dot(Value* x, Value* y, Value* sum, int lanes) {
+    llvm::Type* pairs = llvm::FixedVectorType::get(b_.getBFloatTy(), 2 * lanes);
+    const std::array operands{sum, b_.CreateBitCast(x, pairs), b_.CreateBitCast(y, pairs)};
+    return lanes == 16 ? b_.CreateIntrinsic(Intrinsic::x86_avx512bf16_dpbf16ps_512, {}, operands)
+                       : b_.CreateIntrinsic(Intrinsic::aarch64_neon_bfdot, {sum->getType(), pairs}, operands);
   }
 
   // For negative x, floor(x / y) is ~(~x / y).

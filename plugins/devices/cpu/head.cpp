@@ -1,5 +1,6 @@
 #include "plugins/devices/cpu/head.h"
 
+#include <bit>
 #include <cmath>
 
 #include "ir/kernel/math.h"
@@ -50,10 +51,30 @@ void Head::forEachQuery(const ir::loop::VectorBody& body) const {
                 [&](const Size& query, const Size& start, const Lanes& active) { body(query, start - first, active); });
 }
 
+bool Head::liesAlongFeatures(Operand operand) const {
+  return ir::loop::probe([&](Builder& trial) {
+           Shape at(kernel[node.operands[operand]].type.shape.size());
+           at.back() = trial.consecutive(taskIndex(trial, INT32_MAX), sizeOf(operand, 1), lanes);
+           elementOf(trial, kernel, node.operands[operand], at, {lanes});
+         }).irregular == 0;
+}
+
 void Head::pack(Operand operand, const Size& to) const {
   const Size features = sizeOf(operand, 1);
   if (queries % width != 0) {  // Leftovers in the unused columns could be subnormal, which is slow.
     b.loop(0, features * width, lanes, [&](const Size& i) { storeScratch(b, to + i, splat(b.real(0), lanes)); });
+  }
+  if (features % lanes == 0 && liesAlongFeatures(operand)) {
+    b.loop(first, b.name(min(first + width, queries)), lanes, [&](const Size& start) {
+      const Shape rows = tileRows(b, start, lanes, queries);
+      forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& done, const Lanes& all) {
+        std::vector<Value> square;
+        for (const Size& row : rows) square.push_back(splat(read(operand, row, feature, all), lanes));
+        square = transposed(square);
+        for (int i = 0; i < lanes; ++i) storeScratch(b, to + (done + i) * width + start - first, square[i]);
+      });
+    });
+    return;
   }
   forEachQuery([&](const Size& query, const Size& column, const Lanes& active) {
     b.loop(features, [&](const Size& feature) {
@@ -62,13 +83,29 @@ void Head::pack(Operand operand, const Size& to) const {
   });
 }
 
-void Head::score(Operand operand, const Size& panel, const Size& to) const {
-  b.loop(0, keys, schedule.rows, [&](const Size& key) {
-    const Shape rows = tileRows(b, key, schedule.rows, keys);
-    const auto scalar = [&](int row, const Size& step, const Shape&) { return read(operand, rows[row], step); };
-    Tile{schedule.rows, schedule.vectors, lanes, sizeOf(operand, 1), {}, panel, to + key * width, width, scalar}.emit(
-        b);
+void Head::widen(Operand operand, const Size& to) const {
+  const Size features = sizeOf(operand, 1);
+  b.loop(keys, [&](const Size& key) {
+    forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& start, const Lanes& active) {
+      storeScratch(b, to + key * rowFloats(operand) + start, splat(read(operand, key, feature, active), lanes));
+    });
   });
+}
+
+void Head::score(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened) const {
+  const auto tiles = [&](int vectors) {
+    b.loop(0, keys, schedule.rows, [&](const Size& key) {
+      const Shape rows = tileRows(b, key, schedule.rows, keys);
+      const auto scalar = [&](int row, const Size& step, const Shape&) {
+        return widened ? loadScratch(b, *widened + rows[row] * rowFloats(operand) + step, 1)
+                       : read(operand, rows[row], step);
+      };
+      Tile{schedule.rows, vectors, lanes, sizeOf(operand, 1), {}, panel, to + key * width, width, scalar}.emit(b);
+    });
+  };
+  // A last panel of a few queries is common: a class token, or the one token that decoding adds.
+  if (!narrowsLastPanel || queries % width == 0) return tiles(schedule.vectors);
+  b.ifLess(queries - first, lanes + 1, [&] { tiles(1); }, [&] { tiles(schedule.vectors); });
 }
 
 Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& active, bool withFactors) const {
@@ -77,7 +114,9 @@ Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& act
   b.loop(keys, [&](const Size& key) {
     const Value score = fma(loadScratch(b, scores + key * width, lanes), factor, read(kBias, query, key, active));
     storeScratch(b, scores + key * width, score);
-    b.assign(peak, compute(Op::Max, {b.read(peak), score}));
+    // It passes over a NaN, which spoils its weight anyway. That shortens the chain from key to key.
+    const Value before = b.read(peak);
+    b.assign(peak, select(less(before, score), score, before));
   });
   const Value highest = b.read(peak);
   const Value allMasked = compute(Op::Equal, {highest, b.real(-HUGE_VAL)});
@@ -101,6 +140,44 @@ void Head::mix(Operand operand, const Size& weights, const Size& sums, const Sin
       b.loop(b.name(min(features - feature, schedule.rows)), [&](const Size& row) {
         sink(query, feature + row, column, active, loadScratch(b, sums + row * width + column, lanes));
       });
+    });
+  });
+}
+
+void Head::mixAlongFeatures(Operand operand, const Size& weights, const Size& norms) const {
+  const Size features = sizeOf(operand, 1);
+  const Size count = b.name(min(queries - first, width));
+  const Size needed = ceilDiv(features, lanes);
+  const int vectors = needed.isConstant()
+                          ? static_cast<int>(ceilDiv(needed, max(ceilDiv(needed, schedule.vectors), 1)).constant())
+                          : schedule.vectors;
+  const int rows =
+      static_cast<int>(std::bit_floor(static_cast<unsigned>(schedule.rows * schedule.vectors / std::max(vectors, 2))));
+  b.loop(0, features, int64_t{std::max(vectors, 1)} * lanes, [&](const Size& firstFeature) {
+    Shape indices;
+    std::vector<Lanes> live;
+    for (int v = 0; v < vectors; ++v) {
+      indices.push_back(b.consecutive(firstFeature + v * lanes, features, lanes));
+      live.push_back(features % (vectors * lanes) == 0 ? Lanes{lanes}
+                                                       : Lanes{lanes}.where(b.less(indices.back(), features)));
+    }
+    b.loop(0, count, rows, [&](const Size& column) {
+      const Tile tile{.rows = rows,
+                      .vectors = vectors,
+                      .lanes = lanes,
+                      .steps = keys,
+                      .scalar = [&](int row, const Size& key,
+                                    const Shape&) { return loadScratch(b, weights + key * width + column + row, 1); },
+                      .vector = [&](int v, const Size& key,
+                                    const Shape&) { return splat(read(operand, key, indices[v], live[v]), lanes); }};
+      const std::vector<Value> sums = tile.sums(b);
+      for (int i = 0; i < rows; ++i) {
+        b.ifLess(column + i, count, [&] {
+          const Value norm = loadScratch(b, norms + column + i, 1);
+          for (int v = 0; v < vectors; ++v)
+            writeOutput(b, kernel, at(first + column + i, indices[v]), live[v], sums[i * vectors + v] * norm);
+        });
+      }
     });
   });
 }

@@ -30,14 +30,22 @@ struct Head {
   void forEachQuery(const ir::loop::VectorBody& body) const;
   // Copies the panel's part of an operand that has a row for each query, with a line for each feature.
   void pack(Operand operand, const Size& to) const;
-  // The product of a packed panel with each row of the keys or the values.
-  void score(Operand operand, const Size& panel, const Size& to) const;
+  // The product of a packed panel with each row of the keys or the values, or of what widen() has made of them.
+  void score(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened = {}) const;
+  // Copies those rows, each in whole vectors. Widening a number at a time would take longer than multiplying it.
+  void widen(Operand operand, const Size& to) const;
+  Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
   // Turns one vector's scores into weights that lack a common factor, which it returns.
   Value exponentiate(const Size& scores, const Size& query, const Lanes& lanes, bool withFactors) const;
   // Sums the rows of the keys or the values by these weights, and hands on a vector of queries at a time.
   using Sink =
       std::function<void(const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum)>;
   void mix(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const;
+
+  // The same with lanes over the features, for weights of the queries from `first` on, scaled by their `norms`.
+  void mixAlongFeatures(Operand operand, const Size& weights, const Size& norms) const;
+  // Whether vectors along an operand's last dimension can be loaded whole.
+  bool liesAlongFeatures(Operand operand) const;
 
   Builder& b;
   const Kernel& kernel;
@@ -47,8 +55,9 @@ struct Head {
   const int width;
   const Size queries;
   const Size keys;
-  Shape position;  // Along the leading dimensions.
-  Size first;      // Of the panel's queries.
+  bool narrowsLastPanel = false;  // Whether score() may leave out the vectors that hold no query.
+  Shape position;                 // Along the leading dimensions.
+  Size first;                     // Of the panel's queries.
 };
 
 }  // namespace sol::cpu

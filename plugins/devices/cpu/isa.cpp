@@ -1,5 +1,7 @@
 #include "plugins/devices/cpu/isa.h"
 
+#include <sys/auxv.h>
+
 #include <array>
 #include <fstream>
 
@@ -12,10 +14,10 @@ constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
 
 // Without fast-gather, LLVM turns a masked gather into a branch for each lane.
 constexpr auto kIsas = std::to_array<Isa>({
-    {"avx512", "x86", kX86, "x86-64-v4", "+fast-gather", 16, 32},
+    {"avx512", "x86", kX86, "x86-64-v4", "+fast-gather", 16, 32, "+fast-gather,+avx512bf16"},
     {"avx2", "x86", kX86, "x86-64-v3", "+fast-gather", 8, 16},
     {"sse4", "x86", kX86, "x86-64-v2", "", 4, 16},
-    {"neon", "arm64", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32},
+    {"neon", "arm64", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, "+neon,+bf16"},
     // Never chosen. They run the loops of AVX-512 and NEON on x86 machines that lack those, for tests.
     {"avx512-shaped", "x86", kX86, "x86-64-v3", "+fast-gather", 16, 32},
     {"neon-shaped", "x86", kX86, "x86-64-v2", "", 4, 32},
@@ -48,6 +50,16 @@ std::vector<const Isa*> hostIsas() {
     if (hostRuns(isa)) found.push_back(&isa);
   }
   return found;
+}
+
+bool hostHasBFloat() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("x86-64-v4") != 0 && __builtin_cpu_supports("avx512bf16") != 0;
+#elif defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#else
+  return false;
+#endif
 }
 
 std::string hostModel() {

@@ -14,6 +14,7 @@ struct Isa {
   std::string_view features;
   int lanes;  // Of float32.
   int registers;
+  std::string_view withBFloat;  // The features with the extension that multiplies pairs of bfloat16, if there is one.
 };
 
 // Fails for an unknown name.
@@ -21,6 +22,9 @@ const Isa& isaNamed(std::string_view name);
 
 // Those that this machine can run, best first.
 std::vector<const Isa*> hostIsas();
+
+// Whether this machine has that extension.
+bool hostHasBFloat();
 
 std::string hostModel();
 

@@ -2,12 +2,51 @@
 
 namespace sol::cpu {
 
+namespace {
+
+// Where the parts of a concatenation along `axis` end, if the output is one, or is made of one element by element.
+Shape seamsAlong(const Kernel& kernel, int axis) {
+  std::set<NodeId> open{kernel.outputs().front().node};
+  while (!open.empty()) {
+    const Node& node = kernel[open.extract(std::prev(open.end())).value()];
+    if (node.family() == ir::Family::Elementwise) open.insert(node.operands.begin(), node.operands.end());
+    if (node.op != Op::Concat || node.attributes.front() != axis) continue;
+    Shape seams{0};
+    for (const NodeId part : node.operands) seams.push_back(seams.back() + kernel[part].type.shape[axis]);
+    return seams;
+  }
+  return {};
+}
+
+// Each part gets a loop of its own, in which the others need not be looked at.
+Size inParts(Builder& b, const Kernel& kernel, const Machine& machine, const Shape& seams) {
+  const ir::Port& output = kernel.outputs().front();
+  const int axis = output.order.back();
+  const Sweep rows{kernel[output.node].type.shape, {output.order.begin(), output.order.end() - 1}, {}, 1};
+  return rows.emit(b, machine, ceilDiv(seams.back(), machine.isa.lanes) * 8, [&](Shape at, const Lanes&) {
+    for (size_t i = 1; i < seams.size(); ++i) {
+      const Size count = seams[i] - seams[i - 1];
+      forEachVector(b, 0, count, count, machine.isa.lanes, [&](const Size& index, const Size&, const Lanes& lanes) {
+        at[axis] = seams[i - 1] + index;
+        writeOutput(b, kernel, at, lanes);
+      });
+    }
+  });
+}
+
+}  // namespace
+
 Grid lowerMap(Builder& b, const Kernel& kernel, const Machine& machine) {
   const ir::Port& output = kernel.outputs().front();
   const Shape& shape = kernel[output.node].type.shape;
   const auto writer = [&](Builder& builder) {
     return [&](const Shape& coordinates, const Lanes& lanes) { writeOutput(builder, kernel, coordinates, lanes); };
   };
+
+  if (const Shape seams = shape.size() < 2 ? Shape() : seamsAlong(kernel, output.order.back()); seams.size() > 2) {
+    const bool wide = seams.back().isConstant() && seams.back().constant() >= std::ssize(seams) * machine.isa.lanes / 2;
+    if (wide) return {inParts(b, kernel, machine, seams), 0};
+  }
 
   // Vectors run over the innermost dimensions: as many of them as keep the reads regular.
   Sweep best{shape, output.order, {}, 1};

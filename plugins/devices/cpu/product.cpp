@@ -1,11 +1,12 @@
 #include "plugins/devices/cpu/product.h"
 
+#include <algorithm>
+
 #include "plugins/devices/cpu/sweep.h"
 
 namespace sol::cpu {
 
-Product::Product(const Kernel& kernel, NodeId anchor, bool swapped)
-    : kernel_(kernel), node_(kernel[anchor]), weightOperand_(swapped ? 0 : 1) {
+Product::Product(const Kernel& kernel, NodeId anchor) : kernel_(kernel), node_(kernel[anchor]) {
   const Shape& shape = node_.type.shape;
   const bool matmul = node_.op == Op::Matmul;
   const int features = matmul ? node_.type.rank() - 1 : isGradient() ? 0 : 1;
@@ -14,7 +15,6 @@ Product::Product(const Kernel& kernel, NodeId anchor, bool swapped)
   for (const int axis : kernel.outputs().front().order) {
     if (axis >= std::ssize(batchAxes_) && axis != features) columnAxes_.push_back(axis);
   }
-  if (swapped) std::swap(rowAxes_, columnAxes_);
 
   if (matmul) {
     batches_ = product(pick(shape, batchAxes_));
@@ -33,8 +33,28 @@ Product::Product(const Kernel& kernel, NodeId anchor, bool swapped)
   }
 }
 
-bool Product::gainsBySwapping() const {
-  return node_.op == Op::Matmul && kernel_.outputs().front().order.back() == rowAxes_.back() && !provablyLess(rows_, 4);
+bool Product::hasFeaturesInnermost() const {
+  Axes order = kernel_.outputs().front().order;
+  std::erase_if(order, [&](int axis) { return node_.type.shape[axis] == 1; });
+  return !order.empty() && order.back() == rowAxes_.back();
+}
+
+bool Product::hasOrderedColumns() const {
+  Axes axes = columnAxes_;
+  std::erase_if(axes, [&](int axis) { return node_.type.shape[axis] == 1; });
+  return std::ranges::is_sorted(axes);
+}
+
+bool Product::weightsLieAlongChannels(int lanes) const {
+  return ir::loop::probe([&](Builder& b) {
+           weight(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), channels_, lanes), Shape(taps_.size()), {lanes});
+         }).irregular == 0;
+}
+
+bool Product::weightsLieAlongRows(int lanes) const {
+  return ir::loop::probe([&](Builder& b) {
+           weight(b, 0, b.consecutive(taskIndex(b, INT32_MAX), rows_, lanes), 0, Shape(taps_.size()), {lanes});
+         }).irregular == 0;
 }
 
 Shape Product::resultAt(const Size& batch, const Size& row, const Size& column) const {
@@ -51,7 +71,7 @@ Shape Product::factorAt(int operand, Shape result, const Size& channel) const {
 }
 
 Shape Product::weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const {
-  if (node_.op == Op::Matmul) return factorAt(weightOperand_, resultAt(batch, row, 0), channel);
+  if (node_.op == Op::Matmul) return factorAt(1, resultAt(batch, row, 0), channel);
   if (!isGradient()) {
     Shape at{batch * rows_ + row, channel};
     at.insert(at.end(), tap.begin(), tap.end());
@@ -70,12 +90,26 @@ Shape Product::weightAt(const Size& batch, const Size& row, const Size& channel,
 
 Value Product::weight(Builder& b, const Size& batch, const Size& row, const Size& channel, const Shape& tap,
                       const Lanes& lanes) const {
-  return lanes.fill(elementOf(b, kernel_, node_.operands[weightOperand_], weightAt(batch, row, channel, tap), lanes),
-                    zero(b));
+  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, row, channel, tap), lanes), zero(b));
 }
 
 void Product::prefetchWeight(Builder& b, const Size& batch, const Size& row, const Size& channel) const {
-  prefetchElement(b, kernel_, node_.operands[weightOperand_], weightAt(batch, row, channel, Shape(taps_.size())));
+  if (const auto address = weightAddress(batch, row, channel, Shape(taps_.size()), true))
+    prefetch(b, address->array, address->offset);
+}
+
+std::optional<ir::loop::Address> Product::weightAddress(const Size& batch, const Size& row, const Size& channel,
+                                                        const Shape& tap, bool converted) const {
+  return ir::loop::addressOf(kernel_, node_.operands[1], weightAt(batch, row, channel, tap), converted);
+}
+
+Shape Product::inputAt(const Size& batch, const Size& column, const Size& channel) const {
+  Shape at = resultAt(batch, 0, column);
+  if (node_.op == Op::Matmul) return factorAt(0, at, channel);
+  const Shape strides = windowOf(kernel_, node_).strides;
+  for (size_t i = 0; i < strides.size(); ++i) at[i + 2] = at[i + 2] * strides[i];
+  at[1] = batch * channels_ + channel;
+  return at;
 }
 
 Value Product::input(Builder& b, const Size& batch, const Size& column, const Size& channel, const Shape& tap,
@@ -83,7 +117,7 @@ Value Product::input(Builder& b, const Size& batch, const Size& column, const Si
   Shape at = resultAt(batch, 0, column);
   Lanes live = lanes;
   if (node_.op == Op::Matmul) {
-    at = factorAt(1 - weightOperand_, at, channel);
+    at = factorAt(0, at, channel);
   } else if (isGradient()) {
     Shape own(at.begin() + 2, at.end());
     for (size_t i = 0; i < own.size(); ++i) own[i] = b.name(own[i], node_.type.shape[i + 2]);
@@ -94,7 +128,7 @@ Value Product::input(Builder& b, const Size& batch, const Size& column, const Si
     at[1] = batch * channels_ + channel;
     std::tie(at, live) = windowSource(b, kernel_, node_, at, tap, lanes);
   }
-  return splat(live.fill(elementOf(b, kernel_, node_.operands[1 - weightOperand_], at, live), zero(b)), lanes.count);
+  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], at, live), zero(b)), lanes.count);
 }
 
 void Product::write(Builder& b, const Size& batch, const Size& row, const Size& column, const Lanes& lanes,

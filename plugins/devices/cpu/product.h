@@ -8,13 +8,14 @@ namespace sol::cpu {
 //
 //   result[row][column] = the sum over channels and taps of weight[row][channel][tap] * input[channel][tap][column]
 //
-// Rows are output features, and columns are pixels or tokens. A matmul may be `swapped`, to have it the other way
-// round. For the gradient, the cotangent is the weight, channels are pixels, and columns are the elements of one
-// filter.
+// Rows are output features, and columns are pixels or tokens. For the gradient, the cotangent is the weight, channels
+// are pixels, and columns are the elements of one filter.
 class Product {
  public:
-  Product(const Kernel& kernel, NodeId anchor, bool swapped = false);
+  Product(const Kernel& kernel, NodeId anchor);
 
+  const Kernel& kernel() const { return kernel_; }
+  const Node& node() const { return node_; }
   Size batches() const { return batches_; }
   Size rows() const { return rows_; }
   Size columns() const { return product(pick(node_.type.shape, columnAxes_)); }
@@ -22,9 +23,18 @@ class Product {
   const Shape& taps() const { return taps_; }
   Size depth() const { return channels() * product(taps_); }
   bool isGradient() const { return node_.op == Op::ConvGradient; }
-  // Whether only swapping lets the lanes run along the output's memory.
-  bool gainsBySwapping() const;
 
+  bool hasFeaturesInnermost() const;
+  // Whether columns count the pixels in row-major order.
+  bool hasOrderedColumns() const;
+  bool weightsLieAlongChannels(int lanes) const;
+  bool weightsLieAlongRows(int lanes) const;
+
+  Shape resultAt(const Size& batch, const Size& row, const Size& column) const;
+  std::optional<ir::loop::Address> weightAddress(const Size& batch, const Size& row, const Size& channel,
+                                                 const Shape& tap, bool converted = false) const;
+  // The input's coordinates under the first tap, if there is no padding.
+  Shape inputAt(const Size& batch, const Size& column, const Size& channel) const;
   Value weight(Builder& b, const Size& batch, const Size& row, const Size& channel, const Shape& tap,
                const Lanes& lanes = {}) const;
   void prefetchWeight(Builder& b, const Size& batch, const Size& row, const Size& channel) const;
@@ -37,14 +47,12 @@ class Product {
  private:
   Value zero(Builder& b) const { return b.constant(node_.type.dtype, {}); }
   const Shape& shapeOf(int operand) const { return kernel_[node_.operands[operand]].type.shape; }
-  Shape resultAt(const Size& batch, const Size& row, const Size& column) const;
   Shape weightAt(const Size& batch, const Size& row, const Size& channel, const Shape& tap) const;
   // In a matmul's operand, for that element of the result.
   Shape factorAt(int operand, Shape result, const Size& channel) const;
 
   const Kernel& kernel_;
   const Node& node_;
-  int weightOperand_;
   Axes batchAxes_;  // Of a matmul. A convolution's batches divide its rows' one axis.
   Axes rowAxes_;
   Axes columnAxes_;
@@ -53,5 +61,10 @@ class Product {
   Size channels_;
   Shape taps_;
 };
+
+// With fewer columns than this, most of a tile would idle.
+inline constexpr int64_t kFewColumns = 4;
+bool suitsFewColumns(const Product& product, int lanes);
+Grid lowerFewColumns(Builder& b, const Product& product, const Machine& machine);
 
 }  // namespace sol::cpu

@@ -8,6 +8,22 @@ constexpr int64_t kGranule = 16;
 
 }  // namespace
 
+void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates) {
+  const ir::Port& output = kernel.outputs().front();
+  const ir::Type& type = kernel[output.node].type;
+  prefetch(b, {static_cast<int>(kernel.inputs().size()), type.dtype},
+           flatten(pick(coordinates, output.order), pick(type.shape, output.order)));
+  std::set<NodeId> open{output.node};
+  while (!open.empty()) {
+    const NodeId id = open.extract(std::prev(open.end())).value();
+    if (const auto address = ir::loop::addressOf(kernel, id, coordinates)) {
+      if (address->array.elements == product(type.shape)) prefetch(b, address->array, address->offset);
+    } else if (kernel[id].family() == ir::Family::Elementwise) {
+      open.insert(kernel[id].operands.begin(), kernel[id].operands.end());
+    }
+  }
+}
+
 void place(Shape& coordinates, const Shape& shape, const Axes& axes, const Size& position) {
   const Shape part = unflatten(position, pick(shape, axes));
   for (size_t i = 0; i < axes.size(); ++i) coordinates[axes[i]] = part[i];

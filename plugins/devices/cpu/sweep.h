@@ -24,6 +24,10 @@ struct Sweep {
   double waste() const;
 };
 
+// Fetches the cache line of the output at `coordinates`, which may be out of range, and those of the equally large
+// inputs that are applied to it element by element.
+void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates);
+
 // Sets the coordinates along `axes` from one row-major position.
 void place(Shape& coordinates, const Shape& shape, const Axes& axes, const Size& position);
 

@@ -1,13 +1,8 @@
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
-namespace {
 
-constexpr int kUnroll = 4;
-
-}  // namespace
-
-void Tile::emit(Builder& b) const {
+std::vector<Value> Tile::sums(Builder& b) const {
   std::vector<Value> sums;
   const auto forEachSum = [&](const std::function<void(Value sum, const Size& offset)>& body) {
     for (int i = 0; i < rows * vectors; ++i) body(sums[i], result + i / vectors * width + i % vectors * lanes);
@@ -18,30 +13,46 @@ void Tile::emit(Builder& b) const {
              [&] { forEachSum([&](Value sum, const Size& offset) { b.assign(sum, loadScratch(b, offset, lanes)); }); });
   }
 
-  const auto multiply = [&](const Size& step) {
-    forEachTap(b, taps, [&](const Shape& tap) {
-      const Size line = panel + (step * product(taps) + flatten(tap, taps)) * width;
-      std::vector<Value> columns;
-      columns.reserve(vectors);
-      for (int v = 0; v < vectors; ++v) columns.push_back(loadScratch(b, line + v * lanes, lanes));
-      for (int row = 0; row < rows; ++row) {
-        const Value factor = scalar(row, step, tap);
-        for (int v = 0; v < vectors; ++v) {
-          const Value sum = sums[row * vectors + v];
-          b.assign(sum, fma(factor, columns[v], b.read(sum)));
-        }
+  // One step and one tap at a time. Unrolled, LLVM may load the neighbours for several at once, and spill the sums.
+  const auto multiply = [&](const Size& step, const Shape& tap) {
+    const Size line = panel + (step * product(taps) + flatten(tap, taps)) * width;
+    std::vector<Value> columns;
+    columns.reserve(vectors);
+    for (int v = 0; v < vectors; ++v)
+      columns.push_back(vector ? vector(v, step, tap) : loadScratch(b, line + v * lanes, lanes));
+    for (int row = 0; row < rows; ++row) {
+      const Value factor = scalar(row, step, tap);
+      for (int v = 0; v < vectors; ++v) {
+        const Value sum = sums[row * vectors + v];
+        b.assign(sum, multiplyAdd(factor, columns[v], b.read(sum)));
       }
+    }
+  };
+  const std::function<void(const Size&, Shape)> taken = [&](const Size& step, Shape tap) {
+    if (tap.size() == taps.size()) return multiply(step, tap);
+    tap.emplace_back();
+    b.loop(taps[tap.size() - 1], [&](const Size& position) {
+      tap.back() = position;
+      taken(step, tap);
     });
   };
-  const int unroll = product(taps) == 1 ? kUnroll : 1;
-  const Size unrolled = steps / unroll * unroll;
-  b.loop(0, unrolled, unroll, [&](const Size& step) {
-    if (prefetch) prefetch(step);
-    for (int i = 0; i < unroll; ++i) multiply(step + i);
-  });
-  b.loop(unrolled, steps, 1, multiply);
+  const int together = stepsAtOnce(taps);
+  if (!prefetch) {
+    b.loop(steps, [&](const Size& step) { taken(step, {}); });
+  } else {
+    b.loop(0, steps, together, [&](const Size& first) {
+      prefetch(first);
+      const Size end = steps % together == 0 ? first + together : b.name(min(first + together, steps));
+      b.loop(first, end, 1, [&](const Size& step) { taken(b.name(step, steps), {}); });
+    });
+  }
 
-  forEachSum([&](Value sum, const Size& offset) { storeScratch(b, offset, b.read(sum)); });
+  for (Value& sum : sums) sum = b.read(sum);
+  return sums;
+}
+
+void Tile::store(Builder& b, const std::vector<Value>& sums) const {
+  for (int i = 0; i < rows * vectors; ++i) storeScratch(b, result + i / vectors * width + i % vectors * lanes, sums[i]);
 }
 
 Shape tileRows(Builder& b, const Size& first, int count, const Size& extent) {

@@ -74,6 +74,15 @@ typedef struct SolLaunch {
   const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
 } SolLaunch;
 
+/* What the device can do at best, with a queue's threads. */
+typedef struct SolCeilings {
+  size_t struct_size;
+  double operations_per_second; /* In float32. A multiply-add counts as two. */
+  double memory_bytes_per_second;
+  double cache_bytes_per_second; /* From the largest cache that cores do not share. */
+  size_t cache_bytes;            /* Of the last level. */
+} SolCeilings;
+
 /* The half of a device plugin that runs code, inside the user's process. A queue serves one thread at a time and keeps
  * its work in order. Modules and their kernels may be shared by the queues of one device. */
 typedef struct SolRuntimePlugin {
@@ -91,6 +100,8 @@ typedef struct SolRuntimePlugin {
   SolStatus (*find)(SolModule* module, const char* symbol, const SolKernel** kernel, const SolSink* error);
   SolStatus (*launch)(SolQueue* queue, const SolLaunch* launch, const SolSink* error);
   SolStatus (*finish)(SolQueue* queue, const SolSink* error);
+  /* A table may end here, or have null from here on. */
+  SolStatus (*measure)(SolQueue* queue, SolCeilings* ceilings, const SolSink* error);
 } SolRuntimePlugin;
 
 SOL_EXPORT const SolFrameworkPlugin* sol_framework_plugin(void);

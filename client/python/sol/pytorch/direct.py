@@ -29,6 +29,7 @@ from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
 from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
 from .tracking import saving_hook
+from .tuning_range import TuningRange
 from .variant import Refusal, Variant
 from .verification import blame, difference, slack_for, tolerance_for
 from .versions import if_untried
@@ -62,12 +63,14 @@ class DirectWay:
         self._run = run
         self._options = options
         self._linker = Linker(name)
+        self._range = TuningRange()
         self._paused_until = 0.0
         self._locks: dict[int, Any] = {}  # By process: a forked child cannot wait for its parent's threads.
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Variant, Any]:
         """Raises Unsupported if it cannot vouch for the call."""
         self.shortcut = None
+        self._range.count()
         call = Call(args, kwargs)
         kind = self._kind_of(call)
         tried = kind.variants
@@ -76,7 +79,10 @@ class DirectWay:
                 self._collect(kind)
                 added = [variant for variant in kind.variants if variant not in tried or not variant.verified]
                 served = self._reuse(kind, call, added) or self._first_call(kind, call)
-        self.shortcut = shortcut_for(served[0], call)
+        if self._range.is_ahead:
+            self._range.tune(served[0].program.launches, self._wishes())
+        else:
+            self.shortcut = shortcut_for(served[0], call)
         return served
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -95,7 +101,7 @@ class DirectWay:
     def _kind_of(self, call: Call) -> Kind:
         if reason := obstacle():
             raise Unsupported(reason)
-        key = call.key, current_mode(), config["autotuning"], config["framework_rng"]
+        key = call.key, current_mode(), config.planning
         if (kind := self.kinds.get(key)) is None:
             kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims)))
             for oldest in list(self.kinds)[:-_MOST_KINDS]:
@@ -195,6 +201,9 @@ class DirectWay:
         return variant, capture
 
     def _settings(self) -> Settings:
+        return self._range.limit(self._wishes())
+
+    def _wishes(self) -> Settings:
         flags = determinism() if self._options.determinism is None else self._options.determinism
         return Settings.current(torch.get_num_threads(), flags)
 
@@ -218,7 +227,7 @@ class DirectWay:
         if any(launch.backward for launch in variant.program.launches):
             release_freed_memory()
         settings, slack = self._settings(), list[float]()
-        tolerance = tolerance_for(capture.graph, settings.determinism)
+        tolerance = tolerance_for(capture.graph, settings)
         while (outputs := variant.run(call, journal := Journal())) is not None:
             results = outputs[: len(variant.program.graph.outputs)]
             alike = [tensor.requires_grad for tensor in results] == capture.differentiable

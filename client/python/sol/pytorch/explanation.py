@@ -33,20 +33,25 @@ def _report(name: str, variant: Variant, launch: Launch) -> NetworkReport:
         inputs.append(tensor)
     for position in launch.copied:
         inputs[position] = inputs[position].contiguous()
-    return report_on(name, launch.plan, lambda: _profile(launch.plan.executable, inputs + launch.scalars))
+    inputs += launch.scalars
+    executable = launch.plan.executable
+    if launch.backward is not None:
+        return report_on(name, launch.plan, lambda: _profile(executable, inputs))
+    prepared = launch.frozen.prepared(inputs) if launch.frozen else None
+    return report_on(name, launch.plan, lambda: executable.profile(inputs, allocate, prepared))
 
 
-def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list[float]:
-    """Of the forward pass and any backward pass."""
+def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list[_native.Timing]:
+    """Of the forward pass and the backward pass."""
     if (run := executable.begin(inputs)) is None:
         raise _native.Error("the plan does not hold for the sizes that it was made for")
-    run.seconds, buffers, stages = [], dict(enumerate(inputs)), executable.stages
+    run.timings, buffers, stages = [], dict(enumerate(inputs)), executable.stages
     for number, stage in enumerate(stages):
         buffers |= {buffer: run.blank(buffer, allocate).fill_(1) for buffer in stage.inputs if buffer not in buffers}
         buffers |= run_stage(run, number, [buffers[buffer] for buffer in stage.inputs], (), stage.outputs) or {}
         needed = {buffer for later in stages[number + 1 :] for buffer in later.inputs}
         buffers = {buffer: tensor for buffer, tensor in buffers.items() if buffer in needed}
-    return run.seconds
+    return run.timings
 
 
 def explain(model: Dispatcher) -> Explanation:

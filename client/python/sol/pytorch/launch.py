@@ -5,6 +5,7 @@ import torch
 from .._request import Plan
 from .backward import Backward
 from .draws import draw_keys, draws_key
+from .frozen import Frozen, Shelf
 from .graph import Graph, Node
 from .journal import Journal
 from .partition import Segment
@@ -14,10 +15,10 @@ from .trace import Trace
 
 
 class Launch:
-    def __init__(self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace) -> None:
+    def __init__(self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace, shelf: Shelf) -> None:
         self.segment = segment
-        self.plan = plan
-        self.scalars = trace.scalars
+        self._name, self._graph, self._shelf = name, graph, shelf
+        self.scalars = list(map(shelf.intern, trace.scalars)) if plan.network.frozen else trace.scalars
         inputs = enumerate(segment.inputs)
         self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
         # Where among the plan's inputs each step gets its key.
@@ -26,7 +27,16 @@ class Launch:
             for step, place in trace.keys.items()
             if draws_key(step.schema.rate, step.arguments)
         }
-        self.backward = Backward(name, graph, segment, plan, self.keys) if len(plan.executable.stages) > 1 else None
+        self.adopt(plan)
+
+    def adopt(self, plan: Plan) -> None:
+        """Calls that await their backward pass keep the plan that they began with."""
+        self.plan = plan
+        trains = len(plan.executable.stages) > 1
+        self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys) if trains else None
+        self.frozen = Frozen(plan.executable, self._shelf) if plan.executable.prepared_from else None
+        # From all of the plan's inputs and an allocator to its outputs, or to None if it does not hold for them.
+        self.execute = plan.executable.run if self.frozen is None else self.frozen.run
 
     def run(self, values: Values, journal: Journal) -> bool:
         if self.backward is None:
@@ -48,7 +58,7 @@ class Launch:
                 inputs[position] = key
 
         call = self.backward and self.backward.begin(inputs)
-        outputs = call.outputs if call else None if self.backward else self.plan.executable.run(inputs, allocate)
+        outputs = call.outputs if call else None if self.backward else self.execute(inputs, allocate)
         if outputs is None:
             return False
         # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.

@@ -11,6 +11,7 @@ import torch
 from .. import _native
 from .._request import Network, Plan, Settings, request_plan
 from .dimensions import Symbols
+from .frozen import Shelf, frozen_inputs
 from .graph import Graph, Node, Step, substitute
 from .launch import Launch
 from .partition import Partition, Segment
@@ -47,6 +48,7 @@ class Linker:
 
     name: str
     _plans: dict[Hashable, Plan] = field(default_factory=dict)
+    _shelf: Shelf = field(default_factory=Shelf)
 
     def link(
         self,
@@ -84,7 +86,8 @@ class Linker:
             trace = Trace(graph, stage, labels)
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
             text = trace.text(vdims=symbols.vdims, tentative=tentative) if symbols.vdims and not launches else None
-            plan = self._plan(graph, stage, text or trace.text(), settings, waiting)
+            frozen = frozen_inputs(graph, stage, trace) if settings.freeze else ()
+            plan = self._plan(graph, stage, text or trace.text(), frozen, settings, waiting)
             # The plugin has worked out which sizes are in fact variable.
             buffers = [*stage.inputs, *[None] * len(trace.scalars), *stage.outputs]
             for number, buffer in enumerate(buffers):
@@ -92,11 +95,21 @@ class Linker:
                     rows = plan.executable.variables(number)
                     labels[buffer] = [None if row < 0 else (stage, row) for row in rows]
                     varying.update(size for size, row in zip(buffer.shape, rows, strict=True) if row >= 0)
-            launches[stage] = Launch(self.name, graph, stage, plan, trace)
+            launches[stage] = Launch(self.name, graph, stage, plan, trace, self._shelf)
         return launches
 
-    def _plan(self, graph: Graph, segment: Segment, trace: str, settings: Settings, waiting: Any) -> Plan:
-        key = trace, settings.threads, settings.autotuning, settings.determinism
+    def _plan(
+        self, graph: Graph, segment: Segment, trace: str, frozen: tuple[int, ...], settings: Settings, waiting: Any
+    ) -> Plan:
+        key = (
+            trace,
+            frozen,
+            settings.threads,
+            settings.autotuning,
+            settings.determinism,
+            settings.precision,
+            settings.keep_layouts,
+        )
         if key not in self._plans:
             network = Network(
                 framework="pytorch",
@@ -105,6 +118,7 @@ class Linker:
                 dimensions=[size for node in segment.inputs for size in node.shape],
                 parameter_bytes=_bytes_of([node for node in segment.inputs if node in graph.parameters]),
                 outputs=len(segment.outputs) + len(segment.updates),
+                frozen=frozen,
             )
             try:
                 self._plans[key] = request_plan(network, settings, waiting)

@@ -54,7 +54,7 @@ class Program:
     def run(self, inputs: list[torch.Tensor], journal: Journal | None = None) -> list[Any] | None:
         """The graph's outputs and then its sizes. None, with nothing changed, if it does not hold for these inputs."""
         if (launch := self.only_launch) is not None:
-            return launch.plan.executable.run(inputs + launch.scalars, allocate)
+            return launch.execute(inputs + launch.scalars, allocate)
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         if not self._admits(inputs, values):
             return None

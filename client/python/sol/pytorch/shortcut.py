@@ -18,13 +18,13 @@ Shortcut = Callable[[tuple[Any, ...]], torch.Tensor | None]
 
 def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
     """There is one for a single plan that takes tensors by position and returns one."""
-    launch, mode, tuned = variant.program.only_launch, current_mode(), config["autotuning"]
+    launch, mode, planning = variant.program.only_launch, current_mode(), config.planning
     plain = not call.kwargs and [type(value) for value in call.args] == [torch.Tensor] * len(call.tensors)
     if launch is None or not (plain and variant.verified and variant.template.is_one_output) or variant.roles:
         return None
-    run, holds, state = launch.plan.executable.run, variant.guard.holds, variant.state
+    run, holds, state = launch.execute, variant.guard.holds, variant.state
     count, gradients, rest = len(call.tensors), variant.minds_gradients, variant.parameters + launch.scalars
-    tensor_class, settings = torch.Tensor, config.current
+    tensor_class = torch.Tensor
 
     def repeat(args: tuple[Any, ...]) -> torch.Tensor | None:
         """The plan itself checks dtypes, sizes and strides."""
@@ -33,7 +33,7 @@ def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
         for value in args:
             if type(value) is not tensor_class or value.is_neg() or id(value) in state:
                 return None
-        if obstacle() or current_mode() != mode or settings["autotuning"] != tuned or not holds():
+        if obstacle() or current_mode() != mode or config.planning is not planning or not holds():
             return None
         inputs = [*args, *rest]
         if gradients and any(tensor.requires_grad for tensor in inputs):

@@ -7,6 +7,7 @@ import torch
 
 from .. import _native
 from .._determinism import Determinism
+from .._request import Settings
 from .graph import Graph, Node, Step
 from .journal import Journal
 from .partition import Partition
@@ -30,8 +31,11 @@ _LIBERTIES = {
 }
 
 
-def tolerance_for(graph: Graph, determinism: int) -> float:
-    dtypes = {node.dtype for node in graph.nodes} | {dtype for flag, dtype in _LIBERTIES.items() if determinism & flag}
+def tolerance_for(graph: Graph, settings: Settings) -> float:
+    dtypes = {node.dtype for node in graph.nodes}
+    dtypes |= {dtype for flag, dtype in _LIBERTIES.items() if settings.determinism & flag}
+    names = [settings.precision.dtype, *(name for _, name in settings.precision.accumulators)]
+    dtypes |= {getattr(torch, name) for name in names if name}
     return max((_TOLERANCES[dtype] for dtype in dtypes if dtype in _TOLERANCES), default=_TOLERANCES[torch.float32])
 
 

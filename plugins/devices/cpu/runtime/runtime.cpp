@@ -1,46 +1,23 @@
-// The runtime half's entry points. A launch has finished when it returns.
+// The runtime half's entry points. Launches wait in their queue until something needs their results.
 #include <dlfcn.h>
-#include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <vector>
 
-#include "plugins/devices/cpu/entry.h"
-#include "plugins/devices/cpu/runtime/team.h"
+#include "plugins/devices/cpu/runtime/batch.h"
+#include "plugins/devices/cpu/runtime/ceilings.h"
+#include "sdk/cores.h"
 #include "sdk/descriptor.h"
 #include "sdk/export.h"
-
-namespace {
-
-constexpr size_t kCacheLine = 64;
-constexpr size_t kHugePage = 2U << 20U;
-
-void* allocateAligned(size_t bytes) {
-  const size_t alignment = bytes >= kHugePage / 8 ? kHugePage : kCacheLine;
-  const size_t rounded = (bytes / alignment + 1) * alignment;
-  void* memory = std::aligned_alloc(alignment, rounded);
-  if (memory == nullptr) sol::fail(SOL_UNAVAILABLE, "out of memory: cannot allocate {} bytes", bytes);
-  // Besides sparing the TLB, a huge page spreads evenly over the sets of the L2 cache.
-  if (alignment == kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
-  return memory;
-}
-
-// The tasks that one thread starts with, and that others take from once their own are done.
-struct alignas(kCacheLine) Share {
-  std::atomic<int64_t> next;
-  int64_t end;
-};
-
-}  // namespace
 
 struct SolKernel {
   sol::cpu::Entry task;
   sol::cpu::Entry grid;
+  std::array<int64_t, 2> arguments{};  // How many buffers and sizes it takes.
 };
 
 struct SolModule {
@@ -52,39 +29,9 @@ struct SolModule {
 };
 
 struct SolQueue {
-  explicit SolQueue(uint32_t threads) : shares(std::max(threads, 1U)) {}
+  explicit SolQueue(uint32_t threads) : batch(std::clamp(threads, 1U, sol::usableCores())) {}
 
-  void launch(const SolLaunch& launch) {
-    std::array<int64_t, 2> grid{};
-    void* const answer = grid.data();
-    launch.kernel->grid(&answer, launch.sizes, 0, nullptr);
-    const int64_t tasks = grid[0];
-    // All threads or one: an OpenMP runtime ends the threads that a smaller team leaves out.
-    const int threads = tasks > 1 ? static_cast<int>(shares.size()) : 1;
-    const size_t stride = (grid[1] / kCacheLine + 1) * kCacheLine;
-    if (stride * threads > scratchBytes) {
-      scratch.reset(allocateAligned(stride * threads));
-      scratchBytes = stride * threads;
-    }
-    for (int i = 0; i < threads; ++i) {
-      shares[i].next.store(tasks * i / threads, std::memory_order_relaxed);
-      shares[i].end = tasks * (i + 1) / threads;
-    }
-    const auto member = [&](int thread) {
-      void* own = static_cast<char*>(scratch.get()) + stride * thread;
-      for (int i = 0; i < threads; ++i) {
-        Share& share = shares[(thread + i) % threads];
-        for (int64_t task = share.next++; task < share.end; task = share.next++) {
-          launch.kernel->task(launch.buffers, launch.sizes, task, own);
-        }
-      }
-    };
-    sol::cpu::runTeam(threads, std::ref(member));
-  }
-
-  std::vector<Share> shares;
-  std::unique_ptr<void, void (*)(void*)> scratch{nullptr, std::free};
-  size_t scratchBytes = 0;
+  sol::cpu::Batch batch;
 };
 
 namespace {
@@ -94,12 +41,23 @@ SolStatus open(uint32_t /*device*/, uint32_t threads, SolQueue** queue, const So
 }
 
 SolStatus allocate(SolQueue* /*queue*/, size_t bytes, void** memory, const SolSink* error) {
-  return sol::guarded(error, [&] { *memory = allocateAligned(bytes); });
+  return sol::guarded(error, [&] { *memory = sol::cpu::allocateAligned(bytes); });
 }
 
-SolStatus copy(SolQueue* /*queue*/, void* to, const void* from, size_t bytes, const SolSink* /*error*/) {
-  if (bytes > 0) std::memcpy(to, from, bytes);
-  return SOL_OK;
+SolStatus finish(SolQueue* queue, const SolSink* error) {
+  return sol::guarded(error, [&] { queue->batch.run(); });
+}
+
+SolStatus copy(SolQueue* queue, void* to, const void* from, size_t bytes, const SolSink* error) {
+  const SolStatus status = finish(queue, error);
+  if (status == SOL_OK && bytes > 0) std::memcpy(to, from, bytes);
+  return status;
+}
+
+void release(SolQueue* queue, void* memory) {
+  const SolSink ignored{sizeof(SolSink), nullptr, [](void*, SolBytes) {}};
+  finish(queue, &ignored);
+  std::free(memory);
 }
 
 SolStatus load(uint32_t /*device*/, SolBytes image, SolModule** module, const SolSink* error) {
@@ -122,14 +80,28 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
       if (address == nullptr) sol::fail(SOL_INVALID, "the image has no kernel {}", name);
       return reinterpret_cast<sol::cpu::Entry>(address);
     };
+    SolKernel found{entry(symbol), entry(std::string(symbol) + sol::cpu::kGridSuffix)};
+    void* const answer = found.arguments.data();
+    void* const count = dlsym(module->library.get(), (std::string(symbol) + sol::cpu::kArgumentsSuffix).c_str());
+    if (count != nullptr) reinterpret_cast<sol::cpu::Entry>(count)(&answer, nullptr, 0, nullptr);
     const std::scoped_lock lock(module->mutex);
-    module->kernels.push_back({entry(symbol), entry(std::string(symbol) + sol::cpu::kGridSuffix)});
+    module->kernels.push_back(found);
     *kernel = &module->kernels.back();
   });
 }
 
+SolStatus measure(SolQueue* queue, SolCeilings* ceilings, const SolSink* error) {
+  return sol::guarded(error, [&] { *ceilings = sol::cpu::measureCeilings(queue->batch.threads()); });
+}
+
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
-  return sol::guarded(error, [&] { queue->launch(*launch); });
+  return sol::guarded(error, [&] {
+    const SolKernel& kernel = *launch->kernel;
+    const auto [buffers, sizes] = kernel.arguments;
+    if (buffers == 0) return queue->batch.runNow(kernel.task, kernel.grid, launch->buffers, launch->sizes);
+    queue->batch.add(kernel.task, kernel.grid, {launch->buffers, launch->buffers + buffers},
+                     {launch->sizes, launch->sizes + sizes});
+  });
 }
 
 }  // namespace
@@ -140,14 +112,15 @@ const SolRuntimePlugin* sol_runtime_plugin() {
       .open = open,
       .close = [](SolQueue* queue) { delete queue; },
       .allocate = allocate,
-      .release = [](SolQueue*, void* memory) { std::free(memory); },
+      .release = release,
       .upload = copy,
       .download = copy,
       .load = load,
       .unload = [](SolModule* module) { delete module; },
       .find = find,
       .launch = launch,
-      .finish = [](SolQueue*, const SolSink*) { return SOL_OK; },
+      .finish = finish,
+      .measure = measure,
   };
   return &table;
 }

@@ -41,6 +41,7 @@ bool forked() {
 struct OpenMp {
   void (*parallel)(void (*)(void*), void*, unsigned, unsigned) = nullptr;
   int (*threadNumber)() = nullptr;
+  int (*teamSize)() = nullptr;
 
   OpenMp() {
     if (find(RTLD_DEFAULT)) return;
@@ -51,7 +52,9 @@ struct OpenMp {
 
   bool find(void* library) {
     threadNumber = reinterpret_cast<decltype(threadNumber)>(dlsym(library, "omp_get_thread_num"));
-    if (threadNumber != nullptr) parallel = reinterpret_cast<decltype(parallel)>(dlsym(library, "GOMP_parallel"));
+    teamSize = reinterpret_cast<decltype(teamSize)>(dlsym(library, "omp_get_num_threads"));
+    if (threadNumber != nullptr && teamSize != nullptr)
+      parallel = reinterpret_cast<decltype(parallel)>(dlsym(library, "GOMP_parallel"));
     return parallel != nullptr;
   }
 };
@@ -60,8 +63,7 @@ struct OpenMp {
 template <class T>
 void awaitChange(const std::atomic<T>& value, T old) {
   const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-  while (value == old && std::chrono::steady_clock::now() < until) {
-  }
+  spinUntil([&] { return value != old || std::chrono::steady_clock::now() > until; });
   value.wait(old);
 }
 
@@ -109,8 +111,18 @@ void runTeam(int threads, const Member& member) {
   if (threads <= 1 || forked()) {
     member(0);
   } else if (openMp.parallel != nullptr) {
-    const auto enter = [](void* data) { (*static_cast<const Member*>(data))(openMp.threadNumber()); };
-    openMp.parallel(enter, const_cast<Member*>(&member), threads, 0);
+    struct Team {
+      const Member& member;
+      std::atomic<int> finished;
+    } team{member, 0};
+    const auto enter = [](void* data) {
+      Team& own = *static_cast<Team*>(data);
+      own.member(openMp.threadNumber());
+      // OpenMP's own barrier would spin through a whole time slice, if a latecomer needs this core.
+      ++own.finished;
+      spinUntil([&, size = openMp.teamSize()] { return own.finished == size; });
+    };
+    openMp.parallel(enter, &team, threads, 0);
   } else {
     static Pool& pool = *new Pool;  // Never destroyed, because its threads never stop.
     pool.run(threads, member);

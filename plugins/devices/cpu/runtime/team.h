@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <functional>
 
 namespace sol::cpu {
@@ -10,5 +12,21 @@ namespace sol::cpu {
 // The threads are the framework's if it has loaded an OpenMP runtime, because two pools that spin on the same cores
 // halve each other's speed. In a forked child, where a pool has lost its threads, the caller works alone.
 void runTeam(int threads, const std::function<void(int)>& member);
+
+// After some microseconds it offers its core to other threads, one of which may be what it waits for.
+template <class Condition>
+void spinUntil(const Condition& holds) {
+  constexpr int kPatience = 500;
+  for (int spins = 0; !holds();) {
+    if (spins == kPatience) {
+      sched_yield();
+      continue;
+    }
+    ++spins;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+}
 
 }  // namespace sol::cpu

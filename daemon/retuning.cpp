@@ -1,0 +1,101 @@
+#include "daemon/retuning.h"
+
+#include <spdlog/spdlog.h>
+
+#include <cmath>
+#include <utility>
+
+#include "daemon/explanations.h"
+#include "sdk/cores.h"
+#include "sdk/digest.h"
+#include "sdk/text.h"
+
+namespace sol::daemon {
+namespace {
+
+// Of one core, which an idle machine's services may use.
+constexpr double kIdleLoad = 0.3;
+constexpr int kMostSetbacks = 10;
+
+// Nothing for a plan that is gone, has tuning turned off, or is another build's.
+std::optional<PlanMaker::Made> retune(Services& services, const Ticket& ticket, const cache::Entry& plan,
+                                      const Ambition& ambition, const char* stage, const Listener& listener) {
+  const std::string hash = plan.field("network");
+  const cache::Holder* holder = plan.holder(ticket.user);
+  const auto record = services.store.read(plan.id, ticket.user);
+  const auto network = services.store.read(cache::networkKey(hash).id(), ticket.user);
+  if (holder == nullptr || !record || !network || record->recipe.empty() || plan.field("autotuning") != "on")
+    return std::nullopt;
+  PlanMaker maker(services, ticket, hash, record->recipe);
+  if (!plan.id.starts_with(maker.key().id())) return std::nullopt;
+  const auto listed = services.activity.begin({ticket.user, holder->label.name, hash, stage});
+  return maker.make(network->value, ambition,
+                    {.label = holder->label, .sketch = plan.sketch, .seconds = plan.seconds, .replaces = true},
+                    listener);
+}
+
+}  // namespace
+
+std::string tuneNetwork(Services& services, const Ticket& ticket, wire::TuningRequest::Reader request,
+                        const Listener& listener) {
+  if (!(request.getSeconds() >= 0)) fail(SOL_INVALID, "tuning cannot take {} s", request.getSeconds());
+  const std::vector<cache::Entry> plans = plansOf(services.store, ticket.user, viewOf(request.getNetwork()));
+  const Turns::Turn turn = services.plans.take(ticket);
+  Json list = Json::array();
+  for (const cache::Entry& plan : plans) {
+    const double seconds = std::min(request.getSeconds(), ticket.limitSeconds / 2) - secondsSince(ticket.start);
+    const Ambition ambition{request.getExhaustive() ? Effort::Exhaustive : Effort::Deep, seconds, true};
+    const std::optional<PlanMaker::Made> made = retune(services, ticket, plan, ambition, "tuning", listener);
+    if (!made) continue;
+    const Tuning& tuning = made->tuning;
+    list.push_back(headingOf(plan, ticket.user));
+    list.back().update({{"problems", tuning.problems},
+                        {"unfinished", tuning.unfinished},
+                        {"trials", tuning.trials},
+                        {"busy", tuning.disturbed}});
+  }
+  if (list.empty()) {
+    fail(SOL_INVALID, "network {} has no plan to tune: run it with this release and with sol.config[\"autotuning\"] on",
+         abbreviated(plans.front().field("network")));
+  }
+  return textOf(list);
+}
+
+void IdleTuning::tick(bool busy) {
+  if (working_ || services_.backlog.empty() || services_.config.idleTuningSeconds == 0) return;
+  const double before = std::exchange(busySeconds_, machineBusySeconds());
+  quietTicks_ = busy || busySeconds_ - before > kIdleLoad ? 0 : quietTicks_ + 1;
+  if (quietTicks_ < std::ldexp(services_.config.idleTuningSeconds, setbacks_)) return;
+  const std::optional<Backlog::Item> item = services_.backlog.take();
+  if (!item) return;
+  quietTicks_ = 0;
+  working_ = true;
+  thread_ = std::jthread([this, item = *item](const std::stop_token& stop) {
+    work(stop, item);
+    working_ = false;
+  });
+  thread_.detach();  // It can still be asked to stop, and the process ends without waiting for it.
+}
+
+void IdleTuning::yield() {
+  quietTicks_ = 0;
+  thread_.request_stop();
+}
+
+void IdleTuning::work(const std::stop_token& stop, const Backlog::Item& item) {
+  const Ticket ticket{item.user, stop, services_.config.limits.compileSeconds};
+  try {
+    const std::optional<cache::Entry> plan = services_.store.ledger().find(item.plan);
+    const Ambition ambition{Effort::Likely, ticket.limitSeconds / 2, true, false};
+    const auto made = plan ? retune(services_, ticket, *plan, ambition, "tuning while idle", [](const std::string&) {})
+                           : std::nullopt;
+    if (!made) return;
+    spdlog::info("tuned {} while idle: {} trials", abbreviated(item.plan.substr(1)), made->tuning.trials);
+    setbacks_ = made->tuning.unfinished == 0 ? 0 : std::min(setbacks_ + 1, kMostSetbacks);
+  } catch (...) {
+    if (stop.stop_requested()) return services_.backlog.add(item);
+    spdlog::warn("tuning while idle failed: {}", printable(currentError().what()));
+  }
+}
+
+}  // namespace sol::daemon

@@ -1,0 +1,125 @@
+// Whole plans of one network, timed against each other.
+#include <deque>
+#include <utility>
+
+#include "daemon/worker/tasks.h"
+#include "daemon/worker/timing.h"
+#include "ir/scalar.h"
+#include "ir/size_table.h"
+#include "sdk/runtime.h"
+#include "sdk/wire.h"
+
+namespace sol::worker {
+namespace {
+
+constexpr int64_t kMostBytes = int64_t{3} << 30U;
+
+// The memory of all entrants, who share their inputs.
+class Operands {
+ public:
+  explicit Operands(Queue& queue) : queue_(queue) {}
+
+  // Each element is `value`.
+  void* add(int64_t bytes, DType dtype = DType::U8, double value = 0) {
+    total_ += bytes;
+    if (total_ > kMostBytes) fail(SOL_UNSUPPORTED, "its tensors take more than {} bytes", kMostBytes);
+    const uint64_t bits = ir::Scalar::ofReal(dtype, value).bits(dtype);
+    std::string pattern(std::min<int64_t>(bytes, 1 << 16), '\0');
+    for (size_t i = 0; i < pattern.size(); i += bytesOf(dtype)) std::memcpy(&pattern[i], &bits, bytesOf(dtype));
+    auto* memory = static_cast<char*>(owned_.emplace_back(queue_.allocate(bytes)).get());
+    for (int64_t done = 0; done < bytes; done += std::ssize(pattern)) {
+      queue_.upload(memory + done, pattern.data(), std::min(std::ssize(pattern), bytes - done));
+    }
+    return memory;
+  }
+
+  std::vector<void*> inputs;
+
+ private:
+  Queue& queue_;
+  std::vector<DeviceMemory> owned_;
+  int64_t total_ = 0;
+};
+
+class Entrant {
+ public:
+  Entrant(wire::Executable::Reader executable, const SolRuntimePlugin& runtime, std::span<const int64_t> symbols,
+          Operands& operands)
+      : module_(runtime, viewOf(executable.getImage())) {
+    const auto plan = executable.getPlan();
+    if (plan.getBackward().size() > 0) fail(SOL_UNSUPPORTED, "it has a backward pass");
+    std::vector<int64_t> sizes;
+    for (const ir::Size& size : ir::readSizes(plan.getSizes(), true)) sizes.push_back(size.evaluate(symbols));
+    const std::vector<void*> addresses = place(plan, sizes, operands);
+    for (const auto step : plan.getSteps()) {
+      if (step.isRepeat()) fail(SOL_UNSUPPORTED, "it has a loop");
+      if (!step.isLaunch()) continue;
+      const auto launch = step.getLaunch();
+      Launch& own = launches_.emplace_back(module_.find(executable.getSymbols()[launch.getKernel()].cStr()));
+      for (const uint32_t buffer : launch.getBuffers()) own.buffers.push_back(addresses.at(buffer));
+      for (const uint32_t row : launch.getSizes()) own.sizes.push_back(sizes.at(row));
+    }
+    preparation_ = plan.getPreparation();
+  }
+
+  // The first run takes in the preparation.
+  double run(Queue& queue) {
+    const double start = now();
+    for (const Launch& launch : std::span(launches_).subspan(std::exchange(first_, preparation_))) {
+      queue.launch(launch.kernel, launch.buffers.data(), launch.sizes.data());
+    }
+    queue.finish();
+    return now() - start;
+  }
+
+ private:
+  struct Launch {
+    const SolKernel* kernel;
+    std::vector<void*> buffers;
+    std::vector<int64_t> sizes;
+  };
+
+  // Matrices of weights are zero and other floats a half, so that no depth of layers leads to an infinity or a
+  // subnormal.
+  static std::vector<void*> place(wire::Plan::Reader plan, const std::vector<int64_t>& sizes, Operands& operands) {
+    auto* const arena = static_cast<char*>(operands.add(sizes.at(plan.getArenaBytes())));
+    std::vector<void*> addresses;
+    for (const auto buffer : plan.getBuffers()) {
+      const auto dtype = static_cast<DType>(buffer.getDtype());
+      int64_t bytes = bytesOf(dtype);
+      for (const uint32_t row : buffer.getShape()) bytes *= sizes.at(row);
+      const size_t number = addresses.size();
+      if (number < plan.getInputs() && number == operands.inputs.size()) {
+        const bool zero = buffer.getParameter() && buffer.getShape().size() > 1;
+        operands.inputs.push_back(operands.add(bytes, dtype, zero ? 0 : isFloat(dtype) ? 0.5 : 1));
+      }
+      const bool own = number < plan.getInputs() + plan.getOutputs() || buffer.getParameter();
+      addresses.push_back(number < plan.getInputs() ? operands.inputs[number]
+                          : own                     ? operands.add(bytes)
+                                                    : arena + sizes.at(buffer.getOffset()));
+    }
+    return addresses;
+  }
+
+  Module module_;
+  std::vector<Launch> launches_;
+  size_t preparation_;
+  size_t first_ = 0;
+};
+
+}  // namespace
+
+std::string race(wire::PlanRace::Reader request, const SolRuntimePlugin& runtime) {
+  const uint32_t threads = Decoded<wire::Executable>(viewOf(request.getExecutables()[0]))->getThreads();
+  const auto symbols = vectorOf<int64_t>(request.getSymbols());
+  Queue queue(runtime, threads);
+  Operands operands(queue);
+  std::deque<Entrant> entrants;
+  for (const auto bytes : request.getExecutables()) {
+    entrants.emplace_back(*Decoded<wire::Executable>(viewOf(bytes)), runtime, symbols, operands).run(queue);
+  }
+  return timeInTurns(
+      entrants.size(), [&](size_t i) { return entrants[i].run(queue); }, threads, request.getSeconds(), now() + 60);
+}
+
+}  // namespace sol::worker

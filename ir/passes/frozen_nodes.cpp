@@ -1,0 +1,20 @@
+#include <algorithm>
+
+#include "ir/passes/passes.h"
+
+namespace sol::ir {
+
+std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen) {
+  std::vector<bool> result(graph.size());
+  for (NodeId id = 0; id < graph.size() && !frozen.empty(); ++id) {
+    const Node& node = graph[id];
+    const bool fixedSizes = std::ranges::all_of(node.type.shape, &Size::isConstant) &&
+                            std::ranges::all_of(node.attributes, &Size::isConstant);
+    if (!fixedSizes || node.family() == Family::Control) continue;
+    result[id] = node.op == Op::Input ? frozen.contains(static_cast<int>(node.attributes.front().constant()))
+                                      : std::ranges::all_of(node.operands, [&](NodeId x) { return result[x]; });
+  }
+  return result;
+}
+
+}  // namespace sol::ir

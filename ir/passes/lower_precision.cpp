@@ -1,0 +1,82 @@
+// Arithmetic stays in float32. What changes is which operands are rounded to 16 bits first, and which results are kept
+// in memory at that width. A device may multiply rounded operands without widening them.
+#include <algorithm>
+
+#include "ir/passes/passes.h"
+#include "ir/value.h"
+
+namespace sol::ir {
+namespace {
+
+bool isTensor(const Node& node) { return node.type.dtype == DType::F32 && node.type.rank() > 0; }
+
+// Which results may be kept at 16 bits.
+std::vector<bool> narrowResults(const Graph& graph, const Precision& precision) {
+  std::vector<bool> narrow(graph.size());
+  // Weights, constants and what is stretched from a small tensor do not hold an operator back.
+  std::vector<bool> neutral(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const auto isNeutral = [&](NodeId x) { return neutral[x] || !isTensor(graph[x]); };
+    neutral[id] = node.op == Op::Input ? graph.inputs()[node.attributes.front().constant()].parameter
+                                       : node.op == Op::Broadcast || std::ranges::all_of(node.operands, isNeutral);
+    const bool follows =
+        precision.follow.contains(node.op) || node.family() == Family::View || node.family() == Family::Assembly;
+    const bool fed =
+        !neutral[id] && std::ranges::all_of(node.operands, [&](NodeId x) { return narrow[x] || isNeutral(x); });
+    narrow[id] = isTensor(node) && (precision.always.contains(node.op) || (follows && fed));
+  }
+  return narrow;
+}
+
+// Which results an output or an operator of neither list reads, directly or through views. Those keep all their digits.
+std::vector<bool> wantedWhole(const Graph& graph, const Precision& precision) {
+  std::vector<bool> whole(graph.size());
+  for (const Port& port : graph.outputs()) whole[port.node] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    const bool listed =
+        precision.always.contains(node.op) || precision.follow.contains(node.op) || node.family() == Family::Assembly;
+    if (node.family() == Family::View ? !whole[id] : listed) continue;
+    for (const NodeId operand : node.operands) whole[operand] = true;
+  }
+  return whole;
+}
+
+// Below the views, so that the kernel that makes the tensor can round it.
+Value rounded(Value x, DType dtype) {
+  Node node = x.node();
+  if (node.op == Op::Cast && (*x.graph)[node.operands.front()].type.dtype == dtype) return x;
+  if (node.family() != Family::View) return cast(cast(x, dtype), DType::F32);
+  node.operands.front() = rounded({x.graph, node.operands.front()}, dtype).id;
+  return {x.graph, x.graph->add(std::move(node))};
+}
+
+// Attention's scale, bias and dropout factors are not multiplied as matrices.
+bool isRounded(const Node& node, size_t operand) {
+  return (node.op != Op::Attention && node.op != Op::AttentionGradient) || operand < 3 || operand == 6;
+}
+
+}  // namespace
+
+Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device) {
+  if (precision.dtype == DType::F32) return graph;
+  const std::vector<bool> stored = fuse(graph, device);
+  const std::vector<bool> narrow = narrowResults(graph, precision);
+  const std::vector<bool> whole = wantedWhole(graph, precision);
+  return rewriteInformed(graph, [&](Graph& out, Node node, NodeId id) {
+    const bool always = precision.always.contains(node.op) && isTensor(node);
+    for (size_t i = 0; i < node.operands.size() && always; ++i) {
+      if (isTensor(out[node.operands[i]]) && isRounded(node, i))
+        node.operands[i] = rounded({&out, node.operands[i]}, precision.dtype).id;
+    }
+    Value result{&out, out.add(node)};
+    const auto accumulator = precision.accumulators.find(node.op);
+    if (narrow[id] && accumulator != precision.accumulators.end() && accumulator->second != DType::F32) {
+      result = rounded(result, accumulator->second);
+    }
+    return narrow[id] && stored[id] && !whole[id] ? rounded(result, precision.dtype).id : result.id;
+  });
+}
+
+}  // namespace sol::ir

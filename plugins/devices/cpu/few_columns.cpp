@@ -1,0 +1,128 @@
+// Products with so few pixels or tokens that they are bound by the speed of memory. Weights are read once, in the order
+// in which they lie.
+#include "plugins/devices/cpu/product.h"
+
+namespace sol::cpu {
+namespace {
+
+// Several streams keep more requests to memory in flight than one.
+constexpr int kLinesAtOnce = 8;
+
+class FewColumns {
+ public:
+  FewColumns(Builder& b, const Product& product, const Machine& machine)
+      : b_(b), p_(product), lanes_(machine.isa.lanes), tap_(p_.taps().size()) {
+    const Size strips = max(ceilDiv(p_.rows(), lanes_), 1);
+    const Size work = p_.batches() * p_.rows() * ceilDiv(p_.depth(), lanes_) * kLinesAtOnce;
+    const Size blocks = min(ceilDiv(threadsFor(machine, work), max(p_.batches(), 1)), strips);
+    tasks_ = p_.batches() * blocks;
+    const Shape parts{b.name(p_.batches()), b.name(blocks)};
+    const Shape part = unflatten(taskIndex(b, tasks_), parts);
+    const auto rowAt = [&](const Size& i) { return b.name(min(boundary(b, i, parts[1], strips) * lanes_, p_.rows())); };
+    batch_ = b.name(part[0], p_.batches());
+    rowBegin_ = rowAt(part[1]);
+    rowEnd_ = rowAt(part[1] + 1);
+  }
+
+  // Dot products.
+  Grid alongChannels() {
+    const Size line = ceilDiv(p_.channels(), lanes_) * lanes_;
+    const Size totals = line * kFewColumns;
+    const auto forEachChannel = [&](const ir::loop::VectorBody& body) {
+      forEachVector(b_, 0, p_.channels(), p_.channels(), lanes_, body);
+    };
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+        storeScratch(b_, column * line + first, p_.input(b_, batch_, column, channel, tap_, lanes));
+      });
+    });
+    b_.loop(rowBegin_, rowEnd_, kLinesAtOnce, [&](const Size& firstRow) {
+      Shape rows;
+      for (int i = 0; i < kLinesAtOnce; ++i) {
+        rows.push_back(lanes_ >= kLinesAtOnce && p_.rows() % kLinesAtOnce == 0
+                           ? firstRow + i
+                           : b_.name(min(firstRow + i, p_.rows() - 1), p_.rows()));
+      }
+      b_.loop(p_.columns(), [&](const Size& column) {
+        std::vector<Value> sums(kLinesAtOnce);
+        for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
+        forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+          const Value x = loadScratch(b_, column * line + first, lanes_);
+          for (int i = 0; i < kLinesAtOnce; ++i) {
+            b_.assign(sums[i], fma(p_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
+            p_.prefetchWeight(b_, batch_, firstRow + kLinesAtOnce + i, first);
+          }
+        });
+        for (int i = 0; i < kLinesAtOnce; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, b_.read(sums[i])));
+        b_.loop(b_.name(min(rowEnd_ - firstRow, kLinesAtOnce)), [&](const Size& row) {
+          p_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
+        });
+      });
+    });
+    return {tasks_, totals + kLinesAtOnce};
+  }
+
+  // Each line of the weights, scaled, is added to the sums of all rows.
+  Grid alongRows() {
+    const Size rows = b_.name(rowEnd_ - rowBegin_);
+    const Size line = ceilDiv(p_.rows(), lanes_) * lanes_;
+    const auto forEachRow = [&](const Size& column, const ir::loop::VectorBody& body) {
+      forEachVector(b_, 0, rows, rows, lanes_, [&](const Size&, const Size& first, const Lanes& lanes) {
+        body(b_.consecutive(rowBegin_ + first, p_.rows(), lanes_), column * line + first, lanes);
+      });
+    };
+    const auto addLines = [&](const Size& firstChannel, int count) {
+      b_.loop(p_.columns(), [&](const Size& column) {
+        std::vector<Value> factors;
+        factors.reserve(count);
+        for (int i = 0; i < count; ++i) factors.push_back(p_.input(b_, batch_, column, firstChannel + i, tap_, {}));
+        forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+          Value sum = loadScratch(b_, slot, lanes_);
+          for (int i = 0; i < count; ++i) {
+            sum = fma(p_.weight(b_, batch_, row, firstChannel + i, tap_, lanes), factors[i], sum);
+            p_.prefetchWeight(b_, batch_, rowBegin_ + slot - column * line, firstChannel + count + i);
+          }
+          storeScratch(b_, slot, sum);
+        });
+      });
+    };
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachRow(column, [&](const Size&, const Size& slot, const Lanes&) {
+        storeScratch(b_, slot, splat(b_.real(0), lanes_));
+      });
+    });
+    const Size together = p_.channels() / kLinesAtOnce * kLinesAtOnce;
+    b_.loop(0, together, kLinesAtOnce, [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
+    b_.loop(together, p_.channels(), 1, [&](const Size& channel) { addLines(channel, 1); });
+    b_.loop(p_.columns(), [&](const Size& column) {
+      forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+        p_.write(b_, batch_, row, column, lanes, loadScratch(b_, slot, lanes_));
+      });
+    });
+    return {tasks_, line * kFewColumns};
+  }
+
+ private:
+  Builder& b_;
+  const Product& p_;
+  const int lanes_;
+  const Shape tap_;
+  Size tasks_;
+  Size batch_;
+  Size rowBegin_;
+  Size rowEnd_;
+};
+
+}  // namespace
+
+bool suitsFewColumns(const Product& product, int lanes) {
+  return ir::product(product.taps()) == 1 &&
+         (product.weightsLieAlongChannels(lanes) || product.weightsLieAlongRows(lanes));
+}
+
+Grid lowerFewColumns(Builder& b, const Product& product, const Machine& machine) {
+  FewColumns loops(b, product, machine);
+  return product.weightsLieAlongChannels(machine.isa.lanes) ? loops.alongChannels() : loops.alongRows();
+}
+
+}  // namespace sol::cpu

@@ -1,0 +1,295 @@
+// The kernels whose lanes run over features, with live weights and with frozen ones.
+#include <cmath>
+#include <random>
+
+#include "ir/library/arrays.h"
+#include "ir/text.h"
+#include "sdk/schemas/plan.capnp.h"
+#include "sdk/wire.h"
+#include "tests/cpp/cpu_suite.h"
+
+namespace sol::ir {
+namespace {
+
+using Reach = wire::SchedulesRequest::Reach;
+
+constexpr unsigned kMayTransform = 16;
+
+Axes channelsLast(int rank) {
+  Axes order = axesBetween(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+struct Layer {
+  int64_t channels;  // These two are of one group.
+  int64_t features;
+  Shape pixels;
+  Shape window;
+  Shape strides{1, 1};
+  Shape dilations{1, 1};
+  Shape padding{1, 1};
+  int64_t groups = 1;
+  Size batch = Size::symbol(0);
+  DType dtype = DType::F32;
+  bool planarInput = false;
+  bool weightsChannelsLast = false;
+  bool longEpilogue = false;
+  bool planarOutput = false;
+
+  // Its inputs are the picture, the weights, a factor for each feature and a residual.
+  Graph graph() const {
+    Graph graph;
+    const auto rank = static_cast<int>(pixels.size()) + 2;
+    const auto input = [&](const Shape& shape, DType stored, bool last, bool parameter) {
+      const NodeId id = graph.addInput({stored, shape}, last ? channelsLast(rank) : axesBetween(0, rank), parameter);
+      return cast({&graph, id}, widened(dtype));
+    };
+    Shape in{batch, channels * groups};
+    Shape filters{features * groups, channels};
+    Shape out{batch, features * groups};
+    for (size_t i = 0; i < pixels.size(); ++i) {
+      in.push_back(pixels[i]);
+      filters.push_back(window[i]);
+      out.push_back((pixels[i] + padding[i] * 2 - (window[i] - 1) * dilations[i] - 1) / strides[i] + 1);
+    }
+    Shape attributes;
+    for (const Shape* part : {&strides, &dilations, &padding})
+      attributes.insert(attributes.end(), part->begin(), part->end());
+    attributes.push_back(groups);
+    const Value x = input(in, dtype, !planarInput, false);
+    const Value y = make(Op::Conv, {x, input(filters, dtype, weightsChannelsLast, true)}, attributes, out);
+    const Value factors = along(addInput(graph, y.dtype(), {out[1]}), 1, rank);
+    // Folding a factor into 16-bit weights would widen them.
+    const Value sum = (isHalf(dtype) ? y + factors : y * factors) + input(out, y.dtype(), true, false);
+    graph.addOutput((longEpilogue ? sum + make(Op::Tanh, {sum * 0.01}) : sum).id,
+                    planarOutput ? axesBetween(0, rank) : channelsLast(rank));
+    return graph;
+  }
+};
+
+class Draws {
+ public:
+  explicit Draws(unsigned seed) : random_(seed) {}
+
+  template <class T>
+  T of(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  Layer layer(int dimensions) {
+    Layer layer{of({1, 3, 6, 16, 18, 34}), of({2, 5, 16, 24, 70}), {}, {}, {}, {}, {}, of({1, 1, 1, 3})};
+    const bool pointwise = of({true, false, false});
+    for (int i = 0; i < dimensions; ++i) {
+      layer.window.emplace_back(pointwise ? 1 : dimensions == 3 ? of({1, 2}) : of({1, 2, 3, 3, 5}));
+      layer.strides.emplace_back(of({1, 1, 2, 3}));
+      layer.dilations.emplace_back(of({1, 1, 1, 2}));
+      layer.padding.emplace_back(of({0, 0, pointwise ? 0 : 1, 2}));
+      const Size least = (layer.window[i] - 1) * layer.dilations[i] + 1;
+      layer.pixels.push_back(least + (dimensions == 3 ? of({0, 3}) : of<Size>({0, 4, 7, Size::symbol(1) - 1})));
+    }
+    layer.dtype = of({DType::F32, DType::F32, DType::BF16, DType::BF16, DType::F64, DType::F16});
+    layer.planarInput = of({false, false, true});
+    layer.weightsChannelsLast = of({false, false, true});
+    layer.planarOutput = of({false, false, false, true});
+    layer.longEpilogue = of({false, true});
+    return layer;
+  }
+
+  Build build(const std::string& architecture) {
+    Build build{architecture, of({1U, 2U, 5U}), schedules()[of({0, 0, 1, 2})]};
+    if (of({false, true})) build.options.frozen = {1, 2};
+    build.pairs = of({false, true, true}) && (architecture != "avx512" || hostHasPairs());
+    return build;
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+// So that #1 is the dimension of an input, and the layouts are these kernels' whatever the features' number.
+void expectAgreement(const Layer& layer, Build build) {
+  Graph graph = layer.graph();
+  addOutput(addInput(graph, DType::U8, {Size::symbol(1)}));
+  if (!suitsFeatureLanes(graph, 16)) build.options.layouts = Layouts::Other;
+  expectAgreement(graph, build, {{1, 1}, {2, 11}});
+}
+
+template <class Test>
+void forSeeds(unsigned count, const Test& test) {
+  const unsigned first = setting("SOL_TEST_SEED", 0);
+  for (unsigned seed = first; seed < first + setting("SOL_TEST_GRAPHS", count) && !testing::Test::HasFailure();
+       ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    test(Draws(seed));
+  }
+}
+
+TEST_P(Cpu, RandomConvolutionsWithChannelsLast) {
+  forSeeds(40, [](Draws draws) {
+    const Layer layer = draws.layer(draws.of({1, 2, 2, 2, 3}));
+    expectAgreement(layer, draws.build(GetParam()));
+  });
+}
+
+TEST_P(CpuLanes, RandomDepthwiseConvolutions) {
+  forSeeds(30, [](Draws draws) {
+    Layer layer = draws.layer(draws.of({1, 2, 2}));
+    layer.channels = layer.features = 1;
+    layer.groups = draws.of({2, 16, 21, 48});
+    layer.pixels.back() = layer.pixels.back() + draws.of({0, 23});
+    expectAgreement(layer, draws.build(GetParam()));
+  });
+}
+
+Build winograd(Build build, const std::string& schedule = "rows=4 vectors=2 depth=64 block=16 share=2") {
+  build.schedule = schedule + " winograd=1";
+  build.determinism = kMayTransform;
+  return build;
+}
+
+TEST_P(Cpu, WinogradMatchesTheDefinition) {
+  forSeeds(6, [](Draws draws) {
+    const int64_t taps = draws.of({3, 3, 5});
+    Layer layer{draws.of({32, 37}), draws.of({16, 21}), {draws.of({5, 8}), Size::symbol(1) + 4}, {taps, taps}};
+    layer.padding = {draws.of({0, 1, 2}), 1};
+    layer.weightsChannelsLast = draws.of({false, true});
+    const Build build = winograd(draws.build(GetParam()), draws.of({"rows=4 vectors=2 depth=64 block=16 share=2",
+                                                                    "rows=3 vectors=1 depth=2000 block=999 share=99"}));
+    expectAgreement(layer, build);
+  });
+}
+
+TEST_P(CpuLanes, WinogradSpreadsNoInfinityAndNoNaN) {
+  const Graph graph = Layer{.channels = 32, .features = 16, .pixels = {9, 9}, .window = {3, 3}, .batch = 1}.graph();
+  const client::Executable executable(compileForCpu(graph, winograd({GetParam()})));
+  for (const double special : {HUGE_VAL, std::nan("")}) {
+    for (const size_t position : {0, 40, 1377}) {
+      std::vector<Tensor> inputs = randomInputs(graph, {}, 0);
+      inputs[0].elements[position].real = special;
+      ir::expectAgreement(executable, graph, inputs, {});
+    }
+  }
+}
+
+TEST(CpuSchedules, WinogradNeedsTheDeterminismFlag) {
+  const Graph graph = Layer{.channels = 64, .features = 64, .pixels = {28, 28}, .window = {3, 3}}.graph();
+  const Build direct{"avx2", 2, "rows=4 vectors=2 depth=64 block=16 share=2"};
+  Build refused = winograd(direct);
+  EXPECT_NE(sourcesOf(graph, refused), sourcesOf(graph, direct));
+  refused.determinism = 0;
+  EXPECT_EQ(sourcesOf(graph, refused), sourcesOf(graph, direct));
+}
+
+TEST(CpuSchedules, EveryKnobChangesTheCode) {
+  const Layer conv{.channels = 256, .features = 256, .pixels = {56, 56}, .window = {3, 3}, .batch = 1};
+  Layer depthwise = conv;
+  std::swap(depthwise.groups, depthwise.channels);
+  depthwise.features = 1;
+  const std::string matmul =
+      "%0 = input : f32[4096, 2048] %1 = parameter : f32[2048, 512] order [1, 0] %2 = matmul %0 %1 : f32[4096, 512] "
+      "output %2";
+  const Graph attention = fromText(
+      "%0 = input : f32[2, 256, 64] %1 = constant 0.1 : f32[] %2 = constant 0 : f32[2, 256, 256] "
+      "%3 = attention %0 %0 %0 %1 %2 : f32[2, 256, 64] output %3");
+  const std::vector<std::string> all{"rows", "vectors", "depth", "block", "share"};
+  const std::vector<std::string> tile{"rows", "vectors"};
+  const std::vector<std::tuple<Graph, int, std::vector<std::string>>> cases{
+      {conv.graph(), 0, {"rows", "vectors", "depth", "block", "share", "winograd"}},
+      {conv.graph(), 1, all},
+      {fromText(matmul), 0, all},
+      {fromText(matmul + " order [1, 0]"), 0, all},
+      {depthwise.graph(), 0, tile},
+      {attention, 0, tile}};
+  for (const auto& [graph, transforms, knobs] : cases) {
+    const std::map<std::string, int> usual{{"rows", 4},    {"vectors", 2}, {"depth", 512},
+                                           {"block", 512}, {"share", 1},   {"winograd", transforms}};
+    const auto source = [&, &graph = graph](const std::map<std::string, int>& values) {
+      std::string schedule;
+      for (const auto& [name, value] : values) schedule += fmt::format("{}={} ", name, value);
+      return sourcesOf(graph, {"avx2", 2, schedule, {}, kMayTransform});
+    };
+    const std::vector<std::string> before = source(usual);
+    for (const std::string& knob : knobs) {
+      std::map<std::string, int> changed = usual;
+      changed[knob] = knob == "share" ? 1 << 20 : knob == "winograd" ? 1 : changed[knob] / 2;
+      EXPECT_NE(source(changed), before) << knob << "\n" << toText(graph);
+    }
+  }
+}
+
+TEST(CpuSchedules, EachReachTakesInMoreAndNoRivalRepeatsAnothersCode) {
+  const Graph graph = Layer{.channels = 256, .features = 128, .pixels = {28, 28}, .window = {3, 3}, .batch = 1}.graph();
+  Build build{"avx2", 2, "", {}, kMayTransform};
+  const auto likely = rivalsOf(graph, build, Reach::LIKELY);
+  const auto neighbours = rivalsOf(graph, build, Reach::NEIGHBOURS);
+  EXPECT_LT(likely.size(), neighbours.size());
+  EXPECT_LT(5 * neighbours.size(), rivalsOf(graph, build, Reach::ALL).size());
+  std::set sources{sourcesOf(graph, build)};
+  for (const std::string& rival : likely) {
+    build.schedule = rival;
+    EXPECT_TRUE(sources.insert(sourcesOf(graph, build)).second) << rival;
+  }
+}
+
+TEST(CpuSchedules, SixtyFourThreadsEachGetWork) {
+  const auto layer = [](int64_t channels, int64_t features, int64_t side, int64_t taps, int64_t groups = 1) {
+    return Layer{.channels = channels,
+                 .features = features,
+                 .pixels = {side, side},
+                 .window = {taps, taps},
+                 .padding = {taps / 2, taps / 2},
+                 .groups = groups,
+                 .batch = 1}
+        .graph();
+  };
+  const auto linear = [](int tokens, int inputs, int outputs) {
+    return fromText(
+        fmt::format("%0 = input : f32[{0}, {1}] %1 = parameter : f32[{1}, {2}] order [1, 0] "
+                    "%2 = matmul %0 %1 : f32[{0}, {2}] output %2",
+                    tokens, inputs, outputs));
+  };
+  for (const Graph& graph :
+       {layer(64, 64, 56, 3), layer(256, 256, 14, 3), layer(512, 512, 7, 3), layer(1024, 256, 14, 1),
+        layer(512, 2048, 7, 1), layer(1, 1, 28, 7, 192), linear(128, 768, 768), linear(128, 3072, 768),
+        linear(1, 768, 3072), linear(1024, 1024, 1024)}) {
+    const int64_t tasks = tasksOf(graph, {hostArchitectures().front(), 64, "", {}, kMayTransform});
+    // The percentage of the threads that work, over all the rounds that the tasks take.
+    EXPECT_GE(100 * tasks / ((tasks + 63) / 64 * 64), 75) << toText(graph);
+  }
+}
+
+TEST(CpuTargets, PairsOfBFloatUseTheirInstruction) {
+  const Graph graph =
+      Layer{.channels = 16, .features = 16, .pixels = {5, 5}, .window = {3, 3}, .dtype = DType::BF16}.graph();
+  for (const char* architecture : {"avx512", "neon"}) {
+    const Build build{.architecture = architecture, .pairs = true};
+    EXPECT_NE(sourcesOf(graph, build).back().find("= dot "), std::string::npos);
+    EXPECT_TRUE(viewOf(Decoded<wire::Executable>(compileForCpu(graph, build))->getImage()).starts_with("\177ELF"));
+    EXPECT_EQ(sourcesOf(graph, {architecture}).back().find("= dot "), std::string::npos);
+  }
+}
+
+TEST_P(Cpu, AttentionWithTokensOutermost) {
+  for (const auto& [width, dtype] : {std::pair(32, DType::F32), std::pair(80, DType::BF16), std::pair(5, DType::F32)}) {
+    Graph graph;
+    const auto heads = [&, width = width, dtype = dtype](int symbol) {
+      return transpose(cast(addInput(graph, dtype, {1, Size::symbol(symbol), 2, width}), DType::F32), 1, 2);
+    };
+    const Value query = heads(0);
+    const Value bias = addInput(graph, DType::F32, {1, 2, Size::symbol(0), Size::symbol(1)});
+    graph.addOutput(make(Op::Attention, {query, heads(1), heads(1), number(query, 0.3), bias}).id, {0, 2, 1, 3});
+    ir::expectAgreement(graph, {GetParam()}, {{1, 9}, {7, 1}, {69, 13}});
+  }
+}
+
+TEST_P(CpuLanes, ConcatenationsAlongTheLanes) {
+  Graph graph;
+  std::vector<Value> parts;
+  for (const int64_t width : {32, 7, 0, 41}) parts.push_back(addInput(graph, DType::F32, {Size::symbol(0), 3, width}));
+  addOutput(concat(parts, 2) + addInput(graph, DType::F32, {80}));
+  ir::expectAgreement(graph, {GetParam(), 3}, {{1}, {400}});
+}
+
+}  // namespace
+}  // namespace sol::ir

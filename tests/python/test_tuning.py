@@ -1,0 +1,173 @@
+"""The daemon's tuner. Plans have one thread, which leaves a core for whatever else the machine does."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support import LONG, wait_for
+
+ONE = {"widths": [32, 48], "threads": 1, "autotuning": True}
+RIVAL = "rows=3 vectors=1 depth=77 block=33 share=5"
+
+
+def records_of(site, tmp_path):
+    site.report("tuning", "export", tmp_path / "records.json")
+    return json.loads((tmp_path / "records.json").read_text())["records"]
+
+
+def kernel_records(site, tmp_path):
+    return [record for record in records_of(site, tmp_path) if record["family"]]
+
+
+def tuned(site, *options, **request):
+    """Returns the network's hash and the report, however often noise gets in the way."""
+    network = site.ask(**ONE | request)["hash"]
+    done = wait_for(lambda: (done := site.solctl("tune", network, "--json", *options)).returncode == 0 and done)
+    return network, json.loads(done.stdout)[0]
+
+
+def schedules_of(site, network):
+    return [kernel["schedule"] for plan in site.report("explain", network) for kernel in plan["kernels"]]
+
+
+def importing(site, tmp_path, records):
+    file = tmp_path / "edited.json"
+    file.write_text(json.dumps({"format": "SOL tuning records", "version": 1, "records": records}))
+    return site.solctl("tuning", "import", file, "--json")
+
+
+@contextlib.contextmanager
+def busy_machine():
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def test_solctl_tune_goes_deeper_once(site, tmp_path):
+    first = site.ask(**ONE)
+    network, report = tuned(site)
+    (record,) = kernel_records(site, tmp_path)
+    assert (report["problems"], report["unfinished"], record["effort"]) == (1, 0, "deep")
+    assert len(record["trials"]) > first["tuning_trials"] > 1
+    (contest,) = [record for record in records_of(site, tmp_path) if not record["family"]]
+    assert {trial["schedule"] for trial in contest["trials"]} == {"", "heuristic schedules", "other layouts"}
+    assert site.report("tune", network)[0]["trials"] == 0
+    assert site.ask(**ONE)["hit"]
+
+
+def test_an_exhaustive_search_goes_on_where_it_was_interrupted(site, tmp_path):
+    request = {"widths": [32, 16], "batch": 8192}
+    network, _ = tuned(site, **request)
+
+    def tried():
+        return [trial["schedule"] for trial in kernel_records(site, tmp_path)[0]["trials"]]
+
+    deep = tried()
+    with subprocess.Popen(["solctl", "tune", network, "--exhaustive"], env=site.env) as search:
+        wait_for(lambda: len(tried()) > len(deep))
+        search.send_signal(signal.SIGTERM)
+    site.solctl("stop")
+    some = tried()
+    tuned(site, "--exhaustive", **request)
+    assert kernel_records(site, tmp_path)[0]["effort"] == "exhaustive"
+    assert tried()[: len(some)] == some
+    assert len(set(tried())) == len(tried()) > len(some)
+
+
+def test_a_time_limit_ends_the_search(site):
+    network = site.ask(**ONE, budget=0)["hash"]
+    assert site.report("tune", network, "--time", "0s")[0]["unfinished"] == 1
+    assert site.solctl("tune", network, "--time", "soon").returncode == 2
+
+
+def test_what_cannot_be_tuned_says_why(site):
+    done = site.solctl("tune", site.ask()["hash"])
+    assert (done.returncode, 'sol.config["autotuning"]' in done.stderr) == (1, True)
+    assert "solctl cache list" in site.solctl("tune", "zz").stderr
+
+
+def test_a_busy_machine_gives_a_provisional_record_without_a_winner(site, tmp_path):
+    with busy_machine():
+        answer = site.ask(**ONE | {"threads": os.cpu_count()})
+    assert answer["tuning_trials"] > 0
+    assert site.report("cache", "stats")["tuning_records"] == 1
+    assert schedules_of(site, answer["hash"]) == ["heuristic"]
+    assert records_of(site, tmp_path) == []
+
+
+def test_an_idle_daemon_finishes_the_tuning(site, tmp_path):
+    site.configure('tune_when_idle_for = "1s"')
+    assert site.ask(**ONE, budget=0)["tuning_trials"] == 0
+    log = next(site.folder.rglob("sold.log"))
+    wait_for(lambda: "while idle" in log.read_text() and "provisionally" not in log.read_text().splitlines()[-2])
+    assert [record["effort"] for record in records_of(site, tmp_path)] == ["likely"]
+    assert site.ask(**ONE)["hit"]
+
+
+def test_idle_tuning_yields_to_a_request(site):
+    def stages():
+        return [job["stage"] for job in site.report("top")["jobs"]]
+
+    site.configure('tune_when_idle_for = "1s"')
+    site.ask(**ONE | {"widths": LONG}, budget=0)
+    log = next(site.folder.rglob("sold.log"))
+    wait_for(lambda: "tuned matmul" in log.read_text())
+    assert stages() == ["tuning while idle"]
+    assert "error" not in site.ask()
+    wait_for(lambda: not stages())
+    assert log.read_text().count("tuned matmul") < len(LONG) // 2
+
+
+def test_records_move_as_json_and_the_nearest_one_starts_the_next_search(site, tmp_path):
+    network, _ = tuned(site)
+    (record,) = kernel_records(site, tmp_path)
+    assert json.loads(importing(site, tmp_path, [record]).stdout) == {"added": 0, "present": 1, "too_large": 0}
+    site.solctl("cache", "clear", "--all")
+    far = record | {"problem": "far", "extents": [9999] * len(record["extents"]), "winner": RIVAL.replace("77", "99")}
+    assert json.loads(importing(site, tmp_path, [record | {"winner": RIVAL}, far]).stdout)["added"] == 2
+    assert site.ask(**ONE)["tuning_trials"] == 0
+    assert schedules_of(site, network) == [RIVAL]
+
+    tuned(site, widths=[32, 64])
+    (near,) = [each for each in kernel_records(site, tmp_path) if each["problem"] not in (record["problem"], "far")]
+    assert [trial["schedule"] for trial in near["trials"]][:2] == ["", RIVAL]
+
+    site.solctl("cache", "clear", "--all")
+    importing(site, tmp_path, [record | {"winner": "rows=999"}])
+    assert "error" not in site.ask(**ONE)
+    assert schedules_of(site, network) == ["heuristic"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"threads": "2"}, '"threads" must be a whole number'),
+        ({"winner": 3}, '"winner" must be a text'),
+        ({"target": "x86"}, '"target" must be a device and an architecture'),
+        ({"trials": [7]}, '"schedule" must be a text'),
+        ({"effort": "great"}, '"effort" must be one of'),
+    ],
+)
+def test_an_import_takes_nothing_of_a_file_with_a_bad_record(site, tmp_path, change, cause):
+    good = {"problem": "p", "model": "m", "schedules": 1, "target": "x86:avx2", "threads": 2, "winner": ""}
+    done = importing(site, tmp_path, [good, good | change])
+    assert (done.returncode, f"edited.json: record 2: {cause}" in done.stderr) == (1, True), done.stderr
+    assert site.report("cache", "stats")["tuning_records"] == 0
+
+
+def test_files_that_are_not_exports(site, tmp_path):
+    file = tmp_path / "records.json"
+    assert "No such file" in site.solctl("tuning", "import", file).stderr
+    newer = '{"format": "SOL tuning records", "version": 2, "records": []}'
+    for text, cause in {"": "not JSON", "{}": "not a file from", "[" * 9999: "nested", newer: "reads 1"}.items():
+        file.write_text(text)
+        assert cause in site.solctl("tuning", "import", file).stderr
