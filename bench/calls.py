@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import sol
-from measure import timed
+from peers import timed
 
 TOKENS = 32
 PROMPT = "The quickest way to run a neural network on a shared workstation is"
@@ -45,8 +45,8 @@ def generation(name: str) -> Job:
 # With the most of eager's time that SOL may take.
 JOBS: dict[str, tuple[Callable[[], Job], float]] = {
     "tiny-mlp": (tiny_mlp, 0.5),
-    "gpt2": (functools.partial(generation, "openai-community/gpt2"), 1.0),
-    "smollm2": (functools.partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct"), 1.0),
+    "gpt2": (functools.partial(generation, "openai-community/gpt2"), 0.667),
+    "smollm2": (functools.partial(generation, "HuggingFaceTB/SmolLM2-135M-Instruct"), 0.667),
 }
 
 

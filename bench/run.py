@@ -13,17 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import daemon
+import efficiency
 import sol
+import summary
 from calls import JOBS
-from models import MODELS
+from models import HELD_OUT, MODELS
 from training import TASKS
 
-NAMES = [*MODELS, *JOBS, *TASKS, "daemon"]
+STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
+NAMES = [*MODELS, *HELD_OUT, *efficiency.JOBS, *STARTS, *JOBS, *TASKS, "daemon"]
+BATCHES = (1, 16)
+BUILD = Path(__file__).parents[1] / "build"
 WARM_STARTS = 5
 SPEED = "speed / faster of eager, torch.compile"
 # Each figure is a ratio, with its target and whether that is a floor.
-TARGETS = {
-    SPEED: (1.3, True),
+START_TARGETS = {
     "cold start / torch.compile's": (0.15, False),
     "warm start / torch.compile's": (0.10, False),
     "peak memory / eager's": (1.1, False),
@@ -33,7 +37,7 @@ TRAINING_TARGETS = {
     "peak memory / eager's": (1.0, False),
     "error of the memory estimate": (0.15, False),
 }
-TRAINING_MEAN_TARGET = 1.2
+TRAINING_MEAN_TARGET = 1.5
 
 
 def output_of(command: list[str], env: dict[str, str]) -> str:
@@ -90,33 +94,45 @@ def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
     return {"ratios": run_script("daemon.py", [name], env), "machine": machine(env)}
 
 
-def benchmark(model: str, env: dict[str, str]) -> dict[str, Any]:
-    def measure(*words: str) -> Any:
-        return run_script("measure.py", [model, *words], env)
+def benchmark_efficiency(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return {"ratios": run_script("efficiency.py", [job], env), "machine": machine(env)}
 
-    eager = measure("start", "eager")
-    cold = {peer: measure("start", peer) for peer in ("torch.compile", "sol-untuned")}
+
+def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
+    result: dict[str, Any] = {"machine": machine(env), "ratios": {}}
+    for batch in BATCHES:
+        # Each batch size has SOL's tuning to itself. Inductor's compiles are not timed, and so are kept for later runs.
+        output_of(["solctl", "cache", "clear"], env)
+        kept = env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
+        times = {peer: 1e3 * seconds for peer, seconds in run_script("inference.py", [model, str(batch)], kept).items()}
+        result[f"batch_{batch}_ms"] = times
+        result["ratios"] |= {f"{batch}: {name}": speed for name, speed in summary.speeds(times).items()}
+    return result
+
+
+def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
+    def measure(peer: str) -> Any:
+        return run_script("starts.py", [STARTS[name], peer], env)
+
+    eager = measure("eager")
+    cold = {peer: measure(peer) for peer in ("torch.compile", "sol-untuned")}
     output_of(["solctl", "cache", "clear"], env)
-    cold["sol"] = measure("start", "sol")
-    warm = [{peer: measure("start", peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
-    latency = measure("latency")
+    cold["sol"] = measure("sol")
+    warm = [{peer: measure(peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
 
     warm_seconds = {peer: statistics.median(run[peer]["seconds"] for run in warm) for peer in warm[0]}
     peaks = {peer: max(run[peer]["peak_bytes"] for run in [cold, *warm]) for peer in warm[0]}
     ratios = [
-        min(latency["eager"], latency["torch.compile"]) / latency["sol"],
         cold["sol-untuned"]["seconds"] / cold["torch.compile"]["seconds"],
         warm_seconds["sol"] / warm_seconds["torch.compile"],
         peaks["sol"] / eager["peak_bytes"],
     ]
     return {
         "machine": machine(env),
-        "latency_ms": {peer: 1e3 * seconds for peer, seconds in latency.items()},
         "cold_start_s": {peer: run["seconds"] for peer, run in {"eager": eager, **cold}.items()},
         "warm_start_s": warm_seconds,
         "peak_memory_mb": {peer: peak / 1e6 for peer, peak in {"eager": eager["peak_bytes"], **peaks}.items()},
-        "ratios": dict(zip(TARGETS, ratios, strict=True))
-        | {"speed / onnxruntime": latency["onnxruntime"] / latency["sol"]},
+        "ratios": dict(zip(START_TARGETS, ratios, strict=True)),
     }
 
 
@@ -126,7 +142,7 @@ def show_ratio(name: str, ratio: float, target: tuple[float, bool] | None) -> No
         bound, floor = target
         met = ratio >= bound if floor else ratio <= bound
         verdict = f"  target {'>=' if floor else '<='} {bound}: {'met' if met else 'MISSED'}"
-    print(f"  {name:40}{ratio:6.3f}{verdict}")
+    print(f"  {name:46}{ratio:8.3f}{verdict}")
 
 
 def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]], dict[str, tuple[float, bool]]]:
@@ -135,7 +151,11 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_calls, {"time / eager's": (JOBS[name][1], False)}
     if name == "daemon":
         return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
-    return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark, TARGETS)
+    if name in efficiency.JOBS:
+        return benchmark_efficiency, efficiency.TARGETS
+    if name in STARTS:
+        return benchmark_starts, START_TARGETS
+    return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
 
 
 def show(model: str, result: dict[str, Any]) -> None:
@@ -151,10 +171,32 @@ def show(model: str, result: dict[str, Any]) -> None:
         show_ratio(name, ratio, targets.get(name))
 
 
+def summarize(results: dict[str, Any], chart: Path) -> None:
+    """Adds the means of the groups that have been run whole."""
+    for group, models, leeway in (("inference", MODELS, 1), ("held-out", HELD_OUT, 0.9)):
+        if results.keys() >= models.keys():
+            cases = [results[model][f"batch_{batch}_ms"] for model in models for batch in BATCHES]
+            ratios, targets = summary.means(cases, leeway)
+            results[group] = {"ratios": ratios}
+            print(f"\n{group}, geometric means of the speeds")
+            for name, ratio in ratios.items():
+                show_ratio(name, ratio, targets.get(name))
+    if "inference" in results:
+        caption = f"Speed over eager PyTorch, in float32 at batch 1, on {results['resnet50']['machine']}"
+        chart.write_text(summary.chart({model: results[model]["batch_1_ms"] for model in MODELS}, caption))
+        print(f"The chart: {chart}")
+    if results.keys() >= TASKS.keys():
+        mean = statistics.geometric_mean(results[task]["ratios"][SPEED] for task in TASKS)
+        results["training"] = {"ratios": {SPEED: mean}}
+        print("\ntraining, geometric mean")
+        show_ratio(SPEED, mean, (TRAINING_MEAN_TARGET, True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; all by default")
-    parser.add_argument("--json", type=Path, default=Path(__file__).parents[1] / "build/bench.json", metavar="FILE")
+    parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
+    parser.add_argument("--chart", type=Path, default=BUILD / "speed.svg", metavar="FILE")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(NAMES)}")
@@ -168,11 +210,8 @@ def main() -> None:
             finally:
                 output_of(["solctl", "stop"], environment(folder))
         show(model, results[model])
-    if results.keys() >= TASKS.keys():
-        mean = statistics.geometric_mean(results[task]["ratios"][SPEED] for task in TASKS)
-        results["training"] = {"ratios": {SPEED: mean}}
-        print("\ntraining, geometric mean")
-        show_ratio(SPEED, mean, (TRAINING_MEAN_TARGET, True))
+        options.json.write_text(json.dumps(results, indent=2) + "\n")  # A whole run takes hours.
+    summarize(results, options.chart)
     options.json.write_text(json.dumps(results, indent=2) + "\n")
     print(f"\nThe same as JSON: {options.json}")
 

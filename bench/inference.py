@@ -1,0 +1,58 @@
+"""One model at one batch size, beside every peer: ``inference.py MODEL BATCH``. Prints JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+import peers
+import sol
+from models import Workload, load
+from sol._roofline import ceilings
+
+TIMED_SECONDS = 10
+# Of the largest output, as in SOL's own verification for bfloat16.
+TOLERANCE = 1e-4
+BFLOAT_TOLERANCE = 1e-1
+
+
+def has_bfloat() -> bool:
+    return not {"avx512_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def roofline(runner: peers.Runner) -> float:
+    """With the machine's ceilings measured afresh."""
+    ceilings.cache_clear()
+    return sum(network.roofline_seconds for network in sol.explain(vars(runner)["model"]).networks)
+
+
+def compare(workload: Workload) -> dict[str, float]:
+    """The seconds of each peer, and the least that the frozen plan could take."""
+    file = peers.OnnxFile(workload)
+    runners = {
+        "eager": peers.eager(workload),
+        "torch.compile": peers.with_torch_compile(workload),
+        "compile-frozen": peers.with_torch_compile(workload, freezing=True),
+        "onnxruntime": peers.with_onnx_runtime(file),
+        "openvino": peers.with_openvino(file),
+        "sol": peers.with_sol(workload),
+        "sol-frozen": peers.with_sol(workload, freeze=True),
+        "sol-untuned": peers.with_sol(workload, freeze=True, autotuning=False),
+    }
+    if has_bfloat():
+        runners["sol-bfloat16"] = peers.with_sol(workload, freeze=True, precision="bfloat16", autotuning=False)
+    expected = runners["eager"]()
+    for name, runner in list(runners.items())[1:]:
+        limit = (BFLOAT_TOLERANCE if name == "sol-bfloat16" else TOLERANCE) * float(expected.abs().max())
+        error = float((runner() - expected).abs().max())
+        if not error <= limit:
+            sys.exit(f"{name} differs from eager by {error:.3g}, and the limit is {limit:.3g}")
+    before = roofline(runners["sol-frozen"])
+    seconds = peers.in_turns(runners, TIMED_SECONDS)
+    return seconds | {"roofline": min(before, roofline(runners["sol-frozen"]))}
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        print(json.dumps(compare(load(sys.argv[1], int(sys.argv[2])))))

@@ -1,0 +1,103 @@
+"""The ways to run a model, each with PyTorch's number of threads and in float32 unless it says otherwise."""
+
+import functools
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from models import Workload
+
+Runner = Callable[[], Any]
+
+# A call that is shorter than this is timed after an untimed one, and several times in a row.
+SHORT_SECONDS = 0.15
+
+
+def with_sol(workload: Workload, **settings: Any) -> Runner:
+    import sol
+
+    fast = sol.optimize(workload[0])
+    own = {"strict": True, "autotuning": True, "freeze": False, "precision": "float32"} | settings
+
+    def run() -> Any:
+        for key, value in own.items():  # They are the process's, and SOL's other variants share that.
+            if sol.config[key] != value:
+                sol.config[key] = value
+        return fast(*workload[1])
+
+    vars(run)["model"] = fast
+    return run
+
+
+def with_torch_compile(workload: Workload, freezing: bool = False) -> Runner:
+    from torch._inductor import config
+
+    compiled = torch.compile(workload[0], dynamic=False, options={"freezing": freezing} if freezing else None)
+    with config.patch(freezing=freezing):  # Dynamo reads it too, to keep the parameters in the graph.
+        compiled(*workload[1])
+    return lambda: compiled(*workload[1])
+
+
+class OnnxFile:
+    """Exported once, for the two peers that read it."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self.path = str(Path(self._folder.name) / "model.onnx")
+        self.inputs = [tensor.numpy() for tensor in workload[1]]
+        torch.onnx.export(*workload, self.path, verbose=False)
+
+
+def with_onnx_runtime(file: OnnxFile) -> Runner:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads spin during a call as usual, but not on into the next peer's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(file.path, options, ["CPUExecutionProvider"])
+    feed = {port.name: array for port, array in zip(session.get_inputs(), file.inputs, strict=True)}
+    return lambda: torch.from_numpy(session.run(None, feed)[0])
+
+
+def with_openvino(file: OnnxFile) -> Runner:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or importing it reports that to Intel.
+    import openvino
+
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",  # It would choose bfloat16 where the processor has it.
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = openvino.Core().compile_model(file.path, "CPU", options).create_infer_request()
+    return lambda: torch.from_numpy(request.infer(file.inputs, share_inputs=True, share_outputs=True)[0])
+
+
+def eager(workload: Workload) -> Runner:
+    return functools.partial(workload[0], *workload[1])
+
+
+def timed(runner: Runner) -> float:
+    start = time.perf_counter()
+    runner()
+    return time.perf_counter() - start
+
+
+def in_turns(runners: Mapping[str, Runner], seconds: float, fewest_rounds: int = 3) -> dict[str, float]:
+    """The median time of each. Peers take turns, so that a change in the machine's speed hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    order = random.Random(0)  # Following another thread pool costs a little, so nobody always does.
+    rounds, until = 0, time.monotonic() + seconds
+    while rounds < fewest_rounds or time.monotonic() < until:
+        for name, runner in order.sample(list(runners.items()), len(runners)):
+            first = timed(runner)  # It takes the caches and the cores over from the peer before.
+            times[name] += [first] if first > SHORT_SECONDS else [timed(runner) for _ in range(3)]
+        rounds += 1
+    return {name: statistics.median(taken) for name, taken in times.items()}
