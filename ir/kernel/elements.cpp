@@ -1,6 +1,7 @@
 #include "ir/kernel/elements.h"
 
 #include "ir/kernel/math.h"
+#include "ir/kernel/series.h"
 #include "sdk/error.h"
 
 namespace sol::ir::loop {
@@ -102,10 +103,22 @@ class Evaluator {
       fail(SOL_INTERNAL, "{}: it cannot be computed element by element", infoOf(node.op).name);
     }
     if (isSwitch(node)) return switched(node, coordinates, lanes);
+    if (const std::optional<NodeId> exponent = exponentOfSigmoid(node))
+      return expPlusOne(at(*exponent, coordinates, lanes));
     std::vector<Value> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(at(operand, coordinates, lanes));
     return elementwise(node.op, std::move(operands));
+  }
+
+  // The x of exp(x) + 1.
+  std::optional<NodeId> exponentOfSigmoid(const Node& node) const {
+    for (int i = 0; i < 2 && node.op == Op::Add; ++i) {
+      const Node& power = kernel_[node.operands[i]];
+      const Node& other = kernel_[node.operands[1 - i]];
+      if (power.op == Op::Exp && other.op == Op::Constant && other.value.real == 1) return power.operands.front();
+    }
+    return std::nullopt;
   }
 
   // A selection by a scalar, between a constant and something that may be costly.

@@ -43,6 +43,29 @@ Value series(Value x, int singleTerms, int doubleTerms, double first, double (*r
   return polynomial(x, coefficients);
 }
 
+// Between these, exp is a normal number or just infinite.
+Value lowestNormalLog(Value like) { return number(like, isDouble(like) ? -707 : -86); }
+Value overflowingLog(Value like) { return number(like, isDouble(like) ? 710 : 89); }
+
+// Splits x into n ln 2 + r with |r| <= ln(2) / 2. The first result has n + `bias` in its low bits, and the second is r.
+std::pair<Value, Value> reducedByLn2(Value x, int bias) {
+  const Value rounder = number(x, std::ldexp(1.5, fractionBits(x.dtype())) + bias);
+  const Value shifted = fma(x, number(x, std::numbers::log2e), rounder);
+  const Value minusN = rounder - shifted;
+  const auto [high, low] = ln2(x);
+  return {shifted, fma(minusN, low, fma(minusN, high, x))};
+}
+
+// Two factors of e^x, for x in that range: 2 e^r and 2^(n - 1), because 2^n can overflow where the product does not.
+std::pair<Value, Value> factorsOfExp(Value x) {
+  const auto [shifted, r] = reducedByLn2(x, exponentBias(x.dtype()) - 1);
+  // Taylor's series, or a minimax fit.
+  const Value growth = isDouble(x)
+                           ? series(r, 0, 14, 2, [](double i) { return 1 / i; })
+                           : polynomial(r, {2, 1.99999941, 0.999982966, 0.333352752, 0.0837961946, 0.0165805678});
+  return {growth, bitcast(bitsOf(shifted) << fractionBits(x.dtype()), x.dtype())};
+}
+
 // 1 + x / 3 + x^2 / 5...
 Value oddHarmonics(Value x, int singleTerms, int doubleTerms) {
   return series(x, singleTerms, doubleTerms, 1, [](double i) { return (2 * i - 1) / (2 * i + 1); });
@@ -132,17 +155,24 @@ Value exp(Value x) {
   };
   // Masked attention is full of -inf, and underflow is slow on some processors: go round it.
   const Value vanishes = less(x, number(x, isDouble(x) ? -746 : -104));
-  x = select(vanishes, number(x, 0), compute(Op::Min, {x, number(x, isDouble(x) ? 710 : 89)}));
-  // Adding this rounds to an integer, and leaves it in the low bits.
-  const Value rounder = number(x, std::ldexp(1.5, fractionBits(dtype)));
-  const Value shifted = fma(x, number(x, std::numbers::log2e), rounder);
-  const Value minusN = rounder - shifted;
-  const auto [high, low] = ln2(x);
-  const Value growth = series(fma(minusN, low, fma(minusN, high, x)), 8, 14, 1, [](double i) { return 1 / i; });
+  x = select(vanishes, number(x, 0), compute(Op::Min, {x, overflowingLog(x)}));
+  const auto [shifted, r] = reducedByLn2(x, 0);
+  const Value growth = series(r, 8, 14, 1, [](double i) { return 1 / i; });
   // In two factors, because 2^n alone can be out of range where the result is not.
-  const Value exponent = bitsOf(shifted) - bitsOf(rounder);
+  const Value exponent = bitsOf(shifted) - bitsOf(number(x, std::ldexp(1.5, fractionBits(dtype))));
   const Value half = exponent >> 1;
   return select(vanishes, number(x, 0), growth * powerOfTwo(half) * powerOfTwo(exponent - half));
+}
+
+Value expPlusOne(Value x) {
+  const auto [growth, power] =
+      factorsOfExp(compute(Op::Max, {compute(Op::Min, {x, overflowingLog(x)}), lowestNormalLog(x)}));
+  return fma(growth, power, number(x, 1));
+}
+
+Value flushedExpOfNegative(Value x) {
+  const auto [growth, power] = factorsOfExp(compute(Op::Max, {x, lowestNormalLog(x)}));
+  return select(less(x, lowestNormalLog(x)), number(x, 0), growth * power);
 }
 
 // n ln 2 + ln m with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
@@ -169,9 +199,9 @@ Value tanh(Value x) {
   const Terms even = isDouble(x) ? Terms{1, 16216200 / kScale, 945945 / kScale, 13860 / kScale, 45 / kScale}
                                  : Terms{1, 420. / 945, 15. / 945};
   const Value small = less(abs(x), number(x, 0.75));
-  const Value growth = exp(compute(Op::Min, {abs(x) + abs(x), number(x, 40)}));
-  const Value above = select(small, x * polynomial(x * x, odd), signOf(x) * (growth - number(x, 1)));
-  return above / select(small, polynomial(x * x, even), growth + number(x, 1));
+  const auto [growth, power] = factorsOfExp(compute(Op::Min, {abs(x) + abs(x), number(x, 40)}));
+  const Value above = select(small, x * polynomial(x * x, odd), signOf(x) * fma(growth, power, number(x, -1)));
+  return above / select(small, polynomial(x * x, even), fma(growth, power, number(x, 1)));
 }
 
 Value erf(Value x) {

@@ -11,6 +11,9 @@ inline int fractionBits(DType dtype) { return dtype == DType::F64 ? 52 : 23; }
 inline Value bitsOf(Value x) { return bitcast(x, signedOfWidth(bytesOf(x.dtype()))); }
 
 Value exp(Value x);
+// These two take half as long, because neither has a subnormal result. The second gives 0 for what would be nearly so.
+Value expPlusOne(Value x);
+Value flushedExpOfNegative(Value x);
 Value log(Value x);
 Value tanh(Value x);
 Value erf(Value x);

@@ -95,6 +95,48 @@ TEST_P(CpuLanes, MathIsAccurateEverywhere) {
   }
 }
 
+TEST_P(CpuLanes, TheDivisorOfASigmoidIsAsAccurate) {
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    Graph graph;
+    addOutput(make(Op::Exp, {addInput(graph, dtype, {Size::symbol(0)})}) + 1);
+    const Tensor x = arguments(dtype);
+    const Outputs got = runCompiled(client::Executable(compileForCpu(graph, {GetParam()})), graph, {&x, 1});
+    if (!got) FAIL() << "the plan did not hold";
+    for (size_t i = 0; i < x.elements.size(); ++i) {
+      const Exact exact = expl(x.elements[i].real) + 1;
+      ASSERT_TRUE(isClose(dtype, got->front().elements[i].real, exact, precisionOf(dtype) * exact))
+          << nameOf(dtype) << " " << x.elements[i].real;
+    }
+  }
+}
+
+// With scores of 0 and x, and values of 0 and 1, attention is the sigmoid of x.
+TEST_P(CpuLanes, AttentionWeighsKeysThatAreFarBehind) {
+  for (const DType dtype : {DType::F32, DType::F64}) {
+    Graph graph;
+    const Value bias = addInput(graph, dtype, {1, Size::symbol(0), 2});
+    const Value values = addInput(graph, dtype, {1, 2, 1});
+    const Value queries = addInput(graph, dtype, {1, Size::symbol(0), 1});
+    addOutput(make(Op::Attention, {queries, values, values, number(bias, 1), bias}));
+    std::vector<Scalar> xs = arguments(dtype).elements;
+    std::erase_if(xs, [](Scalar x) { return x.real > 0; });
+    Tensor scores{{1, std::ssize(xs), 2}};
+    for (const Scalar x : xs) scores.elements.insert(scores.elements.end(), {Scalar(), x});
+    const std::vector<Tensor> inputs{scores,
+                                     {{1, 2, 1}, {Scalar(), Scalar::ofReal(dtype, 1)}},
+                                     {{1, std::ssize(xs), 1}, std::vector<Scalar>(xs.size())}};
+    const Outputs got = runCompiled(client::Executable(compileForCpu(graph, {GetParam()})), graph, inputs);
+    if (!got) FAIL() << "the plan did not hold";
+    const Exact flushed = expl(dtype == DType::F32 ? -86 : -707);
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const Exact exact = 1 / (1 + expl(-xs[i].real));
+      ASSERT_TRUE(isClose(dtype, got->front().elements[i].real, exact,
+                          precisionOf(dtype) * exact + (exact < flushed ? exact : 0)))
+          << nameOf(dtype) << " " << xs[i].real;
+    }
+  }
+}
+
 // Code that goes on to take acos, or sqrt(1 - x * x), depends on it.
 TEST_P(CpuLanes, SinAndCosReachOneAndNoMore) {
   for (const DType dtype : {DType::F32, DType::F64}) {

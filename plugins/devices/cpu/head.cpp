@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/kernel/math.h"
+#include "ir/kernel/series.h"
 
 namespace sol::cpu {
 
@@ -123,7 +123,7 @@ Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& act
   const Value origin = select(allMasked, b.real(0), highest);
   const Value sum = b.variable(splat(b.real(0), lanes));
   b.loop(keys, [&](const Size& key) {
-    const Value weight = ir::loop::elementwise(Op::Exp, {loadScratch(b, scores + key * width, lanes) - origin});
+    const Value weight = ir::loop::flushedExpOfNegative(loadScratch(b, scores + key * width, lanes) - origin);
     storeScratch(b, scores + key * width, withFactors ? weight * read(kFactors, query, key, active) : weight);
     b.assign(sum, b.read(sum) + weight);
   });
