@@ -1,6 +1,11 @@
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
+namespace {
+
+constexpr int kMostSumsToUnroll = 12;
+
+}  // namespace
 
 std::vector<Value> Tile::sums(Builder& b) const {
   std::vector<Value> sums;
@@ -13,7 +18,6 @@ std::vector<Value> Tile::sums(Builder& b) const {
              [&] { forEachSum([&](Value sum, const Size& offset) { b.assign(sum, loadScratch(b, offset, lanes)); }); });
   }
 
-  // One step and one tap at a time. Unrolled, LLVM may load the neighbours for several at once, and spill the sums.
   const auto multiply = [&](const Size& step, const Shape& tap) {
     const Size line = panel + (step * product(taps) + flatten(tap, taps)) * width;
     std::vector<Value> columns;
@@ -37,7 +41,14 @@ std::vector<Value> Tile::sums(Builder& b) const {
     });
   };
   const int together = stepsAtOnce(taps);
-  if (!prefetch) {
+  // A small tile's step is so short that counting it holds the processor back. A large one goes a step at a time:
+  // unrolled, LLVM may load the neighbours for several at once, and spill the sums.
+  if (rows * vectors <= kMostSumsToUnroll && together > 1 && steps % together == 0) {
+    b.loop(0, steps, together, [&](const Size& first) {
+      if (prefetch) prefetch(first);
+      for (int i = 0; i < together; ++i) multiply(first + i, Shape(taps.size()));
+    });
+  } else if (!prefetch) {
     b.loop(steps, [&](const Size& step) { taken(step, {}); });
   } else {
     b.loop(0, steps, together, [&](const Size& first) {
