@@ -27,17 +27,23 @@ unsigned quotaIn(const std::filesystem::path& folder) {
 
 unsigned coresInMask() {
   // With OMP_PROC_BIND, OpenMP has bound this thread to one core, and only it knows the mask from before.
-  void* count = dlsym(RTLD_DEFAULT, "omp_get_num_procs");
-  for (const char* name : {"libgomp.so.1", "libomp.so", "libiomp5.so"}) {
-    void* library = count == nullptr ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-    if (library != nullptr) count = dlsym(library, "omp_get_num_procs");
-  }
-  if (count != nullptr) return reinterpret_cast<int (*)()>(count)();
+  if (void* count = openMpSymbol("omp_get_num_procs")) return reinterpret_cast<int (*)()>(count)();
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : std::thread::hardware_concurrency();
 }
 
 }  // namespace
+
+void* openMpSymbol(const char* name) {
+  // GCC's interface, which LLVM's and Intel's runtimes have too.
+  const auto isRuntime = [](void* library) { return dlsym(library, "GOMP_parallel") != nullptr; };
+  if (isRuntime(RTLD_DEFAULT)) return dlsym(RTLD_DEFAULT, name);
+  for (const char* file : {"libgomp.so.1", "libomp.so", "libiomp5.so"}) {
+    void* library = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (library != nullptr && isRuntime(library)) return dlsym(library, name);
+  }
+  return nullptr;
+}
 
 unsigned cgroupQuota(const std::filesystem::path& membership, const std::filesystem::path& root) {
   unsigned lowest = 0;

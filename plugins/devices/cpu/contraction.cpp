@@ -1,6 +1,7 @@
 // Matmul and convolution with lanes over pixels or tokens. A task packs a block of columns into panels that stay in the
 // L2 cache, and streams the weights past them, a strip of rows at a time, and as a rule straight from the framework's
 // memory.
+#include "plugins/devices/cpu/division.h"
 #include "plugins/devices/cpu/product.h"
 #include "plugins/devices/cpu/tile.h"
 
@@ -89,8 +90,7 @@ class Contraction {
   void tiled() {
     b_.loop(passes_, [&](const Size& pass) {
       const Size first = pass * passChannels_;
-      const bool even = p_.channels() != 0 && p_.channels() % passChannels_ == 0;
-      const Size count = even ? passChannels_ : b_.name(min(p_.channels() - first, passChannels_));
+      const Size count = channelsInPass(b_, p_.channels(), passChannels_, pass);
       turns_ ? packTurning(first, count) : pack(first, count);
       const auto strips = [&](const Size& begin, const Size& end) {
         b_.loop(begin, end, rows_, [&](const Size& row) {
@@ -247,9 +247,7 @@ class Contraction {
 Grid lowerContraction(Builder& b, const Kernel& kernel, NodeId anchor, const Machine& machine,
                       const Schedule& schedule) {
   const Product product(kernel, anchor);
-  const auto tiled = [&] { return Contraction(b, product, machine, schedule).emit(); };
-  if (!suitsFewColumns(product, machine.isa.lanes)) return tiled();
-  return eitherOf(b, product.columns(), kFewColumns, [&] { return lowerFewColumns(b, product, machine); }, tiled);
+  return withFewColumns(b, product, machine, [&] { return Contraction(b, product, machine, schedule).emit(); });
 }
 
 }  // namespace sol::cpu

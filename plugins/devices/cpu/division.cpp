@@ -24,6 +24,18 @@ Division divide(Builder& b, const Machine& machine, const Workload& w) {
   return division;
 }
 
+std::pair<Size, Size> Division::after(Builder& b, const Size& panel, int64_t step, const Size& pass,
+                                      const Size& passes) const {
+  const Size wraps = b.name((pass + 1) / passes);
+  const Size next = panel + wraps * step;
+  return {b.name(select(b.less(next, endPanel), b.lower(next), b.lower(firstPanel)), Size::symbol(-1)),
+          b.name(pass + 1 - wraps * passes)};
+}
+
+Size channelsInPass(Builder& b, const Size& channels, int64_t each, const Size& pass) {
+  return channels != 0 && channels % each == 0 ? each : b.name(min(channels - pass * each, each));
+}
+
 int64_t channelsOfPass(const Size& all, const Shape& taps, int64_t depth, int lanes) {
   const int64_t most = std::max<int64_t>(depth / product(taps).constant(), 1);
   if (!all.isConstant()) return most;

@@ -101,16 +101,11 @@ class FeatureLanes {
 
   void portion(const Size& firstPanel, const Size& panels, const Size& pass) {
     const Division& d = division_;
-    const bool even = channels_ != 0 && channels_ % passChannels_ == 0;
     Sweep sweep{.own = {d.batch, firstPanel * vectors_, pass * passChannels_},
                 .pass = pass,
-                .channels = even ? passChannels_ : b_.name(min(channels_ - pass * passChannels_, passChannels_))};
-    // After its last portion, a thread is likely to start on the same weights with the next block of pixels.
-    const Size wraps = b_.name((pass + 1) / passes_);
-    const Size following = firstPanel + wraps * portionPanels_;
-    const Size nextPanel =
-        b_.name(select(b_.less(following, d.endPanel), b_.lower(following), b_.lower(d.firstPanel)), Size::symbol(-1));
-    sweep.next = {d.batch, nextPanel * vectors_, b_.name(pass + 1 - wraps * passes_) * passChannels_};
+                .channels = channelsInPass(b_, channels_, passChannels_, pass)};
+    const auto [nextPanel, nextPass] = d.after(b_, firstPanel, portionPanels_, pass, passes_);
+    sweep.next = {d.batch, nextPanel * vectors_, nextPass * passChannels_};
 
     const Size tiles = b_.name((d.endPixel - d.firstPixel) / rows_);
     const int unroll = Tile::stepsAtOnce(p_.taps());
@@ -230,10 +225,8 @@ Grid lowerFeatureLanes(Builder& b, const Kernel& kernel, NodeId anchor, const Ma
                        const Schedule& schedule) {
   const Product product(kernel, anchor);
   const auto tiled = [&] { return FeatureLanes(b, product, machine, schedule).emit(); };
-  if (Panels::lieInBlocks(product, machine.isa.lanes, multipliesPairs(product, machine)) ||
-      !suitsFewColumns(product, machine.isa.lanes))
-    return tiled();
-  return eitherOf(b, product.columns(), kFewColumns, [&] { return lowerFewColumns(b, product, machine); }, tiled);
+  if (Panels::lieInBlocks(product, machine.isa.lanes, multipliesPairs(product, machine))) return tiled();
+  return withFewColumns(b, product, machine, tiled);
 }
 
 }  // namespace sol::cpu

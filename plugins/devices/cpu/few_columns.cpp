@@ -1,10 +1,12 @@
 // Products with so few pixels or tokens that they are bound by the speed of memory. Weights are read once, in the order
 // in which they lie.
 #include "plugins/devices/cpu/product.h"
+#include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
 namespace {
 
+constexpr int64_t kFewColumns = 4;
 // Several streams keep more requests to memory in flight than one.
 constexpr int kLinesAtOnce = 8;
 
@@ -12,13 +14,14 @@ class FewColumns {
  public:
   FewColumns(Builder& b, const Product& product, const Machine& machine)
       : b_(b), p_(product), lanes_(machine.isa.lanes), tap_(p_.taps().size()) {
-    const Size strips = max(ceilDiv(p_.rows(), lanes_), 1);
+    const int strip = std::max(lanes_, kLinesAtOnce);
+    const Size strips = max(ceilDiv(p_.rows(), strip), 1);
     const Size work = p_.batches() * p_.rows() * ceilDiv(p_.depth(), lanes_) * kLinesAtOnce;
     const Size blocks = min(ceilDiv(threadsFor(machine, work), max(p_.batches(), 1)), strips);
     tasks_ = p_.batches() * blocks;
     const Shape parts{b.name(p_.batches()), b.name(blocks)};
     const Shape part = unflatten(taskIndex(b, tasks_), parts);
-    const auto rowAt = [&](const Size& i) { return b.name(min(boundary(b, i, parts[1], strips) * lanes_, p_.rows())); };
+    const auto rowAt = [&](const Size& i) { return b.name(min(boundary(b, i, parts[1], strips) * strip, p_.rows())); };
     batch_ = b.name(part[0], p_.batches());
     rowBegin_ = rowAt(part[1]);
     rowEnd_ = rowAt(part[1] + 1);
@@ -37,12 +40,7 @@ class FewColumns {
       });
     });
     b_.loop(rowBegin_, rowEnd_, kLinesAtOnce, [&](const Size& firstRow) {
-      Shape rows;
-      for (int i = 0; i < kLinesAtOnce; ++i) {
-        rows.push_back(lanes_ >= kLinesAtOnce && p_.rows() % kLinesAtOnce == 0
-                           ? firstRow + i
-                           : b_.name(min(firstRow + i, p_.rows() - 1), p_.rows()));
-      }
+      const Shape rows = tileRows(b_, firstRow, kLinesAtOnce, p_.rows());
       b_.loop(p_.columns(), [&](const Size& column) {
         std::vector<Value> sums(kLinesAtOnce);
         for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
@@ -115,14 +113,15 @@ class FewColumns {
 
 }  // namespace
 
-bool suitsFewColumns(const Product& product, int lanes) {
-  return ir::product(product.taps()) == 1 &&
-         (product.weightsLieAlongChannels(lanes) || product.weightsLieAlongRows(lanes));
-}
-
-Grid lowerFewColumns(Builder& b, const Product& product, const Machine& machine) {
-  FewColumns loops(b, product, machine);
-  return product.weightsLieAlongChannels(machine.isa.lanes) ? loops.alongChannels() : loops.alongRows();
+Grid withFewColumns(Builder& b, const Product& product, const Machine& machine, const std::function<Grid()>& tiled) {
+  if (ir::product(product.taps()) != 1) return tiled();
+  const bool alongChannels = product.weightsLieAlongChannels(machine.isa.lanes);
+  if (!alongChannels && !product.weightsLieAlongRows(machine.isa.lanes)) return tiled();
+  const auto few = [&] {
+    FewColumns loops(b, product, machine);
+    return alongChannels ? loops.alongChannels() : loops.alongRows();
+  };
+  return eitherOf(b, product.columns(), kFewColumns, few, tiled);
 }
 
 }  // namespace sol::cpu

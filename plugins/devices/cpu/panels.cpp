@@ -2,6 +2,7 @@
 
 #include "ir/kernel/math.h"
 #include "plugins/devices/cpu/pairs.h"
+#include "plugins/devices/cpu/tile.h"
 #include "sdk/error.h"
 
 namespace sol::cpu {
@@ -51,6 +52,13 @@ struct Source {
     const Size batch = Size::index(0, p.batches());
     const Size lane = Size::index(2, count);
     return at(batch, first + lane, anyPosition()).offset - at(batch, first, anyPosition()).offset == lane;
+  }
+
+  // Whether the last features' vector stays within the array, as it does if that is padded. It then needs no mask.
+  bool hasWholeVectors(int lanes) const {
+    if (p.rows() % lanes == 0) return true;
+    const ir::loop::Address last = at(Size::index(0, p.batches()), p.rows() / lanes * lanes, anyPosition());
+    return provablyNonNegative(last.array.elements - last.offset - lanes);
   }
 
   const Product& p;
@@ -129,11 +137,7 @@ void Panels::copy(Builder& b, const Portion& portion, const Size& vectors, const
 
 // Reads along the sum, and transposes a square at a time in registers.
 void Panels::turn(Builder& b, const Portion& portion, const Size& vector, const Size& channels) const {
-  const Size first = featureOf(b, portion.firstVector + vector);
-  Shape rows;
-  for (int i = 0; i < lanes_; ++i) {
-    rows.push_back(p_.rows() % lanes_ == 0 ? first + i : b.name(min(first + i, p_.rows() - 1), p_.rows()));
-  }
+  const Shape rows = tileRows(b, featureOf(b, portion.firstVector + vector), lanes_, p_.rows());
   // The square's vectors go `spacing` terms apart, from `term` on.
   const auto square = [&](const Size& channel, const Shape& tap, const Lanes& lanes, const Size& term, int64_t spacing,
                           const Size& count) {
@@ -185,7 +189,7 @@ Panels::Reader Panels::reader(Builder& b, const Portion& portion, const Size& ve
   const ir::loop::Address start = source.at(portion.batch, first, portion.firstChannel * taps_);
   const Size lane = b.consecutive(0, lanes_, lanes_);
   const Size base = b.name(start.offset) + lane;
-  const Lanes lanes = p_.rows() % lanes_ == 0 ? Lanes{lanes_} : Lanes{lanes_, b.less(first + lane, p_.rows())};
+  const Lanes lanes = source.hasWholeVectors(lanes_) ? Lanes{lanes_} : Lanes{lanes_, b.less(first + lane, p_.rows())};
   return [=, &b, step = source.step()](const Size& channel, const Shape& tap) {
     return ir::loop::convert(load(b, start.array, base + termOf(channel, tap) * step, lanes), b.working());
   };

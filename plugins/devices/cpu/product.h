@@ -62,9 +62,7 @@ class Product {
   Shape taps_;
 };
 
-// With fewer columns than this, most of a tile would idle.
-inline constexpr int64_t kFewColumns = 4;
-bool suitsFewColumns(const Product& product, int lanes);
-Grid lowerFewColumns(Builder& b, const Product& product, const Machine& machine);
+// The `tiled` loops, and where the weights allow it, others for so few columns that most of a tile would idle.
+Grid withFewColumns(Builder& b, const Product& product, const Machine& machine, const std::function<Grid()>& tiled);
 
 }  // namespace sol::cpu

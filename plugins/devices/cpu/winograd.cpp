@@ -195,9 +195,7 @@ class Winograd {
   }
 
   void multiply(const Size& panel, const Size& pass, const Size& count) {
-    const Size channels = p_.channels() % passChannels_ == 0
-                              ? passChannels_
-                              : b_.name(min(p_.channels() - pass * passChannels_, passChannels_));
+    const Size channels = channelsInPass(b_, p_.channels(), passChannels_, pass);
     const Panels::Portion own{0, panel * vectors_, pass * passChannels_};
     weights_.fetch(b_, own, vectors_, channels);
     b_.loop(vectors_, [&](const Size& vector) {
@@ -210,11 +208,8 @@ class Winograd {
       });
     });
 
-    const Size wraps = b_.name((pass + 1) / passes_);
-    const Size nextPanel = b_.name(
-        select(b_.less(panel + wraps, division_.endPanel), b_.lower(panel + wraps), b_.lower(division_.firstPanel)),
-        Size::symbol(-1));
-    const Panels::Portion next{0, nextPanel * vectors_, b_.name(pass + 1 - wraps * passes_) * passChannels_};
+    const auto [nextPanel, nextPass] = division_.after(b_, panel, 1, pass, passes_);
+    const Panels::Portion next{0, nextPanel * vectors_, nextPass * passChannels_};
     const auto lines =
         static_cast<int>(std::ceil(weights_.linesPerChannel(vectors_) * static_cast<double>(passChannels_) / kPoints));
     b_.loop(kPoints, [&](const Size& point) {

@@ -1,6 +1,5 @@
 #include "plugins/devices/cpu/runtime/team.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -9,6 +8,8 @@
 #include <mutex>
 #include <sstream>
 #include <thread>
+
+#include "sdk/cores.h"
 
 namespace sol::cpu {
 namespace {
@@ -37,26 +38,16 @@ bool forked() {
   return flag;
 }
 
-// GCC's interface, which LLVM's and Intel's runtimes have too.
+template <class Function>
+Function* openMpFunction(const char* name) {
+  return reinterpret_cast<Function*>(openMpSymbol(name));
+}
+
 struct OpenMp {
-  void (*parallel)(void (*)(void*), void*, unsigned, unsigned) = nullptr;
-  int (*threadNumber)() = nullptr;
-  int (*teamSize)() = nullptr;
-
-  OpenMp() {
-    if (find(RTLD_DEFAULT)) return;
-    for (const char* name : {"libgomp.so.1", "libomp.so", "libiomp5.so"}) {
-      if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD); library != nullptr && find(library)) return;
-    }
-  }
-
-  bool find(void* library) {
-    threadNumber = reinterpret_cast<decltype(threadNumber)>(dlsym(library, "omp_get_thread_num"));
-    teamSize = reinterpret_cast<decltype(teamSize)>(dlsym(library, "omp_get_num_threads"));
-    if (threadNumber != nullptr && teamSize != nullptr)
-      parallel = reinterpret_cast<decltype(parallel)>(dlsym(library, "GOMP_parallel"));
-    return parallel != nullptr;
-  }
+  using Parallel = void(void (*)(void*), void*, unsigned, unsigned);
+  Parallel* parallel = openMpFunction<Parallel>("GOMP_parallel");
+  int (*threadNumber)() = openMpFunction<int()>("omp_get_thread_num");
+  int (*teamSize)() = openMpFunction<int()>("omp_get_num_threads");
 };
 
 // Spins briefly first: the next kernel is usually microseconds away.
