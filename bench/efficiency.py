@@ -60,10 +60,9 @@ def reuse() -> dict[str, float]:
     runners = {"tuned": peers.with_sol(workload), "heuristic": peers.with_sol(workload, autotuning=False)}
     for runner in runners.values():
         runner()
-    seconds = peers.in_turns(runners, 10)
     return {
         "ResNet-101's new trials": trials,
-        "solctl tune's time / heuristic": seconds["tuned"] / seconds["heuristic"],
+        "solctl tune's time / heuristic": peers.time_over(runners["tuned"], runners["heuristic"], 10),
     }
 
 

@@ -1,5 +1,6 @@
 """One model at one batch size, beside every peer: ``inference.py MODEL BATCH``. Prints JSON."""
 
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ import sol
 from models import Workload, load
 from sol._roofline import ceilings
 
-TIMED_SECONDS = 10
+TIMED_SECONDS = 8
+PAIRED_SECONDS = 4
 # Of the largest output, as in SOL's own verification for bfloat16.
 TOLERANCE = 1e-4
 BFLOAT_TOLERANCE = 1e-1
@@ -38,19 +40,24 @@ def compare(workload: Workload) -> dict[str, float]:
         "openvino": peers.with_openvino(file),
         "sol": peers.with_sol(workload),
         "sol-frozen": peers.with_sol(workload, freeze=True),
-        "sol-untuned": peers.with_sol(workload, freeze=True, autotuning=False),
     }
+    variants = {"sol-untuned": peers.with_sol(workload, freeze=True, autotuning=False)}
     if has_bfloat():
-        runners["sol-bfloat16"] = peers.with_sol(workload, freeze=True, precision="bfloat16", autotuning=False)
+        variants["sol-bfloat16"] = peers.with_sol(workload, freeze=True, precision="bfloat16", autotuning=False)
     expected = runners["eager"]()
-    for name, runner in list(runners.items())[1:]:
+    for name, runner in list((runners | variants).items())[1:]:
         limit = (BFLOAT_TOLERANCE if name == "sol-bfloat16" else TOLERANCE) * float(expected.abs().max())
         error = float((runner() - expected).abs().max())
         if not error <= limit:
             sys.exit(f"{name} differs from eager by {error:.3g}, and the limit is {limit:.3g}")
     before = roofline(runners["sol-frozen"])
     seconds = peers.in_turns(runners, TIMED_SECONDS)
-    return seconds | {"roofline": min(before, roofline(runners["sol-frozen"]))}
+    least = min(before, roofline(runners["sol-frozen"]))
+    for (base, base_runner), (name, runner) in itertools.pairwise(
+        [("sol-frozen", runners["sol-frozen"]), *variants.items()]
+    ):
+        seconds[name] = seconds[base] * peers.time_over(runner, base_runner, PAIRED_SECONDS)
+    return seconds | {"roofline": least}
 
 
 if __name__ == "__main__":

@@ -51,6 +51,9 @@ def from_torchvision(name: str, batch: int) -> Workload:
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None
     with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if name.endswith(".f.c.1.weight"):  # At full strength, RegNet's random branches magnify every rounding.
+                parameter.fill_(0.2)
         model.train()(*_pictures(4))
         for name, parameter in model.named_parameters():
             if name.startswith("heads.") or name.endswith("layer_scale"):  # These start at or near zero.

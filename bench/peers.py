@@ -1,6 +1,7 @@
 """The ways to run a model, each with PyTorch's number of threads and in float32 unless it says otherwise."""
 
 import functools
+import multiprocessing
 import random
 import statistics
 import sys
@@ -46,13 +47,25 @@ def with_torch_compile(workload: Workload, freezing: bool = False) -> Runner:
 
 
 class OnnxFile:
-    """Exported once, for the two peers that read it."""
+    """Exported once for the two peers that read it, by another process while this one compiles the other peers."""
 
     def __init__(self, workload: Workload) -> None:
         self._folder = tempfile.TemporaryDirectory()
-        self.path = str(Path(self._folder.name) / "model.onnx")
+        self._path = str(Path(self._folder.name) / "model.onnx")
         self.inputs = [tensor.numpy() for tensor in workload[1]]
-        torch.onnx.export(*workload, self.path, verbose=False)
+        self._exporter = multiprocessing.get_context("fork").Process(target=self._export, args=[workload])
+        self._exporter.start()
+
+    def _export(self, workload: Workload) -> None:
+        torch.set_num_threads(1)  # The pool has lost its threads in the fork.
+        torch.onnx.export(*workload, self._path, verbose=False)
+
+    @property
+    def path(self) -> str:
+        self._exporter.join()
+        if self._exporter.exitcode != 0:
+            sys.exit("the export to ONNX failed")
+        return self._path
 
 
 def with_onnx_runtime(file: OnnxFile) -> Runner:
@@ -90,14 +103,25 @@ def timed(runner: Runner) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(runners: Mapping[str, Runner], seconds: float, fewest_rounds: int = 3) -> dict[str, float]:
-    """The median time of each. Peers take turns, so that a change in the machine's speed hits all alike."""
+def _turns(runners: Mapping[str, Runner], seconds: float, fewest_rounds: int) -> dict[str, list[float]]:
+    """Peers take turns, so that a change in the machine's speed hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     order = random.Random(0)  # Following another thread pool costs a little, so nobody always does.
     rounds, until = 0, time.monotonic() + seconds
     while rounds < fewest_rounds or time.monotonic() < until:
         for name, runner in order.sample(list(runners.items()), len(runners)):
             first = timed(runner)  # It takes the caches and the cores over from the peer before.
-            times[name] += [first] if first > SHORT_SECONDS else [timed(runner) for _ in range(3)]
+            times[name].append(first if first > SHORT_SECONDS else statistics.median(timed(runner) for _ in range(3)))
         rounds += 1
-    return {name: statistics.median(taken) for name, taken in times.items()}
+    return times
+
+
+def in_turns(runners: Mapping[str, Runner], seconds: float) -> dict[str, float]:
+    """The median time of each."""
+    return {name: statistics.median(taken) for name, taken in _turns(runners, seconds, 3).items()}
+
+
+def time_over(runner: Runner, base: Runner, seconds: float) -> float:
+    """The median ratio of turns that follow each other at once, which shows smaller differences than a long round."""
+    times = _turns({"own": runner, "base": base}, seconds, 5)
+    return statistics.median(own / other for own, other in zip(times["own"], times["base"], strict=True))

@@ -158,6 +158,15 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
 
 
+def benchmark(name: str) -> dict[str, Any]:
+    """With a daemon and a store of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return kind_of(name)[0](name, environment(folder))
+        finally:
+            output_of(["solctl", "stop"], environment(folder))
+
+
 def show(model: str, result: dict[str, Any]) -> None:
     figures = [name for name in result if name not in ("machine", "ratios")]
     peers = list(result[figures[0]]) if figures else []
@@ -197,18 +206,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; all by default")
     parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
     parser.add_argument("--chart", type=Path, default=BUILD / "speed.svg", metavar="FILE")
+    parser.add_argument("--resume", action="store_true", help="keep the figures of an interrupted run's JSON file")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(NAMES)}")
     # As pip does for an installed copy, and has done for the peers.
     compileall.compile_dir(Path(sol.__file__).parent, quiet=1)
-    results = {}
+    results = json.loads(options.json.read_text()) if options.resume and options.json.exists() else {}
     for model in options.names or NAMES:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                results[model] = kind_of(model)[0](model, environment(folder))
-            finally:
-                output_of(["solctl", "stop"], environment(folder))
+        if model not in results:
+            results[model] = benchmark(model)
         show(model, results[model])
         options.json.write_text(json.dumps(results, indent=2) + "\n")  # A whole run takes hours.
     summarize(results, options.chart)
