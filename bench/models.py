@@ -107,12 +107,12 @@ MODELS: dict[str, Loader] = {
     "gpt2-prompt": functools.partial(from_transformers, "openai-community/gpt2"),
     "gpt2-token": functools.partial(decoding, "openai-community/gpt2"),
 }
-# and not on these, which show whether the gains carry over. Keep it so.
+# and not on these, which show whether the gains carry over. One that gets profiled must give way to a new one.
 HELD_OUT: dict[str, Loader] = {
     "densenet121": functools.partial(from_torchvision, "densenet121"),
     "regnet-y": functools.partial(from_torchvision, "regnet_y_1_6gf"),
     "mobilenet-v3": functools.partial(from_torchvision, "mobilenet_v3_large"),
-    "swin-t": functools.partial(from_torchvision, "swin_t"),
+    "maxvit-t": functools.partial(from_torchvision, "maxvit_t"),
     "minilm": functools.partial(from_transformers, "sentence-transformers/all-MiniLM-L6-v2"),
     "smollm2-prompt": functools.partial(from_transformers, "HuggingFaceTB/SmolLM2-135M-Instruct"),
 }

@@ -56,8 +56,9 @@ Value normalize(Value x, Value epsilon, const Axes& axes) {
   return centred / make(Op::Sqrt, {mean(centred * centred, axes) + epsilon});
 }
 
-Value attention(const std::vector<Value>& in) {
-  const Value weights = attentionWeights(in);
+Value attention(const Node& node, const std::vector<Value>& in) {
+  const Value weights =
+      node.attributes.empty() ? attentionWeights(in) : softmaxOf(attentionScores(in), {in[0].rank() - 1});
   return make(Op::Matmul, {in.size() > 5 ? weights * in[5] : weights, in[2]});
 }
 
@@ -93,7 +94,7 @@ Value expand(const Node& node, const std::vector<Value>& in) {
     case Op::Pack: return x;
     case Op::Softmax: return softmaxOf(x, axesOf(node.attributes));
     case Op::Normalize: return normalize(x, in[1], axesOf(node.attributes));
-    case Op::Attention: return attention(in);
+    case Op::Attention: return attention(node, in);
     case Op::AttentionGradient: return stackedGradients(node, in);
     default: fail(SOL_INTERNAL, "{}: not a composite", infoOf(node.op).name);
   }

@@ -104,11 +104,11 @@ enum class Op : uint8_t {
   Atan2,
   // (value, stand-in) [optional tag]: the value, with the gradient going to the stand-in. Tags keep equal ones apart.
   Surrogate,
-  Pack,       // The operand. A pass that adds it after decomposition gets it stored in row-major order.
+  Pack,       // The operand. Unless it is decomposed, it is stored, in row-major order.
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
-  // (query, key, value, scalar scale, bias, an optional factor for each weight). A query whose scores are all -inf
-  // yields zeros.
+  // (query, key, value, scalar scale, bias, an optional factor for each weight) [nothing, or 1]. A query whose scores
+  // are all -inf yields zeros, or with the attribute NaN, as it does in a softmax.
   Attention,
   // (Attention's six operands, its cotangent): the gradients of query, key and value, stacked. They are equally wide,
   // and padded with zeros to be equally long.

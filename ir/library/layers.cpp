@@ -80,8 +80,12 @@ Moments momentsOf(Value x, const Axes& axes) {
   return {middle, mean((x - middle) * (x - middle), axes)};
 }
 
+Value attentionScores(const std::vector<Value>& operands) {
+  return times(operands[0], turned(operands[1])) * operands[3] + operands[4];
+}
+
 Value attentionWeights(const std::vector<Value>& operands) {
-  const Value scores = times(operands[0], turned(operands[1])) * operands[3] + operands[4];
+  const Value scores = attentionScores(operands);
   const Axes keys{scores.rank() - 1};
   return select(equal(reduce(Op::ReduceMax, scores, keys), -HUGE_VAL), 0, softmaxOf(scores, keys));
 }

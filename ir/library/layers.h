@@ -15,6 +15,7 @@ struct Moments {
 Moments momentsOf(Value x, const Axes& axes);
 
 // These take the operands of Op::Attention. The weights are without their factors.
+Value attentionScores(const std::vector<Value>& operands);
 Value attentionWeights(const std::vector<Value>& operands);
 Value attentionGradient(const std::vector<Value>& operands, Value cotangent, size_t operand);
 

@@ -52,6 +52,7 @@ bool roundsWeights(const Graph& graph, const Node& node, const DeviceTraits& dev
 
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
   if ((node.op == Op::Attention || node.op == Op::AttentionGradient) && operand == 5) return false;
+  if (node.op == Op::Attention && operand == 4 && graph[node.operands[4]].op == Op::Add) return false;
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
   if (node.op == Op::Gather) return operand == 0;
   if (node.family() == Family::Scatter) return false;

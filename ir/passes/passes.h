@@ -54,6 +54,9 @@ Graph removeDeadCode(const Graph& graph);
 // Multiplies the tensor that a matrix was flattened from, so that what follows the product can be its epilogue.
 Graph unflattenProducts(const Graph& graph);
 
+// Turns attention that is written out as two products and a softmax into one operator. Rounding changes.
+Graph recognizeAttention(const Graph& graph);
+
 // Rounds operands and results to 16 bits, for a graph with its composites whole. Outputs keep their dtype.
 Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device);
 

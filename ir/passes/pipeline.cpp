@@ -13,6 +13,15 @@ Graph optimize(Graph graph, const DeviceTraits& device, const Precision& precisi
   return tidy(decompose(graph, device.composites));
 }
 
+// Whether attention is rounded as the operators that it stands for would be.
+bool roundsAttentionAsItsParts(const Precision& precision) {
+  const auto treatment = [&](Op op) {
+    const auto sums = precision.accumulators.find(op);
+    return std::pair(precision.always.contains(op), sums == precision.accumulators.end() ? DType::F32 : sums->second);
+  };
+  return treatment(Op::Attention) == treatment(Op::Matmul) && !precision.always.contains(Op::Softmax);
+}
+
 Plan lowerTraining(const Graph& graph, DeviceTraits device, const LoweringOptions& options) {
   device.featureBlock = 0;
   Stages stages = splitStages(differentiate(graph), device);
@@ -25,6 +34,10 @@ Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& opt
   graph = removeDeadCode(unflattenProducts(tidy(graph)));
   if (device.featureBlock > 0 && suitsFeatureLanes(graph, device.featureBlock) == (options.layouts == Layouts::Other)) {
     device.featureBlock = 0;
+  }
+  if (device.composites.contains(Op::Attention) && roundsAttentionAsItsParts(options.precision)) {
+    graph = removeDeadCode(recognizeAttention(graph));
+    device.composites.insert(Op::Pack);  // For the copies of biases.
   }
   if (!frozen.empty()) graph = removeDeadCode(foldScales(graph, frozen));
   graph = optimize(graph, device, options.precision);

@@ -42,7 +42,8 @@ std::optional<NodeId> dropNeutralOperand(Graph& graph, const Node& node) {
 std::optional<NodeId> dropIdentity(Graph& graph, const Node& node) {
   const bool typeTellsAll = node.op == Op::Cast || node.op == Op::Reshape || node.op == Op::Broadcast ||
                             node.op == Op::Concat || (node.family() == Family::Reduction && !infoOf(node.op).composite);
-  if (typeTellsAll && graph[node.operands[0]].type == node.type) return node.operands[0];
+  const bool padsNothing = node.op == Op::Pad && node.attributes == Shape(node.attributes.size());
+  if ((typeTellsAll || padsNothing) && graph[node.operands[0]].type == node.type) return node.operands[0];
   return std::nullopt;
 }
 

@@ -80,6 +80,28 @@ output %7
             Names{"matmul add tanh"});
 }
 
+constexpr std::string_view kWrittenAttention = R"(
+%0 = input : f32[2, 3, 4]
+%1 = parameter : f32[1, 3, 3]
+%2 = permute %0 [0, 2, 1] : f32[2, 4, 3]
+%3 = matmul %0 %2 : f32[2, 3, 3]
+%4 = log %1 : f32[1, 3, 3]
+%5 = broadcast %4 : f32[2, 3, 3]
+%6 = add %3 %5 : f32[2, 3, 3]
+%7 = softmax %6 [2] : f32[2, 3, 3]
+%8 = matmul %7 %0 : f32[2, 3, 4]
+output %8
+)";
+
+TEST(RecognizeAttention, CopiesASharedBiasAndKeepsTheResult) {
+  EXPECT_EQ(launches(kWrittenAttention, {{1}}), (Names{"once: log pack", "attention"}));
+  const Graph graph = fromText(kWrittenAttention);
+  std::vector<Tensor> inputs = randomInputs(graph, {}, 0);
+  // The first query sees no key.
+  for (int i = 0; i < 9; ++i) inputs[1].elements[i] = Scalar::ofReal(DType::F32, i < 3 ? 0 : i);
+  EXPECT_EQ(difference(interpret(recognizeAttention(graph), inputs, {}), interpret(graph, inputs, {}), 1e-6), "");
+}
+
 TEST(Precision, RoundsWhatTheListsSay) {
   const Graph graph = fromText(R"(
 %0 = input : f32[2, 2]
@@ -126,6 +148,15 @@ output %6
 %1 = reshape %0 : f32[1, 6]
 output %1
 )");
+}
+
+TEST(Simplify, DropsAPadOnlyIfItNeitherGrowsNorMoves) {
+  const auto padded = [](std::string_view how) {
+    return after(simplify, fmt::format("%0 = input : f32[4] %1 = constant 0 : f32[] %2 = pad %0 %1 {} output %2", how));
+  };
+  EXPECT_EQ(padded("[0] : f32[4]"), "\n%0 = input : f32[4]\noutput %0\n");
+  EXPECT_NE(padded("[1] : f32[4]").find("pad"), std::string::npos);
+  EXPECT_NE(padded("[0] : f32[5]").find("pad"), std::string::npos);
 }
 
 TEST(Simplify, KeepsWhatIeeeRulesNeed) {

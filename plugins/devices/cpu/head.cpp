@@ -120,7 +120,7 @@ Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& act
   });
   const Value highest = b.read(peak);
   const Value allMasked = compute(Op::Equal, {highest, b.real(-HUGE_VAL)});
-  const Value origin = select(allMasked, b.real(0), highest);
+  const Value origin = node.attributes.empty() ? select(allMasked, b.real(0), highest) : highest;
   const Value sum = b.variable(splat(b.real(0), lanes));
   b.loop(keys, [&](const Size& key) {
     const Value weight = ir::loop::flushedExpOfNegative(loadScratch(b, scores + key * width, lanes) - origin);
