@@ -23,6 +23,7 @@ class Ensemble(torch.nn.Module):
 
 
 def _print_and_leave(**request: Any) -> None:
+    del request["precision"]  # It is the default, and no JSON value.
     print(json.dumps(request))
     sys.exit(0)
 
