@@ -142,6 +142,27 @@ TEST_P(CpuLanes, RandomDepthwiseConvolutions) {
   });
 }
 
+// They are copied in strips: once if the sum takes one pass, and otherwise for each portion of the weights.
+TEST_P(Cpu, ProductsWithTransposedInputs) {
+  for (unsigned i = 0; i < schedules().size(); ++i) {
+    for (const char* order : {"[0, 1]", "[1, 0]"}) {
+      const Graph graph =
+          fromText(fmt::format("%0 = input : {0}[#0, #1] order [1, 0] %1 = parameter : {0}[#1, #2] order {1} "
+                               "%2 = matmul %0 %1 : {0}[#0, #2] output %2",
+                               i == 1 ? "f64" : "f32", order));
+      expectAgreement(graph, {GetParam(), 1 + i, schedules()[i]},
+                      {{4, 1, 1}, {19, 3, 531}, {67, 37, 97}, {9, 400, 70}});
+    }
+  }
+}
+
+TEST(CpuSchedules, NarrowTransposedWeightsDoNotScatterTheOutput) {
+  const Graph graph = fromText(
+      "%0 = input : f32[512, 96] order [1, 0] %1 = parameter : f32[96, 16] %2 = matmul %0 %1 : f32[512, 16] "
+      "output %2 order [1, 0]");
+  EXPECT_EQ(sourcesOf(graph, {"avx512"}).back().find("scatter"), std::string::npos);
+}
+
 Build winograd(Build build, const std::string& schedule = "rows=4 vectors=2 depth=64 block=16 share=2") {
   build.schedule = schedule + " winograd=1";
   build.determinism = kMayTransform;

@@ -27,7 +27,8 @@ class Contraction {
     copiedRows_ = copies ? kCopiedStrips * rows_ : 0;
     // Each block copies the weights anew. At half the depth, it holds twice the columns.
     passChannels_ = std::max<int64_t>(schedule.depth / (copies ? 2 : taps_), 1);
-    turns_ = taps_ == 1 && (p_.isGradient() || (!inputLiesAlongColumns() && inputLiesAlongChannels()));
+    turns_ =
+        taps_ == 1 && (p_.isGradient() || (!p_.inputLiesAlongColumns(lanes_) && p_.inputLiesAlongChannels(lanes_)));
     if (p_.channels().isConstant()) {  // Equal passes, with no short one at the end.
       const Size channels = max(p_.channels(), 1);
       passChannels_ = ceilDiv(channels, ceilDiv(channels, passChannels_)).constant();
@@ -75,18 +76,6 @@ class Contraction {
  private:
   Shape firstTap() const { return Shape(p_.taps().size()); }
 
-  bool inputLiesAlongColumns() const {
-    return ir::loop::probe([&](Builder& b) {
-             p_.input(b, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.columns(), lanes_), 0, firstTap(), {lanes_});
-           }).irregular == 0;
-  }
-
-  bool inputLiesAlongChannels() const {
-    return ir::loop::probe([&](Builder& b) {
-             p_.input(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), p_.channels(), lanes_), firstTap(), {lanes_});
-           }).irregular == 0;
-  }
-
   void tiled() {
     b_.loop(passes_, [&](const Size& pass) {
       const Size first = pass * passChannels_;
@@ -132,7 +121,7 @@ class Contraction {
       storeScratch(b_, slotOf(first, panelFloats_) + (channel * taps_ + flatten(tap, p_.taps())) * width_,
                    p_.input(b_, batch_, column, firstChannel + channel, tap, lanes));
     };
-    if (taps_ == 1 && inputLiesAlongColumns()) {
+    if (taps_ == 1 && p_.inputLiesAlongColumns(lanes_)) {
       b_.loop(count, [&](const Size& channel) {
         forEachVector(b_, columnBegin_, columnEnd_, p_.columns(), lanes_,
                       [&](const Size& column, const Size& first, const Lanes& lanes) {

@@ -6,6 +6,7 @@
 #include "plugins/devices/cpu/pairs.h"
 #include "plugins/devices/cpu/panels.h"
 #include "plugins/devices/cpu/patch.h"
+#include "plugins/devices/cpu/strips.h"
 #include "plugins/devices/cpu/sweep.h"
 #include "plugins/devices/cpu/tile.h"
 
@@ -49,6 +50,8 @@ class FeatureLanes {
         portionPanels_(panelsOfPortion(schedule.depth)),
         weights_(product, lanes_, paired_, portionPanels_ * vectors_, passChannels_, 0),
         input_(product, b.working(), lanes_, paired_, weights_.scratchFloats()) {
+    if (!paired_ && Strips::areWorthCopying(p_, lanes_))
+      strips_.emplace(p_, rows_, lanes_, passChannels_, weights_.scratchFloats());
     const int64_t floats = int64_t{schedule.blockKiB} * 256;
     const int64_t blockPixels = std::max<int64_t>(floats / input_.floatsPerColumn(), 1);
     division_ = divide(b, machine,
@@ -59,11 +62,12 @@ class FeatureLanes {
                         .granule = rows_,
                         .share = schedule.share,
                         .block = blockPixels});
-    sums_ = weights_.scratchFloats() + input_.scratchFloats(division_.mostPixels);
+    const Size& pixels = division_.mostPixels;
+    sums_ = weights_.scratchFloats() + (strips_ ? strips_->scratchFloats(pixels) : input_.scratchFloats(pixels));
   }
 
   Grid emit() {
-    input_.fetch(b_, division_.batch, division_.firstPixel, division_.endPixel);
+    if (!strips_) input_.fetch(b_, division_.batch, division_.firstPixel, division_.endPixel);
     b_.loop(division_.firstPanel, division_.endPanel, portionPanels_, [&](const Size& firstPanel) {
       const Size panels = portionPanels_ == 1 ? 1 : b_.name(min(division_.endPanel - firstPanel, portionPanels_));
       b_.loop(passes_, [&](const Size& pass) { portion(firstPanel, panels, pass); });
@@ -99,6 +103,19 @@ class FeatureLanes {
     return std::max<int64_t>(panels.isConstant() ? std::min(fitting, panels.constant()) : fitting, 1);
   }
 
+  // For one row of a tile, with the channels counted from the pass's first.
+  Patch::Reader inputReader(const Sweep& sweep, const Size& pixel, int row, const std::optional<Size>& number) {
+    if (!strips_) {
+      return [read = input_.reader(b_, division_.batch, pixel), first = sweep.own.firstChannel](
+                 const Size& channel, const Shape& tap) { return read(first + channel, tap); };
+    }
+    const Size local = pixel - division_.firstPixel;
+    return [this, &strips = *strips_, strip = number ? *number : b_.name(local / rows_),
+            place = number ? row : b_.name(local % rows_)](const Size& channel, const Shape&) {
+      return strips.read(b_, strip, place, channel);
+    };
+  }
+
   void portion(const Size& firstPanel, const Size& panels, const Size& pass) {
     const Division& d = division_;
     Sweep sweep{.own = {d.batch, firstPanel * vectors_, pass * passChannels_},
@@ -118,6 +135,10 @@ class FeatureLanes {
     const double most = std::ceil(lines * unroll / static_cast<double>(std::max<int64_t>(fewestTiles, 1)));
     sweep.prefetches = most <= 2 ? Size(static_cast<int64_t>(most)) : b_.name(ceilDiv(sweep.rate * unroll, kRateUnit));
 
+    if (strips_) {  // With a single pass, the first portion's serve all.
+      b_.ifLess(min(firstPanel - d.firstPanel, 1), passes_,
+                [&] { strips_->fetch(b_, d.batch, d.firstPixel, d.endPixel, sweep.own.firstChannel, sweep.channels); });
+    }
     weights_.fetch(b_, sweep.own, panels * vectors_, sweep.channels);
     const auto across = [&](const Size& pixel, int rows, const std::optional<Size>& number) {
       b_.loop(panels, [&](const Size& panel) { tile(sweep, pixel, rows, panel, number); });
@@ -136,7 +157,7 @@ class FeatureLanes {
     std::vector<Patch::Reader> inputs;
     for (int i = 0; i < rows; ++i) {
       pixels.push_back(number || i == 0 ? first + i : b_.name(min(first + i, division_.endPixel - 1), p_.columns()));
-      inputs.push_back(input_.reader(b_, division_.batch, pixels.back()));
+      inputs.push_back(inputReader(sweep, pixels.back(), i, number));
     }
     std::vector<Panels::Reader> weights;
     weights.reserve(vectors_);
@@ -148,8 +169,7 @@ class FeatureLanes {
               .taps = p_.taps(),
               .result = sums_ + (passes_ == 1 ? 0 : panel * keptFloats() + (first - division_.firstPixel) * width_),
               .width = width_,
-              .scalar = [&](int row, const Size& step,
-                            const Shape& tap) { return inputs[row](sweep.own.firstChannel + step, tap); },
+              .scalar = [&](int row, const Size& step, const Shape& tap) { return inputs[row](step, tap); },
               .vector = [&](int v, const Size& step, const Shape& tap) { return weights[v](step, tap); },
               .multiplyAdd = multiplyAdd_};
     if (passes_ != 1) tile.resume = b_.less(0, sweep.pass);
@@ -158,7 +178,7 @@ class FeatureLanes {
                 [&] { prefetchResults(first + rows, (sweep.own.firstVector + panel * vectors_) * lanes_); });
       tile.prefetch = [&](const Size& step) {
         // A cache line has the channels of four calls, which take a quarter of the next tile's rows each.
-        for (int i = 0, each = (rows + 3) / 4; i < each && provablyLess(p_.depth(), kShortSums); ++i) {
+        for (int i = 0, each = (rows + 3) / 4; i < each && !strips_ && provablyLess(p_.depth(), kShortSums); ++i) {
           input_.prefetch(b_, division_.batch, first + rows + b_.name(step / 4 % 4) * each + i,
                           sweep.own.firstChannel + step);
         }
@@ -215,6 +235,7 @@ class FeatureLanes {
   const int64_t portionPanels_;
   const Panels weights_;
   Patch input_;
+  std::optional<Strips> strips_;  // In its place.
   Division division_;
   Size sums_;
 };

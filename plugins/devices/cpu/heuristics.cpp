@@ -156,6 +156,14 @@ bool readsChannelsLast(const Product& product) {
   return first && second && second->offset - first->offset == 1;
 }
 
+// Narrow weights lie in blocks by chance, as those of a backward pass do. That is no reason to scatter an output whose
+// pixels lie as the input's do.
+bool suitsItsBlocks(const Product& product, const Machine& machine) {
+  const bool paired = multipliesPairs(product, machine);
+  return Panels::lieInBlocks(product, machine.isa.lanes, paired) &&
+         (paired || ir::product(product.taps()) != 1 || !product.inputLiesAlongColumns(machine.isa.lanes));
+}
+
 bool isDepthwise(const Kernel& kernel, const Node& node, const Product& product) {
   return node.type.rank() <= 4 && product.rows() == 1 && product.channels() == 1 && product.hasFeaturesInnermost() &&
          ir::product(windowOf(kernel, node).extents).constant() <= kMostDepthwiseTaps;
@@ -176,8 +184,7 @@ Loops loopsFor(const Kernel& kernel, NodeId anchor, const Machine& machine) {
   const bool fewFilters = provablyLess(product.rows(), 3);
   if (node.op == Op::ConvGradient) return fewFilters ? Loops::WindowSums : Loops::Contraction;
   const bool overFeatures =
-      product.hasFeaturesInnermost() || readsChannelsLast(product) ||
-      (!fewFilters && Panels::lieInBlocks(product, machine.isa.lanes, multipliesPairs(product, machine)));
+      product.hasFeaturesInnermost() || readsChannelsLast(product) || (!fewFilters && suitsItsBlocks(product, machine));
   if (overFeatures && product.depth() != 0 &&
       (node.op == Op::Matmul ||
        (product.hasOrderedColumns() && !(fewFilters && provablyLess(product.channels(), 3))))) {

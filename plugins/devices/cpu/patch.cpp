@@ -5,6 +5,9 @@
 namespace sol::cpu {
 namespace {
 
+// A block of longer ones is in no cache anyway, and with fewer of them the weights would be fetched more often.
+constexpr int64_t kLongestColumn = 8192;
+
 Size reachOf(const ir::Window& window, size_t axis) { return (window.extents[axis] - 1) * window.dilations[axis] + 1; }
 
 std::span<const Size> rest(const Shape& shape) { return std::span(shape).subspan(shape.empty() ? 0 : 1); }
@@ -75,7 +78,8 @@ Size Patch::scratchFloats(const Size& columns) const {
 }
 
 int64_t Patch::floatsPerColumn() const {
-  return std::max<int64_t>((channels_ * product(window_.strides)).nominal(), 1);
+  const int64_t floats = std::max<int64_t>((channels_ * product(window_.strides)).nominal(), 1);
+  return copied_ ? floats : std::min(floats, kLongestColumn);
 }
 
 Shape Patch::cornerOf(const Size& column) const {

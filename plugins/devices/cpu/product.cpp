@@ -57,6 +57,18 @@ bool Product::weightsLieAlongRows(int lanes) const {
          }).irregular == 0;
 }
 
+bool Product::inputLiesAlongColumns(int lanes) const {
+  return ir::loop::probe([&](Builder& b) {
+           input(b, 0, b.consecutive(taskIndex(b, INT32_MAX), columns(), lanes), 0, Shape(taps_.size()), {lanes});
+         }).irregular == 0;
+}
+
+bool Product::inputLiesAlongChannels(int lanes) const {
+  return ir::loop::probe([&](Builder& b) {
+           input(b, 0, 0, b.consecutive(taskIndex(b, INT32_MAX), channels_, lanes), Shape(taps_.size()), {lanes});
+         }).irregular == 0;
+}
+
 Shape Product::resultAt(const Size& batch, const Size& row, const Size& column) const {
   Shape at(node_.type.shape.size());
   place(at, node_.type.shape, batchAxes_, batch);

@@ -29,6 +29,8 @@ class Product {
   bool hasOrderedColumns() const;
   bool weightsLieAlongChannels(int lanes) const;
   bool weightsLieAlongRows(int lanes) const;
+  bool inputLiesAlongColumns(int lanes) const;
+  bool inputLiesAlongChannels(int lanes) const;
 
   Shape resultAt(const Size& batch, const Size& row, const Size& column) const;
   std::optional<ir::loop::Address> weightAddress(const Size& batch, const Size& row, const Size& channel,
