@@ -14,6 +14,7 @@ from typing import Any
 
 import daemon
 import efficiency
+import gpu
 import sol
 import summary
 from calls import JOBS
@@ -21,7 +22,7 @@ from models import HELD_OUT, MODELS
 from training import TASKS
 
 STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
-NAMES = [*MODELS, *HELD_OUT, *efficiency.JOBS, *STARTS, *JOBS, *TASKS, "daemon"]
+NAMES = [*MODELS, *HELD_OUT, *efficiency.JOBS, *STARTS, *JOBS, *TASKS, *gpu.JOBS, "daemon"]
 BATCHES = (1, 16)
 BUILD = Path(__file__).parents[1] / "build"
 WARM_STARTS = 5
@@ -59,7 +60,7 @@ def run_script(script: str, words: list[str], env: dict[str, str]) -> Any:
 
 
 def machine(env: dict[str, str]) -> str:
-    (device,) = json.loads(output_of(["solctl", "devices", "--json"], env))
+    device, *_ = json.loads(output_of(["solctl", "devices", "--json"], env))
     return f"{device['model']}, {device['architecture']}, {len(os.sched_getaffinity(0))} cores"
 
 
@@ -96,6 +97,12 @@ def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
 
 def benchmark_efficiency(job: str, env: dict[str, str]) -> dict[str, Any]:
     return {"ratios": run_script("efficiency.py", [job], env), "machine": machine(env)}
+
+
+def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
+    # Of two software devices, the one that is added comes first.
+    recent = next(Path(env.get("RECENT_VULKAN", "/absent")).glob("share/vulkan/icd.d/*.json"), None)
+    return dict(run_script("gpu.py", [job], env | ({"VK_ADD_DRIVER_FILES": str(recent)} if recent else {})))
 
 
 def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
@@ -153,6 +160,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
     if name in efficiency.JOBS:
         return benchmark_efficiency, efficiency.TARGETS
+    if name in gpu.JOBS:
+        return benchmark_gpu, gpu.TARGETS
     if name in STARTS:
         return benchmark_starts, START_TARGETS
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})

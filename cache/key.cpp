@@ -13,6 +13,7 @@ Key targeted(Kind kind, Fields fields, const Target& target) {
   if (kind != Kind::Tuning) fields.emplace_back("compiler", target.compilerBuild);
   // A tuning record's model says as much.
   if (kind != Kind::Tuning && !target.extensions.empty()) fields.emplace_back("extensions", target.extensions);
+  if (!target.options.empty()) fields.emplace_back("compiler_options", target.options);
   return {kind, std::move(fields)};
 }
 

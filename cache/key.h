@@ -47,6 +47,7 @@ struct Target {
   std::string compilerBuild;
   std::string extensions;
   unsigned determinism = 0;
+  std::string options;  // For the compiler.
 };
 
 // Its value is the network's hash.

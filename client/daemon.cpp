@@ -36,6 +36,7 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   if (!request.frozen.empty()) fillList(options.initFrozen(request.frozen.size()), request.frozen);
   if (!request.precision.dtype.empty()) writePrecision(options.initPrecision(), request.precision);
   options.setKeepLayouts(request.keepLayouts);
+  if (!request.compilerOptions.empty()) options.setCompilerOptions(request.compilerOptions);
   auto policy = out.initPolicy();
   policy.setTuneMore(request.tuneMore);
   fillList(policy.initDimensions(request.dimensions.size()), request.dimensions);
@@ -83,11 +84,11 @@ bool hasOwnStore() {
 
 Errand errandFor(const Manner& manner) { return {.admin = manner.all, .notice = manner.notice}; }
 
-// `foreign` says whether the daemon was the system's, and of another build.
-Answer ask(const Errand& errand, const Manner& manner, const Question& question, bool* foreign = nullptr) {
+// `system` says whether the daemon was the system's.
+Answer ask(const Errand& errand, const Manner& manner, const Question& question, bool* system = nullptr) {
   std::optional<Answer> answer;
   converse(errand, [&](Session& session) {
-    if (foreign != nullptr) *foreign = isForeign(session);
+    if (system != nullptr) *system = isSystem(session);
     answer = session.ask([&](auto out) {
       question(out);
       out.setAll(manner.all);
@@ -103,11 +104,11 @@ std::string askForReport(const Manner& manner, const Question& question) {
 
 // A network that the system daemon could not compile is in the private one's store.
 std::string askAboutNetwork(const Manner& manner, const Question& question) {
-  bool foreign = false;
+  bool system = false;
   try {
-    return ask(errandFor(manner), manner, question, &foreign)->getReport();
+    return ask(errandFor(manner), manner, question, &system)->getReport();
   } catch (const Error&) {
-    if (!foreign || !hasOwnStore()) throw;
+    if (!system || !hasOwnStore()) throw;
     return ask({.own = true}, manner, question)->getReport();
   }
 }
@@ -117,11 +118,13 @@ std::string askAboutNetwork(const Manner& manner, const Question& question) {
 std::string socketPath() { return ownSocket(); }
 
 Compiled compile(const CompileRequest& request, const Observer& observer) {
-  Errand errand{
-      .framework = request.framework, .device = request.device, .waiting = observer.waiting, .notice = observer.notice};
+  const std::string name = request.device.substr(0, request.device.find(':'));
+  Errand errand{.framework = request.framework, .device = name, .waiting = observer.waiting, .notice = observer.notice};
   Compiled result{};
   bool foreign = false;
+  bool system = false;
   const auto talk = [&](Session& session) {
+    system = isSystem(session);
     foreign = isForeign(session);
     result = awaitPlan(session, request, observer);
   };
@@ -129,15 +132,18 @@ Compiled compile(const CompileRequest& request, const Observer& observer) {
     converse(errand, talk);
   } catch (const Error& error) {
     // Another build's plugins may lack an operator that this one's have.
-    if (!foreign || error.status() != SOL_UNSUPPORTED) throw;
+    const bool tooOld = foreign && error.status() == SOL_UNSUPPORTED;
+    // Its greeting names the plugins that use drivers, and not the devices that it can reach through them.
+    const bool blind = system && std::string_view(error.what()).starts_with(wire::NO_SUCH_DEVICE->cStr());
+    if (!tooOld && !blind) throw;
     errand.own = true;
     try {
       converse(errand, talk);
     } catch (const Error& again) {
-      throw again.status() == SOL_UNAVAILABLE ? error : again;
+      throw tooOld && again.status() == SOL_UNAVAILABLE ? error : again;
     }
-    if (observer.notice)
-      observer.notice("the system daemon is too old for a network, so a private one has compiled it");
+    const std::string reason = tooOld ? "is too old for a network" : "cannot reach the device " + request.device;
+    if (observer.notice) observer.notice(fmt::format("the system daemon {}, so a private one has compiled it", reason));
   }
   return result;
 }

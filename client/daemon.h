@@ -37,6 +37,7 @@ struct CompileRequest {
   Precision precision;
   bool keepLayouts = false;
   bool tuneMore = false;
+  std::string compilerOptions;
 };
 
 using Notice = std::function<void(const std::string& text)>;

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
-#include <set>
 
 #include "sdk/arithmetic.h"
 #include "sdk/digest.h"
 #include "sdk/installation.h"
 #include "sdk/schemas/plan.capnp.h"
+#include "sdk/size_steps.h"
 #include "sdk/wire.h"
 
 namespace sol::client {
@@ -36,11 +36,10 @@ Stage readStage(wire::Stage::Reader in) {
 
 }  // namespace
 
-// For a symbol, `a` and `b` are the input and the dimension that give its value.
-struct Executable::SizeStep {
-  SizeKind kind;
-  int64_t a;
-  int64_t b;
+struct Executable::Image {
+  DType dtype;
+  uint32_t width;
+  uint32_t height;
 };
 
 struct Executable::Buffer {
@@ -49,21 +48,29 @@ struct Executable::Buffer {
   std::vector<uint32_t> order;
   uint32_t offset;
   bool parameter;
+  int32_t image;
 };
 
 struct Executable::Step {
   wire::Step::Which kind;
   uint32_t number;  // Of the kernel, or of the steps to repeat.
   std::vector<uint32_t> buffers;
-  const SolKernel* kernel;
   std::vector<uint32_t> sizes;
   uint32_t operations;
   std::vector<uint32_t> sampled;
 };
 
 struct Executable::Workspace {
-  Queue queue;
+  struct Image {
+    DeviceMemory memory;
+    int64_t width;
+    int64_t height;
+  };
+
+  std::optional<Queue> own;
+  Queue* queue;  // That, or the device's.
   DeviceMemory arena;
+  std::vector<Image> images;
   int64_t bytes = -1;
   std::vector<char*> addresses;  // Of all buffers.
   std::vector<Timing>* timings;
@@ -72,11 +79,13 @@ struct Executable::Workspace {
   std::vector<int64_t> sizes;
 };
 
-Executable::Executable(std::string_view bytes) {
+Executable::Executable(std::string_view bytes) : Executable(bytes, 0) {}
+
+Executable::Executable(std::string_view bytes, uint32_t device) : deviceIndex_(device) {
   const Decoded<wire::Executable> executable(bytes);
   const auto plan = executable->getPlan();
   runtime_ = &loadRuntime(runtimePath(viewOf(executable->getRuntime())));
-  module_.emplace(*runtime_, viewOf(executable->getImage()));
+  code_ = viewOf(executable->getImage());
   threads_ = executable->getThreads();
   inputs_ = plan.getInputs();
   outputs_ = plan.getOutputs();
@@ -88,11 +97,14 @@ Executable::Executable(std::string_view bytes) {
   std::iota(stages_[0].outputs.begin(), stages_[0].outputs.end(), inputs_);
   for (const auto stage : plan.getBackward()) stages_.push_back(readStage(stage));
   assumptions_ = vectorOf<uint32_t>(plan.getAssumptions());
-  for (const auto step : plan.getSizes()) sizeSteps_.push_back({step.getKind(), step.getA(), step.getB()});
+  sizeSteps_ = readSizeSteps(plan.getSizes());
+  for (const auto image : plan.getImages())
+    images_.push_back({static_cast<DType>(image.getDtype()), image.getWidth(), image.getHeight()});
 
   for (const auto buffer : plan.getBuffers()) {
     buffers_.push_back({static_cast<DType>(buffer.getDtype()), vectorOf<uint32_t>(buffer.getShape()),
-                        vectorOf<uint32_t>(buffer.getOrder()), buffer.getOffset(), buffer.getParameter()});
+                        vectorOf<uint32_t>(buffer.getOrder()), buffer.getOffset(), buffer.getParameter(),
+                        buffer.getImage()});
     const std::vector<uint32_t>& shape = buffers_.back().shape;
     for (size_t axis = 0; axis < shape.size() && buffers_.size() <= inputs_; ++axis) {
       SizeStep& step = sizeSteps_.at(shape[axis]);
@@ -100,8 +112,6 @@ Executable::Executable(std::string_view bytes) {
     }
   }
 
-  std::vector<const SolKernel*> kernels;
-  for (const auto symbol : executable->getSymbols()) kernels.push_back(module_->find(symbol.cStr()));
   symbols_ = vectorOf<std::string>(executable->getSymbols());
   notes_ = executable->getNotes();
   for (const auto step : plan.getSteps()) {
@@ -110,7 +120,7 @@ Executable::Executable(std::string_view bytes) {
     } else if (step.isLaunch()) {
       const auto launch = step.getLaunch();
       steps_.push_back({step.which(), launch.getKernel(), vectorOf<uint32_t>(launch.getBuffers()),
-                        kernels.at(launch.getKernel()), vectorOf<uint32_t>(launch.getSizes()), launch.getOperations(),
+                        vectorOf<uint32_t>(launch.getSizes()), launch.getOperations(),
                         vectorOf<uint32_t>(launch.getSampled())});
     } else if (step.isRepeat()) {
       const auto loop = step.getRepeat();
@@ -122,26 +132,28 @@ Executable::Executable(std::string_view bytes) {
       fail(SOL_UNSUPPORTED, "the plan has a kind of step that this client is too old for");
     }
   }
+  if (!hasOwnMemory(*runtime_)) load();
 }
 
-Executable::~Executable() = default;
+Executable::~Executable() {
+  // Images go back through the device's queue.
+  const bool shares = !images_.empty() && !spare_.empty();
+  const auto lock = shares ? device().lock() : std::unique_lock<std::mutex>();
+  spare_.clear();
+}
 
+void Executable::load() const {
+  Module module(*runtime_, code_, deviceIndex_);
+  kernels_.clear();
+  for (const std::string& symbol : symbols_) kernels_.push_back(module.find(symbol.c_str()));
+  module_.emplace(std::move(module));
+  std::string().swap(code_);
+}
+
+// For a symbol, `a` and `b` are the input and the dimension that give its value. An empty one then fails to match.
 Executable::Sizes Executable::evaluate(std::span<const TensorView> inputs) const {
-  Sizes sizes;
-  sizes.reserve(sizeSteps_.size());
-  for (const auto [kind, a, b] : sizeSteps_) {
-    switch (kind) {
-      case SizeKind::CONSTANT: sizes.push_back(a); break;
-      // An empty dimension then fails to match.
-      case SizeKind::SYMBOL: sizes.push_back(std::max<int64_t>(inputs[a].shape[b], 1)); break;
-      case SizeKind::ADD: sizes.push_back(checkedAdd(sizes[a], sizes[b])); break;
-      case SizeKind::MUL: sizes.push_back(checkedMul(sizes[a], sizes[b])); break;
-      case SizeKind::FLOOR_DIV: sizes.push_back(floorQuotient(sizes[a], sizes[b])); break;
-      case SizeKind::MIN: sizes.push_back(std::min(sizes[a], sizes[b])); break;
-      case SizeKind::MAX: sizes.push_back(std::max(sizes[a], sizes[b])); break;
-    }
-  }
-  return sizes;
+  return evaluateSizes(sizeSteps_,
+                       [&](const SizeStep& step) { return std::max<int64_t>(inputs[step.a].shape[step.b], 1); });
 }
 
 bool Executable::fits(size_t number, const TensorView& tensor, const Sizes& sizes) const {
@@ -213,14 +225,19 @@ Layout Executable::layout(size_t number, const Sizes& sizes) const {
 
 std::unique_ptr<Executable::Workspace> Executable::borrowWorkspace(int64_t bytes) const {
   std::unique_ptr<Workspace> workspace;
-  if (const std::scoped_lock lock(mutex_); !spare_.empty()) {
+  if (const std::scoped_lock lock(mutex_); !module_) {
+    load();
+  } else if (!spare_.empty()) {
     workspace = std::move(spare_.back());
     spare_.pop_back();
   }
-  if (!workspace) workspace = std::make_unique<Workspace>(Workspace{Queue(*runtime_, threads_)});
-  if (workspace->bytes < bytes) {
+  if (!workspace) {
+    workspace = std::make_unique<Workspace>();
+    workspace->queue = hasOwnMemory(*runtime_) ? &device().queue() : &workspace->own.emplace(*runtime_, threads_);
+  }
+  if (workspace->own && workspace->bytes < bytes) {
     workspace->arena.reset();
-    workspace->arena = workspace->queue.allocate(bytes);
+    workspace->arena = workspace->queue->allocate(bytes);
     workspace->bytes = bytes;
   }
   return workspace;
@@ -241,6 +258,19 @@ std::span<const Executable::Step> Executable::preparation() const {
   return std::span(steps_).first(stages_.front().firstStep);
 }
 
+std::span<const Executable::Step> Executable::stepsOf(size_t stage) const {
+  const size_t end = stage + 1 < stages_.size() ? stages_[stage + 1].firstStep : steps_.size();
+  return std::span(steps_).first(end).subspan(stages_[stage].firstStep);
+}
+
+std::set<uint32_t> Executable::buffersOf(size_t stage) const {
+  std::set<uint32_t> touched;
+  for (const Step& step : stepsOf(stage)) touched.insert(step.buffers.begin(), step.buffers.end());
+  return touched;
+}
+
+bool Executable::isParameter(uint32_t buffer) const { return buffers_[buffer].parameter; }
+
 std::vector<uint32_t> Executable::preparedFrom() const {
   std::set<uint32_t> read;
   for (const Step& step : preparation()) read.insert(step.buffers.begin(), step.buffers.end());
@@ -255,17 +285,23 @@ int64_t Executable::preparedBytes(const Sizes& sizes) const {
 
 Prepared Executable::prepare(const Sizes& sizes, std::span<void* const> inputs,
                              const std::map<uint32_t, int64_t>& versions, Shelf& shelf) const {
-  const std::scoped_lock lock(shelf.mutex);
-  std::erase_if(shelf.results, [](const auto& entry) { return entry.second.expired(); });
-  std::vector<std::string> names(buffers_.size());
+  std::vector<std::string> names(inputs_);
   for (uint32_t i = 0; i < inputs_; ++i)
     names[i] = fmt::format("{}@{}", inputs[i], versions.contains(i) ? versions.at(i) : 0);
+  return prepare(sizes, std::move(names), [&](uint32_t input) { return inputs[input]; }, shelf);
+}
+
+Prepared Executable::prepare(const Sizes& sizes, std::vector<std::string> names,
+                             const std::function<void*(uint32_t)>& addressOf, Shelf& shelf) const {
+  const std::scoped_lock lock(shelf.mutex);
+  std::erase_if(shelf.results, [](const auto& entry) { return entry.second.expired(); });
+  names.resize(buffers_.size());
   Prepared prepared;
   std::vector<Step> missing;
   int64_t bytes = 0;
   for (const Step& step : preparation()) {
     const uint32_t result = step.buffers.back();
-    std::string recipe = symbols_[step.number];
+    std::string recipe = fmt::format("{} on {}", symbols_[step.number], deviceIndex_);
     for (const uint32_t buffer : step.buffers) recipe += " " + names[buffer];
     names[result] = digest(recipe);
     prepared[result] = shelf.results[names[result]].lock();
@@ -273,26 +309,47 @@ Prepared Executable::prepare(const Sizes& sizes, std::span<void* const> inputs,
     missing.push_back(step);
     bytes += inWholeLines(bytesIn(result, sizes));
   }
+  if (missing.empty()) return prepared;
 
-  // In one piece, and so on huge pages.
-  const auto slab = std::make_shared<Slab>(*runtime_, bytes);
-  auto* const start = static_cast<char*>(slab->memory.get());
-  char* next = start;
-  for (const Step& step : missing) {
-    prepared[step.buffers.back()] = {slab, next};
-    next += inWholeLines(bytesIn(step.buffers.back(), sizes));
+  // On the host in one piece, and so on huge pages.
+  const auto slab = hasOwnMemory(*runtime_) ? nullptr : std::make_shared<Slab>(*runtime_, bytes);
+  for (int64_t offset = 0; const Step& step : missing) {
+    const int64_t own = inWholeLines(bytesIn(step.buffers.back(), sizes));
+    prepared[step.buffers.back()] = slab ? std::shared_ptr<char>(slab, static_cast<char*>(slab->memory.get()) + offset)
+                                         : device().heap().allocate(own);
+    offset += own;
   }
   std::unique_ptr<Workspace> workspace = borrowWorkspace(0);
   workspace->timings = nullptr;
-  workspace->addresses.assign(buffers_.size(), start);
-  for (size_t i = 0; i < inputs_; ++i)
-    workspace->addresses[i] = inputs[i] == nullptr ? start : static_cast<char*>(inputs[i]);
+  workspace->addresses.assign(buffers_.size(), prepared[missing.front().buffers.back()].get());
+  for (const Step& step : missing) {
+    for (const uint32_t buffer : step.buffers) {
+      if (void* input = buffer < inputs_ ? addressOf(buffer) : nullptr)
+        workspace->addresses[buffer] = static_cast<char*>(input);
+    }
+  }
   for (const auto& [buffer, memory] : prepared) workspace->addresses[buffer] = memory.get();
   execute(*workspace, sizes, missing);
-  workspace->queue.finish();
+  workspace->queue->finish();
   giveBack(std::move(workspace));
   for (const auto& [buffer, memory] : prepared) shelf.results[names[buffer]] = memory;
   return prepared;
+}
+
+void Executable::placeImages(Workspace& workspace, const Sizes& sizes) const {
+  workspace.images.resize(images_.size());
+  for (size_t i = 0; i < images_.size(); ++i) {
+    auto& [memory, width, height] = workspace.images[i];
+    const auto [wantedWidth, wantedHeight] = std::pair(sizes[images_[i].width], sizes[images_[i].height]);
+    if (memory && width >= wantedWidth && height >= wantedHeight) continue;
+    memory.reset();
+    memory = workspace.queue->allocateImage(wantedWidth, wantedHeight, bytesOf(images_[i].dtype));
+    std::tie(width, height) = std::tie(wantedWidth, wantedHeight);
+  }
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (buffers_[i].image >= 0)
+      workspace.addresses[i] = static_cast<char*>(workspace.images[buffers_[i].image].memory.get());
+  }
 }
 
 void Executable::repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const {
@@ -329,7 +386,7 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
       step += step->number;
     } else if (step->kind == wire::Step::CHECK) {
       char holds = 0;
-      workspace.queue.download(&holds, workspace.addresses[step->buffers.front()], 1);
+      workspace.queue->download(&holds, workspace.addresses[step->buffers.front()], 1);
       if (holds == 0 && workspace.timings == nullptr) return false;
     } else {
       workspace.buffers.clear();
@@ -337,9 +394,9 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
       workspace.sizes.clear();
       for (const uint32_t row : step->sizes) workspace.sizes.push_back(sizes[row]);
       const auto start = workspace.timings == nullptr ? Clock::time_point() : Clock::now();
-      workspace.queue.launch(step->kernel, workspace.buffers.data(), workspace.sizes.data());
+      workspace.queue->launch(kernels_.at(step->number), workspace.buffers.data(), workspace.sizes.data());
       if (workspace.timings == nullptr) continue;
-      workspace.queue.finish();
+      workspace.queue->finish();
       workspace.timings->push_back(timingOf(*step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
     }
   }
@@ -365,9 +422,9 @@ bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* con
     workspace->addresses[buffer] = addresses[i] == nullptr ? base : static_cast<char*>(addresses[i]);
   }
   for (const auto& [buffer, memory] : *prepared) workspace->addresses[buffer] = memory.get();
-  const size_t end = number + 1 < stages_.size() ? stages_[number + 1].firstStep : steps_.size();
-  const bool finished = execute(*workspace, sizes, std::span(steps_).first(end).subspan(stage.firstStep));
-  workspace->queue.finish();
+  if (!images_.empty()) placeImages(*workspace, sizes);
+  const bool finished = execute(*workspace, sizes, stepsOf(number));
+  workspace->queue->finish();
   giveBack(std::move(workspace));
   return finished;
 }

@@ -3,12 +3,18 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
+#include "client/device.h"
 #include "client/prepared.h"
 #include "sdk/dtype.h"
 #include "sdk/runtime.h"
+
+namespace sol {
+struct SizeStep;
+}
 
 namespace sol::client {
 
@@ -59,12 +65,16 @@ struct Timing {
 };
 
 // A loaded plan. It needs no daemon, and several threads may run it at once.
+//
+// On a device with memory of its own, addresses are the device's, and a caller holds its lock: see offload.h. Such a
+// device is not touched before the first run.
 class Executable {
  public:
   // The value of each of the plan's sizes, for one call.
   using Sizes = std::vector<int64_t>;
 
   explicit Executable(std::string_view bytes);
+  Executable(std::string_view bytes, uint32_t device);
   ~Executable();
 
   // Nothing if the plan does not hold for these inputs' dtypes, shapes or strides.
@@ -109,8 +119,20 @@ class Executable {
   bool runStage(size_t stage, const Sizes& sizes, std::span<void* const> addresses, void* arena,
                 std::vector<Timing>* timings = nullptr, const Prepared* prepared = nullptr) const;
 
+  // Only if it has memory of its own.
+  Device& device() const { return Device::of(*runtime_, deviceIndex_); }
+
+ protected:
+  // With a name for the value of each input, and the address of those that turn out to be needed.
+  Prepared prepare(const Sizes& sizes, std::vector<std::string> names, const std::function<void*(uint32_t)>& addressOf,
+                   Shelf& shelf) const;
+  // Those that a stage's steps touch.
+  std::set<uint32_t> buffersOf(size_t stage) const;
+  int64_t bytesIn(uint32_t buffer, const Sizes& sizes) const;
+  bool isParameter(uint32_t buffer) const;
+
  private:
-  struct SizeStep;
+  struct Image;
   struct Buffer;
   struct Step;
   struct Workspace;
@@ -118,18 +140,21 @@ class Executable {
   Sizes evaluate(std::span<const TensorView> inputs) const;
   std::unique_ptr<Workspace> borrowWorkspace(int64_t bytes) const;
   void giveBack(std::unique_ptr<Workspace> workspace) const;
-  int64_t bytesIn(uint32_t buffer, const Sizes& sizes) const;
+  void load() const;
+  void placeImages(Workspace& workspace, const Sizes& sizes) const;
   std::span<const Step> preparation() const;
+  std::span<const Step> stepsOf(size_t stage) const;
   Timing timingOf(const Step& step, const Sizes& sizes, double seconds) const;
   bool execute(Workspace& workspace, const Sizes& sizes, std::span<const Step> steps) const;
   void repeat(Workspace& workspace, const Sizes& sizes, const Step& step) const;
 
   const SolRuntimePlugin* runtime_;
-  std::optional<Module> module_;
+  uint32_t deviceIndex_;
   uint32_t threads_;
   std::vector<SizeStep> sizeSteps_;
   std::vector<uint32_t> assumptions_;
   std::vector<Buffer> buffers_;
+  std::vector<Image> images_;
   size_t inputs_;
   size_t outputs_;
   std::vector<Stage> stages_;
@@ -137,8 +162,11 @@ class Executable {
   std::vector<std::string> symbols_;
   std::string notes_;
 
-  // One for each call that has ever run at the same time.
   mutable std::mutex mutex_;
+  mutable std::string code_;  // Until it is loaded.
+  mutable std::optional<Module> module_;
+  mutable std::vector<const SolKernel*> kernels_;
+  // One for each call that has ever run at the same time.
   mutable std::vector<std::unique_ptr<Workspace>> spare_;
 };
 

@@ -190,9 +190,10 @@ bool converse(const Errand& errand, const std::function<void(Session&)>& talk) {
        errand.admin && lastReached() != 0 ? kSystemSocket : ownSocket());
 }
 
+bool isSystem(const Session& session) { return environment("SOL_SOCKET").empty() && session.path() == kSystemSocket; }
+
 bool isForeign(const Session& session) {
-  return environment("SOL_SOCKET").empty() && session.path() == kSystemSocket &&
-         viewOf(session.greeting().getBuild()) != buildId();
+  return isSystem(session) && viewOf(session.greeting().getBuild()) != buildId();
 }
 
 std::string ownSocket() {

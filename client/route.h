@@ -20,6 +20,7 @@ struct Errand {
 // Calls `talk`, and a few times more if the daemon hangs up. False if none runs and the errand may not start one.
 bool converse(const Errand& errand, const std::function<void(Session&)>& talk);
 
+bool isSystem(const Session& session);
 // Whether it is the system daemon, and of another build, so that this build's own might answer differently.
 bool isForeign(const Session& session);
 

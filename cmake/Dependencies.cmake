@@ -39,6 +39,9 @@ require(spdlog_FOUND libspdlog-dev)
 find_package(tomlplusplus QUIET)
 require(tomlplusplus_FOUND libtomlplusplus-dev)
 
+find_path(XXHASH_INCLUDE xxhash.h)
+require(XXHASH_INCLUDE libxxhash-dev)
+
 set(SOL_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "The folder of LLVM 22 and lld")
 find_path(LLVM_INCLUDE llvm/IR/IRBuilder.h PATHS ${SOL_LLVM_ROOT}/include NO_DEFAULT_PATH)
 find_library(LLVM_LIBRARY NAMES LLVM-22 LLVM PATHS ${SOL_LLVM_ROOT}/lib NO_DEFAULT_PATH)

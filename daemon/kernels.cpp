@@ -17,6 +17,7 @@ void KernelForge::writeTarget(wire::Target::Builder out) const {
   out.setThreads(target_.threads);
   out.setExtensions(target_.extensions);
   out.setDeterminism(target_.determinism);
+  out.setOptions(target_.options);
 }
 
 BuiltKernel KernelForge::build(std::string_view graph, const std::string& schedule) {

@@ -12,6 +12,7 @@ namespace sol::daemon {
 namespace {
 
 constexpr unsigned kMaxThreads = 4096;
+constexpr size_t kLongestOptions = 256;
 constexpr double kContestSeconds = 1.5;
 // The winners of a contest between whole plans, beside the tuned one.
 constexpr const char* kHeuristic = "heuristic schedules";
@@ -21,6 +22,9 @@ cache::Target targetOf(const Services& services, wire::CompileOptions::Reader op
   cache::Target target = services.plugins.device(viewOf(options.getDevice())).target;
   target.threads = options.getThreads();
   target.determinism = options.getDeterminism();
+  target.options = options.getCompilerOptions();
+  if (target.options.size() > kLongestOptions || printable(target.options) != target.options)
+    fail(SOL_INVALID, "compiler options are one line of at most {} bytes", kLongestOptions);
   if (target.threads < 1 || target.threads > kMaxThreads) {
     fail(SOL_INVALID, "a plan needs from 1 to {} threads, not {}", kMaxThreads, target.threads);
   }
@@ -94,6 +98,8 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
     out.setDescription(*Decoded<wire::Description>(forge_.device().plugin->description));
     out.setRecipe(*recipe_);
     out.setOtherLayouts(otherLayouts);
+    out.setImageWidth(forge_.device().imageWidth);
+    out.setImageHeight(forge_.device().imageHeight);
   });
   Draft draft{std::make_shared<const Decoded<wire::Lowered>>(forge_.run(TaskKind::LOWER, request))};
   for (const auto kernel : (*draft.lowered)->getKernels()) {
@@ -137,6 +143,7 @@ std::string PlanMaker::contest(std::string_view network, const Ambition& ambitio
       for (unsigned i = 0; i < plans.size(); ++i) plans.set(i, dataOf(entrants[chosen[i]].second.executable));
       out.setSymbols((*tuned.lowered)->getSymbols());
       out.setSeconds(kContestSeconds);
+      out.setDevice(forge_.device().index);
     });
     return Decoded<wire::Measurement>(
         services_.workers.run(ticket_, TaskKind::RACE, forge_.device().runtimeFile.get(), request));
@@ -177,7 +184,8 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
     draft = lower(network, known.winner == kOtherLayouts && !contests);
     made.tuning = tune(forge_, draft.orders, ambition, progressOf("tuning", listener));
     std::string choice = contests ? "" : known.winner;
-    if (contests && made.tuning.unfinished == 0) choice = contest(network, ambition, draft, made.tuning);
+    if (contests && made.tuning.unfinished == 0 && forge_.device().runtimeFile)
+      choice = contest(network, ambition, draft, made.tuning);
     if (choice == kHeuristic) draft = lower(network, false);
     if (contests && choice == kOtherLayouts) {
       draft = lower(network, true);

@@ -4,6 +4,7 @@
 
 #include "sdk/digest.h"
 #include "sdk/installation.h"
+#include "sdk/schemas/protocol.capnp.h"
 #include "sdk/text.h"
 #include "sdk/wire.h"
 
@@ -16,7 +17,7 @@ constexpr double kInspectionSeconds = 20;
 
 // A private daemon has nobody to protect from its user. It trusts its own installation as it does its own program, and
 // leaves the user's plugins free to write files and to start compilers.
-std::shared_ptr<const PluginFile> pin(const fs::path& path, const Config& config) {
+std::shared_ptr<PluginFile> pin(const fs::path& path, const Config& config) {
   const bool installed = path.parent_path() == pluginFolders().front();
   for (const fs::path& each : {path.parent_path(), path}) {
     const std::string exposure = installed && !config.shared ? "" : exposureOf(each);
@@ -33,7 +34,7 @@ std::vector<fs::path> foldersOf(const Config& config) {
   return folders;
 }
 
-std::shared_ptr<const PluginFile> pinRuntime(std::string_view name, const Config& config) {
+std::shared_ptr<PluginFile> pinRuntime(std::string_view name, const Config& config) {
   fs::path path;
   try {
     path = runtimePath(name, foldersOf(config));
@@ -76,25 +77,84 @@ void inspect(Plugin& plugin, const Config& config, Workers& workers) {
   }
 }
 
+std::vector<Device> readDevices(const Plugin& plugin, capnp::List<wire::Device>::Reader list,
+                                const std::shared_ptr<const PluginFile>& runtime) {
+  const Decoded<wire::Description> description(plugin.description);
+  std::vector<Device> devices;
+  for (const auto device : list) {
+    devices.push_back({&plugin, description->getRuntime(), device.getUnavailable(),
+                       cache::Target{device.getName(), device.getArchitecture(), device.getModel(), 0,
+                                     description->getScheduleVersion(), plugin.build, device.getExtensions()},
+                       runtime, static_cast<uint32_t>(devices.size()), device.getImageWidth(),
+                       device.getImageHeight()});
+  }
+  return devices;
+}
+
 }  // namespace
 
-Plugins::Plugins(const Config& config, Workers& workers) : plugins_(findFiles(config)) {
+Plugins::Plugins(const Config& config, Workers& workers) : workers_(workers), plugins_(findFiles(config)) {
   workers.forEach(plugins_.size(), [&](size_t i) { inspect(plugins_[i], config, workers); });
   for (Plugin& plugin : plugins_) {
     if (!plugin.device || !plugin.failure.empty()) continue;
     try {
       const Decoded<wire::Description> description(plugin.description);
-      const auto runtime = pinRuntime(viewOf(description->getRuntime()), config);
-      for (const auto device : description->getDevices()) {
-        devices_.push_back({&plugin, description->getRuntime(), device.getUnavailable(),
-                            cache::Target{device.getName(), device.getArchitecture(), device.getModel(), 0,
-                                          description->getScheduleVersion(), plugin.build, device.getExtensions()},
-                            runtime});
+      const std::shared_ptr<PluginFile> runtime = pinRuntime(viewOf(description->getRuntime()), config);
+      if (runtime && description->getUsesDriver()) {
+        runtime->usesDriver = true;
+        runtime->confined = config.shared;  // No list can name all that drivers need.
       }
+      std::vector<Device> devices = readDevices(plugin, description->getDevices(), runtime);
+      std::ranges::move(readDevices(plugin, description->getTargets(), nullptr), std::back_inserter(targets_));
+      Family& family = families_.emplace_back();
+      std::tie(family.plugin, family.runtimeFile, family.usesDriver) =
+          std::tuple(&plugin, runtime, description->getUsesDriver());
+      family.devices = std::move(devices);
     } catch (...) {
       plugin.failure = currentError().what();
     }
   }
+}
+
+const std::vector<Device>& Plugins::devicesOf(const Family& family) const {
+  if (!family.usesDriver) return family.devices;
+  std::call_once(family.surveyed, [&] {
+    std::string failure = "its runtime half is missing";
+    try {
+      if (family.runtimeFile) {
+        const Decoded<wire::Description> survey(
+            workers_.runInTurn({.limitSeconds = kInspectionSeconds}, TaskKind::SURVEY, family.runtimeFile.get(), ""));
+        family.devices = readDevices(*family.plugin, survey->getDevices(), family.runtimeFile);
+        return;
+      }
+    } catch (const Abandoned&) {
+      failure = fmt::format("its driver did not start in {}", secondsText(kInspectionSeconds));
+    } catch (...) {
+      failure = currentError().what();
+    }
+    family.devices = {{family.plugin, "", failure, {family.plugin->name}}};
+  });
+  return family.devices;
+}
+
+std::vector<Device> Plugins::devices() const {
+  std::vector<Device> all;
+  for (const Family& family : families_) std::ranges::copy(devicesOf(family), std::back_inserter(all));
+  return all;
+}
+
+std::vector<std::string> Plugins::deviceNames() const {
+  std::vector<std::string> names;
+  for (const Family& family : families_) {
+    if (family.usesDriver) {
+      names.push_back(family.plugin->name);
+      continue;
+    }
+    for (const Device& device : family.devices) {
+      if (device.unavailable.empty()) names.insert(names.end(), {device.target.device, family.plugin->name});
+    }
+  }
+  return names;
 }
 
 const Plugin& Plugins::framework(std::string_view name) const {
@@ -108,14 +168,41 @@ const Plugin& Plugins::framework(std::string_view name) const {
        fmt::join(names, ", "));
 }
 
-const Device& Plugins::device(std::string_view name) const {
+const Device& Plugins::device(std::string_view asked) const {
+  const std::string_view name = asked.substr(0, asked.find(':'));
+  const std::string_view architecture = asked.substr(std::min(name.size() + 1, asked.size()));
+  std::vector<std::string> architectures;
+  for (const Device& target : targets_) {
+    if (target.target.device == name && architectures.emplace_back(target.target.architecture) == architecture)
+      return target;
+  }
   std::vector<std::string> names;
-  for (const Device& device : devices_) {
-    if (device.target.device == name || device.plugin->name == name) {
-      if (device.unavailable.empty()) return device;
-      fail(SOL_UNAVAILABLE, "the device \"{}\" cannot run: {}", name, device.unavailable);
+  std::string obstacle;
+  bool known = false;
+  for (const Family& family : families_) {
+    if (family.usesDriver && family.plugin->name != name) {
+      names.push_back(family.plugin->name);
+      continue;
     }
-    names.push_back(device.target.device);
+    for (const Device& device : devicesOf(family)) {
+      names.push_back(device.target.device);
+      if (device.target.device != name && family.plugin->name != name) continue;
+      known = true;
+      if (!device.unavailable.empty()) {
+        obstacle = device.unavailable;
+      } else if (architectures.emplace_back(device.target.architecture) == architecture || architecture.empty()) {
+        return device;
+      }
+    }
+  }
+  if (known && architecture.empty()) fail(SOL_UNAVAILABLE, "the device \"{}\" cannot run: {}", name, obstacle);
+  if (known) {
+    fail(SOL_UNAVAILABLE,
+         "{} \"{}\"{}; it can compile for: {}. It looks for devices once, with the environment that it was started in, "
+         "and "
+         "again after `solctl stop`",
+         wire::NO_SUCH_DEVICE->cStr(), clipped(asked, 96), obstacle.empty() ? "" : " (" + obstacle + ")",
+         fmt::join(architectures, ", "));
   }
   for (const Plugin& plugin : plugins_) {
     if (plugin.device && !plugin.failure.empty()) names.push_back(fmt::format("{} ({})", plugin.name, plugin.failure));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -24,7 +26,10 @@ struct Device {
   std::string runtime;
   std::string unavailable;
   cache::Target target;                           // Without the thread count.
-  std::shared_ptr<const PluginFile> runtimeFile;  // Null if it is missing.
+  std::shared_ptr<const PluginFile> runtimeFile;  // Null if it is missing, or if the device is only a name.
+  uint32_t index = 0;
+  uint16_t imageWidth = 0;
+  uint16_t imageHeight = 0;
 };
 
 // What the plugin folders held when the daemon started. Workers look inside them; the daemon loads none. A plugin that
@@ -36,15 +41,34 @@ class Plugins {
   Plugins& operator=(const Plugins&) = delete;
 
   const std::vector<Plugin>& all() const { return plugins_; }
-  const std::vector<Device>& devices() const { return devices_; }
+  // It starts every driver, which takes long the first time.
+  std::vector<Device> devices() const;
+  // The names that a request may ask for, without starting a driver.
+  std::vector<std::string> deviceNames() const;
+  // Those that can be compiled for without being there.
+  const std::vector<Device>& targets() const { return targets_; }
 
-  // Both fail with a list of what there is. A device is found by its own name or by its plugin's.
+  // Both fail with a list of what there is. A device is found by its own name or by its plugin's, and
+  // ":architecture" may follow.
   const Plugin& framework(std::string_view name) const;
   const Device& device(std::string_view name) const;
 
  private:
+  // One plugin's devices.
+  struct Family {
+    const Plugin* plugin;
+    std::shared_ptr<const PluginFile> runtimeFile;
+    bool usesDriver;
+    mutable std::once_flag surveyed;
+    mutable std::vector<Device> devices;
+  };
+
+  const std::vector<Device>& devicesOf(const Family& family) const;
+
+  Workers& workers_;
   std::vector<Plugin> plugins_;
-  std::vector<Device> devices_;
+  std::list<Family> families_;
+  std::vector<Device> targets_;
 };
 
 }  // namespace sol::daemon

@@ -7,6 +7,7 @@
 #include "daemon/json.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
+#include "sdk/wire.h"
 
 namespace sol::daemon {
 namespace {
@@ -20,6 +21,15 @@ Json pluginsOf(const Plugins& plugins) {
                     {"kind", plugin.device ? "device" : "framework"},
                     {"version", plugin.version},
                     {"path", plugin.path}});
+    std::vector<std::string> targets;
+    for (const Device& each : plugins.targets()) {
+      if (each.plugin == &plugin) targets.push_back(each.target.device + ":" + each.target.architecture);
+    }
+    if (!targets.empty()) list.back()["targets"] = fmt::format("{}", fmt::join(targets, " "));
+    if (plugin.device && plugin.failure.empty()) {
+      const auto options = vectorOf<std::string>(Decoded<wire::Description>(plugin.description)->getOptions());
+      if (!options.empty()) list.back()["options"] = fmt::format("{}", fmt::join(options, " "));
+    }
     if (!plugin.failure.empty()) list.back()["error"] = plugin.failure;
   }
   return list;
@@ -125,7 +135,7 @@ Json healthOf(const Services& services, cache::Scope scope) {
     checks.push_back({{"check", check}, {"ok", problem.empty()}, {"detail", problem.empty() ? otherwise : problem}});
   };
   for (const Plugin& plugin : services.plugins.all()) add("plugin " + plugin.name, plugin.failure, plugin.version);
-  const auto& devices = services.plugins.devices();
+  const std::vector<Device> devices = services.plugins.devices();
   const auto usable = std::ranges::find(devices, "", &Device::unavailable);
   add("device", usable == devices.end() ? "none can run; `solctl devices` says why" : "",
       usable == devices.end() ? "" : usable->target.model);
@@ -155,7 +165,9 @@ Json contentOf(Topic topic, const Services& services, cache::Scope scope, size_t
 
 }  // namespace
 
-bool takesLong(Topic topic) { return topic == Topic::CACHE_LIST || topic == Topic::CACHE_STATS; }
+bool takesLong(Topic topic) {
+  return topic == Topic::DEVICES || topic == Topic::HEALTH || topic == Topic::CACHE_LIST || topic == Topic::CACHE_STATS;
+}
 
 std::string report(Topic topic, const Services& services, cache::Scope scope, size_t connections) {
   return textOf(contentOf(topic, services, scope, connections));

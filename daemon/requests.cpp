@@ -36,12 +36,9 @@ Request::Request(std::string_view bytes, Caller caller, Ticket ticket)
 
 Reply Requests::greeting(const Caller& caller) const {
   std::vector<std::string> frameworks;
-  std::vector<std::string> devices;
+  const std::vector<std::string> devices = services_.plugins.deviceNames();
   for (const Plugin& plugin : services_.plugins.all()) {
     if (!plugin.device && plugin.failure.empty()) frameworks.push_back(plugin.name);
-  }
-  for (const Device& device : services_.plugins.devices()) {
-    if (device.unavailable.empty()) devices.insert(devices.end(), {device.target.device, device.plugin->name});
   }
   return replyWith([&](auto out) {
     out.setHello(wire::PROTOCOL_VERSION);

@@ -204,6 +204,7 @@ class Tuner {
         auto symbols = out.initSymbols(chosen.size());
         for (unsigned i = 0; i < chosen.size(); ++i) symbols.set(i, rivals[chosen[i]].symbol);
         out.setSeconds(kTimingSeconds);
+        out.setDevice(forge_.device().index);
         out.setLimitSeconds(ambition_.revisits ? 60 : std::clamp(secondsLeft(), 1.0, 60.0));
       });
       return Decoded<wire::Measurement>(

@@ -38,8 +38,10 @@ cache::Key keyOf(const Json& record) {
   const std::string target = text("target");
   const size_t colon = target.find(':');
   if (colon == std::string::npos) fail(SOL_INVALID, "\"target\" must be a device and an architecture, as in x86:avx2");
-  return cache::tuningKey(problem, {target.substr(0, colon), target.substr(colon + 1), text("model"), number("threads"),
-                                    number("schedules")});
+  cache::Target device{target.substr(0, colon), target.substr(colon + 1), text("model"), number("threads"),
+                       number("schedules")};
+  if (record.contains("compiler_options")) device.options = text("compiler_options");
+  return cache::tuningKey(problem, device);
 }
 
 }  // namespace

@@ -51,8 +51,14 @@ WorkerProcess::WorkerProcess(const Config& config, const PinnedFile& program, wi
                                    {socket.get(), worker::kSocket},
                                    {program.file.get(), worker::kProgram}};
   if (plugin != nullptr) inherited.push_back({plugin->file.get(), worker::kPlugin});
+  std::vector<std::string> variables = passedVariables();
+  const std::string home = plugin != nullptr && plugin->usesDriver ? home_.emplace().path() : "";
+  // A driver may keep files, and run a linker.
+  if (!home.empty())
+    variables.insert(variables.end(),
+                     {"HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home, "PATH=/usr/bin:/bin"});
   // In a session of its own, the kernel would give it a share of the processors that its priority does not count in.
-  pid_ = spawn({{program.path}, passedVariables(), inherited, worker::kProgram, false});
+  pid_ = spawn({{program.path}, variables, inherited, worker::kProgram, false});
   channel_.send(encode<wire::Setup>([&](auto out) {
     out.setRole(role);
     if (plugin != nullptr) out.setPlugin(plugin->isStillAtPath() ? plugin->path : descriptorPath(worker::kPlugin));
@@ -60,6 +66,7 @@ WorkerProcess::WorkerProcess(const Config& config, const PinnedFile& program, wi
     out.setConfined(plugin == nullptr || plugin->confined);
     out.setShared(config.shared);
     out.setStore(config.store);
+    out.setDriverHome(home);
   }));
 }
 

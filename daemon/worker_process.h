@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/config.h"
+#include "daemon/driver_home.h"
 #include "daemon/ticket.h"
 #include "daemon/trust.h"
 #include "daemon/worker/task.capnp.h"
@@ -10,6 +11,7 @@ namespace sol::daemon {
 struct PluginFile : PinnedFile {
   using PinnedFile::PinnedFile;
   bool confined = true;
+  bool usesDriver = false;
 };
 
 // The worker was killed from outside, perhaps for want of memory, so its task may be tried again.
@@ -38,6 +40,7 @@ class WorkerProcess {
 
   const Limits& limits_;
   std::string name_;
+  std::optional<DriverHome> home_;
   Channel channel_{Descriptor()};
   Descriptor lifeline_;
   Descriptor complaints_;

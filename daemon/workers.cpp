@@ -24,6 +24,7 @@ Role roleOf(TaskKind kind) {
     case CHECK:
     case COMPARE:
     case PRINT: return Role::CHECKER;
+    case SURVEY:
     case MEASURE:
     case RACE: return Role::TIMER;
     default: return Role::COMPILER;
@@ -78,7 +79,7 @@ std::string Workers::runInTurn(const Ticket& ticket, TaskKind kind, const Plugin
     try {
       Staff worker = hire({ticket.user, roleOf(kind), plugin});
       const Decoded<wire::TaskResult> result(worker.front().second.ask(task, ticket));
-      if (!config_.shared || !reads(kind)) keep(worker);
+      if (kind != TaskKind::SURVEY && (!config_.shared || !reads(kind))) keep(worker);
       std::string text(viewOf(result->getPayload()));
       if (result->getStatus() == SOL_OK) return text;
       throw Error(static_cast<SolStatus>(std::min<uint32_t>(result->getStatus(), SOL_INTERNAL)), text);

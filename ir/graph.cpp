@@ -49,6 +49,11 @@ Graph copyGraph(const Graph& source, const InformedRule& rule, const std::vector
   for (const Size& size : source.assumptions()) target.assume(size);
   for (const NodeId check : source.checks()) target.addCheck(moved[check]);
   for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order, port.differentiable);
+  std::vector<int> images;
+  for (const auto* ports : {&source.inputs(), &source.outputs()}) {
+    std::ranges::transform(*ports, std::back_inserter(images), &Port::image);
+  }
+  target.setImages(images);
   return target;
 }
 
@@ -82,6 +87,12 @@ void Graph::addOutput(NodeId node, Axes order, bool differentiable) {
   outputs_.push_back({node, std::move(order), false, differentiable});
 }
 
+void Graph::setImages(std::span<const int> heights) {
+  for (size_t i = 0; i < heights.size(); ++i) {
+    (i < inputs_.size() ? inputs_[i] : outputs_.at(i - inputs_.size())).image = heights[i];
+  }
+}
+
 void Graph::assume(const Size& size) {
   if (!provablyNonNegative(size)) assumptions_.insert(size);
 }
@@ -112,6 +123,16 @@ std::vector<int> useCounts(const Graph& graph) {
   for (const Port& port : graph.outputs()) ++uses[port.node];
   for (const NodeId check : graph.checks()) ++uses[check];
   return uses;
+}
+
+int symbolCount(const Graph& graph) {
+  int count = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const Shape* sizes : {&graph[id].attributes, &graph[id].type.shape}) {
+      for (const Size& size : *sizes) count = size.isConstant() ? count : std::max(count, *size.symbols().rbegin() + 1);
+    }
+  }
+  return count;
 }
 
 NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule) {

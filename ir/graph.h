@@ -36,6 +36,7 @@ struct Port {
   Axes order;
   bool parameter = false;       // An input that belongs to the model, not to the call.
   bool differentiable = false;  // An input that wants its gradient, or an output that may be given one.
+  int image = 0;  // Of a kernel's tensor that lies in an image: the greatest height that the device allows one.
 };
 
 // Nodes are immutable, interned and in an order that can be run. add() refuses an ill-typed one, so no graph holds any.
@@ -45,6 +46,8 @@ class Graph {
   NodeId add(Node node);
   NodeId addInput(Type type, Axes order, bool parameter = false, bool differentiable = false);
   void addOutput(NodeId node, Axes order, bool differentiable = false);
+  // For the inputs and then the outputs.
+  void setImages(std::span<const int> heights);
   // Given to the nodes that are added from now on, unless they have one.
   void setCheckpoint(int checkpoint) { checkpoint_ = checkpoint; }
   // The graph is only valid for symbols at which `size` is not negative.
@@ -91,6 +94,9 @@ Graph rewriteInformed(const Graph& source, const InformedRule& rule);
 
 // How many operands, outputs and checks each node is.
 std::vector<int> useCounts(const Graph& graph);
+
+// One more than the highest symbol in its own nodes.
+int symbolCount(const Graph& graph);
 
 // Copies a region's nodes into `graph`, and returns its output.
 NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule);

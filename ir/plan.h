@@ -36,6 +36,13 @@ struct Buffer {
   Axes order;
   Size offset;  // Of a temporary, in the arena.
   bool parameter = false;
+  int image = -1;  // As in plan.capnp.
+};
+
+struct Image {
+  DType dtype;
+  Size width;
+  Size height;
 };
 
 struct Launch {
@@ -98,6 +105,7 @@ struct Plan {
   int preparation = 0;  // As in plan.capnp.
   Size arenaBytes;
   std::vector<Stage> backward;
+  std::vector<Image> images;
 };
 
 }  // namespace sol::ir

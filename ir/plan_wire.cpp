@@ -1,6 +1,7 @@
 #include "ir/plan_wire.h"
 
 #include "ir/size_table.h"
+#include "sdk/determinism.h"
 #include "sdk/wire.h"
 
 namespace sol::ir {
@@ -46,9 +47,11 @@ void writeStage(wire::Stage::Builder out, const Stage& stage, SizeTable& sizes) 
 
 }  // namespace
 
-DeviceTraits readTraits(wire::Description::Reader description) {
+DeviceTraits readTraits(wire::Description::Reader description, wire::Device::Reader device) {
   DeviceTraits traits{{}, description.getFeatureMajor(), static_cast<int>(description.getFusionLimit())};
   traits.featureBlock = static_cast<int>(description.getFeatureBlock());
+  traits.imageWidth = device.getImageWidth();
+  traits.imageHeight = device.getImageHeight();
   traits.pairsBFloat = description.getPairsBFloat();
   for (const auto name : description.getComposites()) {
     if (const auto op = opNamed(viewOf(name))) traits.composites.insert(*op);
@@ -59,7 +62,8 @@ DeviceTraits readTraits(wire::Description::Reader description) {
 LoweringOptions readOptions(wire::CompileOptions::Reader in) {
   const auto frozen = vectorOf<int>(in.getFrozen());
   LoweringOptions options{.frozen = {frozen.begin(), frozen.end()},
-                          .layouts = in.getKeepLayouts() ? Layouts::RowMajor : Layouts::Chosen};
+                          .layouts = in.getKeepLayouts() ? Layouts::RowMajor : Layouts::Chosen,
+                          .images = (in.getDeterminism() & kConvNoTextureMemory) == 0};
   if (!in.hasPrecision()) return options;
   const auto precision = in.getPrecision();
   options.precision.dtype = floatNamed(viewOf(precision.getDtype()));
@@ -87,6 +91,13 @@ void writePlan(wire::Plan::Builder out, const Plan& plan) {
     fillList(buffers[i].initOrder(buffer.order.size()), buffer.order);
     buffers[i].setParameter(buffer.parameter);
     buffers[i].setOffset(sizes.row(buffer.offset));
+    buffers[i].setImage(buffer.image);
+  }
+  auto images = out.initImages(plan.images.size());
+  for (unsigned i = 0; i < plan.images.size(); ++i) {
+    images[i].setDtype(static_cast<wire::DType>(plan.images[i].dtype));
+    images[i].setWidth(sizes.row(plan.images[i].width));
+    images[i].setHeight(sizes.row(plan.images[i].height));
   }
 
   auto steps = out.initSteps(plan.steps.size());

@@ -7,10 +7,11 @@
 
 namespace sol::ir {
 
-DeviceTraits readTraits(wire::Description::Reader description);
+DeviceTraits readTraits(wire::Description::Reader description, wire::Device::Reader device = {});
+
+LoweringOptions readOptions(wire::CompileOptions::Reader options);
 
 // All but the kernels, which a device compiles into the executable's image.
-LoweringOptions readOptions(wire::CompileOptions::Reader options);
 void writePlan(wire::Plan::Builder out, const Plan& plan);
 
 }  // namespace sol::ir

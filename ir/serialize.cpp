@@ -14,6 +14,7 @@ void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& 
     list[i].setNode(ports[i].node);
     list[i].setParameter(ports[i].parameter);
     list[i].setDifferentiable(ports[i].differentiable);
+    list[i].setImage(ports[i].image);
     fillList(list[i].initOrder(ports[i].order.size()), ports[i].order);
   }
 }
@@ -89,6 +90,12 @@ Graph read(wire::Graph::Reader in, bool trusted) {
   for (const auto port : in.getOutputs()) {
     graph.addOutput(lookUp(ids, port.getNode()), vectorOf<int>(port.getOrder()), port.getDifferentiable());
   }
+  if (!trusted) return graph;
+  std::vector<int> images;
+  for (const auto ports : {inputs, in.getOutputs()}) {
+    for (const auto port : ports) images.push_back(port.getImage());
+  }
+  graph.setImages(images);
   return graph;
 }
 

@@ -11,7 +11,7 @@ namespace {
 std::string portText(const Port& port) {
   const std::string text =
       std::ranges::is_sorted(port.order) ? "" : fmt::format(" order [{}]", fmt::join(port.order, ", "));
-  return text + (port.differentiable ? " differentiable" : "");
+  return text + (port.differentiable ? " differentiable" : "") + (port.image > 0 ? " image" : "");
 }
 
 void print(const Graph& graph, const std::string& indent, std::string& text) {

@@ -16,7 +16,7 @@ add_custom_command(
   COMMENT "Hashing the sources"
   VERBATIM)
 
-# What the daemon and the client share, and plugins do not need.
+# What the daemon and the client share, and compilers do not need.
 sol_library(sol_host channel.cpp installation.cpp process.cpp quantity.cpp text.cpp
             ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 target_link_libraries(sol_host PUBLIC sol_sdk)

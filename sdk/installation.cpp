@@ -37,13 +37,6 @@ fs::path baseFolder(const char* variable, const char* inHome) {
   return home.empty() ? fs::path() : fs::path(home) / inHome / "sol";
 }
 
-fs::path cacheRoot() {
-  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
-  fs::path folder = baseFolder("XDG_CACHE_HOME", ".cache");
-  if (folder.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
-  return folder;
-}
-
 }  // namespace
 
 std::string environment(const char* name) {
@@ -70,6 +63,13 @@ fs::path runtimePath(std::string_view name, const std::vector<fs::path>& folders
   fail(SOL_UNAVAILABLE, "no plugin folder has {}", file);
 }
 
+fs::path cacheRoot() {
+  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
+  fs::path folder = baseFolder("XDG_CACHE_HOME", ".cache");
+  if (folder.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
+  return folder;
+}
+
 std::string storePrefix() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -89,16 +89,20 @@ fs::path userConfig() {
   return folder.empty() ? folder : folder / "sold.toml";
 }
 
-std::string socketFor(const fs::path& store) {
+std::string localFolder() {
   // Not TMPDIR or XDG_RUNTIME_DIR: both differ between a login and a batch job, which must meet the same daemon.
-  const std::string folder = fmt::format("/tmp/sol-{}", geteuid());
+  std::string folder = fmt::format("/tmp/sol-{}", geteuid());
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) failSystem("cannot make " + folder);
   struct stat status{};
   if (lstat(folder.c_str(), &status) != 0) failSystem("cannot inspect " + folder);
   if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077U) != 0) {
     fail(SOL_UNAVAILABLE, "{} must be a folder that only this user can enter", folder);
   }
-  return fmt::format("{}/{}.sock", folder, digest(store.string()).substr(0, 24));
+  return folder;
+}
+
+std::string socketFor(const fs::path& store) {
+  return fmt::format("{}/{}.sock", localFolder(), digest(store.string()).substr(0, 24));
 }
 
 }  // namespace sol

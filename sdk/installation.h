@@ -32,6 +32,9 @@ std::vector<std::filesystem::path> pluginFolders();
 std::filesystem::path runtimePath(std::string_view name,
                                   const std::vector<std::filesystem::path>& folders = pluginFolders());
 
+// The folder of this user's stores. Fails for a user without a home.
+std::filesystem::path cacheRoot();
+
 // What all of this host's store folders start with; the rest names the build.
 std::string storePrefix();
 
@@ -41,7 +44,10 @@ std::filesystem::path defaultStore();
 // Where the config file of the user's own daemons would be. Empty for a user without a home.
 std::filesystem::path userConfig();
 
-// The socket of the daemon for that store, in a local folder that only this user can enter.
+// A folder on this machine that only this user can enter.
+std::string localFolder();
+
+// The socket of the daemon for that store, in that folder.
 std::string socketFor(const std::filesystem::path& store);
 
 }  // namespace sol

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
@@ -71,6 +72,16 @@ std::vector<std::string> passedVariables() {
   const auto folders = pluginFolders();
   for (size_t i = 1; i < folders.size(); ++i) plugins += folders[i].string() + ":";
   variables.push_back(plugins);
+  for (const auto& folder : folders) {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      if (entry.path().extension() != ".variables") continue;
+      std::ifstream list(entry.path());
+      for (std::string name; list >> name;) {
+        if (const char* value = std::getenv(name.c_str())) variables.push_back(name + "=" + value);
+      }
+    }
+  }
   return variables;
 }
 

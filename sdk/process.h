@@ -24,7 +24,8 @@ struct Command {
 // streams are /dev/null and its other descriptors closed, but for those inherited.
 pid_t spawn(const Command& command);
 
-// The few environment variables that the daemon and its workers get, as NAME=value.
+// The few environment variables that the daemon and its workers get, as NAME=value. A plugin adds those that a file
+// beside it lists, whose name ends in .variables.
 std::vector<std::string> passedVariables();
 
 // Waits for a child to end, and returns its wait status.

@@ -12,12 +12,29 @@ namespace sol {
 // Must not outlive the queue that allocated it.
 using DeviceMemory = std::unique_ptr<void, std::function<void(void*)>>;
 
+// Null if the table ends before that entry.
+template <class Entry>
+Entry optionalEntry(const SolRuntimePlugin& runtime, Entry SolRuntimePlugin::* entry) {
+  const auto end = reinterpret_cast<const char*>(&(runtime.*entry) + 1) - reinterpret_cast<const char*>(&runtime);
+  return static_cast<size_t>(end) <= runtime.header.struct_size ? runtime.*entry : nullptr;
+}
+
+inline bool hasOwnMemory(const SolRuntimePlugin& runtime) {
+  return optionalEntry(runtime, &SolRuntimePlugin::devices) != nullptr;
+}
+
+// A Description with the devices of a runtime whose plugin uses a driver.
+inline std::string surveyDevices(const SolRuntimePlugin& runtime) {
+  if (!hasOwnMemory(runtime)) fail(SOL_UNSUPPORTED, "the {} runtime does not list its devices", runtime.header.name);
+  return callPlugin(runtime.devices, SolBytes{});
+}
+
 class Module {
  public:
-  Module(const SolRuntimePlugin& runtime, std::string_view image)
+  Module(const SolRuntimePlugin& runtime, std::string_view image, uint32_t device = 0)
       : runtime_(&runtime), module_(nullptr, runtime.unload) {
     SolModule* module = nullptr;
-    callPlugin(runtime.load, 0U, borrow(image), &module);
+    callPlugin(runtime.load, device, borrow(image), &module);
     module_.reset(module);
   }
 
@@ -34,16 +51,25 @@ class Module {
 
 class Queue {
  public:
-  Queue(const SolRuntimePlugin& runtime, uint32_t threads) : runtime_(&runtime), queue_(nullptr, runtime.close) {
+  Queue(const SolRuntimePlugin& runtime, uint32_t threads, uint32_t device = 0)
+      : runtime_(&runtime), queue_(nullptr, runtime.close) {
     SolQueue* queue = nullptr;
-    callPlugin(runtime.open, 0U, threads, &queue);
+    callPlugin(runtime.open, device, threads, &queue);
     queue_.reset(queue);
   }
 
   DeviceMemory allocate(size_t bytes) {
     void* memory = nullptr;
     callPlugin(runtime_->allocate, queue_.get(), bytes, &memory);
-    return {memory, [release = runtime_->release, queue = queue_.get()](void* owned) { release(queue, owned); }};
+    return owning(memory);
+  }
+
+  DeviceMemory allocateImage(size_t width, size_t height, size_t elementBytes) {
+    const auto entry = optionalEntry(*runtime_, &SolRuntimePlugin::allocate_image);
+    if (entry == nullptr) fail(SOL_UNSUPPORTED, "the {} runtime has no images", runtime_->header.name);
+    void* image = nullptr;
+    callPlugin(entry, queue_.get(), width, height, elementBytes, &image);
+    return owning(image);
   }
 
   void upload(void* device, const void* host, size_t bytes) {
@@ -62,7 +88,7 @@ class Queue {
   void finish() { callPlugin(runtime_->finish, queue_.get()); }
 
   SolCeilings ceilings() {
-    if (runtime_->header.struct_size <= offsetof(SolRuntimePlugin, measure) || runtime_->measure == nullptr) {
+    if (optionalEntry(*runtime_, &SolRuntimePlugin::measure) == nullptr) {
       fail(SOL_UNSUPPORTED, "the {} runtime cannot measure its device", runtime_->header.name);
     }
     SolCeilings measured{sizeof(SolCeilings)};
@@ -71,6 +97,10 @@ class Queue {
   }
 
  private:
+  DeviceMemory owning(void* memory) const {
+    return {memory, [release = runtime_->release, queue = queue_.get()](void* owned) { release(queue, owned); }};
+  }
+
   const SolRuntimePlugin* runtime_;
   std::unique_ptr<SolQueue, void (*)(SolQueue*)> queue_;
 };

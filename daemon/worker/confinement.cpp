@@ -38,6 +38,17 @@ constexpr const char* kFreeCalls =
     "clock_gettime clock_getres gettimeofday time getrusage getrandom sysinfo uname "
     "getpid gettid getuid geteuid getgid getegid exit exit_group";
 
+// Drivers talk to the kernel, keep files and run linkers. Landlock says which files.
+constexpr const char* kDriverCalls =
+    "open openat ioctl fcntl flock fsync fdatasync fallocate fchmod umask mkdir mkdirat rmdir unlink unlinkat rename "
+    "renameat renameat2 link linkat pipe pipe2 eventfd2 epoll_create1 epoll_ctl epoll_wait epoll_pwait select pselect6 "
+    "clone fork vfork execve wait4 waitid arch_prctl set_tid_address prctl getppid times sched_setaffinity "
+    "sched_getscheduler sched_getparam sched_get_priority_min sched_get_priority_max getpriority get_mempolicy "
+    "set_mempolicy mbind mlock munlock mincore";
+
+// From Linux 5.19 on. Before, no file can move to another folder.
+constexpr uint64_t kMovingFiles = 1U << 13U;
+
 void limit(int resource, rlim_t most) {
   rlimit now{};
   getrlimit(resource, &now);
@@ -69,26 +80,27 @@ void giveWay() {
 }
 
 // Landlock can only allow. So of a folder that holds the store, it allows the other things in it.
-void allowReading(const Descriptor& rules, const fs::path& asked, const fs::path& store) {
+void allow(const Descriptor& rules, const fs::path& asked, const fs::path& store, uint64_t access) {
   std::error_code error;
   const fs::path path = fs::canonical(asked, error);
   const auto [inPath, inStore] = std::ranges::mismatch(path, store);
   if (error || inStore == store.end()) return;
   if (inPath == path.end()) {
     for (const auto& entry : fs::directory_iterator(path, error)) {
-      if (!entry.is_symlink(error)) allowReading(rules, entry.path(), store);
+      if (!entry.is_symlink(error)) allow(rules, entry.path(), store, access);
     }
     return;
   }
   const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
   const uint64_t listing = fs::is_directory(path, error) ? LANDLOCK_ACCESS_FS_READ_DIR : 0;
-  const landlock_path_beneath_attr rule{LANDLOCK_ACCESS_FS_READ_FILE | listing, place.get()};
+  const landlock_path_beneath_attr rule{access | listing, place.get()};
   syscall(SYS_landlock_add_rule, rules.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
 // Both return an errno.
 int hideFiles(wire::Setup::Reader setup) {
-  const landlock_ruleset_attr everything{(LANDLOCK_ACCESS_FS_MAKE_SYM << 1U) - 1};
+  const bool moves = syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 2;
+  const landlock_ruleset_attr everything{((LANDLOCK_ACCESS_FS_MAKE_SYM << 1U) - 1) | (moves ? kMovingFiles : 0)};
   const Descriptor rules(static_cast<int>(syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0)));
   if (!rules) return errno;
   std::vector<fs::path> readable{"/usr",  "/lib", "/lib64",    "/opt",        "/etc",
@@ -96,17 +108,24 @@ int hideFiles(wire::Setup::Reader setup) {
   if (setup.hasPlugin()) readable.push_back(fs::path(setup.getPlugin().cStr()).parent_path());
   std::istringstream libraries(environment("LD_LIBRARY_PATH"));
   for (std::string folder; std::getline(libraries, folder, ':');) readable.emplace_back(folder);
-  for (const fs::path& path : readable) allowReading(rules, path, setup.getStore().cStr());
+  const fs::path store = setup.getStore().cStr();
+  for (const fs::path& path : readable) allow(rules, path, store, LANDLOCK_ACCESS_FS_READ_FILE);
+  if (setup.getDriverHome().size() > 0) {
+    // A driver's libraries may lie anywhere.
+    allow(rules, "/", store, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE);
+    allow(rules, "/dev", store, LANDLOCK_ACCESS_FS_WRITE_FILE);
+    allow(rules, setup.getDriverHome().cStr(), store, everything.handled_access_fs);
+  }
   return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0 ? 0 : errno;
 }
 
-int filterCalls() {
+int filterCalls(bool forDriver) {
   const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(EPERM)), seccomp_release);
   const auto rule = [&](uint32_t action, const std::string& name, const std::vector<scmp_arg_cmp>& conditions) {
     seccomp_rule_add_array(filter.get(), action, seccomp_syscall_resolve_name(name.c_str()), conditions.size(),
                            conditions.data());
   };
-  std::istringstream free(kFreeCalls);
+  std::istringstream free(fmt::format("{} {}", kFreeCalls, forDriver ? kDriverCalls : ""));
   for (std::string name; free >> name;) rule(SCMP_ACT_ALLOW, name, {});
   constexpr scmp_datum_t kWriting = O_ACCMODE | O_CREAT | O_TRUNC;
   rule(SCMP_ACT_ALLOW, "open", {{1, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
@@ -145,8 +164,8 @@ std::string confine(wire::Setup::Reader setup) {
     gaps.push_back(
         fmt::format("the kernel refuses {} ({}), so {}", means, std::generic_category().message(error), consequence));
   };
-  note(hideFiles(setup), "Landlock", "workers can read the store");
-  note(filterCalls(), "seccomp", "workers can make any system call");
+  note(hideFiles(setup), "Landlock", "workers can read the store, and those that run a driver can write to it");
+  note(filterCalls(setup.getDriverHome().size() > 0), "seccomp", "workers can make any system call");
   return fmt::format("{}", fmt::join(gaps, "; "));
 }
 

@@ -5,6 +5,7 @@
 
 #include "daemon/worker/tasks.h"
 #include "daemon/worker/timing.h"
+#include "ir/image.h"
 #include "ir/serialize.h"
 #include "sdk/runtime.h"
 #include "sdk/wire.h"
@@ -19,7 +20,7 @@ constexpr size_t kLargestTrialBytes = 1U << 30U;
 
 // Floats repeat a pattern of random numbers, and other elements are all one or all zero. Any bytes from 0x38 to 0x3f
 // make a modest float of any width.
-DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
+std::string patternOf(DType dtype) {
   static const std::vector<float> kPattern = [] {
     std::vector<float> values(65521);  // A prime, so that rows differ.
     std::minstd_rand random;           // NOLINT(bugprone-random-generator-seed): trials should repeat.
@@ -30,10 +31,15 @@ DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
   for (size_t i = 0; i < uniform.size() && isFloat(dtype); ++i) {
     uniform[i] = static_cast<char>(0x3c + static_cast<int>(3.9 * kPattern[i % kPattern.size()]));
   }
-  const void* source = dtype == DType::F32 ? static_cast<const void*>(kPattern.data()) : uniform.data();
+  if (dtype == DType::F32) std::memcpy(uniform.data(), kPattern.data(), uniform.size());
+  return uniform;
+}
+
+DeviceMemory filled(Queue& queue, size_t bytes, DType dtype) {
+  const std::string pattern = patternOf(dtype);
   DeviceMemory memory = queue.allocate(bytes);
-  for (size_t done = 0; done < bytes; done += uniform.size()) {
-    queue.upload(static_cast<char*>(memory.get()) + done, source, std::min(uniform.size(), bytes - done));
+  for (size_t done = 0; done < bytes; done += pattern.size()) {
+    queue.upload(static_cast<char*>(memory.get()) + done, pattern.data(), std::min(pattern.size(), bytes - done));
   }
   return memory;
 }
@@ -55,7 +61,7 @@ std::vector<float> numbersIn(const std::vector<uint8_t>& raw, DType dtype) {
 class Bench {
  public:
   explicit Bench(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime)
-      : queue_(runtime, request.getTarget().getThreads()),
+      : queue_(runtime, request.getTarget().getThreads(), request.getDevice()),
         pool_(filled(queue_, kWeightPoolBytes, DType::F32)),
         sizes_(vectorOf<int64_t>(request.getSizes())) {
     const ir::Graph kernel = ir::fromBytes(viewOf(request.getKernel()));
@@ -66,7 +72,8 @@ class Bench {
       const auto bytes = static_cast<size_t>((product(type.shape) * bytesOf(type.dtype)).evaluate(sizes_));
       if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
       const bool pooled = port.parameter && type.dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
-      operands_.push_back({bytes, pooled ? nullptr : filled(queue_, bytes, type.dtype)});
+      operands_.push_back(port.image > 0 ? imageFor(type, port.image)
+                                         : Operand{bytes, pooled ? nullptr : filled(queue_, bytes, type.dtype)});
       outputType_ = type.dtype;
     }
   }
@@ -106,6 +113,16 @@ class Bench {
     DeviceMemory memory;  // Null for a weight in the pool.
   };
 
+  Operand imageFor(const ir::Type& type, int greatestHeight) {
+    const auto [width, height] = imageExtents(type.shape, greatestHeight);
+    Operand image{static_cast<size_t>((width * height * ir::kTexel * bytesOf(type.dtype)).evaluate(sizes_)),
+                  queue_.allocateImage(width.evaluate(sizes_), height.evaluate(sizes_), bytesOf(type.dtype))};
+    std::string texels = patternOf(type.dtype);
+    while (texels.size() < image.bytes) texels += texels;
+    queue_.upload(image.memory.get(), texels.data(), image.bytes);
+    return image;
+  }
+
   Queue queue_;
   DeviceMemory pool_;
   std::vector<int64_t> sizes_;
@@ -125,7 +142,7 @@ bool agree(const std::vector<float>& reference, const std::vector<float>& other,
 }  // namespace
 
 std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime) {
-  const Module module(runtime, viewOf(request.getImage()));
+  const Module module(runtime, viewOf(request.getImage()), request.getDevice());
   Bench bench(request, runtime);
   const double start = now();
 
@@ -135,10 +152,14 @@ std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin
   std::vector<float> reference;
   for (unsigned i = 0; i < kernels.size() && (i < 2 || now() < start + request.getLimitSeconds() / 2); ++i) {
     const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
-    const std::vector<float> result = bench.resultOf(kernel);
-    if (i == 0) reference = result;
-    if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
     otherwise[i] = HUGE_VAL;
+    try {
+      const std::vector<float> result = bench.resultOf(kernel);
+      if (i == 0) reference = result;
+      if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
+    } catch (const Error&) {  // Only a driver knows whether a rival fits its registers.
+      if (i == 0) throw;
+    }
   }
   return timeInTurns(
       kernels.size(), [&](size_t i) { return kernels[i] == nullptr ? otherwise[i] : bench.run(kernels[i]); },

@@ -33,6 +33,10 @@ class Operands {
     return memory;
   }
 
+  void* addImage(int64_t width, int64_t height, DType dtype) {
+    return owned_.emplace_back(queue_.allocateImage(width, height, bytesOf(dtype))).get();
+  }
+
   std::vector<void*> inputs;
 
  private:
@@ -43,9 +47,9 @@ class Operands {
 
 class Entrant {
  public:
-  Entrant(wire::Executable::Reader executable, const SolRuntimePlugin& runtime, std::span<const int64_t> symbols,
-          Operands& operands)
-      : module_(runtime, viewOf(executable.getImage())) {
+  Entrant(wire::Executable::Reader executable, const SolRuntimePlugin& runtime, uint32_t device,
+          std::span<const int64_t> symbols, Operands& operands)
+      : module_(runtime, viewOf(executable.getImage()), device) {
     const auto plan = executable.getPlan();
     if (plan.getBackward().size() > 0) fail(SOL_UNSUPPORTED, "it has a backward pass");
     std::vector<int64_t> sizes;
@@ -83,8 +87,16 @@ class Entrant {
   // subnormal.
   static std::vector<void*> place(wire::Plan::Reader plan, const std::vector<int64_t>& sizes, Operands& operands) {
     auto* const arena = static_cast<char*>(operands.add(sizes.at(plan.getArenaBytes())));
+    std::vector<void*> images;
+    for (const auto image : plan.getImages())
+      images.push_back(operands.addImage(sizes.at(image.getWidth()), sizes.at(image.getHeight()),
+                                         static_cast<DType>(image.getDtype())));
     std::vector<void*> addresses;
     for (const auto buffer : plan.getBuffers()) {
+      if (buffer.getImage() >= 0) {
+        addresses.push_back(images.at(buffer.getImage()));
+        continue;
+      }
       const auto dtype = static_cast<DType>(buffer.getDtype());
       int64_t bytes = bytesOf(dtype);
       for (const uint32_t row : buffer.getShape()) bytes *= sizes.at(row);
@@ -112,11 +124,12 @@ class Entrant {
 std::string race(wire::PlanRace::Reader request, const SolRuntimePlugin& runtime) {
   const uint32_t threads = Decoded<wire::Executable>(viewOf(request.getExecutables()[0]))->getThreads();
   const auto symbols = vectorOf<int64_t>(request.getSymbols());
-  Queue queue(runtime, threads);
+  Queue queue(runtime, threads, request.getDevice());
   Operands operands(queue);
   std::deque<Entrant> entrants;
   for (const auto bytes : request.getExecutables()) {
-    entrants.emplace_back(*Decoded<wire::Executable>(viewOf(bytes)), runtime, symbols, operands).run(queue);
+    entrants.emplace_back(*Decoded<wire::Executable>(viewOf(bytes)), runtime, request.getDevice(), symbols, operands)
+        .run(queue);
   }
   return timeInTurns(
       entrants.size(), [&](size_t i) { return entrants[i].run(queue); }, threads, request.getSeconds(), now() + 60);

@@ -15,6 +15,7 @@ struct Setup {
   confined @3 :Bool;
   shared @4 :Bool;
   store @5 :Text;  # Which it must not read.
+  driverHome @6 :Text;  # If its runtime uses a driver, the folder that this may write to.
 
   enum Role {
     parser @0;  # Has a framework plugin.
@@ -42,6 +43,7 @@ struct Task {
     link @10;
     measure @11;  # MeasureRequest -> Measurement
     race @12;  # PlanRace -> Measurement
+    survey @13;  # Nothing -> a Description with a runtime's devices
   }
 }
 
@@ -87,6 +89,8 @@ struct LowerRequest {
   description @1 :Description;
   recipe @2 :Recipe;
   otherLayouts @3 :Bool;
+  imageWidth @4 :UInt16;  # These two are the device's.
+  imageHeight @5 :UInt16;
 }
 
 struct Lowered {
@@ -112,12 +116,14 @@ struct MeasureRequest {
   symbols @4 :List(Text);  # The first is the reference.
   seconds @5 :Float64;  # How long to repeat the timings.
   limitSeconds @6 :Float64;  # What is left of the budget.
+  device @7 :UInt32;
 }
 
 struct PlanRace {
   executables @0 :List(Data);
   symbols @1 :List(Int64);
   seconds @2 :Float64;
+  device @3 :UInt32;
 }
 
 struct Measurement {

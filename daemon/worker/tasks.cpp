@@ -9,7 +9,7 @@
 #include "ir/text.h"
 #include "sdk/descriptor.h"
 #include "sdk/digest.h"
-#include "sdk/library.h"
+#include "sdk/runtime.h"
 #include "sdk/wire.h"
 
 namespace sol::worker {
@@ -64,7 +64,10 @@ std::string lower(wire::LowerRequest::Reader request) {
   const ir::Graph network = ir::fromBytes(viewOf(request.getNetwork()));
   ir::LoweringOptions options = ir::readOptions(request.getRecipe().getOptions());
   if (request.getOtherLayouts()) options.layouts = ir::Layouts::Other;
-  const ir::Plan plan = ir::lower(network, ir::readTraits(request.getDescription()), options);
+  ir::DeviceTraits traits = ir::readTraits(request.getDescription());
+  traits.imageWidth = request.getImageWidth();
+  traits.imageHeight = request.getImageHeight();
+  const ir::Plan plan = ir::lower(network, traits, options);
   const std::vector<int64_t> symbols = symbolValues(network, request.getRecipe());
   const auto sizeAt = [&](const ir::Size& size) {
     const std::set<int> used = size.symbols();
@@ -123,6 +126,7 @@ std::string Tasks::run(wire::Task::Reader task) const {
     case LINK: return callPlugin(compiler_->link, borrow(payload));
     case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload), *runtime_);
     case RACE: return race(*Decoded<wire::PlanRace>(payload), *runtime_);
+    case SURVEY: return surveyDevices(*runtime_);
   }
   fail(SOL_INVALID, "unknown task");
 }

@@ -60,11 +60,17 @@ Value access(Builder& b, Code code, const Array& array, const Lanes& lanes, std:
 }
 
 Value loadOne(Builder& b, const Array& array, const Size& offset, bool mayStray) {
-  Value position = b.lower(offset);
+  const bool shares = b.habits().widestLoad > 1 && (array.steady || (array.buffer >= 0 && array.buffer < b.inputs()));
+  const auto laneIn = [&](int width) { return (Size(offset.offset()) % width).constant(); };
+  int width = shares && isFloat(array.dtype) && array.dtype != DType::F64 ? b.habits().widestLoad : 1;
+  while (width > 1 && !isAligned(array, offset - laneIn(width), width)) width /= 2;
+  Value position = b.lower(offset - laneIn(width));
   if (mayStray) {
-    position = compute(Op::Max, {compute(Op::Min, {position, b.lower(array.elements - 1)}), number(position, 0)});
+    position = compute(Op::Max, {compute(Op::Min, {position, b.lower(array.elements - width)}), number(position, 0)});
   }
-  return access(b, Code::Load, array, {}, {position.id});
+  if (!shares) return access(b, Code::Load, array, {}, {position.id});
+  return laneOf(b.once({Code::Load, array.dtype, width, {position.id}, Op::Input, 1, array.buffer}),
+                static_cast<int>(laneIn(width)));
 }
 
 // For an offset that moves on at every other lane, as in interleaving: twice what it is in the first lane, or one more.
@@ -104,6 +110,15 @@ void taps(Builder& b, const Shape& extents, Shape tap, const std::function<void(
 }
 
 }  // namespace
+
+// A loop's rows follow one another, so a tensor starts at a multiple only of what divides its length.
+bool isAligned(const Array& array, const Size& offset, int width) {
+  const auto divides = [&](const Size& size) {
+    return size.offset() % width == 0 &&
+           std::ranges::all_of(size.terms(), [&](const Size::Term& term) { return term.coefficient % width == 0; });
+  };
+  return divides(offset) && divides(array.elements);
+}
 
 Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes) {
   if (!b.varies(offset)) return loadOne(b, array, offset, lanes.mayStray);

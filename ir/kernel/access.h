@@ -21,7 +21,11 @@ struct Array {
   int buffer;
   DType dtype;
   Size elements;
+  bool steady = false;  // The program does not write it. That goes without saying for an input.
 };
+
+// Whether `offset` is always a multiple of `width` in an array that starts at one.
+bool isAligned(const Array& array, const Size& offset, int width);
 
 // The same in all lanes gives a scalar.
 Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes);

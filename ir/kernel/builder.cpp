@@ -12,9 +12,9 @@ Instruction across(Code code, const std::vector<Value>& operands) {
   return instruction;
 }
 
-// Positions are i64 as scalars and i32 as vectors.
+// Positions are i32 as vectors.
 std::vector<Value> samePosition(Value a, Value b) {
-  const DType dtype = a.lanes() > 1 || b.lanes() > 1 ? DType::I32 : DType::I64;
+  const DType dtype = a.lanes() > 1 || b.lanes() > 1 ? DType::I32 : a.builder->habits().positions;
   return {cast(a, dtype), cast(b, dtype)};
 }
 
@@ -49,12 +49,24 @@ Value Builder::effect(Instruction instruction) {
   return append(std::move(instruction), static_cast<int>(open_.size()) - 1);
 }
 
+Value Builder::once(Instruction instruction) {
+  if (const auto found = inSight_.find(instruction); found != inSight_.end()) return {this, found->second};
+  const Value value = effect(instruction);
+  inSight_.emplace(std::move(instruction), value.id);
+  return value;
+}
+
+int Builder::addShared(DType dtype, int64_t length) {
+  program_.shared.emplace_back(dtype, length);
+  return kShared + 1 - static_cast<int>(program_.shared.size());
+}
+
 Value Builder::constant(DType dtype, Scalar value) {
   return pure({.code = Code::Constant, .dtype = dtype, .value = value});
 }
 
 Size Builder::name(Value value, const Size& extent) {
-  indices_.push_back({value, std::nullopt});
+  indices_.push_back({value.lanes() > 1 ? value : cast(value, habits_.positions), std::nullopt});
   return Size::index(static_cast<int>(indices_.size()) - 1, extent);
 }
 
@@ -81,7 +93,7 @@ std::optional<Size> Builder::firstLane(const Size::Atom& atom) const {
 
 Value Builder::lower(const Size::Atom& atom) {
   using enum Size::Atom::Kind;
-  if (atom.kind == Symbol) return pure({.code = Code::Symbol, .immediate = atom.id});
+  if (atom.kind == Symbol) return pure({.code = Code::Symbol, .dtype = habits_.positions, .immediate = atom.id});
   if (atom.kind == Index) return indices_[atom.id].value;
   const Value a = lower(atom.a);
   if (atom.kind != Div) return compute(atom.kind == Min ? Op::Min : Op::Max, samePosition(a, lower(atom.b)));
@@ -101,12 +113,12 @@ Value Builder::chain(Op op, std::vector<Value> values) {
 }
 
 Value Builder::lower(const Size& size) {
-  const Value offset = integer(DType::I64, size.offset());
+  const Value offset = integer(habits_.positions, size.offset());
   if (size.isConstant()) return offset;
   std::vector<Value> terms;
   for (const Size::Term& term : size.terms()) {
     std::vector<Value> factors;
-    if (term.coefficient != 1) factors.push_back(integer(DType::I64, term.coefficient));
+    if (term.coefficient != 1) factors.push_back(integer(habits_.positions, term.coefficient));
     for (const Size::Factor& factor : term.factors) factors.push_back(lower(*factor));
     terms.push_back(chain(Op::Mul, std::move(factors)));
   }
@@ -121,12 +133,20 @@ Value Builder::less(const Size& a, const Size& b) {
 }
 
 Value Builder::variable(Value initial) {
-  const Value result = effect({Code::Variable, initial.dtype(), initial.lanes()});
+  const Value result = effect({.code = Code::Variable,
+                               .dtype = initial.dtype(),
+                               .lanes = initial.lanes(),
+                               .fragment = (*this)[initial.id].fragment});
   assign(result, initial);
   return result;
 }
 
-Value Builder::read(Value variable) { return effect({Code::Read, variable.dtype(), variable.lanes(), {variable.id}}); }
+Value Builder::read(Value variable) {
+  Instruction instruction = (*this)[variable.id];
+  instruction.code = Code::Read;
+  instruction.operands = {variable.id};
+  return effect(std::move(instruction));
+}
 
 void Builder::assign(Value variable, Value value) {
   effect({.code = Code::Assign, .operands = {variable.id, splat(value, variable.lanes()).id}});
@@ -137,6 +157,7 @@ std::vector<int> Builder::block(const std::function<void()>& fill) {
   if (fill) fill();
   std::vector<int> filled = std::move(open_.back());
   open_.pop_back();
+  std::erase_if(inSight_, [&](const auto& entry) { return depths_[entry.second] >= std::ssize(open_); });
   return filled;
 }
 
@@ -147,8 +168,9 @@ void Builder::loop(const Size& begin, const Size& end, int64_t step, const std::
     return;
   }
   // It joins the enclosing block only after its body, which may hoist instructions to before it.
-  const Value counter = append({.code = Code::Loop, .operands = {lower(begin).id, lower(end).id}, .immediate = step},
-                               static_cast<int>(open_.size()));
+  const Value counter = append(
+      {.code = Code::Loop, .dtype = habits_.positions, .operands = {lower(begin).id, lower(end).id}, .immediate = step},
+      static_cast<int>(open_.size()));
   std::vector<int> instructions = block([&] { body(name(counter, end)); });
   program_.instructions[counter.id].body = std::move(instructions);
   open_.back().push_back(counter.id);
@@ -201,6 +223,26 @@ Value zip(Value a, Value b, int half) {
   Instruction instruction = across(Code::Zip, {a, b});
   instruction.immediate = half;
   return a.builder->pure(std::move(instruction));
+}
+
+Value laneOf(Value x, int lane) {
+  if (x.lanes() == 1) return x;
+  return x.builder->pure({.code = Code::Lane, .dtype = x.dtype(), .operands = {x.id}, .immediate = lane});
+}
+
+Value join(const std::vector<Value>& scalars) {
+  Builder& b = *scalars.front().builder;
+  if (scalars.size() == 1) return scalars.front();
+  Instruction joined{Code::Join, scalars.front().dtype(), static_cast<int>(scalars.size())};
+  const int source = b[scalars.front().id].code == Code::Lane ? b[scalars.front().id].operands.front() : -1;
+  bool whole = source >= 0 && b[source].lanes == joined.lanes;
+  for (const Value scalar : scalars) {
+    const Instruction& part = b[scalar.id];
+    whole = whole && part.code == Code::Lane && part.operands.front() == source &&
+            part.immediate == std::ssize(joined.operands);
+    joined.operands.push_back(scalar.id);
+  }
+  return whole ? Value{&b, source} : b.pure(std::move(joined));
 }
 
 // Each round rotates the bits of an element's place in the square by one.

@@ -19,29 +19,45 @@ struct Value {
   int lanes() const;
 };
 
+// How a device likes its programs.
+struct Habits {
+  DType positions = DType::I64;  // Of scalars. Narrower ones wrap on the way to a result that fits.
+  // Above 1, neighbouring scalars of an input come from one aligned vector of up to this many.
+  int widestLoad = 1;
+  bool widensFloat16 = false;  // With an instruction of its own.
+};
+
 // Builds a Program. An instruction without effects is made once, in the outermost block that has its operands.
 //
 // Positions stay symbolic Sizes for as long as possible, so that they simplify; lower() turns them into instructions.
 class Builder {
  public:
   // `working` is the dtype of real() and of the scratch memory.
-  explicit Builder(int inputs, DType working = DType::F32) : working_(working) { program_.inputs = inputs; }
+  explicit Builder(int inputs, DType working = DType::F32, Habits habits = {}) : working_(working), habits_(habits) {
+    program_.inputs = inputs;
+  }
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
   Program finish();
   DType working() const { return working_; }
+  const Habits& habits() const { return habits_; }
+  int inputs() const { return program_.inputs; }
   const Instruction& operator[](int id) const { return program_.instructions[id]; }
 
   Value pure(Instruction instruction);
   // Stays where it is.
   Value effect(Instruction instruction);
+  // Stays where it is, unless an equal one is in sight.
+  Value once(Instruction instruction);
+  // Returns the new array's buffer.
+  int addShared(DType dtype, int64_t length);
 
   Value constant(DType dtype, Scalar value);
   Value real(double value) { return constant(working_, Scalar::ofReal(working_, value)); }
   Value integer(DType dtype, int64_t value) { return constant(dtype, Scalar::ofInteger(dtype, value)); }
 
-  // An index that stands for `value`, which is i64 if it is a scalar and i32 if a vector.
+  // An index that stands for `value`, which is i32 if it is a vector.
   Size name(Value value, const Size& extent);
   // Hides how `size`, which is not negative, is made, to keep later polynomials small. The default extent is a symbol
   // that nothing else uses, and so sets no bound.
@@ -52,7 +68,7 @@ class Builder {
   // The first lane of an index made by consecutive(); nothing for any other atom.
   std::optional<Size> firstLane(const Size::Atom& atom) const;
 
-  // A scalar i64, or a vector of i32 if the size varies across lanes.
+  // A scalar position, or a vector of i32 if the size varies across lanes.
   Value lower(const Size& size);
   Value less(const Size& a, const Size& b);
 
@@ -80,10 +96,12 @@ class Builder {
   Value chain(Op op, std::vector<Value> values);
 
   DType working_;
+  Habits habits_;
   Program program_;
   std::vector<std::vector<int>> open_{1};
   std::vector<int> depths_;
   std::map<Instruction, int> known_;
+  std::map<Instruction, int> inSight_;
   std::vector<Binding> indices_;
 };
 
@@ -96,6 +114,8 @@ Value fma(Value a, Value b, Value c);
 Value dot(Value a, Value b, Value c);
 Value horizontal(Op op, Value x);
 Value zip(Value a, Value b, int half);
+Value laneOf(Value x, int lane);
+Value join(const std::vector<Value>& scalars);
 // Of as many vectors as each has lanes.
 std::vector<Value> transposed(std::vector<Value> square);
 // A scalar of `like`'s dtype.

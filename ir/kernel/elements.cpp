@@ -1,5 +1,6 @@
 #include "ir/kernel/elements.h"
 
+#include "ir/image.h"
 #include "ir/kernel/math.h"
 #include "ir/kernel/series.h"
 #include "sdk/error.h"
@@ -81,13 +82,19 @@ class Evaluator {
     if (anchor_ && isAnchor(node)) return *anchor_;
     switch (node.op) {
       case Op::Input: {
+        if (imageHeight(node) > 0) return convert(fromImage(node, coordinates), node.type.dtype);
         const auto [array, offset] = locateInput(kernel_, node, coordinates);
         return load(b_, array, offset, lanes);
       }
       case Op::Constant: return b_.constant(node.type.dtype, node.value);
       case Op::Iota: return cast(b_.lower(coordinates[node.attributes.front().constant()]), DType::I64);
-      case Op::Extent: return b_.lower(node.attributes.front());
-      case Op::Cast: return convert(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Extent: return cast(b_.lower(node.attributes.front()), DType::I64);
+      case Op::Cast: {
+        const Node& source = kernel_[node.operands.front()];
+        const bool widened = imageHeight(source) > 0;
+        return convert(widened ? fromImage(source, coordinates) : at(node.operands.front(), coordinates, lanes),
+                       node.type.dtype);
+      }
       case Op::Bitcast: return bitcast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
       case Op::Pack: return at(node.operands.front(), coordinates, lanes);
       case Op::Pad: return pad(node, coordinates, lanes);
@@ -109,6 +116,25 @@ class Evaluator {
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(at(operand, coordinates, lanes));
     return elementwise(node.op, std::move(operands));
+  }
+
+  int imageHeight(const Node& node) const {
+    return node.op == Op::Input ? kernel_.inputs()[node.attributes.front().constant()].image : 0;
+  }
+
+  // As float32.
+  Value fromImage(const Node& input, const Shape& coordinates) {
+    const auto [x, y] = texelOf(input.type.shape, imageHeight(input), coordinates);
+    const Value texel = b_.once({.code = Code::Texel,
+                                 .dtype = DType::F32,
+                                 .lanes = kTexel,
+                                 .operands = {b_.lower(x).id, b_.lower(y).id},
+                                 .buffer = static_cast<int>(input.attributes.front().constant())});
+    const Size lane = coordinates[1] % kTexel;
+    if (lane.isConstant()) return laneOf(texel, static_cast<int>(lane.constant()));
+    Value chosen = laneOf(texel, 0);
+    for (int i = 1; i < kTexel; ++i) chosen = select(b_.less(lane, i), chosen, laneOf(texel, i));
+    return chosen;
   }
 
   // The x of exp(x) + 1.
@@ -192,7 +218,7 @@ class Evaluator {
       const int64_t axis = node.attributes.front().constant();
       if (provablyNonNegative(extent - node.type.shape[axis])) return coordinates[axis];
     }
-    const Value below = compute(Op::Min, {at(id, coordinates, lanes), b_.lower(extent - 1)});
+    const Value below = compute(Op::Min, {at(id, coordinates, lanes), cast(b_.lower(extent - 1), DType::I64)});
     const Value clamped = compute(Op::Max, {below, number(below, 0)});
     return b_.name(clamped.lanes() > 1 ? cast(clamped, DType::I32) : clamped, extent);
   }
@@ -261,6 +287,16 @@ void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, con
   const Port& output = kernel.outputs().front();
   const auto [array, offset] = locate(kernel, output, static_cast<int>(kernel.inputs().size()), coordinates);
   store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(output.node, coordinates, lanes));
+}
+
+Value outputElement(Builder& b, const Kernel& kernel, const Shape& coordinates, std::optional<Value> anchor) {
+  return Evaluator(b, kernel, anchor).at(kernel.outputs().front().node, coordinates, {});
+}
+
+Address outputAddress(const Kernel& kernel, const Shape& coordinates) {
+  const auto [array, offset] =
+      locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()), coordinates);
+  return {array, offset};
 }
 
 void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes,

@@ -20,6 +20,14 @@ Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coor
 void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
                  std::optional<Value> anchor = std::nullopt);
 
+// The two halves of that, for a device that stores several elements at once.
+Value outputElement(Builder& b, const Kernel& kernel, const Shape& coordinates, std::optional<Value> anchor);
+struct Address {
+  Array array;
+  Size offset;
+};
+Address outputAddress(const Kernel& kernel, const Shape& coordinates);
+
 // The part of a tensor that lies between two positions along one dimension.
 struct Band {
   int axis;
@@ -34,13 +42,8 @@ void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape
 // Whether each element of `node` is plainly its own coordinate along `axis`.
 bool countsAlong(const Kernel& kernel, NodeId node, int axis);
 
-struct Address {
-  Array array;
-  Size offset;
-};
-
 // Where an element lies, if `node` is a view of an input or that input widened. With `converted`, any casts may lie
-// between.
+// between. An image counts as lying in its port's order.
 std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted = false);
 
 }  // namespace sol::ir::loop

@@ -8,9 +8,12 @@ namespace sol::ir::loop {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"constant", "symbol",   "task",       "lane_numbers", "splat", "",       "fma",   "dot",
-     "quotient", "bitcast",  "horizontal", "zip",          "load",  "gather", "store", "scatter",
-     "prefetch", "variable", "read",       "assign",       "loop",  "if"});
+    {"constant",   "symbol",  "task",     "thread",        "round",          "lane_numbers",
+     "splat",      "",        "fma",      "dot",           "quotient",       "bitcast",
+     "horizontal", "zip",     "lane",     "join",          "shuffle",        "fragment_product",
+     "load",       "gather",  "texel",    "load_fragment", "store_fragment", "store_texel",
+     "store",      "scatter", "prefetch", "barrier",       "variable",       "read",
+     "assign",     "loop",    "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
 std::string operandText(const Program& program, int id) {
@@ -26,7 +29,7 @@ void print(const Program& program, const std::vector<int>& block, const std::str
     const Instruction& in = program.instructions[id];
     if (in.code == Code::Constant) continue;
     const bool memory = in.code >= Code::Load && in.code <= Code::Prefetch;
-    const bool yields = in.code <= Code::Gather || in.code == Code::Variable || in.code == Code::Read;
+    const bool yields = in.code <= Code::LoadFragment || in.code == Code::Variable || in.code == Code::Read;
     std::vector<std::string> words;
     if (yields || in.code == Code::Loop) words.push_back(fmt::format("v{}: {}x{} =", id, nameOf(in.dtype), in.lanes));
     if (in.code != Code::Compute) words.emplace_back(kNames.at(static_cast<size_t>(in.code)));

@@ -57,6 +57,7 @@ Value scramble(Value x) {
 }
 
 Value widen(Value x) {
+  if (x.dtype() == DType::F16 && x.builder->habits().widensFloat16) return cast(x, DType::F32);
   const Value bits = cast(bitcast(x, DType::U16), DType::I32);
   if (x.dtype() == DType::BF16) return bitcast(bits << 16, DType::F32);
   const Value rest = bits & number(bits, 0x7fff);

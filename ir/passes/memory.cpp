@@ -59,6 +59,7 @@ Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t beg
   for (size_t step = begin; step < end; ++step) {
     const int buffer = buffersOf(plan.steps[step]).back();
     if (std::holds_alternative<Check>(plan.steps[step]) || buffer < plan.firstTemporary) continue;
+    if (plan.buffers[buffer].image >= 0) continue;
     const Type& type = plan.buffers[buffer].type;
     const Size bytes = product(type.shape) * bytesOf(type.dtype);
     Slot* slot = bestSlot(slots, step, bytes.nominal());
@@ -77,10 +78,35 @@ Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t beg
   return bytes;
 }
 
+// Until now each has had one of its own. They share one if that takes less memory than two do.
+void shareImages(Plan& plan, const std::vector<size_t>& lastUse) {
+  const auto area = [](const Image& image) { return image.width.nominal() * image.height.nominal(); };
+  std::vector<Image> shared;
+  std::vector<size_t> busyUntil;
+  for (size_t step = 0; step < plan.steps.size() && !plan.images.empty(); ++step) {
+    const int buffer = buffersOf(plan.steps[step]).back();
+    if (plan.buffers[buffer].image < 0) continue;
+    const Image& own = plan.images[plan.buffers[buffer].image];
+    size_t slot = 0;
+    Image both = own;
+    for (; slot < shared.size(); ++slot) {
+      both = {own.dtype, max(own.width, shared[slot].width), max(own.height, shared[slot].height)};
+      if (busyUntil[slot] < step && shared[slot].dtype == own.dtype && area(both) <= area(own) + area(shared[slot]))
+        break;
+    }
+    (slot == shared.size() ? shared.emplace_back() : shared[slot]) = slot == busyUntil.size() ? own : both;
+    busyUntil.resize(shared.size());
+    busyUntil[slot] = lastUse[buffer];
+    plan.buffers[buffer].image = static_cast<int>(slot);
+  }
+  plan.images = std::move(shared);
+}
+
 }  // namespace
 
 void planMemory(Plan& plan) {
   const std::vector<size_t> lastUse = lastUses(plan);
+  shareImages(plan, lastUse);
   size_t end = plan.steps.size();
   for (auto stage = plan.backward.rbegin(); stage != plan.backward.rend(); ++stage) {
     stage->arenaBytes = placeTemporaries(plan, lastUse, stage->firstStep, end);

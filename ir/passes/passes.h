@@ -14,6 +14,8 @@ struct DeviceTraits {
   int fusionLimit = 1;
   int featureBlock = 0;  // As in device.capnp. It takes precedence over `featureMajor`.
   bool pairsBFloat = false;
+  int imageWidth = 0;
+  int imageHeight = 0;
 };
 
 // As in protocol.capnp. An operator in neither set keeps float32.
@@ -35,6 +37,7 @@ struct LoweringOptions {
   std::set<int> frozen;  // As in CompileOptions. A network with gradients takes no notice.
   Precision precision;
   Layouts layouts = Layouts::Chosen;
+  bool images = true;
 };
 
 // Expands every composite but those in `kept`.
@@ -108,7 +111,11 @@ Stages splitStages(const Derivative& derivative, const DeviceTraits& device);
 Plan extractKernels(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
 Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTraits& device);
 
-// Places the temporaries of each stage in one arena. The offsets hold for all values of the symbols.
+// Has convolutions and pools read their pictures from images. The kernel that makes such a picture writes it there if
+// it can, and otherwise a copy is put in. Only for a plan without gradients and loops.
+void placeInImages(Plan& plan, const DeviceTraits& device);
+
+// Places the temporaries of each stage in one arena, or in images. The offsets hold for all values of the symbols.
 void planMemory(Plan& plan);
 
 // All of the above.

@@ -56,6 +56,7 @@ Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& opt
   const Graph graph = flattenBranches(network);
   const bool trains = std::ranges::any_of(graph.outputs(), &Port::differentiable);
   Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options);
+  if (options.images && device.imageWidth > 0) placeInImages(plan, device);
   planMemory(plan);
   return plan;
 }

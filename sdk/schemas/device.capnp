@@ -9,6 +9,8 @@ struct Device {
   unavailable @3 :Text;  # Why it cannot run here; empty if it can.
   runs @4 :List(Text);  # Every architecture whose code it can run, its own first.
   extensions @5 :Text;  # What it has beyond its architecture, in the plugin's own words.
+  imageWidth @6 :UInt16;  # The most texels of an image. 0 if it has none.
+  imageHeight @7 :UInt16;
 }
 
 # All that the core's passes know about a device.
@@ -22,6 +24,11 @@ struct Description {
   # If it is not 0, inference wants features innermost instead, and frozen weights in blocks of this many features.
   pairsBFloat @7 :Bool;  # In such a block, bfloat16 weights lie with two consecutive channels together.
   featureBlock @6 :UInt32;
+  # Its devices are behind a driver, which is slow to start and needs more of the system than a compiler may have. It
+  # then lists none, and its runtime half's `devices` is asked when somebody wants one.
+  usesDriver @8 :Bool;
+  targets @9 :List(Device);  # Those that it can compile for by their architecture's name, without the device.
+  options @10 :List(Text);  # The words that Target.options may have.
 }
 
 struct Target {
@@ -29,6 +36,7 @@ struct Target {
   threads @1 :UInt32;
   determinism @2 :UInt32;  # As in CompileOptions.
   extensions @3 :Text;
+  options @4 :Text;  # As in CompileOptions.
 }
 
 struct SchedulesRequest {

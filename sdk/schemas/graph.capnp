@@ -52,6 +52,7 @@ struct Port {
   order @1 :List(UInt32);  # The dimensions as they lie in memory, outermost first.
   parameter @2 :Bool;
   differentiable @3 :Bool;
+  image @4 :UInt16;  # Only in a kernel. If it is not 0, the tensor lies in an image, as ir/image.h describes.
 }
 
 # A network, a region or a kernel.

@@ -11,6 +11,14 @@ struct Buffer {
   order @2 :List(UInt32);
   offset @3 :UInt32;  # Where a temporary lies in the arena.
   parameter @4 :Bool;  # It belongs to the model, or is prepared from what does.
+  image @5 :Int32 = -1;  # For a temporary that lies in one of the plan's images, and not in the arena.
+}
+
+# Of texels with four elements each. Temporaries take turns in it, and may use only a part.
+struct Image {
+  dtype @0 :DType;
+  width @1 :UInt32;
+  height @2 :UInt32;
 }
 
 # Runs the `steps` that follow it once for each row of `sequence`. They read the buffers `state` and `item` and write
@@ -80,6 +88,7 @@ struct Plan {
   # This many of the first steps are launches that read only frozen inputs and each other's results, and so need to run
   # only once. What they write has fixed sizes, and no place in the arena.
   preparation @8 :UInt32;
+  images @9 :List(Image);
 }
 
 # All that a client needs to run a network.

@@ -7,9 +7,12 @@ const protocolVersion :UInt32 = 1;
 
 # Grows when clients come to rely on something that an older daemon would pass over: a request, or a field of one or of
 # a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 2;
+const revision :UInt16 = 3;
 # Grows when plans come to need something that older clients lack.
 const oldestClient :UInt16 = 0;
+
+# How the failure of a request starts if the daemon has the plugin, and not that architecture.
+const noSuchDevice :Text = "the daemon has no device";
 
 # Which operators work on 16-bit floats. They go by their names in the IR, and those in neither list keep float32.
 struct Precision {
@@ -26,7 +29,7 @@ struct Precision {
 
 # Hashed whole into the plan's key.
 struct CompileOptions {
-  device @0 :Text;
+  device @0 :Text;  # A name, or from revision 3 on "name:architecture".
   threads @1 :UInt32;
   autotuning @2 :Bool;
   determinism @3 :UInt32;  # The liberties that a device may take, as the bits of sol.Determinism.
@@ -34,6 +37,7 @@ struct CompileOptions {
   frozen @4 :List(UInt32);  # The inputs whose values stay the same from call to call.
   precision @5 :Precision;  # Null for float32.
   keepLayouts @6 :Bool;  # Contractions write in row-major order, and not in the one that suits the device.
+  compilerOptions @7 :Text;  # From revision 3 on. Words for the device's plugin, which refuses those that it lacks.
 }
 
 # Never hashed.
@@ -132,7 +136,7 @@ struct Greeting {
   revision @2 :UInt16;
   oldestClient @3 :UInt16;
   frameworks @4 :List(Text);
-  devices @5 :List(Text);  # Those that can run, under each of their names.
+  devices @5 :List(Text);  # Those that can run, under each of their names, and the plugins that use drivers.
   adminSocket @6 :Text;  # Empty if this connection is an administrator's already.
 }
 

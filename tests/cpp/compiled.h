@@ -3,8 +3,8 @@
 
 #include "client/executable.h"
 #include "ir/passes/passes.h"
+#include "sdk/conformance/random_graph.h"
 #include "sdk/schemas/device.capnp.h"
-#include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
 

@@ -1,9 +1,9 @@
 // The kernels whose lanes run over features, with live weights and with frozen ones.
 #include <cmath>
-#include <random>
 
 #include "ir/library/arrays.h"
 #include "ir/text.h"
+#include "sdk/conformance/convolutions.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
 #include "tests/cpp/cpu_suite.h"
@@ -15,97 +15,12 @@ using Reach = wire::SchedulesRequest::Reach;
 
 constexpr unsigned kMayTransform = 16;
 
-Axes channelsLast(int rank) {
-  Axes order = axesBetween(0, rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
+Build drawBuild(Draws& draws, const std::string& architecture) {
+  Build build{architecture, draws.of({1U, 2U, 5U}), schedules()[draws.of({0, 0, 1, 2})]};
+  if (draws.of({false, true})) build.options.frozen = {1, 2};
+  build.pairs = draws.of({false, true, true}) && (architecture != "avx512" || hostHasPairs());
+  return build;
 }
-
-struct Layer {
-  int64_t channels;  // These two are of one group.
-  int64_t features;
-  Shape pixels;
-  Shape window;
-  Shape strides{1, 1};
-  Shape dilations{1, 1};
-  Shape padding{1, 1};
-  int64_t groups = 1;
-  Size batch = Size::symbol(0);
-  DType dtype = DType::F32;
-  bool planarInput = false;
-  bool weightsChannelsLast = false;
-  bool longEpilogue = false;
-  bool planarOutput = false;
-
-  // Its inputs are the picture, the weights, a factor for each feature and a residual.
-  Graph graph() const {
-    Graph graph;
-    const auto rank = static_cast<int>(pixels.size()) + 2;
-    const auto input = [&](const Shape& shape, DType stored, bool last, bool parameter) {
-      const NodeId id = graph.addInput({stored, shape}, last ? channelsLast(rank) : axesBetween(0, rank), parameter);
-      return cast({&graph, id}, widened(dtype));
-    };
-    Shape in{batch, channels * groups};
-    Shape filters{features * groups, channels};
-    Shape out{batch, features * groups};
-    for (size_t i = 0; i < pixels.size(); ++i) {
-      in.push_back(pixels[i]);
-      filters.push_back(window[i]);
-      out.push_back((pixels[i] + padding[i] * 2 - (window[i] - 1) * dilations[i] - 1) / strides[i] + 1);
-    }
-    Shape attributes;
-    for (const Shape* part : {&strides, &dilations, &padding})
-      attributes.insert(attributes.end(), part->begin(), part->end());
-    attributes.push_back(groups);
-    const Value x = input(in, dtype, !planarInput, false);
-    const Value y = make(Op::Conv, {x, input(filters, dtype, weightsChannelsLast, true)}, attributes, out);
-    const Value factors = along(addInput(graph, y.dtype(), {out[1]}), 1, rank);
-    // Folding a factor into 16-bit weights would widen them.
-    const Value sum = (isHalf(dtype) ? y + factors : y * factors) + input(out, y.dtype(), true, false);
-    graph.addOutput((longEpilogue ? sum + make(Op::Tanh, {sum * 0.01}) : sum).id,
-                    planarOutput ? axesBetween(0, rank) : channelsLast(rank));
-    return graph;
-  }
-};
-
-class Draws {
- public:
-  explicit Draws(unsigned seed) : random_(seed) {}
-
-  template <class T>
-  T of(std::initializer_list<T> choices) {
-    return choices.begin()[random_() % choices.size()];
-  }
-
-  Layer layer(int dimensions) {
-    Layer layer{of({1, 3, 6, 16, 18, 34}), of({2, 5, 16, 24, 70}), {}, {}, {}, {}, {}, of({1, 1, 1, 3})};
-    const bool pointwise = of({true, false, false});
-    for (int i = 0; i < dimensions; ++i) {
-      layer.window.emplace_back(pointwise ? 1 : dimensions == 3 ? of({1, 2}) : of({1, 2, 3, 3, 5}));
-      layer.strides.emplace_back(of({1, 1, 2, 3}));
-      layer.dilations.emplace_back(of({1, 1, 1, 2}));
-      layer.padding.emplace_back(of({0, 0, pointwise ? 0 : 1, 2}));
-      const Size least = (layer.window[i] - 1) * layer.dilations[i] + 1;
-      layer.pixels.push_back(least + (dimensions == 3 ? of({0, 3}) : of<Size>({0, 4, 7, Size::symbol(1) - 1})));
-    }
-    layer.dtype = of({DType::F32, DType::F32, DType::BF16, DType::BF16, DType::F64, DType::F16});
-    layer.planarInput = of({false, false, true});
-    layer.weightsChannelsLast = of({false, false, true});
-    layer.planarOutput = of({false, false, false, true});
-    layer.longEpilogue = of({false, true});
-    return layer;
-  }
-
-  Build build(const std::string& architecture) {
-    Build build{architecture, of({1U, 2U, 5U}), schedules()[of({0, 0, 1, 2})]};
-    if (of({false, true})) build.options.frozen = {1, 2};
-    build.pairs = of({false, true, true}) && (architecture != "avx512" || hostHasPairs());
-    return build;
-  }
-
- private:
-  std::mt19937 random_;
-};
 
 // So that #1 is the dimension of an input, and the layouts are these kernels' whatever the features' number.
 void expectAgreement(const Layer& layer, Build build) {
@@ -128,7 +43,7 @@ void forSeeds(unsigned count, const Test& test) {
 TEST_P(Cpu, RandomConvolutionsWithChannelsLast) {
   forSeeds(40, [](Draws draws) {
     const Layer layer = draws.layer(draws.of({1, 2, 2, 2, 3}));
-    expectAgreement(layer, draws.build(GetParam()));
+    expectAgreement(layer, drawBuild(draws, GetParam()));
   });
 }
 
@@ -138,7 +53,7 @@ TEST_P(CpuLanes, RandomDepthwiseConvolutions) {
     layer.channels = layer.features = 1;
     layer.groups = draws.of({2, 16, 21, 48});
     layer.pixels.back() = layer.pixels.back() + draws.of({0, 23});
-    expectAgreement(layer, draws.build(GetParam()));
+    expectAgreement(layer, drawBuild(draws, GetParam()));
   });
 }
 
@@ -175,8 +90,9 @@ TEST_P(Cpu, WinogradMatchesTheDefinition) {
     Layer layer{draws.of({32, 37}), draws.of({16, 21}), {draws.of({5, 8}), Size::symbol(1) + 4}, {taps, taps}};
     layer.padding = {draws.of({0, 1, 2}), 1};
     layer.weightsChannelsLast = draws.of({false, true});
-    const Build build = winograd(draws.build(GetParam()), draws.of({"rows=4 vectors=2 depth=64 block=16 share=2",
-                                                                    "rows=3 vectors=1 depth=2000 block=999 share=99"}));
+    const Build build = winograd(
+        drawBuild(draws, GetParam()),
+        draws.of({"rows=4 vectors=2 depth=64 block=16 share=2", "rows=3 vectors=1 depth=2000 block=999 share=99"}));
     expectAgreement(layer, build);
   });
 }

@@ -7,8 +7,8 @@
 #include "ir/library/functions.h"
 #include "ir/library/random.h"
 #include "ir/text.h"
+#include "sdk/conformance/networks.h"
 #include "tests/cpp/cpu_suite.h"
-#include "tests/cpp/networks.h"
 
 namespace sol::ir {
 namespace {

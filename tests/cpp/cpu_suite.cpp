@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "ir/text.h"
 #include "sdk/installation.h"
@@ -57,13 +56,6 @@ unsigned setting(const char* name, unsigned fallback) {
   return environment(name).empty() ? fallback : std::stoul(environment(name));
 }
 
-double toleranceOf(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].type.dtype == DType::F32) return 2e-5;
-  }
-  return 1e-13;
-}
-
 void expectAgreement(const Graph& graph, const Build& build, const std::vector<std::vector<int64_t>>& sizes) {
   SCOPED_TRACE(fmt::format("schedule \"{}\"", build.schedule));
   const client::Executable executable(compileForCpu(graph, build));
@@ -85,74 +77,6 @@ void expectAgreement(const client::Executable& executable, const Graph& graph, c
 void expectToLink(const Graph& graph, const std::string& architecture) {
   const Decoded<wire::Executable> executable(compileForCpu(graph, {architecture}));
   EXPECT_TRUE(viewOf(executable->getImage()).starts_with("\177ELF")) << architecture << "\n" << toText(graph);
-}
-
-std::vector<DType> allDTypes() {
-  std::vector<DType> all(kDTypes.size());
-  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<DType>(i);
-  return all;
-}
-
-Value addInput(Graph& graph, DType dtype, const Shape& shape) {
-  return {&graph, graph.addInput({dtype, shape}, axesBetween(0, static_cast<int>(shape.size())))};
-}
-
-void addOutput(Value value) { value.graph->addOutput(value.id, axesBetween(0, value.rank())); }
-
-std::vector<Scalar> edgeValues(DType dtype) {
-  std::set<Scalar> values;
-  if (isFloat(dtype)) {
-    for (const double size : {0.0,
-                              0x1p-1074,
-                              0x3p-1074,
-                              0x1p-1022,
-                              0x1p-149,
-                              0x3p-149,
-                              0x1p-126,
-                              0x1p-24,
-                              0.1,
-                              0.5,
-                              1.0,
-                              1.5,
-                              2.0,
-                              2.5,
-                              3.0,
-                              127.9,
-                              255.0,
-                              65504.0,
-                              0x1p23 + 1,
-                              0x1p31,
-                              0x1p32 - 256,
-                              0x1p52 + 1,
-                              0x1.8p63,
-                              0x1.fffffep127,
-                              0x1.fffffffffffffp1023,
-                              HUGE_VAL,
-                              std::nan("")}) {
-      values.insert({Scalar::ofReal(dtype, size), Scalar::ofReal(dtype, -size)});
-    }
-    return {values.begin(), values.end()};
-  }
-  for (const int bit : {0, 1, 3, 4, 5, 6, 7, 8, 15, 16, 24, 31, 32, 53, 63}) {
-    const uint64_t power = uint64_t{1} << bit;
-    // The last is just past a tie in float32, and becomes one if it is rounded to float64 first.
-    for (const uint64_t bits : {power - 1, power, power + 1, -power, power + (power >> 24) + 1}) {
-      values.insert(Scalar::ofBits(dtype, bits));
-    }
-  }
-  return {values.begin(), values.end()};
-}
-
-Tensor vectorTensor(std::vector<Scalar> elements) { return {{std::ssize(elements)}, std::move(elements)}; }
-
-std::vector<Tensor> allPairs(const std::vector<Scalar>& values) {
-  std::vector<Scalar> first;
-  std::vector<Scalar> second;
-  for (const Scalar& value : values) {
-    first.insert(first.end(), values.size(), value);
-    second.insert(second.end(), values.begin(), values.end());
-  }
-  return {vectorTensor(first), vectorTensor(second)};
 }
 
 }  // namespace sol::ir

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/value.h"
+#include "sdk/conformance/edges.h"
 #include "tests/cpp/compiled.h"
 
 namespace sol::ir {
@@ -23,9 +23,6 @@ const std::vector<std::string>& schedules();
 // A number from the environment.
 unsigned setting(const char* name, unsigned fallback);
 
-// That of the graph's least precise arithmetic.
-double toleranceOf(const Graph& graph);
-
 // Compares the kernels with the interpreter, on random inputs for each set of `sizes`.
 void expectAgreement(const Graph& graph, const Build& build, const std::vector<std::vector<int64_t>>& sizes);
 void expectAgreement(const client::Executable& executable, const Graph& graph, const std::vector<Tensor>& inputs,
@@ -33,17 +30,5 @@ void expectAgreement(const client::Executable& executable, const Graph& graph, c
 
 // The linker refuses an undefined symbol, so this also shows that no kernel calls into a library.
 void expectToLink(const Graph& graph, const std::string& architecture);
-
-std::vector<DType> allDTypes();
-
-// Both row-major.
-Value addInput(Graph& graph, DType dtype, const Shape& shape);
-void addOutput(Value value);
-
-// The ends of the dtype's range, and the values where shifts and roundings change their behaviour.
-std::vector<Scalar> edgeValues(DType dtype);
-Tensor vectorTensor(std::vector<Scalar> elements);
-// Two vectors that hold every pair of the values between them.
-std::vector<Tensor> allPairs(const std::vector<Scalar>& values);
 
 }  // namespace sol::ir

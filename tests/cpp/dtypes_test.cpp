@@ -7,41 +7,6 @@
 namespace sol::ir {
 namespace {
 
-// The results share one kernel, which compiles much sooner than one for each.
-void addJoined(const std::vector<Value>& results) { addOutput(concat(results, 0)); }
-
-Graph arithmetic(DType dtype) {
-  Graph graph;
-  const Value a = addInput(graph, dtype, {Size::symbol(0)});
-  const Value b = addInput(graph, dtype, {Size::symbol(0)});
-  std::vector results{a + b, a - b, a * b, a / b, binary(Op::Rem, a, b), larger(a, b), smaller(a, b), -a};
-  for (const Value x : {make(Op::Abs, {a}), cast(less(a, b), dtype), cast(lessEqual(a, b), dtype)})
-    results.push_back(x);
-  if (isFloat(dtype)) {
-    for (const Op op : {Op::Floor, Op::Sqrt, Op::Trunc, Op::Round}) results.push_back(make(op, {a}));
-  } else {
-    for (const Op op : {Op::ShiftLeft, Op::ShiftRight}) results.push_back(binary(op, a, b));
-  }
-  addJoined(results);
-  return graph;
-}
-
-// Input i is converted to dtype i.
-Graph casts(DType from) {
-  Graph graph;
-  for (const DType to : allDTypes()) addOutput(cast(addInput(graph, from, {Size::symbol(0)}), to));
-  return graph;
-}
-
-// A float that is out of an integer's range has no defined result.
-bool converts(Scalar value, DType from, DType to) {
-  if (!isFloat(from) || isFloat(to) || to == DType::Bool) return true;
-  const double end = std::ldexp(1, 8 * bytesOf(to) - (isSigned(to) ? 1 : 0));
-  return std::trunc(value.real) >= (isSigned(to) ? -end : 0) && value.real < end;
-}
-
-bool computes(DType dtype) { return dtype != DType::Bool && !isHalf(dtype); }
-
 TEST(Scalar, IntegersAtTheirEdges) {
   const auto result = [](Op op, DType dtype, int64_t a, int64_t b) {
     return apply(op, dtype, dtype, std::array{Scalar{a}, Scalar{b}}).integer;

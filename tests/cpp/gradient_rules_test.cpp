@@ -11,9 +11,9 @@
 #include "ir/library/functions.h"
 #include "ir/passes/passes.h"
 #include "ir/text.h"
+#include "sdk/conformance/networks.h"
+#include "sdk/conformance/random_graph.h"
 #include "tests/cpp/failure.h"
-#include "tests/cpp/networks.h"
-#include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
 namespace {

@@ -6,8 +6,8 @@
 #include "ir/serialize.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "sdk/conformance/random_graph.h"
 #include "tests/cpp/failure.h"
-#include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
 namespace {

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "ir/text.h"
+#include "sdk/conformance/random_graph.h"
 #include "sdk/error.h"
-#include "tests/cpp/random_graph.h"
 
 namespace sol::ir {
 namespace {

@@ -1,7 +1,6 @@
 // Scans, sorts, scatters and recurrences.
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "ir/library/arrays.h"
 #include "ir/text.h"
@@ -12,51 +11,6 @@ namespace {
 
 constexpr auto kTried =
     std::to_array({DType::Bool, DType::I8, DType::U16, DType::I32, DType::U64, DType::F32, DType::F64});
-
-Shape matrix() { return {Size::symbol(0), Size::symbol(1)}; }
-bool takes(Op op, DType dtype) { return dtype != DType::Bool || infoOf(op).domain == Domain::Any; }
-
-Graph scans(DType dtype) {
-  Graph graph;
-  const Value x = addInput(graph, dtype, matrix());
-  for (const Op op : {Op::ScanSum, Op::ScanMax, Op::ScanMin, Op::ScanProduct, Op::ReduceProduct}) {
-    for (const int axis : {0, 1}) {
-      if (takes(op, dtype)) addOutput(make(op, {x}, {axis}));
-    }
-  }
-  return graph;
-}
-
-Graph sorts(DType dtype) {
-  Graph graph;
-  const Value x = addInput(graph, dtype, matrix());
-  addOutput(sortedPositions(x, 0, false, x.shape()[0]));
-  addOutput(sortedPositions(x, 1, true, x.shape()[1]));
-  addOutput(sortedPositions(x, 1, false, min(x.shape()[1], 3)));
-  return graph;
-}
-
-// Random coordinates often meet, and are often out of range. Updates along axis 0 take the path for whole vectors.
-Graph scatters(DType dtype) {
-  Graph graph;
-  const Value x = addInput(graph, dtype, matrix());
-  const Value updates = addInput(graph, dtype, matrix());
-  const Value index = addInput(graph, DType::I64, matrix());
-  for (const Op op : {Op::ScatterSet, Op::ScatterSum, Op::ScatterMax, Op::ScatterMin, Op::ScatterProduct}) {
-    for (const int axis : {0, 1}) {
-      if (takes(op, dtype)) addOutput(scatter(op, x, updates, coordinatesAlong(index, axis)));
-    }
-  }
-  return graph;
-}
-
-Tensor edgeMatrix(DType dtype, int64_t rows, int64_t columns) {
-  std::mt19937 random(rows + columns);
-  const std::vector<Scalar> values = edgeValues(dtype);
-  Tensor tensor{{rows, columns}, std::vector<Scalar>(rows * columns)};
-  for (Scalar& element : tensor.elements) element = values[random() % values.size()];
-  return tensor;
-}
 
 TEST_P(CpuLanes, ScansMatchTheInterpreter) {
   for (const DType dtype : kTried) expectAgreement(scans(dtype), {GetParam(), 3}, {{1, 1}, {3, 37}, {90, 50}});

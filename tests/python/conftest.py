@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sol
+from gpus import software_drivers
 from support import Site
 from workstation import Workstation, install
 
@@ -16,6 +17,8 @@ def session_daemon(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("SOL_")]:
             patch.delenv(name)
+        for name, value in software_drivers().items():
+            patch.setenv(name, value)
         patch.setenv("SOL_CWD", str(tmp_path_factory.mktemp("store")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
         yield
@@ -32,6 +35,7 @@ def settings():
         yield
     for key, value in before.items():
         sol.config[key] = value
+    sol.device.set("cpu")
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ def test_status_and_stop_start_no_daemon(site):
 def test_stop_returns_once_the_daemon_has_gone(site):
     assert {plugin["name"]: plugin["kind"] for plugin in site.report("plugins")} == {
         "cpu": "device",
+        "opencl": "device",
+        "vulkan": "device",
         "pytorch": "framework",
     }
     status = site.report("status")
@@ -32,9 +34,11 @@ def test_stop_returns_once_the_daemon_has_gone(site):
 
 
 def test_devices(site):
-    (device,) = site.report("devices")
-    assert device["available"]
-    assert device["architecture"] in site.solctl("devices").stdout
+    devices = site.report("devices")
+    assert [device["name"] for device in devices[1:]] == ["opencl", "vulkan"]
+    for device in devices:
+        assert device["available"]
+        assert device["architecture"] in site.solctl("devices").stdout
 
 
 def test_the_cache_is_listed_counted_and_cleared(site):

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _log as _log  # Checks SOL_LOG.
-from . import autotune, cache
+from . import autotune, cache, device
 from ._config import config
 from ._determinism import Determinism
 from ._explain import explain
@@ -28,6 +28,7 @@ __all__ = [
     "cache",
     "compile",
     "config",
+    "device",
     "devices",
     "explain",
     "optimize",

@@ -15,10 +15,20 @@ _DEFAULTS: dict[str, Any] = {
     "verify": True,
     "freeze": False,
     "framework_rng": False,
+    "device::keep": "state",
     "precision": "float32",
     **_precision.LISTS,
     "precision::accumulators": types.MappingProxyType({}),
 }
+
+
+class Placement(NamedTuple):
+    """What sol.device.set has chosen."""
+
+    device: str = "cpu"  # As in protocol.capnp.
+    number: int = 0  # The device's index.
+    offloads: bool = False  # It has memory of its own.
+    options: str = ""
 
 
 class Planning(NamedTuple):
@@ -28,12 +38,16 @@ class Planning(NamedTuple):
     framework_rng: bool = False
     freeze: bool = False
     precision: Precision = Precision()
+    keep: str = "state"
+    placement: Placement = Placement()
     # These two come from sol.autotune.set_config.
     keep_layouts: bool = False
     tuning_range: tuple[int, int] | None = None
 
 
 def _checked(key: str, value: Any) -> Any:
+    if key == "device::keep":
+        return _precision.choice("value of device::keep", value, ("none", "state", "all"))
     if key == "precision":
         return _precision.choice("precision", value, _precision.MODES)
     if key in _precision.LISTS:
@@ -77,7 +91,7 @@ class Config(Mapping[str, Any]):
         else:
             values[key] = value
         switches = {name: values[name] for name in ("autotuning", "framework_rng", "freeze")}
-        self.planning = self.planning._replace(**switches, precision=Precision.of(values))
+        self.planning = self.planning._replace(**switches, precision=Precision.of(values), keep=values["device::keep"])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

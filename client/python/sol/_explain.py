@@ -29,7 +29,7 @@ class KernelReport:
     launches: int
     schedule: str
     seconds: float  # Of all its launches in one call. 0 if it only prepares frozen weights.
-    roofline_seconds: float = 0.0  # The least that this machine's arithmetic and memory allow.
+    roofline_seconds: float = 0.0  # The least that this machine's arithmetic and memory allow. 0 on a GPU.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,19 @@ class LaunchReport:
     seconds: float
     roofline_seconds: float
     sources: list[int]  # The positions of the launches whose results it reads.
+
+
+@dataclass(frozen=True)
+class Transfers:
+    """What one call spends beside its kernels."""
+
+    checksum_bytes: int  # Of weights, which are uploaded again if their checksums have changed. 0 with ``freeze``.
+    checksum_seconds: float
+    copied_bytes: int  # Of inputs and results.
+
+    def summary(self) -> str:
+        checks = f"{self.checksum_seconds * 1e3:.3f} ms to checksum {_log.megabytes(self.checksum_bytes)} of weights"
+        return f"{checks if self.checksum_bytes else 'no checksums'}, {_log.megabytes(self.copied_bytes)} copied"
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class NetworkReport:
     inference_bytes: int = 0  # The estimated peak memory, as in the log.
     training_bytes: int | None = None
     launches: list[LaunchReport] = field(default_factory=list)  # Of one call, in order.
+    transfers: Transfers | None = None  # For a device with memory of its own.
 
     @property
     def seconds(self) -> float:
@@ -62,7 +76,8 @@ class NetworkReport:
     def summary(self) -> str:
         origin = "from the cache, and compiled at first" if self.hit else "compiled"
         share = f", {_percent(self.roofline_seconds, self.seconds)} of its roofline" if self.seconds else ""
-        return f"{self.seconds * 1e3:.3f} ms{share}; {origin} because {self.miss}"
+        beside = share if self.transfers is None else f" in kernels, {self.transfers.summary()}"
+        return f"{self.seconds * 1e3:.3f} ms{beside}; {origin} because {self.miss}"
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each kernel, the slowest first."""
@@ -72,7 +87,7 @@ class NetworkReport:
                 "kernel": kernel.symbol[:9],
                 "ms": f"{kernel.seconds * 1e3:.3f}" if kernel.seconds else "once",
                 "share": _percent(kernel.seconds, total),
-                "roofline": _percent(kernel.roofline_seconds, kernel.seconds),
+                "roofline": "" if self.transfers else _percent(kernel.roofline_seconds, kernel.seconds),
                 "launches": kernel.launches,
                 "schedule": kernel.schedule,
                 "output": kernel.output,
@@ -134,10 +149,12 @@ def _percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else ""
 
 
-def _launches_of(runs: list[list[_native.Timing]], threads: int) -> list[LaunchReport]:
+def _launches_of(runs: list[list[_native.Timing]], executable: _native.Executable) -> list[LaunchReport]:
+    offloads = isinstance(executable, _native.Offload)
+    bounds = [0.0] * len(runs[0]) if offloads else least_seconds(runs[0], ceilings(executable.threads))
     writers: dict[int, int] = {}
     launches = []
-    for position, (timing, least) in enumerate(zip(runs[0], least_seconds(runs[0], ceilings(threads)), strict=True)):
+    for position, (timing, least) in enumerate(zip(runs[0], bounds, strict=True)):
         *inputs, output = timing.buffers
         seconds = statistics.median(run[position].seconds for run in runs)
         launches.append(LaunchReport(timing.kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
@@ -148,10 +165,16 @@ def _launches_of(runs: list[list[_native.Timing]], threads: int) -> list[LaunchR
 def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]) -> NetworkReport:
     notes = json.loads(plan.executable.notes)
     runs: list[list[_native.Timing]] = []
+    device = plan.executable if isinstance(plan.executable, _native.Offload) else None
+    before = device.costs() if device else (0, 0.0, 0)
     until = time.monotonic() + _TIMED_SECONDS
     while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.monotonic() < until):
         runs.append(profile())
-    launches = _launches_of(runs, plan.executable.threads)
+    transfers = None
+    if device:
+        checked, taken, copied = ((now - then) / len(runs) for now, then in zip(device.costs(), before, strict=True))
+        transfers = Transfers(int(checked), taken, int(copied))
+    launches = _launches_of(runs, plan.executable)
     totals = [[0.0, 0.0] for _ in notes["kernels"]]
     for launch in launches:
         totals[launch.kernel][0] += launch.seconds
@@ -160,7 +183,9 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]
         KernelReport(**kernel, seconds=seconds, roofline_seconds=least)
         for kernel, (seconds, least) in zip(notes["kernels"], totals, strict=True)
     ]
-    return NetworkReport(name, plan.hash, plan.hit, plan.miss or notes["miss"], kernels, *plan.footprint, launches)
+    return NetworkReport(
+        name, plan.hash, plan.hit, plan.miss or notes["miss"], kernels, *plan.footprint, launches, transfers
+    )
 
 
 def explain(model: Any) -> Explanation:

@@ -29,6 +29,7 @@ class CompileRequest:
         precision: Precision = ...,
         keep_layouts: bool = False,
         tune_more: bool = False,
+        compiler_options: str = "",
     ) -> None: ...
 
 class Compiled:
@@ -109,6 +110,36 @@ class Executable:
     def pass_at(self, dimensions: list[int]) -> Pass: ...
     stages: list[Stage]  # The forward pass, and then those of the backward pass.
     notes: str
+
+# A result that has stayed on its device.
+class Resident:
+    layout: tuple[list[int], list[int], int]  # Its shape, its strides and its dtype's number.
+    def serves(self, plan: Offload) -> bool: ...
+    def fetch(self, allocate: Allocator) -> Any: ...
+
+# As a Pass. An input is a tensor or a Resident, and so is an output, which is one if its buffer is `staying`.
+class Visit:
+    timings: list[Timing] | None
+    def fits(self, buffer: int, tensor: Any) -> bool: ...
+    def blank(self, buffer: int, allocate: Allocator) -> Any: ...
+    def prepare(self, inputs: list[Any], shelf: Shelf) -> Prepared: ...
+    def run(
+        self, stage: int, inputs: list[Any], staying: set[int], allocate: Allocator, prepared: Prepared | None = None
+    ) -> list[Any] | None: ...
+
+# A plan for a device with memory of its own. It runs only through a Visit.
+class Offload(Executable):
+    frozen: list[int]
+    def __init__(self, compiled: Compiled, device: int, frozen: list[int]) -> None: ...
+    def visit(self, inputs: list[Any]) -> Visit | None: ...
+    # The fields of OffloadCosts, over all its calls.
+    def costs(self) -> tuple[int, float, int]: ...
+
+# The fields of Traffic.
+def traffic() -> tuple[int, int, int]: ...
+
+# Each one's model, architecture, and why it cannot run. None unless such a runtime lists its devices.
+def local_devices(runtime: str) -> list[tuple[str, str, str]] | None: ...
 
 # It may also have waiting(), missed(text) and notice(text), as client/daemon.h describes them.
 class _Listener(Protocol):

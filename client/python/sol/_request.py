@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import _log, _native, cache
-from ._config import config
+from ._config import Placement, config
 from ._footprint import Footprint, footprint_of
 from ._precision import Precision
 from ._stats import count
@@ -38,13 +38,14 @@ class Settings:
     precision: Precision = dataclasses.field(default_factory=Precision)
     keep_layouts: bool = False
     tune_more: bool = False
+    placement: Placement = dataclasses.field(default_factory=Placement)
 
     @classmethod
     def current(cls, threads: int, determinism: int) -> "Settings":
         budget = float(config["autotuning::budget"])
         planning = config.planning
         return cls(
-            threads,
+            1 if planning.placement.offloads else threads,
             int(determinism),
             planning.autotuning,
             budget,
@@ -53,6 +54,7 @@ class Settings:
             freeze=planning.freeze,
             precision=planning.precision,
             keep_layouts=planning.keep_layouts,
+            placement=planning.placement,
         )
 
     def for_probes(self) -> "Settings":
@@ -109,7 +111,7 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         framework=network.framework,
         model=network.model,
         name=_log.printable(network.name),
-        device="cpu",
+        device=settings.placement.device,
         threads=settings.threads,
         autotuning=settings.autotuning,
         compile=settings.compile,
@@ -120,9 +122,14 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         precision=settings.precision.native(),
         keep_layouts=settings.keep_layouts,
         tune_more=settings.tune_more,
+        compiler_options=settings.placement.options,
     )
     compiled = _native.compile(request, narration)
-    executable = _native.Executable(compiled)
+    executable = (
+        _native.Offload(compiled, settings.placement.number, list(network.frozen))
+        if settings.placement.offloads
+        else _native.Executable(compiled)
+    )
     footprint = footprint_of(executable, network.dimensions, network.outputs)
     plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network)
 

@@ -7,6 +7,7 @@
 #include "plugins/devices/cpu/entry.h"
 #include "plugins/devices/cpu/schedule.h"
 #include "plugins/devices/cpu/search.h"
+#include "sdk/determinism.h"
 #include "sdk/export.h"
 #include "sdk/schemas/device.capnp.h"
 #include "sdk/wire.h"
@@ -14,10 +15,10 @@
 namespace sol::cpu {
 namespace {
 
-constexpr uint32_t kConvNonDeterministic = 16;  // As in sol.Determinism.
 constexpr const char* kBFloat = "bf16";
 
 Machine machineOf(wire::Target::Reader target) {
+  if (target.getOptions().size() > 0) fail(SOL_INVALID, "the CPU plugin takes no compiler options");
   return {isaNamed(viewOf(target.getArchitecture())), std::max(static_cast<int>(target.getThreads()), 1),
           (target.getDeterminism() & kConvNonDeterministic) != 0, viewOf(target.getExtensions()) == kBFloat};
 }
@@ -70,16 +71,6 @@ ir::loop::Program answering(const Size& first, const Size& second) {
   store(b, answer, 0, {}, b.lower(first));
   store(b, answer, 1, {}, b.lower(second));
   return b.finish();
-}
-
-int symbolCount(const Kernel& kernel) {
-  int count = 0;
-  for (NodeId id = 0; id < kernel.size(); ++id) {
-    for (const Shape* sizes : {&kernel[id].attributes, &kernel[id].type.shape}) {
-      for (const Size& size : *sizes) count = size.isConstant() ? count : std::max(count, *size.symbols().rbegin() + 1);
-    }
-  }
-  return count;
 }
 
 std::string compile(std::string_view bytes) {

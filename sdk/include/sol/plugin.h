@@ -102,6 +102,14 @@ typedef struct SolRuntimePlugin {
   SolStatus (*finish)(SolQueue* queue, const SolSink* error);
   /* A table may end here, or have null from here on. */
   SolStatus (*measure)(SolQueue* queue, SolCeilings* ceilings, const SolSink* error);
+  /* Nothing -> a Description with only its devices, in the order of their indices. A runtime that has this entry has
+   * memory of its own, which the host reaches only through `upload` and `download`. It may add to its addresses, and
+   * use them with any queue of the device. */
+  SolCall devices;
+  /* Of texels with four float32 or float16 elements. Its address serves only as it is: in a launch, to release it, and
+   * to copy all its texels, row by row. */
+  SolStatus (*allocate_image)(SolQueue* queue, size_t width, size_t height, size_t element_bytes, void** image,
+                              const SolSink* error);
 } SolRuntimePlugin;
 
 SOL_EXPORT const SolFrameworkPlugin* sol_framework_plugin(void);

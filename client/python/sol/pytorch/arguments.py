@@ -7,6 +7,7 @@ import torch
 
 from .objects import VALUE_TYPES, Form, Names, form_of, is_reference
 from .refusals import NeedsDynamo, Unsupported
+from .resident import DeviceTensor, with_plain_tensors
 from .tensors import PLAIN_TYPES
 
 _PLAIN_CONTAINERS = (tuple, list, dict)
@@ -25,11 +26,16 @@ class Call:
         self.states: list[tuple[Form, Names, list[Any]]] = []  # Of each object, before the call.
         self.references: list[Any] = []  # Functions, modules and classes, which the guards have to watch.
         self.held: set[int] = set()  # The tensors that lie in objects of other classes, such as a KV cache.
+        self.on_device = False  # Whether any tensor is a result that may still be on its device.
         self._seen: dict[int, object] = {}
         try:
             self.key = self._key_of(self.args, False), self._key_of(self.kwargs, False)
         except RecursionError:
             raise NeedsDynamo("its arguments are nested too deeply") from None
+
+    def on_host(self) -> "Call":
+        """The same call with plain tensors, which also take their places in the arguments' objects."""
+        return Call(*with_plain_tensors((self.args, self.kwargs), set())) if self.on_device else self
 
     def restore(self) -> None:
         """Takes back the model's changes to the objects."""
@@ -42,7 +48,8 @@ class Call:
             return kind, value.hex() if kind is float else value
         if id(value) in self._seen:
             return self._seen[id(value)]
-        if kind in PLAIN_TYPES:
+        if kind in PLAIN_TYPES or kind is DeviceTensor:
+            self.on_device = self.on_device or kind is DeviceTensor
             if held:
                 self.held.add(len(self.tensors))
             self._seen[id(value)] = len(self.tensors)
@@ -81,4 +88,5 @@ class Call:
 def _tensor_key(tensor: torch.Tensor) -> object:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
         raise Unsupported("sparse, nested and lazily negated arguments are not supported")
-    return type(tensor), tensor.dtype, tensor.dim(), tensor.is_contiguous(), tensor.requires_grad
+    kind = torch.Tensor if type(tensor) is DeviceTensor else type(tensor)
+    return kind, tensor.dtype, tensor.dim(), tensor.is_contiguous(), tensor.requires_grad

@@ -14,8 +14,10 @@ from .. import _native
 from .._request import Plan
 from .exposure import exposed_in
 from .graph import Graph, Step
+from .offload import DevicePass, begin
 from .pages import run_stage, shared_pool
 from .partition import Segment
+from .resident import on_host
 from .second_order import Rerun, needs_pytorch
 from .tensors import allocate
 
@@ -74,7 +76,7 @@ class Backward:
 
     def begin(self, inputs: list[torch.Tensor]) -> "Call | None":
         """Runs the forward pass. None if the plan does not hold for these inputs."""
-        run = self.executable.begin(inputs)
+        run = begin(self.executable, inputs)
         if run is None or (outputs := run_stage(run, 0, inputs, self._public, self._private)) is None:
             return None
         return Call(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
@@ -94,13 +96,13 @@ class Call:
     """One forward pass. Its nodes own the saved tensors, and this holds none once they are attached."""
 
     def __init__(
-        self, plan: Backward, run: _native.Pass, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+        self, plan: Backward, run: _native.Pass | DevicePass, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
     ) -> None:
         self.outputs = outputs
         self._plan = plan
         self._run = run
         self._scalars = inputs[plan.tensor_inputs :]
-        self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in inputs]
+        self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in map(on_host, inputs)]
         for buffer in plan.overwritten:
             self._inputs[buffer] = inputs[buffer].clone()
         self._keeper: Any = None
@@ -158,7 +160,9 @@ class Call:
             elif not run.fits(buffer, buffers[buffer]):
                 buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer, allocate))
         buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], (), stage.outputs) or {})
-        gradients = [None if flow.present.isdisjoint(needs) else buffers[own] for _, own, needs in stage.gradients]
+        gradients = [
+            None if flow.present.isdisjoint(needs) else on_host(buffers[own]) for _, own, needs in stage.gradients
+        ]
         for buffer in (*stage.finished, *stage.saved):
             buffers.pop(buffer, None)
         return gradients

@@ -72,12 +72,15 @@ class DirectWay:
         self.shortcut = None
         self._range.count()
         call = Call(args, kwargs)
+        if call.on_device and not config.planning.placement.offloads:
+            call = call.on_host()
         kind = self._kind_of(call)
         tried = kind.variants
         if (served := self._reuse(kind, call, tried)) is None:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 self._collect(kind)
                 added = [variant for variant in kind.variants if variant not in tried or not variant.verified]
+                call = call.on_host()
                 served = self._reuse(kind, call, added) or self._first_call(kind, call)
         if self._range.is_ahead:
             self._range.tune(served[0].program.launches, self._wishes())
@@ -87,7 +90,7 @@ class DirectWay:
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Compiles for example arguments. Verification waits for real ones."""
-        call = Call(args, kwargs)
+        call = Call(args, kwargs).on_host()
         kind = self._kind_of(call)
         recordings = [self._record(kind, call)]
         recordings[0].undo(call)

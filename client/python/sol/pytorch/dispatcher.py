@@ -16,6 +16,7 @@ from .interception import current
 from .linker import describe
 from .options import Options
 from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .resident import with_plain_tensors
 from .results import with_tensors
 from .variant import Variant
 
@@ -115,6 +116,8 @@ class Dispatcher:
             from .dynamo import through_dynamo
 
             self._through_dynamo = through_dynamo(self._run, self.name, self.options, self.graphs)
+        if config.planning.placement.offloads:
+            args, kwargs = with_plain_tensors((args, kwargs), set())
         enclosing, _outer.calls = _outer.calls, []
         try:
             result = self._through_dynamo(*args, **kwargs)

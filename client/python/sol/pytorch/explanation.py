@@ -9,6 +9,7 @@ from .. import _native
 from .._explain import Explanation, Fallback, NetworkReport, report_on
 from .dispatcher import Dispatcher
 from .launch import Launch
+from .offload import begin
 from .pages import run_stage
 from .tensors import allocate
 from .trace import order_of
@@ -38,12 +39,12 @@ def _report(name: str, variant: Variant, launch: Launch) -> NetworkReport:
     if launch.backward is not None:
         return report_on(name, launch.plan, lambda: _profile(executable, inputs))
     prepared = launch.frozen.prepared(inputs) if launch.frozen else None
-    return report_on(name, launch.plan, lambda: executable.profile(inputs, allocate, prepared))
+    return report_on(name, launch.plan, lambda: launch.runner.profile(inputs, allocate, prepared))
 
 
 def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list[_native.Timing]:
     """Of the forward pass and the backward pass."""
-    if (run := executable.begin(inputs)) is None:
+    if (run := begin(executable, inputs)) is None:
         raise _native.Error("the plan does not hold for the sizes that it was made for")
     run.timings, buffers, stages = [], dict(enumerate(inputs)), executable.stages
     for number, stage in enumerate(stages):
@@ -51,7 +52,7 @@ def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list
         buffers |= run_stage(run, number, [buffers[buffer] for buffer in stage.inputs], (), stage.outputs) or {}
         needed = {buffer for later in stages[number + 1 :] for buffer in later.inputs}
         buffers = {buffer: tensor for buffer, tensor in buffers.items() if buffer in needed}
-    return run.timings
+    return run.timings or []
 
 
 def explain(model: Dispatcher) -> Explanation:

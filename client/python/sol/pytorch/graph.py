@@ -80,6 +80,7 @@ class Graph:
     steps: list[Step] = field(default_factory=list)
     guards: Guards = field(default_factory=dict)
     outputs: list[Node] = field(default_factory=list)
+    lasting: list[Node] = field(default_factory=list)  # The outputs that may stay on a device.
     sizes: list[Expression] = field(default_factory=list)  # Integer outputs.
     reads_layout: bool = False  # It holds only for inputs with these very sizes and strides.
 

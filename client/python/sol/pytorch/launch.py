@@ -2,12 +2,14 @@
 
 import torch
 
+from .. import _native
 from .._request import Plan
 from .backward import Backward
 from .draws import draw_keys, draws_key
 from .frozen import Frozen, Shelf
 from .graph import Graph, Node
 from .journal import Journal
+from .offload import Offloaded
 from .partition import Segment
 from .replay import Values
 from .tensors import allocate, dense_order, exact_order
@@ -34,9 +36,13 @@ class Launch:
         self.plan = plan
         trains = len(plan.executable.stages) > 1
         self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys) if trains else None
-        self.frozen = Frozen(plan.executable, self._shelf) if plan.executable.prepared_from else None
+        self.runner: _native.Executable | Offloaded = plan.executable
+        if isinstance(plan.executable, _native.Offload):
+            lasting = set(self._graph.lasting)
+            self.runner = Offloaded(plan.executable, [i for i, n in enumerate(self.segment.outputs) if n in lasting])
+        self.frozen = Frozen(self.runner, self._shelf) if self.runner.prepared_from else None
         # From all of the plan's inputs and an allocator to its outputs, or to None if it does not hold for them.
-        self.execute = plan.executable.run if self.frozen is None else self.frozen.run
+        self.execute = self.runner.run if self.frozen is None else self.frozen.run
 
     def run(self, values: Values, journal: Journal) -> bool:
         if self.backward is None:

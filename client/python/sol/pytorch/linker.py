@@ -109,6 +109,7 @@ class Linker:
             settings.determinism,
             settings.precision,
             settings.keep_layouts,
+            settings.placement,
         )
         if key not in self._plans:
             network = Network(

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 import torch
 
 from .. import _native
+from .offload import DevicePass
 from .tensors import DTYPES, allocate
 
 _HUGE_PAGE = 2 << 20
@@ -143,9 +144,16 @@ os.register_at_fork(before=release_pool)
 
 
 def run_stage(
-    run: _native.Pass, number: int, inputs: list[torch.Tensor], public: Sequence[int], private: Sequence[int]
+    run: _native.Pass | DevicePass,
+    number: int,
+    inputs: list[torch.Tensor],
+    public: Sequence[int],
+    private: Sequence[int],
 ) -> dict[int, torch.Tensor] | None:
     """Returns the stage's outputs by their buffers. The `public` ones are the model's results, and PyTorch's own."""
+    if isinstance(run, DevicePass):
+        made = run.run(number, inputs, private)
+        return None if made is None else dict(zip(run.outputs_of(number), made, strict=True))
     pool = shared_pool()
     outputs = {buffer: run.blank(buffer, allocate) for buffer in public}
     outputs.update((b, run.blank(b, pool if run.bytes(b) >= _LEAST_BYTES else allocate)) for b in private)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _log
+from .._config import config
 from .arguments import Call
 from .builder import GraphBuilder
 from .dimensions import Symbols
@@ -162,6 +163,7 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
 def _capture(builder: GraphBuilder, template: Template) -> Capture:
     graph, expected = builder.graph, template.tensors
     graph.outputs = [builder.node_of(tensor) for tensor in expected]
+    graph.lasting = graph.outputs[: {"none": 0, "state": template.held, "all": None}[config.planning.keep]]
     graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
     template.tensors = []
     roots = {node.root for step in graph.steps for node in step.writes}

@@ -32,6 +32,7 @@ class Template:
             new_names, parts = form.split(value)
             if new_names != names or len(parts) != len(before) or not all(map(_same, before, parts)):
                 self._changes.append((number, form, _plain_names(new_names), [compiler.maker(part) for part in parts]))
+        self.held = len(self.tensors)  # So many of them go into the arguments.
         self._result = compiler.maker(result)
         is_new_tensor = type(result) is torch.Tensor and bool(self.tensors)
         self.is_one_output = is_new_tensor and not (self._changes or vars(result))

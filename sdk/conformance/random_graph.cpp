@@ -1,4 +1,4 @@
-#include "tests/cpp/random_graph.h"
+#include "sdk/conformance/random_graph.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "tests/cpp/networks.h"
+#include "sdk/conformance/networks.h"
 
 #include "ir/library/layers.h"
 

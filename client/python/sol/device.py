@@ -1,0 +1,84 @@
+"""Chooses the device that models run on."""
+
+import json
+from typing import Any
+
+from . import _native
+from ._choices import unknown
+from ._config import Placement, config
+
+_NAME_LETTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_")
+
+
+def set(name: str, index: int = 0, *, options: str = "") -> None:
+    """Runs later calls on that device, and copies their inputs and results. Raises if it is absent.
+
+    Args:
+        name: One of ``sol.devices()``, or ``"cpu"``. With a target in its place, as ``sol.plugins()`` lists them,
+            models are compiled for that target, which need not be here.
+        index: Which of the devices of that name.
+        options: Words for the device's compiler, which docs/devices.md lists.
+    """
+    if not isinstance(name, str) or not isinstance(options, str):
+        raise TypeError(f"sol.device.set takes a name and options as text, not {name!r:.80} and {options!r:.80}")
+    if isinstance(index, bool) or not isinstance(index, int) or not 0 <= index < 2**31:
+        raise ValueError(f"a device's index is a whole number from 0 up, not {index!r:.80}")
+    family, colon, target = name.partition(":")
+    local = _native.local_devices(family) if _NAME_LETTERS.issuperset(family) and not colon else None
+    if local is not None:
+        placement = Placement(f"{family}:{_architecture(family, index, local)}", index, offloads=True)
+    elif colon:
+        placement = Placement(_target(family, target), index, offloads=True)
+    else:
+        placement = _host(name, index)
+    config.planning = config.planning._replace(placement=placement._replace(options=_options(family, options)))
+
+
+def _options(family: str, text: str) -> str:
+    if not text.split():
+        return ""
+    plugins = [each for each in json.loads(_native.plugins()) if each["name"] == family]
+    known = [word for plugin in plugins for word in plugin.get("options", "").split()]
+    for word in text.split():
+        if word not in known:
+            raise ValueError(
+                unknown("compiler option", word, known) if known else f"{family} takes no compiler options"
+            )
+    return " ".join(sorted(frozenset(text.split())))
+
+
+def _listed() -> list[dict[str, Any]]:
+    return list(json.loads(_native.devices()))
+
+
+def _absent(reason: str) -> _native.Error:
+    present = [f"{each['name']} {each['index']} ({each['model']})" for each in _listed() if each["available"]]
+    return _native.Error(f"{reason}; the devices here are: {', '.join(present)}")
+
+
+def _architecture(family: str, index: int, local: list[tuple[str, str, str]]) -> str:
+    model, architecture, obstacle = local[min(index, len(local) - 1)]
+    if model and index >= len(local):
+        raise _absent(f"there is no {family} device {index}")
+    if obstacle:
+        raise _absent(f"{family} {index} ({model}) cannot run: {obstacle}" if model else f"{family}: {obstacle}")
+    return architecture
+
+
+def _target(family: str, target: str) -> str:
+    known = [name for plugin in json.loads(_native.plugins()) for name in plugin.get("targets", "").split()]
+    if (name := f"{family}:{target}") not in known:
+        raise _native.Error(
+            f"{unknown('target', name, known)}, of {', '.join(known)}" if known else "no plugin has targets"
+        )
+    return name
+
+
+def _host(name: str, index: int) -> Placement:
+    if (name, index) != ("cpu", 0):
+        devices = [each for each in _listed() if each["available"]]
+        if not any((each["name"], each["index"]) == (name, index) for each in devices):
+            if name == "cpu" or any(each["name"] == name for each in devices):
+                raise _absent(f"there is no {name} device {index}")
+            raise _absent(unknown("device", name, ["cpu", *(each["name"] for each in devices)]))
+    return Placement("cpu" if name in ("x86", "arm64") else name)

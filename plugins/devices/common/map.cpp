@@ -1,0 +1,32 @@
+// Each thread makes a few neighbouring elements of the output from nothing but its inputs.
+#include "ir/image.h"
+#include "plugins/devices/common/lowering.h"
+
+namespace sol::gpu {
+
+void lowerMap(Lowering& out, const std::function<Value(Builder&, const Shape&)>& anchor) {
+  const ir::Port& port = out.kernel.outputs().front();
+  Shape extents = pick(out.kernel[port.node].type.shape, port.order);
+  const Size total = product(extents);
+  const int width = port.image > 0 || (total % 4 == 0 && isLight(out.kernel) && out.limits.processor == 0) ? 4 : 1;
+  if (port.image > 0) extents.back() = ceilDiv(extents.back(), ir::kTexel);
+  out.addThreads(port.image > 0 ? product(extents) : total / width, [&](Builder& b, const Size& item) {
+    std::vector<Cell> cells(width);
+    if (port.image > 0) {
+      Shape at = place(b, item, extents);
+      const Run channels = runOf(b, at.back(), width, out.kernel[port.node].type.shape[1]);
+      for (int i = 0; i < width; ++i) {
+        at.back() = channels.positions[i];
+        cells[i].at = pick(at, inverse(port.order));
+      }
+    }
+    for (int i = 0; i < width; ++i) {
+      // Unnamed, the coordinates add up to the position again wherever the layouts agree.
+      if (port.image == 0) cells[i].at = pick(unflatten(item * width + i, extents), inverse(port.order));
+      if (anchor) cells[i].anchor = anchor(b, cells[i].at);
+    }
+    writeCells(b, out.kernel, cells);
+  });
+}
+
+}  // namespace sol::gpu

@@ -1,0 +1,158 @@
+// A row is all the elements that one reduction combines, and a team of threads works on each.
+#include <algorithm>
+
+#include "ir/kernel/math.h"
+#include "plugins/devices/common/lowering.h"
+
+namespace sol::gpu {
+namespace {
+
+// A few long rows are cut into pieces, until there are this many workgroups or a thread has this few steps.
+constexpr int64_t kEnoughGroups = 512;
+constexpr int64_t kLeastSteps = 64;
+
+// One team's row.
+class Row {
+ public:
+  Row(Workgroup& group, const Lowering& out, const RowLayout& layout, const Teams& teams, const Size& item)
+      : group_(group),
+        b_(group.b),
+        kernel_(out.kernel),
+        node_(out.kernel[out.anchor]),
+        layout_(layout),
+        teams_(teams),
+        own_(runOf(b_, item, 1, layout.count())),
+        start_(layout.shape.size()) {
+    const Shape kept = unflatten(own_.positions[0], pick(layout.shape, layout.kept));
+    for (size_t i = 0; i < kept.size(); ++i) start_[layout.kept[i]] = kept[i];
+  }
+
+  Value fold(Op op, const Size& begin, const Size& end, const std::function<Value(Value)>& term) const {
+    const auto add = [&](const Size& run, Value total) {
+      for (const Shape& at : elementsOf(run)) total = compute(op, {total, term(element(at))});
+      return total;
+    };
+    return teams_.fold(group_, op, node_.type.dtype, begin, end, add);
+  }
+  Value fold(Op op, const std::function<Value(Value)>& term = std::identity()) const {
+    return fold(op, 0, layout_.runs(), term);
+  }
+
+  Value first() const {
+    const Lanes lanes{.mayStray = !provablyLess(0, layout_.length())};
+    return elementOf(b_, kernel_, node_.operands[0], start_, lanes);
+  }
+
+  // For the one result of a row.
+  Condition leads() const { return both(own_.inside[0], below(b_, teams_.member(group_), 1)); }
+  void writeOne(Value result) const { writeCells(b_, kernel_, {{start_, result, leads()}}); }
+
+  void writeEach(const std::function<Value(Value)>& result) const {
+    when(b_, own_.inside[0], [&] {
+      teams_.visit(group_, 0, layout_.runs(), [&](const Size& run) {
+        std::vector<Cell> cells;
+        for (const Shape& at : elementsOf(run)) cells.push_back({at, result(element(at))});
+        writeCells(b_, kernel_, cells);
+      });
+    });
+  }
+
+ private:
+  Value element(const Shape& at) const { return elementOf(b_, kernel_, node_.operands[0], at, {}); }
+
+  std::vector<Shape> elementsOf(const Size& run) const {
+    std::vector<Shape> elements(layout_.width, start_);
+    const Size named = b_.name(run, layout_.runs());
+    for (int i = 0; i < layout_.width; ++i) {
+      const Shape inner = unflatten(named * layout_.width + i, pick(layout_.shape, layout_.reduced));
+      for (size_t axis = 0; axis < inner.size(); ++axis) elements[i][layout_.reduced[axis]] = inner[axis];
+    }
+    return elements;
+  }
+
+  Workgroup& group_;
+  Builder& b_;
+  const Kernel& kernel_;
+  const Node& node_;
+  const RowLayout& layout_;
+  Teams teams_;
+  Run own_;
+  Shape start_;
+};
+
+void softmax(Builder& b, const Row& row) {
+  const Value peak = row.fold(Op::Max);
+  const auto weight = [&](Value x) { return ir::loop::elementwise(Op::Exp, {x - peak}); };
+  const Value scale = b.real(1) / row.fold(Op::Add, weight);
+  row.writeEach([&](Value x) { return weight(x) * scale; });
+}
+
+// Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
+// to the row's first element, and the variance is taken around the mean in a pass of its own.
+void normalize(Builder& b, const Row& row, const Size& length, Value epsilon) {
+  const Value count = cast(b.lower(length), b.working());
+  const Value origin = row.first();
+  const Value mean = row.fold(Op::Add, [&](Value x) { return x - origin; }) / count;
+  const auto centred = [&](Value x) { return x - origin - mean; };
+  const Value squares = row.fold(Op::Add, [&](Value x) { return centred(x) * centred(x); });
+  const Value scale = b.real(1) / compute(Op::Sqrt, {squares / count + epsilon});
+  row.writeEach([&](Value x) { return centred(x) * scale; });
+}
+
+void reduceInPieces(Lowering& out, const RowLayout& layout, const Teams& teams, const Size& pieces) {
+  const Node& node = out.kernel[out.anchor];
+  const Op op = combinerOf(node.op);
+  const Size groups = ceilDiv(layout.count(), teams.count);
+  const Array partials = out.scratch(node.type.dtype, layout.count() * pieces);
+  out.add(teams.threads(), groups * pieces, [&](Workgroup& group) {
+    Builder& b = group.b;
+    const Size count = b.name(pieces);
+    const Size piece = b.name(group.number / b.name(groups));
+    const Size item = b.name(teams.item(group) - piece * groups * teams.count);
+    const Size runs = b.name(ceilDiv(layout.runs(), count));
+    const Row row(group, out, layout, teams, item);
+    const Value partial = row.fold(op, piece * runs, b.name(min(piece * runs + runs, layout.runs())), std::identity());
+    when(b, row.leads(), [&] { store(b, partials, item * count + piece, {}, partial); });
+  });
+  out.add(teams.threads(), groups, [&](Workgroup& group) {
+    Builder& b = group.b;
+    const Size count = b.name(pieces);
+    const Size item = b.name(min(teams.item(group), layout.count() - 1));
+    const auto add = [&](const Size& piece, Value total) {
+      return compute(op, {total, load(b, partials, item * count + piece, {})});
+    };
+    const Value total = teams.fold(group, op, node.type.dtype, 0, count, add);
+    Row(group, out, layout, teams, teams.item(group)).writeOne(total);
+  });
+}
+
+}  // namespace
+
+RowLayout::RowLayout(const Kernel& kernel, const Node& node) : shape(kernel[node.operands[0]].type.shape) {
+  for (const int axis : memoryOrder(kernel, node.operands[0])) {
+    const bool isReduced = std::ranges::count(node.attributes, Size(axis)) > 0;
+    (isReduced ? reduced : kept).push_back(axis);
+    if (shape[axis] != 1) liesAlong = isReduced;
+  }
+  width = liesAlong && length() % 4 == 0 && isLight(kernel) ? 4 : 1;
+}
+
+void lowerRows(Lowering& out) {
+  const Node& node = out.kernel[out.anchor];
+  const RowLayout layout(out.kernel, node);
+  const Teams teams{out.schedule.team, out.schedule.across, layout.liesAlong};
+  const Size groups = ceilDiv(layout.count(), teams.count);
+  const auto whole = [&] {
+    out.add(teams.threads(), groups, [&](Workgroup& group) {
+      const Row row(group, out, layout, teams, teams.item(group));
+      if (node.op == Op::Softmax) return softmax(group.b, row);
+      if (node.op != Op::Normalize) return row.writeOne(row.fold(combinerOf(node.op)));
+      normalize(group.b, row, layout.length(), elementOf(group.b, out.kernel, node.operands[1], {}, {}));
+    });
+  };
+  if (infoOf(node.op).composite) return whole();
+  const Size pieces = min(layout.runs() / (kLeastSteps * teams.size), kEnoughGroups / max(groups, 1));
+  out.either(pieces, 2, whole, [&] { reduceInPieces(out, layout, teams, pieces); });
+}
+
+}  // namespace sol::gpu

@@ -1,0 +1,243 @@
+// The runtime half's entry points. The driver starts when it is first needed, and builds a program when it first runs.
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "plugins/devices/common/gpu.capnp.h"
+#include "plugins/devices/common/runtime/device.h"
+#include "sdk/dtype.h"
+#include "sdk/export.h"
+#include "sdk/size_steps.h"
+#include "sdk/wire.h"
+
+using namespace sol;
+using namespace sol::gpu;
+
+struct SolKernel {
+  struct Program {
+    ProgramCode code;
+    std::vector<uint32_t> groups;
+    std::shared_ptr<Pipeline> pipeline;
+  };
+
+  Device* device;
+  std::vector<SizeStep> sizes;
+  uint32_t symbols;
+  size_t buffers;
+  uint32_t scratchBytes;
+  mutable std::mutex mutex;
+  mutable std::vector<Program> programs;
+};
+
+struct SolModule {
+  std::map<std::string, SolKernel> kernels;
+};
+
+struct SolQueue {
+  Device* device;
+  std::unique_ptr<Stream> stream;
+  void* scratch = nullptr;
+  int64_t scratchBytes = 0;
+};
+
+namespace {
+
+// Programs count its elements in 32 bits.
+constexpr int64_t kMostScratchBytes = 4 * kMaxElements;
+
+// Never destroyed, because a driver may have shut itself down by the time that the process runs its destructors.
+class Session {
+ public:
+  static Session& get() {
+    static auto* const session = new Session;
+    return *session;
+  }
+
+  // A forked child has none of the driver's threads.
+  bool isForked() const { return owner_ != getpid(); }
+  void requireOwner() const {
+    if (isForked()) {
+      fail(SOL_UNAVAILABLE, "{} was started before this process was forked; start processes with \"spawn\" instead",
+           kRuntimeName);
+    }
+  }
+
+  const std::vector<Target>& targets() const { return driver_->targets(); }
+
+  Device& device(uint32_t index) {
+    requireOwner();
+    if (index >= targets().size()) fail(SOL_UNAVAILABLE, "there is no {} device {}", kRuntimeName, index);
+    if (const Target& target = targets()[index]; !target.unavailable.empty())
+      fail(SOL_UNAVAILABLE, "{} cannot run SOL's kernels: {}", target.model, target.unavailable);
+    const std::scoped_lock lock(mutex_);
+    if (!devices_[index]) devices_[index] = driver_->open(index);
+    return *devices_[index];
+  }
+
+ private:
+  const pid_t owner_ = getpid();
+  const std::unique_ptr<Driver> driver_ = startDriver();
+  std::mutex mutex_;
+  std::map<uint32_t, std::unique_ptr<Device>> devices_;
+};
+
+template <class Body>
+SolStatus onDevice(const SolSink* error, Body&& body) {
+  return guarded(error, [&] {
+    Session::get().requireOwner();
+    body();
+  });
+}
+
+std::string devices(std::string_view /*request*/) {
+  std::vector<Target> targets;
+  try {
+    targets = Session::get().targets();
+    if (targets.empty()) targets.push_back({.unavailable = "its drivers have no device"});
+  } catch (const Error& error) {
+    targets.push_back({.unavailable = error.what()});
+  }
+  return encode<wire::Description>([&](auto out) {
+    auto list = out.initDevices(targets.size());
+    for (unsigned i = 0; i < list.size(); ++i) writeDevice(list[i], kRuntimeName, targets[i]);
+  });
+}
+
+SolStatus open(uint32_t index, uint32_t /*threads*/, SolQueue** queue, const SolSink* error) {
+  return onDevice(error, [&] {
+    Device& device = Session::get().device(index);
+    *queue = new SolQueue{&device, device.openStream()};
+  });
+}
+
+void release(SolQueue* queue, void* memory) {
+  if (memory == nullptr || Session::get().isForked()) return;
+  const SolSink ignored{sizeof(SolSink), nullptr, [](void*, SolBytes) {}};
+  guarded(&ignored, [&] { queue->stream->finish(); });
+  queue->device->release(memory);
+}
+
+void closeQueue(SolQueue* queue) {
+  release(queue, queue->scratch);
+  if (!Session::get().isForked()) delete queue;
+}
+
+void readKernel(wire::GpuKernel::Reader in, const Target& target, SolKernel& kernel) {
+  kernel.sizes = readSizeSteps(in.getSizes());
+  kernel.symbols = in.getSymbols();
+  kernel.buffers = in.getImages().size();
+  kernel.scratchBytes = in.getScratchBytes();
+  for (const auto program : in.getPrograms()) {
+    const Limits needs = parseLimits(viewOf(program.getNeeds()));
+    if (const std::string lack = shortfall(target.limits, needs); !lack.empty())
+      fail(SOL_UNSUPPORTED, "the plan was compiled for another device: {} lacks {}", target.model, lack);
+    kernel.programs.push_back({{std::string(viewOf(program.getCode())), needs, vectorOf<bool>(in.getImages())},
+                               vectorOf<uint32_t>(program.getGroups())});
+  }
+}
+
+SolStatus load(uint32_t index, SolBytes image, SolModule** module, const SolSink* error) {
+  return onDevice(error, [&] {
+    Device& device = Session::get().device(index);
+    auto loaded = std::make_unique<SolModule>();
+    const Decoded<wire::GpuModule> message({image.data, image.size});
+    for (const auto bytes : message->getKernels()) {
+      const Decoded<wire::GpuKernel> in(viewOf(bytes));
+      SolKernel& kernel = loaded->kernels[in->getSymbol()];
+      kernel.device = &device;
+      readKernel(*in, Session::get().targets()[index], kernel);
+    }
+    *module = loaded.release();
+  });
+}
+
+SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, const SolSink* error) {
+  return guarded(error, [&] {
+    const auto found = module->kernels.find(symbol);
+    if (found == module->kernels.end()) fail(SOL_INVALID, "the image has no kernel {}", symbol);
+    *kernel = &found->second;
+  });
+}
+
+void growScratch(SolQueue& queue, int64_t bytes) {
+  if (bytes <= queue.scratchBytes) return;
+  if (bytes > kMostScratchBytes)
+    fail(SOL_UNSUPPORTED, "a kernel needs {} bytes of scratch memory, past the limit of {}", bytes, kMostScratchBytes);
+  queue.stream->finish();
+  queue.scratchBytes = 0;
+  release(&queue, std::exchange(queue.scratch, nullptr));
+  queue.scratch = queue.device->allocate(bytes);
+  queue.scratchBytes = bytes;
+}
+
+std::shared_ptr<Pipeline> pipelineOf(const SolKernel& kernel, SolKernel::Program& program) {
+  const std::scoped_lock lock(kernel.mutex);
+  if (!program.pipeline) program.pipeline = kernel.device->build(program.code);
+  return program.pipeline;
+}
+
+SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
+  return onDevice(error, [&] {
+    const SolKernel& kernel = *launch->kernel;
+    const std::vector<int64_t> sizes =
+        evaluateSizes(kernel.sizes, [&](const SizeStep& step) { return launch->sizes[step.a]; });
+    growScratch(*queue, sizes.at(kernel.scratchBytes));
+    std::vector<void*> buffers(launch->buffers, launch->buffers + kernel.buffers);
+    buffers.push_back(queue->scratch);
+    std::vector<uint32_t> numbers(2);
+    numbers.insert(numbers.end(), launch->sizes, launch->sizes + kernel.symbols);
+    for (SolKernel::Program& program : kernel.programs) {
+      for (numbers[1] = 0; numbers[1] < program.groups.size(); ++numbers[1]) {
+        const int64_t groups = sizes.at(program.groups[numbers[1]]);
+        if (groups > kMaxElements)
+          fail(SOL_UNSUPPORTED, "{} workgroups are past the limit of {}", groups, kMaxElements);
+        numbers[0] = groups;
+        if (groups > 0) queue->stream->dispatch(pipelineOf(kernel, program), buffers, numbers);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+const SolRuntimePlugin* sol_runtime_plugin() {
+  static const SolRuntimePlugin table{
+      .header = {sizeof(SolRuntimePlugin), SOL_ABI_VERSION, kRuntimeName, SOL_VERSION},
+      .open = open,
+      .close = closeQueue,
+      .allocate =
+          [](SolQueue* queue, size_t bytes, void** memory, const SolSink* error) {
+            // A kernel may read a vector of an empty tensor, which it ignores.
+            return onDevice(error, [&] { *memory = queue->device->allocate(bytes == 0 ? 64 : bytes); });
+          },
+      .release = release,
+      .upload =
+          [](SolQueue* queue, void* device, const void* host, size_t bytes, const SolSink* error) {
+            return bytes == 0 ? SOL_OK : onDevice(error, [&] { queue->stream->upload(device, host, bytes); });
+          },
+      .download =
+          [](SolQueue* queue, void* host, const void* device, size_t bytes, const SolSink* error) {
+            return onDevice(
+                error, [&] { bytes == 0 ? queue->stream->finish() : queue->stream->download(host, device, bytes); });
+          },
+      .load = load,
+      .unload =
+          [](SolModule* module) {
+            if (!Session::get().isForked()) delete module;
+          },
+      .find = find,
+      .launch = launch,
+      .finish = [](SolQueue* queue, const SolSink* error) { return onDevice(error, [&] { queue->stream->finish(); }); },
+      .devices = exported<devices>,
+      .allocate_image =
+          [](SolQueue* queue, size_t width, size_t height, size_t elementBytes, void** image, const SolSink* error) {
+            return onDevice(error, [&] {
+              *image =
+                  queue->device->allocateImage(std::max<size_t>(width, 1), std::max<size_t>(height, 1), elementBytes);
+            });
+          },
+  };
+  return &table;
+}

@@ -1,0 +1,140 @@
+// All threads of a workgroup copy a tile's operands into shared memory together, each in the order that they lie in.
+#include "plugins/devices/common/product.h"
+
+namespace sol::gpu {
+namespace {
+
+// The most values that a thread holds for the next panel while it multiplies this one.
+constexpr int kMostHeld = 64;
+
+// Copies one side, in units of a few elements that lie side by side.
+class Copier {
+ public:
+  Copier(Workgroup& group, const Product& product, const Product::Side& side, Size batch, Size tile, int length,
+         const Schedule& schedule, DType stored)
+      : group_(group),
+        b_(group.b),
+        product_(product),
+        side_(side),
+        batch_(std::move(batch)),
+        tile_(std::move(tile)),
+        length_(length),
+        depth_(schedule.depth),
+        // Threads that write a column would otherwise all meet in one bank.
+        pitch_(length + (side.liesAlongDepth && group.limits.processor == 0 ? 16 / bytesOf(stored) : 0)),
+        array_(group.shared(stored, int64_t{pitch_} * depth_ * schedule.buffers)),
+        width_(product.dtype == DType::F32 ? group.limits.vector : 1) {
+    const int along = side.liesAlongDepth ? depth_ : length;
+    const Size extent = side.liesAlongDepth ? product.depth() : side.extent;
+    while (width_ > 1 && (along % width_ != 0 || extent % width_ != 0 || length * depth_ < group.threads * width_))
+      width_ /= 2;
+  }
+
+  Panel panel(const Size& buffer) const { return {array_, buffer * (pitch_ * depth_), pitch_}; }
+  int turns() const { return (units() + group_.threads - 1) / group_.threads; }
+  int held() const { return turns() * width_; }
+
+  // The thread's unit in one of its turns.
+  Values fetch(const Size& panel, const Size& turn) const {
+    const auto [position, step] = unitOf(turn);
+    const bool along = side_.liesAlongDepth;
+    const int across = along ? 1 : width_;
+    const Run run = runOf(b_, tile_ * (length_ / across) + position, across, side_.extent);
+    const int steps = along ? width_ : 1;
+    const Size index = panel * (depth_ / steps) + step;
+    const Condition inside = below(b_, index, product_.depth() / steps);
+    const Size first = b_.name(min(index, product_.depth() / steps - 1), product_.depth() / steps) * steps;
+    Values values;
+    for (int i = 0; i < width_; ++i) {
+      const Shape at = unflatten(first + (along ? i : 0), product_.depths);
+      const Value value = side_.read(b_, batch_, run.positions[along ? 0 : i], at, {});
+      values.push_back(inside ? select(*inside, value, number(value, 0)) : value);
+    }
+    return values;
+  }
+
+  void put(const Size& buffer, const Size& turn, const Values& values) const {
+    const auto [position, step] = unitOf(turn);
+    const Size start = panel(buffer).start;
+    when(b_, below(b_, turn * group_.threads + group_.thread, units()), [&, position = position, step = step] {
+      if (!side_.liesAlongDepth && array_.dtype == product_.dtype)
+        return store(b_, array_, start + step * pitch_ + position * width_, {width_}, join(values));
+      for (int i = 0; i < width_; ++i) {
+        const Size offset =
+            side_.liesAlongDepth ? (step * width_ + i) * pitch_ + position : step * pitch_ + position * width_ + i;
+        store(b_, array_, start + offset, {}, values[i]);
+      }
+    });
+  }
+
+  void copy(const Size& panel) const {
+    const auto turn = [&](const Size& number) { put(0, number, fetch(panel, number)); };
+    if (turns() > 4) return b_.loop(turns(), turn);
+    for (int i = 0; i < turns(); ++i) turn(i);
+  }
+
+ private:
+  int units() const { return length_ * depth_ / width_; }
+
+  // Its position and its step. The one along which it lies counts units.
+  std::pair<Size, Size> unitOf(const Size& turn) const {
+    const Size unit = min(turn * group_.threads + group_.thread, units() - 1);
+    const int inner = (side_.liesAlongDepth ? depth_ : length_) / width_;
+    const Size fast = b_.name(unit % inner, inner);
+    const Size slow = b_.name(unit / inner, units() / inner);
+    return side_.liesAlongDepth ? std::pair(slow, fast) : std::pair(fast, slow);
+  }
+
+  Workgroup& group_;
+  Builder& b_;
+  const Product& product_;
+  const Product::Side& side_;
+  Size batch_;
+  Size tile_;
+  int length_;
+  int depth_;
+  int pitch_;
+  Array array_;
+  int width_;
+};
+
+}  // namespace
+
+void stagePanels(Workgroup& group, const Product& product, const Tile& tile, const Schedule& schedule, DType stored,
+                 const std::function<void(const Panel&, const Panel&)>& multiply) {
+  Builder& b = group.b;
+  const std::array sides{
+      Copier(group, product, product.rows, tile.batch, tile.down, tile.rows, schedule, stored),
+      Copier(group, product, product.columns, tile.batch, tile.across, tile.columns, schedule, stored)};
+  const Size panels = ceilDiv(product.depth(), schedule.depth);
+  if (schedule.buffers == 1) {
+    b.loop(panels, [&](const Size& panel) {
+      for (const Copier& side : sides) side.copy(panel);
+      group.barrier();
+      multiply(sides[0].panel(0), sides[1].panel(0));
+      group.barrier();
+    });
+    return;
+  }
+  if (sides[0].held() + sides[1].held() > kMostHeld) fail(SOL_INVALID, "the next panel does not fit the registers");
+  b.ifLess(0, panels, [&] {
+    for (const Copier& side : sides) side.copy(0);
+  });
+  group.barrier();
+  // The loads for the next panel are under way while this one is multiplied.
+  b.loop(panels, [&](const Size& panel) {
+    const Size next = b.name(min(panel + 1, panels - 1), panels);
+    const Size buffer = b.name(panel % 2, 2);
+    std::vector<Values> held;
+    for (const Copier& side : sides) {
+      for (int turn = 0; turn < side.turns(); ++turn) held.push_back(side.fetch(next, turn));
+    }
+    multiply(sides[0].panel(buffer), sides[1].panel(buffer));
+    for (auto values = held.begin(); const Copier& side : sides) {
+      for (int turn = 0; turn < side.turns(); ++turn) side.put(1 - buffer, turn, *values++);
+    }
+    group.barrier();
+  });
+}
+
+}  // namespace sol::gpu

@@ -1,0 +1,62 @@
+#include "plugins/devices/common/target.h"
+
+#include <array>
+
+#include "plugins/devices/common/knobs.h"
+#include "sdk/digest.h"
+
+namespace sol::gpu {
+namespace {
+
+constexpr auto kKnobs = std::to_array<Knob<Limits>>({{"threads", &Limits::threads, 1024},
+                                                     {"shared", &Limits::sharedBytes, 1 << 20},
+                                                     {"subgroup", &Limits::subgroup, 128},
+                                                     {"vector", &Limits::vector, 16},
+                                                     {"float64", &Limits::float64, 1},
+                                                     {"m", &Limits::matrixRows, 64},
+                                                     {"n", &Limits::matrixColumns, 64},
+                                                     {"k", &Limits::matrixDepth, 64},
+                                                     {"processor", &Limits::processor, 1}});
+
+}  // namespace
+
+std::string toText(const Limits& limits) { return knobsText<Limits>(limits, kKnobs); }
+
+Limits parseLimits(std::string_view text) { return parseKnobs<Limits>(text, kKnobs); }
+
+std::string shortfall(const Limits& device, const Limits& needs) {
+  const auto matrix = [](const Limits& of) { return std::array{of.matrixRows, of.matrixColumns, of.matrixDepth}; };
+  if (needs.threads > device.threads) return fmt::format("workgroups of {} threads", needs.threads);
+  if (needs.sharedBytes > device.sharedBytes) return fmt::format("{} bytes of shared memory", needs.sharedBytes);
+  if (needs.subgroup != 0 && needs.subgroup != device.subgroup) return fmt::format("subgroups of {}", needs.subgroup);
+  if (needs.float64 > device.float64) return "float64";
+  if (needs.matrixRows != 0 && matrix(needs) != matrix(device))
+    return fmt::format("cooperative matrices of {}", fmt::join(matrix(needs), " x "));
+  return "";
+}
+
+std::string architectureOf(const Target& target) {
+  constexpr size_t kLongest = 24;
+  std::string name;
+  for (const char letter : target.model.substr(0, std::min(target.model.find(" ("), kLongest))) {
+    const auto lower = static_cast<char>(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+    const bool plain = (lower >= 'a' && lower <= 'z') || (lower >= '0' && lower <= '9');
+    if (plain || (!name.empty() && name.back() != '-')) name += plain ? lower : '-';
+  }
+  if (!name.empty() && name.back() != '-') name += '-';
+  return name + abbreviated(digest(target.model, toText(target.limits)));
+}
+
+void writeDevice(wire::Device::Builder out, std::string_view name, const Target& target) {
+  out.setName(std::string(name));
+  out.setModel(target.model);
+  out.setUnavailable(target.unavailable);
+  if (!target.unavailable.empty()) return;
+  out.setArchitecture(target.architecture);
+  out.initRuns(1).set(0, target.architecture);
+  out.setExtensions(toText(target.limits));
+  out.setImageWidth(target.imageWidth);
+  out.setImageHeight(target.imageHeight);
+}
+
+}  // namespace sol::gpu

@@ -1,0 +1,141 @@
+// Each thread keeps a tile of sums in registers: a few rows, by a few vectors of columns.
+#include <numeric>
+
+#include "plugins/devices/common/product.h"
+
+namespace sol::gpu {
+namespace {
+
+class ThreadTile {
+ public:
+  ThreadTile(Workgroup& group, const Product& product, const Schedule& schedule, const Tile& tile)
+      : b_(group.b),
+        product_(product),
+        s_(schedule),
+        tile_(tile),
+        own_(place(b_, group.thread, {schedule.down, schedule.across})),
+        readsRowsAsVectors_(group.limits.processor == 0 && product.dtype == DType::F32 && schedule.rows % 4 == 0) {
+    while (std::ssize(sums_) < int64_t{s_.rows} * s_.vectors) sums_.push_back(b_.variable(splat(b_.real(0), s_.width)));
+  }
+
+  void multiplyPanels(const Panel& rows, const Panel& columns) const {
+    const int unroll = std::gcd(s_.unroll, s_.depth);
+    b_.loop(s_.depth / unroll, [&](const Size& turn) {
+      for (int i = 0; i < unroll; ++i) {
+        const Size step = turn * unroll + i;
+        Values left;
+        while (std::ssize(left) < s_.rows) {
+          const Size offset = rows.start + step * rows.pitch + own_[0] * s_.rows + std::ssize(left);
+          for (const Value x : lanesOf(loadVector(b_, rows.array, offset, readsRowsAsVectors_ ? 4 : 1)))
+            left.push_back(x);
+        }
+        Values right;
+        for (int v = 0; v < s_.vectors; ++v)
+          right.push_back(
+              loadVector(b_, columns.array, columns.start + step * columns.pitch + vectorOf(v) * s_.width, s_.width));
+        add(left, right);
+      }
+    });
+  }
+
+  // Straight from the operands, with a loop for each axis of the depth.
+  void multiplyDirectly(Shape step = {}) const {
+    const Size& extent = product_.depths[step.size()];
+    step.emplace_back();
+    if (step.size() < product_.depths.size()) {
+      return b_.loop(extent, [&](const Size& position) {
+        step.back() = position;
+        multiplyDirectly(step);
+      });
+    }
+    int unroll = s_.unroll;
+    while (extent % unroll != 0) --unroll;
+    b_.loop(extent / unroll, [&](const Size& turn) {
+      for (int i = 0; i < unroll; ++i) {
+        step.back() = turn * unroll + i;
+        Values left;
+        for (int row = 0; row < s_.rows; ++row)
+          left.push_back(product_.rows.read(b_, tile_.batch, rowRun(row).positions[0], step, {}));
+        Values right;
+        for (int v = 0; v < s_.vectors; ++v) {
+          Values lanes;
+          for (const Size& column : columnRun(v).positions)
+            lanes.push_back(product_.columns.read(b_, tile_.batch, column, step, {}));
+          right.push_back(join(lanes));
+        }
+        add(left, right);
+      }
+    });
+  }
+
+  void writeUnrolled() const {
+    for (int i = 0; i < std::ssize(sums_); ++i) write(i / s_.vectors, i % s_.vectors, b_.read(sums_[i]));
+  }
+
+  // With one copy of the epilogue. Registers cannot be indexed, so the sums move up instead.
+  void writeInLoop() const {
+    b_.loop(s_.rows, [&](const Size& row) {
+      for (int v = 0; v < s_.vectors; ++v) write(row, v, b_.read(sums_[v]));
+      for (size_t i = s_.vectors; i < sums_.size(); ++i) b_.assign(sums_[i - s_.vectors], b_.read(sums_[i]));
+    });
+  }
+
+ private:
+  // Neighbouring threads have neighbouring vectors.
+  Size vectorOf(int v) const { return own_[1] + v * s_.across; }
+  Run rowRun(const Size& row) const {
+    return runOf(b_, tile_.down * tile_.rows + own_[0] * s_.rows + row, 1, product_.rows.extent);
+  }
+  Run columnRun(int v) const {
+    return runOf(b_, tile_.across * (s_.across * s_.vectors) + vectorOf(v), s_.width, product_.columns.extent);
+  }
+
+  void add(const Values& left, const Values& right) const {
+    for (size_t i = 0; i < sums_.size(); ++i)
+      b_.assign(sums_[i], fma(left[i / right.size()], right[i % right.size()], b_.read(sums_[i])));
+  }
+
+  void write(const Size& row, int v, Value sums) const {
+    const Run down = rowRun(row);
+    const Run across = columnRun(v);
+    std::vector<Cell> cells;
+    cells.reserve(s_.width);
+    for (int i = 0; i < s_.width; ++i) {
+      cells.push_back({{tile_.batch, down.positions[0], across.positions[i]},
+                       laneOf(sums, i),
+                       both(down.inside[0], across.inside[i])});
+    }
+    product_.write(b_, cells);
+  }
+
+  Builder& b_;
+  const Product& product_;
+  const Schedule& s_;
+  const Tile& tile_;
+  Shape own_;
+  bool readsRowsAsVectors_;
+  Values sums_;
+};
+
+}  // namespace
+
+void lowerTiles(Lowering& out, const Product& product) {
+  const Schedule& s = out.schedule;
+  if (s.width > (product.dtype == DType::F32 ? out.limits.vector : 1))
+    fail(SOL_INVALID, "the device lacks vectors of {} {}", s.width, nameOf(product.dtype));
+  const int rows = s.down * s.rows;
+  const int columns = s.across * s.vectors * s.width;
+  out.add(s.down * s.across, Tile::count(product, rows, columns), [&](Workgroup& group) {
+    const Tile tile(group, product, rows, columns);
+    const ThreadTile own(group, product, s, tile);
+    if (s.buffers == 0) {
+      own.multiplyDirectly();
+    } else {
+      stagePanels(group, product, tile, s, product.dtype,
+                  [&](const Panel& left, const Panel& right) { own.multiplyPanels(left, right); });
+    }
+    isLight(out.kernel) && out.limits.processor == 0 ? own.writeUnrolled() : own.writeInLoop();
+  });
+}
+
+}  // namespace sol::gpu

@@ -1,0 +1,39 @@
+"""The software devices that stand in for GPUs: lavapipe for Vulkan, and PoCL for OpenCL."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+GPUS = ["vulkan", "opencl"]
+# ./dev puts a lavapipe that has cooperative matrices here, with validation layers that know them.
+RECENT = Path(prefix) if (prefix := os.environ.get("RECENT_VULKAN")) else None
+DEBIAN_LAVAPIPE = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
+
+needs_recent_vulkan = pytest.mark.skipif(RECENT is None, reason="./dev needs micromamba to install a recent lavapipe")
+
+
+def software_drivers():
+    """The environment in which they are device 0, whatever cards the machine has."""
+    lavapipe = next(RECENT.glob("share/vulkan/icd.d/lvp_icd*.json")) if RECENT else DEBIAN_LAVAPIPE
+    return {"VK_ICD_FILENAMES": str(lavapipe), "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd"}
+
+
+def validated():
+    """The environment in which any complaint of the validation layers is an error."""
+    if RECENT is None:
+        return {"SOL_VULKAN_VALIDATION": "1"}
+    layers = {"VK_LAYER_PATH": f"{RECENT}/share/vulkan/explicit_layer.d", "LD_LIBRARY_PATH": f"{RECENT}/lib"}
+    return {"SOL_VULKAN_VALIDATION": "1", **layers}
+
+
+def conform(*words, env=None, under=()):
+    """Runs the conformance suite, which must pass in silence, and returns how many cases it ran."""
+    done = subprocess.run(
+        [*under, "sol-conformance", *words], env=os.environ | (env or {}), capture_output=True, text=True, check=False
+    )
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    *_, passed, _, total, _ = done.stdout.split()
+    assert passed == total != "0"
+    return int(total)
