@@ -25,6 +25,8 @@ TEST(Abi, FieldsStayWhereTheyAre) {
   EXPECT_EQ(offsetof(SolRuntimePlugin, load), 80U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, finish), 112U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, measure), 120U);
+  EXPECT_EQ(offsetof(SolRuntimePlugin, devices), 128U);
+  EXPECT_EQ(offsetof(SolRuntimePlugin, allocate_image), 136U);
   EXPECT_EQ(offsetof(SolCeilings, cache_bytes), 32U);
 }
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import sol
+from gpus import DEBIAN_LAVAPIPE
 from protocol import HELLO, Peer, framed
 from support import BARE_CLIENT, LONG, ROOT, finish, wait_for
 from workstation import ANN, BEN, needs_root
@@ -72,6 +73,20 @@ def test_clients_find_it_unless_they_are_told_otherwise(machine):
     assert (answer["hit"], "passed over" in answer["notices"][0]) == (False, True)
     assert ann.solctl("stop").stdout == "stopped\n"
     assert machine.daemon.poll() is None
+
+
+def test_a_gpu_that_it_cannot_reach_is_left_to_a_private_daemon(machine):
+    machine.start(env=machine.root.env | {"VK_ICD_FILENAMES": "/absent.json"})
+    script = """if True:
+        import json, torch, sol
+        sol.config["strict"], sol.config["autotuning"] = True, False
+        sol.device.set("vulkan")
+        (fast := sol.optimize(torch.neg))(torch.ones(3))
+        print(json.dumps({"source": sol.explain(fast).source()}))
+    """
+    seen = finish(machine.user(ANN).python("-c", script, VK_ICD_FILENAMES=str(DEBIAN_LAVAPIPE)))
+    assert "the system daemon cannot reach the device vulkan:llvmpipe" in seen["log"]
+    assert "#version 460" in seen["source"]
 
 
 def test_in_the_background_it_reports_its_start_and_leaves_nothing_behind(machine):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from bare_client import trace
+from gpus import DEBIAN_LAVAPIPE
 from protocol import HELLO, SCHEMA, Peer, compile_request
 from support import LONG, children_of, finish, frozen, wait_for
 from workstation import ANN, BEN, SERVICE, needs_root
@@ -33,6 +34,18 @@ print(json.dumps(sol.stats() | {"source": sol.explain(fast).source()}))
 def users(station):
     station.start()
     return station.user(ANN), station.user(BEN)
+
+
+@pytest.mark.parametrize("device", ["vulkan", "opencl"])
+def test_confined_workers_tune_for_a_gpu(station, device):
+    station.root.env["VK_ICD_FILENAMES"] = str(DEBIAN_LAVAPIPE)
+    station.start(env=station.root.env)
+    script = f"import sol; sol.device.set({device!r}); sol.config['autotuning::budget'] = 0.5\n{SCRIPT}"
+    first = finish(station.root.python("-c", script))
+    assert min(first["tuning_trials"], first["bytes_uploaded"]) > 0, station.errors()
+    homes = [Path(f"/proc/{pid}/environ").read_bytes() for pid in children_of(station.daemon.pid)]
+    (timer,) = [pid for pid, home in zip(children_of(station.daemon.pid), homes, strict=True) if b"/driver-" in home]
+    assert "Seccomp:\t2" in Path(f"/proc/{timer}/status").read_text()
 
 
 def test_the_second_user_compiles_and_tunes_nothing(users):

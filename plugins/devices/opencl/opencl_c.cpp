@@ -1,4 +1,5 @@
-// The last step for OpenCL: a program as OpenCL C 1.2, which the driver builds. The first line has its options.
+// The last step for OpenCL: a program as OpenCL C 1.2, which the driver builds. The first line has its options, and
+// the runtime defines MULTIPLY_ADD.
 //
 // A buffer comes as an allocation and an offset, since OpenCL has no addresses on the host.
 #include <algorithm>
@@ -84,7 +85,8 @@ class OpenClC : public Source {
     const bool plain = in.buffer <= ir::loop::kShared || bytesOf(in.dtype) >= 4;
     switch (in.code) {
       case Code::Compute: return fmt::format("{}({})", in.op == Op::Abs ? "fabs" : "widen", x(0));
-      case Code::Fma: return fmt::format("fma({}, {}, {})", x(0), x(1), x(2));
+      case Code::Fma:
+        return fmt::format("{}({}, {}, {})", in.dtype == DType::F32 ? "MULTIPLY_ADD" : "fma", x(0), x(1), x(2));
       case Code::Barrier: return "barrier(CLK_LOCAL_MEM_FENCE)";
       case Code::Load:
         if (plain) return element(in, x(0));

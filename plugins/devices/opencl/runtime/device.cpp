@@ -103,8 +103,10 @@ class Device : public gpu::Device {
 
   std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override {
     std::string options = "-cl-std=CL1.2 -w" + program.code.substr(2, program.code.find('\n') - 2);
-    if ((api.info<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
-      options += " -cl-fp32-correctly-rounded-divide-sqrt";
+    const auto abilities = api.info<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG);
+    // A device that cannot fuse them, as Adreno cannot, imitates fma() slowly.
+    options += (abilities & CL_FP_FMA) != 0 ? " -DMULTIPLY_ADD=fma" : " -DMULTIPLY_ADD=mad";
+    if ((abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) options += " -cl-fp32-correctly-rounded-divide-sqrt";
     const std::string key = fmt::format("opencl {} {} {} {}", target_.model, api.text(id_, CL_DEVICE_VERSION),
                                         api.text(id_, CL_DRIVER_VERSION), program.code);
     Owned<cl_program> built = fromBinary(gpu::recall(key), options);
