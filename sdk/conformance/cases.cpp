@@ -204,6 +204,12 @@ void addProducts(Cases& cases) {
   }
   cases.push_back(
       {"products/large", [] { return linearLayer(DType::F32, {rows(), 1, 132, 9}, {rows(), 1, 9, 128}, 1); }, {{1}}});
+  for (const DType dtype : {DType::F32, DType::F16}) {
+    const unsigned layouts = dtype == DType::F32 ? 1 : 2;
+    cases.push_back({fmt::format("products/{}-deep", nameOf(dtype)),
+                     [=] { return linearLayer(dtype, {2, rows(), columns()}, {2, columns(), 8}, layouts); },
+                     {{5, 70}, {1, 70001}, {9, 777}, {5, 70001}}});
+  }
   cases.push_back({"products/empty",
                    [] { return withSymbols(linearLayer(DType::F32, {rows(), columns() - 1}, {columns() - 1, 8}, 1)); },
                    {{1, 1}, {5, 1}}});

@@ -10,6 +10,13 @@ GPUS = ["vulkan", "opencl"]
 # ./dev puts a lavapipe that has cooperative matrices here, with validation layers that know them.
 RECENT = Path(prefix) if (prefix := os.environ.get("RECENT_VULKAN")) else None
 DEBIAN_LAVAPIPE = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), None)
+# A device of its own, which says what it finds on standard error.
+OCLGRIND = {
+    "SOL_OPENCL_LIBRARY": "/usr/lib/oclgrind/liboclgrind-rt.so",
+    "OCLGRIND_DATA_RACES": "1",
+    "OCLGRIND_UNIFORM_WRITES": "1",
+    "OCLGRIND_CHECK_API": "1",
+}
 
 needs_recent_vulkan = pytest.mark.skipif(RECENT is None, reason="./dev needs micromamba to install a recent lavapipe")
 
@@ -28,12 +35,12 @@ def validated():
     return {"SOL_VULKAN_VALIDATION": "1", **layers}
 
 
-def conform(*words, env=None, under=()):
-    """Runs the conformance suite, which must pass in silence, and returns how many cases it ran."""
+def conform(*words, env=None):
+    """Runs the conformance suite, which must pass in silence, and returns the device's model."""
     done = subprocess.run(
-        [*under, "sol-conformance", *words], env=os.environ | (env or {}), capture_output=True, text=True, check=False
+        ["sol-conformance", *words], env=os.environ | (env or {}), capture_output=True, text=True, check=False
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
     *_, passed, _, total, _ = done.stdout.split()
     assert passed == total != "0"
-    return int(total)
+    return done.stdout.rpartition(":")[0]

@@ -5,11 +5,9 @@ import subprocess
 
 import pytest
 
-from gpus import DEBIAN_LAVAPIPE, conform, needs_recent_vulkan, validated
+from gpus import DEBIAN_LAVAPIPE, OCLGRIND, conform, needs_recent_vulkan, validated
 
 TARGETS = ["rdna3-7900-linux", "ampere-rtx3080-linux", "arc-770-linux", "adreno-740-android"]
-# Oclgrind is a device of its own, which says what it finds on standard error.
-OCLGRIND = ["oclgrind", "--data-races", "--uniform-writes", "--check-api", "--local-mem-size", "49152"]
 SHARING = ["products", "convolutions", "chains", "attention", "winograd/3", "rows/softmax-1", "scans/long", "sorts/i8"]
 
 
@@ -32,14 +30,16 @@ def test_opencl(words):
     conform("opencl", *words)
 
 
-@pytest.mark.parametrize("words", [("attention/6", "products/f16-1-variable", "rows/normalize-1"), full(())])
+@pytest.mark.parametrize(
+    "words", [("attention/6", "products/f32-deep", "scatters/many", "functions/exp-f64"), full(())]
+)
 def test_debians_older_lavapipe(words):
     conform("vulkan", *words, env={"VK_ICD_FILENAMES": str(DEBIAN_LAVAPIPE)})
 
 
 @pytest.mark.parametrize("words", [("--every", "30", *SHARING), full(("--every", "3", "--schedules", "2"))])
 def test_oclgrind_finds_no_race_and_no_stray_access(words):
-    conform("opencl", "--exact", *words, under=OCLGRIND)
+    assert conform("opencl", "--exact", *words, env=OCLGRIND) == "Oclgrind Simulator"
 
 
 @needs_recent_vulkan

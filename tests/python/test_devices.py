@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import sol
-from gpus import DEBIAN_LAVAPIPE, GPUS, needs_recent_vulkan, software_drivers, validated
+from gpus import DEBIAN_LAVAPIPE, GPUS, OCLGRIND, needs_recent_vulkan, software_drivers, validated
 from support import ROOT, counting, finish
 
 FAILING_DRIVER = str(ROOT / "build/dev/test-drivers/libfailing_driver.so")
@@ -76,15 +76,16 @@ def test_a_second_process_compiles_and_tunes_nothing(site, device):
         0,
         0,
     ]
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_the_drivers_cache_is_private_and_passed_over_if_damaged_or_open_to_others(site, device):
+    site.env |= OCLGRIND  # PoCL keeps a cache of its own.
+    body = f"sol.config['strict'] = True; sol.device.set({device!r}); assert agrees(x[:5])"
+    script(site, body)
     (kept,) = site.folder.glob("drivers-*")
     assert stat.S_IMODE(kept.stat().st_mode) == 0o700
     assert {stat.S_IMODE(file.stat().st_mode) for file in kept.iterdir()} == {0o600}
-
-
-def test_the_drivers_cache_is_passed_over_if_damaged_or_open_to_others(site):
-    body = "sol.config['strict'] = True; sol.device.set('opencl'); assert agrees(x)"
-    script(site, body)
-    (kept,) = site.folder.glob("drivers-*")
     damaged = {file: file.read_bytes()[:-9] for file in kept.iterdir()}
     for file, contents in damaged.items():
         file.write_bytes(contents)
@@ -154,6 +155,18 @@ def test_a_device_that_fails_is_named_and_pytorch_takes_over(site, device):
     assert "the device was lost" in seen["lost"]
     assert seen["log"].count("runs in PyTorch") == 2
     assert (seen["compiled_calls"], seen["eager_calls"]) == (2, 2)
+
+
+def test_a_kernel_that_lavapipe_cuts_short_is_an_error(site):
+    body = """
+        sol.config["strict"] = True
+        sol.device.set("vulkan")
+        softmax, row = sol.optimize(lambda x: x.softmax(0)), torch.randn(1000001)
+        out["error"] = failure(lambda: torch.testing.assert_close(softmax(row), row.softmax(0)))
+        assert agrees(x)
+    """
+    site.env["VK_ICD_FILENAMES"] = str(DEBIAN_LAVAPIPE)
+    assert "ends a thread's loops after 65535 turns" in script(site, body)["error"]
 
 
 def test_a_tensor_past_the_largest_allocation_is_refused():

@@ -5,8 +5,8 @@ sol_library(sol_gpu_target target.cpp)
 target_link_libraries(sol_gpu_target PUBLIC sol_sdk sol_gpu_schema)
 
 sol_library(sol_gpu_schedules attention.cpp depthwise.cpp few_rows.cpp fragments.cpp heuristics.cpp lowering.cpp map.cpp
-            product.cpp prune.cpp rows.cpp schedule.cpp search.cpp serial.cpp soft_float.cpp source.cpp staging.cpp
-            tiles.cpp winograd.cpp without_float64.cpp workgroup.cpp)
+            packed.cpp product.cpp prune.cpp rows.cpp schedule.cpp search.cpp serial.cpp soft_float.cpp source.cpp
+            split.cpp staging.cpp tiles.cpp winograd.cpp without_float64.cpp workgroup.cpp)
 target_link_libraries(sol_gpu_schedules PUBLIC sol_gpu_target sol_ir)
 
 # Objects, because each has a plugin's entry point, which nothing refers to.

@@ -85,7 +85,7 @@ std::string compile(std::string_view bytes) {
     auto programs = out.initPrograms(lowered.parts.size());
     for (unsigned i = 0; i < programs.size(); ++i) {
       const Part& part = lowered.parts[i];
-      const Emitted emitted = backend().emit({kernel, part, ir::symbolCount(kernel), options});
+      const Emitted emitted = backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options});
       source += fmt::format("\n// Program {} of {}, in {} workgroups\n{}", i + 1, programs.size(),
                             part.groups.front().text(), emitted.source);
       programs[i].setCode(dataOf(emitted.code));

@@ -11,12 +11,13 @@ void lowerFewRows(Lowering& out, const Product& product) {
   while (run > 1 && (alongDepth ? product.depth() : product.columns.extent) % run != 0) run /= 2;
   const int steps = alongDepth ? run : 1;
   const int width = alongDepth ? 1 : run;
-  const Shape items{product.batches, product.rows.extent, product.columns.extent / width};
+  const Shape items{product.pieces * product.batches, product.rows.extent, product.columns.extent / width};
 
   out.add(threads, ceilDiv(ir::product(items), teams.count), [&](Workgroup& group) {
     Builder& b = group.b;
     const Run own = runOf(b, teams.item(group), 1, ir::product(items));
     const Shape at = place(b, own.positions[0], items);
+    const Piece piece(b, product, at[0]);
     const Size runs = product.depth() / steps;
     const auto add = [&](const Size& counter, Value total) {
       const Size first = b.name(counter, runs) * steps;
@@ -24,12 +25,13 @@ void lowerFewRows(Lowering& out, const Product& product) {
       Values right;
       for (int i = 0; i < run; ++i) {
         const Shape step = unflatten(first + i / width, product.depths);
-        left.push_back(product.rows.read(b, at[0], at[1], step, {}));
-        right.push_back(product.columns.read(b, at[0], at[2] * width + i % width, step, {}));
+        left.push_back(product.rows.read(b, piece.batch, at[1], step, {}));
+        right.push_back(product.columns.read(b, piece.batch, at[2] * width + i % width, step, {}));
       }
       return fma(join(left), join(right), total);
     };
-    Values sums = lanesOf(teams.accumulate(group, Op::Add, product.dtype, run, 0, runs, add));
+    const auto [begin, count] = piece.shareOf(b, runs);
+    Values sums = lanesOf(teams.accumulate(group, Op::Add, product.dtype, run, begin, begin + count, add));
     for (; std::ssize(sums) > width; sums.resize(sums.size() / 2)) {
       for (size_t i = 0; i < sums.size() / 2; ++i) sums[i] = sums[i] + sums[i + sums.size() / 2];
     }

@@ -36,7 +36,7 @@ void writeRow(Workgroup& group, const Product& product, const Tile& tile, const 
     std::vector<Cell> cells;
     cells.reserve(kWidth);
     for (int i = 0; i < kWidth; ++i) {
-      cells.push_back({{tile.batch, down.positions[0], across.positions[i]},
+      cells.push_back({{tile.piece.slot, down.positions[0], across.positions[i]},
                        load(b, results, unit * kWidth + i, {}),
                        both(down.inside[0], across.inside[i])});
     }

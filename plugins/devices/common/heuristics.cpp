@@ -7,6 +7,8 @@ namespace {
 
 // Tiles of 128 x 128 pay when there are enough of them to occupy a large card.
 constexpr int64_t kManyLargeTiles = 128;
+// The workgroups that keep one busy.
+constexpr int kEnoughGroups = 256;
 
 int teamFor(const Product& product, const Limits& limits) {
   if (limits.processor != 0) return product.columns.liesAlongDepth ? std::max(limits.subgroup, 1) : 1;
@@ -70,17 +72,16 @@ Schedule tilesFor(const Product& product, const Limits& limits, bool matrix) {
   } else if (limits.processor != 0 && limits.subgroup == 0) {
     // Its threads run one after another, so each takes as large a tile as the registers hold.
     const int width = powerOfTwoFor(typical(product.columns.extent), limits.vector);
-    const int buffers = product.columns.liesAlongDepth || product.writesImage ? 1 : 0;
     s = {.down = 8,
          .across = 1,
          .rows = 8,
          .vectors = typical(product.columns.extent) > width ? 2 : 1,
          .width = std::max(width, ir::kTexel),
          .depth = 64,
-         .buffers = buffers,
-         .unroll = 1};
+         .unroll = 4};
+    s.pack = product.hasColumnVectors(s.width) ? 0 : 1;
   } else if (limits.processor != 0) {
-    s = {.down = 4, .across = 8, .rows = 8, .vectors = 2, .width = 4, .depth = 16, .buffers = 1, .unroll = 1};
+    s = {.down = 8, .across = 8, .rows = 8, .vectors = 4, .width = 4, .depth = 16, .buffers = 1, .unroll = 1};
   } else if (product.writesImage) {
     s = {.down = 16, .across = 8, .rows = 4, .vectors = 1, .width = 4, .depth = 16, .unroll = 4};
   } else if (typical(Tile::count(product, 128, 128)) >= kManyLargeTiles &&
@@ -95,6 +96,7 @@ Schedule tilesFor(const Product& product, const Limits& limits, bool matrix) {
   while (!matrix && s.depth > 1 && (panelBytes() > limits.sharedBytes - 128 || s.depth >= 2 * typical(product.depth())))
     s.depth /= 2;
   if (s.buffers == 2 && s.down * s.across < 64 && !matrix) s.buffers = 1;
+  s.split = limits.processor != 0 ? 0 : kEnoughGroups;
   s.team = teamFor(typical(product.columns.extent) < kFewRows ? product.transposed() : product, limits);
   return s;
 }

@@ -5,6 +5,9 @@
 
 namespace sol::gpu {
 
+// Some software devices end a thread's loops when they have together taken twice this many turns.
+inline constexpr int64_t kMostTurns = 32768;
+
 // One of the programs that a launch runs in turn.
 struct Part {
   ir::loop::Program program;

@@ -152,6 +152,18 @@ Product Product::transposed() const {
   return other;
 }
 
+bool Product::hasColumnVectors(int width) const {
+  Builder trial(INT16_MAX, dtype, {DType::I32, width});
+  const auto any = [&](const Size& extent) { return trial.name(trial.variable(trial.lower(0)), extent); };
+  Shape step;
+  for (const Size& extent : depths) step.push_back(any(extent));
+  const Size batch = any(batches);
+  for (const Size& column : runOf(trial, any(columns.extent), width, columns.extent).positions)
+    columns.read(trial, batch, column, step, {});
+  const auto instructions = trial.finish().instructions;
+  return std::ranges::count(instructions, Code::Load, &ir::loop::Instruction::code) == 1;
+}
+
 Product productOf(const Kernel& kernel, const Machine& machine) {
   const Node& node = kernel[ir::loop::anchorOf(kernel).value_or(0)];
   Product product = (node.op == Op::Matmul ? ofMatmul
@@ -164,22 +176,33 @@ Product productOf(const Kernel& kernel, const Machine& machine) {
 }
 
 void lowerProduct(Lowering& out, const Product& product) {
-  const auto tiled = [&] { (out.schedule.matrix != 0 ? lowerFragments : lowerTiles)(out, product); };
+  const Schedule& s = out.schedule;
+  const auto tiled = [&] {
+    const auto lower = s.matrix != 0 ? lowerFragments : s.pack != 0 ? lowerPacked : lowerTiles;
+    if (product.writesImage) return lower(out, product);
+    const int rows = s.down * s.rows * (s.matrix != 0 ? std::max(out.limits.matrixRows, 1) : 1);
+    const int columns = s.across * s.vectors * (s.matrix != 0 ? std::max(out.limits.matrixColumns, 1) : s.width);
+    inPieces(out, product, Tile::count(product, rows, columns),
+             s.buffers == 0 ? 1 : 2 + (rows + columns) / (s.down * s.across), lower);
+  };
+  const auto streamed = [&](const Product& thin) {
+    inPieces(out, thin, ceilDiv(thin.batches * thin.columns.extent * s.team, 128), 1, lowerFewRows);
+  };
   if (product.writesImage) return tiled();
   out.either(
-      product.rows.extent, kFewRows, [&] { lowerFewRows(out, product); },
-      [&] { out.either(product.columns.extent, kFewRows, [&] { lowerFewRows(out, product.transposed()); }, tiled); });
+      product.rows.extent, kFewRows, [&] { streamed(product); },
+      [&] { out.either(product.columns.extent, kFewRows, [&] { streamed(product.transposed()); }, tiled); });
 }
 
 Size Tile::count(const Product& product, int rows, int columns) {
-  return product.batches * ceilDiv(product.rows.extent, rows) * ceilDiv(product.columns.extent, columns);
+  return product.pieces * product.batches * ceilDiv(product.rows.extent, rows) *
+         ceilDiv(product.columns.extent, columns);
 }
 
-Tile::Tile(Workgroup& group, const Product& product, int rows, int columns) : rows(rows), columns(columns) {
-  const Shape at =
-      place(group.b, group.number,
-            {product.batches, ceilDiv(product.rows.extent, rows), ceilDiv(product.columns.extent, columns)});
-  std::tie(batch, down, across) = std::tie(at[0], at[1], at[2]);
-}
+Tile::Tile(Workgroup& group, const Product& product, int rows, int columns)
+    : Tile(group.b, product, rows, columns,
+           place(group.b, group.number,
+                 {product.pieces * product.batches, ceilDiv(product.rows.extent, rows),
+                  ceilDiv(product.columns.extent, columns)})) {}
 
 }  // namespace sol::gpu

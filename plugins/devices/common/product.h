@@ -23,9 +23,14 @@ struct Product {
   std::function<void(Builder&, std::vector<Cell>)> write;
   bool inFloat16 = false;  // Whether the operands may be rounded to that.
   bool writesImage = false;
+  std::optional<Size> writtenColumns;  // If the operand has been padded to more.
+  Size pieces = 1;                     // Of each sum, which are written as that many times the batches.
+  Size scratchTaken;                   // The elements that those take.
 
   Size depth() const { return product(depths); }
   Product transposed() const;
+  // Whether one load gets `width` neighbouring columns.
+  bool hasColumnVectors(int width) const;
 };
 
 // Its columns are what lies innermost in the output.
@@ -34,11 +39,34 @@ Product productOf(const Kernel& kernel, const Machine& machine);
 // A side with fewer than this does not fill a tile.
 inline constexpr int64_t kFewRows = 4;
 
-// Chooses at each launch among the three below.
+// Chooses at each launch among the four below.
 void lowerProduct(Lowering& out, const Product& product);
 void lowerFewRows(Lowering& out, const Product& product);
 void lowerTiles(Lowering& out, const Product& product);
+void lowerPacked(Lowering& out, const Product& product);
 void lowerFragments(Lowering& out, const Product& product);
+
+// In a piece of a sum.
+inline constexpr int64_t kLeastSteps = 256;
+// Calls `lower` for the whole sums, which would take `groups` workgroups, and for pieces of them. A thread's
+// loops take `turns` for each step.
+void inPieces(Lowering& out, const Product& product, const Size& groups, int turns,
+              void (*lower)(Lowering&, const Product&));
+
+// One piece of one batch's sums.
+class Piece {
+ public:
+  Piece(Builder& b, const Product& product, const Size& slot);
+  // The first of the depth's `units` that are its own, and their number.
+  std::pair<Size, Size> shareOf(Builder& b, const Size& units) const;
+
+  Size slot;   // The batch that is written,
+  Size batch;  // and the one that is read.
+
+ private:
+  Size number_;
+  Size count_ = 1;
+};
 
 // A workgroup's tile of the result.
 struct Tile {
@@ -47,9 +75,13 @@ struct Tile {
 
   int rows;
   int columns;
-  Size batch;
+  Piece piece;
   Size down;  // Counting tiles.
   Size across;
+
+ private:
+  Tile(Builder& b, const Product& product, int rows, int columns, const Shape& at)
+      : rows(rows), columns(columns), piece(b, product, at[0]), down(at[1]), across(at[2]) {}
 };
 
 // Where the operands of some steps of the sum lie in shared memory: step by step, `pitch` elements apart.

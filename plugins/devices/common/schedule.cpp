@@ -19,6 +19,8 @@ constexpr auto kKnobs = std::to_array<Knob<Schedule>>({{"down", &Schedule::down,
                                                        {"buffers", &Schedule::buffers, 2},
                                                        {"unroll", &Schedule::unroll, 16},
                                                        {"team", &Schedule::team, 1024},
+                                                       {"split", &Schedule::split, 4096},
+                                                       {"pack", &Schedule::pack, 1},
                                                        {"matrix", &Schedule::matrix, 1},
                                                        {"winograd", &Schedule::winograd, 1}});
 

@@ -30,7 +30,9 @@ struct Schedule {
   int depth = 0;    // The steps of a sum that shared memory holds,
   int buffers = 0;  // and how many times over. With 0, each thread reads the operands itself.
   int unroll = 0;
-  int team = 0;  // The threads that share one row, or one sum where there are too few rows for a tile.
+  int team = 0;   // The threads that share one row, or one sum where there are too few rows for a tile.
+  int split = 0;  // Long sums are cut into pieces, up to this many workgroups in all.
+  int pack = 0;   // The columns' operand is first copied to scratch memory, in the order that threads read it.
   int matrix = 0;
   int winograd = 0;
 

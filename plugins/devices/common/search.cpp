@@ -38,6 +38,7 @@ class Search {
     };
     if (hasFewRows()) {
       for (const int team : {s.team * 4, s.team / 4, s.team * 2, s.team / 2}) with(&Schedule::team, team);
+      if (isLong()) vary({&Schedule::split});
     } else if (loops_ == Loops::Rows) {
       for (const int factor : {4, 2}) {
         found.push_back({.across = std::max(s.across / factor, 1), .team = s.team * factor});
@@ -53,6 +54,10 @@ class Search {
       if (allowsWinograd(kernel_, machine_) && s.matrix == 0) found.emplace_back(s).winograd = 1 - s.winograd;
       if (product_.inFloat16)
         found.push_back(tilesFor(product_, machine_.limits, s.matrix == 0 && machine_.limits.matrixRows > 0));
+      if (s.matrix == 0 && s.winograd == 0) found.emplace_back(s).pack = 1 - s.pack;
+      if (isLong()) {
+        for (const int split : {s.split / 4, s.split * 4}) with(&Schedule::split, split);
+      }
       for (int buffers = 0; buffers <= 2; ++buffers) with(&Schedule::buffers, buffers);
       vary({&Schedule::vectors, &Schedule::rows, &Schedule::down, &Schedule::across});
       if (s.buffers > 0) vary({&Schedule::depth});
@@ -113,7 +118,9 @@ class Search {
  private:
   int64_t value(const Size& size) const { return size.evaluate(sizes_); }
 
-  // Whether these sizes take the way whose only knob is the team.
+  bool isLong() const { return loops_ == Loops::Product && value(product_.depth()) >= 2 * kLeastSteps; }
+
+  // Whether these sizes take the way that has teams and no tiles.
   bool hasFewRows() const {
     if (loops_ == Loops::Attention) return value(node_.type.shape.end()[-2]) < kFewRows;
     return loops_ == Loops::Product && !product_.writesImage &&

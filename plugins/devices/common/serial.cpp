@@ -128,6 +128,7 @@ void lowerSort(Lowering& out) {
 // Threads divide the axes along which updates stay in place, and then bands of another.
 void lowerScatter(Lowering& out) {
   constexpr int64_t kEnoughThreads = 8192;
+  constexpr int64_t kMostRounds = 32;
   const Kernel& kernel = out.kernel;
   const Node& node = kernel[out.anchor];
   const Shape& shape = node.type.shape;
@@ -151,7 +152,11 @@ void lowerScatter(Lowering& out) {
   const Size extent = widest == aimed.end() ? 1 : shape[*widest];
   // On a processor, a thread that skips an update is no quicker than one that applies it.
   const Size bands = out.limits.processor != 0 ? 1 : max(min(min(kEnoughThreads / max(lines, 1), steps), extent), 1);
-  out.addThreads(lines * bands * min(product(shape), 1), [&](Builder& b, const Size& item) {
+  Shape rounds{1};
+  const Size share = out.limits.processor != 0 ? max(ceilDiv(steps, kMostRounds), kMostTurns) : steps;
+  while (std::ssize(rounds) < kMostRounds && !provablyNonNegative(share * std::ssize(rounds) - steps))
+    rounds.push_back(min(max(steps - 1, 0) / (share * std::ssize(rounds)), 1));
+  const auto apply = [&](Builder& b, const Size& item) {
     const Shape own = place(b, item, {b.name(bands), lines});
     const Size length = b.name(ceilDiv(extent, b.name(bands)));
     std::optional<ir::loop::Band> band;
@@ -162,11 +167,14 @@ void lowerScatter(Lowering& out) {
       for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
     };
     put(parallel, own[1]);
-    b.loop(steps, [&](const Size& step) {
-      put(serial, step);
+    const Size first =
+        rounds.size() == 1 ? 0 : b.name(b.pure({Code::Round, b.habits().positions}), kMostRounds) * share;
+    b.loop(first, rounds.size() == 1 ? steps : b.name(min(first + share, steps)), 1, [&](const Size& step) {
+      put(serial, b.name(step, steps));
       applyUpdate(b, kernel, node, at, {}, band);
     });
-  });
+  };
+  out.addThreads(lines * bands * min(product(shape), 1), apply, rounds);
 }
 
 }  // namespace sol::gpu

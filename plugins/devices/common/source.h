@@ -54,6 +54,7 @@ class Source {
 struct Request {
   const Kernel& kernel;
   const Part& part;
+  const Limits& limits;
   int symbols;
   std::vector<std::string> options;  // The plugin's own.
 };

@@ -104,12 +104,14 @@ void stagePanels(Workgroup& group, const Product& product, const Tile& tile, con
                  const std::function<void(const Panel&, const Panel&)>& multiply) {
   Builder& b = group.b;
   const std::array sides{
-      Copier(group, product, product.rows, tile.batch, tile.down, tile.rows, schedule, stored),
-      Copier(group, product, product.columns, tile.batch, tile.across, tile.columns, schedule, stored)};
-  const Size panels = ceilDiv(product.depth(), schedule.depth);
+      Copier(group, product, product.rows, tile.piece.batch, tile.down, tile.rows, schedule, stored),
+      Copier(group, product, product.columns, tile.piece.batch, tile.across, tile.columns, schedule, stored)};
+  const Size all = ceilDiv(product.depth(), schedule.depth);
+  const auto [first, panels] = tile.piece.shareOf(b, all);
+  const auto own = [&, first = first](const Size& panel) { return first == 0 ? panel : b.name(first + panel, all); };
   if (schedule.buffers == 1) {
     b.loop(panels, [&](const Size& panel) {
-      for (const Copier& side : sides) side.copy(panel);
+      for (const Copier& side : sides) side.copy(own(panel));
       group.barrier();
       multiply(sides[0].panel(0), sides[1].panel(0));
       group.barrier();
@@ -118,12 +120,12 @@ void stagePanels(Workgroup& group, const Product& product, const Tile& tile, con
   }
   if (sides[0].held() + sides[1].held() > kMostHeld) fail(SOL_INVALID, "the next panel does not fit the registers");
   b.ifLess(0, panels, [&] {
-    for (const Copier& side : sides) side.copy(0);
+    for (const Copier& side : sides) side.copy(own(0));
   });
   group.barrier();
   // The loads for the next panel are under way while this one is multiplied.
-  b.loop(panels, [&](const Size& panel) {
-    const Size next = b.name(min(panel + 1, panels - 1), panels);
+  b.loop(panels, [&, panels = panels](const Size& panel) {
+    const Size next = own(b.name(min(panel + 1, panels - 1), panels));
     const Size buffer = b.name(panel % 2, 2);
     std::vector<Values> held;
     for (const Copier& side : sides) {

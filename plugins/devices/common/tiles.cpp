@@ -42,25 +42,31 @@ class ThreadTile {
   void multiplyDirectly(Shape step = {}) const {
     const Size& extent = product_.depths[step.size()];
     step.emplace_back();
+    // Pieces divide the first.
+    const auto loop = [&](const Size& count, const std::function<void(const Size&)>& body) {
+      if (step.size() > 1 || product_.pieces == 1) return b_.loop(count, body);
+      const auto [first, own] = tile_.piece.shareOf(b_, count);
+      b_.loop(first, first + own, 1, [&](const Size& position) { body(b_.name(position, count)); });
+    };
     if (step.size() < product_.depths.size()) {
-      return b_.loop(extent, [&](const Size& position) {
+      return loop(extent, [&](const Size& position) {
         step.back() = position;
         multiplyDirectly(step);
       });
     }
     int unroll = s_.unroll;
     while (extent % unroll != 0) --unroll;
-    b_.loop(extent / unroll, [&](const Size& turn) {
+    loop(extent / unroll, [&](const Size& turn) {
       for (int i = 0; i < unroll; ++i) {
         step.back() = turn * unroll + i;
         Values left;
         for (int row = 0; row < s_.rows; ++row)
-          left.push_back(product_.rows.read(b_, tile_.batch, rowRun(row).positions[0], step, {}));
+          left.push_back(product_.rows.read(b_, tile_.piece.batch, rowRun(row).positions[0], step, {}));
         Values right;
         for (int v = 0; v < s_.vectors; ++v) {
           Values lanes;
-          for (const Size& column : columnRun(v).positions)
-            lanes.push_back(product_.columns.read(b_, tile_.batch, column, step, {}));
+          for (const Size& column : columnRun(v, product_.columns.extent).positions)
+            lanes.push_back(product_.columns.read(b_, tile_.piece.batch, column, step, {}));
           right.push_back(join(lanes));
         }
         add(left, right);
@@ -86,8 +92,8 @@ class ThreadTile {
   Run rowRun(const Size& row) const {
     return runOf(b_, tile_.down * tile_.rows + own_[0] * s_.rows + row, 1, product_.rows.extent);
   }
-  Run columnRun(int v) const {
-    return runOf(b_, tile_.across * (s_.across * s_.vectors) + vectorOf(v), s_.width, product_.columns.extent);
+  Run columnRun(int v, const Size& extent) const {
+    return runOf(b_, tile_.across * (s_.across * s_.vectors) + vectorOf(v), s_.width, extent);
   }
 
   void add(const Values& left, const Values& right) const {
@@ -97,11 +103,11 @@ class ThreadTile {
 
   void write(const Size& row, int v, Value sums) const {
     const Run down = rowRun(row);
-    const Run across = columnRun(v);
+    const Run across = columnRun(v, product_.writtenColumns.value_or(product_.columns.extent));
     std::vector<Cell> cells;
     cells.reserve(s_.width);
     for (int i = 0; i < s_.width; ++i) {
-      cells.push_back({{tile_.batch, down.positions[0], across.positions[i]},
+      cells.push_back({{tile_.piece.slot, down.positions[0], across.positions[i]},
                        laneOf(sums, i),
                        both(down.inside[0], across.inside[i])});
     }

@@ -1,5 +1,5 @@
 // The last step for OpenCL: a program as OpenCL C 1.2, which the driver builds. The first line has its options, and
-// the runtime defines MULTIPLY_ADD.
+// the runtime may define MULTIPLY_ADD.
 //
 // A buffer comes as an allocation and an offset, since OpenCL has no addresses on the host.
 #include <algorithm>
@@ -20,6 +20,7 @@ class OpenClC : public Source {
       text +=
           "constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | "
           "CLK_FILTER_NEAREST;\n";
+    text += "#ifndef MULTIPLY_ADD\n#define MULTIPLY_ADD fma\n#endif\n";
     text += "float widen(ushort bits) { return vload_half(0, (const half*)&bits); }\n";
     text +=
         fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1))) void run(\n", request_.part.needs.threads);

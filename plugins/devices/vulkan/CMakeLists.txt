@@ -1,8 +1,12 @@
 find_path(VULKAN_INCLUDE vulkan/vulkan_core.h)
 find_package(SPIRV-Tools-opt QUIET CONFIG)
-find_package(glslang QUIET CONFIG)
+# Debian's package description is a fatal error without the programs.
+find_program(GLSLANG_PROGRAM glslangValidator)
+if(GLSLANG_PROGRAM)
+  find_package(glslang QUIET CONFIG)
+endif()
 if(NOT VULKAN_INCLUDE OR NOT glslang_FOUND OR NOT SPIRV-Tools-opt_FOUND)
-  message(WARNING "The Vulkan plugin is left out. It needs libvulkan-dev, glslang-dev and spirv-tools.")
+  message(WARNING "The Vulkan plugin is left out. It needs libvulkan-dev, glslang-dev, glslang-tools and spirv-tools.")
   return()
 endif()
 

@@ -1,5 +1,5 @@
-// Tensors are reached by their addresses and through no descriptor, so none is too large for a binding. The one push
-// constant is the address of the arguments.
+// Tensors are reached by their addresses and through no descriptor, so none is too large for a binding. The push
+// constants are the addresses of the arguments, and of the alarm.
 #include <algorithm>
 
 #include "plugins/devices/vulkan/shader.h"
@@ -42,6 +42,12 @@ spirv_instruction(id = 80) Sums sumsOf(float x);
 #define NON_PRIVATE 32
 )";
 
+// Older versions of lavapipe end each loop after one turn, silently, once a thread's loops have taken 65535 together.
+constexpr const char* kAlarm = R"(  uint turns = 0u;
+  while (turns < alarm.two) ++turns;
+  if (turns != 2u) alarm.raised = 1u;
+)";
+
 class Glsl : public gpu::Source {
  public:
   explicit Glsl(const gpu::Request& request) : Source(request.part.program), request_(request) {}
@@ -66,7 +72,8 @@ class Glsl : public gpu::Source {
     text += fmt::format("{}", fmt::join(views, ""));
     text += fmt::format(
         "layout(buffer_reference, std430) readonly buffer Launch {{ ulong addresses[{}]; uint numbers[{}]; }};\n"
-        "layout(push_constant) uniform Constants {{ Launch launch; }};\n",
+        "layout(buffer_reference, std430) buffer Alarm {{ uint two; uint raised; }};\n"
+        "layout(push_constant) uniform Constants {{ Launch launch; Alarm alarm; }};\n",
         program.inputs + 2, request_.symbols + 2);
     for (size_t i = 0; const auto& [dtype, length] : program.shared)
       text += fmt::format("shared {} shared{}[{}];\n", sharedType(dtype), i++, length);
@@ -79,7 +86,9 @@ class Glsl : public gpu::Source {
                 ? "  uint thread = gl_LocalInvocationID.x;\n"
                 : fmt::format("  uint thread = gl_SubgroupID * {}u + gl_SubgroupInvocationID;\n", needs.subgroup);
     for (int i = 0; i < request_.symbols; ++i) text += fmt::format("  uint size{} = launch.numbers[{}];\n", i, i + 2);
-    return fmt::format("{}{}{}}}\n", text, fmt::join(buffers, ""), statements());
+    const bool watches =
+        request_.limits.processor != 0 && std::ranges::count(program.instructions, Code::Loop, &Instruction::code) > 0;
+    return fmt::format("{}{}{}{}}}\n", text, fmt::join(buffers, ""), statements(), watches ? kAlarm : "");
   }
 
  private:
@@ -161,7 +170,10 @@ class Glsl : public gpu::Source {
     switch (in.code) {
       case Code::Compute:
         return in.op == ir::Op::Abs ? converted("abs", x(0)) : converted("unpackHalf2x16", x(0)) + ".x";
-      case Code::Fma: return fmt::format("fma({}, {}, {})", x(0), x(1), x(2));
+      case Code::Fma:
+        // A driver that has none for float64 may reorder the parts of an fma() that it has split.
+        if (in.dtype == DType::F64) return fmt::format("{} * {} + {}", x(0), x(1), x(2));
+        return fmt::format("fma({}, {}, {})", x(0), x(1), x(2));
       case Code::Shuffle: return fmt::format("subgroupShuffleXor({}, {}u)", x(0), in.immediate);
       case Code::Barrier: return "barrier()";
       case Code::Load:

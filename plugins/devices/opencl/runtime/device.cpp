@@ -105,14 +105,16 @@ class Device : public gpu::Device {
     std::string options = "-cl-std=CL1.2 -w" + program.code.substr(2, program.code.find('\n') - 2);
     const auto abilities = api.info<cl_device_fp_config>(id_, CL_DEVICE_SINGLE_FP_CONFIG);
     // A device that cannot fuse them, as Adreno cannot, imitates fma() slowly.
-    options += (abilities & CL_FP_FMA) != 0 ? " -DMULTIPLY_ADD=fma" : " -DMULTIPLY_ADD=mad";
+    if ((abilities & CL_FP_FMA) == 0) options += " -DMULTIPLY_ADD=mad";
     if ((abilities & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) options += " -cl-fp32-correctly-rounded-divide-sqrt";
     const std::string key = fmt::format("opencl {} {} {} {}", target_.model, api.text(id_, CL_DEVICE_VERSION),
                                         api.text(id_, CL_DRIVER_VERSION), program.code);
     Owned<cl_program> built = fromBinary(gpu::recall(key), options);
     if (!built) {
       built = fromSource(program.code, options);
-      if (const std::string binary = binaryOf(built.get()); !binary.empty()) gpu::remember(key, binary);
+      // A processor's driver keeps its own, and builds a second form of the program to give one out.
+      const std::string binary = target_.limits.processor != 0 ? "" : binaryOf(built.get());
+      if (!binary.empty()) gpu::remember(key, binary);
     }
     cl_int status = CL_SUCCESS;
     Owned<cl_kernel> kernel(api.CreateKernel(built.get(), "run", &status), api.ReleaseKernel);

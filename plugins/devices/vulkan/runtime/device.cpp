@@ -25,10 +25,9 @@ Buffer::Buffer(const Device& device, size_t bytes, bool onHost) : bytes(bytes), 
     fail(SOL_UNAVAILABLE, "Vulkan cannot allocate {}: {} allows no more than {} in one piece", bytesText(bytes),
          device.adapter.target.model, bytesText(device.adapter.largestAllocation));
   }
-  VkBufferUsageFlags usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
-  if (!onHost)
-    usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT |
-             VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+  const VkBufferUsageFlags usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                                   VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT |
+                                   VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   const VkBufferCreateInfo wanted{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, bytes, usage};
   check(device.api.CreateBuffer(device.handle, &wanted, nullptr, &handle), "allocate " + bytesText(bytes));
   try {
@@ -60,8 +59,7 @@ void Buffer::bind(bool onHost) {
   const VkDeviceSize heap = device_.memory.memoryHeaps[device_.memory.memoryTypes[type].heapIndex].size;
   const VkMemoryAllocateFlagsInfo addressed{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, nullptr,
                                             VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-  const VkMemoryAllocateInfo wanted{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, onHost ? nullptr : &addressed, needs.size,
-                                    type};
+  const VkMemoryAllocateInfo wanted{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &addressed, needs.size, type};
   const std::string action = "allocate " + bytesText(bytes);
   check(needs.size > heap ? VK_ERROR_OUT_OF_DEVICE_MEMORY
                           : api.AllocateMemory(device_.handle, &wanted, nullptr, &memory_),
@@ -71,10 +69,9 @@ void Buffer::bind(bool onHost) {
     void* start = nullptr;
     check(api.MapMemory(device_.handle, memory_, 0, VK_WHOLE_SIZE, 0, &start), action);
     mapped = static_cast<char*>(start);
-  } else {
-    const VkBufferDeviceAddressInfo which{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr, handle};
-    address = api.GetBufferDeviceAddress(device_.handle, &which);
   }
+  const VkBufferDeviceAddressInfo which{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr, handle};
+  address = api.GetBufferDeviceAddress(device_.handle, &which);
 }
 
 void Buffer::destroy() const {
@@ -87,7 +84,7 @@ Pipeline::~Pipeline() { device.api.DestroyPipeline(device.handle, handle, nullpt
 Device::Device(const Api& api, const Adapter& adapter) : api(api), adapter(adapter), handle(adapter.open(api)) {
   api.GetDeviceQueue(handle, adapter.queueFamily, 0, &queue_);
   api.GetPhysicalDeviceMemoryProperties(adapter.handle, &memory);
-  const VkPushConstantRange arguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(VkDeviceAddress)};
+  const VkPushConstantRange arguments{VK_SHADER_STAGE_COMPUTE_BIT, 0, 2 * sizeof(VkDeviceAddress)};
   const VkPipelineLayoutCreateInfo wanted{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                           .pushConstantRangeCount = 1,
                                           .pPushConstantRanges = &arguments};

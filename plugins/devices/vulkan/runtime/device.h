@@ -20,8 +20,8 @@ class Buffer {
 
   VkBuffer handle = VK_NULL_HANDLE;
   size_t bytes;
-  VkDeviceAddress address = 0;  // If it is on the device,
-  char* mapped = nullptr;       // and if it is on the host.
+  VkDeviceAddress address = 0;
+  char* mapped = nullptr;  // If it is on the host.
 
  private:
   void bind(bool onHost);

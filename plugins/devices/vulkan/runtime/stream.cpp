@@ -23,6 +23,12 @@ constexpr size_t kCountBytes = 16;
 
 constexpr size_t aligned(size_t bytes) { return (bytes + 15) / 16 * 16; }
 
+// As in glsl.cpp.
+struct Alarm {
+  uint32_t two = 2;
+  uint32_t raised = 0;
+};
+
 class Stream : public gpu::Stream {
  public:
   explicit Stream(Device& device) : device_(device), api_(device.api) {
@@ -66,6 +72,8 @@ class Stream : public gpu::Stream {
   void dispatch(const std::shared_ptr<gpu::Pipeline>& pipeline, std::span<void* const> buffers,
                 std::span<const uint32_t> numbers) override {
     if (!arguments_) {
+      alarmMemory_ = std::make_unique<Buffer>(device_, sizeof(Alarm), true);
+      alarm_ = new (alarmMemory_->mapped) Alarm;
       written_ = std::make_unique<Buffer>(device_, kArgumentBytes, true);
       arguments_ = std::make_unique<Buffer>(device_, kArgumentBytes, false);
     }
@@ -93,6 +101,11 @@ class Stream : public gpu::Stream {
     device_.submit(commands, fence_);
     check(api_.WaitForFences(device_.handle, 1, &fence_, VK_TRUE, UINT64_MAX), "run kernels");
     api_.requireValid();
+    if (alarm_ != nullptr && std::exchange(alarm_->raised, 0) != 0) {
+      fail(SOL_UNSUPPORTED,
+           "{} has cut a kernel short, because it ends a thread's loops after 65535 turns; a newer Mesa does not",
+           device_.adapter.target.model);
+    }
   }
 
  private:
@@ -178,9 +191,10 @@ class Stream : public gpu::Stream {
         api_.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0,
                                 1, &results, 0, nullptr, 0, nullptr);
       }
-      const VkDeviceAddress address = arguments_->address + launch.arguments + kCountBytes;
+      const std::array addresses{arguments_->address + launch.arguments + kCountBytes, alarmMemory_->address};
       api_.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch.pipeline->handle);
-      api_.CmdPushConstants(commands, device_.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof address, &address);
+      api_.CmdPushConstants(commands, device_.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof addresses,
+                            addresses.data());
       api_.CmdDispatchIndirect(commands, arguments_->handle, launch.arguments);
     }
     separate(commands);
@@ -197,6 +211,8 @@ class Stream : public gpu::Stream {
   std::unique_ptr<Buffer> staging_;
   std::unique_ptr<Buffer> written_;    // The launches' arguments on the host,
   std::unique_ptr<Buffer> arguments_;  // and on the device.
+  std::unique_ptr<Buffer> alarmMemory_;
+  Alarm* alarm_ = nullptr;
   std::map<std::vector<uint64_t>, VkCommandBuffer> recordings_;
   Work pending_;
 };
