@@ -11,7 +11,8 @@ namespace {
 std::string portText(const Port& port) {
   const std::string text =
       std::ranges::is_sorted(port.order) ? "" : fmt::format(" order [{}]", fmt::join(port.order, ", "));
-  return text + (port.differentiable ? " differentiable" : "") + (port.image > 0 ? " image" : "");
+  return text + (port.differentiable ? " differentiable" : "") +
+         (port.image > 0 ? fmt::format(" image {}", port.image) : "");
 }
 
 void print(const Graph& graph, const std::string& indent, std::string& text) {
@@ -141,6 +142,8 @@ class Reader {
 
   Axes order(int rank) { return accept("order [") ? axesOf(sizes()) : axesBetween(0, rank); }
 
+  int image() { return accept("image") ? static_cast<int>(integer()) : 0; }
+
   // After the percent sign.
   NodeId reference(const Names& names) {
     const auto found = names.find(integer());
@@ -177,11 +180,14 @@ class Reader {
   Graph graph() {
     Graph result;
     Names names;
+    std::vector<int> inputImages;
+    std::vector<int> outputImages;
     for (;;) {
       if (accept("%")) {
         const int64_t name = integer();
         expect("=");
         names[name] = node(result, names);
+        if (inputImages.size() < result.inputs().size()) inputImages.push_back(image());
       } else if (accept("assume")) {
         result.assume(size());
       } else if (accept("check %")) {
@@ -190,7 +196,10 @@ class Reader {
         const NodeId id = reference(names);
         const Axes layout = order(result[id].type.rank());
         result.addOutput(id, layout, accept("differentiable"));
+        outputImages.push_back(image());
       } else {
+        inputImages.insert(inputImages.end(), outputImages.begin(), outputImages.end());
+        result.setImages(inputImages);
         return result;
       }
     }
