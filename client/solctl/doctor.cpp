@@ -19,7 +19,7 @@ std::string checkLoading() {
   munmap(code, 1);
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(pluginFolders().front())) {
-    if (entry.path().filename().string().starts_with("sol_runtime_"))
+    if (entry.path().filename().string().starts_with("sol_runtime_") && entry.path().extension() == ".so")
       names.emplace_back(loadRuntime(entry.path()).header.name);
   }
   if (names.empty())

@@ -159,6 +159,7 @@ def test_no_request_has_room_for_code_a_key_a_tuning_result_or_a_path():
         "device",
         "model",
         "name",
+        "compilerOptions",
         "clearCache",
         "explain",
         "source",

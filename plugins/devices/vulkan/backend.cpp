@@ -15,7 +15,7 @@ std::vector<Target> namedTargets() {
   return {{"AMD Radeon RX 7900", "rdna3-7900-linux", {1024, 65536, 64, 4, 1, 16, 16, 16}},
           {"NVIDIA GeForce RTX 3080", "ampere-rtx3080-linux", {1024, 49152, 32, 4, 1, 16, 16, 16}},
           {"Intel Arc A770", "arc-770-linux", {1024, 32768, 32, 4}},
-          {"Qualcomm Adreno 740", "adreno-740-android", {1024, 32768, 0, 4}}};
+          {"Qualcomm Adreno 740", "adreno-740-android", {256, 32768, 0, 4}}};
 }
 
 }  // namespace
