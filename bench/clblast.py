@@ -22,7 +22,7 @@ class ClBlast:
         device = next(device for device in self._devices() if self._name_of(device) == model)
         self._context = self._create("clCreateContext", None, 1, byref(device), None, None)
         self._queue = self._create("clCreateCommandQueue", self._context, device, c_uint64(0))
-        operand = [c_void_p, c_size_t, c_size_t, c_size_t]  # Its memory, offset, row length and stride.
+        operand: list[Any] = [c_void_p, c_size_t, c_size_t, c_size_t]  # Its memory, offset, row length and stride.
         self._blas.CLBlastSgemmStridedBatched.argtypes = [
             *(c_int, c_int, c_int, c_size_t, c_size_t, c_size_t),
             *(c_float, *operand, *operand, c_float, *operand),

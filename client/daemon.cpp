@@ -39,6 +39,7 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   if (!request.compilerOptions.empty()) options.setCompilerOptions(request.compilerOptions);
   auto policy = out.initPolicy();
   policy.setTuneMore(request.tuneMore);
+  if (!request.card.empty()) policy.setCard(request.card);
   fillList(policy.initDimensions(request.dimensions.size()), request.dimensions);
   policy.setCompile(request.compile);
   policy.setBudgetSeconds(request.budgetSeconds);

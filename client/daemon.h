@@ -38,6 +38,7 @@ struct CompileRequest {
   bool keepLayouts = false;
   bool tuneMore = false;
   std::string compilerOptions;
+  std::string card;
 };
 
 using Notice = std::function<void(const std::string& text)>;

@@ -15,11 +15,12 @@ std::string checksumOf(const void* data, size_t bytes) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-Device& Device::of(const SolRuntimePlugin& runtime, uint32_t index) {
+Device& Device::of(const SolRuntimePlugin& runtime, uint32_t index, bool lent) {
   static std::mutex mutex;
-  static auto* const devices = new std::map<std::pair<const SolRuntimePlugin*, uint32_t>, std::unique_ptr<Device>>;
+  static auto* const devices =
+      new std::map<std::tuple<const SolRuntimePlugin*, uint32_t, bool>, std::unique_ptr<Device>>;
   const std::scoped_lock lock(mutex);
-  std::unique_ptr<Device>& device = (*devices)[{&runtime, index}];
+  std::unique_ptr<Device>& device = (*devices)[{&runtime, index, lent}];
   if (!device) device.reset(new Device(runtime, index));
   return *device;
 }

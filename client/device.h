@@ -29,8 +29,8 @@ std::string checksumOf(const void* data, size_t bytes);
 // It serves one call at a time, so all but the first three functions need its lock.
 class Device {
  public:
-  // It lasts as long as the process.
-  static Device& of(const SolRuntimePlugin& runtime, uint32_t index);
+  // It lasts as long as the process. The one that is `lent` is for work on a framework's streams.
+  static Device& of(const SolRuntimePlugin& runtime, uint32_t index, bool lent = false);
   std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
   std::unique_lock<std::mutex> lockIfFree() { return {mutex_, std::try_to_lock}; }
 

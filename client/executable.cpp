@@ -19,6 +19,9 @@ using SizeKind = wire::SizeStep::Kind;
 
 int64_t inWholeLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
+// Vendors' libraries want it at a multiple of 256.
+int64_t startOfScratch(int64_t arenaBytes) { return (arenaBytes / 256 + 1) * 256; }
+
 Stage readStage(wire::Stage::Reader in) {
   Stage stage{vectorOf<uint32_t>(in.getInputs()),
               vectorOf<uint32_t>(in.getOutputs()),
@@ -74,6 +77,7 @@ struct Executable::Workspace {
   int64_t bytes = -1;
   std::vector<char*> addresses;  // Of all buffers.
   std::vector<Timing>* timings;
+  void* scratch = nullptr;
   // Of one launch.
   std::vector<void*> buffers;
   std::vector<int64_t> sizes;
@@ -269,6 +273,20 @@ std::set<uint32_t> Executable::buffersOf(size_t stage) const {
   return touched;
 }
 
+int64_t Executable::bytesToLend(size_t stage, const Sizes& sizes) const {
+  const std::scoped_lock lock(mutex_);
+  if (!module_) load();
+  size_t most = 0;
+  std::vector<int64_t> own;
+  for (const Step& step : stepsOf(stage)) {
+    if (step.kind != wire::Step::LAUNCH || !module_) continue;
+    own.clear();
+    for (const uint32_t row : step.sizes) own.push_back(sizes[row]);
+    most = std::max(most, module_->scratchBytes(kernels_.at(step.number), own.data()));
+  }
+  return startOfScratch(sizes[stages_[stage].arenaBytes]) + static_cast<int64_t>(most);
+}
+
 bool Executable::isParameter(uint32_t buffer) const { return buffers_[buffer].parameter; }
 
 std::vector<uint32_t> Executable::preparedFrom() const {
@@ -321,6 +339,7 @@ Prepared Executable::prepare(const Sizes& sizes, std::vector<std::string> names,
   }
   std::unique_ptr<Workspace> workspace = borrowWorkspace(0);
   workspace->timings = nullptr;
+  workspace->scratch = nullptr;
   workspace->addresses.assign(buffers_.size(), prepared[missing.front().buffers.back()].get());
   for (const Step& step : missing) {
     for (const uint32_t buffer : step.buffers) {
@@ -394,7 +413,8 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
       workspace.sizes.clear();
       for (const uint32_t row : step->sizes) workspace.sizes.push_back(sizes[row]);
       const auto start = workspace.timings == nullptr ? Clock::time_point() : Clock::now();
-      workspace.queue->launch(kernels_.at(step->number), workspace.buffers.data(), workspace.sizes.data());
+      workspace.queue->launch(kernels_.at(step->number), workspace.buffers.data(), workspace.sizes.data(),
+                              workspace.scratch);
       if (workspace.timings == nullptr) continue;
       workspace.queue->finish();
       workspace.timings->push_back(timingOf(*step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
@@ -414,6 +434,7 @@ bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* con
   std::unique_ptr<Workspace> workspace = borrowWorkspace(arena == nullptr ? sizes[stage.arenaBytes] : 0);
   auto* base = static_cast<char*>(arena == nullptr ? workspace->arena.get() : arena);
   workspace->timings = timings;
+  workspace->scratch = lent_ ? base + startOfScratch(sizes[stage.arenaBytes]) : nullptr;
   workspace->addresses.clear();
   for (const Buffer& buffer : buffers_) workspace->addresses.push_back(base + sizes[buffer.offset]);
   // An empty tensor may have no address, and kernels may read one element of it, which they ignore.
@@ -424,7 +445,7 @@ bool Executable::runStage(size_t number, const Sizes& sizes, std::span<void* con
   for (const auto& [buffer, memory] : *prepared) workspace->addresses[buffer] = memory.get();
   if (!images_.empty()) placeImages(*workspace, sizes);
   const bool finished = execute(*workspace, sizes, stepsOf(number));
-  workspace->queue->finish();
+  lent_ ? workspace->queue->submit() : workspace->queue->finish();
   giveBack(std::move(workspace));
   return finished;
 }

@@ -120,7 +120,7 @@ class Executable {
                 std::vector<Timing>* timings = nullptr, const Prepared* prepared = nullptr) const;
 
   // Only if it has memory of its own.
-  Device& device() const { return Device::of(*runtime_, deviceIndex_); }
+  Device& device() const { return Device::of(*runtime_, deviceIndex_, lent_); }
 
  protected:
   // With a name for the value of each input, and the address of those that turn out to be needed.
@@ -130,6 +130,11 @@ class Executable {
   std::set<uint32_t> buffersOf(size_t stage) const;
   int64_t bytesIn(uint32_t buffer, const Sizes& sizes) const;
   bool isParameter(uint32_t buffer) const;
+  // A stage's arena, and after it the most scratch memory that one of its launches needs.
+  int64_t bytesToLend(size_t stage, const Sizes& sizes) const;
+
+  // The framework lends a stream, for which runStage() does not wait, and such an arena.
+  bool lent_ = false;
 
  private:
   struct Image;

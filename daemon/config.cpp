@@ -90,6 +90,21 @@ Setting paths(std::string_view key, std::vector<std::string>& place, const fs::p
   return {key, read, [&place] { return fmt::format("{}", fmt::join(place, ":")); }};
 }
 
+Setting uuids(std::string_view key, std::vector<std::string>& place) {
+  const auto add = [&place](const toml::node& value) {
+    std::string text = value.value_exact<std::string>().value_or("");
+    std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    if (text.size() < 8 || text.find_first_not_of("0123456789abcdefgimpu-:.") != std::string::npos)
+      fail(SOL_INVALID, "it takes a list of UUIDs in quotes, as `solctl devices` shows them");
+    place.push_back(text);
+  };
+  const auto read = [add](const toml::node& value) {
+    if (!value.is_array()) return add(value);
+    for (const toml::node& item : *value.as_array()) add(item);
+  };
+  return {key, read, [&place] { return fmt::format("{}", fmt::join(place, " ")); }};
+}
+
 Setting share(std::string_view key, Config& config) {
   const auto read = [&config](const toml::node& value) {
     const std::string text = scalarText(value);
@@ -117,6 +132,7 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           count("workers", config.workers, 1024),
           seconds("drain_time", config.drainSeconds, 0),
           seconds("tune_when_idle_for", config.idleTuningSeconds, 0),
+          uuids("never_tune_on", config.excludedCards),
           path("store.path", config.store, base),
           bytes("store.max_size", config.storeBytes, 16 * kKiB),
           share("store.user_share", config),

@@ -34,6 +34,7 @@ struct Config {
   uint64_t workers = defaultWorkers();
   double drainSeconds = 60;
   double idleTuningSeconds = 60;
+  std::vector<std::string> excludedCards;  // Their UUIDs, in lower case.
 
   std::string store;
   uint64_t storeBytes = uint64_t{10} << 30U;

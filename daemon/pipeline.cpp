@@ -20,6 +20,7 @@ struct Outcome {
   unsigned tuningTrials = 0;
   double seconds = 0;  // That the plan took to make.
   std::string miss = "another request asked for it first";
+  std::string untuned;
 };
 
 std::string summaryOf(const std::string& hash, wire::Checked::Reader network, const std::string& miss) {
@@ -123,12 +124,13 @@ class Job {
       out.setDimensions(policy.getDimensions());
     });
     const Ambition ambition{Effort::Likely, std::min(policy.getBudgetSeconds(), ticket_.limitSeconds / 2),
-                            policy.getTuneMore()};
+                            policy.getTuneMore(), true, policy.getCard()};
     const cache::Details details{
         .label = {name_, miss}, .sketch = network.getSketch(), .seconds = outcome_.seconds, .replaces = improves_};
     PlanMaker::Made made =
         PlanMaker(services_, ticket_, hash_, recipe).make(viewOf(network.getNetwork()), ambition, details, listener);
-    outcome_ = {false, made.kept, made.kernelsCompiled, made.kernelHits, made.tuning.trials, made.seconds, miss};
+    outcome_ = {false,        made.kept, made.kernelsCompiled, made.kernelHits, made.tuning.trials,
+                made.seconds, miss,      made.untuned};
     spdlog::info("compiled {} in {}: {} kernels, {} from the store{}", abbreviated(hash_),
                  secondsText(outcome_.seconds), outcome_.kernelsCompiled, outcome_.kernelHits,
                  outcome_.kept ? "" : "; the store could not keep it");
@@ -154,6 +156,8 @@ class Job {
       compiled.setKernelHits(outcome_.kernelHits);
       compiled.setTuningTrials(outcome_.tuningTrials);
       compiled.setMiss(outcome_.miss);
+      if (!outcome_.untuned.empty())
+        compiled.setWarning(fmt::format("the plan is untuned, because {}; its tuning is queued", outcome_.untuned));
       if (outcome_.kept) return;
       compiled.setWarning(fmt::format(
           "the cache cannot keep a plan of {}, which is past store.user_share or store.max_size, or its disk is full",

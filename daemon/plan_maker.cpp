@@ -134,7 +134,7 @@ std::string PlanMaker::contest(std::string_view network, const Ambition& ambitio
   std::vector<std::pair<std::string, Draft>> entrants{{"", tuned}, {kHeuristic, lower(network, false)}};
   if (!recipe_->getOptions().getKeepLayouts()) {
     Draft& other = entrants.emplace_back(kOtherLayouts, lower(network, true)).second;
-    tune(forge_, other.orders, {}, unseen);
+    tune(forge_, cards_, other.orders, {}, unseen);
   }
   for (auto& [name, draft] : entrants) build(draft, unseen);
   const Race race = [&](const std::vector<size_t>& chosen) {
@@ -143,7 +143,7 @@ std::string PlanMaker::contest(std::string_view network, const Ambition& ambitio
       for (unsigned i = 0; i < plans.size(); ++i) plans.set(i, dataOf(entrants[chosen[i]].second.executable));
       out.setSymbols((*tuned.lowered)->getSymbols());
       out.setSeconds(kContestSeconds);
-      out.setDevice(forge_.device().index);
+      out.setDevice(cards_.index());
     });
     return Decoded<wire::Measurement>(
         services_.workers.run(ticket_, TaskKind::RACE, forge_.device().runtimeFile.get(), request));
@@ -182,17 +182,19 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
     const TuningRecord known = (stored ? storedRecord(stored->value) : std::nullopt).value_or(TuningRecord());
     const bool contests = ambition.effort >= Effort::Deep && known.effort < ambition.effort;
     draft = lower(network, known.winner == kOtherLayouts && !contests);
-    made.tuning = tune(forge_, draft.orders, ambition, progressOf("tuning", listener));
+    made.tuning = tune(forge_, cards_, draft.orders, ambition, progressOf("tuning", listener));
     std::string choice = contests ? "" : known.winner;
-    if (contests && made.tuning.unfinished == 0 && forge_.device().runtimeFile)
+    if (contests && made.tuning.unfinished == 0 && forge_.device().runtimeFile && cards_.secure(ambition.card))
       choice = contest(network, ambition, draft, made.tuning);
     if (choice == kHeuristic) draft = lower(network, false);
     if (contests && choice == kOtherLayouts) {
       draft = lower(network, true);
-      made.tuning.records = tune(forge_, draft.orders, {}, unseen).records;
+      made.tuning.records = tune(forge_, cards_, draft.orders, {}, unseen).records;
     }
     made.tuning.records.push_back(contestKey().id());
   }
+  cards_.leave();
+  made.untuned = cards_.obstacle();
   build(draft, progressOf("compiling", listener));
   made.executable = std::move(draft.executable);
   made.kernelsCompiled = std::ranges::count_if(draft.kernels, &BuiltKernel::compiledHere);

@@ -13,6 +13,7 @@ class PlanMaker {
     unsigned kernelsCompiled = 0;
     unsigned kernelHits = 0;
     Tuning tuning;
+    std::string untuned;  // Why no card could be had for trials.
     double seconds = 0;
   };
 
@@ -38,6 +39,7 @@ class PlanMaker {
   const std::string hash_;
   const Decoded<wire::Recipe> recipe_;
   KernelForge forge_;
+  Cards cards_{forge_};
 };
 
 // Of a network's plan. Fails as PlanMaker does.

@@ -85,8 +85,8 @@ std::vector<Device> readDevices(const Plugin& plugin, capnp::List<wire::Device>:
     devices.push_back({&plugin, description->getRuntime(), device.getUnavailable(),
                        cache::Target{device.getName(), device.getArchitecture(), device.getModel(), 0,
                                      description->getScheduleVersion(), plugin.build, device.getExtensions()},
-                       runtime, static_cast<uint32_t>(devices.size()), device.getImageWidth(),
-                       device.getImageHeight()});
+                       runtime, static_cast<uint32_t>(devices.size()), device.getImageWidth(), device.getImageHeight(),
+                       device.getUuid()});
   }
   return devices;
 }

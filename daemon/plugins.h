@@ -30,6 +30,7 @@ struct Device {
   uint32_t index = 0;
   uint16_t imageWidth = 0;
   uint16_t imageHeight = 0;
+  std::string uuid;
 };
 
 // What the plugin folders held when the daemon started. Workers look inside them; the daemon loads none. A plugin that

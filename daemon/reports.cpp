@@ -44,6 +44,7 @@ Json devicesOf(const Plugins& plugins) {
                     {"architecture", device.target.architecture},
                     {"model", device.target.model},
                     {"available", device.unavailable.empty()}});
+    if (!device.uuid.empty()) list.back()["uuid"] = device.uuid;
     if (!device.unavailable.empty()) list.back()["reason"] = device.unavailable;
   }
   for (const Plugin& plugin : plugins.all()) {

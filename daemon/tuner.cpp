@@ -42,8 +42,8 @@ double distance(const std::vector<int64_t>& a, const std::vector<int64_t>& b) {
 
 class Tuner {
  public:
-  Tuner(KernelForge& forge, const Ambition& ambition)
-      : forge_(forge), store_(forge.services().store), ticket_(forge.ticket()), ambition_(ambition) {}
+  Tuner(KernelForge& forge, Cards& cards, const Ambition& ambition)
+      : forge_(forge), cards_(cards), store_(forge.services().store), ticket_(forge.ticket()), ambition_(ambition) {}
 
   Tuning run(std::vector<KernelOrder>& kernels, const Progress& progress) {
     const std::vector<Problem> problems = problemsOf(kernels);
@@ -114,14 +114,14 @@ class Tuner {
     const int patience = ambition_.insists ? kMostDisturbances : 1;
     try {
       while (isMeasurable(forge_) && secondsLeft() > 0 && (!ambition_.revisits || disturbances_ < patience) &&
-             wanted(recordOf(problem)) && !unsaved_) {
+             wanted(recordOf(problem)) && !unsaved_ && cards_.secure(ambition_.card)) {
         forge_.services().flights.share(keyOf(problem).id(), ticket_, next);
       }
     } catch (const Error& error) {  // What is known so far still serves.
       ticket_.check();
       spdlog::warn("tuning {} failed: {}", problem.name, printable(error.what()));
     }
-    tuning_.disturbed = disturbances_ >= patience;
+    tuning_.disturbed = disturbances_ >= patience || !cards_.obstacle().empty();
   }
 
   // The winner of the machine's most similar problem. Empty if no rival has won in the family.
@@ -204,7 +204,7 @@ class Tuner {
         auto symbols = out.initSymbols(chosen.size());
         for (unsigned i = 0; i < chosen.size(); ++i) symbols.set(i, rivals[chosen[i]].symbol);
         out.setSeconds(kTimingSeconds);
-        out.setDevice(forge_.device().index);
+        out.setDevice(cards_.index());
         out.setLimitSeconds(ambition_.revisits ? 60 : std::clamp(secondsLeft(), 1.0, 60.0));
       });
       return Decoded<wire::Measurement>(
@@ -213,6 +213,7 @@ class Tuner {
   }
 
   KernelForge& forge_;
+  Cards& cards_;
   cache::Store& store_;
   const Ticket& ticket_;
   const Ambition ambition_;
@@ -225,8 +226,9 @@ class Tuner {
 
 }  // namespace
 
-Tuning tune(KernelForge& forge, std::vector<KernelOrder>& kernels, const Ambition& ambition, const Progress& progress) {
-  return Tuner(forge, ambition).run(kernels, progress);
+Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels, const Ambition& ambition,
+            const Progress& progress) {
+  return Tuner(forge, cards, ambition).run(kernels, progress);
 }
 
 // Trials run at normal priority, so nobody may ask for a crowd of threads.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/kernels.h"
+#include "daemon/cards.h"
 #include "daemon/tuning_record.h"
 #include "sdk/wire.h"
 
@@ -14,6 +14,7 @@ struct Ambition {
   double seconds = 0;
   bool revisits = false;  // Whether provisional records are measured again.
   bool insists = true;    // Whether it goes on when the machine is busy.
+  std::string card;       // As in RequestPolicy.
 };
 
 struct Tuning {
@@ -26,7 +27,8 @@ struct Tuning {
 
 // Gives each kernel the schedule in its tuning record. Until its time is spent, it first brings the records up to the
 // effort, hottest kernel first. Each round of trials is stored as it ends.
-Tuning tune(KernelForge& forge, std::vector<KernelOrder>& kernels, const Ambition& ambition, const Progress& progress);
+Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels, const Ambition& ambition,
+            const Progress& progress);
 
 // Whether this machine can time the forge's kernels.
 bool isMeasurable(const KernelForge& forge);

@@ -79,7 +79,8 @@ std::string Workers::runInTurn(const Ticket& ticket, TaskKind kind, const Plugin
     try {
       Staff worker = hire({ticket.user, roleOf(kind), plugin});
       const Decoded<wire::TaskResult> result(worker.front().second.ask(task, ticket));
-      if (kind != TaskKind::SURVEY && (!config_.shared || !reads(kind))) keep(worker);
+      if (const bool once = kind == TaskKind::SURVEY && payload.empty(); !once && (!config_.shared || !reads(kind)))
+        keep(worker);
       std::string text(viewOf(result->getPayload()));
       if (result->getStatus() == SOL_OK) return text;
       throw Error(static_cast<SolStatus>(std::min<uint32_t>(result->getStatus(), SOL_INTERNAL)), text);
@@ -102,6 +103,11 @@ void Workers::forEach(size_t count, const std::function<void(size_t)>& body) con
   std::vector<std::future<void>> threads(std::min<size_t>(count, config_.workers));
   for (auto& thread : threads) thread = std::async(std::launch::async, drain);
   for (auto& thread : threads) thread.get();
+}
+
+void Workers::dismiss(cache::User user, const PluginFile* plugin) {
+  const std::scoped_lock lock(mutex_);
+  idle_.remove_if([&](const auto& each) { return each.first == Post(user, Role::TIMER, plugin); });
 }
 
 void Workers::dismissIdle() {

@@ -30,6 +30,8 @@ class Workers {
 
   // Ends the workers that have had nothing to do for a while.
   void dismissIdle();
+  // And those of one user and plugin at once.
+  void dismiss(cache::User user, const PluginFile* plugin);
 
  private:
   using Post = std::tuple<cache::User, wire::Setup::Role, const PluginFile*>;

@@ -24,9 +24,9 @@ inline bool hasOwnMemory(const SolRuntimePlugin& runtime) {
 }
 
 // A Description with the devices of a runtime whose plugin uses a driver.
-inline std::string surveyDevices(const SolRuntimePlugin& runtime) {
+inline std::string surveyDevices(const SolRuntimePlugin& runtime, std::string_view request = {}) {
   if (!hasOwnMemory(runtime)) fail(SOL_UNSUPPORTED, "the {} runtime does not list its devices", runtime.header.name);
-  return callPlugin(runtime.devices, SolBytes{});
+  return callPlugin(runtime.devices, borrow(request));
 }
 
 class Module {
@@ -42,6 +42,13 @@ class Module {
     const SolKernel* kernel = nullptr;
     callPlugin(runtime_->find, module_.get(), symbol, &kernel);
     return kernel;
+  }
+
+  size_t scratchBytes(const SolKernel* kernel, const int64_t* sizes) const {
+    size_t bytes = 0;
+    if (const auto entry = optionalEntry(*runtime_, &SolRuntimePlugin::scratch_bytes))
+      callPlugin(entry, kernel, sizes, &bytes);
+    return bytes;
   }
 
  private:
@@ -80,12 +87,22 @@ class Queue {
     callPlugin(runtime_->download, queue_.get(), host, device, bytes);
   }
 
-  void launch(const SolKernel* kernel, void* const* buffers, const int64_t* sizes) {
-    const SolLaunch launch{sizeof(SolLaunch), kernel, buffers, sizes};
+  void launch(const SolKernel* kernel, void* const* buffers, const int64_t* sizes, void* scratch = nullptr) {
+    const SolLaunch launch{sizeof(SolLaunch), kernel, buffers, sizes, scratch};
     callPlugin(runtime_->launch, queue_.get(), &launch);
   }
 
   void finish() { callPlugin(runtime_->finish, queue_.get()); }
+
+  void follow(void* stream) {
+    const auto entry = optionalEntry(*runtime_, &SolRuntimePlugin::follow);
+    if (entry == nullptr)
+      fail(SOL_UNSUPPORTED, "the {} runtime cannot use a framework's stream", runtime_->header.name);
+    callPlugin(entry, queue_.get(), stream);
+  }
+
+  // Only after follow().
+  void submit() { callPlugin(runtime_->submit, queue_.get()); }
 
   SolCeilings ceilings() {
     if (optionalEntry(*runtime_, &SolRuntimePlugin::measure) == nullptr) {

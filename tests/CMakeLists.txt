@@ -18,7 +18,10 @@ foreach(name faulty outdated)
   set_target_properties(sol_framework_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
 endforeach()
 
-add_library(failing_driver MODULE plugins/failing_driver.cpp)
-sol_warnings(failing_driver)
-target_link_libraries(failing_driver PRIVATE -Wl,--no-as-needed OpenCL ${CMAKE_DL_LIBS})
-set_target_properties(failing_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-drivers)
+add_subdirectory(drivers)
+
+# For ./dev hardware-bundle. It is staged, and not installed.
+add_executable(sol-hardware hardware/main.cpp)
+sol_warnings(sol-hardware)
+set_target_properties(sol-hardware PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STAGE}/bin INSTALL_RPATH ${SOL_STAGE}/lib)
+target_link_libraries(sol-hardware PRIVATE sol_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -23,5 +23,7 @@ std::string metricsOf(std::string_view status);
 
 // A list of checks, each with `check`, `ok` and `detail`.
 Json diagnose();
+// One more, for which a share of the conformance suite runs on that device.
+Json diagnoseDevice(const std::string& name, unsigned index);
 
 }  // namespace sol::solctl

@@ -1,4 +1,6 @@
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "client/solctl/commands.h"
 #include "sdk/descriptor.h"
@@ -28,6 +30,24 @@ std::string checkLoading() {
 }
 
 }  // namespace
+
+// In a process of its own, since a driver may crash.
+Json diagnoseDevice(const std::string& name, unsigned index) {
+  const std::string plugin = name == "x86" || name == "arm64" ? "cpu" : name;
+  const Descriptor output(memfd_create("output", MFD_CLOEXEC));
+  if (!output) failSystem("cannot check the device");
+  std::vector<std::string> variables;
+  for (char** each = environ; *each != nullptr; ++each) variables.emplace_back(*each);
+  const int status = reap(spawn({{programPath("sol-conformance"), "--index", std::to_string(index), "--every", "20",
+                                  "--schedules", "0", "--", plugin},
+                                 variables,
+                                 {{output.get(), STDOUT_FILENO}, {output.get(), STDERR_FILENO}}}));
+  std::string detail = readWhole(output);
+  if (detail.ends_with('\n')) detail.pop_back();
+  if (WIFSIGNALED(status))
+    detail += fmt::format("{}it died of signal {}", detail.empty() ? "" : "; ", WTERMSIG(status));
+  return {{"check", fmt::format("{} {}", name, index)}, {"ok", status == 0}, {"detail", detail}};
+}
 
 Json diagnose() {
   Json checks = Json::array();

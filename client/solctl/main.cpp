@@ -18,6 +18,7 @@ struct Choices {
   bool source = false;
   bool once = false;
   bool exhaustive = false;
+  unsigned index = 0;
   std::string time;
   std::string subject;
   std::string unusedFor;
@@ -101,11 +102,17 @@ class Solctl {
     addScoped(app_, "top", "Watch the jobs, the hit rate and the compile time saved", [this] {
       choices_.json ? printing(client::Topic::Activity)() : top(choices_.manner, choices_.once);
     })->add_flag("--once", choices_.once, "Print once, even on a terminal");
-    add(app_, "doctor", "Check the client, the daemon, its plugins and its store; fails if any is unwell", [this] {
-      const Json checks = diagnose();
-      failed_ = std::any_of(checks.begin(), checks.end(), [](const Json& check) { return !check.value("ok", false); });
-      print(checks.dump(-1, ' ', false, Json::error_handler_t::replace));
-    });
+    CLI::App* doctor =
+        add(app_, "doctor", "Check the client, the daemon, its plugins and its store; fails if any is unwell", [this] {
+          Json checks = diagnose();
+          if (!choices_.subject.empty()) checks.push_back(diagnoseDevice(choices_.subject, choices_.index));
+          failed_ =
+              std::any_of(checks.begin(), checks.end(), [](const Json& check) { return !check.value("ok", false); });
+          print(checks.dump(-1, ' ', false, Json::error_handler_t::replace));
+        });
+    doctor->add_option("--device", choices_.subject, "Also run kernels on this device, and check their results")
+        ->type_name("NAME");
+    doctor->add_option("--index", choices_.index, "Which of the devices of that name")->needs("--device");
     add(app_, "plugins", "List the framework and device plugins", printing(client::Topic::Plugins));
     add(app_, "devices", "List the devices, and why any cannot run", printing(client::Topic::Devices));
     CLI::App* explaining =

@@ -114,6 +114,8 @@ int hideFiles(wire::Setup::Reader setup) {
     // A driver's libraries may lie anywhere.
     allow(rules, "/", store, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE);
     allow(rules, "/dev", store, LANDLOCK_ACCESS_FS_WRITE_FILE);
+    allow(rules, "/proc/self/task", store,
+          LANDLOCK_ACCESS_FS_WRITE_FILE);  // Some fail if they cannot name their threads.
     allow(rules, setup.getDriverHome().cStr(), store, everything.handled_access_fs);
   }
   return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0 ? 0 : errno;

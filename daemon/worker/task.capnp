@@ -43,7 +43,7 @@ struct Task {
     link @10;
     measure @11;  # MeasureRequest -> Measurement
     race @12;  # PlanRace -> Measurement
-    survey @13;  # Nothing -> a Description with a runtime's devices
+    survey @13;  # As a runtime's `devices`
   }
 }
 

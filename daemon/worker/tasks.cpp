@@ -126,7 +126,7 @@ std::string Tasks::run(wire::Task::Reader task) const {
     case LINK: return callPlugin(compiler_->link, borrow(payload));
     case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload), *runtime_);
     case RACE: return race(*Decoded<wire::PlanRace>(payload), *runtime_);
-    case SURVEY: return surveyDevices(*runtime_);
+    case SURVEY: return surveyDevices(*runtime_, payload);
   }
   fail(SOL_INVALID, "unknown task");
 }

@@ -7,13 +7,41 @@
 namespace sol::ir::loop {
 namespace {
 
-constexpr auto kNames = std::to_array<std::string_view>(
-    {"constant",   "symbol",  "task",     "thread",        "round",          "lane_numbers",
-     "splat",      "",        "fma",      "dot",           "quotient",       "bitcast",
-     "horizontal", "zip",     "lane",     "join",          "shuffle",        "fragment_product",
-     "load",       "gather",  "texel",    "load_fragment", "store_fragment", "store_texel",
-     "store",      "scatter", "prefetch", "barrier",       "variable",       "read",
-     "assign",     "loop",    "if"});
+constexpr auto kNames = std::to_array<std::string_view>({"constant",
+                                                         "symbol",
+                                                         "task",
+                                                         "thread",
+                                                         "round",
+                                                         "lane_numbers",
+                                                         "splat",
+                                                         "",
+                                                         "fma",
+                                                         "dot",
+                                                         "quotient",
+                                                         "bitcast",
+                                                         "horizontal",
+                                                         "zip",
+                                                         "lane",
+                                                         "join",
+                                                         "shuffle",
+                                                         "fragment_product",
+                                                         "load",
+                                                         "gather",
+                                                         "texel",
+                                                         "load_fragment",
+                                                         "store_fragment",
+                                                         "store_texel",
+                                                         "store",
+                                                         "scatter",
+                                                         "prefetch",
+                                                         "copy_to_shared",
+                                                         "await_copies",
+                                                         "barrier",
+                                                         "variable",
+                                                         "read",
+                                                         "assign",
+                                                         "loop",
+                                                         "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
 std::string operandText(const Program& program, int id) {

@@ -38,12 +38,16 @@ enum class Code : uint8_t {
   Load,           // (offset): lanes lie `immediate` elements apart, which is 1 or 2. Masked lanes are zero.
   Gather,         // (offset, further offset of each lane)
   Texel,          // (x, y): four float32 lanes from an image. Coordinates are clamped.
-  LoadFragment,   // (offset) in shared memory, where each step of the sum lies `immediate` elements after the last.
+  LoadFragment,   // (offset) in shared memory, with steps of the sum `immediate` elements apart, or else positions.
   StoreFragment,  // (sums, offset), with rows `immediate` elements apart.
   StoreTexel,     // (value, x, y)
   Store,          // (value, offset)
   Scatter,        // (value, offset, further offset of each lane)
   Prefetch,
+  // (offset, offset in the shared array whose buffer is `immediate`, condition): the lanes arrive there by the next
+  // AwaitCopies, or zeros do if the condition is false.
+  CopyToShared,
+  AwaitCopies,
   Barrier,  // All threads of the workgroup meet, and then see what the others have put in shared memory.
 
   Variable,
@@ -70,6 +74,7 @@ struct Instruction {
   int64_t immediate = 0;
   int buffer = 0;
   Fragment fragment = Fragment::None;
+  bool alongDepth = false;  // Of a LoadFragment: the steps are neighbours.
   Scalar value;
   std::vector<int> body;
   std::vector<int> otherwise;

@@ -97,6 +97,7 @@ class Placement {
     Kernel result;
     std::vector<NodeId> inputs;
     std::vector<int> heights;
+    heights.reserve(launch.buffers.size());
     for (const int buffer : launch.buffers)
       heights.push_back(plan_.buffers[buffer].image < 0 ? 0 : device_.imageHeight);
     for (const Port& port : kernel.inputs()) {

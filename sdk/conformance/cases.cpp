@@ -254,6 +254,36 @@ void addConvolutions(Cases& cases) {
   }
 }
 
+// A device may round the operands, so they are eighths, which no format changes.
+void addRounded(Cases& cases) {
+  const auto eighths = [](std::vector<Tensor>& inputs) {
+    for (Tensor& tensor : inputs) {
+      for (Scalar& x : tensor.elements) x.real = std::round(x.real * 8) / 8;
+    }
+  };
+  const auto add = [&](const std::string& name, std::function<Graph()> graph, std::vector<std::vector<int64_t>> sizes,
+                       unsigned flags) {
+    cases.push_back({"rounded/" + name, std::move(graph), std::move(sizes), {}, flags | kConvNoTextureMemory, eighths});
+  };
+  for (const auto& [name, flag] : {std::pair("tf32", kGemmTf32), {"bf16", kGemmBFloat}, {"f16", kGemmFloat16}}) {
+    for (unsigned layouts = 0; layouts < (flag == kGemmTf32 ? 4 : 1); ++layouts)
+      add(
+          fmt::format("{}-{}", name, layouts),
+          [=] { return linearLayer(DType::F32, {rows(), 4, 52}, {52, 72}, layouts); }, {{1}, {19}}, flag);
+  }
+  add("large", [] { return linearLayer(DType::F32, {rows(), 1, 132, 20}, {rows(), 1, 20, 128}, 2); }, {{1}}, kGemmTf32);
+  for (const DType stored : {DType::F32, DType::F16}) {
+    const auto graph = [=] {
+      Graph made;
+      const Value picture{&made, made.addInput({stored, {rows(), 8, 7, 6}}, {0, 2, 3, 1})};
+      const Value weights = addInput(made, stored, {24, 8, 3, 3});
+      addOutput(convolve(cast(picture, DType::F32), cast(weights, DType::F32), {{3, 3}, {1, 1}, {1, 1}, {1, 1}}, 1));
+      return made;
+    };
+    add(fmt::format("convolution-{}", nameOf(stored)), graph, {{1}, {3}}, kConvTf32);
+  }
+}
+
 // One picture's result is the next one's operand, which a device may keep in an image.
 void addChains(Cases& cases) {
   for (unsigned seed = 0; seed < 6; ++seed) {
@@ -333,8 +363,8 @@ void addGradients(Cases& cases) {
 
 std::vector<Case> allCases() {
   Cases cases;
-  for (const auto add : {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addChains,
-                         addAttention, addGradients, addRandom})
+  for (const auto add : {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded,
+                         addChains, addAttention, addGradients, addRandom})
     add(cases);
   return cases;
 }

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "sdk/conformance/suite.h"
-#include "sdk/installation.h"
 #include "sdk/text.h"
 
 namespace {
@@ -20,14 +19,6 @@ struct Choice {
   bool verbose = false;
   std::string sources;
 };
-
-std::filesystem::path pluginNamed(const std::string& name) {
-  if (name.find('/') != std::string::npos) return std::filesystem::absolute(name);
-  for (const auto& folder : pluginFolders()) {
-    if (auto path = folder / fmt::format("sol_device_{}.so", name); std::filesystem::exists(path)) return path;
-  }
-  fail(SOL_UNAVAILABLE, "no plugin folder has sol_device_{}.so", name);
-}
 
 std::vector<Case> chosenCases(const Choice& choice) {
   const std::vector<Case> all = allCases();
@@ -104,6 +95,7 @@ int main(int argc, char** argv) try {
   app.add_option("--schedules", choice.schedules, "Drawn schedules for each case, beside the heuristic ones")
       ->check(CLI::Range(0, 1000))
       ->capture_default_str();
+  app.add_option("--prefer", setup.preferred, "Draw from the schedules that have this text, such as library=1");
   app.add_option("--sources", choice.sources, "Write each kernel's source to this file");
   app.add_flag("--exact", setup.exact, "Put no guards around tensors, for a tool that watches each access");
   app.add_flag("--compile-only", choice.compileOnly, "Run nothing");

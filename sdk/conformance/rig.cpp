@@ -1,5 +1,8 @@
 #include "sdk/conformance/rig.h"
 
+#include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <random>
 #include <utility>
 
@@ -62,6 +65,7 @@ class Execution {
     for (auto step = steps.begin(); step != steps.end(); ++step) {
       if (const auto* launch = std::get_if<ir::Launch>(&*step)) {
         std::vector<void*> buffers;
+        buffers.reserve(launch->buffers.size());
         for (const int buffer : launch->buffers) buffers.push_back(addresses_[buffer]);
         queue_.launch(module_.find(symbolOf(launch->kernel).c_str()), buffers.data(), valuesOf(launch->sizes).data());
       } else if (const auto* loop = std::get_if<ir::Repeat>(&*step)) {
@@ -132,6 +136,14 @@ class Execution {
 
 }  // namespace
 
+std::filesystem::path pluginNamed(const std::string& name) {
+  if (name.find('/') != std::string::npos) return std::filesystem::absolute(name);
+  for (const auto& folder : pluginFolders()) {
+    if (auto path = folder / fmt::format("sol_device_{}.so", name); std::filesystem::exists(path)) return path;
+  }
+  fail(SOL_UNAVAILABLE, "no plugin folder has sol_device_{}.so", name);
+}
+
 Rig::Rig(Setup setup)
     : setup_(std::move(setup)),
       compiler_(&loadCompiler(setup_.plugin)),
@@ -162,26 +174,46 @@ void Rig::writeTarget(wire::Target::Builder out, unsigned determinism) const {
   out.setOptions(setup_.compilerOptions);
 }
 
+std::vector<std::string> Rig::rivalsOf(const ir::Kernel& kernel, const std::vector<int64_t>& sizes,
+                                       unsigned determinism, const std::string& schedule,
+                                       wire::SchedulesRequest::Reach reach) const {
+  const std::string request = encode<wire::SchedulesRequest>([&](auto out) {
+    writeTarget(out.initTarget(), determinism);
+    out.setKernel(dataOf(toBytes(kernel)));
+    fillList(out.initSizes(sizes.size()), sizes);
+    out.setReach(reach);
+    out.setAround(schedule);
+  });
+  return vectorOf<std::string>(
+      Decoded<wire::Schedules>(callPlugin(compiler_->schedules, borrow(request)))->getCandidates());
+}
+
 // A short walk from the heuristic schedule, so that any two knobs may have moved.
 std::string Rig::drawSchedule(const ir::Kernel& kernel, const std::vector<int64_t>& sizes, unsigned determinism,
                               unsigned draw) const {
+  using enum wire::SchedulesRequest::Reach;
   std::mt19937 random(draw);
   std::string schedule;
   for (unsigned steps = 1 + draw % 3; steps > 0; --steps) {
-    const std::string request = encode<wire::SchedulesRequest>([&](auto out) {
-      writeTarget(out.initTarget(), determinism);
-      out.setKernel(dataOf(toBytes(kernel)));
-      fillList(out.initSizes(sizes.size()), sizes);
-      out.setReach(steps == 1 ? wire::SchedulesRequest::Reach::LIKELY : wire::SchedulesRequest::Reach::NEIGHBOURS);
-      out.setAround(schedule);
-    });
-    const Decoded<wire::Schedules> space(callPlugin(compiler_->schedules, borrow(request)));
-    if (const auto rivals = space->getCandidates(); rivals.size() > 0) schedule = rivals[random() % rivals.size()];
+    const std::vector<std::string> rivals =
+        rivalsOf(kernel, sizes, determinism, schedule, steps == 1 ? LIKELY : NEIGHBOURS);
+    const auto preferred = std::ranges::find_if(
+        rivals, [&](const auto& each) { return each.find(setup_.preferred) != std::string::npos; });
+    if (!setup_.preferred.empty() && preferred != rivals.end()) return *preferred;
+    if (!rivals.empty()) schedule = rivals[random() % rivals.size()];
   }
   return schedule;
 }
 
 Built Rig::build(const ir::Graph& graph, ir::LoweringOptions options, unsigned determinism, unsigned draw,
+                 const std::vector<int64_t>& sizes) const {
+  const Chooser drawn = [&](const ir::Kernel& kernel, const std::vector<int64_t>& own, int number) {
+    return drawSchedule(kernel, own, determinism, draw + number);
+  };
+  return build(graph, std::move(options), determinism, draw == 0 ? Chooser() : drawn, sizes);
+}
+
+Built Rig::build(const ir::Graph& graph, ir::LoweringOptions options, unsigned determinism, const Chooser& choose,
                  const std::vector<int64_t>& sizes) const {
   options.images = (determinism & kConvNoTextureMemory) == 0;
   Built built{ir::lower(graph, ir::readTraits(*description_, device_), options)};
@@ -189,10 +221,10 @@ Built Rig::build(const ir::Graph& graph, ir::LoweringOptions options, unsigned d
   built.schedules.resize(kernels.size());
   for (const ir::Step& step : built.plan.steps) {
     const auto* launch = std::get_if<ir::Launch>(&step);
-    if (launch == nullptr || draw == 0 || !built.schedules[launch->kernel].empty()) continue;
+    if (launch == nullptr || !choose || !built.schedules[launch->kernel].empty()) continue;
     std::vector<int64_t> own;
     for (const ir::Size& size : launch->sizes) own.push_back(size.evaluate(sizes));
-    built.schedules[launch->kernel] = drawSchedule(kernels[launch->kernel], own, determinism, draw + launch->kernel);
+    built.schedules[launch->kernel] = choose(kernels[launch->kernel], own, launch->kernel);
   }
   const std::string request = encode<wire::LinkRequest>([&](auto link) {
     writeTarget(link.initTarget(), determinism);
@@ -211,6 +243,24 @@ Built Rig::build(const ir::Graph& graph, ir::LoweringOptions options, unsigned d
   });
   built.image = callPlugin(compiler_->link, borrow(request));
   return built;
+}
+
+double Rig::secondsOf(const Built& built, std::span<const ir::Tensor> inputs, const std::vector<int64_t>& sizes) const {
+  constexpr double kLongEnough = 0.02;
+  const Module module = load(built);
+  Queue queue(*runtime_, kThreads, setup_.index);
+  Execution execution(built, module, queue, sizes, true);
+  for (int i = 0; i < built.plan.inputs; ++i) execution.write(i, inputs[i]);
+  double least = HUGE_VAL;
+  for (int runs = 1, rounds = 0; rounds < 4;) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < runs; ++i) execution.run(built.plan.steps);
+    queue.finish();
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    least = std::min(least, seconds / runs);
+    seconds < kLongEnough ? runs *= 2 : ++rounds;
+  }
+  return least;
 }
 
 ir::Outputs Rig::run(const Built& built, const Module& module, std::span<const ir::Tensor> inputs,

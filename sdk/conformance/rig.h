@@ -12,6 +12,9 @@
 
 namespace sol::conformance {
 
+// The compiler half of a plugin that is installed, or at this path.
+std::filesystem::path pluginNamed(const std::string& name);
+
 struct Setup {
   std::filesystem::path plugin;  // The compiler half. The runtime half lies beside it.
   unsigned index = 0;
@@ -20,6 +23,7 @@ struct Setup {
   // Each tensor is an allocation of exactly its size, for a tool that watches every access. Otherwise it lies between
   // guards, which must stay as they are and which spoil what is computed from them.
   bool exact = false;
+  std::string preferred;  // Schedules are drawn from those that have this text, if any do.
 };
 
 // A graph's plan, with its kernels compiled.
@@ -39,6 +43,14 @@ class Rig {
   // With a `draw` other than 0, each kernel gets one of the schedules that the tuner would try at these sizes.
   Built build(const ir::Graph& graph, ir::LoweringOptions options, unsigned determinism, unsigned draw = 0,
               const std::vector<int64_t>& sizes = {}) const;
+  // With the schedule that `choose` gives for each kernel, at the kernel's own sizes.
+  using Chooser = std::function<std::string(const ir::Kernel& kernel, const std::vector<int64_t>& sizes, int number)>;
+  Built build(const ir::Graph& graph, ir::LoweringOptions options, unsigned determinism, const Chooser& choose,
+              const std::vector<int64_t>& sizes) const;
+  std::vector<std::string> rivalsOf(const ir::Kernel& kernel, const std::vector<int64_t>& sizes, unsigned determinism,
+                                    const std::string& schedule, wire::SchedulesRequest::Reach reach) const;
+  // The least of a few timings of one run.
+  double secondsOf(const Built& built, std::span<const ir::Tensor> inputs, const std::vector<int64_t>& sizes) const;
   ir::Outputs run(const Built& built, const Module& module, std::span<const ir::Tensor> inputs,
                   const std::vector<int64_t>& sizes) const;
   Module load(const Built& built) const { return {*runtime_, built.image, setup_.index}; }

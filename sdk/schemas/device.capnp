@@ -11,6 +11,8 @@ struct Device {
   extensions @5 :Text;  # What it has beyond its architecture, in the plugin's own words.
   imageWidth @6 :UInt16;  # The most texels of an image. 0 if it has none.
   imageHeight @7 :UInt16;
+  uuid @8 :Text;  # The same in every process, whichever devices that sees. Empty if the driver has none.
+  load @9 :Float32;  # The share of the last moment that it has worked, if that was asked for. NaN if unknown.
 }
 
 # All that the core's passes know about a device.

@@ -48,6 +48,7 @@ struct RequestPolicy {
   name @3 :Text;
   dimensions @4 :List(Int64);  # In place of `sizes`: the shapes of the caller's inputs, one after another.
   tuneMore @5 :Bool;  # A stored plan whose tuning is unfinished is tuned further, and replaced.
+  card @6 :Text;  # The UUID of the caller's device, which tuning prefers to others like it.
 }
 
 struct CompileRequest {

@@ -27,6 +27,9 @@ TEST(Abi, FieldsStayWhereTheyAre) {
   EXPECT_EQ(offsetof(SolRuntimePlugin, measure), 120U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, devices), 128U);
   EXPECT_EQ(offsetof(SolRuntimePlugin, allocate_image), 136U);
+  EXPECT_EQ(offsetof(SolRuntimePlugin, follow), 144U);
+  EXPECT_EQ(offsetof(SolRuntimePlugin, scratch_bytes), 160U);
+  EXPECT_EQ(offsetof(SolLaunch, scratch), 32U);
   EXPECT_EQ(offsetof(SolCeilings, cache_bytes), 32U);
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 using conformance::Rig;
 
-std::filesystem::path pluginNamed(const char* file) { return std::filesystem::path(CPU_PLUGIN).parent_path() / file; }
+std::filesystem::path besideCpu(const char* file) { return std::filesystem::path(CPU_PLUGIN).parent_path() / file; }
 
 std::string imagesIn(const char* text, int width, int height) {
   const ir::Plan plan = ir::lower(ir::fromText(text), {.fusionLimit = 8, .imageWidth = width, .imageHeight = height});
@@ -59,7 +59,7 @@ TEST(GpuSchedules, ThoseThatDoNotFitAreRefusedByName) {
 
 // Subnormal numbers and the last digit count here, which the suite lets a device round its own way.
 TEST(GpuSchedules, IntegersStandInForFloat64Exactly) {
-  const Rig rig({.plugin = pluginNamed("sol_device_vulkan.so"), .compilerOptions = "no-float64"});
+  const Rig rig({.plugin = besideCpu("sol_device_vulkan.so"), .compilerOptions = "no-float64"});
   std::vector<ir::Scalar> values = ir::edgeValues(DType::F64);
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int i = 0; i < 60; ++i) {
@@ -98,7 +98,7 @@ TEST(Conformance, SeesAWrongResultAndAStrayWrite) {
 }
 
 TEST(Heap, PiecesNeverOverlapAndAllComeBack) {
-  Queue queue(loadRuntime(pluginNamed("sol_runtime_cpu.so")), 1);
+  Queue queue(loadRuntime(besideCpu("sol_runtime_cpu.so")), 1);
   client::Heap heap(queue);
   const char* const first = heap.allocate(1).get();
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)

@@ -9,6 +9,8 @@ from gpus import DEBIAN_LAVAPIPE, OCLGRIND, conform, needs_recent_vulkan, valida
 
 TARGETS = ["rdna3-7900-linux", "ampere-rtx3080-linux", "arc-770-linux", "adreno-740-android"]
 SHARING = ["products", "convolutions", "chains", "attention", "winograd/3", "rows/softmax-1", "scans/long", "sorts/i8"]
+# All but the groups that only compute. Oclgrind rounds a cast from 64-bit integers twice.
+ACCESSES = [*SHARING, "rows", "scans", "sorts", "scatters", "depthwise", "winograd", "rounded", "gradients", "random"]
 
 
 def full(*values):
@@ -20,7 +22,7 @@ def test_the_cpu(every):
     conform("cpu", "--every", every)
 
 
-@pytest.mark.parametrize("every", ["7", full("1")])
+@pytest.mark.parametrize("every", ["12", full("1")])
 def test_vulkan_under_the_validation_layers(every):
     conform("vulkan", "--every", every, env=validated())
 
@@ -37,9 +39,10 @@ def test_debians_older_lavapipe(words):
     conform("vulkan", *words, env={"VK_ICD_FILENAMES": str(DEBIAN_LAVAPIPE)})
 
 
-@pytest.mark.parametrize("words", [("--every", "30", *SHARING), full(("--every", "3", "--schedules", "2"))])
+@pytest.mark.parametrize("words", [("--every", "30", *SHARING), full(("--every", "3", "--schedules", "2", *ACCESSES))])
 def test_oclgrind_finds_no_race_and_no_stray_access(words):
-    assert conform("opencl", "--exact", *words, env=OCLGRIND) == "Oclgrind Simulator"
+    """Without optimisation, whose results it cannot all run."""
+    assert conform("opencl", "--exact", "--options=-cl-opt-disable", *words, env=OCLGRIND) == "Oclgrind Simulator"
 
 
 @needs_recent_vulkan
@@ -57,7 +60,11 @@ def test_subgroups_shuffle_unless_they_are_turned_off(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cases", [["arithmetic/f64", "casts/f64", "functions/sin-f32"], full(["casts", "functions", "scans", "random"])]
+    "cases",
+    [
+        ["arithmetic/f64", "casts/f64", "functions/sin-f32", "random/29"],
+        full(["casts", "functions", "scans", "random"]),
+    ],
 )
 def test_a_device_without_float64(cases, tmp_path):
     conform("vulkan", *cases, "--options", "no-float64", "--sources", tmp_path / "text", env=validated())
@@ -77,7 +84,7 @@ def test_named_targets_compile_without_a_driver(target, every):
     conform("vulkan", "--target", target, "--compile-only", "--every", every, env={"SOL_VULKAN_LIBRARY": "/absent"})
 
 
-@pytest.mark.parametrize("every", ["20", full("1")])
+@pytest.mark.parametrize("every", ["40", full("1")])
 def test_a_cards_schedules_run_on_lavapipe(every):
     """This target asks for nothing that lavapipe lacks, and gets the tiles of a real GPU."""
     conform("vulkan", "--target", "adreno-740-android", "--every", every, env=validated())

@@ -160,6 +160,7 @@ def test_no_request_has_room_for_code_a_key_a_tuning_result_or_a_path():
         "model",
         "name",
         "compilerOptions",
+        "card",
         "clearCache",
         "explain",
         "source",

@@ -8,6 +8,7 @@
 #include "client/daemon.h"
 #include "client/python/native/execution.h"
 #include "client/python/native/guards.h"
+#include "client/python/native/in_place.h"
 #include "client/python/native/members.h"
 #include "client/python/native/offload.h"
 #include "client/python/native/profile.h"
@@ -73,12 +74,13 @@ void bindRequests(nb::module_& module) {
   nb::class_<CompileRequest>(module, "CompileRequest")
       .def(nb::init<std::string, std::string, std::string, std::string, unsigned, bool, bool, double,
                     std::vector<int64_t>, std::vector<int64_t>, unsigned, std::vector<uint32_t>, client::Precision,
-                    bool, bool, std::string>(),
+                    bool, bool, std::string, std::string>(),
            nb::arg("framework"), nb::arg("model"), nb::arg("name"), nb::arg("device"), nb::arg("threads"),
            nb::arg("autotuning"), nb::arg("compile"), nb::arg("budget"), nb::arg("sizes") = std::vector<int64_t>(),
            nb::arg("dimensions") = std::vector<int64_t>(), nb::arg("determinism") = 0,
            nb::arg("frozen") = std::vector<uint32_t>(), nb::arg("precision") = client::Precision(),
-           nb::arg("keep_layouts") = false, nb::arg("tune_more") = false, nb::arg("compiler_options") = "");
+           nb::arg("keep_layouts") = false, nb::arg("tune_more") = false, nb::arg("compiler_options") = "",
+           nb::arg("card") = "");
   nb::class_<Compiled>(module, "Compiled")
       .def_ro("hash", &Compiled::hash)
       .def_ro("hit", &Compiled::hit)
@@ -117,4 +119,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   sol::python::bindRequests(module);
   sol::python::bindExecutable(module);
   sol::python::bindOffload(module);
+  sol::python::bindInPlace(module);
 }

@@ -112,9 +112,9 @@ nb::object fetch(const Resident& resident, const Allocator& allocate) {
   return tensor;
 }
 
-// Each one's model, its architecture and why it cannot run. Nothing if no such runtime lists its devices.
+// Each one's model, its architecture, why it cannot run, and its UUID. Nothing if no such runtime lists its devices.
 auto localDevices(const std::string& name) {
-  std::optional<std::vector<std::tuple<std::string, std::string, std::string>>> found;
+  std::optional<std::vector<std::tuple<std::string, std::string, std::string, std::string>>> found;
   std::filesystem::path path;
   try {
     path = runtimePath(name);
@@ -125,7 +125,7 @@ auto localDevices(const std::string& name) {
   const Decoded<wire::Description> survey(surveyDevices(loadRuntime(path)));
   found.emplace();
   for (const auto device : survey->getDevices())
-    found->emplace_back(device.getModel(), device.getArchitecture(), device.getUnavailable());
+    found->emplace_back(device.getModel(), device.getArchitecture(), device.getUnavailable(), device.getUuid());
   return found;
 }
 

@@ -11,8 +11,6 @@ namespace {
 
 namespace nb = nanobind;
 
-constexpr int32_t kHostDevice = 1;
-
 struct DlTensor {
   char* data;
   int32_t deviceType;
@@ -80,14 +78,15 @@ nb::object Allocator::operator()(const client::Layout& layout) const {
   return empty(tupleOf(layout.shape), tupleOf(layout.strides), dtypes[static_cast<size_t>(layout.dtype)]);
 }
 
-std::optional<client::TensorView> viewTensor(nb::handle tensor) {
+std::optional<client::TensorView> viewTensor(nb::handle tensor, Place place) {
   DlTensor found{};
   if (tableOf(tensor.type()).view(tensor.ptr(), &found) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }
   const std::optional<DType> dtype = dtypeOf(found);
-  if (found.deviceType != kHostDevice || !dtype) return std::nullopt;
+  if (found.deviceType != place.first || (place != kHost && found.deviceIndex != place.second) || !dtype)
+    return std::nullopt;
   const auto rank = static_cast<size_t>(found.rank);
   const client::TensorView view{found.data + found.byteOffset, *dtype, {found.shape, rank}, {found.strides, rank}};
   const bool empty = std::ranges::find(view.shape, 0) != view.shape.end();

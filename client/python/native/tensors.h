@@ -6,9 +6,13 @@
 
 namespace sol::python {
 
-// A view that lasts while the tensor is alive and unchanged. Nothing for a tensor that is not in the host's memory, or
-// whose dtype SOL lacks.
-std::optional<client::TensorView> viewTensor(nanobind::handle tensor);
+// DLPack's number for a kind of device, and an index.
+using Place = std::pair<int32_t, int32_t>;
+inline constexpr Place kHost{1, 0};
+
+// A view that lasts while the tensor is alive and unchanged. Nothing for a tensor that is in another place, or whose
+// dtype SOL lacks.
+std::optional<client::TensorView> viewTensor(nanobind::handle tensor, Place place = kHost);
 
 // Makes a plan's outputs with a function of the framework's, which takes a shape, strides and a dtype.
 struct Allocator {

@@ -23,12 +23,14 @@ _DEFAULTS: dict[str, Any] = {
 
 
 class Placement(NamedTuple):
-    """What sol.device.set has chosen."""
+    """What sol.device.set has chosen, or where the tensors are."""
 
     device: str = "cpu"  # As in protocol.capnp.
     number: int = 0  # The device's index.
     offloads: bool = False  # It has memory of its own.
     options: str = ""
+    in_place: bool = False  # The framework has the tensors there itself.
+    card: str = ""  # Its UUID.
 
 
 class Planning(NamedTuple):

@@ -75,7 +75,7 @@ class NetworkReport:
 
     def summary(self) -> str:
         origin = "from the cache, and compiled at first" if self.hit else "compiled"
-        share = f", {_percent(self.roofline_seconds, self.seconds)} of its roofline" if self.seconds else ""
+        share = f", {_percent(self.roofline_seconds, self.seconds)} of its roofline" if self.roofline_seconds else ""
         beside = share if self.transfers is None else f" in kernels, {self.transfers.summary()}"
         return f"{self.seconds * 1e3:.3f} ms{beside}; {origin} because {self.miss}"
 
@@ -87,7 +87,7 @@ class NetworkReport:
                 "kernel": kernel.symbol[:9],
                 "ms": f"{kernel.seconds * 1e3:.3f}" if kernel.seconds else "once",
                 "share": _percent(kernel.seconds, total),
-                "roofline": "" if self.transfers else _percent(kernel.roofline_seconds, kernel.seconds),
+                "roofline": _percent(kernel.roofline_seconds, kernel.seconds) if self.roofline_seconds else "",
                 "launches": kernel.launches,
                 "schedule": kernel.schedule,
                 "output": kernel.output,
@@ -150,8 +150,8 @@ def _percent(part: float, whole: float) -> str:
 
 
 def _launches_of(runs: list[list[_native.Timing]], executable: _native.Executable) -> list[LaunchReport]:
-    offloads = isinstance(executable, _native.Offload)
-    bounds = [0.0] * len(runs[0]) if offloads else least_seconds(runs[0], ceilings(executable.threads))
+    on_gpu = isinstance(executable, (_native.Offload, _native.InPlace))
+    bounds = [0.0] * len(runs[0]) if on_gpu else least_seconds(runs[0], ceilings(executable.threads))
     writers: dict[int, int] = {}
     launches = []
     for position, (timing, least) in enumerate(zip(runs[0], bounds, strict=True)):

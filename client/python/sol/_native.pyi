@@ -30,6 +30,7 @@ class CompileRequest:
         keep_layouts: bool = False,
         tune_more: bool = False,
         compiler_options: str = "",
+        card: str = "",
     ) -> None: ...
 
 class Compiled:
@@ -135,11 +136,31 @@ class Offload(Executable):
     # The fields of OffloadCosts, over all its calls.
     def costs(self) -> tuple[int, float, int]: ...
 
+# As in native/in_place.cpp.
+class Lender:
+    def __init__(
+        self, place: tuple[int, int], allocate: Allocator, bring: Callable[[Any], Any], stream: Callable[[], int], /
+    ) -> None: ...
+
+# As a Pass. An input that is on the host or misaligned is copied.
+class Stay:
+    timings: list[Timing] | None
+    def fits(self, buffer: int, tensor: Any) -> bool: ...
+    def blank(self, buffer: int) -> Any: ...
+    def prepare(self, inputs: list[Any], versions: dict[int, int], shelf: Shelf) -> Prepared: ...
+    def run(self, stage: int, inputs: list[Any], prepared: Prepared | None = None) -> list[Any] | None: ...
+
+# A plan for tensors that the framework has on a device. It runs only through a Stay.
+class InPlace(Executable):
+    def __init__(self, compiled: Compiled, device: int) -> None: ...
+    # None unless the plan holds for these inputs, and just those at the positions `guests` are on the host.
+    def stay(self, inputs: list[Any], lender: Lender, guests: set[int]) -> Stay | None: ...
+
 # The fields of Traffic.
 def traffic() -> tuple[int, int, int]: ...
 
-# Each one's model, architecture, and why it cannot run. None unless such a runtime lists its devices.
-def local_devices(runtime: str) -> list[tuple[str, str, str]] | None: ...
+# Each one's model, architecture, why it cannot run, and UUID. None unless such a runtime lists its devices.
+def local_devices(runtime: str) -> list[tuple[str, str, str, str]] | None: ...
 
 # It may also have waiting(), missed(text) and notice(text), as client/daemon.h describes them.
 class _Listener(Protocol):

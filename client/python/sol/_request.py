@@ -57,6 +57,9 @@ class Settings:
             placement=planning.placement,
         )
 
+    def placed(self, placement: Placement) -> "Settings":
+        return dataclasses.replace(self, placement=placement, threads=1 if placement.in_place else self.threads)
+
     def for_probes(self) -> "Settings":
         """For the parts of a network that are compiled only to find a fault."""
         return dataclasses.replace(self, budget=0.0, quiet=True)
@@ -70,6 +73,7 @@ class Plan:
     footprint: Footprint  # At the sizes of the call that asked for it.
     miss: str
     network: Network
+    placement: Placement = dataclasses.field(default_factory=Placement)
 
 
 class _Narration:
@@ -102,6 +106,14 @@ class _Narration:
         _log.info(f"  parameters: {_log.megabytes(self._network.parameter_bytes)}")
 
 
+def _load(compiled: _native.Compiled, network: Network, placement: Placement) -> _native.Executable:
+    if placement.in_place:
+        return _native.InPlace(compiled, placement.number)
+    if placement.offloads:
+        return _native.Offload(compiled, placement.number, list(network.frozen))
+    return _native.Executable(compiled)
+
+
 def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
     """`waiting` is called ten times a second, and may raise to give up."""
     cache._clear_if_asked()
@@ -123,15 +135,12 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         keep_layouts=settings.keep_layouts,
         tune_more=settings.tune_more,
         compiler_options=settings.placement.options,
+        card=settings.placement.card,
     )
     compiled = _native.compile(request, narration)
-    executable = (
-        _native.Offload(compiled, settings.placement.number, list(network.frozen))
-        if settings.placement.offloads
-        else _native.Executable(compiled)
-    )
+    executable = _load(compiled, network, settings.placement)
     footprint = footprint_of(executable, network.dimensions, network.outputs)
-    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network)
+    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network, settings.placement)
 
     if not settings.tune_more:
         count("network_hits" if compiled.hit else "networks_compiled")

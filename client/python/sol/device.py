@@ -24,9 +24,8 @@ def set(name: str, index: int = 0, *, options: str = "") -> None:
     if isinstance(index, bool) or not isinstance(index, int) or not 0 <= index < 2**31:
         raise ValueError(f"a device's index is a whole number from 0 up, not {index!r:.80}")
     family, colon, target = name.partition(":")
-    local = _native.local_devices(family) if _NAME_LETTERS.issuperset(family) and not colon else None
-    if local is not None:
-        placement = Placement(f"{family}:{_architecture(family, index, local)}", index, offloads=True)
+    if _NAME_LETTERS.issuperset(family) and not colon and _native.local_devices(family) is not None:
+        placement = local_placement(family, index)
     elif colon:
         placement = Placement(_target(family, target), index, offloads=True)
     else:
@@ -56,13 +55,16 @@ def _absent(reason: str) -> _native.Error:
     return _native.Error(f"{reason}; the devices here are: {', '.join(present)}")
 
 
-def _architecture(family: str, index: int, local: list[tuple[str, str, str]]) -> str:
-    model, architecture, obstacle = local[min(index, len(local) - 1)]
+def local_placement(family: str, index: int) -> Placement:
+    """For a device behind a driver. Its index is this process's, and the daemon knows it by its UUID."""
+    if (local := _native.local_devices(family)) is None:
+        raise _native.Error(f"this build of SOL has no {family} plugin")
+    model, architecture, obstacle, uuid = local[min(index, len(local) - 1)]
     if model and index >= len(local):
         raise _absent(f"there is no {family} device {index}")
     if obstacle:
         raise _absent(f"{family} {index} ({model}) cannot run: {obstacle}" if model else f"{family}: {obstacle}")
-    return architecture
+    return Placement(f"{family}:{architecture}", index, offloads=True, card=uuid)
 
 
 def _target(family: str, target: str) -> str:

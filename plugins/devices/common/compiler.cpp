@@ -8,7 +8,6 @@
 #include "ir/text.h"
 #include "plugins/devices/common/gpu.capnp.h"
 #include "plugins/devices/common/search.h"
-#include "sdk/determinism.h"
 #include "sdk/export.h"
 #include "sdk/wire.h"
 
@@ -16,15 +15,14 @@ namespace sol::gpu {
 namespace {
 
 std::vector<std::string> allOptions() {
-  std::vector<std::string> words{"no-float64", "no-matrix", "no-subgroups"};
+  std::vector<std::string> words{"no-float64", "no-library", "no-matrix", "no-subgroups"};
   words.insert(words.end(), backend().options.begin(), backend().options.end());
   return words;
 }
 
 // Adds to `own` the options that are for the plugin's last step.
 Machine machineOf(wire::Target::Reader target, std::vector<std::string>* own = nullptr) {
-  Machine machine{parseLimits(viewOf(target.getExtensions())), (target.getDeterminism() & kConvNonDeterministic) != 0,
-                  (target.getDeterminism() & kGemmFloat16) != 0};
+  Machine machine{parseLimits(viewOf(target.getExtensions())), target.getDeterminism()};
   Limits& limits = machine.limits;
   if (limits.threads < 128 || limits.vector < 4)
     fail(SOL_INVALID, "the {} plugin knows no architecture \"{:.64}\"", backend().name,
@@ -34,6 +32,8 @@ Machine machineOf(wire::Target::Reader target, std::vector<std::string>* own = n
     if (word == "no-subgroups") limits.subgroup = 0;
     if (word == "no-subgroups" || word == "no-matrix") {
       limits.matrixRows = 0;
+    } else if (word == "no-library") {
+      limits.library = 0;
     } else if (word == "no-float64") {
       limits.float64 = 0;
     } else if (std::ranges::count(backend().options, word) == 0) {
@@ -67,6 +67,19 @@ std::string schedules(std::string_view bytes) {
   });
 }
 
+void writeProduct(wire::LibraryProduct::Builder out, const LibraryProduct& product, ir::SizeTable& sizes) {
+  out.setDtype(static_cast<wire::DType>(product.dtype));
+  out.setRounds(product.rounds);
+  out.setSums(product.sums);
+  out.setSpare(sizes.row(product.spare));
+  fillList(out.initExtents(product.extents.size()), sizes.rows(product.extents));
+  auto operands = out.initOperands(product.operands.size());
+  for (unsigned i = 0; const auto& [buffer, strides] : product.operands) {
+    operands[i].setBuffer(buffer);
+    fillList(operands[i++].initStrides(strides.size()), sizes.rows(strides));
+  }
+}
+
 std::string compile(std::string_view bytes) {
   const Decoded<wire::KernelRequest> request(bytes);
   const Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
@@ -91,6 +104,7 @@ std::string compile(std::string_view bytes) {
       programs[i].setCode(dataOf(emitted.code));
       programs[i].setNeeds(toText(part.needs));
       fillList(programs[i].initGroups(part.groups.size()), sizes.rows(part.groups));
+      if (part.product) writeProduct(programs[i].initProduct(), *part.product, sizes);
     }
     sizes.write(out.initSizes(sizes.size()));
   });

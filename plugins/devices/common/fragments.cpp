@@ -1,4 +1,4 @@
-// Each subgroup multiplies fragments of float16 with the device's matrix instruction. No thread knows which of the sums
+// Each subgroup multiplies fragments with the device's matrix instruction. No thread knows which of the sums
 // it holds, so they reach the epilogue through shared memory.
 #include "plugins/devices/common/product.h"
 
@@ -13,11 +13,12 @@ Values loadFragments(Builder& b, Fragment role, const Panel& panel, const Size& 
   fragments.reserve(count);
   for (int i = 0; i < count; ++i) {
     fragments.push_back(b.effect({.code = Code::LoadFragment,
-                                  .dtype = DType::F16,
-                                  .operands = {b.lower(panel.start + step * panel.pitch + (first + i) * length).id},
+                                  .dtype = panel.array.dtype,
+                                  .operands = {b.lower(panel.at((first + i) * length, step)).id},
                                   .immediate = panel.pitch,
                                   .buffer = panel.array.buffer,
-                                  .fragment = role}));
+                                  .fragment = role,
+                                  .alongDepth = panel.alongDepth}));
   }
   return fragments;
 }
@@ -49,7 +50,7 @@ void writeRow(Workgroup& group, const Product& product, const Tile& tile, const 
 void lowerFragments(Lowering& out, const Product& product) {
   const Schedule& s = out.schedule;
   const Limits& limits = out.limits;
-  if (limits.matrixRows == 0 || !product.inFloat16 || s.buffers == 0 || s.depth % limits.matrixDepth != 0)
+  if (!product.fragments || s.buffers == 0 || s.depth % std::max(product.fragmentDepth(limits), 8) != 0)
     fail(SOL_INVALID, "the matrix instruction does not suit the device, the operands or the panels");
   const int rows = s.down * s.rows * limits.matrixRows;
   const int columns = s.across * s.vectors * limits.matrixColumns;
@@ -62,8 +63,8 @@ void lowerFragments(Lowering& out, const Product& product) {
     Values sums;
     while (std::ssize(sums) < int64_t{s.rows} * s.vectors) sums.push_back(b.variable(zeros));
 
-    stagePanels(group, product, tile, s, DType::F16, [&](const Panel& ofRows, const Panel& ofColumns) {
-      b.loop(0, s.depth, limits.matrixDepth, [&](const Size& step) {
+    stagePanels(group, product, tile, s, *product.fragments, [&](const Panel& ofRows, const Panel& ofColumns) {
+      for (int step = 0; step < s.depth; step += product.fragmentDepth(limits)) {
         const Values left = loadFragments(b, Fragment::Left, ofRows, step, own[0] * s.rows, s.rows, limits.matrixRows);
         const Values right =
             loadFragments(b, Fragment::Right, ofColumns, step, own[1] * s.vectors, s.vectors, limits.matrixColumns);
@@ -73,7 +74,7 @@ void lowerFragments(Lowering& out, const Product& product) {
                                       .operands = {left[i / s.vectors].id, right[i % s.vectors].id, b.read(sums[i]).id},
                                       .fragment = Fragment::Sums}));
         }
-      });
+      }
     });
 
     const Array results = group.shared(DType::F32, int64_t{s.down} * limits.matrixRows * columns);

@@ -40,7 +40,7 @@ Schedule forRows(const Kernel& kernel, const Node& node, const Limits& limits) {
 
 Schedule forProduct(const Kernel& kernel, const Machine& machine) {
   const Product product = productOf(kernel, machine);
-  const bool matrix = product.inFloat16 && machine.limits.matrixRows > 0;
+  const bool matrix = product.fragments.has_value();
   Schedule s = tilesFor(product, machine.limits, matrix);
   if (!matrix && allowsWinograd(kernel, machine)) {
     // The filters are transformed in every call, which takes many pixels to repay.
@@ -57,12 +57,15 @@ Schedule forProduct(const Kernel& kernel, const Machine& machine) {
 Schedule tilesFor(const Product& product, const Limits& limits, bool matrix) {
   Schedule s{.down = 16, .across = 16, .rows = 4, .vectors = 1, .width = 4, .depth = 16, .buffers = 2, .unroll = 4};
   if (matrix) {
+    // Of a subgroup. The panels are 64 bytes deep.
+    const int columns = limits.processor != 0 ? 16 : 32;
+    const int rows = limits.processor == 0 && typical(Tile::count(product, 128, 64)) >= kManyLargeTiles ? 64 : columns;
     s = {.down = 2,
          .across = 2,
-         .rows = 2,
-         .vectors = 2,
+         .rows = rows / limits.matrixRows,
+         .vectors = columns / limits.matrixColumns,
          .width = 4,
-         .depth = 2 * limits.matrixDepth,
+         .depth = limits.processor != 0 || product.fragments == DType::F32 ? 16 : 32,
          .buffers = 2,
          .unroll = 1,
          .matrix = 1};

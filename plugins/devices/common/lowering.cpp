@@ -14,7 +14,7 @@ Limits needsOf(const ir::loop::Program& program, int threads, const Limits& devi
   int64_t bytes = 0;
   // Only fragments' operands are narrower than a register there.
   for (const auto& [dtype, length] : program.shared)
-    bytes += (length * (dtype == DType::F16 ? 2 : std::max(bytesOf(dtype), 4)) + 63) / 64 * 64;
+    bytes += (length * (isHalf(dtype) ? 2 : std::max(bytesOf(dtype), 4)) + 63) / 64 * 64;
   needs.sharedBytes = static_cast<int>(std::min<int64_t>(bytes, INT32_MAX));
   for (const Instruction& in : program.instructions) {
     if (in.dtype == DType::F64) needs.float64 = 1;

@@ -8,11 +8,22 @@ namespace sol::gpu {
 // Some software devices end a thread's loops when they have together taken twice this many turns.
 inline constexpr int64_t kMostTurns = 32768;
 
+// As in gpu.capnp.
+struct LibraryProduct {
+  DType dtype;
+  bool rounds;
+  Shape extents;
+  std::vector<std::pair<int, Shape>> operands;
+  Size spare;
+  int sums;
+};
+
 // One of the programs that a launch runs in turn.
 struct Part {
   ir::loop::Program program;
   Limits needs;
   Shape groups;  // For each round.
+  std::optional<LibraryProduct> product;
 };
 
 class Lowering {

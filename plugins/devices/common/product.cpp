@@ -23,9 +23,24 @@ int innermost(const Kernel& kernel, NodeId node) {
   return innermost(kernel[node].type.shape, memoryOrder(kernel, node));
 }
 
-bool holdsFloat16(const Kernel& kernel, NodeId id) {
+// What it has been widened from, if anything.
+DType sourceOf(const Kernel& kernel, NodeId id) {
   while (kernel[id].family() == ir::Family::View || kernel[id].op == Op::Gather) id = kernel[id].operands.front();
-  return kernel[id].op == Op::Cast && kernel[kernel[id].operands.front()].type.dtype == DType::F16;
+  return kernel[kernel[id].op == Op::Cast ? kernel[id].operands.front() : id].type.dtype;
+}
+
+std::optional<DType> fragmentsFor(const Kernel& kernel, const Node& node, const Machine& machine) {
+  const Limits& limits = machine.limits;
+  if (limits.matrixRows == 0 || node.type.dtype != DType::F32) return std::nullopt;
+  const DType source = sourceOf(kernel, node.operands[0]);
+  const bool offered = source == DType::F16 || (source == DType::BF16 && limits.matrixBFloat != 0);
+  if (offered && source == sourceOf(kernel, node.operands[1])) return source;
+  const bool matmul = node.op == Op::Matmul;
+  if (limits.matrixSingleDepth != 0 && (limits.matrixRounds == 0 || machine.allows(matmul ? kGemmTf32 : kConvTf32)))
+    return DType::F32;
+  if (matmul && machine.allows(kGemmFloat16)) return DType::F16;
+  if (matmul && machine.allows(kGemmBFloat) && limits.matrixBFloat != 0) return DType::BF16;
+  return std::nullopt;
 }
 
 // `locate` gives the output's coordinates for a batch, a row and a column.
@@ -59,11 +74,17 @@ Product ofMatmul(const Kernel& kernel, const Node& node) {
                                       const Lanes& lanes) {
     return elementOf(b, kernel, right, joined(unflatten(batch, leading), {step[0], column}), lanes);
   };
+  const auto locateLeft = [=, &kernel](const Size& batch, const Size& row, const Size& step) {
+    return ir::loop::addressOf(kernel, left, joined(rowAt(batch, row), {step}));
+  };
+  const auto locateRight = [=, &kernel](const Size& batch, const Size& column, const Size& step) {
+    return ir::loop::addressOf(kernel, right, joined(unflatten(batch, leading), {step, column}));
+  };
   const Product result{node.type.dtype,
                        product(leading),
                        {kernel[left].type.shape.back()},
-                       {product(rows), innermost(kernel, left) == node.type.rank() - 1, readLeft},
-                       {shape.back(), innermost(kernel, right) == std::ssize(leading), readRight},
+                       {product(rows), innermost(kernel, left) == node.type.rank() - 1, readLeft, locateLeft},
+                       {shape.back(), innermost(kernel, right) == std::ssize(leading), readRight, locateRight},
                        writer(kernel, [=](const Size& batch, const Size& row, const Size& column) {
                          return joined(rowAt(batch, row), {column});
                        })};
@@ -169,14 +190,14 @@ Product productOf(const Kernel& kernel, const Machine& machine) {
   Product product = (node.op == Op::Matmul ? ofMatmul
                      : node.op == Op::Conv ? ofConvolution
                                            : ofWeightGradient)(kernel, node);
-  const bool rounded = holdsFloat16(kernel, node.operands[0]) && holdsFloat16(kernel, node.operands[1]);
-  product.inFloat16 = product.dtype == DType::F32 && (rounded || (machine.mayRound && node.op == Op::Matmul));
+  product.fragments = fragmentsFor(kernel, node, machine);
   product.writesImage = kernel.outputs().front().image > 0;
   return product;
 }
 
 void lowerProduct(Lowering& out, const Product& product) {
   const Schedule& s = out.schedule;
+  if (s.library != 0) return lowerForLibrary(out, product);
   const auto tiled = [&] {
     const auto lower = s.matrix != 0 ? lowerFragments : s.pack != 0 ? lowerPacked : lowerTiles;
     if (product.writesImage) return lower(out, product);

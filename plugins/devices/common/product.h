@@ -12,6 +12,8 @@ struct Product {
     bool liesAlongDepth;
     // `step` has a coordinate for each axis of the depth. It may be out of range only if `lanes` say so.
     std::function<Value(Builder&, const Size& batch, const Size& position, const Shape& step, const Lanes&)> read;
+    // Where that element lies in an input, if it does. Only a matmul's operands have it.
+    std::function<std::optional<ir::loop::Address>(const Size& batch, const Size& position, const Size& step)> locate;
   };
 
   DType dtype;
@@ -21,12 +23,15 @@ struct Product {
   Side columns;
   // Each cell is at [batch, row, column].
   std::function<void(Builder&, std::vector<Cell>)> write;
-  bool inFloat16 = false;  // Whether the operands may be rounded to that.
+  std::optional<DType> fragments;  // Of the operands, if the matrix instruction may take them.
   bool writesImage = false;
   std::optional<Size> writtenColumns;  // If the operand has been padded to more.
   Size pieces = 1;                     // Of each sum, which are written as that many times the batches.
   Size scratchTaken;                   // The elements that those take.
 
+  int fragmentDepth(const Limits& limits) const {
+    return fragments == DType::F32 ? limits.matrixSingleDepth : limits.matrixDepth;
+  }
   Size depth() const { return product(depths); }
   Product transposed() const;
   // Whether one load gets `width` neighbouring columns.
@@ -52,6 +57,9 @@ inline constexpr int64_t kLeastSteps = 256;
 // loops take `turns` for each step.
 void inPieces(Lowering& out, const Product& product, const Size& groups, int turns,
               void (*lower)(Lowering&, const Product&));
+
+// A program that the vendor's library may replace, and another for the epilogue if there is one.
+void lowerForLibrary(Lowering& out, const Product& product);
 
 // One piece of one batch's sums.
 class Piece {
@@ -84,11 +92,17 @@ struct Tile {
       : rows(rows), columns(columns), piece(b, product, at[0]), down(at[1]), across(at[2]) {}
 };
 
-// Where the operands of some steps of the sum lie in shared memory: step by step, `pitch` elements apart.
+// Where the operands of some steps of the sum lie in shared memory: step by step, `pitch` elements apart, or
+// `alongDepth` position by position.
 struct Panel {
   Array array;
   Size start;
   int pitch;
+  bool alongDepth;
+
+  Size at(const Size& position, const Size& step) const {
+    return start + (alongDepth ? position * pitch + step : step * pitch + position);
+  }
 };
 
 // Takes a tile's operands through shared memory, `schedule.depth` steps at a time, and has `multiply` use them there.

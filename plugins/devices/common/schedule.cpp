@@ -22,7 +22,8 @@ constexpr auto kKnobs = std::to_array<Knob<Schedule>>({{"down", &Schedule::down,
                                                        {"split", &Schedule::split, 4096},
                                                        {"pack", &Schedule::pack, 1},
                                                        {"matrix", &Schedule::matrix, 1},
-                                                       {"winograd", &Schedule::winograd, 1}});
+                                                       {"winograd", &Schedule::winograd, 1},
+                                                       {"library", &Schedule::library, 1}});
 
 std::vector<int Schedule::*> knobsOf(Loops loops) {
   using S = Schedule;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugins/devices/common/workgroup.h"
+#include "sdk/determinism.h"
 
 namespace sol::gpu {
 
@@ -10,8 +11,9 @@ inline constexpr uint32_t kScheduleVersion = 1;
 
 struct Machine {
   Limits limits;
-  bool mayTransform = false;  // Whether a convolution may be computed from other products than its definition's.
-  bool mayRound = false;      // Whether a matrix product may round its operands to float16.
+  uint32_t determinism = 0;
+
+  bool allows(uint32_t liberty) const { return (determinism & liberty) != 0; }
 };
 
 // Those from Rows on have knobs.
@@ -35,6 +37,7 @@ struct Schedule {
   int pack = 0;   // The columns' operand is first copied to scratch memory, in the order that threads read it.
   int matrix = 0;
   int winograd = 0;
+  int library = 0;  // The vendor's multiplies, where it is installed.
 
   friend auto operator<=>(const Schedule&, const Schedule&) = default;
 };

@@ -36,6 +36,8 @@ class Search {
       for (const Field field : fields) with(field, s.*field * 2);
       for (const Field field : fields) with(field, s.*field / 2);
     };
+    if (loops_ == Loops::Product && machine_.limits.library != 0) found.emplace_back(s).library = 1 - s.library;
+    if (s.library != 0) return found;
     if (hasFewRows()) {
       for (const int team : {s.team * 4, s.team / 4, s.team * 2, s.team / 2}) with(&Schedule::team, team);
       if (isLong()) vary({&Schedule::split});
@@ -52,8 +54,7 @@ class Search {
       vary({&Schedule::rows, &Schedule::vectors, &Schedule::across, &Schedule::down});
     } else {
       if (allowsWinograd(kernel_, machine_) && s.matrix == 0) found.emplace_back(s).winograd = 1 - s.winograd;
-      if (product_.inFloat16)
-        found.push_back(tilesFor(product_, machine_.limits, s.matrix == 0 && machine_.limits.matrixRows > 0));
+      if (product_.fragments) found.push_back(tilesFor(product_, machine_.limits, s.matrix == 0));
       if (s.matrix == 0 && s.winograd == 0) found.emplace_back(s).pack = 1 - s.pack;
       if (isLong()) {
         for (const int split : {s.split / 4, s.split * 4}) with(&Schedule::split, split);
@@ -86,7 +87,7 @@ class Search {
     if (loops_ == Loops::Product) {
       for (const Product::Side* side : {&product_.rows, &product_.columns})
         traits += side->liesAlongDepth ? " along" : " across";
-      traits += fmt::format("{}{}{}", product_.inFloat16 ? " rounded" : "",
+      traits += fmt::format("{}{}{}", product_.fragments ? fmt::format(" in {}", nameOf(*product_.fragments)) : "",
                             allowsWinograd(kernel_, machine_) ? " transformable" : "", hasFewRows() ? " few" : "");
     }
     if (std::ranges::any_of(kernel_.inputs(), &ir::Port::image)) traits += " from an image";

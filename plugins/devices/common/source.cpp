@@ -94,7 +94,7 @@ std::string Source::constant(const Instruction& in) const {
   }
   const double value = in.value.real;
   // Not every compiler reads the others' digits back to the same number.
-  if (bits != 0 && !(std::fabs(value) > 1e-30 && std::fabs(value) < 1e30))
+  if (bits != 0 && (std::isnan(value) || std::fabs(value) <= 1e-30 || std::fabs(value) >= 1e30))
     return reinterpreted(dtype, literal(word, fmt::format("{:#x}", bits)));
   std::string digits = dtype == DType::F32 ? fmt::format("{:.9g}", value) : fmt::format("{:.17g}", value);
   if (digits.find_first_of(".e") == std::string::npos) digits += ".0";

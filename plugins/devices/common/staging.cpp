@@ -1,4 +1,5 @@
 // All threads of a workgroup copy a tile's operands into shared memory together, each in the order that they lie in.
+#include "ir/kernel/math.h"
 #include "plugins/devices/common/product.h"
 
 namespace sol::gpu {
@@ -6,6 +7,39 @@ namespace {
 
 // The most values that a thread holds for the next panel while it multiplies this one.
 constexpr int kMostHeld = 64;
+
+// Values that are all the lanes of one load, widened at most, or else zeros.
+struct Plain {
+  Value load;
+  Condition inside;
+};
+
+std::optional<Plain> plainSourceOf(Builder& b, Values values) {
+  Condition inside;
+  while (b[values[0].id].op == Op::Select) {
+    const int condition = b[values[0].id].operands[0];
+    for (Value& value : values) {
+      const int zero = number(value, 0).id;
+      const ir::loop::Instruction& in = b[value.id];
+      if (in.op != Op::Select || in.operands[0] != condition || in.operands[2] != zero) return std::nullopt;
+      value.id = in.operands[1];
+    }
+    inside = both(inside, Value{&b, condition});
+  }
+  Value load = values[0];
+  while (b[load.id].code != Code::Load && !b[load.id].operands.empty()) load.id = b[load.id].operands[0];
+  if (b[load.id].code != Code::Load || load.lanes() != std::ssize(values)) return std::nullopt;
+  for (int lane = 0; const Value value : values) {
+    if (ir::loop::convert(laneOf(load, lane++), value.dtype()).id != value.id) return std::nullopt;
+  }
+  return Plain{load, inside};
+}
+
+// Threads that touch neighbouring rows would otherwise all meet in one bank.
+int paddingFor(const Limits& limits, const Schedule& schedule, DType stored, bool liesAlongDepth) {
+  if (limits.processor != 0 || (schedule.matrix == 0 && !liesAlongDepth)) return 0;
+  return liesAlongDepth ? 16 / bytesOf(stored) : 8;
+}
 
 // Copies one side, in units of a few elements that lie side by side.
 class Copier {
@@ -20,9 +54,9 @@ class Copier {
         tile_(std::move(tile)),
         length_(length),
         depth_(schedule.depth),
-        // Threads that write a column would otherwise all meet in one bank.
-        pitch_(length + (side.liesAlongDepth && group.limits.processor == 0 ? 16 / bytesOf(stored) : 0)),
-        array_(group.shared(stored, int64_t{pitch_} * depth_ * schedule.buffers)),
+        alongDepth_(side.liesAlongDepth && schedule.matrix != 0),
+        pitch_((alongDepth_ ? depth_ : length) + paddingFor(group.limits, schedule, stored, side.liesAlongDepth)),
+        array_(group.shared(stored, int64_t{elements()} * schedule.buffers)),
         width_(product.dtype == DType::F32 ? group.limits.vector : 1) {
     const int along = side.liesAlongDepth ? depth_ : length;
     const Size extent = side.liesAlongDepth ? product.depth() : side.extent;
@@ -30,7 +64,7 @@ class Copier {
       width_ /= 2;
   }
 
-  Panel panel(const Size& buffer) const { return {array_, buffer * (pitch_ * depth_), pitch_}; }
+  Panel panel(const Size& buffer) const { return {array_, buffer * elements(), pitch_, alongDepth_}; }
   int turns() const { return (units() + group_.threads - 1) / group_.threads; }
   int held() const { return turns() * width_; }
 
@@ -53,18 +87,30 @@ class Copier {
     return values;
   }
 
-  void put(const Size& buffer, const Size& turn, const Values& values) const {
-    const auto [position, step] = unitOf(turn);
-    const Size start = panel(buffer).start;
-    when(b_, below(b_, turn * group_.threads + group_.thread, units()), [&, position = position, step = step] {
-      if (!side_.liesAlongDepth && array_.dtype == product_.dtype)
-        return store(b_, array_, start + step * pitch_ + position * width_, {width_}, join(values));
-      for (int i = 0; i < width_; ++i) {
-        const Size offset =
-            side_.liesAlongDepth ? (step * width_ + i) * pitch_ + position : step * pitch_ + position * width_ + i;
-        store(b_, array_, start + offset, {}, values[i]);
-      }
+  void put(const Size& buffer, const Size& turn, Values values) const {
+    const Size offset = offsetOf(buffer, turn);
+    when(b_, exists(turn), [&] {
+      // Only float16 has a store that rounds.
+      for (Value& value : values) value = array_.dtype == DType::BF16 ? ir::loop::convert(value, DType::BF16) : value;
+      if (keepsOrder()) return store(b_, array_, offset, {width_}, join(values));
+      for (int i = 0; i < width_; ++i) store(b_, array_, offset + i * pitch_, {}, values[i]);
     });
+  }
+
+  // In place of `put`, has the device fetch the values again by itself. False if it cannot.
+  bool send(const Size& buffer, const Size& turn, const Values& values) const {
+    if (group_.limits.copies == 0 || !keepsOrder() || width_ * bytesOf(array_.dtype) < 4) return false;
+    const std::optional<Plain> plain = plainSourceOf(b_, values);
+    if (!plain || plain->load.dtype() != array_.dtype) return false;
+    when(b_, exists(turn), [&] {
+      ir::loop::Instruction copy = b_[plain->load.id];
+      copy.code = Code::CopyToShared;
+      copy.immediate = array_.buffer;
+      copy.operands.push_back(b_.lower(offsetOf(buffer, turn)).id);
+      copy.operands.push_back(plain->inside.value_or(b_.integer(DType::Bool, 1)).id);
+      b_.effect(std::move(copy));
+    });
+    return true;
   }
 
   void copy(const Size& panel) const {
@@ -74,7 +120,15 @@ class Copier {
   }
 
  private:
+  int elements() const { return pitch_ * (alongDepth_ ? length_ : depth_); }
   int units() const { return length_ * depth_ / width_; }
+  bool keepsOrder() const { return alongDepth_ == side_.liesAlongDepth; }
+  Condition exists(const Size& turn) const { return below(b_, turn * group_.threads + group_.thread, units()); }
+
+  Size offsetOf(const Size& buffer, const Size& turn) const {
+    const auto [position, step] = unitOf(turn);
+    return side_.liesAlongDepth ? panel(buffer).at(position, step * width_) : panel(buffer).at(position * width_, step);
+  }
 
   // Its position and its step. The one along which it lies counts units.
   std::pair<Size, Size> unitOf(const Size& turn) const {
@@ -93,6 +147,7 @@ class Copier {
   Size tile_;
   int length_;
   int depth_;
+  bool alongDepth_;  // In shared memory.
   int pitch_;
   Array array_;
   int width_;
@@ -127,14 +182,16 @@ void stagePanels(Workgroup& group, const Product& product, const Tile& tile, con
   b.loop(panels, [&, panels = panels](const Size& panel) {
     const Size next = own(b.name(min(panel + 1, panels - 1), panels));
     const Size buffer = b.name(panel % 2, 2);
-    std::vector<Values> held;
+    std::vector<std::tuple<const Copier*, int, Values>> held;
     for (const Copier& side : sides) {
-      for (int turn = 0; turn < side.turns(); ++turn) held.push_back(side.fetch(next, turn));
+      for (int turn = 0; turn < side.turns(); ++turn) {
+        const Values values = side.fetch(next, turn);
+        if (!side.send(1 - buffer, turn, values)) held.emplace_back(&side, turn, values);
+      }
     }
     multiply(sides[0].panel(buffer), sides[1].panel(buffer));
-    for (auto values = held.begin(); const Copier& side : sides) {
-      for (int turn = 0; turn < side.turns(); ++turn) side.put(1 - buffer, turn, *values++);
-    }
+    for (const auto& [side, turn, values] : held) side->put(1 - buffer, turn, values);
+    if (std::ssize(held) < sides[0].turns() + sides[1].turns()) b.effect({Code::AwaitCopies});
     group.barrier();
   });
 }

@@ -16,7 +16,13 @@ constexpr auto kKnobs = std::to_array<Knob<Limits>>({{"threads", &Limits::thread
                                                      {"m", &Limits::matrixRows, 64},
                                                      {"n", &Limits::matrixColumns, 64},
                                                      {"k", &Limits::matrixDepth, 64},
-                                                     {"processor", &Limits::processor, 1}});
+                                                     {"processor", &Limits::processor, 1},
+                                                     {"bf16", &Limits::matrixBFloat, 1},
+                                                     {"k32", &Limits::matrixSingleDepth, 64},
+                                                     {"tf32", &Limits::matrixRounds, 1},
+                                                     {"copies", &Limits::copies, 1},
+                                                     {"library", &Limits::library, 1},
+                                                     {"isa", &Limits::isa, 1 << 16}});
 
 }  // namespace
 
@@ -47,10 +53,17 @@ std::string architectureOf(const Target& target) {
   return name + abbreviated(digest(target.model, toText(target.limits)));
 }
 
+std::string uuidText(const std::array<uint8_t, 16>& bytes) {
+  std::string text = fmt::format("{:02x}", fmt::join(bytes, ""));
+  for (const size_t position : {20, 16, 12, 8}) text.insert(position, "-");
+  return text;
+}
+
 void writeDevice(wire::Device::Builder out, std::string_view name, const Target& target) {
   out.setName(std::string(name));
   out.setModel(target.model);
   out.setUnavailable(target.unavailable);
+  out.setUuid(target.uuid);
   if (!target.unavailable.empty()) return;
   out.setArchitecture(target.architecture);
   out.initRuns(1).set(0, target.architecture);

@@ -155,7 +155,8 @@ class Winograd {
 
 bool allowsWinograd(const Kernel& kernel, const Machine& machine) {
   const Node& node = kernel[ir::loop::anchorOf(kernel).value_or(0)];
-  if (!machine.mayTransform || node.op != Op::Conv || node.type.dtype != DType::F32 || node.attributes.back() != 1)
+  if (!machine.allows(kConvNonDeterministic) || node.op != Op::Conv || node.type.dtype != DType::F32 ||
+      node.attributes.back() != 1)
     return false;
   const ir::Window window = windowOf(kernel, node);
   return window.extents == Shape{3, 3} && window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};

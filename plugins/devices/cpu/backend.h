@@ -1,4 +1,3 @@
-// LLVM and lld, as libraries.
 #pragma once
 
 #include <span>
@@ -17,8 +16,5 @@ struct Function {
 
 // An ELF object.
 std::string compileObject(std::span<const Function> functions, const Isa& isa);
-
-// A shared object that needs no other library.
-std::string linkImage(std::span<const std::string_view> objects);
 
 }  // namespace sol::cpu

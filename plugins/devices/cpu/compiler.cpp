@@ -7,6 +7,7 @@
 #include "plugins/devices/cpu/entry.h"
 #include "plugins/devices/cpu/schedule.h"
 #include "plugins/devices/cpu/search.h"
+#include "plugins/devices/llvm/machine.h"
 #include "sdk/determinism.h"
 #include "sdk/export.h"
 #include "sdk/schemas/device.capnp.h"
@@ -96,7 +97,7 @@ std::string link(std::string_view bytes) {
   const Decoded<wire::LinkRequest> request(bytes);
   std::vector<std::string_view> objects;
   for (const auto object : request->getObjects()) objects.push_back(viewOf(object));
-  return linkImage(objects);
+  return codegen::linkImage(objects);
 }
 
 std::string versionText() {

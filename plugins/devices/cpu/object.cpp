@@ -1,17 +1,12 @@
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
-#include <llvm/IR/Verifier.h>
-#include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
-#include <llvm/Target/TargetMachine.h>
 
 #include "plugins/devices/cpu/backend.h"
 #include "plugins/devices/cpu/emit.h"
-#include "sdk/error.h"
+#include "plugins/devices/llvm/machine.h"
 
 namespace sol::cpu {
 namespace {
@@ -20,32 +15,15 @@ namespace {
 constexpr const char* kPasses =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
 
-std::unique_ptr<llvm::TargetMachine> machineFor(const Isa& isa) {
-  [[maybe_unused]] static const bool registered = [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-    return true;
-  }();
-  const llvm::Triple triple{std::string(isa.triple)};
-  std::string error;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
-  if (target == nullptr) fail(SOL_UNAVAILABLE, "LLVM has no target for {}: {}", isa.triple, error);
-  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, isa.processor, isa.features, {}, llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default));
-}
-
-void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
-  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef error =
-      LLVMRunPasses(llvm::wrap(&module), kPasses, reinterpret_cast<LLVMTargetMachineRef>(&machine), options);
-  LLVMDisposePassBuilderOptions(options);
-  if (error != nullptr) fail(SOL_INTERNAL, "LLVM refused its passes: {}", llvm::toString(llvm::unwrap(error)));
+void registerTargets() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
 }
 
 // For AVX2, LLVM 22 splits a masked access that is wider than a register. If it then finds a part of a variable mask to
@@ -74,34 +52,22 @@ void hideSplitMasks(llvm::Function& function) {
 }  // namespace
 
 std::string compileObject(std::span<const Function> functions, const Isa& isa) {
-  const std::unique_ptr<llvm::TargetMachine> machine = machineFor(isa);
+  [[maybe_unused]] static const bool registered = (registerTargets(), true);
+  const codegen::Machine machine({std::string(isa.triple), std::string(isa.processor), std::string(isa.features)});
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
-  module.setTargetTriple(machine->getTargetTriple());
-  module.setDataLayout(machine->createDataLayout());
+  machine.adopt(module);
   for (const Function& function : functions) {
     llvm::Function* emitted = emitFunction(module, function.symbol, function.program);
     // Or LLVM splits 512-bit vectors in two.
     emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
     emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));
   }
-  std::string complaint;
-  if (llvm::raw_string_ostream stream(complaint); llvm::verifyModule(module, &stream)) {
-    fail(SOL_INTERNAL, "the CPU plugin made invalid LLVM IR: {}", complaint);
-  }
-  optimize(module, *machine);
+  machine.optimize(module, kPasses);
   if (isa.processor == "x86-64-v3") {
     for (llvm::Function& function : module) hideSplitMasks(function);
   }
-
-  llvm::SmallString<0> object;
-  llvm::raw_svector_ostream stream(object);
-  llvm::legacy::PassManager passes;
-  if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::ObjectFile)) {
-    fail(SOL_INTERNAL, "LLVM cannot write objects for {}", isa.triple);
-  }
-  passes.run(module);
-  return std::string(object);
+  return machine.object(module);
 }
 
 }  // namespace sol::cpu

@@ -66,26 +66,30 @@ class Glsl : public gpu::Source {
       views.insert(
           fmt::format("layout(buffer_reference, std430, buffer_reference_align = {}) {}buffer {} {{ {} at[]; }};\n",
                       bytesOf(in.dtype) * in.lanes, isInput(in) ? "readonly " : "", viewOf(in), storedType(in)));
-      buffers.insert(fmt::format("  {0} {1} = {0}(launch.addresses[{2}]);\n", viewOf(in), arrayOf(in),
+      buffers.insert(fmt::format("  {0} {1} = {0}(launch.address{2});\n", viewOf(in), arrayOf(in),
                                  in.buffer == ir::loop::kScratch ? program.inputs + 1 : in.buffer));
     }
     text += fmt::format("{}", fmt::join(views, ""));
-    text += fmt::format(
-        "layout(buffer_reference, std430) readonly buffer Launch {{ ulong addresses[{}]; uint numbers[{}]; }};\n"
-        "layout(buffer_reference, std430) buffer Alarm {{ uint two; uint raised; }};\n"
-        "layout(push_constant) uniform Constants {{ Launch launch; Alarm alarm; }};\n",
-        program.inputs + 2, request_.symbols + 2);
+    // With no arrays, whose types and strides glslang would give to shared arrays of the same length.
+    text += "layout(buffer_reference, std430) readonly buffer Launch {";
+    for (int i = 0; i < program.inputs + 2; ++i) text += fmt::format(" ulong address{};", i);
+    text += " uint groups; uint turn;";
+    for (int i = 0; i < request_.symbols; ++i) text += fmt::format(" uint size{};", i);
+    text +=
+        " };\n"
+        "layout(buffer_reference, std430) buffer Alarm { uint two; uint raised; };\n"
+        "layout(push_constant) uniform Constants { Launch launch; Alarm alarm; };\n";
     for (size_t i = 0; const auto& [dtype, length] : program.shared)
       text += fmt::format("shared {} shared{}[{}];\n", sharedType(dtype), i++, length);
     text +=
         "void main() {\n"
         "  uint group = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;\n"
-        "  if (group >= launch.numbers[0]) return;\n"
-        "  uint turn = launch.numbers[1];\n";
+        "  if (group >= launch.groups) return;\n"
+        "  uint turn = launch.turn;\n";
     text += needs.subgroup == 0
                 ? "  uint thread = gl_LocalInvocationID.x;\n"
                 : fmt::format("  uint thread = gl_SubgroupID * {}u + gl_SubgroupInvocationID;\n", needs.subgroup);
-    for (int i = 0; i < request_.symbols; ++i) text += fmt::format("  uint size{} = launch.numbers[{}];\n", i, i + 2);
+    for (int i = 0; i < request_.symbols; ++i) text += fmt::format("  uint size{0} = launch.size{0};\n", i);
     const bool watches =
         request_.limits.processor != 0 && std::ranges::count(program.instructions, Code::Loop, &Instruction::code) > 0;
     return fmt::format("{}{}{}{}}}\n", text, fmt::join(buffers, ""), statements(), watches ? kAlarm : "");
@@ -182,7 +186,7 @@ class Glsl : public gpu::Source {
       case Code::FragmentProduct: return fmt::format("multiply({}, {}, {})", x(0), x(1), x(2));
       case Code::LoadFragment:
         return fmt::format("load{}({}[{}], {}, {}, NON_PRIVATE)", declared(in), arrayOf(in), x(0),
-                           in.fragment == Fragment::Left ? "BY_COLUMNS" : "BY_ROWS", in.immediate);
+                           (in.fragment == Fragment::Left) != in.alongDepth ? "BY_COLUMNS" : "BY_ROWS", in.immediate);
       case Code::StoreFragment:
         return fmt::format("storeSums({}[{}], {}, BY_ROWS, {}, NON_PRIVATE)", arrayOf(in), x(1), x(0), in.immediate);
       default: fail(SOL_INTERNAL, "a program has an instruction that the Vulkan plugin lacks");

@@ -72,6 +72,7 @@ typedef struct SolLaunch {
   const SolKernel* kernel;
   void* const* buffers; /* Device addresses: the kernel's inputs, then its output. */
   const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
+  void* scratch;        /* May be missing or null. Otherwise the bytes that `scratch_bytes` asks for. */
 } SolLaunch;
 
 /* What the device can do at best, with a queue's threads. */
@@ -102,14 +103,20 @@ typedef struct SolRuntimePlugin {
   SolStatus (*finish)(SolQueue* queue, const SolSink* error);
   /* A table may end here, or have null from here on. */
   SolStatus (*measure)(SolQueue* queue, SolCeilings* ceilings, const SolSink* error);
-  /* Nothing -> a Description with only its devices, in the order of their indices. A runtime that has this entry has
-   * memory of its own, which the host reaches only through `upload` and `download`. It may add to its addresses, and
-   * use them with any queue of the device. */
+  /* Nothing, or "load" to have that measured -> a Description with only its devices, in the order of their indices. A
+   * runtime that has this entry has memory of its own, which the host reaches only through `upload` and `download`. It
+   * may add to its addresses, and use them with any queue of the device. */
   SolCall devices;
   /* Of texels with four float32 or float16 elements. Its address serves only as it is: in a launch, to release it, and
    * to copy all its texels, row by row. */
   SolStatus (*allocate_image)(SolQueue* queue, size_t width, size_t height, size_t element_bytes, void** image,
                               const SolSink* error);
+  /* These three are for a framework that has tensors on the device itself. From `follow` on, the queue's work goes to
+   * that stream of the vendor's, and may use the framework's addresses. It is there by the end of `submit`, which does
+   * not wait for it. */
+  SolStatus (*follow)(SolQueue* queue, void* stream, const SolSink* error);
+  SolStatus (*submit)(SolQueue* queue, const SolSink* error);
+  SolStatus (*scratch_bytes)(const SolKernel* kernel, const int64_t* sizes, size_t* bytes, const SolSink* error);
 } SolRuntimePlugin;
 
 SOL_EXPORT const SolFrameworkPlugin* sol_framework_plugin(void);

@@ -89,4 +89,11 @@ def _tensor_key(tensor: torch.Tensor) -> object:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
         raise Unsupported("sparse, nested and lazily negated arguments are not supported")
     kind = torch.Tensor if type(tensor) is DeviceTensor else type(tensor)
-    return kind, tensor.dtype, tensor.dim(), tensor.is_contiguous(), tensor.requires_grad
+    return (
+        kind,
+        tensor.dtype,
+        tensor.get_device() if tensor.is_cuda else -1,
+        tensor.dim(),
+        tensor.is_contiguous(),
+        tensor.requires_grad,
+    )

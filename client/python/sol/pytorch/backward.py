@@ -14,7 +14,7 @@ from .. import _native
 from .._request import Plan
 from .exposure import exposed_in
 from .graph import Graph, Step
-from .offload import DevicePass, begin
+from .offload import Pass, Runner
 from .pages import run_stage, shared_pool
 from .partition import Segment
 from .resident import on_host
@@ -40,8 +40,11 @@ class _Stage:
 class Backward:
     """What is the same for all calls of one plan. Tensors go by the numbers of the plan's buffers."""
 
-    def __init__(self, name: str, graph: Graph, segment: Segment, plan: Plan, keys: Mapping[Step, int]) -> None:
-        self.executable = plan.executable
+    def __init__(
+        self, name: str, graph: Graph, segment: Segment, plan: Plan, keys: Mapping[Step, int], runner: Runner
+    ) -> None:
+        self._runner = runner
+        self.device = graph.gpu or torch.device("cpu")
         self._pool = shared_pool()  # Keeps it alive from step to step.
         forward, *stages = plan.executable.stages
         first, end = len(forward.inputs), len(forward.inputs) + len(forward.outputs)
@@ -76,7 +79,7 @@ class Backward:
 
     def begin(self, inputs: list[torch.Tensor]) -> "Call | None":
         """Runs the forward pass. None if the plan does not hold for these inputs."""
-        run = begin(self.executable, inputs)
+        run = self._runner.begin(inputs)
         if run is None or (outputs := run_stage(run, 0, inputs, self._public, self._private)) is None:
             return None
         return Call(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
@@ -95,10 +98,9 @@ class _Flow:
 class Call:
     """One forward pass. Its nodes own the saved tensors, and this holds none once they are attached."""
 
-    def __init__(
-        self, plan: Backward, run: _native.Pass | DevicePass, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
-    ) -> None:
+    def __init__(self, plan: Backward, run: Pass, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
         self.outputs = outputs
+        self.device = plan.device
         self._plan = plan
         self._run = run
         self._scalars = inputs[plan.tensor_inputs :]
@@ -106,7 +108,7 @@ class Call:
         for buffer in plan.overwritten:
             self._inputs[buffer] = inputs[buffer].clone()
         self._keeper: Any = None
-        self._flows: dict[int, _Flow] = {}  # By thread.
+        self._flows: dict[int, _Flow] = {}  # By thread, or on a GPU, whose one thread serves all passes, by task.
 
     def attach(self) -> list[torch.Tensor]:
         """Returns the outputs as autograd's."""
@@ -129,9 +131,10 @@ class Call:
         return tracked[first:]
 
     def pull_back(self, stage: _Stage, saved: Sequence[torch.Tensor], cotangents: Sequence[Any]) -> list[Any]:
-        thread, task = threading.get_ident(), torch._C._current_graph_task_id()
-        if (flow := self._flows.get(thread)) is None or flow.task != task:
-            flow = self._flows[thread] = _Flow(task)
+        task = torch._C._current_graph_task_id()
+        owner = threading.get_ident() if self.device.type == "cpu" else task
+        if (flow := self._flows.get(owner)) is None or flow.task != task:
+            flow = self._flows[owner] = _Flow(task)
         given = {seed: t.resolve_neg() for seed, t in zip(stage.seeds, cotangents, strict=True) if t is not None}
         if flow.rerun is None and given and (reason := needs_pytorch(given.values())):
             flow.rerun = self._plan.rerun.start([*self._keeper.saved_tensors, *self._scalars], reason)
@@ -144,7 +147,7 @@ class Call:
             flow.buffers.update((buffer, tensor) for (_, buffer), tensor in given.items())
             gradients = self._run_stage(stage, saved, flow) if flow.present else [None] * len(stage.gradients)
         if stage is self._plan.stages[0]:
-            del self._flows[thread]
+            del self._flows[owner]
             if not torch._C._autograd._get_current_graph_task_keep_graph():
                 self._keeper = None
         return gradients
@@ -177,7 +180,7 @@ def _laid_out(tensor: torch.Tensor, blank: torch.Tensor) -> torch.Tensor:
 
 
 class SolStage(torch.autograd.Function):
-    """Its first result has no elements, and only makes the next stage wait for this one."""
+    """Its first result has no elements, and only makes the next stage wait for this one, in the same stream."""
 
     @staticmethod
     def forward(ctx: Any, call: Call, stage: _Stage, parts: Any, _link: Any, *_targets: torch.Tensor) -> Any:
@@ -185,7 +188,7 @@ class SolStage(torch.autograd.Function):
         ctx.call, ctx.stage = call, stage
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        return torch.empty(0, dtype=torch.float32, device="cpu"), *outputs
+        return torch.empty(0, dtype=torch.float32, device=call.device), *outputs
 
     @staticmethod
     def backward(ctx: Any, _link: Any, *cotangents: Any) -> Any:

@@ -62,7 +62,7 @@ class GraphBuilder:
         operands: list[Node] = []
         arguments = {name: self._encode(value, operands) for name, value in named.items()}
         writes = [self.node_of(tensor) for tensor in written]
-        return Step(func, schema, arguments, operands, writes, None, grad_enabled=torch.is_grad_enabled())
+        return Step(func, schema, arguments, operands, writes, {}, grad_enabled=torch.is_grad_enabled())
 
     def finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
         """`tensors` are those of the step's operands."""
@@ -98,9 +98,13 @@ class GraphBuilder:
     def _add_node(self, tensor: torch.Tensor) -> Node:
         if type(tensor) not in PLAIN_TYPES:
             raise Unsupported(f"tensors of class {type(tensor).__name__} are not supported")
-        if not tensor.is_cpu:
+        if tensor.is_cuda:
+            if self.graph.gpu not in (None, tensor.device):
+                raise Unsupported(f"its tensors are on several GPUs: {self.graph.gpu} and {tensor.device}")
+            self.graph.gpu = tensor.device
+        elif not tensor.is_cpu:
             raise Unsupported(f"tensors on the device {tensor.device} are not supported")
-        node = Node(len(self.graph.nodes), tensor.dtype, obstacle=obstacle_in(tensor))
+        node = Node(len(self.graph.nodes), tensor.dtype, obstacle=obstacle_in(tensor), on_host=tensor.is_cpu)
         node.requires_grad, node.from_function = tensor.requires_grad, comes_from_a_function(tensor)
         if not tensor.is_nested:
             node.shape = tuple(tensor.shape)

@@ -14,18 +14,21 @@ import torch
 from .. import _native
 from .._background import Background
 from .._config import config
+from .._determinism import Determinism
 from .._request import Settings
 from .._stats import count
 from .arguments import Call
 from .dimensions import Dimensions, Symbols
+from .graph import Graph
 from .journal import Journal
 from .linker import Linker, describe
 from .modes import current_mode, determinism, obstacle
 from .options import Options
 from .pages import release_freed_memory
 from .program import Program
+from .race import can_race, require_no_loss
 from .recording import Capture, Recording, record
-from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
 from .tracking import saving_hook
@@ -51,6 +54,7 @@ class Kind:
     variants: list[Variant] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     state_changes: int = 0
+    copies_to: torch.device | None = None  # The model's GPU, if the arguments have to go there.
     pending: tuple[Variant, Background[Program]] | None = None
 
 
@@ -75,6 +79,8 @@ class DirectWay:
         if call.on_device and not config.planning.placement.offloads:
             call = call.on_host()
         kind = self._kind_of(call)
+        if kind.copies_to is not None and kind.copies_to == self._gpu():
+            raise NeedsCopies(kind.copies_to)
         tried = kind.variants
         if (served := self._reuse(kind, call, tried)) is None:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
@@ -83,7 +89,7 @@ class DirectWay:
                 call = call.on_host()
                 served = self._reuse(kind, call, added) or self._first_call(kind, call)
         if self._range.is_ahead:
-            self._range.tune(served[0].program.launches, self._wishes())
+            self._range.tune(served[0].program.launches, self._wishes(served[0].program.graph))
         else:
             self.shortcut = shortcut_for(served[0], call)
         return served
@@ -100,6 +106,10 @@ class DirectWay:
         for recording in recordings:
             restore(recording.snapshots)
         self._link(kind, call, recordings[0])
+
+    def _gpu(self) -> torch.device | None:
+        first = next(self._model.parameters(), None) if isinstance(self._model, torch.nn.Module) else None
+        return first.device if first is not None and first.is_cuda else None
 
     def _kind_of(self, call: Call) -> Kind:
         if reason := obstacle():
@@ -138,6 +148,10 @@ class DirectWay:
         if recording.changed_state and (config["strict"] or (recording.may_be_repeated and not kind.state_changes)):
             recording = self._record_again(kind, call, recording)
         if recording.result is NO_RESULT:
+            misplaced = "cuda" in str(recording.failure) and any(tensor.is_cpu for tensor in call.tensors)
+            if misplaced and (gpu := self._gpu()) is not None:
+                kind.copies_to = gpu
+                raise NeedsCopies(gpu)
             # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.
             recording.result = self._run(*call.args, **call.kwargs)
         try:
@@ -195,7 +209,9 @@ class DirectWay:
         if (capture := recording.capture) is None:
             raise (recording.failure or Unsupported()).detached()
         variant = Variant(recording, capture, call)
-        link = functools.partial(self._linker.link, capture.graph, capture.inputs, recording.symbols, self._settings())
+        link = functools.partial(
+            self._linker.link, capture.graph, capture.inputs, recording.symbols, self._settings(capture.graph)
+        )
         if _waits():
             variant.program = link()
             kind.variants = [variant, *kind.variants][:_MOST_VARIANTS]
@@ -203,11 +219,15 @@ class DirectWay:
             kind.pending = variant, Background(link)
         return variant, capture
 
-    def _settings(self) -> Settings:
-        return self._range.limit(self._wishes())
+    def _settings(self, graph: Graph) -> Settings:
+        return self._range.limit(self._wishes(graph))
 
-    def _wishes(self) -> Settings:
-        flags = determinism() if self._options.determinism is None else self._options.determinism
+    def _wishes(self, graph: Graph) -> Settings:
+        if (flags := self._options.determinism) is None:
+            flags = determinism()
+            # cuDNN's switch is on by default, and PyTorch does not heed it for tensors on the CPU.
+            if graph.gpu is None and config.planning.placement.offloads:
+                flags &= ~Determinism.Conv_TF32
         return Settings.current(torch.get_num_threads(), flags)
 
     def _collect(self, kind: Kind) -> None:
@@ -229,12 +249,19 @@ class DirectWay:
             return None
         if any(launch.backward for launch in variant.program.launches):
             release_freed_memory()
-        settings, slack = self._settings(), list[float]()
+        settings, slack = self._settings(capture.graph), list[float]()
         tolerance = tolerance_for(capture.graph, settings)
+        races = not config["strict"] and can_race(recording, capture)
         while (outputs := variant.run(call, journal := Journal())) is not None:
             results = outputs[: len(variant.program.graph.outputs)]
             alike = [tensor.requires_grad for tensor in results] == capture.differentiable
             found = config["verify"] and difference(results + capture.written, capture.expected, tolerance, slack)
+            if alike and not found and races:
+                races = False
+                journal.undo()
+                del outputs, results
+                self._race(kind, variant, call, capture)
+                continue
             if alike and not found:
                 variant.verified = True
                 return variant, _finish(variant, call, outputs)
@@ -250,6 +277,13 @@ class DirectWay:
             )
             raise Unsupported(f"verification failed: {found}{blame(capture.graph, capture.inputs, probe, tolerance)}")
         return None
+
+    def _race(self, kind: Kind, variant: Variant, call: Call, capture: Capture) -> None:
+        try:
+            require_no_loss(lambda: variant.run(call), lambda: self._run(*call.args, **call.kwargs), call, capture)
+        except Exception:
+            kind.variants = [other for other in kind.variants if other is not variant]
+            raise
 
     def _count_miss(self) -> None:
         if self.misses >= _MOST_MISSES:

@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch._C import DispatchKey, DispatchKeySet
 
-_AUTOCAST = DispatchKeySet(DispatchKey.AutocastCPU)
+# The dtype for each kind of device on which it is on.
+Autocast = dict[str, torch.dtype]
+
+AUTOCAST_KEYS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
 _VERSIONS = DispatchKeySet(DispatchKey.ADInplaceOrView)
 _AUTOGRAD = (
     DispatchKeySet(DispatchKey.AutogradFunctionality)
@@ -15,20 +18,24 @@ _AUTOGRAD = (
 _LAZY_SIGNS = DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)
 
 
-def autocast_of_caller() -> torch.dtype | None:
+def current_autocast() -> Autocast:
+    return {kind: torch.get_autocast_dtype(kind) for kind in AUTOCAST_KEYS if torch.is_autocast_enabled(kind)}
+
+
+def autocast_of_caller() -> Autocast:
     with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
-        return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        return current_autocast()
 
 
-def as_if_unobserved(autocast: torch.dtype | None, *layers: DispatchKeySet) -> Any:
+def as_if_unobserved(autocast: Autocast, *layers: DispatchKeySet) -> Any:
     """A dispatch mode turns off layers of PyTorch that an operator's inner calls rely on."""
     excluded = torch._C._dispatch_tls_local_exclude_set() - _LAZY_SIGNS
-    for layer in layers:
+    for layer in (*layers, *(DispatchKeySet(AUTOCAST_KEYS[kind]) for kind in autocast)):
         excluded -= layer
     included = torch._C._dispatch_tls_local_include_set()
-    return torch._C._ForceDispatchKeyGuard(included, excluded - _AUTOCAST if autocast else excluded)
+    return torch._C._ForceDispatchKeyGuard(included, excluded)
 
 
-def as_in_pytorch(autocast: torch.dtype | None, autograd: bool = True) -> Any:
+def as_in_pytorch(autocast: Autocast, autograd: bool = True) -> Any:
     """Autograd is off so that the recorder sees operators whole, and goes back on while each of them runs."""
     return as_if_unobserved(autocast, _VERSIONS, *([_AUTOGRAD] if autograd and torch.is_grad_enabled() else []))

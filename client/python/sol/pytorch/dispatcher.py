@@ -15,7 +15,7 @@ from .direct import DirectWay
 from .interception import current
 from .linker import describe
 from .options import Options
-from .refusals import NO_RESULT, NeedsDynamo, NotYet, Unsupported
+from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .resident import with_plain_tensors
 from .results import with_tensors
 from .variant import Variant
@@ -65,6 +65,8 @@ class Dispatcher:
             return result
         try:
             variant, result = self.direct(args, kwargs)
+        except NeedsCopies as needed:
+            return self._call_with_copies(args, kwargs, needed.gpu)
         except Unsupported as refused:
             kind, reason, result = type(refused), str(refused), refused.result
         else:
@@ -110,6 +112,14 @@ class Dispatcher:
             if new := [text for text in operators if text not in self._warned]:
                 self._warned.update(new)
                 _log.warn(f"{self.name} leaves operators to PyTorch: {', '.join(new)}")
+
+    def _call_with_copies(self, args: tuple[Any, ...], kwargs: dict[str, Any], gpu: torch.device) -> Any:
+        _log.warn_once(f"{self.name} is on {gpu}, so its inputs on the CPU are copied there in each call")
+        call = Call(args, kwargs)
+        # The objects that hold none of them stay the caller's own, since the model may write to them.
+        copies: dict[int, Any] = {id(t): t.to(gpu) for t in call.tensors if t.is_cpu}
+        kept = [each for each in call.objects if not any(t.is_cpu for t in Call((each,), {}).tensors)]
+        return self.call(*with_tensors((args, kwargs), copies | {id(each): each for each in kept}))
 
     def _call_through_dynamo(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._through_dynamo is None:

@@ -34,25 +34,25 @@ def _scrambled(bits: torch.Tensor) -> torch.Tensor:
     return bits
 
 
-def _draws(chance: float, shape: Sequence[int], dtype: torch.dtype, random_key: torch.Tensor | None) -> torch.Tensor:
+def _draws(chance: float, shape: Sequence[int], like: torch.Tensor, random_key: torch.Tensor | None) -> torch.Tensor:
     """1 with that chance, and otherwise 0."""
     key = int(draw_keys(1)[0] if random_key is None else random_key)
     bound = math.ceil(float(torch.scalar_tensor(chance, dtype=torch.float32)) * 2**24)
-    draws = torch.empty(math.prod(shape), dtype=dtype, device="cpu")
+    draws = torch.empty(math.prod(shape), dtype=like.dtype, device=like.device)
     for start in range(0, len(draws), _DRAWS_AT_ONCE):
         part = draws[start : start + _DRAWS_AT_ONCE]
-        bits = _scrambled(torch.arange(len(part), dtype=torch.int32, device="cpu").add_(_signed(key + start)))
+        bits = _scrambled(torch.arange(len(part), dtype=torch.int32, device=like.device).add_(_signed(key + start)))
         part.copy_(_shifted(_scrambled(bits.bitwise_xor_(_signed(key >> 32))), 8) < bound)
     return draws.view(shape)
 
 
-def _factors(rate: float, shape: Sequence[int], dtype: torch.dtype, random_key: torch.Tensor | None) -> torch.Tensor:
-    return _draws(rate, shape, dtype, random_key).logical_not_().div_(1 - rate or 1)
+def _factors(rate: float, shape: Sequence[int], like: torch.Tensor, random_key: torch.Tensor | None) -> torch.Tensor:
+    return _draws(rate, shape, like, random_key).logical_not_().div_(1 - rate or 1)
 
 
 def _factors_for(tensor: torch.Tensor, rate: float, dimensions: int, random_key: torch.Tensor | None) -> torch.Tensor:
     shape = [size if axis < dimensions else 1 for axis, size in enumerate(tensor.shape)]
-    return _factors(rate, shape, tensor.dtype, random_key)
+    return _factors(rate, shape, tensor, random_key)
 
 
 def drop(self: torch.Tensor, rate: float, dimensions: int, random_key: torch.Tensor | None = None) -> torch.Tensor:
@@ -65,7 +65,7 @@ def drop_(self: torch.Tensor, rate: float, dimensions: int, random_key: torch.Te
 
 
 def flip_coins_(self: torch.Tensor, chance: float, random_key: torch.Tensor | None = None) -> torch.Tensor:
-    return self.copy_(_draws(chance, self.shape, self.dtype, random_key))
+    return self.copy_(_draws(chance, self.shape, self, random_key))
 
 
 def attend(
@@ -85,7 +85,7 @@ def attend(
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).masked_fill_(~attn_mask, -math.inf)
     mixed, weights = torch.ops.aten._scaled_dot_product_attention_math(query, key, value, attn_mask, **options)
     if factors is None:
-        factors = _factors(dropout_p, (*mixed.shape[:-1], key.shape[-2]), weights.dtype, random_key)
+        factors = _factors(dropout_p, (*mixed.shape[:-1], key.shape[-2]), weights, random_key)
     if options.get("enable_gqa"):
         value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
     return (weights * factors) @ value  # type: ignore[no-any-return]

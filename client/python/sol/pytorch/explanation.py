@@ -9,7 +9,6 @@ from .. import _native
 from .._explain import Explanation, Fallback, NetworkReport, report_on
 from .dispatcher import Dispatcher
 from .launch import Launch
-from .offload import begin
 from .pages import run_stage
 from .tensors import allocate
 from .trace import order_of
@@ -28,25 +27,24 @@ def _report(name: str, variant: Variant, launch: Launch) -> NetworkReport:
     parameters = dict(zip(reversed(variant.program.graph.inputs), reversed(variant.parameters), strict=False))
     inputs = []
     for node in launch.segment.inputs:
-        tensor = parameters.get(node)
+        tensor, device = parameters.get(node), "cpu" if node.on_host else variant.program.graph.gpu or "cpu"
         if tensor is None or (tensor.dtype, tensor.shape, tensor.stride()) != (node.dtype, node.shape, node.strides):
-            tensor = torch.empty_permuted(node.shape, order_of(node, False), dtype=node.dtype, device="cpu").zero_()
+            tensor = torch.empty_permuted(node.shape, order_of(node, False), dtype=node.dtype, device=device).zero_()
         inputs.append(tensor)
     for position in launch.copied:
         inputs[position] = inputs[position].contiguous()
     inputs += launch.scalars
-    executable = launch.plan.executable
     if launch.backward is not None:
-        return report_on(name, launch.plan, lambda: _profile(executable, inputs))
+        return report_on(name, launch.plan, lambda: _profile(launch, inputs))
     prepared = launch.frozen.prepared(inputs) if launch.frozen else None
     return report_on(name, launch.plan, lambda: launch.runner.profile(inputs, allocate, prepared))
 
 
-def _profile(executable: _native.Executable, inputs: list[torch.Tensor]) -> list[_native.Timing]:
+def _profile(launch: Launch, inputs: list[torch.Tensor]) -> list[_native.Timing]:
     """Of the forward pass and the backward pass."""
-    if (run := begin(executable, inputs)) is None:
+    if (run := launch.runner.begin(inputs)) is None:
         raise _native.Error("the plan does not hold for the sizes that it was made for")
-    run.timings, buffers, stages = [], dict(enumerate(inputs)), executable.stages
+    run.timings, buffers, stages = [], dict(enumerate(inputs)), launch.plan.executable.stages
     for number, stage in enumerate(stages):
         buffers |= {buffer: run.blank(buffer, allocate).fill_(1) for buffer in stage.inputs if buffer not in buffers}
         buffers |= run_stage(run, number, [buffers[buffer] for buffer in stage.inputs], (), stage.outputs) or {}

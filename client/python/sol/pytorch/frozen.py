@@ -8,7 +8,7 @@ import torch
 
 from .. import _native
 from .graph import Graph
-from .offload import Offloaded
+from .offload import Runner
 from .partition import Segment
 from .tensors import dense_order
 from .trace import Trace
@@ -42,7 +42,7 @@ class Shelf:
 class Frozen:
     """One launch's prepared weights. They are made again if PyTorch has counted a change to their sources."""
 
-    def __init__(self, executable: _native.Executable | Offloaded, shelf: Shelf) -> None:
+    def __init__(self, executable: Runner, shelf: Shelf) -> None:
         self._executable = executable
         self._shelf = shelf.results
         self._positions = executable.prepared_from

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .dispatch_keys import Autocast
 from .schemas import Schema
 from .symbolic import Expression, Guards
 
@@ -26,6 +27,7 @@ class Node:
     variable: Any = ()  # The dimensions for which the model got symbolic sizes.
     requires_grad: bool = False  # At some time.
     from_function: bool = False  # It came with the backward of an autograd.Function.
+    on_host: bool = False
 
     @property
     def root(self) -> Node:
@@ -52,7 +54,7 @@ class Step:
     arguments: dict[str, Any]
     operands: list[Node]
     writes: list[Node]
-    autocast: torch.dtype | None
+    autocast: Autocast
     results: list[Node] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)  # The results that are no tensors, which Python has seen.
     fallback: str | None = None  # Why PyTorch has to run it.
@@ -60,7 +62,7 @@ class Step:
     grad_enabled: bool = False
     differentiable: list[Node] = field(default_factory=list)  # The results to which autograd follows it.
     checkpoint: int = 0  # The number of the one that it lies in.
-    deliberate: bool = False  # It is a fallback because `framework_rng` asks for that.
+    deliberate: bool = False  # It is a fallback because `framework_rng` asks for that, or the model's use of the CPU.
 
     @property
     def tracked(self) -> bool:
@@ -83,6 +85,7 @@ class Graph:
     lasting: list[Node] = field(default_factory=list)  # The outputs that may stay on a device.
     sizes: list[Expression] = field(default_factory=list)  # Integer outputs.
     reads_layout: bool = False  # It holds only for inputs with these very sizes and strides.
+    gpu: torch.device | None = None  # Where its tensors are, unless they are all on the host.
 
     def measured_in(self, value: Any) -> Iterator[Node]:
         """The tensors whose sizes an argument, an expression or a guard uses."""

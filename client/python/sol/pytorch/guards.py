@@ -112,7 +112,7 @@ class StateWatch:
         """Python can read these unseen, and a plan checks them only in part, and only for its inputs."""
         used = set(map(id, inputs))
         if unused := [tensor for tensor in self.tensors.values() if id(tensor) not in used]:
-            self._guard_probe(lambda: [part for t in unused for part in (t.dtype, t.ndim, t.is_cpu)])
+            self._guard_probe(lambda: [part for t in unused for part in (t.dtype, t.ndim, t.is_cpu, t.get_device())])
         tensors = list(self.tensors.values())
         if "requires_grad" in self._users_names:
             self._guard_probe(lambda: [tensor.requires_grad for tensor in tensors])

@@ -8,8 +8,9 @@ from .backward import Backward
 from .draws import draw_keys, draws_key
 from .frozen import Frozen, Shelf
 from .graph import Graph, Node
+from .in_place import InPlaceRunner
 from .journal import Journal
-from .offload import Offloaded
+from .offload import Offloaded, Runner
 from .partition import Segment
 from .replay import Values
 from .tensors import allocate, dense_order, exact_order
@@ -21,6 +22,8 @@ class Launch:
         self.segment = segment
         self._name, self._graph, self._shelf = name, graph, shelf
         self.scalars = list(map(shelf.intern, trace.scalars)) if plan.network.frozen else trace.scalars
+        if graph.gpu is not None:  # Keys are drawn on the host in each call.
+            self.scalars = [t if i in trace.keys.values() else t.to(graph.gpu) for i, t in enumerate(self.scalars)]
         inputs = enumerate(segment.inputs)
         self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
         # Where among the plan's inputs each step gets its key.
@@ -34,12 +37,19 @@ class Launch:
     def adopt(self, plan: Plan) -> None:
         """Calls that await their backward pass keep the plan that they began with."""
         self.plan = plan
-        trains = len(plan.executable.stages) > 1
-        self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys) if trains else None
-        self.runner: _native.Executable | Offloaded = plan.executable
+        self.runner: Runner = plan.executable
+        if isinstance(plan.executable, _native.InPlace) and self._graph.gpu is not None:
+            on_host = [node.on_host for node in self.segment.inputs] + [tensor.is_cpu for tensor in self.scalars]
+            self.runner = InPlaceRunner(
+                plan.executable, self._graph.gpu, {i for i, there in enumerate(on_host) if there}
+            )
         if isinstance(plan.executable, _native.Offload):
             lasting = set(self._graph.lasting)
             self.runner = Offloaded(plan.executable, [i for i, n in enumerate(self.segment.outputs) if n in lasting])
+        trains = len(plan.executable.stages) > 1
+        self.backward = (
+            Backward(self._name, self._graph, self.segment, plan, self.keys, self.runner) if trains else None
+        )
         self.frozen = Frozen(self.runner, self._shelf) if self.runner.prepared_from else None
         # From all of the plan's inputs and an allocator to its outputs, or to None if it does not hold for them.
         self.execute = self.runner.run if self.frozen is None else self.frozen.run
@@ -59,7 +69,7 @@ class Launch:
                 return False  # The results would have another order.
             inputs[position] = tensor.contiguous()
         if self.keys:
-            journal.before_drawing()
+            journal.before_drawing(on_gpus=False)
             for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
                 inputs[position] = key
 

@@ -13,6 +13,7 @@ from .._request import Network, Plan, Settings, request_plan
 from .dimensions import Symbols
 from .frozen import Shelf, frozen_inputs
 from .graph import Graph, Node, Step, substitute
+from .in_place import placement_of
 from .launch import Launch
 from .partition import Partition, Segment
 from .program import Program
@@ -58,6 +59,8 @@ class Linker:
         settings: Settings,
         waiting: Callable[[], None] | None = None,
     ) -> Program:
+        if graph.gpu is not None:
+            settings = settings.placed(placement_of(graph.gpu))
         writes = any(node.root.step is None for step in graph.steps for node in step.writes)
         shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
         while True:

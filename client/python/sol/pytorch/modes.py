@@ -31,7 +31,10 @@ def current_mode() -> tuple[object, ...]:
         _C.get_default_dtype(),
         _C.get_num_threads(),
         _C.is_autocast_enabled("cpu") and _C.get_autocast_dtype("cpu"),
+        _C.is_autocast_enabled("cuda") and _C.get_autocast_dtype("cuda"),
         _precision("mkldnn", "matmul"),
+        _precision("cuda", "matmul"),
+        _precision("cuda", "conv"),
         _C._get_deterministic_algorithms(),
     )
 

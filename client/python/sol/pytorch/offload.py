@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .in_place import InPlacePass, InPlaceRunner
 from .resident import DeviceTensor, for_plan
 from .tensors import allocate
 
@@ -45,18 +46,13 @@ class DevicePass:
         return outputs and [DeviceTensor(each) if isinstance(each, _native.Resident) else each for each in outputs]
 
 
-def begin(plan: _native.Executable, inputs: list[torch.Tensor]) -> _native.Pass | DevicePass | None:
-    """None if the plan does not hold for these inputs."""
-    return visit(plan, inputs) if isinstance(plan, _native.Offload) else plan.begin(inputs)
-
-
 def visit(plan: _native.Offload, inputs: list[torch.Tensor]) -> DevicePass | None:
     found = plan.visit([for_plan(tensor, plan) for tensor in inputs])
     return None if found is None else DevicePass(plan, found)
 
 
 class Offloaded:
-    """For a plan without gradients, what the executable itself is on the host."""
+    """What the executable itself is on the host."""
 
     def __init__(self, plan: _native.Offload, staying: Sequence[int]) -> None:
         """`staying` are positions among the outputs."""
@@ -64,6 +60,9 @@ class Offloaded:
         outputs = plan.stages[0].outputs
         self._staying = [outputs[position] for position in staying]
         self.prepared_from = plan.frozen
+
+    def begin(self, inputs: list[Any]) -> DevicePass | None:
+        return visit(self._plan, inputs)
 
     def prepare(self, inputs: list[Any], _versions: dict[int, int], shelf: _native.Shelf) -> _native.Prepared | None:
         run = visit(self._plan, inputs)
@@ -81,3 +80,7 @@ class Offloaded:
         run.timings = []
         run.run(0, inputs, self._staying, prepared)
         return run.timings or []
+
+
+Runner = _native.Executable | Offloaded | InPlaceRunner
+Pass = _native.Pass | DevicePass | InPlacePass

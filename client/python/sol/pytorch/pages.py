@@ -18,7 +18,7 @@ from collections.abc import Sequence
 import torch
 
 from .. import _native
-from .offload import DevicePass
+from .offload import Pass
 from .tensors import DTYPES, allocate
 
 _HUGE_PAGE = 2 << 20
@@ -144,14 +144,14 @@ os.register_at_fork(before=release_pool)
 
 
 def run_stage(
-    run: _native.Pass | DevicePass,
+    run: Pass,
     number: int,
     inputs: list[torch.Tensor],
     public: Sequence[int],
     private: Sequence[int],
 ) -> dict[int, torch.Tensor] | None:
     """Returns the stage's outputs by their buffers. The `public` ones are the model's results, and PyTorch's own."""
-    if isinstance(run, DevicePass):
+    if not isinstance(run, _native.Pass):
         made = run.run(number, inputs, private)
         return None if made is None else dict(zip(run.outputs_of(number), made, strict=True))
     pool = shared_pool()

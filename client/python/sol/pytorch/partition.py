@@ -42,6 +42,7 @@ class Partition:
         self._graph = graph
         self._homes: dict[Step | None, Segment] = {}
         self._real = set(graph.inputs)  # The tensors that exist in PyTorch by now.
+        _leave_the_host_to_pytorch(graph)
         _leave_shared_writes_to_pytorch(graph, overlapping)
 
         for compiled, group in itertools.groupby(graph.steps, lambda step: step.fallback is None):
@@ -131,6 +132,18 @@ class Partition:
             home.guards.append(guard)
         elif nodes:
             self.guards.append(guard)
+
+
+def _leave_the_host_to_pytorch(graph: Graph) -> None:
+    """A plan for a GPU can read copies of tensors on the host, but it makes none there, nor their gradients."""
+    for step in graph.steps if graph.gpu is not None else ():
+        touched = [
+            *step.results,
+            *step.writes,
+            *(node for node in step.operands if step.tracked and node.requires_grad),
+        ]
+        if step.fallback is None and not step.is_view and any(node.on_host for node in touched):
+            step.fallback, step.deliberate = "it works on the CPU, in a model on a GPU", True
 
 
 def _leave_shared_writes_to_pytorch(graph: Graph, overlapping: set[Node]) -> None:

@@ -13,7 +13,7 @@ from .. import _native
 from .._config import config
 from . import draws, randomness
 from .builder import GraphBuilder
-from .dispatch_keys import as_if_unobserved, as_in_pytorch, autocast_of_caller
+from .dispatch_keys import Autocast, as_if_unobserved, as_in_pytorch, autocast_of_caller, current_autocast
 from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
@@ -138,9 +138,8 @@ class Recorder(TorchDispatchMode):
         written = self._prepare_for_effects(schema, named)
         step = self._attempt(self._builder.begin, func, schema, named, written)
         if step is not None and schema.composite and not schema.translated:
-            result, complete = self._decompose(
-                step, tensors, args, kwargs, None if schema.has_autocast_rule else autocast
-            )
+            pending = {kind: dtype for kind, dtype in autocast.items() if kind not in schema.autocast_rules}
+            result, complete = self._decompose(step, tensors, args, kwargs, pending)
             if complete:
                 return result
         else:
@@ -150,7 +149,7 @@ class Recorder(TorchDispatchMode):
             step.autocast = autocast
             self._attempt(self._finish, step, tensors, result)
             self._attempt(self._note_layout, step, named, result)
-            step.deliberate = self._framework_rng and schema.random and func.namespace == "aten"
+            step.deliberate |= self._framework_rng and schema.random and func.namespace == "aten"
             if self._drawing and schema.name in randomness.NAMES:
                 step.fallback = "framework_rng is on"
         return result
@@ -173,7 +172,7 @@ class Recorder(TorchDispatchMode):
             self._tracked_bytes = 0
             release_freed_memory()
 
-    def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: torch.dtype | None) -> Any:
+    def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: Autocast) -> Any:
         """No journal can take back what autograd notes of a write to a tensor from outside."""
         targets = [t for t in tensors_in([named.get(name) for name in schema.written]) if self.is_outside(t)]
         if targets and torch.is_grad_enabled() and any(t.requires_grad for t in tensors_in([*named.values()])):
@@ -192,7 +191,7 @@ class Recorder(TorchDispatchMode):
     def call_own(self, function: Callable[..., torch.Tensor], named: dict[str, Any]) -> torch.Tensor:
         schema = draws.SCHEMAS[function]
         step = self._attempt(self._builder.begin, function, schema, named, self._prepare_for_effects(schema, named))
-        with self._layers_for(schema, named, None):
+        with self._layers_for(schema, named, {}):
             result = function(**named)
         if step is not None:
             self._attempt(self._finish, step, tensors_in([*named.values()]), result)
@@ -203,7 +202,7 @@ class Recorder(TorchDispatchMode):
     def call_for_draws(self, function: Callable[[], torch.Tensor]) -> torch.Tensor:
         self._drawing = True
         try:
-            with self._reentered(None), observing(self):
+            with self._reentered({}), observing(self):
                 return function()
         finally:
             self._drawing = False
@@ -227,7 +226,7 @@ class Recorder(TorchDispatchMode):
             if any(made is given for made in tensors_in(result) for given in tensors):
                 self.give_up(f"{function.__name__} changes an argument in place")
             if step is not None:
-                step.autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+                step.autocast = current_autocast()
                 with torch._C._DisableTorchDispatch():
                     self._attempt(self._finish, step, tensors, result)
         return result
@@ -240,7 +239,7 @@ class Recorder(TorchDispatchMode):
             return None
 
     @contextlib.contextmanager
-    def _reentered(self, autocast: torch.dtype | None) -> Iterator[None]:
+    def _reentered(self, autocast: Autocast) -> Iterator[None]:
         with self, as_if_unobserved(autocast):
             yield
 
@@ -263,7 +262,7 @@ class Recorder(TorchDispatchMode):
                 self._journal.before_writing(tensor)
         return written
 
-    def _rewrite(self, name: str, args: Any, kwargs: dict[str, Any], run: Callable[[], Any], autocast: Any) -> Any:
+    def _rewrite(self, name: str, args: Any, kwargs: dict[str, Any], run: Callable[[], Any], autocast: Autocast) -> Any:
         if name in VIEWS:
             with self._reentered(autocast), observing(self):
                 views = VIEWS[name](*args, **kwargs)
@@ -271,7 +270,7 @@ class Recorder(TorchDispatchMode):
                 run()  # For PyTorch's own checks.
             return views
         result = run()
-        with self._reentered(None), observing(self):
+        with self._reentered({}), observing(self):
             ours = COMPUTATIONS[name](*args, **kwargs)
         if ours is None:
             return None
@@ -300,7 +299,7 @@ class Recorder(TorchDispatchMode):
         return run()
 
     def _decompose(
-        self, step: Step, tensors: list[torch.Tensor], args: Any, kwargs: dict[str, Any], autocast: Any
+        self, step: Step, tensors: list[torch.Tensor], args: Any, kwargs: dict[str, Any], autocast: Autocast
     ) -> tuple[Any, bool]:
         """Runs a composite as its parts. If they are of no use, they are struck out, and it stays one call."""
         steps, first = self._graph.steps, len(self._graph.steps)

@@ -23,6 +23,13 @@ class NotYet(Unsupported):
     """A later call will be compiled, so there is nothing to warn of."""
 
 
+class NeedsCopies(Exception):
+    """The call has tensors on the host, and fails unless they are on the model's GPU."""
+
+    def __init__(self, gpu: Any) -> None:
+        self.gpu = gpu
+
+
 # These two end a recording. They are no Exceptions, so that the model does not catch them.
 
 

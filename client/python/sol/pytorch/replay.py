@@ -1,5 +1,6 @@
 """Has PyTorch make one of a graph's calls."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .dispatch_keys import current_autocast
 from .graph import Computed, Graph, Node, Step, leaves_of, substitute, tensors_in
 from .journal import Journal
 from .symbolic import Expression, evaluate
@@ -46,16 +48,12 @@ class Replay:
     def call(self, values: Values, **more: Any) -> list[Any]:
         step, fetch = self.step, functools.partial(_fetch, self.graph, self.carriers, values)
         arguments = {name: substitute(value, fetch) for name, value in step.arguments.items()} | more
-        if (
-            step.autocast is None
-            and not torch.is_autocast_enabled("cpu")
-            and step.grad_enabled == torch.is_grad_enabled()
-        ):
+        kinds = {*step.autocast, *current_autocast()}
+        if not kinds and step.grad_enabled == torch.is_grad_enabled():
             return leaves_of(step.func(**arguments))
-        with (
-            torch.autocast("cpu", step.autocast, enabled=step.autocast is not None),
-            torch.set_grad_enabled(step.grad_enabled),
-        ):
+        with contextlib.ExitStack() as modes, torch.set_grad_enabled(step.grad_enabled):
+            for kind in kinds:
+                modes.enter_context(torch.autocast(kind, step.autocast.get(kind), enabled=kind in step.autocast))
             return leaves_of(step.func(**arguments))
 
 

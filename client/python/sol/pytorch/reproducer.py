@@ -59,6 +59,10 @@ def _line_of(step: Step, graph: Graph) -> str:
     return f"    {f'({targets})' if listed else targets[:-2]} = torch.ops.{step.func}({arguments})"
 
 
+def _move_of(node: Node, graph: Graph) -> str:
+    return "" if node.on_host else f'.to("{graph.gpu}")'
+
+
 def write_reproducer(graph: Graph, culprit: Step, tolerance: float) -> str:
     """Returns the file's path."""
     chosen = {culprit}
@@ -71,7 +75,9 @@ def write_reproducer(graph: Graph, culprit: Step, tolerance: float) -> str:
         sol=version,
         torch=torch.__version__,
         operator=culprit.schema.name,
-        inputs="\n".join(f"        tensor({list(n.shape)}, {order_of(n, False)}, {n.dtype})," for n in inputs),
+        inputs="\n".join(
+            f"        tensor({list(n.shape)}, {order_of(n, False)}, {n.dtype}){_move_of(n, graph)}," for n in inputs
+        ),
         names=", ".join(f"t{node.id}" for node in inputs),
         body="\n".join(_line_of(step, graph) for step in steps),
         results=", ".join(f"t{node.id}" for node in culprit.results),

@@ -60,7 +60,7 @@ def _rot90(tensor: torch.Tensor, turns: int = 1, dims: Sequence[int] = (0, 1)) -
 
 def _pdist(points: torch.Tensor, p: float = 2.0) -> torch.Tensor:
     count = points.shape[0]
-    rows, pairs = torch.arange(count), torch.arange(count * (count - 1) // 2)
+    rows, pairs = (torch.arange(n, device=points.device) for n in (count, count * (count - 1) // 2))
     starts = rows * (2 * count - rows - 1) // 2
     first = torch.searchsorted(starts, pairs, right=True) - 1
     left, right = points[first], points[pairs - starts[first] + first + 1]
@@ -83,7 +83,7 @@ def _embedding_bag(
         return None  # Their gradients follow rules of their own.
     count, bags = indices.shape[0], offsets.shape[0] - has_last_offset
     torch._assert_async((offsets[:1] == 0).all() & (offsets <= count).all() & (offsets[1:] >= offsets[:-1]).all())
-    bag = torch.searchsorted(offsets.long(), torch.arange(count), right=True) - 1
+    bag = torch.searchsorted(offsets.long(), torch.arange(count, device=indices.device), right=True) - 1
     if padding is not None:  # One more bag takes what belongs to none.
         bag = bag.masked_fill(indices == padding % weight.shape[0], bags)
     rows = weight.index_select(0, indices) if factors is None else weight.index_select(0, indices) * factors[:, None]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .dispatch_keys import AUTOCAST_KEYS
 
 # The build lists the operators that the plugin translates.
 _TRANSLATED = frozenset((Path(_native.__file__).parent / "pytorch" / "operators.txt").read_text().split())
@@ -24,7 +25,7 @@ class Schema:
     statistics: tuple[str, ...]  # Those that it writes in training mode, declared or not.
     translated: bool
     composite: bool  # PyTorch's C++ has it as a sequence of other operators.
-    has_autocast_rule: bool
+    autocast_rules: frozenset[str]  # The kinds of device for which it has one.
     may_share: bool
     reads_value: bool
     reshapes_in_place: bool
@@ -44,7 +45,7 @@ def own_schema(name: str, rate: str | None = None, written: tuple[str, ...] = ()
         statistics=(),
         translated=rate is not None,
         composite=False,
-        has_autocast_rule=False,
+        autocast_rules=frozenset(),
         may_share=False,
         reads_value=False,
         reshapes_in_place=False,
@@ -80,7 +81,7 @@ def schema_of(func: Any) -> Schema:
         statistics=statistics,
         translated=(functional in _TRANSLATED or name in _VALUE_READS) and written in ((), names[:1]),
         composite=builtin and has_kernel("CompositeImplicitAutograd"),
-        has_autocast_rule=has_kernel("AutocastCPU"),
+        autocast_rules=frozenset(kind for kind, key in AUTOCAST_KEYS.items() if has_kernel(key.name)),
         may_share=not written and any(result.alias_info is not None for result in declared.returns),
         reads_value=name in _VALUE_READS,
         reshapes_in_place=torch.Tag.inplace_view in tags,

@@ -48,7 +48,9 @@ class TuningRange:
         before = [launch.plan for launch in launches]
         for launch, old in zip(launches, before, strict=True):
             if id(old) not in plans:
-                plans[id(old)] = _tuned(old.network, settings, share - (time.monotonic() - start)) or old
+                plans[id(old)] = (
+                    _tuned(old.network, settings.placed(old.placement), share - (time.monotonic() - start)) or old
+                )
             if plans[id(old)].executable.notes != old.executable.notes:
                 launch.adopt(plans[id(old)])
         self._spent += time.monotonic() - start

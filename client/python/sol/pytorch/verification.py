@@ -10,6 +10,7 @@ from .._determinism import Determinism
 from .._request import Settings
 from .graph import Graph, Node, Step
 from .journal import Journal
+from .modes import determinism
 from .partition import Partition
 from .program import Program
 from .recording import Capture
@@ -24,6 +25,8 @@ _ELEMENTS_AT_ONCE = 2**19
 _NUDGE = 4  # In units of the last place.
 _SLACK = 8  # Times what the nudge does.
 _MOST_NUDGED = 2**16  # Larger parameters would take too much memory to copy.
+# cuDNN rounds their operands as it does a convolution's.
+_RECURRENT = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
 _LIBERTIES = {
     Determinism.GEMM_TF32: torch.float16,
     Determinism.GEMM_FP16: torch.float16,
@@ -34,6 +37,14 @@ _LIBERTIES = {
 def tolerance_for(graph: Graph, settings: Settings) -> float:
     dtypes = {node.dtype for node in graph.nodes}
     dtypes |= {dtype for flag, dtype in _LIBERTIES.items() if settings.determinism & flag}
+    # PyTorch's own result may be the rounded one.
+    liberties = (
+        settings.determinism | determinism() if graph.gpu else settings.determinism * settings.placement.offloads
+    )
+    if liberties & Determinism.Conv_TF32:
+        dtypes |= {
+            torch.float16 for step in graph.steps if "conv" in step.schema.name or step.schema.name in _RECURRENT
+        }
     names = [settings.precision.dtype, *(name for _, name in settings.precision.accumulators)]
     dtypes |= {getattr(torch, name) for name in names if name}
     return max((_TOLERANCES[dtype] for dtype in dtypes if dtype in _TOLERANCES), default=_TOLERANCES[torch.float32])
@@ -85,7 +96,12 @@ def slack_for(capture: Capture) -> list[float]:
         ):
             return tensor.detach()
         step = _NUDGE * torch.finfo(tensor.dtype).eps
-        return torch.empty_like(tensor).uniform_(1 - step, 1 + step, generator=generator).mul_(tensor.detach())
+        return (
+            torch.empty_like(tensor, device="cpu")
+            .uniform_(1 - step, 1 + step, generator=generator)
+            .to(tensor.device)
+            .mul_(tensor.detach())
+        )
 
     inputs = list(map(nudged, graph.inputs, capture.inputs))
     written = [new for new, old in zip(inputs, capture.inputs, strict=True) if any(old is t for t in capture.written)]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .._stats import count
 from .dispatcher import Dispatcher
 from .options import Options
 
@@ -74,7 +75,16 @@ def _subclass_of(base: Any) -> Any:
             return object.__new__, (base,), self.__getstate__()
         return _wrap_module, (dispatcher.model, *dispatcher.options)
 
-    members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce}
+    def replicate(self: Any) -> Any:
+        if (dispatcher := dispatcher_in(self)) is not None:
+            dispatcher.report(
+                "DataParallel makes new replicas in each call, which DistributedDataParallel does not",
+                "runs in PyTorch",
+            )
+            count("eager_calls")
+        return base._replicate_for_data_parallel(self)
+
+    members: dict[str, Any] = {"forward": forward, "__reduce_ex__": reduce, "_replicate_for_data_parallel": replicate}
     if issubclass(base, _PARALLEL):  # Its own forward talks to the other ranks, so what is compiled is its module.
         members = {"module": property(_replica_of), "__reduce_ex__": reduce}
     members["__class__"] = property(_class_of, _change_class)

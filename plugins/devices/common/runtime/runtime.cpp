@@ -19,6 +19,7 @@ struct SolKernel {
   struct Program {
     ProgramCode code;
     std::vector<uint32_t> groups;
+    std::shared_ptr<const Decoded<wire::GpuProgram>> product;  // With that field alone.
     std::shared_ptr<Pipeline> pipeline;
   };
 
@@ -66,6 +67,8 @@ class Session {
 
   const std::vector<Target>& targets() const { return driver_->targets(); }
 
+  float loadOf(size_t index) const { return driver_->loadOf(index); }
+
   Device& device(uint32_t index) {
     requireOwner();
     if (index >= targets().size()) fail(SOL_UNAVAILABLE, "there is no {} device {}", kRuntimeName, index);
@@ -91,7 +94,7 @@ SolStatus onDevice(const SolSink* error, Body&& body) {
   });
 }
 
-std::string devices(std::string_view /*request*/) {
+std::string devices(std::string_view request) {
   std::vector<Target> targets;
   try {
     targets = Session::get().targets();
@@ -101,7 +104,10 @@ std::string devices(std::string_view /*request*/) {
   }
   return encode<wire::Description>([&](auto out) {
     auto list = out.initDevices(targets.size());
-    for (unsigned i = 0; i < list.size(); ++i) writeDevice(list[i], kRuntimeName, targets[i]);
+    for (unsigned i = 0; i < list.size(); ++i) {
+      writeDevice(list[i], kRuntimeName, targets[i]);
+      if (request == "load" && targets[i].unavailable.empty()) list[i].setLoad(Session::get().loadOf(i));
+    }
   });
 }
 
@@ -135,6 +141,9 @@ void readKernel(wire::GpuKernel::Reader in, const Target& target, SolKernel& ker
       fail(SOL_UNSUPPORTED, "the plan was compiled for another device: {} lacks {}", target.model, lack);
     kernel.programs.push_back({{std::string(viewOf(program.getCode())), needs, vectorOf<bool>(in.getImages())},
                                vectorOf<uint32_t>(program.getGroups())});
+    if (!program.hasProduct()) continue;
+    kernel.programs.back().product = std::make_shared<const Decoded<wire::GpuProgram>>(
+        encode<wire::GpuProgram>([&](auto out) { out.setProduct(program.getProduct()); }));
   }
 }
 
@@ -163,8 +172,6 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
 
 void growScratch(SolQueue& queue, int64_t bytes) {
   if (bytes <= queue.scratchBytes) return;
-  if (bytes > kMostScratchBytes)
-    fail(SOL_UNSUPPORTED, "a kernel needs {} bytes of scratch memory, past the limit of {}", bytes, kMostScratchBytes);
   queue.stream->finish();
   queue.scratchBytes = 0;
   release(&queue, std::exchange(queue.scratch, nullptr));
@@ -178,14 +185,43 @@ std::shared_ptr<Pipeline> pipelineOf(const SolKernel& kernel, SolKernel::Program
   return program.pipeline;
 }
 
+std::vector<int64_t> sizesOf(const SolKernel& kernel, const int64_t* symbols) {
+  std::vector<int64_t> sizes = evaluateSizes(kernel.sizes, [&](const SizeStep& step) { return symbols[step.a]; });
+  if (const int64_t bytes = sizes.at(kernel.scratchBytes); bytes > kMostScratchBytes)
+    fail(SOL_UNSUPPORTED, "a kernel needs {} bytes of scratch memory, past the limit of {}", bytes, kMostScratchBytes);
+  return sizes;
+}
+
+Multiplication multiplicationOf(wire::LibraryProduct::Reader in, const std::vector<int64_t>& sizes,
+                                const std::vector<void*>& buffers, int64_t scratchBytes) {
+  const auto dtype = static_cast<DType>(in.getDtype());
+  const auto operand = [&](unsigned i) {
+    const auto stride = [&](unsigned k) { return sizes.at(in.getOperands()[i].getStrides()[k]); };
+    const auto* buffer = static_cast<const char*>(buffers.at(in.getOperands()[i].getBuffer()));
+    return Multiplication::Operand{buffer + stride(0) * bytesOf(dtype), stride(1), stride(2), stride(3)};
+  };
+  const auto extent = [&](unsigned i) { return sizes.at(in.getExtents()[i]); };
+  const std::span scratch(static_cast<char*>(buffers.back()), scratchBytes);
+  return {dtype,
+          in.getRounds(),
+          extent(0),
+          extent(1),
+          extent(2),
+          extent(3),
+          {operand(0), operand(1)},
+          buffers.at(in.getSums()),
+          scratch.subspan(sizes.at(in.getSpare()))};
+}
+
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
   return onDevice(error, [&] {
     const SolKernel& kernel = *launch->kernel;
-    const std::vector<int64_t> sizes =
-        evaluateSizes(kernel.sizes, [&](const SizeStep& step) { return launch->sizes[step.a]; });
-    growScratch(*queue, sizes.at(kernel.scratchBytes));
+    const std::vector<int64_t> sizes = sizesOf(kernel, launch->sizes);
+    const int64_t scratchBytes = sizes.at(kernel.scratchBytes);
+    void* const lent = launch->struct_size > offsetof(SolLaunch, scratch) ? launch->scratch : nullptr;
+    if (lent == nullptr) growScratch(*queue, scratchBytes);
     std::vector<void*> buffers(launch->buffers, launch->buffers + kernel.buffers);
-    buffers.push_back(queue->scratch);
+    buffers.push_back(lent == nullptr ? queue->scratch : lent);
     std::vector<uint32_t> numbers(2);
     numbers.insert(numbers.end(), launch->sizes, launch->sizes + kernel.symbols);
     for (SolKernel::Program& program : kernel.programs) {
@@ -194,7 +230,10 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
         if (groups > kMaxElements)
           fail(SOL_UNSUPPORTED, "{} workgroups are past the limit of {}", groups, kMaxElements);
         numbers[0] = groups;
-        if (groups > 0) queue->stream->dispatch(pipelineOf(kernel, program), buffers, numbers);
+        if (groups == 0 || (program.product && queue->stream->multiply(multiplicationOf(
+                                                   (*program.product)->getProduct(), sizes, buffers, scratchBytes))))
+          continue;
+        queue->stream->dispatch(pipelineOf(kernel, program), buffers, numbers);
       }
     }
   });
@@ -237,6 +276,13 @@ const SolRuntimePlugin* sol_runtime_plugin() {
               *image =
                   queue->device->allocateImage(std::max<size_t>(width, 1), std::max<size_t>(height, 1), elementBytes);
             });
+          },
+      .follow = [](SolQueue* queue, void* stream,
+                   const SolSink* error) { return onDevice(error, [&] { queue->stream->follow(stream); }); },
+      .submit = [](SolQueue* queue, const SolSink* error) { return onDevice(error, [&] { queue->stream->submit(); }); },
+      .scratch_bytes =
+          [](const SolKernel* kernel, const int64_t* symbols, size_t* bytes, const SolSink* error) {
+            return guarded(error, [&] { *bytes = sizesOf(*kernel, symbols).at(kernel->scratchBytes); });
           },
   };
   return &table;

@@ -6,14 +6,29 @@
 #include "sdk/error.h"
 #include "sdk/installation.h"
 
+// For a table of functions. Vendors' headers rename some, to the versions that they declare.
+#define SOL_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define SOL_NAME_OF(name) #name
+#define SOL_FIND_FUNCTION(name) library.find(SOL_NAME_OF(name), name);
+
 namespace sol::gpu {
 
 class VendorLibrary {
  public:
-  // The environment `variable` may name another file. `remedy` ends the message if there is none.
-  VendorLibrary(const char* file, const char* variable, const char* remedy)
-      : name_(environment(variable).empty() ? file : environment(variable)), handle_(dlopen(name_.c_str(), RTLD_NOW)) {
-    if (handle_ == nullptr) fail(SOL_UNAVAILABLE, "{}; {}", dlerror(), remedy);
+  // The first of `files` that the process has loaded already, or else the first that is there. The environment
+  // `variable` may name another. `remedy` ends the message if there is none.
+  VendorLibrary(std::vector<std::string> files, const char* variable, const char* remedy) {
+    if (!environment(variable).empty()) files = {environment(variable)};
+    std::string complaint;
+    for (const int flags : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW}) {
+      for (const std::string& file : files) {
+        name_ = file;
+        handle_ = dlopen(file.c_str(), flags);
+        if (handle_ != nullptr) return;
+        if (flags == RTLD_NOW && complaint.empty()) complaint = dlerror();
+      }
+    }
+    fail(SOL_UNAVAILABLE, "{}; {}", complaint, remedy);
   }
 
   template <class Function>
@@ -24,7 +39,7 @@ class VendorLibrary {
 
  private:
   std::string name_;
-  void* handle_;
+  void* handle_ = nullptr;
 };
 
 }  // namespace sol::gpu

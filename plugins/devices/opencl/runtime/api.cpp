@@ -28,7 +28,7 @@ void check(cl_int status, std::string_view action) {
 }
 
 Api::Api() {
-  const gpu::VendorLibrary library("libOpenCL.so.1", "SOL_OPENCL_LIBRARY",
+  const gpu::VendorLibrary library({"libOpenCL.so.1"}, "SOL_OPENCL_LIBRARY",
                                    "install the OpenCL ICD loader and a driver");
 #define SOL_FIND(name) library.find("cl" #name, name);
   SOL_OPENCL_FUNCTIONS(SOL_FIND)

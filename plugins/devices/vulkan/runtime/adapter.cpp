@@ -62,7 +62,7 @@ Adapter::Adapter(const Api& api, VkPhysicalDevice handle) : handle(handle) {
   const bool recent = properties.apiVersion >= VK_API_VERSION_1_3;
   VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
   VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES,
-                                         recent ? &v13 : nullptr};
+                                         recent ? &v13 : nullptr, VK_DRIVER_ID_MAX_ENUM};
   VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, &v12};
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &v11};
   api.GetPhysicalDeviceProperties2(handle, &all);

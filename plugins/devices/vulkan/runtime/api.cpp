@@ -44,7 +44,7 @@ void Api::requireValid() const {
 
 Api::Api() {
   PFN_vkGetInstanceProcAddr lookUp = nullptr;
-  gpu::VendorLibrary("libvulkan.so.1", "SOL_VULKAN_LIBRARY", "install the Vulkan loader and a driver")
+  gpu::VendorLibrary({"libvulkan.so.1"}, "SOL_VULKAN_LIBRARY", "install the Vulkan loader and a driver")
       .find("vkGetInstanceProcAddr", lookUp);
   const auto find = [&]<class Function>(const char* name, Function& function) {
     function = reinterpret_cast<Function>(lookUp(instance, name));

@@ -99,10 +99,6 @@ void* Device::allocate(size_t bytes) {
   return std::bit_cast<void*>((start + kAlignment - 1) / kAlignment * kAlignment);
 }
 
-void* Device::allocateImage(size_t /*width*/, size_t /*height*/, size_t /*elementBytes*/) {
-  fail(SOL_UNSUPPORTED, "the vulkan runtime has no images");
-}
-
 void Device::release(void* memory) {
   const std::scoped_lock lock(mutex_);
   buffers_.erase(std::prev(buffers_.upper_bound(std::bit_cast<VkDeviceAddress>(memory))));

@@ -49,7 +49,6 @@ class Device : public gpu::Device {
 
   std::unique_ptr<gpu::Stream> openStream() override;
   void* allocate(size_t bytes) override;
-  void* allocateImage(size_t width, size_t height, size_t elementBytes) override;
   void release(void* memory) override;
   std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override;
 

@@ -5,13 +5,13 @@
 
 #include <array>
 
-#include "plugins/devices/cpu/backend.h"
+#include "plugins/devices/llvm/machine.h"
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
 
 LLD_HAS_DRIVER(elf)
 
-namespace sol::cpu {
+namespace sol::codegen {
 namespace {
 
 // The objects as one archive without an index: a file for each would run out of descriptors.
@@ -48,4 +48,4 @@ std::string linkImage(std::span<const std::string_view> objects) {
   return bytes;
 }
 
-}  // namespace sol::cpu
+}  // namespace sol::codegen

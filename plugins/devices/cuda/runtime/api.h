@@ -1,0 +1,67 @@
+// The CUDA driver's functions, as libcuda gives them at run time.
+#pragma once
+
+#include <cuda.h>
+
+#include "plugins/devices/common/runtime/device.h"
+#include "plugins/devices/common/runtime/vendor_library.h"
+
+namespace sol::cuda {
+
+// clang-format off
+#define SOL_CUDA_FUNCTIONS(F) \
+  F(cuCtxPopCurrent) F(cuCtxPushCurrent) F(cuCtxSynchronize) F(cuDeviceGet) F(cuDeviceGetAttribute) \
+  F(cuDeviceGetCount) F(cuDeviceGetName) F(cuDeviceGetUuid_v2) F(cuDevicePrimaryCtxRetain) F(cuGetErrorString) \
+  F(cuGraphAddKernelNode) F(cuGraphCreate) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuGraphExecKernelNodeSetParams) \
+  F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) F(cuInit) F(cuLaunchKernel) F(cuMemAlloc) F(cuMemFree) \
+  F(cuMemcpyDtoHAsync) F(cuMemcpyHtoDAsync) F(cuModuleGetFunction) F(cuModuleLoadData) F(cuModuleUnload) \
+  F(cuStreamCreate) F(cuStreamDestroy) F(cuStreamIsCapturing) F(cuStreamSynchronize)
+// clang-format on
+
+struct Api {
+  Api();
+
+  // `action` completes "cannot ...".
+  void check(CUresult status, std::string_view action) const;
+
+  SOL_CUDA_FUNCTIONS(SOL_DECLARE_FUNCTION)
+};
+
+// A device's primary context, which is the one that frameworks use too.
+struct Context {
+  const Api& api;
+  CUcontext handle;
+};
+
+// Makes it the thread's for a while, whatever the framework has there.
+class Current {
+ public:
+  explicit Current(const Context& context)
+      : api_(context.api), pushed_(api_.cuCtxPushCurrent(context.handle) == CUDA_SUCCESS) {}
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current() {
+    if (CUcontext popped = nullptr; pushed_) api_.cuCtxPopCurrent(&popped);
+  }
+
+ private:
+  const Api& api_;
+  bool pushed_;  // If not, the next call says why.
+};
+
+struct Pipeline : gpu::Pipeline {
+  Pipeline(const Context& context, const gpu::ProgramCode& program);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline() override;
+
+  const Context& context;
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  unsigned threads;
+  uint64_t serial;  // Unlike the handles, it is never used again.
+};
+
+std::unique_ptr<gpu::Stream> openStream(const Context& context);
+
+}  // namespace sol::cuda

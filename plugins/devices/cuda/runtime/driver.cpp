@@ -1,0 +1,117 @@
+#include <nvml.h>
+
+#include <bit>
+
+#include "plugins/devices/cuda/cards.h"
+#include "plugins/devices/cuda/runtime/api.h"
+#include "sdk/quantity.h"
+
+namespace sol::cuda {
+namespace {
+
+class Device : public gpu::Device {
+ public:
+  Device(const Api& api, CUdevice device, const std::string& model) : api_(api), context_{api, nullptr} {
+    api.check(api.cuDevicePrimaryCtxRetain(&context_.handle, device), "open " + model);
+  }
+
+  std::unique_ptr<gpu::Stream> openStream() override { return cuda::openStream(context_); }
+
+  void* allocate(size_t bytes) override {
+    const Current current(context_);
+    CUdeviceptr memory = 0;
+    api_.check(api_.cuMemAlloc(&memory, bytes), "allocate " + bytesText(bytes));
+    return std::bit_cast<void*>(memory);
+  }
+
+  void release(void* memory) override {
+    const Current current(context_);
+    api_.cuCtxSynchronize();
+    api_.cuMemFree(std::bit_cast<CUdeviceptr>(memory));
+  }
+
+  std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override {
+    return std::make_shared<Pipeline>(context_, program);
+  }
+
+ private:
+  const Api& api_;
+  Context context_;
+};
+
+// The management library, which sees a card's load without opening it.
+struct Nvml {
+#define SOL_NVML_FUNCTIONS(F) F(nvmlDeviceGetHandleByUUID) F(nvmlDeviceGetUtilizationRates) F(nvmlInit)
+  Nvml() {
+    const gpu::VendorLibrary library({"libnvidia-ml.so.1"}, "SOL_NVML_LIBRARY", "");
+    SOL_NVML_FUNCTIONS(SOL_FIND_FUNCTION)
+    if (nvmlInit() != NVML_SUCCESS) fail(SOL_UNAVAILABLE, "NVML cannot start");
+  }
+  SOL_NVML_FUNCTIONS(SOL_DECLARE_FUNCTION)
+};
+
+class Driver : public gpu::Driver {
+ public:
+  Driver() {
+    int count = 0;
+    api_.check(api_.cuDeviceGetCount(&count), "list its devices");
+    devices_.resize(count);
+    for (int i = 0; i < count; ++i) {
+      api_.check(api_.cuDeviceGet(&devices_[i], i), "list its devices");
+      targets_.push_back(targetOf(devices_[i]));
+    }
+  }
+
+  const std::vector<gpu::Target>& targets() const override { return targets_; }
+  std::unique_ptr<gpu::Device> open(size_t index) override {
+    return std::make_unique<Device>(api_, devices_[index], targets_[index].model);
+  }
+
+  // A part of a divided card has none.
+  float loadOf(size_t index) const override try {
+    static const Nvml nvml;
+    nvmlDevice_t card = nullptr;
+    nvmlUtilization_t use{};
+    const bool known = nvml.nvmlDeviceGetHandleByUUID(targets_[index].uuid.c_str(), &card) == NVML_SUCCESS &&
+                       nvml.nvmlDeviceGetUtilizationRates(card, &use) == NVML_SUCCESS;
+    return known ? static_cast<float>(use.gpu) / 100 : NAN;
+  } catch (const Error&) {
+    return NAN;
+  }
+
+ private:
+  gpu::Target targetOf(CUdevice device) const {
+    const auto attribute = [&](CUdevice_attribute which) {
+      int value = 0;
+      api_.check(api_.cuDeviceGetAttribute(&value, which, device), "list its devices");
+      return value;
+    };
+    std::array<char, 256> name{};
+    CUuuid uuid{};
+    api_.check(api_.cuDeviceGetName(name.data(), name.size() - 1, device), "list its devices");
+    api_.check(api_.cuDeviceGetUuid_v2(&uuid, device), "list its devices");
+    const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    gpu::Target target{.model = name.data(),
+                       .limits = limitsOf(capability),
+                       .uuid = "GPU-" + gpu::uuidText(std::bit_cast<std::array<uint8_t, 16>>(uuid))};
+    target.architecture = architectureOf(target);
+    if (capability < kOldestCapability) {
+      target.unavailable = fmt::format("it is sm_{}, and SOL needs sm_{} or later", capability, kOldestCapability);
+    } else if (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED) {
+      target.unavailable = "its compute mode prohibits all use";
+    }
+    return target;
+  }
+
+  Api api_;
+  std::vector<CUdevice> devices_;
+  std::vector<gpu::Target> targets_;
+};
+
+}  // namespace
+}  // namespace sol::cuda
+
+const char* const sol::gpu::kRuntimeName = "nvidia";
+
+std::unique_ptr<sol::gpu::Driver> sol::gpu::startDriver() { return std::make_unique<cuda::Driver>(); }

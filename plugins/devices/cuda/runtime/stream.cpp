@@ -1,0 +1,96 @@
+// Launches wait here until something else follows them, so that they can go to the driver as one graph.
+#include <bit>
+#include <utility>
+
+#include "plugins/devices/cuda/runtime/blas.h"
+#include "plugins/devices/cuda/runtime/graphs.h"
+
+namespace sol::cuda {
+namespace {
+
+// So that the device need not wait for the end of a long plan.
+constexpr size_t kMostWaiting = 256;
+
+class Stream : public gpu::Stream {
+ public:
+  explicit Stream(const Context& context)
+      : context_(context), api_(context.api), graphs_(std::make_unique<Graphs>(api_)) {
+    const Current current(context_);
+    api_.check(api_.cuStreamCreate(&own_, CU_STREAM_NON_BLOCKING), "open a stream");
+    stream_ = own_;
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() override {
+    const Current current(context_);
+    graphs_.reset();
+    blas_.reset();
+    api_.cuStreamDestroy(own_);
+  }
+
+  // From pinned memory, the copy would still be reading.
+  void upload(void* device, const void* host, size_t bytes) override {
+    submit();
+    const Current current(context_);
+    api_.check(api_.cuMemcpyHtoDAsync(std::bit_cast<CUdeviceptr>(device), host, bytes, stream_), "copy to the device");
+    finish();
+  }
+
+  void download(void* host, const void* device, size_t bytes) override {
+    submit();
+    const Current current(context_);
+    api_.check(api_.cuMemcpyDtoHAsync(host, std::bit_cast<CUdeviceptr>(device), bytes, stream_),
+               "copy from the device");
+    finish();
+  }
+
+  void dispatch(const std::shared_ptr<gpu::Pipeline>& pipeline, std::span<void* const> buffers,
+                std::span<const uint32_t> numbers) override {
+    waiting_.push_back({std::static_pointer_cast<Pipeline>(pipeline),
+                        {buffers.begin(), buffers.end()},
+                        {numbers.begin(), numbers.end()}});
+    if (waiting_.size() == kMostWaiting) submit();
+  }
+
+  bool multiply(const gpu::Multiplication& product) override {
+    const Current current(context_);
+    if (!std::exchange(soughtBlas_, true)) blas_ = Blas::open();
+    if (!blas_) return false;
+    submit();
+    return blas_->multiply(product, stream_);
+  }
+
+  // What is still waiting is of a call that has failed, whose memory the framework has taken back.
+  void follow(void* stream) override {
+    waiting_.clear();
+    stream_ = static_cast<CUstream>(stream);
+  }
+
+  void submit() override {
+    if (waiting_.empty()) return;
+    const Current current(context_);
+    graphs_->run(std::exchange(waiting_, {}), stream_);
+  }
+
+  void finish() override {
+    submit();
+    const Current current(context_);
+    api_.check(api_.cuStreamSynchronize(stream_), "run kernels");
+  }
+
+ private:
+  const Context& context_;
+  const Api& api_;
+  CUstream own_ = nullptr;
+  CUstream stream_;  // That, or the framework's.
+  std::vector<Launch> waiting_;
+  std::unique_ptr<Graphs> graphs_;
+  std::unique_ptr<Blas> blas_;
+  bool soughtBlas_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<gpu::Stream> openStream(const Context& context) { return std::make_unique<Stream>(context); }
+
+}  // namespace sol::cuda

@@ -1,0 +1,48 @@
+// LLVM and lld, as libraries.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+namespace llvm {
+class Module;
+class TargetMachine;
+}  // namespace llvm
+
+namespace sol::codegen {
+
+// In LLVM's words.
+struct Processor {
+  std::string triple;
+  std::string name;
+  std::string features;
+};
+
+// Its target must have been registered.
+class Machine {
+ public:
+  explicit Machine(const Processor& processor);
+  ~Machine();
+
+  void adopt(llvm::Module& module) const;
+  // Verifies the module first.
+  void optimize(llvm::Module& module, const char* passes) const;
+  // These two use the module up.
+  std::string object(llvm::Module& module) const { return write(module, true); }
+  std::string assembly(llvm::Module& module) const { return write(module, false); }
+
+ private:
+  std::string write(llvm::Module& module, bool binary) const;
+
+  std::unique_ptr<llvm::TargetMachine> machine_;
+};
+
+// For what LLVM takes only as from a command line. It holds for the whole process.
+void setOption(const char* option);
+const char* llvmVersion();
+
+// A shared object that needs no other library.
+std::string linkImage(std::span<const std::string_view> objects);
+
+}  // namespace sol::codegen

@@ -1,0 +1,25 @@
+# Stand-ins for the vendors' drivers. None is installed.
+function(sol_test_driver name)
+  add_library(${name} MODULE ${ARGN})
+  sol_warnings(${name})
+  target_link_options(${name} PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-drivers)
+endfunction()
+
+sol_test_driver(failing_driver failing_driver.cpp)
+target_link_libraries(failing_driver PRIVATE -Wl,--no-as-needed OpenCL ${CMAKE_DL_LIBS})
+
+find_library(BOOST_CONTEXT boost_context REQUIRED)
+sol_library(sol_rack emulator.cpp instructions.cpp rack.cpp)
+target_link_libraries(sol_rack PUBLIC sol_ir sol_host ${BOOST_CONTEXT})
+
+sol_test_driver(test_cuda cublas.cpp cuda.cpp cudart.cpp)
+target_include_directories(test_cuda SYSTEM PRIVATE ${SOL_CUDA_INCLUDES})
+sol_test_driver(test_hip hip.cpp)
+target_compile_definitions(test_hip PRIVATE __HIP_PLATFORM_AMD__)
+sol_test_driver(test_level_zero level_zero.cpp pocl.cpp)
+sol_test_driver(local_dlopen local_dlopen.cpp)
+target_compile_definitions(test_level_zero PRIVATE LOCAL_DLOPEN="$<TARGET_FILE:local_dlopen>")
+foreach(driver test_cuda test_hip test_level_zero)
+  target_link_libraries(${driver} PRIVATE sol_rack)
+endforeach()

@@ -1,0 +1,119 @@
+"""The CUDA, HIP and Level Zero runtimes under strict test drivers, and the cards that the daemon tunes on."""
+
+import re
+
+import pytest
+
+from cards import Rack
+from support import alive
+
+CARDS = ["sm_90", "gfx90a", "dg2"]
+VISIBILITY = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
+TUNED = """
+    sol.config["autotuning"], sol.config["autotuning::budget"] = True, 1
+    sol.device.set("nvidia", options="emulated")
+    model, x = nn.Linear(32, 32), torch.randn(8, 32)
+    close(sol.optimize(model)(x), model(x))
+"""
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_a_network_trains_and_then_the_device_fails(card, site, tmp_path):
+    rack = Rack(tmp_path, card, card, card)
+    body = f"""
+        sol.device.set({rack.vendor!r}, 1, options="emulated")
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(72, 5))
+        fast, x = sol.optimize(model), torch.randn(6, 3, 8, 8)
+        with torch.enable_grad():
+            for batch in x, x[:5], x:
+                ours, theirs = (torch.autograd.grad(m(batch).norm(), [*model.parameters()]) for m in (fast, model))
+                [close(a, b) for a, b in zip(ours, theirs)]
+        close(fast(x), model(x))
+        for fault, batch in ("memory", 100000), ("lost", 6):
+            (rack / "fault").write_text(fault)
+            out[fault] = failure(lambda: fast(torch.randn(batch, 3, 8, 8)))
+        (rack / "fault").unlink()
+        close(fast(x), model(x))
+    """
+    seen = rack.run(site, body, **{VISIBILITY[rack.vendor]: "1,2"})
+    assert re.search(r"cannot allocate [\d.]+ MiB: the device has too little memory", seen["memory"])
+    assert "the device was lost" in seen["lost"]
+    assert {event for event in rack.events() if event.startswith("opens")} == {"opens 2"}
+    assert (seen["compiled_calls"], seen["eager_calls"]) == (5, 0)
+
+
+def test_without_drivers_each_plugin_is_listed_with_the_reason(site):
+    site.env |= dict.fromkeys(["SOL_CUDA_LIBRARY", "SOL_HIP_LIBRARY", "SOL_LEVEL_ZERO_LIBRARY"], "/absent.so")
+    reasons = {device["name"]: device.get("reason") for device in site.report("devices")}
+    for name, remedy in (("nvidia", "NVIDIA's driver"), ("amd", "ROCm's HIP"), ("intel", "the Level Zero loader")):
+        assert f"install {remedy}" in reasons[name]
+
+
+def test_cards_that_are_too_old_or_unknown_say_so(site, tmp_path):
+    (tmp_path / "amd").mkdir()
+    site.env |= Rack(tmp_path, "sm_61", "sm_120").env | Rack(tmp_path / "amd", "gfx803").env
+    reasons = [device.get("reason") for device in site.report("devices") if device["name"] in ("amd", "nvidia")]
+    assert [reason and reason.split(",")[0] for reason in reasons] == ["it is gfx803", "it is sm_61", None]
+
+
+def test_sequences_that_repeat_become_graphs_and_follow_their_tensors(site, tmp_path):
+    body = """
+        sol.device.set("nvidia", options="emulated")
+        model = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(8, 8), nn.Softmax(1))))
+        fast = sol.optimize(model)
+        for batch in 5, 5, 5, 9, 200, 5:
+            x = torch.randn(batch, 8)
+            close(fast(x), model(x))
+    """
+    events = Rack(tmp_path, "sm_80").run(site, body)["events"]
+    assert (events.count("makes graph"), events.count("launches graph")) == (1, 4)
+
+
+def test_the_toolkit_makes_a_cubin_and_an_older_driver_takes_the_ptx(site, tmp_path):
+    import nvidia
+
+    site.env["CUDA_HOME"] = f"{nvidia.__path__[0]}/cu13"
+    site.env["LD_LIBRARY_PATH"] = f"{nvidia.__path__[0]}/cu13/lib"  # Or a worker may not read it.
+    body = """
+        sol.device.set("nvidia")
+        sol.optimize(torch.sin)(torch.ones(3))
+        (rack / "fault").write_text("old")
+        sol.optimize(torch.sin)(torch.ones(3))
+        sol.device.set("nvidia:sm_90")
+        out["error"] = failure(lambda: sol.optimize(torch.sin)(torch.ones(3)))
+    """
+    seen = Rack(tmp_path, "sm_75").run(site, body)
+    assert [event for event in seen["events"] if event.startswith("loads")] == ["loads cubin", "loads ptx"]
+    assert "compiled for another device" in seen["error"]
+
+
+def test_identical_cards_share_a_compile_and_tuning_takes_the_requesters(site, tmp_path):
+    rack = Rack(tmp_path, "sm_80", "sm_80", "sm_80")
+    first = rack.run(site, TUNED, CUDA_VISIBLE_DEVICES="2")
+    assert (first["networks_compiled"], first["tuning_trials"] > 0) == (1, True)
+    lines = (rack.folder / "journal").read_text().splitlines()
+    opened = [line.split(" ", 1) for line in lines if " opens " in line]
+    assert [event for _, event in opened] == ["opens 2"] * 2  # The worker, and the requester.
+    assert not any(alive(pid) for pid, _ in opened)
+    second = rack.run(site, TUNED, CUDA_VISIBLE_DEVICES="1")
+    assert (second["network_hits"], second["tuning_trials"], "opens 1" in second["events"]) == (1, 0, True)
+
+
+@pytest.mark.parametrize("spare", [True, False])
+def test_tuning_passes_over_cards_that_are_loaded_excluded_or_different(spare, site, tmp_path):
+    rack = Rack(tmp_path, "sm_80", "sm_80", "sm_90", "sm_80")
+    rack.set("load-0", "80")
+    rack.set("load-3", "0" if spare else "35")
+    site.configure('never_tune_on = ["GPU-CA4D0000-0000-0000-0000-000000000001"]')
+    seen = rack.run(site, TUNED, CUDA_VISIBLE_DEVICES="0")
+    assert {event for event in rack.events() if "opens" in event} == ({"opens 0", "opens 3"} if spare else {"opens 0"})
+    assert (seen["tuning_trials"] > 0) == spare
+    assert ("untuned, because others are using every such card; its tuning is queued" in seen["log"]) != spare
+
+
+def test_the_doctor_runs_kernels_on_a_device(site, tmp_path):
+    checks = {check["check"]: check for check in site.report("doctor", "--device", "cpu")}
+    assert re.search(r": (\d+) of \1 passed$", checks["cpu 0"]["detail"])
+    site.env |= Rack(tmp_path, "sm_80").env
+    done = site.solctl("doctor", "--device", "nvidia", "--index", "3")
+    assert (done.returncode, "has no device 3" in done.stdout) == (1, True)
