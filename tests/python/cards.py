@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import textwrap
 from pathlib import Path
 
@@ -39,7 +40,10 @@ def close(ours, theirs, share=1e-4):
 
 
 def vendor_of(architecture):
-    return {"sm_": "nvidia", "gfx": "amd"}.get(architecture[:3], "intel")
+    vendor = {"sm_": "nvidia", "gfx": "amd"}.get(architecture[:3], "intel")
+    if vendor == "intel" and platform.machine() != "x86_64":
+        pytest.skip("Level Zero is for x86 alone")
+    return vendor
 
 
 class Rack:

@@ -79,7 +79,7 @@ def test_named_targets_compile_without_a_driver(card, every):
 
 
 def test_spirv_stays_valid_however_many_modules_came_before():
-    conform("intel", "casts", "moves", "--target", "pvc", "--compile-only")
+    conform(vendor_of("pvc"), "casts", "moves", "--target", "pvc", "--compile-only")
 
 
 def ptx_texts(blob):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from cards import Rack
+from cards import Rack, vendor_of
 from support import alive
 
 CARDS = ["sm_90", "gfx90a", "dg2"]
@@ -45,8 +45,8 @@ def test_a_network_trains_and_then_the_device_fails(card, site, tmp_path):
 def test_without_drivers_each_plugin_is_listed_with_the_reason(site):
     site.env |= dict.fromkeys(["SOL_CUDA_LIBRARY", "SOL_HIP_LIBRARY", "SOL_LEVEL_ZERO_LIBRARY"], "/absent.so")
     reasons = {device["name"]: device.get("reason") for device in site.report("devices")}
-    for name, remedy in (("nvidia", "NVIDIA's driver"), ("amd", "ROCm's HIP"), ("intel", "the Level Zero loader")):
-        assert f"install {remedy}" in reasons[name]
+    for card, remedy in zip(CARDS, ["NVIDIA's driver", "ROCm's HIP", "the Level Zero loader"], strict=True):
+        assert f"install {remedy}" in reasons[vendor_of(card)]
 
 
 def test_cards_that_are_too_old_or_unknown_say_so(site, tmp_path):
