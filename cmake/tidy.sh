@@ -15,23 +15,12 @@ cat >"$build/tidy/overlay.json" <<EOF
   "name": "$(pkg-config --variable=includedir capnp)/capnp/blob.h", "external-contents": "$build/tidy/blob.h"}]}
 EOF
 
-# Any change to a header, a schema or a build file checks everything again.
-common=$({
-  clang-tidy-22 --version
-  find .clang-tidy CMakeLists.txt cmake sdk ir cache daemon client plugins tests -type f \
-    \( -name '*.h' -o -name '*.capnp' -o -name '*.cmake' -o -name CMakeLists.txt -o -name .clang-tidy \) |
-    LC_ALL=C sort | xargs cat
-} | sha256sum)
-export common
-
 check() {
-  local stamp
-  stamp=$passed/$({ echo "$common $1"; cat "$1"; } | sha256sum | cut -c1-32)
-  [[ -e $stamp ]] && return
+  [[ -e $passed/$1 ]] && return
   clang-tidy-22 --quiet -p "$build" --vfsoverlay="$build/tidy/overlay.json" \
-    --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error "$1" && touch "$stamp"
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error "$2" && touch "$passed/$1"
 }
 export -f check
 
-printf '%s\n' "$@" | grep -v '\.h$' | xargs -P "$(nproc)" -n 1 bash -c 'check "$1"' _
+python3 "$(dirname "$0")/tidy_keys.py" "$build" "$@" | xargs -P "$(nproc)" -n 2 bash -c 'check "$1" "$2"' _
 echo "clang-tidy: no findings"
