@@ -18,10 +18,13 @@ foreach(name faulty outdated)
   set_target_properties(sol_framework_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
 endforeach()
 
+list(TRANSFORM SOL_CUDA_INCLUDES APPEND /../../cudnn/include OUTPUT_VARIABLE packaged)
+find_path(CUDNN_INCLUDE cudnn.h HINTS ${packaged} ${SOL_CUDA_INCLUDES} REQUIRED)
 add_subdirectory(drivers)
 
 # For ./dev hardware-bundle. It is staged, and not installed.
-add_executable(sol-hardware hardware/main.cpp)
+add_executable(sol-hardware hardware/cudnn.cpp hardware/main.cpp)
+target_include_directories(sol-hardware SYSTEM PRIVATE ${SOL_CUDA_INCLUDES} ${CUDNN_INCLUDE})
 sol_warnings(sol-hardware)
 set_target_properties(sol-hardware PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STAGE}/bin INSTALL_RPATH ${SOL_STAGE}/lib)
 target_link_libraries(sol-hardware PRIVATE sol_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,35 +1,15 @@
-// cuBLASLt's product, by its definition: D = op(A) op(B), with matrices that lie column by column.
+// libcublasLt.
 #include <cublasLt.h>
 
 #include <bit>
 
-#include "ir/scalar.h"
 #include "tests/drivers/cuda.h"
+#include "tests/drivers/products.h"
 
 using namespace sol;
 using namespace sol::testing;
 
 namespace {
-
-struct Matrix {
-  size_t elementBytes() const { return type == CUDA_R_32F ? 4 : 2; }
-  size_t offset(int64_t batch, int64_t row, int64_t column) const {
-    return (batch * stride + column * pitch + row) * elementBytes();
-  }
-  float at(const void* start, int64_t batch, int64_t row, int64_t column) const {
-    uint32_t bits = 0;
-    std::memcpy(&bits, static_cast<const char*>(start) + offset(batch, row, column), elementBytes());
-    if (type == CUDA_R_32F) return std::bit_cast<float>(bits);
-    return static_cast<float>(ir::Scalar::ofBits(type == CUDA_R_16F ? DType::F16 : DType::BF16, bits).real);
-  }
-
-  cudaDataType type;
-  int32_t batches;
-  int64_t rows;
-  int64_t columns;
-  int64_t pitch;
-  int64_t stride;
-};
 
 struct Operation {
   cublasOperation_t ofA;
@@ -67,8 +47,8 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
 cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, size_t /*size*/, cudaDataType type,
                                                  uint64_t rows, uint64_t columns, int64_t pitch) {
   return serve([&] {
-    require(std::cmp_greater_equal(pitch, rows), "a matrix's columns overlap");
-    inside<Matrix>(layout) = {type, 1, static_cast<int64_t>(rows), static_cast<int64_t>(columns), pitch, 0};
+    const DType dtype = type == CUDA_R_16F ? DType::F16 : type == CUDA_R_16BF ? DType::BF16 : DType::F32;
+    inside<Matrix>(layout) = {dtype, 1, static_cast<int64_t>(rows), static_cast<int64_t>(columns), pitch, 0};
   });
 }
 
@@ -107,32 +87,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               cudaStream_t stream) {
   return serve([&] {
     const int card = currentCard();
-    const Matrix left = inside<Matrix>(ofA);
-    const Matrix right = inside<Matrix>(ofB);
-    const Matrix sums = inside<Matrix>(ofD);
-    const bool turnsA = inside<Operation>(operation).ofA == CUBLAS_OP_T;
-    const bool turnsB = inside<Operation>(operation).ofB == CUBLAS_OP_T;
-    const int64_t depth = turnsA ? left.rows : left.columns;
+    const auto placed = [](cublasLtMatrixLayout_t layout, const void* start, cublasOperation_t how) {
+      Matrix matrix = inside<Matrix>(layout);
+      std::tie(matrix.start, matrix.turned) = std::pair(start, how == CUBLAS_OP_T);
+      return matrix;
+    };
     require(std::bit_cast<int64_t>(handle) == card + 1, "a handle is of another context");
     require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "a product is scaled");
-    require((turnsA ? left.columns : left.rows) == sums.rows && (turnsB ? right.rows : right.columns) == sums.columns &&
-                (turnsB ? right.columns : right.rows) == depth && left.batches == sums.batches &&
-                right.batches == sums.batches && left.type == right.type,
-            "the matrices do not fit each other");
     require(std::bit_cast<uintptr_t>(workspace) % 256 == 0, "a workspace is misaligned");
-    nvidia().note("multiplies");
-    nvidia().streamOf(stream, card).work.emplace_back([=] {
-      nvidia().requireMemory(card, workspace, workspaceBytes);
-      for (const auto& [start, matrix] : {std::pair(a, left), {b, right}, {d, sums}})
-        nvidia().requireMemory(card, start, matrix.offset(matrix.batches - 1, matrix.rows, matrix.columns - 1));
-      for (int64_t cell = 0; cell < sums.batches * sums.rows * sums.columns; ++cell) {
-        const auto [batch, j, i] =
-            std::tuple(cell / sums.rows / sums.columns, cell / sums.rows % sums.columns, cell % sums.rows);
-        double sum = 0;
-        for (int64_t k = 0; k < depth; ++k)
-          sum += left.at(a, batch, turnsA ? k : i, turnsA ? i : k) * right.at(b, batch, turnsB ? j : k, turnsB ? k : j);
-        static_cast<float*>(d)[sums.offset(batch, i, j) / sizeof(float)] = static_cast<float>(sum);
-      }
-    });
+    multiply(nvidia(), nvidia().streamOf(stream, card), placed(ofA, a, inside<Operation>(operation).ofA),
+             placed(ofB, b, inside<Operation>(operation).ofB), placed(ofD, d, CUBLAS_OP_N),
+             {static_cast<const char*>(workspace), workspaceBytes});
   });
 }

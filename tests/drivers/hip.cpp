@@ -4,17 +4,12 @@
 
 #include <utility>
 
-#include "tests/drivers/rack.h"
+#include "tests/drivers/hip.h"
 
 using namespace sol;
 using namespace sol::testing;
 
 namespace {
-
-Rack& amd() {
-  static auto* const rack = new Rack("HIP_VISIBLE_DEVICES");
-  return *rack;
-}
 
 struct ThreadState {
   int device = 0;
@@ -35,20 +30,26 @@ hipError_t serve(const std::function<void()>& body) {
   return own().lastError = status;
 }
 
-int card() { return amd().visible().at(own().device); }
-Stream& streamOf(hipStream_t handle) { return amd().streamOf(handle, card()); }
+Stream& streamOf(hipStream_t handle) { return amd().streamOf(handle, amdCard()); }
 
 // A code object's metadata names its target.
 void admit(const char* image) {
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof header);
   require(header.e_machine == EM_AMDGPU && header.e_type == ET_DYN, "an image is not a linked code object");
-  if (std::string_view(image, header.e_shoff).find("amdgcn-amd-amdhsa--" + amd().architecture(card())) ==
+  if (std::string_view(image, header.e_shoff).find("amdgcn-amd-amdhsa--" + amd().architecture(amdCard())) ==
       std::string_view::npos)
     throw Fault::Image;
 }
 
 }  // namespace
+
+Rack& sol::testing::amd() {
+  static auto* const rack = new Rack("HIP_VISIBLE_DEVICES");
+  return *rack;
+}
+
+int sol::testing::amdCard() { return amd().visible().at(own().device); }
 
 const char* hipGetErrorString(hipError_t /*error*/) { return "a test driver's error"; }
 hipError_t hipGetLastError() { return std::exchange(own().lastError, hipSuccess); }
@@ -82,16 +83,16 @@ hipError_t hipDeviceGetPCIBusId(char* address, int length, int device) {
 }
 
 hipError_t hipDeviceSynchronize() {
-  return serve([] { amd().synchronize(card()); });
+  return serve([] { amd().synchronize(amdCard()); });
 }
 hipError_t hipMalloc(void** memory, size_t bytes) {
-  return serve([&] { *memory = amd().allocate(card(), bytes); });
+  return serve([&] { *memory = amd().allocate(amdCard(), bytes); });
 }
 
 hipError_t hipFree(void* memory) {
   return serve([&] {
-    amd().synchronize(card());
-    amd().requireMemory(card(), memory, 0);
+    amd().synchronize(amdCard());
+    amd().requireMemory(amdCard(), memory, 0);
     amd().release(memory);
   });
 }
@@ -106,8 +107,8 @@ hipError_t hipMemcpyWithStream(void* to, const void* from, size_t bytes, hipMemc
 hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) {
   return serve([&] {
     require(flags == hipStreamNonBlocking, "a stream would wait for the framework's default stream");
-    *stream = reinterpret_cast<hipStream_t>(amd().openStream(card()));
-    amd().note(fmt::format("opens {}", card()));
+    *stream = reinterpret_cast<hipStream_t>(amd().openStream(amdCard()));
+    amd().note(fmt::format("opens {}", amdCard()));
   });
 }
 
@@ -122,19 +123,19 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
   return serve([&] {
     std::unique_ptr<EmulatedKernel> emulated = EmulatedKernel::load(image);
     if (!emulated) admit(static_cast<const char*>(image));
-    *module = reinterpret_cast<hipModule_t>(amd().load(card(), std::move(emulated)));
+    *module = reinterpret_cast<hipModule_t>(amd().load(amdCard(), std::move(emulated)));
   });
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
   return serve([&] {
     require(std::string_view(name) == "run", "a module has no such kernel");
-    *function = reinterpret_cast<hipFunction_t>(&amd().functionOf(module, card()));
+    *function = reinterpret_cast<hipFunction_t>(&amd().functionOf(module, amdCard()));
   });
 }
 
 hipError_t hipModuleUnload(hipModule_t module) {
-  return serve([&] { amd().unload(&amd().functionOf(module, card())); });
+  return serve([&] { amd().unload(&amd().functionOf(module, amdCard())); });
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gridX, unsigned gridY, unsigned gridZ,

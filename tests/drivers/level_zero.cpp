@@ -22,6 +22,7 @@ struct Module {
   std::string code;
   Function* function;
   SpirvKernel spirv;
+  void* context;
   int kernels = 0;
 };
 
@@ -33,6 +34,7 @@ struct Kernel {
 
 struct List {
   int card;
+  void* context;
   std::vector<std::function<void(Stream&)>> commands;
   bool ordered = true;  // Whether a barrier has followed the last command.
   bool closed = false;
@@ -159,7 +161,8 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t /*version*/, ze_device_ddi
 
 ze_result_t zeGetContextProcAddrTable(ze_api_version_t /*version*/, ze_context_dditable_t* table) {
   table->pfnCreate = [](ze_driver_handle_t, const ze_context_desc_t*, ze_context_handle_t* context) {
-    return give(context, new char);
+    static int made = 0;
+    return give(context, new int(made++));
   };
   return ZE_RESULT_SUCCESS;
 }
@@ -215,16 +218,18 @@ ze_result_t zeGetCommandQueueProcAddrTable(ze_api_version_t /*version*/, ze_comm
 }
 
 ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t /*version*/, ze_command_list_dditable_t* table) {
-  table->pfnCreate = [](ze_context_handle_t, ze_device_handle_t device, const ze_command_list_desc_t* wanted,
+  table->pfnCreate = [](ze_context_handle_t context, ze_device_handle_t device, const ze_command_list_desc_t* wanted,
                         ze_command_list_handle_t* list) {
     return serve([&] {
       require(wanted->commandQueueGroupOrdinal == kComputeGroup, "a command list cannot run kernels");
-      give(list, new List{cardOf(device)});
+      give(list, new List{cardOf(device), context});
     });
   };
   table->pfnDestroy = [](ze_command_list_handle_t list) { return serve([&] { delete &idle(list); }); };
   table->pfnClose = [](ze_command_list_handle_t list) { return serve([&] { idle(list).closed = true; }); };
-  table->pfnReset = [](ze_command_list_handle_t list) { return serve([&] { idle(list) = {as<List>(list).card}; }); };
+  table->pfnReset = [](ze_command_list_handle_t list) {
+    return serve([&] { idle(list) = {as<List>(list).card, as<List>(list).context}; });
+  };
   table->pfnAppendBarrier = [](ze_command_list_handle_t list, ze_event_handle_t, uint32_t, ze_event_handle_t*) {
     return serve([&] { idle(list).ordered = true; });
   };
@@ -236,14 +241,17 @@ ze_result_t zeGetCommandListProcAddrTable(ze_api_version_t /*version*/, ze_comma
   };
   table->pfnAppendLaunchKernel = [](ze_command_list_handle_t list, ze_kernel_handle_t kernel,
                                     const ze_group_count_t* grid, ze_event_handle_t, uint32_t, ze_event_handle_t*) {
-    return serve(
-        [&] { append(list, [own = as<Kernel>(kernel), grid = *grid](Stream& stream) { launch(stream, own, grid); }); });
+    return serve([&] {
+      require(as<Kernel>(kernel).module->context == as<List>(list).context, "a kernel is of another context");
+      intel().note(fmt::format("launches in context {}", as<int>(as<List>(list).context)));
+      append(list, [own = as<Kernel>(kernel), grid = *grid](Stream& stream) { launch(stream, own, grid); });
+    });
   };
   return ZE_RESULT_SUCCESS;
 }
 
 ze_result_t zeGetModuleProcAddrTable(ze_api_version_t /*version*/, ze_module_dditable_t* table) {
-  table->pfnCreate = [](ze_context_handle_t, ze_device_handle_t device, const ze_module_desc_t* wanted,
+  table->pfnCreate = [](ze_context_handle_t context, ze_device_handle_t device, const ze_module_desc_t* wanted,
                         ze_module_handle_t* module, ze_module_build_log_handle_t*) {
     return serve([&] {
       std::string code(reinterpret_cast<const char*>(wanted->pInputModule), wanted->inputSize);
@@ -252,8 +260,9 @@ ze_result_t zeGetModuleProcAddrTable(ze_api_version_t /*version*/, ze_module_ddi
       if (native) code.erase(0, kNative.size());
       intel().note(native ? "loads binary" : "builds");
       Function* const function = intel().load(cardOf(device), EmulatedKernel::load(code.data()));
-      give(module, new Module{code, function,
-                              function->emulated ? SpirvKernel() : buildWithPocl(intel().folder / "opencl", code)});
+      give(module,
+           new Module{code, function,
+                      function->emulated ? SpirvKernel() : buildWithPocl(intel().folder / "opencl", code), context});
     });
   };
   table->pfnGetNativeBinary = [](ze_module_handle_t module, size_t* bytes, uint8_t* binary) {

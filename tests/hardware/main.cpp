@@ -12,6 +12,7 @@
 #include "sdk/determinism.h"
 #include "sdk/installation.h"
 #include "sdk/text.h"
+#include "tests/hardware/cudnn.h"
 
 namespace {
 
@@ -19,6 +20,7 @@ using namespace sol;
 using conformance::Rig;
 using nlohmann::json;
 
+constexpr int kSide = 28;
 constexpr double kTolerance = 1e-3;
 constexpr const char* kLibrary = "library=1";
 
@@ -66,6 +68,7 @@ struct Problem {
   ir::Graph graph;
   double operations;
   unsigned determinism;
+  double librarySeconds = 0;  // If the library is not among the schedules.
 };
 
 Problem matmul(DType dtype, unsigned determinism, int64_t batch, int64_t side) {
@@ -77,7 +80,6 @@ Problem matmul(DType dtype, unsigned determinism, int64_t batch, int64_t side) {
 }
 
 Problem convolution(DType dtype, unsigned determinism, int64_t batch, int64_t channels) {
-  constexpr int64_t kSide = 28;
   ir::Graph graph;
   const ir::Value picture{&graph, graph.addInput({dtype, {batch, channels, kSide, kSide}}, {0, 2, 3, 1})};
   const ir::Value weights{&graph, graph.addInput({dtype, {channels, channels, 3, 3}}, {0, 2, 3, 1})};
@@ -113,7 +115,7 @@ void benchmark(const Rig& rig, const Problem& problem, double budget) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(budget);
   std::string best;
   measure(best);
-  double library = 0;
+  double library = problem.librarySeconds > 0 ? problem.operations / problem.librarySeconds / 1e9 : 0;
   for (std::vector<std::string> round = rivals; !round.empty();) {
     for (const std::string& rival : std::exchange(round, {})) {
       const bool isLibrary = rival.find(kLibrary) != std::string::npos;
@@ -124,7 +126,7 @@ void benchmark(const Rig& rig, const Problem& problem, double budget) {
     }
   }
   const std::string beside = library == 0 ? ""
-                                          : fmt::format("; the library's schedule {:.0f}, so {:.0f}% of it", library,
+                                          : fmt::format("; the vendor's library {:.0f}, so {:.0f}% of it", library,
                                                         100 * speeds[best] / library);
   fmt::print("{}: {:.0f} GFLOP/s by default, {:.0f} tuned [{}]{}\n", problem.name, speeds[""], speeds[best], best,
              beside);
@@ -138,7 +140,7 @@ int main(int argc, char** argv) try {
   std::string file;
   conformance::Setup setup;
   double budget = 10;
-  int64_t scale = 32;
+  int scale = 32;
   app.add_option("PLUGIN", plugin)->required();
   app.add_option("--networks", file, "What bundle.py has stored")->check(CLI::ExistingFile);
   app.add_option("--index", setup.index, "Which of the plugin's devices");
@@ -160,8 +162,13 @@ int main(int argc, char** argv) try {
   for (const auto& [dtype, flags] :
        {std::pair(DType::F32, 0U), {DType::F32, kGemmTf32 | kConvTf32}, {DType::F16, 0U}}) {
     if (scale == 0) break;
-    benchmark(rig, matmul(dtype, flags, std::max<int64_t>(scale / 4, 1), 32 * scale), budget);
-    benchmark(rig, convolution(dtype, flags, scale, 4 * scale), budget);
+    benchmark(rig, matmul(dtype, flags, std::max(scale / 4, 1), int64_t{32} * scale), budget);
+    Problem windows = convolution(dtype, flags, scale, int64_t{4} * scale);
+    if (plugin == "nvidia") {
+      windows.librarySeconds =
+          testing::secondsInCudnn({dtype, flags != 0, scale, 4 * scale, kSide}, static_cast<int>(setup.index));
+    }
+    benchmark(rig, windows, budget);
   }
   return failed ? 1 : 0;
 } catch (...) {

@@ -15,9 +15,9 @@ needs_recent_pocl = pytest.mark.skipif(POCL is None, reason="./dev needs microma
 
 _LIBRARIES = {"nvidia": "cuda", "amd": "hip", "intel": "level_zero"}
 _VARIABLES = {
-    "nvidia": ["SOL_CUDA_LIBRARY", "SOL_NVML_LIBRARY", "SOL_CUBLASLT_LIBRARY"],
-    "amd": ["SOL_HIP_LIBRARY"],
-    "intel": ["ZE_ENABLE_ALT_DRIVERS"],
+    "nvidia": ["SOL_CUDA_LIBRARY", "SOL_NVML_LIBRARY", "SOL_CUBLASLT_LIBRARY", "SOL_CUDNN_LIBRARY"],
+    "amd": ["SOL_HIP_LIBRARY", "SOL_ROCBLAS_LIBRARY"],
+    "intel": ["ZE_ENABLE_ALT_DRIVERS", "SOL_SYCL_LIBRARY"],
 }
 _LEVEL_ZERO_LAYERS = ["VALIDATION_LAYER", "PARAMETER_VALIDATION", "LOADER_INTERCEPT"]
 _PRELUDE = """

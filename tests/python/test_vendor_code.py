@@ -64,11 +64,12 @@ def test_intels_spirv_runs_through_the_level_zero_loader(words, tmp_path):
 
 
 @pytest.mark.parametrize("installed", [True, False])
-def test_cublaslt_multiplies_if_it_is_installed(installed, tmp_path):
-    rack = Rack(tmp_path, "sm_80")
-    env = rack.env if installed else rack.env | {"SOL_CUBLASLT_LIBRARY": "/absent"}
+@pytest.mark.parametrize(("card", "library"), [("sm_80", "CUBLASLT"), ("gfx90a", "ROCBLAS")])
+def test_the_vendors_library_multiplies_if_it_is_installed(card, library, installed, tmp_path):
+    rack = Rack(tmp_path, card)
+    env = rack.env if installed else rack.env | {f"SOL_{library}_LIBRARY": "/absent"}
     cases = ["products/f32-1-variable", "products/f16-6-batched", "products/f32-4-aligned", "gradients/attention"]
-    conform("nvidia", *cases, "--options", "emulated", "--prefer", "library=1", env=env)
+    conform(rack.vendor, *cases, "--options", "emulated", "--prefer", "library=1", env=env)
     assert ("multiplies" in rack.events()) == installed
 
 
@@ -198,10 +199,14 @@ def test_a_named_target_compiles_once_without_its_card():
 
 
 def test_the_benchmark_has_the_library_beside_it(tmp_path, monkeypatch):
-    for name, value in Rack(tmp_path, "sm_80").env.items():
+    rack = Rack(tmp_path, "sm_80")
+    for name, value in rack.env.items():
         monkeypatch.setenv(name, value)
     lines = tool("sol-hardware", "nvidia", "--options", "emulated", "--scale", "1", "--seconds", "0").splitlines()
-    assert ["the library's schedule" in line for line in lines] == [True, False] * 3
+    assert ["the vendor's library" in line for line in lines] == [True] * 6
+    assert [event for event in rack.events() if "convolves" in event] == ["convolves exactly"] + [
+        "convolves on tensor cores"
+    ] * 2
 
 
 @pytest.mark.full

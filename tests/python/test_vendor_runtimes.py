@@ -117,3 +117,47 @@ def test_the_doctor_runs_kernels_on_a_device(site, tmp_path):
     site.env |= Rack(tmp_path, "sm_80").env
     done = site.solctl("doctor", "--device", "nvidia", "--index", "3")
     assert (done.returncode, "has no device 3" in done.stdout) == (1, True)
+
+
+def test_a_plan_runs_in_the_context_of_a_sycl_queue(site, tmp_path):
+    """No PyTorch with xpu tensors works without a card, so these are host tensors at the device's addresses."""
+    body = """
+        import ctypes as c, mmap
+        from sol import _native, _request, device
+        from sol.pytorch.tensors import DTYPES
+
+        sol.device.set("intel", options="emulated")
+        fast, x = sol.optimize(lambda x: x.sum(1) * 2), torch.randn(5, 300)
+        close(fast(x), x.sum(1) * 2)
+        ze, (driver, card, context) = c.CDLL("libze_loader.so.1"), (c.c_void_p() for _ in range(3))
+        one, described = c.byref(c.c_uint32(1)), lambda kind: (c.c_uint64 * 3)(kind)
+        assert not (ze.zeDriverGet(one, c.byref(driver)) or ze.zeDeviceGet(driver, one, c.byref(card)))
+        assert not ze.zeContextCreate(driver, described(0xD), c.byref(context))
+
+        def opened(tensor):
+            c.CDLL(None).mprotect(c.c_void_p(tensor.data_ptr()), 1, mmap.PROT_READ | mmap.PROT_WRITE)
+            return tensor
+
+        def empty(shape, strides, dtype):
+            start, count = c.c_void_p(), c.c_size_t(torch.Size(shape).numel() * dtype.itemsize)
+            assert not ze.zeMemAllocDevice(context, described(0x15), count, c.c_size_t(64), card, c.byref(start))
+            return torch.frombuffer((c.c_char * count.value).from_address(start.value), dtype=dtype).view(shape)
+
+        (kind,) = fast._sol_dispatcher.direct.kinds.values()
+        placement = device.local_placement("intel", 0)._replace(options="emulated", offloads=False, in_place=True)
+        (launch,) = kind.variants[0].program.launches
+        plan = _request.request_plan(launch.plan.network, _request.Settings.current(1, 0).placed(placement)).executable
+        inputs = [opened(empty(t.shape, t.stride(), t.dtype)).copy_(t) for t in (x[:2], *launch.scalars)]
+
+        def run(backend):
+            queue = (c.c_uint64 * 2)(backend, context.value)
+            lender = _native.Lender((1, 0), _native.Allocator(empty, tuple(DTYPES)), empty, lambda: c.addressof(queue))
+            return plan.stay(inputs, lender, set()).run(0, inputs)[0]
+
+        close(opened(run(2)), x[:2].sum(1) * 2)
+        out["opencl"] = failure(lambda: run(1))
+    """
+    seen = Rack(tmp_path, "pvc").run(site, body)
+    launches = [event for event in seen["events"] if event.startswith("launches")]
+    assert (launches[0], launches[-1]) == ("launches in context 0", "launches in context 1")
+    assert "does not run on Level Zero" in seen["opencl"]

@@ -85,7 +85,8 @@ std::optional<client::TensorView> viewTensor(nb::handle tensor, Place place) {
     return std::nullopt;
   }
   const std::optional<DType> dtype = dtypeOf(found);
-  if (found.deviceType != place.first || (place != kHost && found.deviceIndex != place.second) || !dtype)
+  if (found.deviceType != place.first || (place != kHost && place.second >= 0 && found.deviceIndex != place.second) ||
+      !dtype)
     return std::nullopt;
   const auto rank = static_cast<size_t>(found.rank);
   const client::TensorView view{found.data + found.byteOffset, *dtype, {found.shape, rank}, {found.strides, rank}};

@@ -6,7 +6,7 @@
 
 namespace sol::python {
 
-// DLPack's number for a kind of device, and an index.
+// DLPack's number for a kind of device, and an index, or -1 for any.
 using Place = std::pair<int32_t, int32_t>;
 inline constexpr Place kHost{1, 0};
 

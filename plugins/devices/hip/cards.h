@@ -26,6 +26,7 @@ inline gpu::Limits limitsOf(int generation) {
           .matrixDepth = side,
           .matrixBFloat = std::min(side, 1),
           .matrixSingleDepth = hasMfma(generation) ? 4 : 0,
+          .library = 1,
           .isa = generation};
 }
 

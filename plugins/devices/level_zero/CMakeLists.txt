@@ -7,7 +7,7 @@ endif()
 
 sol_llvm_plugin(intel backend.cpp)
 target_link_libraries(sol_device_intel PRIVATE SPIRV-Tools-static)
-sol_plugin(sol_runtime_intel runtime/api.cpp runtime/device.cpp runtime/driver.cpp)
+sol_plugin(sol_runtime_intel runtime/api.cpp runtime/device.cpp runtime/driver.cpp runtime/sycl.cpp)
 target_include_directories(sol_runtime_intel SYSTEM PRIVATE ${LEVEL_ZERO_INCLUDE})
 target_link_libraries(sol_runtime_intel PRIVATE sol_gpu_runtime)
 # Without ZE_AFFINITY_MASK: a daemon serves jobs that see different cards.

@@ -113,7 +113,7 @@ typedef struct SolRuntimePlugin {
                               const SolSink* error);
   /* These three are for a framework that has tensors on the device itself. From `follow` on, the queue's work goes to
    * that stream of the vendor's, and may use the framework's addresses. It is there by the end of `submit`, which does
-   * not wait for it. */
+   * not wait for it. A SYCL queue lends only its context: its work must be over, and `submit` waits. */
   SolStatus (*follow)(SolQueue* queue, void* stream, const SolSink* error);
   SolStatus (*submit)(SolQueue* queue, const SolSink* error);
   SolStatus (*scratch_bytes)(const SolKernel* kernel, const int64_t* sizes, size_t* bytes, const SolSink* error);

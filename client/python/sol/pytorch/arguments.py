@@ -92,7 +92,7 @@ def _tensor_key(tensor: torch.Tensor) -> object:
     return (
         kind,
         tensor.dtype,
-        tensor.get_device() if tensor.is_cuda else -1,
+        -1 if tensor.is_cpu else tensor.device,
         tensor.dim(),
         tensor.is_contiguous(),
         tensor.requires_grad,

@@ -98,7 +98,7 @@ class GraphBuilder:
     def _add_node(self, tensor: torch.Tensor) -> Node:
         if type(tensor) not in PLAIN_TYPES:
             raise Unsupported(f"tensors of class {type(tensor).__name__} are not supported")
-        if tensor.is_cuda:
+        if tensor.is_cuda or tensor.is_xpu:
             if self.graph.gpu not in (None, tensor.device):
                 raise Unsupported(f"its tensors are on several GPUs: {self.graph.gpu} and {tensor.device}")
             self.graph.gpu = tensor.device

@@ -109,7 +109,7 @@ class DirectWay:
 
     def _gpu(self) -> torch.device | None:
         first = next(self._model.parameters(), None) if isinstance(self._model, torch.nn.Module) else None
-        return first.device if first is not None and first.is_cuda else None
+        return first.device if first is not None and (first.is_cuda or first.is_xpu) else None
 
     def _kind_of(self, call: Call) -> Kind:
         if reason := obstacle():
@@ -148,8 +148,8 @@ class DirectWay:
         if recording.changed_state and (config["strict"] or (recording.may_be_repeated and not kind.state_changes)):
             recording = self._record_again(kind, call, recording)
         if recording.result is NO_RESULT:
-            misplaced = "cuda" in str(recording.failure) and any(tensor.is_cpu for tensor in call.tensors)
-            if misplaced and (gpu := self._gpu()) is not None:
+            gpu = self._gpu()
+            if gpu is not None and gpu.type in str(recording.failure) and any(t.is_cpu for t in call.tensors):
                 kind.copies_to = gpu
                 raise NeedsCopies(gpu)
             # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.

@@ -8,7 +8,7 @@ from torch._C import DispatchKey, DispatchKeySet
 # The dtype for each kind of device on which it is on.
 Autocast = dict[str, torch.dtype]
 
-AUTOCAST_KEYS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA}
+AUTOCAST_KEYS = {"cpu": DispatchKey.AutocastCPU, "cuda": DispatchKey.AutocastCUDA, "xpu": DispatchKey.AutocastXPU}
 _VERSIONS = DispatchKeySet(DispatchKey.ADInplaceOrView)
 _AUTOGRAD = (
     DispatchKeySet(DispatchKey.AutogradFunctionality)

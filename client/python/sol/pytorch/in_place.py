@@ -11,15 +11,26 @@ from .._config import Placement, config
 from ..device import local_placement
 from .tensors import DTYPES
 
-# Under ROCm, PyTorch calls AMD's cards "cuda" too.
-_FAMILY, _DLPACK_DEVICE = ("amd", 10) if torch.version.hip else ("nvidia", 2)
+# The plugin, and DLPack's number, for each kind of GPU. Under ROCm, PyTorch calls AMD's cards "cuda" too.
+_KINDS = {"cuda": ("amd", 10) if torch.version.hip else ("nvidia", 2), "xpu": ("intel", 14)}
+
+
+def _index_of(device: torch.device) -> int:
+    """PyTorch passes over some of Intel's cards, such as the processor's own beside a discrete one."""
+    if device.type == "cuda":
+        return device.index
+    uuids = [uuid.replace("-", "") for *_, uuid in _native.local_devices("intel") or ()]
+    own = str(torch.xpu.get_device_properties(device).uuid).replace("-", "")
+    if any(uuids) and own not in uuids:
+        raise _native.Error(f"Level Zero does not list {device}")
+    return uuids.index(own) if own in uuids else 0
 
 
 def placement_of(device: torch.device) -> Placement:
     """It has the compiler options of sol.device.set, if that has chosen a card of the same vendor."""
-    chosen = config.planning.placement
-    options = chosen.options if chosen.device.partition(":")[0] == _FAMILY else ""
-    return local_placement(_FAMILY, device.index)._replace(options=options, offloads=False, in_place=True)
+    chosen, family = config.planning.placement, _KINDS[device.type][0]
+    options = chosen.options if chosen.device.partition(":")[0] == family else ""
+    return local_placement(family, _index_of(device))._replace(options=options, offloads=False, in_place=True)
 
 
 @functools.cache
@@ -31,8 +42,15 @@ def _lender_for(device: torch.device) -> _native.Lender:
         # Pinned memory may change before a copy that does not block has read it.
         return tensor.detach().to(device, non_blocking=tensor.dim() == 0 and not tensor.is_pinned(), copy=True)
 
+    def idle_queue() -> int:
+        (stream := torch.xpu.current_stream(device)).synchronize()
+        return int(stream.sycl_queue)
+
+    allocator, kind = _native.Allocator(empty, tuple(DTYPES)), _KINDS[device.type][1]
+    if device.type == "xpu":  # Releases differ in how DLPack counts these. The guards know a tensor's device.
+        return _native.Lender((kind, -1), allocator, bring, idle_queue)
     stream = functools.partial(torch._C._cuda_getCurrentRawStream, device.index)
-    return _native.Lender((_DLPACK_DEVICE, device.index), _native.Allocator(empty, tuple(DTYPES)), bring, stream)
+    return _native.Lender((kind, device.index), allocator, bring, stream)
 
 
 class InPlacePass:

@@ -32,6 +32,7 @@ def current_mode() -> tuple[object, ...]:
         _C.get_num_threads(),
         _C.is_autocast_enabled("cpu") and _C.get_autocast_dtype("cpu"),
         _C.is_autocast_enabled("cuda") and _C.get_autocast_dtype("cuda"),
+        _C.is_autocast_enabled("xpu") and _C.get_autocast_dtype("xpu"),
         _precision("mkldnn", "matmul"),
         _precision("cuda", "matmul"),
         _precision("cuda", "conv"),
@@ -49,7 +50,7 @@ def determinism() -> Determinism:
         flags |= Determinism.GEMM_BF16
     if _precision("cuda", "conv") == "tf32":
         flags |= Determinism.Conv_TF32
-    for device in ("cpu", "cuda"):
+    for device in ("cpu", "cuda", "xpu"):
         if torch.is_autocast_enabled(device):
             bfloat = torch.get_autocast_dtype(device) == torch.bfloat16
             flags |= Determinism.GEMM_BF16 if bfloat else Determinism.GEMM_FP16

@@ -50,7 +50,7 @@ def require_no_loss(ours: Callable[[], Any], theirs: Callable[[], Any], call: Ca
 
 
 def _timed(run: Callable[[], Any], call: Call, capture: Capture, targets: Sequence[torch.Tensor]) -> float:
-    journal, stream = Journal(), torch.cuda.current_stream(capture.graph.gpu)
+    journal, stream = Journal(), torch.get_device_module(capture.graph.gpu).current_stream(capture.graph.gpu)
     journal.before_drawing()
     for tensor in capture.written:
         journal.before_writing(tensor)

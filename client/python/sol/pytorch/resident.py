@@ -12,7 +12,9 @@ from .tensors import DTYPES, allocate
 
 _DTYPES = tuple(DTYPES)
 _HOST = torch.device("cpu")
-_PROPERTIES = "shape dtype device ndim layout requires_grad is_cpu is_cuda is_meta is_sparse is_nested is_leaf grad_fn"
+_PROPERTIES = (
+    "shape dtype device ndim layout requires_grad is_cpu is_cuda is_xpu is_meta is_sparse is_nested is_leaf grad_fn"
+)
 _METHODS = "size dim numel nelement stride is_contiguous is_floating_point is_complex is_neg element_size __len__"
 _NEED_NO_VALUES = frozenset(
     [getattr(torch.Tensor, name).__get__ for name in _PROPERTIES.split()]

@@ -73,6 +73,8 @@ class Stream {
 class Device {
  public:
   virtual ~Device() = default;
+  // The same card, in the context of a framework's stream.
+  virtual Device& beside(void* /*stream*/) { return *this; }
   virtual std::unique_ptr<Stream> openStream() = 0;
   // At a multiple of 64.
   virtual void* allocate(size_t bytes) = 0;

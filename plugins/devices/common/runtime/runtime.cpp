@@ -20,10 +20,9 @@ struct SolKernel {
     ProgramCode code;
     std::vector<uint32_t> groups;
     std::shared_ptr<const Decoded<wire::GpuProgram>> product;  // With that field alone.
-    std::shared_ptr<Pipeline> pipeline;
+    std::map<Device*, std::shared_ptr<Pipeline>> pipelines;
   };
 
-  Device* device;
   std::vector<SizeStep> sizes;
   uint32_t symbols;
   size_t buffers;
@@ -149,13 +148,12 @@ void readKernel(wire::GpuKernel::Reader in, const Target& target, SolKernel& ker
 
 SolStatus load(uint32_t index, SolBytes image, SolModule** module, const SolSink* error) {
   return onDevice(error, [&] {
-    Device& device = Session::get().device(index);
+    Session::get().device(index);
     auto loaded = std::make_unique<SolModule>();
     const Decoded<wire::GpuModule> message({image.data, image.size});
     for (const auto bytes : message->getKernels()) {
       const Decoded<wire::GpuKernel> in(viewOf(bytes));
       SolKernel& kernel = loaded->kernels[in->getSymbol()];
-      kernel.device = &device;
       readKernel(*in, Session::get().targets()[index], kernel);
     }
     *module = loaded.release();
@@ -179,10 +177,21 @@ void growScratch(SolQueue& queue, int64_t bytes) {
   queue.scratchBytes = bytes;
 }
 
-std::shared_ptr<Pipeline> pipelineOf(const SolKernel& kernel, SolKernel::Program& program) {
+std::shared_ptr<Pipeline> pipelineOf(Device& device, const SolKernel& kernel, SolKernel::Program& program) {
   const std::scoped_lock lock(kernel.mutex);
-  if (!program.pipeline) program.pipeline = kernel.device->build(program.code);
-  return program.pipeline;
+  std::shared_ptr<Pipeline>& pipeline = program.pipelines[&device];
+  if (!pipeline) pipeline = device.build(program.code);
+  return pipeline;
+}
+
+void follow(SolQueue& queue, void* stream) {
+  if (Device& device = queue.device->beside(stream); &device != queue.device) {
+    queue.scratchBytes = 0;
+    release(&queue, std::exchange(queue.scratch, nullptr));
+    queue.stream = device.openStream();
+    queue.device = &device;
+  }
+  queue.stream->follow(stream);
 }
 
 std::vector<int64_t> sizesOf(const SolKernel& kernel, const int64_t* symbols) {
@@ -233,7 +242,7 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
         if (groups == 0 || (program.product && queue->stream->multiply(multiplicationOf(
                                                    (*program.product)->getProduct(), sizes, buffers, scratchBytes))))
           continue;
-        queue->stream->dispatch(pipelineOf(kernel, program), buffers, numbers);
+        queue->stream->dispatch(pipelineOf(*queue->device, kernel, program), buffers, numbers);
       }
     }
   });
@@ -278,7 +287,7 @@ const SolRuntimePlugin* sol_runtime_plugin() {
             });
           },
       .follow = [](SolQueue* queue, void* stream,
-                   const SolSink* error) { return onDevice(error, [&] { queue->stream->follow(stream); }); },
+                   const SolSink* error) { return onDevice(error, [&] { follow(*queue, stream); }); },
       .submit = [](SolQueue* queue, const SolSink* error) { return onDevice(error, [&] { queue->stream->submit(); }); },
       .scratch_bytes =
           [](const SolKernel* kernel, const int64_t* symbols, size_t* bytes, const SolSink* error) {

@@ -1,4 +1,6 @@
-#include "plugins/devices/hip/runtime/api.h"
+#include <utility>
+
+#include "plugins/devices/hip/runtime/blas.h"
 #include "sdk/quantity.h"
 
 namespace sol::hip {
@@ -64,6 +66,7 @@ class Stream : public gpu::Stream {
   Stream& operator=(const Stream&) = delete;
   ~Stream() override {
     const Current current(card_);
+    blas_.reset();
     api_.ignore(api_.hipStreamDestroy(own_));
   }
 
@@ -95,6 +98,12 @@ class Stream : public gpu::Stream {
                "run a kernel");
   }
 
+  bool multiply(const gpu::Multiplication& product) override {
+    const Current current(card_);
+    if (!std::exchange(soughtBlas_, true)) blas_ = Blas::open();
+    return blas_ && blas_->multiply(product, stream_);
+  }
+
   void follow(void* stream) override { stream_ = static_cast<hipStream_t>(stream); }
   void submit() override {}
 
@@ -109,6 +118,8 @@ class Stream : public gpu::Stream {
   hipStream_t own_ = nullptr;
   hipStream_t stream_;  // That, or the framework's.
   std::vector<std::byte> parameters_;
+  std::unique_ptr<Blas> blas_;
+  bool soughtBlas_ = false;
 };
 
 class Device : public gpu::Device {

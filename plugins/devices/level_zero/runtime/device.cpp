@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <utility>
 
 #include "plugins/devices/common/runtime/driver_cache.h"
 #include "plugins/devices/level_zero/runtime/api.h"
+#include "plugins/devices/level_zero/runtime/sycl.h"
 #include "sdk/quantity.h"
 
 namespace sol::level_zero {
@@ -85,6 +87,9 @@ class Stream : public gpu::Stream {
     append(api_.zeCommandListAppendLaunchKernel(list_.get(), pipeline.kernel.get(), &grid, nullptr, 0, nullptr));
   }
 
+  // Only SYCL can add to its queues, so the caller waits for the framework's work, and `submit` for this stream's.
+  void follow(void* /*stream*/) override {}
+
   void finish() override {
     if (!std::exchange(hasWork_, false)) return;
     const auto held = std::exchange(held_, {});
@@ -125,9 +130,15 @@ class Stream : public gpu::Stream {
 
 class Device : public gpu::Device {
  public:
-  Device(const Api& api, const Card& card) : api_(api), card_(card) {
-    const ze_context_desc_t wanted{ZE_STRUCTURE_TYPE_CONTEXT_DESC};
-    check(api.zeContextCreate(card.driver, &wanted, &context_), "open the device");
+  Device(const Api& api, const Card& card, ze_context_handle_t context) : api_(api), card_(card), context_(context) {}
+
+  gpu::Device& beside(void* stream) override {
+    ze_context_handle_t context = contextOf(stream);
+    if (context == context_) return *this;
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<Device>& other = others_[context];
+    if (!other) other = std::make_unique<Device>(api_, card_, context);
+    return *other;
   }
 
   std::unique_ptr<gpu::Stream> openStream() override { return std::make_unique<Stream>(api_, card_, context_); }
@@ -197,13 +208,18 @@ class Device : public gpu::Device {
 
   const Api& api_;
   const Card& card_;
-  ze_context_handle_t context_ = nullptr;
+  ze_context_handle_t context_;
+  std::mutex mutex_;
+  std::map<ze_context_handle_t, std::unique_ptr<Device>> others_;
 };
 
 }  // namespace
 
 std::unique_ptr<gpu::Device> openDevice(const Api& api, const Card& card) {
-  return std::make_unique<Device>(api, card);
+  const ze_context_desc_t wanted{ZE_STRUCTURE_TYPE_CONTEXT_DESC};
+  ze_context_handle_t context = nullptr;
+  check(api.zeContextCreate(card.driver, &wanted, &context), "open the device");
+  return std::make_unique<Device>(api, card, context);
 }
 
 }  // namespace sol::level_zero
