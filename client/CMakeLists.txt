@@ -1,16 +1,18 @@
 # libsol links no LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
+file(GLOB flow CONFIGURE_DEPENDS flow/*.cpp)
+set_source_files_properties(flow/array.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 add_library(sol SHARED archive.cpp daemon.cpp device.cpp draft_file.cpp executable.cpp heap.cpp in_place.cpp offload.cpp
-            route.cpp session.cpp table.cpp)
+            route.cpp session.cpp table.cpp ${flow})
 sol_stage(sol lib "")
 target_link_libraries(sol PRIVATE sol_host nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
-sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/networks.cpp solctl/top.cpp
-            solctl/tuning.cpp)
+sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/models.cpp solctl/networks.cpp
+            solctl/npy.cpp solctl/top.cpp solctl/tuning.cpp)
 target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
-                    python/native/execution.cpp python/native/guards.cpp python/native/in_place.cpp
+                    python/native/execution.cpp python/native/flows.cpp python/native/guards.cpp python/native/in_place.cpp
                     python/native/members.cpp python/native/module.cpp python/native/offload.cpp python/native/profile.cpp
                     python/native/tensors.cpp)
 sol_stage(_native . "$ORIGIN/lib")

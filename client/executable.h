@@ -119,7 +119,9 @@ class Executable {
   bool runStage(size_t stage, const Sizes& sizes, std::span<void* const> addresses, void* arena,
                 std::vector<Timing>* timings = nullptr, const Prepared* prepared = nullptr) const;
 
-  // Only if it has memory of its own.
+  // Whether the device has memory of its own.
+  bool offloads() const { return hasOwnMemory(*runtime_); }
+  // Only then.
   Device& device() const { return Device::of(*runtime_, deviceIndex_, lent_); }
 
  protected:

@@ -39,6 +39,8 @@ require(spdlog_FOUND libspdlog-dev)
 find_package(tomlplusplus QUIET)
 require(tomlplusplus_FOUND libtomlplusplus-dev)
 
+find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
+require(PROTOZERO_INCLUDE libprotozero-dev)
 find_path(XXHASH_INCLUDE xxhash.h)
 require(XXHASH_INCLUDE libxxhash-dev)
 

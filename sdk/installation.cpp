@@ -10,6 +10,7 @@
 
 #include "sdk/digest.h"
 #include "sdk/error.h"
+#include "sdk/reader.h"
 
 namespace sol {
 namespace {
@@ -37,6 +38,13 @@ fs::path baseFolder(const char* variable, const char* inHome) {
   return home.empty() ? fs::path() : fs::path(home) / inHome / "sol";
 }
 
+fs::path firstWith(const std::string& file, const std::vector<fs::path>& folders) {
+  for (const fs::path& folder : folders) {
+    if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
+  }
+  fail(SOL_UNAVAILABLE, "no plugin folder has {}", file);
+}
+
 }  // namespace
 
 std::string environment(const char* name) {
@@ -55,12 +63,10 @@ std::vector<fs::path> pluginFolders() {
   return folders;
 }
 
+fs::path pluginPath(const std::string& file) { return firstWith(file, pluginFolders()); }
+
 fs::path runtimePath(std::string_view name, const std::vector<fs::path>& folders) {
-  const std::string file = fmt::format("sol_runtime_{}.so", name);
-  for (const fs::path& folder : folders) {
-    if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
-  }
-  fail(SOL_UNAVAILABLE, "no plugin folder has {}", file);
+  return firstWith(fmt::format("sol_runtime_{}.so", name), folders);
 }
 
 fs::path cacheRoot() {

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "sdk/reader.h"
+
 namespace sol {
 namespace {
 
@@ -23,6 +25,10 @@ const Table& loadTable(const std::filesystem::path& path, const char* entry, siz
 
 const SolFrameworkPlugin& loadFramework(const std::filesystem::path& path) {
   return loadTable<SolFrameworkPlugin>(path, "sol_framework_plugin");
+}
+
+const SolReaderPlugin& loadReader(const std::filesystem::path& path) {
+  return loadTable<SolReaderPlugin>(path, "sol_reader_plugin");
 }
 
 const SolCompilerPlugin& loadCompiler(const std::filesystem::path& path) {

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "client/solctl/commands.h"
+#include "client/solctl/models.h"
 #include "client/table.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
@@ -23,6 +24,7 @@ struct Choices {
   std::string subject;
   std::string unusedFor;
   std::string keep;
+  ModelJob job;
 };
 
 class Solctl {
@@ -35,6 +37,7 @@ class Solctl {
     app_.require_subcommand(1);
     addDaemonCommands();
     addCacheCommands(*app_.add_subcommand("cache", "Look at the cache, or tidy it")->require_subcommand(1));
+    addModelCommands();
     addTuningCommands();
   }
 
@@ -154,6 +157,42 @@ class Solctl {
             "FILE", "An export that you trust");
   }
 
+  void addModelOptions(CLI::App* command) {
+    ModelJob& job = choices_.job;
+    command->add_option("-i,--input", job.inputs, "An input, by its name or in order")
+        ->type_name("[NAME=]FILE.npy")
+        ->allow_extra_args(false);
+    command->add_option("--shape", job.shapes, "In place of an input, zeros of this shape")
+        ->type_name("NAME=1,3,224,224")
+        ->allow_extra_args(false);
+    command
+        ->add_option("--target,--device", job.device,
+                     "A device, or a target such as nvidia:sm_90 that need not be here")
+        ->type_name("NAME");
+    command->add_option("--index", job.index, "Which of the devices of that name");
+    command->add_option("--threads", job.threads, "On the CPU; by default, one for each core")
+        ->check(CLI::Range(1, 4096));
+    command->add_option("--budget", job.budgetSeconds, "Seconds of tuning for a first compile")
+        ->check(CLI::NonNegativeNumber)
+        ->capture_default_str();
+    command->add_flag("--no-autotuning{false}", job.autotuning, "Take the heuristic schedules");
+  }
+
+  void addModelCommands() {
+    CLI::App* compiling = add(app_, "compile", "Compile an ONNX model into the cache",
+                              [this] { print(compileModel(choices_.subject, choices_.job, choices_.manner)); });
+    CLI::App* running = add(app_, "run", "Run an ONNX model on .npy files",
+                            [this] { print(runModel(choices_.subject, choices_.job, choices_.manner)); });
+    for (CLI::App* command : {compiling, running}) {
+      require(command, "MODEL", "The model's file");
+      command->add_option("INPUTS", choices_.job.files, "As with --input");
+      addModelOptions(command);
+    }
+    running->add_option("-o,--output", choices_.job.folder, "Where each output goes, as NAME.npy")
+        ->type_name("FOLDER")
+        ->capture_default_str();
+  }
+
   void addTuningCommands() {
     CLI::App* tuning =
         add(app_, "tune", "Search further for a network's schedules and layouts; it goes on where it stopped", [this] {
@@ -163,10 +202,16 @@ class Solctl {
           } catch (const Error& error) {
             throw CLI::ValidationError(error.what());
           }
-          print(tuneInSlices(choices_.subject, choices_.exhaustive, seconds, choices_.manner)
-                    .dump(-1, ' ', false, Json::error_handler_t::replace));
+          const std::vector<std::string> hashes = hashesOf(choices_.subject, choices_.job, choices_.manner);
+          Json plans = Json::array();
+          for (const std::string& hash : hashes) {
+            const Json own = tuneInSlices(hash, choices_.exhaustive, seconds / hashes.size(), choices_.manner);
+            plans.insert(plans.end(), own.begin(), own.end());
+          }
+          print(plans.dump(-1, ' ', false, Json::error_handler_t::replace));
         });
-    require(tuning, "HASH", "The start of the network's hash");
+    require(tuning, "MODEL-OR-HASH", "An ONNX model's file, or the start of a network's hash");
+    addModelOptions(tuning);
     tuning->add_flag("--exhaustive", choices_.exhaustive,
                      "Try every schedule, and not only the neighbours of the best");
     tuning->add_option("--time", choices_.time, "Stop after about this long, such as 10m")->type_name("TIME");

@@ -7,6 +7,7 @@
 
 #include "client/daemon.h"
 #include "client/python/native/execution.h"
+#include "client/python/native/flows.h"
 #include "client/python/native/guards.h"
 #include "client/python/native/in_place.h"
 #include "client/python/native/members.h"
@@ -120,4 +121,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   sol::python::bindExecutable(module);
   sol::python::bindOffload(module);
   sol::python::bindInPlace(module);
+  sol::python::bindFlows(module);
 }

@@ -17,6 +17,7 @@ from ._stats import stats
 
 if TYPE_CHECKING:
     from . import pytorch as pytorch
+    from . import tensorflow as tensorflow
 
 compile = optimize
 
@@ -40,6 +41,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """An adapter imports its framework, so it is loaded on first use."""
-    if name != "pytorch":
+    if name not in ("pytorch", "tensorflow"):
         raise AttributeError(f"module 'sol' has no attribute {name!r}")
-    return importlib.import_module(".pytorch", __name__)
+    return importlib.import_module(f".{name}", __name__)

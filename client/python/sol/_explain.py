@@ -110,6 +110,7 @@ class Explanation:
     networks: list[NetworkReport]
     fallbacks: list[Fallback]
     refusals: dict[str, int]  # Why whole calls were not compiled directly, and how many.
+    framework: str = "PyTorch"  # What runs the fallbacks.
 
     def source(self) -> str:
         """The generated code of each kernel."""
@@ -127,7 +128,7 @@ class Explanation:
     def shortfalls(self) -> dict[str, list[dict[str, Any]]]:
         """The tables of what was not compiled, by their headings."""
         tables = {
-            "Operators that PyTorch runs": list(map(dataclasses.asdict, self.fallbacks)),
+            f"Operators that {self.framework} runs": list(map(dataclasses.asdict, self.fallbacks)),
             "Calls that were not compiled directly": [{"calls": n, "reason": why} for why, n in self.refusals.items()],
         }
         return {heading: rows for heading, rows in tables.items() if rows}
@@ -190,6 +191,8 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]
 
 def explain(model: Any) -> Explanation:
     """The kernels, schedules, times and fallbacks of a model from ``sol.optimize``. Print the result, or read it."""
+    if isinstance(found := getattr(model, "_sol_explain", lambda: None)(), Explanation):
+        return found
     if "torch" in sys.modules:
         from .pytorch import explanation, wrappers
 

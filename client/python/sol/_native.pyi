@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
@@ -155,6 +156,41 @@ class InPlace(Executable):
     def __init__(self, compiled: Compiled, device: int) -> None: ...
     # None unless the plan holds for these inputs, and just those at the positions `guests` are on the host.
     def stay(self, inputs: list[Any], lender: Lender, guests: set[int]) -> Stay | None: ...
+
+# An array of unsigned integers that have the elements' width, and the dtype's number.
+_Exported = tuple[Any, int]
+
+# These four are as in client/flow.
+class Stored:
+    name: str
+    trainable: bool
+    optional: bool
+    array: _Exported
+
+class Flow:
+    name: str
+    framework: str
+    ports: str
+    stored: list[Stored]
+    @staticmethod
+    def parse(framework: str, json: str, arrays: list[Any], /) -> Flow: ...
+    @staticmethod
+    def open(framework: str, path: str | os.PathLike[str], /) -> Flow: ...
+    @staticmethod
+    def read(framework: str, data: bytes, /) -> Flow: ...
+
+class Tape:
+    def __init__(self, wanted: list[bool], /) -> None: ...
+    def backward(self, cotangents: list[Any], stays: bool, /) -> list[_Exported | None]: ...
+
+class Network:
+    def __init__(self, flow: Flow, live: list[int], vdims: list[bool], /) -> None: ...
+    # `plan` takes the fields of PlanRequest.
+    def run(
+        self, inputs: list[Any], plan: Callable[..., Executable], seed: int, tape: Tape | None, /
+    ) -> list[_Exported]: ...
+    def compile(self, inputs: list[Any], plan: Callable[..., Executable], seed: int, tape: Tape | None, /) -> bool: ...
+    def profile(self, plan: Executable, /) -> list[Timing]: ...
 
 # The fields of Traffic.
 def traffic() -> tuple[int, int, int]: ...

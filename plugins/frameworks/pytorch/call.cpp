@@ -149,62 +149,10 @@ Shape Call::perDimension(const std::string& name, int count, int64_t fallback) {
   return result;
 }
 
-int Call::wrap(int64_t axis, int rank) {
-  rank = std::max(rank, 1);
-  if (axis < -rank || axis >= rank) fail(SOL_UNSUPPORTED, "it uses dimension {} of a tensor that has {}", axis, rank);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
 Axes Call::axes(const std::string& name, int rank) {
   Axes result;
   for (const Size& axis : shape(name)) result.push_back(wrap(sizes.fix(axis), rank));
   return result;
-}
-
-Shape Call::commonShape(const std::vector<Shape>& shapes) {
-  Shape common;
-  for (const Shape& shape : shapes) {
-    if (shape.size() > common.size()) common.insert(common.begin(), shape.size() - common.size(), 1);
-    auto size = common.end() - std::ssize(shape);
-    for (const Size& own : shape) {
-      *size = sizes.broadcast(*size, own);
-      ++size;
-    }
-  }
-  return common;
-}
-
-Value Call::expand(Value x, const Shape& shape) {
-  const Shape common = commonShape({x.shape(), shape});
-  if (common.size() != shape.size()) fail(SOL_UNSUPPORTED, "a tensor has too many dimensions to be broadcast");
-  for (size_t i = 0; i < shape.size(); ++i) sizes.requireEqual(common[i], shape[i]);
-  return broadcast(x, shape);
-}
-
-Value Call::elementwise(Op op, std::vector<Value> operands) {
-  std::vector<Shape> shapes(operands.size());
-  std::ranges::transform(operands, shapes.begin(), &Value::shape);
-  commonShape(shapes);
-  return ir::elementwise(op, std::move(operands));
-}
-
-Value Call::view(Value x, Shape shape) {
-  for (const Size& size : shape) {
-    if (sizes.less(size, 0)) sizes.requireEqual(size, -1);
-  }
-  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
-    // Sizes that both sides have cancel first, because polynomials divide only by single terms.
-    *open = 1;
-    Shape above = x.shape();
-    Shape below;
-    for (const Size& size : shape) {
-      const auto same = std::ranges::find(above, size);
-      same == above.end() ? below.push_back(size) : void(above.erase(same));
-    }
-    *open = product(above) / product(below);
-  }
-  sizes.requireEqual(product(x.shape()), product(shape));
-  return reshape(x, std::move(shape));
 }
 
 }  // namespace sol::pytorch

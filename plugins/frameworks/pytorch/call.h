@@ -6,13 +6,18 @@
 #include <variant>
 
 #include "ir/value.h"
-#include "plugins/frameworks/pytorch/sizes.h"
+#include "plugins/frameworks/common/sizes.h"
 #include "sdk/error.h"
 
 namespace sol::pytorch {
 
+using frontend::countOf;
+using frontend::require;
+using frontend::Sizes;
 using ir::Axes;
 using ir::Op;
+using ir::Shape;
+using ir::Size;
 using ir::Value;
 
 // Booleans are the sizes 0 and 1. A float is a scalar input of the graph, unless its value selects an algorithm.
@@ -73,13 +78,12 @@ class Call {
   // Negative axes count from the end. A scalar counts as a vector.
   int axis(const std::string& name, int rank, int64_t fallback = 0) { return wrap(integer(name, fallback), rank); }
   Axes axes(const std::string& name, int rank);
-  static int wrap(int64_t axis, int rank);
+  static int wrap(int64_t axis, int rank) { return frontend::wrapped(axis, rank); }
 
-  // As ir::broadcast and ir::elementwise, but able to settle what variable sizes leave open.
-  Shape commonShape(const std::vector<Shape>& shapes);
-  Value expand(Value x, const Shape& shape);
-  Value elementwise(Op op, std::vector<Value> operands);
-  Value view(Value x, Shape shape);
+  Shape commonShape(const std::vector<Shape>& shapes) const { return sizes.commonShape(shapes); }
+  Value expand(Value x, const Shape& shape) const { return sizes.expand(x, shape); }
+  Value elementwise(Op op, std::vector<Value> operands) const { return sizes.elementwise(op, std::move(operands)); }
+  Value view(Value x, Shape shape) const { return sizes.view(x, std::move(shape)); }
 
   // A run in which any of these is false has no result, so that PyTorch runs and raises its own error.
   void check(Value conditions) { graph.addCheck(allOf(conditions).id); }
@@ -106,15 +110,5 @@ class Call {
   std::map<std::string, Argument> arguments_;
   std::set<std::string> read_;
 };
-
-inline void require(bool holds, std::string_view complaint) {
-  if (!holds) fail(SOL_UNSUPPORTED, "{}", complaint);
-}
-
-// Rounds towards zero.
-inline int64_t countOf(double real) {
-  require(real >= 0 && real <= kMaxElements, "a size is negative, or past the limit");
-  return static_cast<int64_t>(real);
-}
 
 }  // namespace sol::pytorch

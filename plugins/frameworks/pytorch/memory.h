@@ -4,9 +4,13 @@
 #include <map>
 
 #include "ir/value.h"
-#include "plugins/frameworks/pytorch/sizes.h"
+#include "plugins/frameworks/common/sizes.h"
 
 namespace sol::pytorch {
+
+using frontend::Sizes;
+using ir::Shape;
+using ir::Size;
 
 // A tensor is a chain of views of a storage. A write works its way back along the chain to give the storage a new
 // value, and any other tensor of that storage is made again from that when it is next read.

@@ -1,14 +1,16 @@
 // Reads the recorder's trace, which docs/formats.md describes, into a graph.
 #include "ir/limits.h"
 #include "ir/serialize.h"
+#include "plugins/frameworks/common/json.h"
 #include "plugins/frameworks/pytorch/gradients.h"
-#include "plugins/frameworks/pytorch/json.h"
 #include "plugins/frameworks/pytorch/memory.h"
 #include "plugins/frameworks/pytorch/table.h"
 #include "sdk/export.h"
 
 namespace sol::pytorch {
 namespace {
+
+using frontend::Json;
 
 constexpr int kTraceVersion = 2;
 
@@ -41,7 +43,7 @@ class Translation {
   ir::Graph run(const Json& trace) {
     requireFewNodes(trace.at("inputs").size() + trace.at("calls").size());
     for (const Json& input : trace.at("inputs")) addInput(input);
-    requireWithinLimit(0);
+    sizes_.requireWithinLimit(0);
     for (const Json& output : trace.at("outputs")) {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
@@ -149,17 +151,6 @@ class Translation {
     return value;
   }
 
-  void requireWithinLimit(ir::NodeId first) const {
-    for (ir::NodeId id = first; id < graph_.size(); ++id) {
-      const int64_t elements = sizes_.recorded(product(graph_[id].type.shape));
-      if (elements > kMaxElements)
-        fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
-      for (const Size& size : graph_[id].type.shape) {  // An empty one's.
-        require(sizes_.recorded(requireShort(size)) <= kMaxElements, "a dimension is past the limit on elements");
-      }
-    }
-  }
-
   Call callOf(const Json& entry) {
     Call call(graph_, sizes_);
     for (const auto& [name, given] : entry.at("arguments").items()) call.bind(name, argumentOf(given));
@@ -182,7 +173,7 @@ class Translation {
     call.tracked = gradients_.reach(call.operands()) && !entry.contains("detached");
     Results results = op.translate(call);
     call.requireAllRead();
-    requireWithinLimit(first);
+    sizes_.requireWithinLimit(first);
     if (results.size() != recorded.size())
       fail(SOL_UNSUPPORTED, "the form with {} results is not supported", recorded.size());
     for (const auto& [name, value] : call.updates) write(arguments.at(name).at("id"), value, call.tracked);
@@ -257,7 +248,7 @@ ir::Graph translate(const Json& trace, Sizes& sizes) {
   for (;;) {  // Each round does away with a symbol.
     try {
       return Translation(sizes, trace.at("version")).run(trace);
-    } catch (const Respecialized&) {
+    } catch (const frontend::Respecialized&) {
       continue;
     }
   }
@@ -265,7 +256,7 @@ ir::Graph translate(const Json& trace, Sizes& sizes) {
 
 std::string parse(std::string_view bytes) {
   try {
-    const Json trace = parseJson(bytes);
+    const Json trace = frontend::parseJson(bytes);
     const Json& version = trace.at("version");
     if (version != 1 && version != kTraceVersion) {
       fail(SOL_INVALID, "the trace has version {}, and this plugin reads 1 to {}", version.dump(), kTraceVersion);

@@ -15,6 +15,7 @@ from .. import _native
 from .._background import Background
 from .._config import config
 from .._determinism import Determinism
+from .._options import Options
 from .._request import Settings
 from .._stats import count
 from .arguments import Call
@@ -23,7 +24,6 @@ from .graph import Graph
 from .journal import Journal
 from .linker import Linker, describe
 from .modes import current_mode, determinism, obstacle
-from .options import Options
 from .pages import release_freed_memory
 from .program import Program
 from .race import can_race, require_no_loss

@@ -9,12 +9,12 @@ import torch
 
 from .. import _log, _native
 from .._config import config
+from .._options import Options
 from .._stats import count
 from .arguments import Call
 from .direct import DirectWay
 from .interception import current
 from .linker import describe
-from .options import Options
 from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .resident import with_plain_tensors
 from .results import with_tensors

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from .._choices import environment_switch
+from .._options import Options
 from .dispatcher import Dispatcher
-from .options import Options
 
 _SETTINGS = {
     "skip_nnmodule_hook_guards": False,  # Or a hook that is added later would never run.

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from .._options import Options
 from .._stats import count
 from .dispatcher import Dispatcher
-from .options import Options
 
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 _PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)

@@ -1,7 +1,4 @@
 // Matrix products.
-#include <algorithm>
-
-#include "ir/verifier.h"
 #include "plugins/frameworks/pytorch/operators/products.h"
 #include "plugins/frameworks/pytorch/table.h"
 
@@ -56,103 +53,6 @@ Value groupedProduct(Call& c) {
   return select(withAxis(less(group, static_cast<double>(groups)), 1), found, 0);
 }
 
-// A tensor with a letter for each dimension.
-struct Labelled {
-  Value value;
-  std::string labels;
-
-  bool has(char label) const { return labels.find(label) != std::string::npos; }
-  Shape sizesOf(const std::string& wanted) const { return pick(value.shape(), axesOf(wanted)); }
-  Value arranged(const std::string& order) const { return permute(value, axesOf(order)); }
-
-  Axes axesOf(const std::string& wanted) const {
-    Axes axes;
-    for (const char label : wanted) axes.push_back(static_cast<int>(labels.find(label)));
-    return axes;
-  }
-
-  std::string those(const std::function<bool(char)>& test) const {
-    std::string found;
-    std::ranges::copy_if(labels, std::back_inserter(found), test);
-    return found;
-  }
-
-  // Sums over the dimensions that are not in `needed`.
-  Labelled keeping(const std::string& needed) const {
-    const auto isNeeded = [&](char label) { return needed.find(label) != std::string::npos; };
-    const Axes gone = axesOf(those(std::not_fn(isNeeded)));
-    return {gone.empty() ? value : withoutAxes(reduce(Op::ReduceSum, value, gone), gone), those(isNeeded)};
-  }
-};
-
-Labelled contract(Call& c, Labelled a, Labelled b, const std::string& needed) {
-  a = a.keeping(needed + b.labels);
-  b = b.keeping(needed + a.labels);
-  const auto isNeeded = [&](char label) { return needed.find(label) != std::string::npos; };
-  const std::string batch = a.those([&](char label) { return b.has(label) && isNeeded(label); });
-  const std::string summed = a.those([&](char label) { return b.has(label) && !isNeeded(label); });
-  const std::string rows = a.those([&](char label) { return !b.has(label); });
-  const std::string columns = b.those([&](char label) { return !a.has(label); });
-  Shape shape = c.commonShape({a.sizesOf(batch), b.sizesOf(batch)});
-  const Shape inner = c.commonShape({a.sizesOf(summed), b.sizesOf(summed)});
-  const auto matrix = [&](const Labelled& x, const std::string& own) {
-    Shape whole = shape;
-    Shape merged = shape;
-    for (const Shape& part : {x.sizesOf(own), inner}) {
-      whole.insert(whole.end(), part.begin(), part.end());
-      merged.push_back(product(part));
-    }
-    return reshape(broadcast(x.arranged(batch + own + summed), whole), merged);
-  };
-  const Value right = matrix(b, columns);
-  const Value turned = transpose(right, right.rank() - 2, right.rank() - 1);
-  const Value result = summed.empty() ? matrix(a, rows) * turned : matmul(c, matrix(a, rows), turned);
-  for (const Shape& part : {a.sizesOf(rows), b.sizesOf(columns)}) shape.insert(shape.end(), part.begin(), part.end());
-  return {reshape(result, shape), batch + rows + columns};
-}
-
-// The dimensions of an ellipsis get the characters from 1 up, from right to left.
-std::string spelledOut(std::string labels, int rank) {
-  const size_t dots = labels.find("...");
-  if (dots == std::string::npos) return labels;
-  labels.erase(dots, 3);
-  for (int i = 1; std::ssize(labels) < rank; ++i) labels.insert(dots, 1, static_cast<char>(i));
-  return labels;
-}
-
-Value einsum(Call& c) {
-  c.ignore("path");
-  std::string equation = c.text("equation", "");
-  std::erase(equation, ' ');
-  const size_t arrow = equation.find("->");
-  std::string rest = equation.substr(0, arrow) + ",";
-  std::vector<Labelled> operands;
-  std::multiset<char> all;
-  for (const Value x : c.tensors("tensors")) {
-    const std::string labels = spelledOut(rest.substr(0, rest.find(',')), x.rank());
-    rest.erase(0, rest.find(',') + 1);
-    require(std::ssize(labels) == x.rank() && std::set(labels.begin(), labels.end()).size() == labels.size(),
-            "a repeated subscript is not supported");
-    operands.push_back({x, labels});
-    all.insert(labels.begin(), labels.end());
-  }
-  std::string output = arrow == std::string::npos ? "..." : equation.substr(arrow + 2);
-  int unnamed = 0;
-  for (const char label : std::set(all.begin(), all.end())) {
-    unnamed += label <= ir::kMaxRank ? 1 : 0;
-    if (arrow == std::string::npos && label > ir::kMaxRank && all.count(label) == 1) output += label;
-  }
-  output = spelledOut(output, static_cast<int>(output.size()) - 3 + unnamed);
-  Labelled result = operands.at(0);
-  for (size_t i = 1; i < operands.size(); ++i) {
-    std::string needed = output;
-    for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].labels;
-    result = contract(c, result, operands[i], needed);
-  }
-  require(std::ranges::all_of(output, [&](char label) { return result.has(label); }), "an output subscript is unknown");
-  return result.keeping(output).arranged(output);
-}
-
 Value cross(Call& c) {
   const auto [a, b] = c.pair();
   const int axis = c.axis("dim", a.rank(), -1);
@@ -164,32 +64,6 @@ Value cross(Call& c) {
 }
 
 }  // namespace
-
-Value withLeading(Value x, Shape shape) {
-  require(x.rank() >= 2, "it needs matrices");
-  shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
-  return broadcast(x, shape);
-}
-
-Value matmul(Call& c, Value a, Value b) {
-  Value left = a.rank() == 1 ? reshape(a, {1, a.shape()[0]}) : a;
-  Value right = b.rank() == 1 ? reshape(b, {b.shape()[0], 1}) : b;
-  c.sizes.requireEqual(left.shape().at(left.rank() - 1), right.shape().at(right.rank() - 2));
-  if (right.rank() > 2) {
-    const Shape batch = c.commonShape({leading(left), leading(right)});
-    left = withLeading(left, batch);
-    right = withLeading(right, batch);
-  }
-  const int last = left.rank() - 1;
-  const Value result =
-      isFloat(a.dtype())
-          ? make(Op::Matmul, {left, right})
-          : take(reduce(Op::ReduceSum, withAxis(left, last + 1) * withAxis(right, right.rank() - 2), {last}), last, 0);
-  Shape shape = result.shape();
-  if (a.rank() == 1) shape.erase(shape.end() - 2);
-  if (b.rank() == 1) shape.pop_back();
-  return reshape(result, shape);
-}
 
 Value linear(Call& c, Value x, const std::string& weight, const std::string& bias) {
   const Value matrix = c.promoted(weight);
@@ -211,13 +85,14 @@ void addProducts(Operators& table) {
   define(table, "outer ger", [](Call& c) { return outer(c.promoted(), c.promoted("vec2")); });
   define(table, "addr", [](Call& c) { return addTo(c, outer(c.promoted("vec1"), c.promoted("vec2"))); });
   define(table, "_grouped_mm", groupedProduct);
-  define(table, "einsum", einsum);
+  define(table, "einsum", [](Call& c) {
+    c.ignore("path");
+    return einsum(c.sizes, c.text("equation", ""), c.tensors("tensors"));
+  });
   define(table, "linalg_cross", cross);
   define(table, "bilinear", [](Call& c) {
-    const Value a = c.promoted("input1");
-    const std::string batch = spelledOut("...", a.rank() - 1);
-    const Labelled half = contract(c, {a, batch + "i"}, {c.promoted("weight"), "oij"}, batch + "oj");
-    const Value result = contract(c, half, {c.promoted("input2"), batch + "j"}, batch + "o").arranged(batch + "o");
+    const Value result =
+        einsum(c.sizes, "...i,oij,...j->...o", {c.promoted("input1"), c.promoted("weight"), c.promoted("input2")});
     return c.has("bias") ? result + c.promoted("bias") : result;
   });
 }

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "ir/verifier.h"
+#include "plugins/frameworks/common/recurrence.h"
 #include "plugins/frameworks/pytorch/operators/products.h"
 #include "plugins/frameworks/pytorch/table.h"
 
@@ -48,22 +48,7 @@ Value step(Cell cell, Value state, Value fromInput, const std::vector<Value>& we
 }
 
 Value recur(Cell cell, Value first, Value sequence, const std::vector<Value>& weights) {
-  ir::Node node{Op::Recur, {first.id, sequence.id}};
-  ir::Graph region;
-  const auto argument = [&](const ir::Type& type) {
-    return Value{&region, region.addInput(type, ir::axesBetween(0, type.rank()))};
-  };
-  const Value state = argument(first.node().type);
-  const Value row = argument(take(sequence, 0, 0).node().type);
-  std::vector<Value> inside;
-  for (const Value weight : weights) {
-    node.operands.push_back(weight.id);
-    inside.push_back(argument(weight.node().type));
-  }
-  region.addOutput(step(cell, state, row, inside).id, {0, 1});
-  node.regions.push_back(std::make_shared<const ir::Graph>(std::move(region)));
-  node.type = inferType(*first.graph, node);
-  return {first.graph, first.graph->add(std::move(node))};
+  return frontend::recur(first, sequence, weights, std::bind_front(step, cell));
 }
 
 // The hidden state and any cell, joined along their last dimension.

@@ -1,11 +1,27 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/value.h"
 
-namespace sol::pytorch {
+namespace sol::frontend {
 
+using ir::Axes;
+using ir::Op;
 using ir::Shape;
 using ir::Size;
+using ir::Value;
+
+inline void require(bool holds, std::string_view complaint) {
+  if (!holds) fail(SOL_UNSUPPORTED, "{}", complaint);
+}
+
+// Rounds towards zero.
+inline int64_t countOf(double real) {
+  require(real >= 0 && real <= kMaxElements, "a size is negative, or past the limit");
+  return static_cast<int64_t>(real);
+}
+
+// Negative axes count from the end. A scalar counts as a vector.
+int wrapped(int64_t axis, int rank);
 
 // Thrown once a symbol has turned out to be fixed, or to follow from others. The trace is then read again from its
 // start.
@@ -34,6 +50,16 @@ class Sizes {
 
   // The size that two broadcast to.
   Size broadcast(const Size& a, const Size& b);
+  Shape commonShape(const std::vector<Shape>& shapes);
+
+  // As ir::broadcast, ir::elementwise and ir::reshape, but able to settle what variable sizes leave open. A size of -1
+  // is what the others leave.
+  Value expand(Value x, const Shape& shape);
+  Value elementwise(Op op, std::vector<Value> operands);
+  Value view(Value x, Shape shape);
+
+  // Fails if a node from `first` on is too large at the recorded sizes.
+  void requireWithinLimit(ir::NodeId first) const;
 
  private:
   [[noreturn]] void replace(int symbol, const Size& value);
@@ -43,4 +69,4 @@ class Sizes {
   ir::Graph* graph_ = nullptr;
 };
 
-}  // namespace sol::pytorch
+}  // namespace sol::frontend

@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from .._determinism import Determinism
+from ._determinism import Determinism
 
 
 class Options(NamedTuple):

@@ -1,8 +1,16 @@
-#include "plugins/frameworks/pytorch/sizes.h"
+#include "plugins/frameworks/common/sizes.h"
+
+#include <algorithm>
 
 #include "sdk/error.h"
 
-namespace sol::pytorch {
+namespace sol::frontend {
+
+int wrapped(int64_t axis, int rank) {
+  rank = std::max(rank, 1);
+  if (axis < -rank || axis >= rank) fail(SOL_UNSUPPORTED, "it uses dimension {} of a tensor that has {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
 
 Sizes::Sizes(std::vector<int64_t> recorded) : recorded_(std::move(recorded)) {
   for (const int64_t value : recorded_) {
@@ -91,4 +99,61 @@ Size Sizes::broadcast(const Size& a, const Size& b) {
   return a;
 }
 
-}  // namespace sol::pytorch
+Shape Sizes::commonShape(const std::vector<Shape>& shapes) {
+  Shape common;
+  for (const Shape& shape : shapes) {
+    if (shape.size() > common.size()) common.insert(common.begin(), shape.size() - common.size(), 1);
+    auto size = common.end() - std::ssize(shape);
+    for (const Size& own : shape) {
+      *size = broadcast(*size, own);
+      ++size;
+    }
+  }
+  return common;
+}
+
+Value Sizes::expand(Value x, const Shape& shape) {
+  const Shape common = commonShape({x.shape(), shape});
+  if (common.size() != shape.size()) fail(SOL_UNSUPPORTED, "a tensor has too many dimensions to be broadcast");
+  for (size_t i = 0; i < shape.size(); ++i) requireEqual(common[i], shape[i]);
+  return ir::broadcast(x, shape);
+}
+
+Value Sizes::elementwise(Op op, std::vector<Value> operands) {
+  std::vector<Shape> shapes(operands.size());
+  std::ranges::transform(operands, shapes.begin(), &Value::shape);
+  commonShape(shapes);
+  return ir::elementwise(op, std::move(operands));
+}
+
+Value Sizes::view(Value x, Shape shape) {
+  for (const Size& size : shape) {
+    if (less(size, 0)) requireEqual(size, -1);
+  }
+  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
+    // Sizes that both sides have cancel first, because polynomials divide only by single terms.
+    *open = 1;
+    Shape above = x.shape();
+    Shape below;
+    for (const Size& size : shape) {
+      const auto same = std::ranges::find(above, size);
+      same == above.end() ? below.push_back(size) : void(above.erase(same));
+    }
+    *open = product(above) / product(below);
+  }
+  requireEqual(product(x.shape()), product(shape));
+  return reshape(x, std::move(shape));
+}
+
+void Sizes::requireWithinLimit(ir::NodeId first) const {
+  for (ir::NodeId id = first; id < graph_->size(); ++id) {
+    const int64_t elements = recorded(product((*graph_)[id].type.shape));
+    if (elements > kMaxElements)
+      fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
+    for (const Size& size : (*graph_)[id].type.shape) {  // An empty one's.
+      require(recorded(requireShort(size)) <= kMaxElements, "a dimension is past the limit on elements");
+    }
+  }
+}
+
+}  // namespace sol::frontend

@@ -7,7 +7,7 @@
 
 #include "sdk/error.h"
 
-namespace sol::pytorch {
+namespace sol::frontend {
 
 template <class T, class = void>
 struct Conversion : nlohmann::adl_serializer<T> {};
@@ -21,7 +21,7 @@ struct Conversion<T> : nlohmann::adl_serializer<T> {
     const auto* natural = json.template get_ptr<const uint64_t*>();
     const auto* integer = json.template get_ptr<const int64_t*>();
     if (natural != nullptr ? !std::in_range<T>(*natural) : integer == nullptr || !std::in_range<T>(*integer)) {
-      fail(SOL_INVALID, "not a PyTorch trace: {:.40} is not an integer that fits", json.dump());
+      fail(SOL_INVALID, "the trace has {:.40} in place of an integer that fits", json.dump());
     }
     value = natural != nullptr ? static_cast<T>(*natural) : static_cast<T>(*integer);
   }
@@ -33,4 +33,4 @@ using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, int6
 // Fails for JSON that is nested past the limit, since its readers recurse that deep.
 Json parseJson(std::string_view text);
 
-}  // namespace sol::pytorch
+}  // namespace sol::frontend

@@ -1,6 +1,6 @@
-#include "plugins/frameworks/pytorch/json.h"
+#include "plugins/frameworks/common/json.h"
 
-namespace sol::pytorch {
+namespace sol::frontend {
 namespace {
 
 constexpr int kMaxDepth = 1000;
@@ -28,4 +28,4 @@ Json parseJson(std::string_view text) {
   return Json::parse(text);
 }
 
-}  // namespace sol::pytorch
+}  // namespace sol::frontend

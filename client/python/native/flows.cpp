@@ -1,0 +1,161 @@
+// Arrays come in through the buffer protocol, in the dtypes that the flow declares, and go out as NumPy's.
+#include "client/python/native/flows.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <deque>
+
+#include "client/flow/network.h"
+
+namespace sol::python {
+namespace {
+
+namespace nb = nanobind;
+using flow::Array;
+using flow::Flow;
+using flow::Network;
+
+// Keeps the memory of some objects where it is. Its end needs the GIL.
+class Loans {
+ public:
+  Loans() = default;
+  Loans(const Loans&) = delete;
+  Loans& operator=(const Loans&) = delete;
+  ~Loans() {
+    for (Py_buffer& view : views_) PyBuffer_Release(&view);
+  }
+
+  const Py_buffer& take(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &views_.emplace_back(), PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
+    return views_.back();
+  }
+
+  Array take(nb::handle object, DType dtype) {
+    const Py_buffer& view = take(object);
+    Array x = Array::borrowed(dtype, {view.shape, view.shape + view.ndim}, view.buf);
+    if (x.bytes() != view.len) fail(SOL_INVALID, "an array of {} bytes is not {}", view.len, x.text());
+    return x;
+  }
+
+ private:
+  std::deque<Py_buffer> views_;
+};
+
+// With its dtype's number. The elements are unsigned integers of that width.
+nb::tuple exported(const Array& x) {
+  const std::vector<size_t> shape(x.shape.begin(), x.shape.end());
+  const nb::capsule owner(new std::shared_ptr(x.data),
+                          [](void* held) noexcept { delete static_cast<std::shared_ptr<char>*>(held); });
+  const nb::dlpack::dtype bits{static_cast<uint8_t>(nb::dlpack::dtype_code::UInt),
+                               static_cast<uint8_t>(8 * bytesOf(x.dtype)), 1};
+  return nb::make_tuple(nb::ndarray<nb::numpy>(x.data.get(), shape.size(), shape.data(), owner, nullptr, bits),
+                        static_cast<int>(x.dtype));
+}
+
+// Its arrays are Python's, which keeps them alive for as long as the flow.
+std::shared_ptr<Flow> parse(const std::string& framework, const std::string& json, const nb::list& arrays) {
+  Loans loans;
+  std::vector<std::shared_ptr<char>> memory;
+  for (const nb::handle array : arrays)
+    memory.emplace_back(std::shared_ptr<char>(), static_cast<char*>(loans.take(array).buf));
+  return Flow::parse(framework, json, memory);
+}
+
+// One call that has gradients.
+struct Recording {
+  explicit Recording(std::vector<bool> wanted) : tape(std::move(wanted)) {}
+
+  nb::list backward(const nb::list& cotangents, bool stays) {
+    Loans given;
+    std::vector<std::optional<Array>> arrays(cotangents.size());
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (!cotangents[i].is_none()) arrays[i] = given.take(cotangents[i], dtypes.at(i));
+    }
+    {
+      const nb::gil_scoped_release unlocked;
+      arrays = tape.backward(std::move(arrays), stays);
+    }
+    nb::list gradients;
+    for (const std::optional<Array>& x : arrays) gradients.append(x ? nb::object(exported(*x)) : nb::none());
+    return gradients;
+  }
+
+  Loans loans;
+  flow::Tape tape;
+  std::vector<DType> dtypes;  // Of the outputs.
+};
+
+flow::Planner plannerOf(const nb::callable& plan, uint64_t seed) {
+  using Clock = std::chrono::steady_clock;
+  return {[&plan](const flow::PlanRequest& request) {
+            const nb::gil_scoped_acquire locked;
+            return nb::cast<std::shared_ptr<client::Executable>>(
+                plan(request.model, request.dimensions, request.parameterBytes, request.outputs, request.frozen));
+          },
+          [last = Clock::now()]() mutable {
+            if (Clock::now() - last < std::chrono::milliseconds(100)) return;
+            last = Clock::now();
+            const nb::gil_scoped_acquire locked;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+          },
+          seed};
+}
+
+template <auto method>
+auto callOn(const Network& network, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
+            Recording* recording) {
+  Loans own;
+  std::vector<Array> arrays;
+  arrays.reserve(inputs.size());
+  for (const nb::handle input : inputs)
+    arrays.push_back((recording != nullptr ? recording->loans : own).take(input, network.dtypeOf(arrays.size())));
+  const nb::gil_scoped_release unlocked;
+  return (network.*method)(std::move(arrays), plannerOf(plan, seed), recording != nullptr ? &recording->tape : nullptr);
+}
+
+nb::list run(const Network& network, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
+             Recording* recording) {
+  nb::list outputs;
+  for (const Array& x : callOn<&Network::run>(network, inputs, plan, seed, recording)) {
+    outputs.append(exported(x));
+    if (recording != nullptr) recording->dtypes.push_back(x.dtype);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+void bindFlows(nb::module_& module) {
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<flow::Stored>(module, "Stored")
+      .def_ro("name", &flow::Stored::name)
+      .def_ro("trainable", &flow::Stored::trainable)
+      .def_ro("optional", &flow::Stored::optional)
+      .def_prop_ro("array", [](const flow::Stored& self) { return exported(self.array); });
+  nb::class_<Flow>(module, "Flow")
+      .def_static("parse", parse, nb::keep_alive<0, 3>())
+      .def_static("open", &Flow::open, unlocked)
+      .def_static("read", [](const std::string& framework,
+                             const nb::bytes& bytes) { return Flow::read(framework, {bytes.c_str(), bytes.size()}); })
+      .def_prop_ro(
+          "name",
+          [](const Flow& self) {
+            return nb::steal(PyUnicode_DecodeUTF8(self.name.data(), std::ssize(self.name), "backslashreplace"));
+          })
+      .def_ro("framework", &Flow::framework)
+      .def_ro("ports", &Flow::ports)
+      .def_ro("stored", &Flow::stored);
+  nb::class_<Recording>(module, "Tape").def(nb::init<std::vector<bool>>()).def("backward", &Recording::backward);
+  nb::class_<Network>(module, "Network")
+      .def(nb::init<std::shared_ptr<Flow>, std::vector<size_t>, std::vector<bool>>())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("compile", callOn<&Network::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("profile", &Network::profile, unlocked);
+}
+
+}  // namespace sol::python

@@ -1,0 +1,91 @@
+"""Keeps a function's compiled graphs, by their structure. Sizes are no part of that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .. import _native
+from .._config import config
+from .._explain import NetworkReport
+from .._options import Options
+from ..flow.arrays import Array, DType
+from ..flow.builder import STEADY, Builder
+from ..flow.refusals import NotYet, Unsupported
+from ..flow.runner import Backward, Mode, Runner
+from ..flow.verification import tolerance_for, verify
+
+_MOST_GRAPHS = 256
+
+
+class Input(NamedTuple):
+    role: str  # "batch", "argument" or "parameter".
+    dtype: DType
+    rank: int
+
+
+class Step(NamedTuple):
+    op: str
+    operands: tuple[int, ...]
+    attributes: tuple[tuple[str, Any], ...]
+
+
+class Constant(NamedTuple):
+    dtype: DType
+    value: float
+
+
+class Graph(NamedTuple):
+    values: tuple[Input | Step | Constant, ...]  # An operand or an output is a position among these.
+    outputs: tuple[int, ...]
+
+
+@dataclass
+class _Entry:
+    runner: Runner | str  # Or why there is none.
+    verified: bool = False
+
+
+class Plans:
+    def __init__(self, name: str, options: Options) -> None:
+        self._name = name
+        self._options = options
+        self._entries: dict[Graph, _Entry] = {}
+
+    def run(
+        self, graph: Graph, inputs: list[Array], wanted: Sequence[bool], replay: Callable[[], list[Array]] | None
+    ) -> tuple[list[Array], Backward | None]:
+        """`replay` gives NumPy's own results."""
+        if (entry := self._entries.get(graph)) is None:
+            entry = self._entries[graph] = _Entry(self._runner_of(graph, replay is not None and not any(wanted)))
+            if len(self._entries) > _MOST_GRAPHS:
+                self._entries.pop(next(iter(self._entries)), None)
+        if isinstance(entry.runner, str):
+            raise Unsupported(entry.runner)
+        try:
+            results, backward = entry.runner.run(inputs, wanted)
+            if replay is not None and config["verify"] and not entry.verified:
+                dtypes = {x.dtype.name for x in (*inputs, *results)}
+                verify(results, replay(), tolerance_for(dtypes, self._options, Mode()), "NumPy")
+                entry.verified = True
+        except _native.Error as error:
+            if replay is not None and not error.transient and not isinstance(error, NotYet):
+                replay()  # If the fault is the caller's, NumPy raises its own error.
+                entry.runner = str(error)
+            raise
+        return results, backward
+
+    def reports(self) -> list[NetworkReport]:
+        runners = [entry.runner for entry in self._entries.values()]
+        return [report for runner in runners if not isinstance(runner, str) for report in runner.reports()]
+
+    def _runner_of(self, graph: Graph, can_wait: bool) -> Runner:
+        builder = Builder("numpy", self._name)
+        for value in graph.values:  # Each takes the next id.
+            if isinstance(value, Input):
+                shape = ["batch" if value.role == "batch" and axis == 0 else STEADY for axis in range(value.rank)]
+                builder.input(value.role, value.dtype, shape, value.role == "parameter")
+            elif isinstance(value, Constant):
+                builder.constant(value.dtype.type(value.value))
+            else:
+                builder.add(value.op, value.operands, dict(value.attributes), name=value.op)
+        return Runner(builder.flow(graph.outputs), self._name, self._options, can_wait=can_wait)

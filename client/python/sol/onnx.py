@@ -1,0 +1,170 @@
+"""The ONNX adapter. The model is read in C++, so it needs neither the onnx package nor a framework."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _native, _seed
+from ._choices import unknown
+from ._explain import Explanation
+from ._options import Options
+from ._stats import count
+from .flow.arrays import Array, DType, converted, dtype_named, received
+from .flow.runner import Backward, Runner
+from .flow.source import Call, Outcome, Port, Source, Weight
+from .flow.trees import Form, flatten, rebuild
+
+# The types that a flow carries as bytes, with their names in ml_dtypes where those differ.
+_CODINGS = {
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+    "float4e2m1": "float4_e2m1fn",
+}
+
+
+def _dtype_of(port: dict[str, Any]) -> DType:
+    return dtype_named(_CODINGS.get(port["coding"], port["coding"]) if "coding" in port else port["dtype"])
+
+
+def _port_of(port: dict[str, Any]) -> Port:
+    shape = tuple(size if isinstance(size, int) else None for size in port["shape"]) if "shape" in port else None
+    return Port(port["name"], _dtype_of(port), shape)
+
+
+def _read(model: Any) -> _native.Flow:
+    if isinstance(model, (str, os.PathLike)):
+        return _native.Flow.open("onnx", model)
+    from google.protobuf.message import EncodeError
+
+    try:
+        data = model.SerializeToString()
+    except (ValueError, EncodeError) as error:
+        raise _native.Error(
+            f"a model past 2 GB has to be saved with external data, and given by its path: {error}"
+        ) from None
+    return _native.Flow.read("onnx", data)
+
+
+class Graph(Source):
+    def __init__(self, model: Any, options: Options) -> None:
+        self._flow = _read(model)
+        ports, stored = json.loads(self._flow.ports), self._flow.stored
+        self.name = self._flow.name or "ONNX model"
+        self.inputs = list(map(_port_of, ports["inputs"]))
+        self.outputs: list[dict[str, Any]] = ports["outputs"]
+        self._options = options
+        self._coded = {i: _dtype_of(port) for i, port in enumerate(self.outputs) if "coding" in port}
+        self._defaults = {each.name: i for i, each in enumerate(stored) if each.optional}
+        self._trainable = [i for i, each in enumerate(stored) if each.trainable]
+        self._stored = [Weight(each.name, received(each.array), each.trainable) for each in stored]
+        self._runners: dict[tuple[int, ...], Runner] = {}
+
+    def weights(self) -> list[Weight]:
+        return [self._stored[i] for i in self._trainable]
+
+    def arranged(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[int, Any]]:
+        """The inputs in their order, and the values that replace stored ones."""
+        if len(args) == len(self.inputs) and not kwargs:
+            return list(args), {}
+        names = [port.name for port in self.inputs]
+        if len(args) > len(names) + len(self._defaults):
+            raise TypeError(f"{self.name} takes the inputs {names}, and got {len(args)}")
+        given = dict(zip([*names, *self._defaults], args, strict=False))
+        for name in kwargs:
+            if name in given:
+                raise TypeError(f"the input {name!r} is given twice")
+            if name not in names and name not in self._defaults:
+                raise TypeError(unknown("input", name, [*names, *self._defaults] or ["none"]))
+        given |= kwargs
+        if missing := [name for name in names if name not in given]:
+            raise TypeError(f"{self.name} lacks the inputs {missing}")
+        return [given[name] for name in names], {i: given[name] for name, i in self._defaults.items() if name in given}
+
+    def bound(self, inputs: Sequence[Any], live: Mapping[int, Any]) -> tuple[Runner, list[Array]]:
+        if (runner := self._runners.get(key := tuple(live))) is None:
+            runner = self._runners.setdefault(key, Runner(self._flow, self.name, self._options, key))
+        arrays = [converted(value, port.dtype, port.name) for value, port in zip(inputs, self.inputs, strict=True)]
+        return runner, arrays + [
+            converted(x, self._stored[i].array.dtype, self._stored[i].name) for i, x in live.items()
+        ]
+
+    def finished(self, results: list[Array]) -> list[Array]:
+        count("compiled_calls")
+        for position, dtype in self._coded.items():
+            results[position] = results[position].view(dtype)
+        return results
+
+    def run(self, call: Call) -> Outcome:
+        runner, arrays, origins = self._bound_call(call)
+        wanted = [origin is not None and call.wanted[origin] for origin in origins] if call.wanted else ()
+        results, backward = runner.run(arrays, wanted, call.seed)
+        return Outcome(
+            self._form(), self.finished(results), backward and _rearranged(backward, origins, len(call.wanted))
+        )
+
+    def prepare(self, call: Call) -> None:
+        runner, arrays, _ = self._bound_call(call)
+        runner.compile(arrays)
+
+    def declared(self) -> tuple[Form, list[Port]] | None:
+        return (self._form(), list(map(_port_of, self.outputs))) if all("dtype" in p for p in self.outputs) else None
+
+    def explain(self) -> Explanation:
+        return Explanation(self.name, [each for r in list(self._runners.values()) for each in r.reports()], [], {})
+
+    def _form(self) -> Form:
+        return None if len(self.outputs) == 1 else flatten(tuple(self.outputs), lambda x: isinstance(x, dict))[1]
+
+    def _bound_call(self, call: Call) -> tuple[Runner, list[Array], list[int | None]]:
+        """With each array's position among the call's."""
+        given = [array.view() for array in (*call.inputs, *call.weights)]  # Each is an object of its own.
+        args, kwargs = rebuild(call.form, given)
+        if len(args) == 1 and len(self.inputs) > 1 and isinstance(args[0], (dict, list, tuple)):  # As Keras has them.
+            args, kwargs = ((), args[0] | kwargs) if isinstance(args[0], dict) else (args[0], kwargs)
+        inputs, replaced = self.arranged(args, kwargs)
+        live = dict(zip(self._trainable, given[len(call.inputs) :], strict=True)) | replaced
+        positions = {id(array): position for position, array in enumerate(given)}
+        return *self.bound(inputs, live), [positions.get(id(value)) for value in (*inputs, *live.values())]
+
+
+def _rearranged(backward: Backward, origins: list[int | None], length: int) -> Backward:
+    def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
+        found = dict(zip(origins, backward(cotangents, stays), strict=True))
+        return [found.get(position) for position in range(length)]
+
+    return pull
+
+
+class Model:
+    """Takes NumPy arrays by position or by name, and returns one array or a tuple."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._sol_explain = graph.explain
+        self.input_names = [port.name for port in graph.inputs]
+        self.output_names = [port["name"] for port in graph.outputs]
+        self.weights = {name: array.view() for name, array, _ in graph.weights()}
+        for array in self.weights.values():
+            array.flags.writeable = False  # The plans have folded them.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph = self._graph
+        runner, arrays = graph.bound(*graph.arranged(args, kwargs))
+        results = graph.finished(runner.run(arrays, (), _seed.draw())[0])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def __repr__(self) -> str:
+        return f"<ONNX model {self._graph.name!r}: {self.input_names} -> {self.output_names}>"
+
+
+def wrap(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Model:
+    if args or kwargs:
+        inputs, live = graph.arranged(args, kwargs)
+        runner, arrays = graph.bound([np.zeros_like(x) for x in inputs], live)
+        runner.compile(arrays)
+    return Model(graph)

@@ -1,0 +1,5 @@
+"""The TensorFlow and Keras adapter: turns a traced function into a flow, and runs that as one operation."""
+
+from .modes import determinism
+
+__all__ = ["determinism"]

@@ -1,0 +1,1 @@
+sol_flow_plugin(numpy arrays.cpp table.cpp ufuncs.cpp)

@@ -1,0 +1,139 @@
+// Convolutions and pools.
+#include "plugins/frameworks/onnx/table.h"
+
+namespace sol::onnx {
+namespace {
+
+Shape spatial(Value x) { return between(x.shape(), 2, x.rank()); }
+
+Value withBias(Call& c, Value x, size_t operand) {
+  return c.given(operand) ? c.binary(Op::Add, x, along(c[operand], 1, x.rank())) : x;
+}
+
+Value transposed(Call& c) {
+  const Value x = c[0];
+  const Value weights = c[1];
+  for (const Size& size : weights.shape()) c.sizes.fix(size);
+  c.sizes.requireEqual(x.shape()[1], weights.shape()[0]);
+  Sweep sweep = sweepOf(c, spatial(weights));
+  const int rank = x.rank() - 2;
+  const int64_t groups = c.integer("group", 1);
+  require(groups > 0 && weights.rank() == x.rank(), "its groups or its weights' dimensions do not fit");
+  const std::vector<int64_t> wanted = c.integers("output_shape");
+  Shape sizes = c.perDimension("output_padding", rank, 0);
+  for (int i = 0; i < rank; ++i) {
+    require(provablyLess(0, min(sweep.strides[i], sweep.dilations[i])), "strides and dilations must be positive");
+    const Size whole = sizes[i] + (x.shape()[i + 2] - 1) * sweep.strides[i] + sweep.reach(i);
+    sizes[i] = whole - sweep.padding[i] - sweep.after[i];
+    if (wanted.empty() && sweep.fit == Sweep::Fit::Floor) continue;
+    sizes[i] = wanted.empty() ? x.shape()[i + 2] * sweep.strides[i] : wanted.at(wanted.size() - rank + i);
+    const Size both = std::max<int64_t>(c.sizes.fix(whole - sizes[i]), 0);
+    sweep.padding[i] = (both + (sweep.fit == Sweep::Fit::SameUpper ? 0 : 1)) / 2;
+  }
+  return withBias(c, transposedConvolution(x, weights, sweep, groups, usable(c, sizes)), 2);
+}
+
+Sweep poolOf(Call& c) { return sweepOf(c, c.perDimension("kernel_shape", c.raw(0).rank() - 2, 1)); }
+
+// Where each largest element lies in the whole input.
+Value placesOf(Call& c, Value x, Sweep sweep, bool columnMajor) {
+  const Shape shape = sweep.settle(c, x.shape());
+  const Value tap = cast(pooled(c, Op::PoolPlace, x, sweep), DType::I64);
+  const auto size = [&](const Size& of) { return extent(c.graph, of); };
+  const Shape plane = spatial(x);
+  const auto rank = static_cast<int>(plane.size());
+  Value place = (iota(c.graph, shape, 0) * size(shape[1]) + iota(c.graph, shape, 1)) * size(product(plane));
+  for (int i = 0; i < rank; ++i) {
+    const Value own = binary(Op::Rem, tap / size(product(between(sweep.extents, i + 1, rank))), size(sweep.extents[i]));
+    const Value source =
+        iota(c.graph, shape, i + 2) * size(sweep.strides[i]) + own * size(sweep.dilations[i]) - size(sweep.padding[i]);
+    place = place + source * size(product(columnMajor ? between(plane, 0, i) : between(plane, i + 1, rank)));
+  }
+  return place;
+}
+
+Results maxPool(Call& c) {
+  const Value x = isFloat(c[0].dtype()) ? c[0] : cast(c[0], DType::F32);
+  const bool columnMajor = c.flag("storage_order");
+  Results results = cast(pooled(c, Op::PoolMax, x, poolOf(c)), c[0].dtype());
+  if (c.results > 1) results.push_back(placesOf(c, x, poolOf(c), columnMajor));
+  return results;
+}
+
+Value unpool(Call& c) {
+  const Sweep sweep = poolOf(c);
+  Shape shape = c[0].shape();
+  for (size_t i = 0; i < sweep.extents.size(); ++i)
+    shape[i + 2] = (shape[i + 2] - 1) * sweep.strides[i] + sweep.extents[i] - sweep.padding[i] - sweep.after[i];
+  const Size count = product(usable(c, shape));
+  const Value places = checkedIndex(c, c.sizes.view(c[1], c[0].shape()), count, false);
+  Value result = reshape(scatter(Op::ScatterSet, broadcast(number(c[0], 0), {count}), c[0], {places}), shape);
+  const Shape wanted = c.given(2) ? usable(c, c.sizesIn(2)) : shape;
+  for (int axis = 0; axis < result.rank(); ++axis) result = padAxis(result, axis, 0, wanted[axis], number(result, 0));
+  return result;
+}
+
+Value normOver(Call& c, const std::function<Value(Value)>& sum) {
+  const auto p = static_cast<double>(c.integer("p", 2));
+  return power(c, sum(power(c, abs(c[0]), number(c[0], p))), number(c[0], 1 / p));
+}
+
+Value fromColumns(Call& c) {
+  const Shape sizes = usable(c, c.sizesIn(1));
+  Sweep sweep = sweepOf(c, usable(c, c.sizesIn(2)));
+  Shape image{1, 1};
+  image.insert(image.end(), sizes.begin(), sizes.end());
+  const Shape counts = sweep.settle(c, image);
+  Shape shape{c[0].shape()[0], c[0].shape()[1] / product(sweep.extents)};
+  shape.insert(shape.end(), sweep.extents.begin(), sweep.extents.end());
+  shape.insert(shape.end(), counts.begin() + 2, counts.end());
+  return fold(c.sizes.view(c[0], shape), sweep, sizes);
+}
+
+Results causal(Call& c) {
+  const Value x = c[0];
+  const Sweep sweep{{spatial(c[1]), {1}, {c.integer("dilation", 1)}, {0}}, {0}};
+  const Size history = usable(c, {sweep.reach(0) - 1})[0];
+  const Value all = c.given(3) ? joined(c, {c[3], x}, 2) : padAxis(x, 2, history, x.shape()[2] + history, number(x, 0));
+  const Value result = withBias(c, convolved(c, all, c[1], sweep, c.sizes.fix(x.shape()[1])), 2);
+  return {c.choice("activation", "none silu swish") == "none" ? result : make(Op::Silu, {result}),
+          slice(all, 2, x.shape()[2], history)};
+}
+
+}  // namespace
+
+Sweep sweepOf(Call& c, Shape extents) {
+  const auto rank = static_cast<int>(extents.size());
+  c.ignore({"kernel_shape"});
+  const std::string mode = c.choice("auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
+  const Shape given = c.perDimension("pads", 2 * rank, 0);
+  const Shape pads = mode == "NOTSET" ? given : Shape(given.size(), 0);
+  const Sweep::Fit plain = c.flag("ceil_mode") && mode == "NOTSET" ? Sweep::Fit::Ceiling : Sweep::Fit::Floor;
+  return {{std::move(extents), c.perDimension("strides", rank, 1), c.perDimension("dilations", rank, 1),
+           between(pads, 0, rank)},
+          between(pads, rank, 2 * rank),
+          mode == "SAME_UPPER"   ? Sweep::Fit::SameUpper
+          : mode == "SAME_LOWER" ? Sweep::Fit::SameLower
+                                 : plain};
+}
+
+void addConvolutions(Operators& table) {
+  table.define("Conv", [](Call& c) {
+    return withBias(c, convolved(c, c[0], c[1], sweepOf(c, spatial(c[1])), c.integer("group", 1)), 2);
+  });
+  table.define("ConvTranspose", transposed);
+  table.define("CausalConvWithState", causal);
+  table.define("Col2Im", fromColumns, {.needs = {1, 2}});
+  table.define("MaxPool", maxPool);
+  table.define("MaxUnpool", unpool, {.needs = {2}});
+  table.define("AveragePool", [](Call& c) { return averaged(c, c[0], poolOf(c), c.flag("count_include_pad")); });
+  table.define("LpPool",
+               [](Call& c) { return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, x, poolOf(c)); }); });
+  table.unary("GlobalAveragePool", [](Value x) { return average(x, ir::axesBetween(2, x.rank())); });
+  table.unary("GlobalMaxPool", [](Value x) { return total(Op::ReduceMax, x, ir::axesBetween(2, x.rank())); });
+  table.define("GlobalLpPool", [](Call& c) {
+    return normOver(c, [](Value x) { return total(Op::ReduceSum, x, ir::axesBetween(2, x.rank())); });
+  });
+}
+
+}  // namespace sol::onnx

@@ -1,0 +1,50 @@
+#include <numbers>
+
+#include "ir/library/random.h"
+#include "plugins/frameworks/onnx/table.h"
+
+namespace sol::onnx {
+namespace {
+
+// Its key is the last operand. SOL's numbers for a seed are its own.
+Value drawn(Call& c, bool normal) {
+  c.narrows = false;
+  c.ignore({"seed"});
+  const bool like = c.operands.size() > 1;
+  const std::vector<int64_t> given = c.integers("shape");
+  const Shape shape = like ? c.raw(0).shape() : usable(c, Shape(given.begin(), given.end()));
+  const DType dtype = c.dtype("dtype", like ? c.raw(0).dtype() : DType::F32);
+  const Value key = c.raw(c.operands.size() - 1);
+  const Value first = uniform(key, shape);
+  if (!normal) return cast(first * (c.real("high", 1) - c.real("low", 0)) + c.real("low", 0), dtype);
+  // Box and Muller's transform.
+  const Value angle = uniform(~key, shape) * (2 * std::numbers::pi);
+  return cast(sqrt(log(1 - first) * -2) * cosine(angle) * c.real("scale", 1) + c.real("mean", 0), dtype);
+}
+
+}  // namespace
+
+void addFactories(Operators& table) {
+  // The reader makes the attribute an input.
+  const auto filled = [](Call& c) {
+    return broadcast(c.given(1) ? reshape(c.raw(1), {}) : scalarOf(c.graph, DType::F32, 0), usable(c, c.sizesIn(0)));
+  };
+  table.define("ConstantOfShape", filled, {.needs = {0}, .wants = {1}});
+  const auto counted = [](Call& c) {
+    c.ignore({"stash_type"});
+    return range(c, 0, 1, 2);
+  };
+  table.define("Range", counted, {.needs = {0, 1, 2}});
+  const auto eye = [](Call& c) {
+    c.narrows = false;
+    const Value k = extent(c.graph, c.integer("k", 0));
+    return banded(broadcast(scalarOf(c.graph, c.dtype("dtype", c.raw(0).dtype()), 1), c.raw(0).shape()), k, k);
+  };
+  table.define("EyeLike", eye, {.looks = {0}});
+  table.define("RandomUniform", [](Call& c) { return drawn(c, false); }, {.draws = true});
+  table.define("RandomNormal", [](Call& c) { return drawn(c, true); }, {.draws = true});
+  table.define("RandomUniformLike", [](Call& c) { return drawn(c, false); }, {.looks = {0}, .draws = true});
+  table.define("RandomNormalLike", [](Call& c) { return drawn(c, true); }, {.looks = {0}, .draws = true});
+}
+
+}  // namespace sol::onnx

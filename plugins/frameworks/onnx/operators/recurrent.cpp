@@ -1,0 +1,147 @@
+// A state is [batch, hidden], and an LSTM has its cell after that, in the same dimension.
+#include <algorithm>
+
+#include "plugins/frameworks/common/recurrence.h"
+#include "plugins/frameworks/onnx/table.h"
+
+namespace sol::onnx {
+namespace {
+
+using Activation = std::function<Value(Value)>;
+
+// The operands.
+enum : uint8_t { kInput, kWeights, kRecurrence, kBias, kLengths, kHidden, kCell, kPeepholes };
+
+// Those of all directions. Each takes from the lists of parameters what it needs.
+std::vector<Activation> activationsOf(Call& c, const std::vector<std::string>& usual, int directions) {
+  std::vector<std::string> names = c.texts("activations");
+  for (int i = 0; i < directions && !c.has("activations"); ++i) names.insert(names.end(), usual.begin(), usual.end());
+  std::array parameters{c.reals("activation_alpha"), c.reals("activation_beta")};
+  const auto next = [&](int list, double fallback) {
+    std::vector<double>& left = parameters.at(list);
+    const double value = left.empty() ? fallback : left.front();
+    if (!left.empty()) left.erase(left.begin());
+    return value;
+  };
+  std::vector<Activation> found;
+  for (std::string name : names) {
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    const std::map<std::string, Value (*)(Value)> plain{
+        {"sigmoid", ir::sigmoid}, {"tanh", ir::tanh}, {"relu", relu}, {"softsign", softsign}, {"softplus", softplus}};
+    Activation f;
+    if (plain.contains(name)) f = plain.at(name);
+    if (name == "leakyrelu") f = [a = next(0, 0.01)](Value x) { return select(less(0, x), x, x * a); };
+    if (name == "thresholdedrelu") f = [a = next(0, 1)](Value x) { return select(less(a, x), x, 0); };
+    if (name == "elu") f = [a = next(0, 1)](Value x) { return elu(x, number(x, a)); };
+    if (name == "affine") f = [a = next(0, 1), b = next(1, 0)](Value x) { return x * a + b; };
+    if (name == "scaledtanh") f = [a = next(0, 1), b = next(1, 1)](Value x) { return tanh(x * b) * a; };
+    if (name == "hardsigmoid")
+      f = [a = next(0, 0.2), b = next(1, 0.5)](Value x) { return smaller(larger(x * a + b, 0), 1); };
+    if (!f) fail(SOL_UNSUPPORTED, "its activation \"{:.40}\" is not supported", name);
+    if (const double most = c.real("clip", 0); most > 0)
+      f = [f, most](Value x) { return f(smaller(larger(x, -most), most)); };
+    found.push_back(std::move(f));
+  }
+  require(found.size() >= usual.size() * directions, "it has too few activations");
+  return found;
+}
+
+// One direction's step. The weights are the state's matrix, its bias, and an LSTM's peepholes.
+struct Cell {
+  Value gate(Value x, int number, int axis = 1) const { return slice(x, axis, width * number, width); }
+
+  Value operator()(Value state, Value fromInput, const std::vector<Value>& weights) const {
+    const Value hidden = gate(state, 0);
+    const auto times = [](Value x, Value matrix) { return make(Op::Matmul, {x, transpose(matrix, 0, 1)}); };
+    const Value fromState = times(hidden, weights[0]) + weights[1];
+    const auto sum = [&](int number) { return gate(fromInput, number) + gate(fromState, number); };
+    if (gates == 1) return f[0](sum(0));
+    if (gates == 3) {
+      const Value reset = f[0](sum(1));
+      const Value kept = resetsLast ? reset * gate(fromState, 2)
+                                    : times(reset * hidden, gate(weights[0], 2, 0)) + gate(weights[1], 2, 0);
+      return (1 - f[0](sum(0))) * f[1](gate(fromInput, 2) + kept) + f[0](sum(0)) * hidden;
+    }
+    const auto opening = [&](int number, Value cell) {
+      return f[0](weights.size() > 2 ? sum(number) + gate(weights[2], number, 0) * cell : sum(number));
+    };
+    const Value before = gate(state, 1);
+    const Value in = opening(0, before);
+    const Value cell = (coupled ? 1 - in : opening(2, before)) * before + in * f[1](sum(3));
+    return ir::concat({opening(1, cell) * f[2](cell), cell}, 1);
+  }
+
+  Size width;
+  int gates;
+  std::span<const Activation> f;
+  bool resetsLast;
+  bool coupled;
+};
+
+// The hidden states in the order of the input, and the last state.
+std::pair<Value, Value> runOne(Call& c, const Cell& cell, Value x, Value first, int direction, bool backwards) {
+  const auto own = [&](size_t operand) { return take(c[operand], 0, direction); };
+  const Size sums = cell.width * cell.gates;
+  const Value biases = c.given(kBias) ? own(kBias) : broadcast(number(x, 0), {sums * 2});
+  std::vector weights{own(kRecurrence), slice(biases, 0, sums, sums)};
+  if (c.given(kPeepholes)) weights.push_back(own(kPeepholes));
+  Value rows = c.binary(Op::Add, matmul(c.sizes, x, transpose(own(kWeights), 0, 1)), slice(biases, 0, 0, sums));
+  const Size& length = x.shape()[0];
+  // With lengths, a row ends in a flag, without which the state stays as it is.
+  const bool ragged = c.given(kLengths);
+  Value active{};
+  if (ragged) {
+    const Value lengths = c.sizes.view(checkedIndex(c, c[kLengths], length + 1, false), {x.shape()[1], 1});
+    active = less(ramp(c.graph, length, 0, 3), lengths);
+    rows = ir::concat({rows, cast(active, x.dtype())}, 2);
+  }
+  const Step step = [&](Value state, Value row, const std::vector<Value>& inside) {
+    const Value next = cell(state, row, inside);
+    return ragged ? select(equal(slice(row, 1, sums, 1), 0), state, next) : next;
+  };
+  const auto inOrder = [&](Value sequence) { return backwards ? flip(sequence, 0) : sequence; };
+  const Value states =
+      c.tracked ? unroll(c.sizes, first, inOrder(rows), weights, step) : recur(first, inOrder(rows), weights, step);
+  const Value hidden = inOrder(cell.gate(states, 0, 2));
+  const Value last = take(states, 0, length - 1);
+  return ragged ? std::pair(select(active, hidden, 0), select(take(active, 0, 0), last, 0)) : std::pair(hidden, last);
+}
+
+Results layer(Call& c, int gates, const std::vector<std::string>& usual) {
+  c.ignore({"hidden_size"});
+  const std::string direction = c.choice("direction", "forward reverse bidirectional");
+  const int directions = direction == "bidirectional" ? 2 : 1;
+  const bool batchFirst = c.flag("layout");
+  const auto timeFirst = [&](Value x) { return batchFirst ? transpose(x, 0, 1) : x; };
+  const Value x = timeFirst(c[kInput]);
+  require(x.rank() == 3 && c.sizes.less(0, x.shape()[0]), "it needs a sequence of matrices that is not empty");
+  const Size width = c.sizes.fix(c[kRecurrence].shape().back());
+  const auto initial = [&](size_t i) {
+    return c.sizes.expand(c.given(i) ? timeFirst(c[i]) : number(x, 0), {directions, x.shape()[1], width});
+  };
+  const Value firsts = gates == 4 ? ir::concat({initial(kHidden), initial(kCell)}, 2) : initial(kHidden);
+  const std::vector<Activation> all = activationsOf(c, usual, directions);
+  std::vector<Value> outputs;
+  std::vector<Value> lasts;
+  for (int i = 0; i < directions; ++i) {
+    const Cell cell{width, gates, std::span(all).subspan(i * usual.size()), c.flag("linear_before_reset"),
+                    c.flag("input_forget")};
+    const auto [hidden, last] = runOne(c, cell, x, take(firsts, 0, i), i, i == 1 || direction == "reverse");
+    outputs.push_back(withAxis(hidden, 1));
+    lasts.push_back(withAxis(last, 0));
+  }
+  Results results = batchFirst ? permute(concat(outputs, 1), {2, 0, 1, 3}) : concat(outputs, 1);
+  for (int i = 0; i < (gates == 4 ? 2 : 1); ++i)
+    results.push_back(timeFirst(slice(concat(lasts, 0), 2, width * i, width)));
+  return results;
+}
+
+}  // namespace
+
+void addRecurrent(Operators& table) {
+  table.define("RNN", [](Call& c) { return layer(c, 1, {"Tanh"}); });
+  table.define("GRU", [](Call& c) { return layer(c, 3, {"Sigmoid", "Tanh"}); });
+  table.define("LSTM", [](Call& c) { return layer(c, 4, {"Sigmoid", "Tanh", "Tanh"}); });
+}
+
+}  // namespace sol::onnx

@@ -1,0 +1,75 @@
+// Windows, and Fourier transforms as matrix products.
+#include <numbers>
+
+#include "plugins/frameworks/onnx/table.h"
+
+namespace sol::onnx {
+namespace {
+
+// Of the matrix's side. A fast transform would be needed from there on.
+constexpr int64_t kLongest = 8192;
+
+Value window(Call& c, std::initializer_list<double> terms) {
+  const Size size = usable(c, {c.sizeIn(0)})[0];
+  const Value period = c.count(size - (c.flag("periodic", true) ? 0 : 1), DType::F64);
+  const Value angle = cast(ramp(c.graph, size), DType::F64) * (2 * std::numbers::pi) / period;
+  Value sum = number(angle, 0);
+  for (int order = 0; const double term : terms) sum = sum + cosine(angle * order++) * term;
+  return cast(sum, c.dtype("output_datatype", DType::F32));
+}
+
+// Along the last dimension but one. The last holds the real part, and may hold the imaginary one.
+Value transform(Call& c, Value x, const Size& length, bool inverse, bool onesided) {
+  require(c.sizes.less(0, length) && !c.sizes.less(kLongest, length), "its length is not from 1 to 8192");
+  require(!inverse || !onesided, "a one-sided inverse is not supported");
+  const int axis = x.rank() - 2;
+  x = padAxis(x, axis, 0, length, number(x, 0));
+  const Value turns = ramp(c.graph, length, 0, 2) * ramp(c.graph, onesided ? length / 2 + 1 : length, 1, 2);
+  const Value angle = cast(binary(Op::Rem, turns, extent(c.graph, length)), DType::F64) *
+                      ((inverse ? 2 : -2) * std::numbers::pi) / c.count(length, DType::F64);
+  const auto times = [&](int part, Value wave) {
+    return matmul(c.sizes, take(x, axis + 1, part), cast(wave, x.dtype()));
+  };
+  Value real = times(0, cosine(angle));
+  Value imaginary = times(0, sine(angle));
+  if (!c.sizes.equal(x.shape().back(), 1)) {
+    real = real - times(1, sine(angle));
+    imaginary = imaginary + times(1, cosine(angle));
+  }
+  const Value both = ir::concat({withAxis(real, axis + 1), withAxis(imaginary, axis + 1)}, axis + 1);
+  return inverse ? both / c.count(length, x.dtype()) : both;
+}
+
+Value fourier(Call& c) {
+  const int rank = c[0].rank();
+  const int axis = wrapped(c.given(2) ? c.integerIn(2) : c.integer("axis", c.version < 20 ? 1 : -2), rank);
+  const Size length = c.given(1) ? c.sizeIn(1) : c[0].shape()[axis];
+  return transpose(transform(c, transpose(c[0], axis, rank - 2), length, c.flag("inverse"), c.flag("onesided")), axis,
+                   rank - 2);
+}
+
+Value shortTime(Call& c) {
+  const int64_t step = c.integerIn(1);
+  const Size length = c.given(3) ? c.sizeIn(3) : c.given(2) ? c[2].shape()[0] : c[0].shape()[1];
+  require(step > 0 && c[0].rank() == 3, "it needs a positive step and three dimensions");
+  const Size count = usable(c, {(c[0].shape()[1] - length) / step + 1, length})[0];
+  Value frames = transpose(patches(c[0], 1, {length, step, 1, 0}, count, number(c[0], 0)), 1, 2);
+  if (c.given(2)) frames = c.binary(Op::Mul, frames, withAxis(c[2], 1));
+  return transform(c, frames, length, false, c.flag("onesided", true));
+}
+
+}  // namespace
+
+void addSignals(Operators& table) {
+  table.define("HannWindow", [](Call& c) { return window(c, {0.5, -0.5}); }, {.needs = {0}});
+  table.define("BlackmanWindow", [](Call& c) { return window(c, {0.42, -0.5, 0.08}); }, {.needs = {0}});
+  const auto hamming = [](Call& c) {
+    return c.version < 29 ? window(c, {25.0 / 46, -21.0 / 46})
+                          : window(c, {c.real("alpha", 0.54), -c.real("beta", 0.46)});
+  };
+  table.define("HammingWindow", hamming, {.needs = {0}});
+  table.define("DFT", fourier, {.needs = {1, 2}});
+  table.define("STFT", shortTime, {.needs = {1, 3}});
+}
+
+}  // namespace sol::onnx
