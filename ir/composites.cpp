@@ -79,7 +79,7 @@ Value expand(const Node& node, const std::vector<Value>& in) {
     case Op::Clamp: return make(Op::Min, {make(Op::Max, {x, in[1]}), in[2]});
     case Op::Sigmoid: return elementwise(Op::Div, {number(x, 1), onePlusExpOfMinus(x)});
     case Op::Silu: return x / onePlusExpOfMinus(x);
-    case Op::Gelu: return make(Op::Mul, {x * 0.5, make(Op::Erf, {x * std::sqrt(0.5)}) + 1});
+    case Op::Gelu: return make(Op::Mul, {x * 0.5, make(Op::Erfc, {x * -std::sqrt(0.5)})});
     case Op::GeluTanh: {
       const Value inner = (x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi);
       return make(Op::Mul, {x * 0.5, make(Op::Tanh, {inner}) + 1});

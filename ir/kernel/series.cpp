@@ -80,10 +80,10 @@ Value erfNearZero(Value x) {
 // For x >= 1, the trapezoidal rule on erfc x = x / pi e^(-x^2) * the integral of e^(-t^2) / (t^2 + x^2), less the
 // residue of the pole at ix, where that is near enough to count.
 Value erfcFarOut(Value x) {
-  const double step = isDouble(x) ? 0.5 : 0.7;
+  const double step = 0.5;
   x = compute(Op::Min, {x, number(x, 30)});
   Value sum = number(x, 0);
-  for (int k = isDouble(x) ? 13 : 6; k >= 0; --k) {
+  for (int k = 13; k >= 0; --k) {
     const double square = k * step * k * step;
     sum =
         sum + number(x, std::exp(-square) * (k == 0 ? 1 : 2) * step / std::numbers::pi) / fma(x, x, number(x, square));
@@ -217,6 +217,15 @@ Value erf(Value x) {
 }
 
 Value erfc(Value x) {
+  if (!isDouble(x)) {
+    // A minimax fit of e^(x^2) erfc(x) / t in t = 1 / (1 + x / 2), up to where erfc vanishes.
+    const Value t = number(x, 2) / (abs(x) + number(x, 2));
+    const Value fit = polynomial(t, {0.282067806, 0.282787144, 0.239269003, 0.222443461, -0.0888693109, 0.402862579,
+                                     -0.647021115, 0.411107808, -0.115461439, 0.010814039});
+    const Value root = flushedExpOfNegative(x * x * number(x, -0.5));  // It is normal wherever its square is not 0.
+    const Value tail = t * fit * root * root;
+    return select(less(x, number(x, 0)), number(x, 2) - tail, tail);
+  }
   const Value tail = erfcFarOut(abs(x));
   return select(less(abs(x), number(x, 0.75)), number(x, 1) - erfNearZero(x),
                 select(less(x, number(x, 0)), number(x, 2) - tail, tail));

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
@@ -28,6 +29,23 @@ def assert_matches(ours, theirs, share=1e-4):
             continue
         largest = float(b.nan_to_num(0, 0, 0).abs().max()) if b.is_floating_point() and b.numel() else 0
         torch.testing.assert_close(a, b, rtol=0, atol=share * largest, equal_nan=True)
+
+
+def assert_close(ours, theirs, share=1e-4, floor=0):
+    """As assert_matches, for the arrays of NumPy and TensorFlow."""
+    if isinstance(theirs, (dict, list, tuple)):
+        assert (type(ours), len(ours)) == (type(theirs), len(theirs))
+        for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
+            assert_close(ours[key], theirs[key], share, floor)
+    elif not hasattr(theirs, "dtype"):
+        assert ours == theirs
+    else:
+        assert (type(ours), ours.dtype, ours.shape) == (type(theirs), theirs.dtype, theirs.shape)
+        a, b = np.asarray(ours), np.asarray(theirs)
+        if b.dtype.kind in "biu":
+            np.testing.assert_array_equal(a, b)
+        else:
+            np.testing.assert_allclose(a, b, rtol=0, atol=floor + share * np.abs(b[np.isfinite(b)]).max(initial=0))
 
 
 def assert_same_training(script, share=1e-4):

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from onnx_models import model_of, node
 from support import LONG, wait_for
 
 ONE = {"widths": [32, 48], "threads": 1, "autotuning": True}
@@ -171,3 +173,12 @@ def test_files_that_are_not_exports(site, tmp_path):
     for text, cause in {"": "not JSON", "{}": "not a file from", "[" * 9999: "nested", newer: "reads 1"}.items():
         file.write_text(text)
         assert cause in site.solctl("tuning", "import", file).stderr
+
+
+def test_an_onnx_file_is_tuned_by_its_name(site, tmp_path):
+    weights = {"w": np.ones((32, 48), "f")}
+    model = model_of([node("MatMul", "x w", "y")], {"x": ["rows", 32]}, {"y": None}, weights)
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    words = ("tune", tmp_path / "m.onnx", "--shape", "x=16,32", "--threads", "1")
+    wait_for(lambda: site.solctl(*words).returncode == 0)
+    assert kernel_records(site, tmp_path)

@@ -35,7 +35,7 @@ fuzz_one() {
 fuzz() {
   export seconds=${1:-0} work
   shift || true
-  (($#)) || set -- graph import protocol trace
+  (($#)) || set -- graph import onnx protocol tensorflow trace
   build fuzz "${@/#/fuzz_}"
   mkdir "$work/sol"
   cp -r build/dev/stage/sol/{bin,lib} build/fuzz/stage/sol/bin "$work/sol"
@@ -43,7 +43,7 @@ fuzz() {
   (
     export SOL_CWD=$work/store SOL_LOG=error PYTHONPATH=tests/python:$PYTHONPATH
     trap 'solctl stop >/dev/null' EXIT
-    python tests/sanitizers/seeds.py "$work"
+    python tests/sanitizers/seeds.py "$work" "$@"
   )
   export -f fuzz_one
   printf '%s\n' "$@" | xargs -P "$(nproc)" -n 1 bash -c 'fuzz_one "$1"' _

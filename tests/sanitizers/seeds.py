@@ -1,6 +1,7 @@
-"""usage: seeds.py FOLDER. Makes each fuzzer's first inputs from real recordings, and a real daemon's export."""
+"""usage: seeds.py FOLDER NAME... Makes each fuzzer's first inputs from real recordings, and a real daemon's export."""
 
 import ctypes
+import functools
 import json
 import struct
 import subprocess
@@ -37,18 +38,39 @@ class Bytes(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t))
 
 
-def recorded_traces():
-    traces, original = [], _native.CompileRequest
+def requests_of(work):
+    """What it has the daemon parse."""
+    models, original = [], _native.CompileRequest
 
     def noting(**request):
-        traces.append(request["model"].encode())
+        models.append(json.dumps(json.loads(request["model"]), separators=(",", ":")).encode())
         return original(**request)
 
     _native.CompileRequest = noting
     sol.config["autotuning"] = sol.config["verify"] = False
-    for model, *arguments in CALLS:
-        sol.optimize(model)(*arguments)
-    return traces
+    work()
+    _native.CompileRequest = original
+    return models
+
+
+@functools.cache
+def recorded_traces():
+    return requests_of(lambda: [sol.optimize(model)(*arguments) for model, *arguments in CALLS])
+
+
+def onnx_models():
+    """The smallest node test of each set of operators, as a file and as segments."""
+    from onnx_nodes import numeric_cases, refusal_of
+
+    by_size = sorted(numeric_cases(), key=lambda case: -case.model.ByteSize())
+    cases = {frozenset(node.op_type for node in case.model.graph.node): case for case in by_size}.values()
+    return [case.model.SerializeToString() for case in cases] + requests_of(lambda: list(map(refusal_of, cases)))
+
+
+def tensorflow_segments():
+    from tensorflow_samples import SAMPLES, arguments_of
+
+    return requests_of(lambda: [sol.optimize(function)(*arguments_of(function)) for function in SAMPLES.values()])
 
 
 def parsed(text):
@@ -86,14 +108,15 @@ def conversations():
 if __name__ == "__main__":
     torch.manual_seed(0)
     root = Path(sys.argv[1])
-    recordings = [json.dumps(json.loads(text), separators=(",", ":")).encode() for text in recorded_traces()]
     seeds = {
-        "trace": recordings,
-        "graph": map(parsed, recordings),
-        "import": exports(root),
-        "protocol": conversations(),
+        "trace": recorded_traces,
+        "graph": lambda: map(parsed, recorded_traces()),
+        "import": lambda: exports(root),
+        "onnx": onnx_models,
+        "protocol": conversations,
+        "tensorflow": tensorflow_segments,
     }
-    for name, inputs in seeds.items():
+    for name in sys.argv[2:]:
         (root / name).mkdir(exist_ok=True)
-        for number, seed in enumerate(inputs):
+        for number, seed in enumerate(seeds[name]()):
             (root / name / f"seed-{number}").write_bytes(seed)

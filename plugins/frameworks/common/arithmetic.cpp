@@ -91,9 +91,25 @@ Value placeOfExtreme(Value x, int axis, bool largest, bool last) {
   return reduce(last ? Op::ReduceMax : Op::ReduceMin, places, {axis});
 }
 
+Value carefulLog(Value x) {
+  const auto within = [](Value y) { return Value{y.graph, y.node().operands[0]}; };
+  const auto bare = [&](Value y) {
+    while (y.node().op == Op::Cast && isFloat(within(y).dtype())) y = within(y);
+    return y;
+  };
+  const Value sum = bare(x);
+  if (sum.node().op != Op::ReduceSum || bare(within(sum)).node().op != Op::Exp) return log(x);
+  const Value terms = bare(within(sum));
+  const Value isOne = equal(within(terms), 0);
+  const Axes axes = axesOf(sum.node().attributes);
+  const Value ones = reduce(Op::ReduceSum, cast(isOne, terms.dtype()), axes);
+  const Value rest = reduce(Op::ReduceSum, select(isOne, 0, terms), axes);
+  return surrogate(cast(select(less(0, ones), log1p(rest + (ones - 1)), log(rest)), x.dtype()), log(x));
+}
+
 Value logSoftmax(Value x, int axis) {
   const Value shifted = x - detached(reduce(Op::ReduceMax, x, {axis}));
-  return shifted - log(reduce(Op::ReduceSum, exp(shifted), {axis}));
+  return shifted - carefulLog(reduce(Op::ReduceSum, exp(shifted), {axis}));
 }
 
 Value running(Op op, Value x, int axis, bool exclusive, bool reverse) {

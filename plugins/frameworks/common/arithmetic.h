@@ -32,6 +32,8 @@ Value average(Value x, const Axes& axes);
 Value logSumExp(Value x, const Axes& axes);
 // Of the first or the last of the largest or smallest elements, or of the first NaN.
 Value placeOfExtreme(Value x, int axis, bool largest, bool last = false);
+// For a sum of exponentials, it keeps the terms that are tiny beside a 1: that is a certain class's log-probability.
+Value carefulLog(Value x);
 Value logSoftmax(Value x, int axis);
 // `op` is a scan.
 Value running(Op op, Value x, int axis, bool exclusive, bool reverse);

@@ -27,8 +27,9 @@ const Size& Sizes::symbol(size_t id) const {
 bool Sizes::renumber(const std::function<bool(size_t now, int before)>& keep) {
   std::map<int, Size> moved;
   std::vector<int64_t> values;
-  for (int id = 0; id < std::ssize(symbols_); ++id) {
-    if (symbols_[id] != Size::symbol(id)) continue;
+  std::set<int> used;
+  for (const Size& size : symbols_) used.merge(size.symbols());
+  for (const int id : used) {
     moved[id] = keep(values.size(), id) ? Size::symbol(static_cast<int>(values.size())) : recorded_[id];
     values.push_back(recorded_[id]);
   }

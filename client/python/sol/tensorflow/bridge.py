@@ -74,7 +74,7 @@ class Operation:
         """`specs` are those of the results."""
         self._run = run
         self._specs = [*specs, tf.TensorSpec([2], tf.int64)]
-        self._passes: dict[int, Backward] = {}
+        self._passes: dict[int, tuple[Sequence[bool], Backward]] = {}
         self._numbers = itertools.count()
 
     def apply(self, inputs: list[Any], learnable: Sequence[bool], seed: Any = None) -> list[Any]:
@@ -91,17 +91,23 @@ class Operation:
             key, number = int(arrays.pop()) if extra else _seed.draw(), next(self._numbers)
             results, backward = self._run(arrays, wanted, key)
             if backward is not None:
-                self._passes[number] = backward
+                self._passes[number] = wanted, backward
                 self._passes.pop(number - _MOST_PASSES_KEPT, None)
             return [*results, np.array([number, key])]
 
         if tf.executing_eagerly() and not any(wanted):
             return _on_host(forward, inputs + extra, self._specs)[:-1]
-        asked = wanted if any(wanted) else [a and b for a, b in zip(floats, learnable, strict=True)]
+        graph = tf.compat.v1.get_default_graph()
+        eager = tf.executing_eagerly()
+
+        def asked() -> list[bool]:
+            if any(wanted) and (eager or tf.compat.v1.get_default_graph() is graph):
+                return wanted
+            return [a and b for a, b in zip(floats, learnable, strict=True)]
 
         def differentiated(*given: Any) -> Any:
             *results, token = _on_host(forward, [*given, *extra], self._specs)
-            return results, lambda *cotangents: self._gradients(list(given), asked, token, cotangents)
+            return results, lambda *cotangents: self._gradients(list(given), asked(), token, cotangents)
 
         return list(tf.custom_gradient(differentiated)(*inputs))
 
@@ -111,7 +117,8 @@ class Operation:
 
         def backward(arrays: list[Array]) -> list[Array]:
             (number, key), given = arrays[0].tolist(), arrays[1 : 1 + len(inputs)]
-            pull = self._passes.pop(number, None) or self._run(given, wanted, key)[1]
+            prepared, pull = self._passes.pop(number, ((), None))
+            pull = pull if prepared == wanted else self._run(given, wanted, key)[1]
             seeded = dict(zip(seeds, arrays[1 + len(inputs) :], strict=True))
             found = pull([seeded.get(i) for i in range(len(cotangents))], False) if pull else [None] * len(inputs)
             return [np.zeros_like(given[i]) if (x := found[i]) is None else x for i in chosen]

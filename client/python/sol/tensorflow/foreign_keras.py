@@ -18,7 +18,9 @@ class Model(keras.Model):  # type: ignore[misc]
         self._allow_non_tensor_positional_args = True
         weights = source.weights()
         self._own = [
-            self.add_weight(w.array.shape, "zeros", w.array.dtype.name, w.trainable, autocast=False, name=name)
+            self.add_weight(
+                w.array.shape, "zeros", w.array.dtype.name, trainable=w.trainable, autocast=False, name=name
+            )
             for name, w in zip(unique_names([weight.name for weight in weights]), weights, strict=True)
         ]
         for variable, weight in zip(self._own, weights, strict=True):

@@ -42,7 +42,7 @@ class Compiled:
             return self.layer.call(*args, **kwargs)
         result, masks, losses = self.dispatcher.call((args, kwargs, _masks_of((args, kwargs))), {}, self._state())
         _put_masks(result, masks)
-        self.layer.add_loss(losses)
+        self.layer._losses.extend(losses)
         return result
 
     def _state(self) -> Any:

@@ -28,7 +28,9 @@ Value clip(Call& c) {
 }
 
 Value gemm(Call& c) {
-  const auto operand = [&](size_t i, const char* name) { return c.flag(name) ? transpose(c[i], 0, 1) : c[i]; };
+  const auto operand = [&](size_t i, const char* name) {
+    return c.flag(name) ? transpose(c[i], c[i].rank() - 2, c[i].rank() - 1) : c[i];
+  };
   const auto scaled = [&](Value x, double factor) {
     return factor == 1 ? x : isFloat(x.dtype()) ? x * factor : cast(cast(x, DType::F64) * factor, x.dtype());
   };
@@ -79,7 +81,7 @@ void addArithmetic(Operators& table) {
   using Function = Value (*)(Value);
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Function>>{
            {"Abs", ir::abs},     {"Sign", sign},      {"Floor", ir::floor}, {"Ceil", ceiling},    {"Round", rounded},
-           {"Sqrt", ir::sqrt},   {"Exp", ir::exp},    {"Expm1", ir::expm1}, {"Log", ir::log},     {"Log1p", ir::log1p},
+           {"Sqrt", ir::sqrt},   {"Exp", ir::exp},    {"Expm1", ir::expm1}, {"Log", carefulLog},  {"Log1p", ir::log1p},
            {"Sin", sine},        {"Cos", cosine},     {"Tan", tangent},     {"Asin", ir::asin},   {"Acos", ir::acos},
            {"Sinh", ir::sinh},   {"Cosh", ir::cosh},  {"Tanh", ir::tanh},   {"Asinh", ir::asinh}, {"Acosh", ir::acosh},
            {"Atanh", ir::atanh}, {"IsNaN", ir::isNan}})

@@ -1,4 +1,6 @@
 // Convolutions and pools.
+#include <algorithm>
+
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -65,12 +67,17 @@ Value unpool(Call& c) {
   Shape shape = c[0].shape();
   for (size_t i = 0; i < sweep.extents.size(); ++i)
     shape[i + 2] = (shape[i + 2] - 1) * sweep.strides[i] + sweep.extents[i] - sweep.padding[i] - sweep.after[i];
-  const Size count = product(usable(c, shape));
-  const Value places = checkedIndex(c, c.sizes.view(c[1], c[0].shape()), count, false);
-  Value result = reshape(scatter(Op::ScatterSet, broadcast(number(c[0], 0), {count}), c[0], {places}), shape);
-  const Shape wanted = c.given(2) ? usable(c, c.sizesIn(2)) : shape;
-  for (int axis = 0; axis < result.rank(); ++axis) result = padAxis(result, axis, 0, wanted[axis], number(result, 0));
-  return result;
+  shape = usable(c, c.given(2) ? c.sizesIn(2) : shape);
+  const Value places = checkedIndex(c, c.sizes.view(c[1], c[0].shape()), product(shape), false);
+  return reshape(scatter(Op::ScatterSet, broadcast(number(c[0], 0), {product(shape)}), c[0], {places}), shape);
+}
+
+Value averagePool(Call& c) {
+  const Sweep sweep = poolOf(c);
+  const bool dilated = std::ranges::count(sweep.dilations, 1) != std::ssize(sweep.dilations);
+  require(!c.flag("count_include_pad") || sweep.fit != Sweep::Fit::Ceiling || !dilated,
+          "with dilations, ceil_mode and count_include_pad, ONNX's reference and ONNX Runtime disagree");
+  return averaged(c, c[0], sweep, c.flag("count_include_pad"));
 }
 
 Value normOver(Call& c, const std::function<Value(Value)>& sum) {
@@ -126,7 +133,7 @@ void addConvolutions(Operators& table) {
   table.define("Col2Im", fromColumns, {.needs = {1, 2}});
   table.define("MaxPool", maxPool);
   table.define("MaxUnpool", unpool, {.needs = {2}});
-  table.define("AveragePool", [](Call& c) { return averaged(c, c[0], poolOf(c), c.flag("count_include_pad")); });
+  table.define("AveragePool", averagePool);
   table.define("LpPool",
                [](Call& c) { return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, x, poolOf(c)); }); });
   table.unary("GlobalAveragePool", [](Value x) { return average(x, ir::axesBetween(2, x.rank())); });

@@ -44,7 +44,7 @@ Results quantizeDynamically(Call& c) {
   const Axes all = ir::axesBetween(0, c[0].rank());
   const Value lowest = smaller(reshape(total(Op::ReduceMin, c[0], all), {}), 0);
   const Value span = larger(reshape(total(Op::ReduceMax, c[0], all), {}), 0) - lowest;
-  const Value scale = select(equal(span, 0), 1, span) / 255;
+  const Value scale = select(equal(span, 0), 1, span / 255);
   const Value zero = saturated(-lowest / scale, number(scale, 0), "u8");
   return {saturated(c[0] / scale, zero, "u8"), scale, zero};
 }

@@ -92,8 +92,12 @@ Value decoded(Value x, const std::string& type) {
 Value encoded(Value x, const std::string& type, bool saturates) {
   if (const std::optional<DType> plain = dtypeNamed(type)) return cast(x, *plain);
   const int bits = smallIntegerBits(type);
-  return bits == 0 ? toCode(cast(x, DType::F32), smallFloat(type), saturates)
-                   : cast(masked(cast(x, DType::I32), (1 << bits) - 1), DType::U8);
+  if (bits == 0) return toCode(cast(x, DType::F32), smallFloat(type), saturates);
+  if (const auto bounds = boundsOf(type); bounds && isFloat(x.dtype())) {  // One that does not fit is 0, as in NumPy.
+    x = cast(x, widened(x.dtype()));
+    x = select(less(bounds->first - 1, x) & less(x, bounds->second + 1), x, 0);
+  }
+  return cast(masked(cast(x, DType::I32), (1 << bits) - 1), DType::U8);
 }
 
 std::optional<std::pair<double, double>> boundsOf(const std::string& type) {

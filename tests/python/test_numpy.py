@@ -1,0 +1,170 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import sol
+from support import assert_close, counting, requests, warnings_in
+
+RANDOM = np.random.default_rng(0)
+ARRAYS = {
+    "x": RANDOM.normal(size=(3, 4, 6)).astype("f"),
+    "wide": RANDOM.normal(size=(4, 1)),
+    "m": RANDOM.normal(size=(6, 5)).astype("f"),
+    "i": np.int32([2, 0, -1]),
+    "small": np.int8([[100], [-7], [3]]),
+}
+X, M = ARRAYS["x"], ARRAYS["m"]
+
+
+def in_place(x, m):
+    y = (x @ m).reshape(3, -1)
+    y -= y.max(1, keepdims=True)
+    y[y < -2] = 0
+    total = y.sum()
+    before, total = total, total + 1
+    return y, before, total
+
+
+FUNCTIONS = {
+    "promotion": lambda x, wide, i, small: [
+        x + wide,
+        x * 2.5,
+        i / 2,
+        small * 2,
+        small + i,
+        i + 0.5,
+        x > 0,
+        np.sqrt(i * i),
+    ],
+    "integers": lambda i, small: [small // i[:1], small % -3, i**2, -small >> 1, (i > 0) + (i < 2), ~i, abs(small)],
+    "functions": lambda x: [np.exp(x), np.tanh(x), np.log1p(x * x), x**3, np.round(x, 1), np.clip(x, -1, None)],
+    "reductions": lambda x, small: [
+        x.sum(),
+        x.mean((0, 2)),
+        x.std(1, ddof=1),
+        small.sum(0),
+        x.argmax(),
+        (x > 2).any(1),
+    ],
+    "scans": lambda x, i: [x.cumsum(1), np.cumprod(i), np.sort(x), x.argsort(0), np.linalg.norm(x, axis=-1)],
+    "products": lambda x, m: [x @ m, x[0, 0] @ m, np.dot(m.T, x[0, 0]), np.einsum("...k,kj", x, m), np.outer(m, m[0])],
+    "captured": lambda x: [np.tensordot(x, M, 1), x[..., :5] @ M.T, np.maximum(x, [[0.5]] * 4), np.where(x > 0, x, 0)],
+    "slices": lambda x: [x[1], x[:, ::-2, 1:-1], x[..., None, 0], x[-1, -1, -1], x[:, 9:], x.T, x.mT, np.flip(x, 1)],
+    "indices": lambda x, i: [x[i], x[:, i, i], x[i, :, 0], x[[0, 1]], np.take(x, i, 1), x[np.arange(3), i]],
+    "joins": lambda x, i: [
+        np.concatenate([x, x[:1]]),
+        np.stack([i, i], -1),
+        np.vstack([i, [1.0, 2, 3]]),
+        *np.split(x, 2, 2),
+    ],
+    "copies": lambda x: [
+        np.tile(x, 2),
+        x.repeat(2, 1),
+        np.pad(x, 1),
+        np.pad(x, (1, 2), "reflect"),
+        np.zeros_like(x, int),
+    ],
+    "shapes": lambda x: [x.reshape(len(x), -1), x.flatten(), np.moveaxis(x, 0, -1), np.triu(x, 1), x[:, :1].squeeze()],
+    "in place": in_place,
+    "branch": lambda x: x * float(x.max()) if x.sum() > 0 else x - int(x.argmin()),
+    "structure": lambda x: {"a": (x + 1, None), "n": x.shape, "is": isinstance(x, np.ndarray)},
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_results_and_dtypes_are_numpys(name):
+    function = FUNCTIONS[name]
+    arguments = [ARRAYS[each] for each in inspect.signature(function).parameters]
+    sol.config["verify"] = name in ("indices", "in place")
+    with counting() as added:
+        assert_close(sol.optimize(function)(*arguments), function(*arguments))
+    assert added["compiled_calls"] == 1
+
+
+def test_one_plan_serves_other_batches_numbers_and_weights():
+    weights = M.copy()
+    fast = sol.optimize(lambda x, rate: np.tanh(x @ weights) * rate, [np.empty((2, 4, 6), "f"), 0.0])
+    with counting() as added:
+        for batch in (1, 3):
+            weights *= 2
+            assert_close(fast(X[:batch], batch / 7), np.tanh(X[:batch] @ weights) * (batch / 7))
+    assert requests(added) == 0 and sol.explain(fast).networks
+
+
+def lacking(x):
+    return np.linalg.inv(x[:, :, :4] + 9 * np.eye(4, dtype="f")) * np.median(x)
+
+
+def test_all_that_is_lacking_is_named_at_once():
+    with pytest.raises(sol.Error, match=r"inv \(SOL lacks this function\); median"):
+        sol.optimize(lacking)(X)
+
+
+def test_numpy_runs_what_is_lacking(lenient, capsys):
+    fast = sol.optimize(lacking)
+    with counting() as added:
+        assert_close(fast(X), lacking(X))
+    assert (added["fallback_ops"], len(warnings_in(capsys))) == (2, 1)
+    assert "Operators that NumPy runs" in repr(sol.explain(fast))
+
+
+def writes_its_argument(x):
+    x += 1
+    return x * 2
+
+
+def writes_through_a_view(x):
+    y = x * 2
+    y[0][:] = 0
+    return y
+
+
+def reuses_a_buffer(x, size):
+    buffer, results = np.empty((size, 1, 1, 1), "f"), []
+    for value in (1, 2):
+        buffer[:] = value
+        results.append(x + buffer)
+    return results
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_its_argument,
+        writes_through_a_view,
+        lambda x: reuses_a_buffer(x, 2),
+        lambda x: reuses_a_buffer(x, 5000),
+        lambda x: np.asarray(x * 2) + 1,
+        lambda x: x[x > 0] * 2,
+        lambda x: x * 1j,
+    ],
+)
+def test_writes_and_escapes_mean_what_they_do_in_numpy(function, lenient):
+    ours, theirs = X.copy(), X.copy()
+    result = sol.optimize(function)(ours)
+    assert_close((result, ours), (function(theirs), theirs))
+    assert ours.flags.writeable and (isinstance(result, list) or result.flags.writeable)
+
+
+def test_a_result_has_memory_of_its_own():
+    a, b, c = sol.optimize(lambda x: (x.copy(), y := x + 1, y.copy()))(X)
+    assert not np.shares_memory(a, X) and not np.shares_memory(b, c)
+
+
+def test_numpy_raises_its_own_errors():
+    with pytest.raises(ValueError, match="broadcast"):
+        sol.optimize(lambda x: x + M)(X)
+    fast = sol.optimize(lambda x, i: x[i])
+    with pytest.raises(IndexError, match="out of bounds"):
+        fast(X, np.array([3]))
+    assert_close(fast(X, np.array([2])), X[2:])
+    assert X.flags.writeable
+
+
+def test_an_array_that_is_left_behind_keeps_its_value():
+    kept, x = [], X.copy()
+    fast = sol.optimize(lambda x: (kept.append(x * 2), kept[0] + x)[1])
+    fast(x)
+    x[:] = 0
+    assert_close(fast(x), X * 2)
