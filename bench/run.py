@@ -14,6 +14,7 @@ from typing import Any
 
 import daemon
 import efficiency
+import frameworks
 import gpu
 import sol
 import summary
@@ -22,7 +23,18 @@ from models import HELD_OUT, MODELS
 from training import TASKS
 
 STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
-NAMES = [*MODELS, *HELD_OUT, *efficiency.JOBS, *STARTS, *JOBS, *TASKS, *gpu.JOBS, "daemon"]
+NAMES = [
+    *MODELS,
+    *HELD_OUT,
+    *efficiency.JOBS,
+    *STARTS,
+    *JOBS,
+    *TASKS,
+    *gpu.JOBS,
+    *frameworks.ONNX,
+    *frameworks.KERAS,
+    "daemon",
+]
 BATCHES = (1, 16)
 BUILD = Path(__file__).parents[1] / "build"
 WARM_STARTS = 5
@@ -117,6 +129,16 @@ def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
     return result
 
 
+def benchmark_framework(job: str, env: dict[str, str]) -> dict[str, Any]:
+    result: dict[str, Any] = {"machine": machine(env), "ratios": {}}
+    for batch in BATCHES:
+        output_of(["solctl", "cache", "clear"], env)
+        times = {peer: 1e3 * seconds for peer, seconds in run_script("frameworks.py", [job, str(batch)], env).items()}
+        result[f"batch_{batch}_ms"] = times
+        result["ratios"] |= {f"{batch}: {name}": speed for name, speed in frameworks.speeds(times).items()}
+    return result
+
+
 def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(peer: str) -> Any:
         return run_script("starts.py", [STARTS[name], peer], env)
@@ -162,6 +184,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_efficiency, efficiency.TARGETS
     if name in gpu.JOBS:
         return benchmark_gpu, gpu.TARGETS
+    if name in (*frameworks.ONNX, *frameworks.KERAS):
+        return benchmark_framework, {}
     if name in STARTS:
         return benchmark_starts, START_TARGETS
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
@@ -199,6 +223,14 @@ def summarize(results: dict[str, Any], chart: Path) -> None:
             print(f"\n{group}, geometric means of the speeds")
             for name, ratio in ratios.items():
                 show_ratio(name, ratio, targets.get(name))
+    for group, jobs in (("onnx", frameworks.ONNX), ("keras", frameworks.KERAS)):
+        if results.keys() >= set(jobs):
+            speeds = [frameworks.speeds(results[job][f"batch_{batch}_ms"]) for job in jobs for batch in BATCHES]
+            means = {name: statistics.geometric_mean(each[name] for each in speeds) for name in speeds[0]}
+            results[group] = {"ratios": means}
+            print(f"\n{group}, geometric means")
+            for name, mean in means.items():
+                show_ratio(name, mean, frameworks.TARGETS.get(name))
     if "inference" in results:
         caption = f"Speed over eager PyTorch, in float32 at batch 1, on {results['resnet50']['machine']}"
         chart.write_text(summary.chart({model: results[model]["batch_1_ms"] for model in MODELS}, caption))

@@ -30,6 +30,13 @@ Value unwidened(Value x) {
   return {x.graph, x.graph->add(std::move(node))};
 }
 
+// Filters have a batch norm folded into them, here or by whoever exported them. With a factor of 1, the second kind
+// is packed by the kernels of the first.
+Value scaled(Value filters) {
+  if (filters.node().op != Op::Input || filters.dtype() != DType::F32) return filters;
+  return filters * along(make(Op::Pack, {broadcast(number(filters, 1), {filters.shape()[0]})}), 0, filters.rank());
+}
+
 Value packed(const Node& node, Value weights, int block, bool inPairs) {
   const Shape& shape = weights.shape();
   const Size channels = node.op == Op::Conv ? shape[1] : shape[0];
@@ -55,6 +62,7 @@ Graph packWeights(const Graph& graph, const std::set<int>& frozenInputs, const D
     if ((node.op == Op::Matmul && shape.size() > 2) || product(shape) == 0) return out.add(node);
     const bool inPairs = device.pairsBFloat && holdsBFloat(out, node.operands[0]) && holdsBFloat(out, node.operands[1]);
     Value weights{&out, node.operands[1]};
+    if (node.op == Op::Conv) weights = scaled(weights);
     // A depthwise filter is small, and read too often to be widened each time.
     if (node.op == Op::Matmul || shape[1] != 1) weights = unwidened(weights);
     node.operands[1] = cast(packed(node, weights, device.featureBlock, inPairs), node.type.dtype).id;

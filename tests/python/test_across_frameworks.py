@@ -120,8 +120,13 @@ def test_resnet_in_keras_takes_float64():
 def test_equal_layers_share_their_kernels():
     sol.config["freeze"] = True
     sol.cache.clear()
-    sol.optimize(from_pytorch())(torch.tensor(X))
+    filters, picture = RANDOM.normal(size=(32, 16, 3, 3)).astype("f"), RANDOM.normal(size=(2, 16, 8, 8)).astype("f")
+    weights = torch.tensor(filters)
+    sol.optimize(torch.nn.Sequential(torch.nn.Conv2d(16, 32, 3, bias=False), torch.nn.ReLU()))(torch.tensor(picture))
+    sol.optimize(from_onnx())(X)
+    nodes = [node("Conv", "x w", "h"), node("Relu", "h", "y")]
     with counting() as added:
-        sol.optimize(from_onnx())(X)
+        result = sol.optimize(model_of(nodes, {"x": ["n", 16, 8, 8]}, {"y": None}, {"w": filters}))(picture)
         sol.optimize(from_keras())(X)
-    assert added["kernel_hits"] + added["network_hits"] >= 2 >= added["kernels_compiled"]
+    assert_close(result, torch.conv2d(torch.tensor(picture), weights).relu().numpy())
+    assert added["kernels_compiled"] == 0

@@ -96,7 +96,7 @@ class Operation:
             return [*results, np.array([number, key])]
 
         if tf.executing_eagerly() and not any(wanted):
-            return _on_host(forward, inputs + extra, self._specs)[:-1]
+            return _on_host(lambda arrays: forward(arrays)[:-1], inputs + extra, self._specs[:-1])
         graph = tf.compat.v1.get_default_graph()
         eager = tf.executing_eagerly()
 

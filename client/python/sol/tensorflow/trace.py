@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from .. import _native
 from .._config import config
@@ -19,9 +20,6 @@ from ..flow.runner import Backward, Mode, Runner
 from ..flow.verification import tolerance_for, verify
 from .bridge import array_of
 from .conversion import ASSERTIONS, Conversion, Handle, Value
-
-# Reading more than these is faster in one call of a function.
-_MOST_READ_SINGLY = 16
 
 
 def _dtype_of(tensor: Any) -> Any:
@@ -79,7 +77,8 @@ class Trace:
         self._runner = Runner(builder.flow(self._yielded), refusals.name, options, can_wait=True)
         self._frozen: Runner | None = None
         self._dtypes = {tensor.dtype.name for op in concrete.graph.get_operations() for tensor in op.outputs}
-        self._reader = tf.function(self._read, autograph=False)
+        self._handles = [variable.handle for variable in self.variables]
+        self._types = [variable.dtype.as_datatype_enum for variable in self.variables]
         self._verified: set[Any] = set()
         self._lock = threading.Lock()
         self.refusal: Unsupported | None = None
@@ -88,8 +87,13 @@ class Trace:
         """The variables that a call has to give."""
         if frozen:
             return [self.variables[i].value() for i in self.written]
-        at_once = tf.executing_eagerly() and not recording and len(self.variables) > _MOST_READ_SINGLY
-        return list(self._reader() if at_once else self._read())
+        if recording or not tf.executing_eagerly() or not self.variables:
+            return [variable.value() for variable in self.variables]
+        # One operation for all of them, which wakes none of TensorFlow's threads.
+        attributes = ("N", len(self._handles), "dtypes", self._types)
+        return list(
+            execute.execute(b"_ReadVariablesOp", len(self._handles), self._handles, attributes, context.context())
+        )
 
     def compile(self, arguments: list[Array], frozen: bool, mode: Mode) -> None:
         self._runner_for(frozen).compile(arguments + list(map(array_of, self.read(frozen, False))), (), mode)
@@ -122,9 +126,6 @@ class Trace:
 
     def reports(self) -> list[NetworkReport]:
         return self._runner.reports() + (self._frozen.reports() if self._frozen else [])
-
-    def _read(self) -> list[Any]:
-        return [variable.value() for variable in self.variables]
 
     def _runner_for(self, frozen: bool) -> Runner:
         if not frozen:
