@@ -42,7 +42,8 @@ def _parts_of(value: Any) -> list[Any]:
 
 def _mentioned(root: Any) -> str | None:
     """The first framework among those of all that it names or holds."""
-    found, seen, values = set(), set(), [root]
+    seen: set[int] = set()
+    found, values = set(), [root]
     for value in values:
         if id(value) not in seen and len(seen) < _MOST_VISITED:
             seen.add(id(value))

@@ -41,7 +41,8 @@ def dtype_named(name: str) -> DType:
         import ml_dtypes
     except ImportError:
         raise _native.Error(f"NumPy has no {name} without the package ml_dtypes, which is not installed") from None
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 @functools.cache

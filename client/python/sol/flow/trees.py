@@ -35,4 +35,6 @@ def _tree_of(form: Form, tensors: Iterator[Any]) -> Any:
         return form[1]
     kind, keys, forms = form
     parts = [_tree_of(part, tensors) for part in forms]
-    return dict(zip(keys, parts, strict=True)) if kind is dict else getattr(kind, "_make", kind)(parts)
+    if kind is dict:
+        return dict(zip(keys, parts, strict=True))
+    return kind._make(parts) if hasattr(kind, "_make") else kind(parts)

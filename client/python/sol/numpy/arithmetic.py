@@ -34,7 +34,7 @@ def lifted(values: Any, dtypes: Any = None) -> list[Lazy]:
     for x, dtype in zip(values, dtypes or [None] * len(values), strict=True):
         if type(x) is np.ndarray and x.ndim == 2 and x.flags.f_contiguous and not x.flags.c_contiguous:
             x = Lazy.of(trace, x.T, "parameter").T
-        elif type(x) in _WEAK or (isinstance(x, (np.ndarray, np.generic, list, tuple, bool)) and type(x) is not Lazy):
+        elif type(x) is not Lazy:
             if isinstance(x, np.ndarray) and type(x) is not np.ndarray:
                 raise Unsupported(f"a {type(x).__name__} is not supported")
             x = Lazy.of(trace, np.asarray(x, dtype if type(x) in _WEAK else None), "parameter")

@@ -145,7 +145,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     __copy__ = copy
     __bool__, __int__, __float__, __index__ = map(_by_value, (bool, int, float, operator.index))
-    __repr__, __str__, __format__, __round__ = map(_by_value, (repr, str, format, round))
+    __repr__, __str__, __format__, __round__ = _by_value(repr), _by_value(str), _by_value(format), _by_value(round)
     item, tolist = _by_value(lambda x, *at: x.item(*at)), _by_value(lambda x: x.tolist())
 
 
@@ -178,7 +178,7 @@ def apply(function: Callable[..., Any], rule: Callable[..., Any] | None, args: A
         return function(*args, **kwargs)
     reason = "SOL lacks this function"
     if rule is not None and kwargs.get("out") is None:
-        held = [x if type(x) is Lazy else trace.held(x) for x in arrays]
+        held: list[Any] = [x if type(x) is Lazy else trace.held(x) for x in arrays]
         first = len(trace.values)
         args, kwargs = rebuild(form, held)
         try:

@@ -1,5 +1,6 @@
 """Rules for indexing, and for the functions that only move elements or make them."""
 
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from .arithmetic import cast, lifted, promoted
 from .lazy import RULES, Lazy, assigned, ghost
 
 # NumPy writes these in terms of what a Lazy has.
-_GENERIC = (np.array_split, np.flip, np.hsplit, np.moveaxis, np.ndim, np.shape, np.size, np.split, np.vsplit)
+_GENERIC: Any = (np.array_split, np.flip, np.hsplit, np.moveaxis, np.ndim, np.shape, np.size, np.split, np.vsplit)
 
 
 def _sizes(x: Lazy, sizes: Any) -> int:
@@ -188,7 +189,7 @@ def _band(m: Lazy, **limit: int) -> Lazy:
 
 
 def add_rules() -> None:
-    RULES.update({function: function.__wrapped__ for function in _GENERIC})  # type: ignore[attr-defined]
+    RULES.update({function: inspect.unwrap(function) for function in _GENERIC})
     RULES.update(
         {
             operator.getitem: _getitem,

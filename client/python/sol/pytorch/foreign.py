@@ -66,4 +66,4 @@ class Module(torch.nn.Module):
         device = given[0].device if given else torch.device("cpu")
         if outcome.backward is None:
             return rebuild(outcome.form, [tensor_of(x).to(device) for x in outcome.results])
-        return rebuild(outcome.form, _Differentiated.apply([outcome], device, *given))  # type: ignore[no-untyped-call]
+        return rebuild(outcome.form, _Differentiated.apply([outcome], device, *given))
