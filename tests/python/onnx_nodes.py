@@ -43,7 +43,9 @@ def array_of(value):
 
 def compare(case, ours, theirs):
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-    if theirs.dtype.kind in "biu":
+    if case.name.startswith("test_bernoulli"):  # It stores NumPy's draws, which the standard does not prescribe.
+        assert set(ours.ravel().tolist()) <= {0, 1}
+    elif theirs.dtype.kind in "biu":
         np.testing.assert_array_equal(ours, theirs)
     else:
         rtol = max(case.rtol, 2**-6) if theirs.dtype.name == "bfloat16" else case.rtol  # As ONNX's own runner has it.
@@ -87,6 +89,7 @@ def table(refusals):
         f" ({passed / len(refusals):.1%}). SOL refuses the others by name.",
         f"{len(ROUNDED)} of them store more rounding error than they allow, and are compared with ONNX's reference in"
         " float64.",
+        "Those that spell out Bernoulli store random draws, so only their types, shapes and ranges are compared.",
         "`./dev run python tests/python/onnx_nodes.py` writes this page.",
         "",
         "## All tests pass",

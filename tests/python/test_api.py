@@ -224,7 +224,7 @@ def test_mistakes_raise_at_once(mistake, error, message):
 
 
 def test_plugins_and_devices_are_printed_and_returned(capsys):
-    assert sorted(plugin["name"] for plugin in sol.plugins()) == ["cpu", "opencl", "pytorch", "vulkan"]
+    assert {plugin["name"] for plugin in sol.plugins()} >= {"cpu", "nvidia", "onnx", "opencl", "pytorch", "vulkan"}
     device, *_ = sol.devices()
     printed = capsys.readouterr().out
     assert "sol_framework_pytorch.so" in printed

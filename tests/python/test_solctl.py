@@ -21,10 +21,8 @@ def test_status_and_stop_start_no_daemon(site):
 
 def test_stop_returns_once_the_daemon_has_gone(site):
     assert {plugin["name"]: plugin["kind"] for plugin in site.report("plugins")} == {
-        "cpu": "device",
-        "opencl": "device",
-        "vulkan": "device",
-        "pytorch": "framework",
+        **dict.fromkeys(["amd", "cpu", "intel", "nvidia", "opencl", "vulkan"], "device"),
+        **dict.fromkeys(["numpy", "onnx", "pytorch", "tensorflow"], "framework"),
     }
     status = site.report("status")
     assert status["version"] == sol.__version__

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -151,6 +153,21 @@ def test_verification_leaves_one_update_and_no_trace():
     model = Dense()
     tf.function(lambda x: sol.optimize(model)(x)["y"])(X)
     assert int(model.calls) == 1
+
+
+def test_a_graph_runs_when_tensorflow_has_one_thread():
+    script = """if True:
+        import sol, tensorflow as tf
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        sol.config["strict"], sol.config["autotuning"] = True, False
+        looping = sol.optimize(lambda x: tf.while_loop(lambda y: y < 9, lambda y: [y * 2], [x])[0])
+        print(float(tf.function(looping)(tf.constant(1.0))))"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).stdout == b"16.0\n"
+
+
+def test_an_array_is_cast_to_the_models_dtype():
+    model = Dense()
+    assert_close(sol.optimize(model)(X.numpy().astype(np.float64)), model(X))
 
 
 def test_frozen_weights_are_read_once():

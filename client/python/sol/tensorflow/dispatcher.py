@@ -40,7 +40,7 @@ class Traced:
     specs: list[Any]
     trace: Trace | str = ""  # Or why there is none.
     result: Any = None  # With a TensorSpec in place of each tensor.
-    operations: dict[tuple[bool, Mode], Operation] = field(default_factory=dict)
+    operations: dict[tuple[str, bool, Mode], Operation] = field(default_factory=dict)
 
     def packed(self, tensors: Sequence[Any]) -> Any:
         rest = iter(tensors)
@@ -130,10 +130,9 @@ class Dispatcher:
     def _run(self, traced: Traced, trace: Trace, tensors: list[Any], mode: Mode) -> list[Any]:
         recording = is_recording()
         frozen = config["freeze"] and not recording
-        if (operation := traced.operations.get((frozen, mode))) is None:
-            operation = traced.operations[frozen, mode] = Operation(
-                functools.partial(trace.run, frozen, mode), trace.outputs
-            )
+        run = trace.run if modes.can_stand_in() else trace.run_alone
+        if (operation := traced.operations.get(key := (run.__name__, frozen, mode))) is None:
+            operation = traced.operations[key] = Operation(functools.partial(run, frozen, mode), trace.outputs)
         values = trace.read(frozen, recording)
         learnable = [True] * len(tensors) + (
             [False] * len(values) if frozen else [v.trainable for v in trace.variables]

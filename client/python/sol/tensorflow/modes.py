@@ -1,10 +1,13 @@
 """TensorFlow's switches and scopes, as far as they decide how a model runs."""
 
+import os
+
 import tensorflow as tf
 from tensorflow.python.framework import config
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.saved_model import save_context
 
+from .. import _native
 from .._determinism import Determinism
 from ..device import local_placement
 from ..flow.runner import Mode
@@ -33,6 +36,13 @@ def current_mode() -> Mode:
         return Mode(1, determinism(), local_placement("amd" if tf.test.is_built_with_rocm() else "nvidia", index))
     # No CPU has TF32, and without the flag a kernel is the one that PyTorch gets.
     return Mode(tf.config.threading.get_intra_op_parallelism_threads(), determinism() & ~Determinism.GEMM_TF32)
+
+
+def can_stand_in() -> bool:
+    """In a graph, SOL runs on one of TensorFlow's threads, and a function that it calls there waits for another."""
+    asked = os.environ.get("TF_NUM_INTEROP_THREADS", "")
+    threads = tf.config.threading.get_inter_op_parallelism_threads() or (int(asked) if asked.isdecimal() else 0)
+    return bool(tf.executing_eagerly() or (threads or _native.usable_cores()) > 1)
 
 
 def is_saving() -> bool:

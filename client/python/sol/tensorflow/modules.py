@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from .._explain import Explanation
 from .._options import Options
+from ..flow.arrays import Array, converted
+from ..flow.source import Port
 from .bridge import unconverted
 from .dispatcher import Dispatcher
+from .models import declared_inputs
 
 
 def name_of(model: Any) -> str:
@@ -22,10 +26,21 @@ class Module(tf.Module):  # type: ignore[misc]
         super().__init__(name="optimized")
         self.original = original
         self._dispatcher = Dispatcher(original, name_of(original), options)
+        self._ports: list[Port] = self._no_dependency((declared_inputs(original) or ([], None))[0])
 
     @unconverted
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, np.ndarray) for x in args):
+            args = tuple(self._cast(x, position) if isinstance(x, np.ndarray) else x for position, x in enumerate(args))
         return self._dispatcher.call(args, kwargs)
+
+    def _cast(self, array: Array, position: int) -> Array:
+        """To the dtype that the model declares, or a float to that of its variables."""
+        if position < len(self._ports):
+            return converted(array, self._ports[position].dtype, self._ports[position].name)
+        floats = (tf.as_dtype(v.dtype) for v in self.variables if tf.as_dtype(v.dtype).is_floating)
+        dtype = next(floats, None) if array.dtype == np.float64 else None
+        return array if dtype is None else array.astype(dtype.as_numpy_dtype, copy=False)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "original" not in vars(self):

@@ -1,6 +1,7 @@
 """A function as TensorFlow has traced it for one kind of arguments, and the flow that stands for it."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -103,13 +104,7 @@ class Trace:
     ) -> tuple[list[Array], Backward | None]:
         expected = None
         try:
-            if self.refusal is not None:
-                raise Unsupported(str(self.refusal))
-            if any(wanted) and self.custom_gradient is not None:
-                raise Unsupported(f"{self.custom_gradient!r} has a custom gradient")
-            outputs, backward = self._runner_for(frozen).run(inputs, wanted, seed, mode)
-            if self._asserts and not outputs.pop():
-                raise _native.Error("an assertion fails")
+            outputs, backward = self._compiled(frozen, mode, inputs, wanted, seed)
             kind = (config.planning, mode, frozen, any(wanted))
             if config["verify"] and not self.draws and kind not in self._verified:
                 expected = self._in_tensorflow(frozen, inputs, ())[0]
@@ -124,8 +119,33 @@ class Trace:
         count("compiled_calls")
         return outputs, backward
 
+    def run_alone(
+        self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
+    ) -> tuple[list[Array], Backward | None]:
+        """Where TensorFlow can neither verify the result nor stand in."""
+        while True:
+            try:
+                outcome = self._compiled(frozen, mode, inputs, wanted, seed)
+            except NotYet:
+                time.sleep(0.05)
+            else:
+                count("compiled_calls")
+                return outcome
+
     def reports(self) -> list[NetworkReport]:
         return self._runner.reports() + (self._frozen.reports() if self._frozen else [])
+
+    def _compiled(
+        self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
+    ) -> tuple[list[Array], Backward | None]:
+        if self.refusal is not None:
+            raise Unsupported(str(self.refusal))
+        if any(wanted) and self.custom_gradient is not None:
+            raise Unsupported(f"{self.custom_gradient!r} has a custom gradient")
+        outputs, backward = self._runner_for(frozen).run(inputs, wanted, seed, mode)
+        if self._asserts and not outputs.pop():
+            raise _native.Error("an assertion fails")
+        return outputs, backward
 
     def _runner_for(self, frozen: bool) -> Runner:
         if not frozen:
