@@ -140,6 +140,10 @@ const std::vector<Device>& Plugins::devicesOf(const Family& family) const {
 std::vector<Device> Plugins::devices() const {
   std::vector<Device> all;
   for (const Family& family : families_) std::ranges::copy(devicesOf(family), std::back_inserter(all));
+  // The host comes first.
+  std::ranges::stable_partition(all, [&](const Device& device) {
+    return std::ranges::any_of(families_, [&](const Family& f) { return f.plugin == device.plugin && !f.usesDriver; });
+  });
   return all;
 }
 

@@ -80,7 +80,9 @@ def table(refusals):
     rows = defaultdict(list)
     for case in numeric_cases():
         operators = {node.op_type for node in case.model.graph.node} - {"Constant"} or {"Constant"}
-        rows[operators.pop() if len(operators) == 1 and "expanded" not in case.name else "(several)"].append(case.name)
+        rows[operators.pop() if len(operators) == 1 and "expanded" not in case.name else "Several together"].append(
+            case.name
+        )
     passed = sum(refusal is None for refusal in refusals.values())
     lines = [
         "# ONNX operators",
@@ -96,12 +98,12 @@ def table(refusals):
         "",
     ]
     counts = {name: (sum(refusals[case] is None for case in cases), len(cases)) for name, cases in sorted(rows.items())}
-    lines += textwrap.wrap(", ".join(f"{name} ({good})" for name, (good, n) in counts.items() if good == n), 120)
+    lines += textwrap.wrap(", ".join(f"{name}\xa0({good})" for name, (good, n) in counts.items() if good == n), 120)
     lines += ["", "## Some are refused", "", "| Operator | Pass | Why not |", "|---|---|---|"]
     for name, (good, count) in counts.items():
         reasons = {re.sub(r' ?\(?"[^"]*"\)?(?=[:;]|$)', "", refusals[case]) for case in rows[name] if refusals[case]}
         lines += [f"| {name} | {good} of {count} | {'; '.join(sorted(reasons))} |"] * (good < count)
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).replace("\xa0", " ") + "\n"
 
 
 if __name__ == "__main__":

@@ -33,10 +33,10 @@ def test_stop_returns_once_the_daemon_has_gone(site):
 
 def test_devices(site):
     devices = site.report("devices")
-    assert [device["name"] for device in devices[1:]] == ["opencl", "vulkan"]
+    assert [device["name"] for device in devices[1:]] == ["amd", "intel", "nvidia", "opencl", "vulkan"]
     for device in devices:
-        assert device["available"]
-        assert device["architecture"] in site.solctl("devices").stdout
+        assert device["available"] or device["name"] in ("amd", "intel", "nvidia")
+        assert device["architecture" if device["available"] else "reason"] in site.solctl("devices").stdout
 
 
 def test_the_cache_is_listed_counted_and_cleared(site):
