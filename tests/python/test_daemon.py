@@ -166,7 +166,7 @@ def test_a_plugin_for_another_abi_is_listed_with_the_reason(faulty):
         ({"model": "{"}, "not a PyTorch trace"),
         ({"model": '{"version": 99}'}, "version 99"),
         ({"model": "[" * 1001}, "nested past the limit of 1000"),
-        ({"framework": "theano"}, 'framework "theano"; there are: pytorch'),
+        ({"framework": "theano"}, 'framework "theano"; there are: numpy, onnx, pytorch, tensorflow'),
         ({"device": "abacus"}, 'no device "abacus"'),
         ({"threads": 0}, "from 1 to 4096 threads"),
         ({"widths": [2, 2**31]}, "past the limit"),
