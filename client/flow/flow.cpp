@@ -86,7 +86,9 @@ class Parser {
                   given.value("optional", false)};
     if (!stored.trainable && !stored.optional && stored.array.bytes() <= kMostSharedBytes) {
       const std::string key = stored.array.text() + std::string(memory.get(), stored.array.bytes());
-      if ((ids_[given.at("id")] = constants_.emplace(key, stored.id).first->second) != stored.id) return;
+      const auto [entry, isNew] = constants_.emplace(key, stored.id);
+      ids_[given.at("id")] = entry->second;
+      if (!isNew) return;
     }
     flow_.stored.push_back(std::move(stored));
   }

@@ -132,7 +132,10 @@ Network::Network(std::shared_ptr<Flow> flow, std::vector<size_t> live, const std
   for (const size_t position : live_) constants_[flow_->stored[position].id] = nullptr;
   std::map<std::string, Label> named;
   size_t count = 0;
-  const auto next = [&] { return ++count > vdims.size() || vdims[count - 1] ? freshLabel() : kPinned; };
+  const auto next = [&] {
+    const size_t number = count++;
+    return number >= vdims.size() || vdims[number] ? freshLabel() : kPinned;
+  };
   for (const Port& port : flow_->inputs) {
     std::vector<Label> labels;
     for (const auto& [size, name] : port.shape.value_or(std::vector<Port::Dimension>())) {
@@ -221,6 +224,7 @@ std::vector<client::Timing> Network::profile(const client::Executable& plan) con
   for (size_t number = 0; number < variants_.size(); ++number) {
     const auto found = std::ranges::find(variants_[number], &plan, [](const auto& each) { return &each->plan(); });
     if (found == variants_[number].end()) continue;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may drop it from the list.
     const std::shared_ptr<const Variant> variant = *found;
     lock.unlock();
     std::vector<Array> inputs;

@@ -76,7 +76,8 @@ Elements Folding::evaluate(const Node& node) {
     for (const Size& size : *sizes) sizes_.fix(size);
   }
   const int64_t count = product(node.type.shape).constant();
-  if ((work_ += std::min(count, kMostElements)) >= kMostElements)
+  work_ += std::min(count, kMostElements);
+  if (work_ >= kMostElements)
     fail(SOL_UNSUPPORTED, "the arithmetic on shapes is past the limit of {} elements", kMostElements);
   if (node.op == Op::Constant) return Elements(count, {node.value.integer, node.value.real});
   if (node.family() == Family::View || node.family() == Family::Assembly || node.op == Op::ScatterSet)
