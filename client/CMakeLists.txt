@@ -1,10 +1,10 @@
 # libsol links no LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
-file(GLOB flow CONFIGURE_DEPENDS flow/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp api/*.cpp deploy/*.cpp flow/*.cpp remote/*.cpp)
 set_source_files_properties(flow/array.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
-add_library(sol SHARED archive.cpp daemon.cpp device.cpp draft_file.cpp executable.cpp heap.cpp in_place.cpp offload.cpp
-            route.cpp session.cpp table.cpp ${flow})
+add_library(sol SHARED ${sources})
+target_include_directories(sol PUBLIC include)
 sol_stage(sol lib "")
-target_link_libraries(sol PRIVATE sol_host nlohmann_json::nlohmann_json)
+target_link_libraries(sol PRIVATE sol_host sol_kit sol_trials nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
 sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/models.cpp solctl/networks.cpp
@@ -12,8 +12,8 @@ sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/m
 target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
-                    python/native/execution.cpp python/native/flows.cpp python/native/guards.cpp python/native/in_place.cpp
-                    python/native/members.cpp python/native/module.cpp python/native/offload.cpp python/native/profile.cpp
+                    python/native/deployment.cpp python/native/execution.cpp python/native/flows.cpp python/native/guards.cpp python/native/in_place.cpp
+                    python/native/listener.cpp python/native/members.cpp python/native/module.cpp python/native/offload.cpp python/native/profile.cpp
                     python/native/tensors.cpp)
 sol_stage(_native . "$ORIGIN/lib")
 target_link_libraries(_native PRIVATE sol sol_host)

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/archive.h"
+#include "client/remote/remote.h"
 #include "client/route.h"
 #include "sdk/installation.h"
 
@@ -37,6 +38,7 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   if (!request.precision.dtype.empty()) writePrecision(options.initPrecision(), request.precision);
   options.setKeepLayouts(request.keepLayouts);
   if (!request.compilerOptions.empty()) options.setCompilerOptions(request.compilerOptions);
+  if (request.remote) Remote::numbered(*request.remote).describe(options.initRemote());
   auto policy = out.initPolicy();
   policy.setTuneMore(request.tuneMore);
   if (!request.card.empty()) policy.setCard(request.card);
@@ -47,7 +49,33 @@ void writeRequest(wire::CompileRequest::Builder out, const CompileRequest& reque
   fillList(policy.initSizes(request.sizes.size()), request.sizes);
 }
 
+// From now on, the session runs the daemon's trials there.
+void lend(Session& session, std::optional<uint32_t> number) {
+  if (!number) return;
+  session.onTrial = [&remote = Remote::numbered(*number), path = session.path()](wire::Trial::Reader trial) {
+    std::string measurement;
+    std::string failure;
+    try {
+      measurement = runTrial(remote, trial);
+    } catch (const Error& error) {
+      if (!remote.isAlive())
+        fail(error.status(), "{}; the trials that were finished are kept, and tuning goes on from them next time",
+             error.what());
+      failure = error.what();
+    }
+    Descriptor socket = connectTo(path);
+    if (!socket) throw Lost{};
+    Session(std::move(socket), path, {}).ask([&](auto out) {
+      auto timed = out.initTimed();
+      timed.setTicket(trial.getTicket());
+      timed.setMeasurement(dataOf(measurement));
+      timed.setFailure(failure);
+    });
+  };
+}
+
 Compiled awaitPlan(Session& session, const CompileRequest& request, const Observer& observer) {
+  lend(session, request.remote);
   session.send([&](auto out) { writeRequest(out.initCompile(), request); });
   for (;;) {
     const Answer answer = session.receive();
@@ -86,10 +114,12 @@ bool hasOwnStore() {
 Errand errandFor(const Manner& manner) { return {.admin = manner.all, .notice = manner.notice}; }
 
 // `system` says whether the daemon was the system's.
-Answer ask(const Errand& errand, const Manner& manner, const Question& question, bool* system = nullptr) {
+Answer ask(const Errand& errand, const Manner& manner, const Question& question, bool* system = nullptr,
+           std::optional<uint32_t> remote = {}) {
   std::optional<Answer> answer;
   converse(errand, [&](Session& session) {
     if (system != nullptr) *system = isSystem(session);
+    lend(session, remote);
     answer = session.ask([&](auto out) {
       question(out);
       out.setAll(manner.all);
@@ -104,13 +134,13 @@ std::string askForReport(const Manner& manner, const Question& question) {
 }
 
 // A network that the system daemon could not compile is in the private one's store.
-std::string askAboutNetwork(const Manner& manner, const Question& question) {
+std::string askAboutNetwork(const Manner& manner, const Question& question, std::optional<uint32_t> remote = {}) {
   bool system = false;
   try {
-    return ask(errandFor(manner), manner, question, &system)->getReport();
+    return ask(errandFor(manner), manner, question, &system, remote)->getReport();
   } catch (const Error&) {
-    if (!system || !hasOwnStore()) throw;
-    return ask({.own = true}, manner, question)->getReport();
+    if (!system || !hasOwnStore() || (remote && !Remote::numbered(*remote).isAlive())) throw;
+    return ask({.own = true}, manner, question, nullptr, remote)->getReport();
   }
 }
 
@@ -209,13 +239,25 @@ std::string importCache(const std::string& file, const Notice& notice) {
   return totals.dump();
 }
 
-std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner) {
-  return askAboutNetwork(manner, [&](auto out) {
+std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner,
+                 std::optional<uint32_t> remote) {
+  const auto question = [&](auto out) {
     auto request = out.initTune();
     request.setNetwork(prefix);
     request.setExhaustive(exhaustive);
     request.setSeconds(seconds);
-  });
+    if (!remote) return;
+    request.setDevice(Remote::numbered(*remote).target());
+    Remote::numbered(*remote).describe(request.initRemote());
+  };
+  return askAboutNetwork(manner, question, remote);
+}
+
+std::string reloadPlugins(const Notice& notice) {
+  std::string path;
+  const auto folders = pluginFolders();
+  for (size_t i = 1; i < folders.size(); ++i) path += folders[i].string() + ":";
+  return ask({.admin = true, .notice = notice}, {}, [&](auto out) { out.setReloadPlugins(path); })->getReport();
 }
 
 std::string exportTuning(const std::string& file, const Manner& manner) {

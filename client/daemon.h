@@ -39,6 +39,7 @@ struct CompileRequest {
   bool tuneMore = false;
   std::string compilerOptions;
   std::string card;
+  std::optional<uint32_t> remote;  // The number of a Remote, whose target `device` must be.
 };
 
 using Notice = std::function<void(const std::string& text)>;
@@ -83,10 +84,14 @@ std::string exportCache(const std::string& file, const Manner& manner = {});
 // For administrators. It takes nothing of a file that is damaged or cut short.
 std::string importCache(const std::string& file, const Notice& notice = {});
 // Goes on with the search for up to about `seconds`, and has the plans made again.
-std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner = {});
+std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner = {},
+                 std::optional<uint32_t> remote = {});
 // These two are as the cache's, for its tuning records alone, as JSON.
 std::string exportTuning(const std::string& file, const Manner& manner = {});
 std::string importTuning(const std::string& file, const Notice& notice = {});
+
+// For administrators. Jobs in hand keep the plugins that they began with. Returns the new list.
+std::string reloadPlugins(const Notice& notice = {});
 
 std::string kernelSource(const std::string& symbol, const Manner& manner = {});
 

@@ -1,7 +1,6 @@
 #include "client/device.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
+#include "sdk/checksum.h"
 
 namespace sol::client {
 
@@ -10,10 +9,7 @@ Traffic& traffic() {
   return totals;
 }
 
-std::string checksumOf(const void* data, size_t bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(data, bytes);
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
+std::string checksumOf(const void* data, size_t bytes) { return checksum({static_cast<const char*>(data), bytes}); }
 
 Device& Device::of(const SolRuntimePlugin& runtime, uint32_t index, bool lent) {
   static std::mutex mutex;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <random>
 
 #include "sdk/error.h"
 
@@ -11,12 +12,13 @@ namespace sol::client {
 
 namespace fs = std::filesystem;
 
-DraftFile::DraftFile(std::string path) : path_(std::move(path)), draft_(path_ + ".XXXXXX") {
+DraftFile::DraftFile(std::string path, unsigned mode)
+    : path_(std::move(path)), draft_(fmt::format("{}.{:08x}", path_, std::random_device()())) {
   std::error_code ignored;
   if (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored)) {
     fail(SOL_INVALID, "cannot write {}: it is not a plain file", path_);
   }
-  file_ = Descriptor(mkostemp(draft_.data(), O_CLOEXEC));
+  file_ = Descriptor(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file_) failSystem("cannot write " + path_);
 }
 

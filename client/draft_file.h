@@ -9,7 +9,8 @@ namespace sol::client {
 // A file that takes its name only in finish(), so a failure leaves what was there.
 class DraftFile {
  public:
-  explicit DraftFile(std::string path);
+  // The umask narrows `mode`.
+  explicit DraftFile(std::string path, unsigned mode = 0600);
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;
   ~DraftFile();

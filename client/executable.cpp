@@ -15,7 +15,7 @@ namespace sol::client {
 
 namespace {
 
-using SizeKind = wire::SizeStep::Kind;
+using SizeKind = SizeStep::Kind;
 
 int64_t inWholeLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
 
@@ -85,10 +85,15 @@ struct Executable::Workspace {
 
 Executable::Executable(std::string_view bytes) : Executable(bytes, 0) {}
 
-Executable::Executable(std::string_view bytes, uint32_t device) : deviceIndex_(device) {
+Executable::Executable(std::string_view bytes, uint32_t device) : Executable(bytes, device, nullptr) {
+  if (!hasOwnMemory(*runtime_)) load();
+}
+
+Executable::Executable(std::string_view bytes, uint32_t device, const SolRuntimePlugin* runtime)
+    : deviceIndex_(device) {
   const Decoded<wire::Executable> executable(bytes);
   const auto plan = executable->getPlan();
-  runtime_ = &loadRuntime(runtimePath(viewOf(executable->getRuntime())));
+  runtime_ = runtime != nullptr ? runtime : &loadRuntime(runtimePath(viewOf(executable->getRuntime())));
   code_ = viewOf(executable->getImage());
   threads_ = executable->getThreads();
   inputs_ = plan.getInputs();
@@ -112,7 +117,7 @@ Executable::Executable(std::string_view bytes, uint32_t device) : deviceIndex_(d
     const std::vector<uint32_t>& shape = buffers_.back().shape;
     for (size_t axis = 0; axis < shape.size() && buffers_.size() <= inputs_; ++axis) {
       SizeStep& step = sizeSteps_.at(shape[axis]);
-      if (step.kind == SizeKind::SYMBOL) step = {step.kind, std::ssize(buffers_) - 1, static_cast<int64_t>(axis)};
+      if (step.kind == SizeKind::Symbol) step = {step.kind, std::ssize(buffers_) - 1, static_cast<int64_t>(axis)};
     }
   }
 
@@ -136,7 +141,6 @@ Executable::Executable(std::string_view bytes, uint32_t device) : deviceIndex_(d
       fail(SOL_UNSUPPORTED, "the plan has a kind of step that this client is too old for");
     }
   }
-  if (!hasOwnMemory(*runtime_)) load();
 }
 
 Executable::~Executable() {
@@ -199,7 +203,7 @@ std::optional<Executable::Sizes> Executable::bind(std::span<const TensorView> in
 std::vector<int64_t> Executable::variables(size_t buffer) const {
   std::vector<int64_t> numbers;
   for (const int64_t row : buffers_.at(buffer).shape)
-    numbers.push_back(sizeSteps_[row].kind == SizeKind::CONSTANT ? -1 : row);
+    numbers.push_back(sizeSteps_[row].kind == SizeKind::Constant ? -1 : row);
   return numbers;
 }
 
@@ -413,8 +417,7 @@ bool Executable::execute(Workspace& workspace, const Sizes& sizes, std::span<con
       workspace.sizes.clear();
       for (const uint32_t row : step->sizes) workspace.sizes.push_back(sizes[row]);
       const auto start = workspace.timings == nullptr ? Clock::time_point() : Clock::now();
-      workspace.queue->launch(kernels_.at(step->number), workspace.buffers.data(), workspace.sizes.data(),
-                              workspace.scratch);
+      workspace.queue->launch(kernels_.at(step->number), workspace.buffers, workspace.sizes, workspace.scratch);
       if (workspace.timings == nullptr) continue;
       workspace.queue->finish();
       workspace.timings->push_back(timingOf(*step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));

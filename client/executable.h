@@ -125,6 +125,9 @@ class Executable {
   Device& device() const { return Device::of(*runtime_, deviceIndex_, lent_); }
 
  protected:
+  // It loads nothing before its first run. A null `runtime` is the one that the plan names.
+  Executable(std::string_view bytes, uint32_t device, const SolRuntimePlugin* runtime);
+
   // With a name for the value of each input, and the address of those that turn out to be needed.
   Prepared prepare(const Sizes& sizes, std::vector<std::string> names, const std::function<void*(uint32_t)>& addressOf,
                    Shelf& shelf) const;

@@ -31,8 +31,8 @@ void Resident::copyTo(void* host) const {
       std::accumulate(layout.shape.begin(), layout.shape.end(), int64_t{bytesOf(layout.dtype)}, std::multiplies<>()));
 }
 
-Offload::Offload(std::string_view bytes, uint32_t device, std::vector<uint32_t> frozen)
-    : Executable(bytes, device), frozen_(std::move(frozen)) {
+Offload::Offload(std::string_view bytes, uint32_t device, std::vector<uint32_t> frozen, const SolRuntimePlugin* runtime)
+    : Executable(bytes, device, runtime), frozen_(std::move(frozen)) {
   for (size_t stage = 0; stage < stages().size(); ++stage) used_.push_back(buffersOf(stage));
 }
 

@@ -32,8 +32,9 @@ struct OffloadCosts {
 // Several threads may use it. They take turns on the device.
 class Offload : public Executable {
  public:
-  // `frozen` are the inputs that the plan was compiled to take as frozen.
-  Offload(std::string_view bytes, uint32_t device, std::vector<uint32_t> frozen);
+  // `frozen` are the inputs that the plan was compiled to take as frozen. A null `runtime` is the one that it names.
+  Offload(std::string_view bytes, uint32_t device, std::vector<uint32_t> frozen,
+          const SolRuntimePlugin* runtime = nullptr);
   ~Offload();
 
   const std::vector<uint32_t>& frozen() const { return frozen_; }

@@ -46,7 +46,8 @@ Answer Session::receive() {
     if (answer->isFailure()) {
       throw Error(static_cast<SolStatus>(answer->getFailure().getStatus()), answer->getFailure().getMessage());
     }
-    if (!answer->isAlive()) return answer;
+    if (answer->isTrial() && onTrial) onTrial(answer->getTrial());
+    if (!answer->isAlive() && !answer->isTrial()) return answer;
   }
 }
 

@@ -33,6 +33,8 @@ class Session {
   Channel& channel() { return channel_; }
   const std::string& path() const { return path_; }
 
+  std::function<void(wire::Trial::Reader)> onTrial;
+
  private:
   Waiting patience() const;
 

@@ -41,6 +41,9 @@ require(tomlplusplus_FOUND libtomlplusplus-dev)
 
 find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
 require(PROTOZERO_INCLUDE libprotozero-dev)
+find_path(DLPACK_INCLUDE dlpack/dlpack.h)
+require(DLPACK_INCLUDE libdlpack-dev)
+find_path(FMT_INCLUDE fmt/format.h)
 find_path(XXHASH_INCLUDE xxhash.h)
 require(XXHASH_INCLUDE libxxhash-dev)
 

@@ -15,8 +15,34 @@ endfunction()
 function(sol_stage target folder rpath)
   sol_warnings(${target})
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STAGE}/${folder}
-                        LIBRARY_OUTPUT_DIRECTORY ${SOL_STAGE}/${folder} INSTALL_RPATH "${rpath}")
+                        LIBRARY_OUTPUT_DIRECTORY ${SOL_STAGE}/${folder} ARCHIVE_OUTPUT_DIRECTORY ${SOL_STAGE}/${folder}
+                        INSTALL_RPATH "${rpath}")
   install(TARGETS ${target} DESTINATION sol/${folder})
+endfunction()
+
+# A file that the package holds as it is. sol_copy_staged_files() makes the rules, once all are known.
+function(sol_stage_file source destination)
+  set_property(GLOBAL APPEND PROPERTY SOL_STAGED_SOURCES ${source})
+  set_property(GLOBAL APPEND PROPERTY SOL_STAGED_FILES ${SOL_STAGE}/${destination})
+  cmake_path(GET destination PARENT_PATH folder)
+  install(FILES ${SOL_STAGE}/${destination} DESTINATION sol/${folder})
+endfunction()
+
+# They keep their paths from `root`.
+function(sol_stage_files folder root)
+  foreach(file IN LISTS ARGN)
+    sol_stage_file(${root}/${file} ${folder}/${file})
+  endforeach()
+endfunction()
+
+function(sol_copy_staged_files)
+  get_property(sources GLOBAL PROPERTY SOL_STAGED_SOURCES)
+  get_property(copies GLOBAL PROPERTY SOL_STAGED_FILES)
+  foreach(source copy IN ZIP_LISTS sources copies)
+    add_custom_command(OUTPUT ${copy} COMMAND ${CMAKE_COMMAND} -E copy ${source} ${copy} DEPENDS ${source} VERBATIM)
+  endforeach()
+  add_custom_target(sol_staged_files ALL DEPENDS ${copies})
+  add_dependencies(sol_staged_files sol_schemas)
 endfunction()
 
 function(sol_program target)

@@ -27,9 +27,9 @@ def main(build: Path, sources: list[str]) -> None:
             included.setdefault(files[0], set()).update(f for f in files if f.is_relative_to(root) and f.exists())
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"].replace(str(root), "") for entry in entries}
-    headers = {root / name for name in sources if name.endswith(".h")}
+    headers = {root / name for name in sources if name.endswith((".h", ".hpp"))}
     version = subprocess.run(["clang-tidy-22", "--version"], capture_output=True, check=True).stdout.splitlines()[0]
-    for name in (name for name in sources if not name.endswith(".h")):
+    for name in (name for name in sources if not name.endswith((".h", ".hpp"))):
         source = root / name
         settings = {file for folder in source.parents if (file := folder / ".clang-tidy").exists()}
         files = sorted({source} | settings | included.get(source, headers))

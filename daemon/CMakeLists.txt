@@ -15,6 +15,5 @@ sol_library(sol_outline worker/outline.cpp)
 target_link_libraries(sol_outline PUBLIC sol_host sol_ir)
 
 # It does not link the cache.
-sol_program(sol-worker worker/confinement.cpp worker/main.cpp worker/measure.cpp worker/race.cpp worker/tasks.cpp
-            worker/timing.cpp)
-target_link_libraries(sol-worker PRIVATE sol_outline sol_task_schema PkgConfig::seccomp Threads::Threads)
+sol_program(sol-worker worker/confinement.cpp worker/main.cpp worker/tasks.cpp)
+target_link_libraries(sol-worker PRIVATE sol_outline sol_task_schema sol_trials PkgConfig::seccomp Threads::Threads)

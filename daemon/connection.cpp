@@ -77,8 +77,8 @@ void Connection::flush() {
   }
 }
 
-void Connection::inform(const std::string& message) {
-  if (ended_ || !outgoing_.empty() || message.size() > kMaxFrameBytes) return;
+void Connection::inform(const std::string& message, bool waits) {
+  if (ended_ || (!outgoing_.empty() && !waits) || message.size() > kMaxFrameBytes) return;
   outgoing_.push_back({frame(message)});
   moved_ = Clock::now();
   flush();

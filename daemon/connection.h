@@ -23,8 +23,9 @@ class Connection {
   // Sends what is queued and reads what has come. Returns a message once it is whole. Call it now and then regardless.
   std::optional<std::string> exchange(const Admit& admit);
 
-  // News of the message that is being answered. It is dropped if the client is not reading.
-  void inform(const std::string& message);
+  // News of the message that is being answered. It is dropped if the client is not reading, unless the job
+  // `waits` for an answer to it, and so sends no more meanwhile.
+  void inform(const std::string& message, bool waits = false);
   // The last word on it, which makes way for the next.
   void answer(Reply reply);
   // Nothing more is sent or heard.

@@ -12,6 +12,12 @@ std::string KernelForge::run(TaskKind kind, std::string_view payload) const {
   return services_.workers.run(ticket_, kind, device_.plugin->file.get(), payload);
 }
 
+Decoded<wire::Measurement> KernelForge::time(TaskKind kind, std::string_view payload) const {
+  const std::string answer = device_.remote ? services_.remoteTrials.run(ticket_, kind, payload, client_)
+                                            : services_.workers.run(ticket_, kind, device_.runtimeFile.get(), payload);
+  return Decoded<wire::Measurement>(answer);
+}
+
 void KernelForge::writeTarget(wire::Target::Builder out) const {
   out.setArchitecture(target_.architecture);
   out.setThreads(target_.threads);

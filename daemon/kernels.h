@@ -3,6 +3,7 @@
 #include <set>
 
 #include "daemon/services.h"
+#include "sdk/wire.h"
 
 namespace sol::daemon {
 
@@ -16,8 +17,13 @@ struct BuiltKernel {
 // One job's access to a device plugin, with each kernel going through the store.
 class KernelForge {
  public:
-  KernelForge(Services& services, const Ticket& ticket, const Device& device, cache::Target target)
-      : services_(services), ticket_(ticket), device_(device), target_(std::move(target)) {}
+  // `client` reaches the ticket's own client, if the device is remote.
+  KernelForge(Services& services, const Ticket& ticket, Device device, cache::Target target, Listener client)
+      : services_(services),
+        ticket_(ticket),
+        device_(std::move(device)),
+        target_(std::move(target)),
+        client_(std::move(client)) {}
 
   // An empty schedule is the heuristic one. Safe on several threads.
   BuiltKernel build(std::string_view graph, const std::string& schedule);
@@ -26,6 +32,8 @@ class KernelForge {
   std::string link(const std::vector<BuiltKernel>& kernels) const;
 
   std::string run(TaskKind kind, std::string_view payload) const;
+  // A MEASURE or a RACE, wherever the device is.
+  Decoded<wire::Measurement> time(TaskKind kind, std::string_view payload) const;
   void writeTarget(wire::Target::Builder out) const;
 
   Services& services() const { return services_; }
@@ -36,8 +44,9 @@ class KernelForge {
  private:
   Services& services_;
   const Ticket& ticket_;
-  const Device& device_;
+  const Device device_;
   cache::Target target_;
+  const Listener client_;
   std::mutex mutex_;
   std::set<std::string> compiled_;
 };
@@ -50,6 +59,7 @@ struct KernelOrder {
   std::string operators;
   std::string output;
   bool prepares;
+  std::string trial;  // A MeasureRequest with only its operands.
   std::string schedule;
 };
 

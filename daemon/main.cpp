@@ -106,7 +106,8 @@ void startLog(const Config& config, bool background) {
 }
 
 void logProblems(const sol::daemon::Services& services) {
-  for (const auto& plugin : services.plugins.all()) {
+  const auto plugins = services.plugins.get();
+  for (const auto& plugin : plugins->all()) {
     if (!plugin.failure.empty())
       spdlog::warn("the plugin {}: {}", sol::printable(plugin.path), sol::printable(plugin.failure));
   }

@@ -42,7 +42,8 @@ class Job {
         ticket_(ticket),
         request_(request),
         name_(clipped(viewOf(request.getPolicy().getName()), 256)),
-        parser_(services.plugins.framework(viewOf(request.getFramework()))),
+        plugins_(services.plugins.get()),
+        parser_(plugins_->framework(viewOf(request.getFramework()))),
         requestKey_(cache::requestKey(viewOf(request.getModel()), parser_.build)) {
     planKey();  // Refuses bad options before any work is done.
     if (const auto known = store_.get(requestKey_, ticket.user)) hash_ = known->value;
@@ -70,7 +71,7 @@ class Job {
       const std::string miss = improves_ ? outcome_.miss : explainMiss(services_, ticket_, planKey(), name_, *network);
       listener(summaryOf(hash_, *network, miss));
       followers(summaryOf(hash_, *network, ""));
-      return compile(*network, miss, [&](const std::string& message) {
+      return compile(*network, miss, listener, [&](const std::string& message) {
         listener(message);
         followers(message);
       });
@@ -79,7 +80,7 @@ class Job {
   }
 
  private:
-  cache::Key planKey() const { return planKeyOf(services_, hash_, request_.getOptions()); }
+  cache::Key planKey() const { return planKeyOf(*plugins_, ticket_.user, hash_, request_.getOptions()); }
 
   std::optional<std::string> storedPlan() {
     std::optional<cache::Hit> hit = store_.get(planKey(), ticket_.user, {name_, outcome_.miss});
@@ -87,7 +88,7 @@ class Job {
     outcome_.seconds = hit->seconds;
     outcome_.miss = std::move(hit->label.miss);
     if (!isUnfinished(hit->recipe)) return std::move(hit->value);
-    services_.backlog.add({ticket_.user, hit->id});
+    if (!request_.getOptions().hasRemote()) services_.backlog.add({ticket_.user, hit->id});
     const auto policy = request_.getPolicy();
     improves_ = outcome_.hit && policy.getTuneMore() && policy.getCompile();
     return improves_ ? std::nullopt : std::optional(std::move(hit->value));
@@ -116,7 +117,8 @@ class Job {
     return checked;
   }
 
-  std::string compile(wire::Checked::Reader network, const std::string& miss, const Listener& listener) {
+  std::string compile(wire::Checked::Reader network, const std::string& miss, const Listener& client,
+                      const Listener& listener) {
     const auto policy = request_.getPolicy();
     const std::string recipe = encode<wire::Recipe>([&](auto out) {
       out.setOptions(request_.getOptions());
@@ -127,8 +129,8 @@ class Job {
                             policy.getTuneMore(), true, policy.getCard()};
     const cache::Details details{
         .label = {name_, miss}, .sketch = network.getSketch(), .seconds = outcome_.seconds, .replaces = improves_};
-    PlanMaker::Made made =
-        PlanMaker(services_, ticket_, hash_, recipe).make(viewOf(network.getNetwork()), ambition, details, listener);
+    PlanMaker::Made made = PlanMaker(services_, *plugins_, ticket_, hash_, recipe, client)
+                               .make(viewOf(network.getNetwork()), ambition, details, listener);
     outcome_ = {false,        made.kept, made.kernelsCompiled, made.kernelHits, made.tuning.trials,
                 made.seconds, miss,      made.untuned};
     spdlog::info("compiled {} in {}: {} kernels, {} from the store{}", abbreviated(hash_),
@@ -171,6 +173,7 @@ class Job {
   const Ticket& ticket_;
   wire::CompileRequest::Reader request_;
   std::string name_;
+  const std::shared_ptr<const Plugins> plugins_;
   const Plugin& parser_;
   cache::Key requestKey_;
   std::string hash_;  // The network's, once it is known.
@@ -189,6 +192,7 @@ Reply answerByCompiling(Services& services, const Ticket& ticket, wire::CompileR
   const auto listed = services.activity.begin({ticket.user, clipped(viewOf(request.getPolicy().getName()), 256)});
   const Listener watched = [&](const std::string& bytes) {
     const Decoded<wire::DaemonMessage> message(bytes);
+    if (message->isTrial()) return listener(bytes);
     services.activity.update([&](Activity::Totals&) {
       if (message->isCompiling()) listed->hash = message->getCompiling().getHash();
       const auto progress = message->isProgress() ? message->getProgress() : wire::Progress::Reader();

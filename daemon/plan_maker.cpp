@@ -18,8 +18,8 @@ constexpr double kContestSeconds = 1.5;
 constexpr const char* kHeuristic = "heuristic schedules";
 constexpr const char* kOtherLayouts = "other layouts";
 
-cache::Target targetOf(const Services& services, wire::CompileOptions::Reader options) {
-  cache::Target target = services.plugins.device(viewOf(options.getDevice())).target;
+cache::Target targetOf(const Plugins& plugins, cache::User user, wire::CompileOptions::Reader options) {
+  cache::Target target = plugins.device(options, user).target;
   target.threads = options.getThreads();
   target.determinism = options.getDeterminism();
   target.options = options.getCompilerOptions();
@@ -58,15 +58,18 @@ struct PlanMaker::Draft {
   std::string executable;
 };
 
-cache::Key planKeyOf(const Services& services, const std::string& hash, wire::CompileOptions::Reader options) {
-  return cache::planKey(
-      hash, targetOf(services, options), canonical(options),
-      {{"device", options.getDevice()},
-       {"autotuning", options.getAutotuning() ? "on" : "off"},
-       {"determinism", std::to_string(options.getDeterminism())},
-       {"freeze", options.getFrozen().size() > 0 ? "on" : "off"},
-       {"precision", options.hasPrecision() ? clipped(viewOf(options.getPrecision().getDtype()), 16) : "float32"},
-       {"layouts", options.getKeepLayouts() ? "row-major" : "chosen"}});
+cache::Key planKeyOf(const Plugins& plugins, cache::User user, const std::string& hash,
+                     wire::CompileOptions::Reader options) {
+  const cache::Target target = targetOf(plugins, user, options);
+  cache::Fields spelt{
+      {"device", options.getDevice()},
+      {"autotuning", options.getAutotuning() ? "on" : "off"},
+      {"determinism", std::to_string(options.getDeterminism())},
+      {"freeze", options.getFrozen().size() > 0 ? "on" : "off"},
+      {"precision", options.hasPrecision() ? clipped(viewOf(options.getPrecision().getDtype()), 16) : "float32"},
+      {"layouts", options.getKeepLayouts() ? "row-major" : "chosen"}};
+  if (options.hasRemote()) spelt.emplace_back("remote", target.model);
+  return cache::planKey(hash, target, canonical(options), std::move(spelt));
 }
 
 bool isUnfinished(std::string_view recipe) {
@@ -77,15 +80,17 @@ bool isUnfinished(std::string_view recipe) {
   }
 }
 
-PlanMaker::PlanMaker(Services& services, const Ticket& ticket, std::string hash, std::string_view recipe)
+PlanMaker::PlanMaker(Services& services, const Plugins& plugins, const Ticket& ticket, std::string hash,
+                     std::string_view recipe, Listener client)
     : services_(services),
+      plugins_(plugins),
       ticket_(ticket),
       hash_(std::move(hash)),
       recipe_(recipe),
-      forge_(services, ticket, services.plugins.device(viewOf(recipe_->getOptions().getDevice())),
-             targetOf(services, recipe_->getOptions())) {}
+      forge_(services, ticket, plugins.device(recipe_->getOptions(), ticket.user),
+             targetOf(plugins, ticket.user, recipe_->getOptions()), std::move(client)) {}
 
-cache::Key PlanMaker::key() const { return planKeyOf(services_, hash_, recipe_->getOptions()); }
+cache::Key PlanMaker::key() const { return planKeyOf(plugins_, ticket_.user, hash_, recipe_->getOptions()); }
 
 cache::Key PlanMaker::contestKey() const {
   return cache::tuningKey(fmt::format("network {} {}", hash_, digest(canonical(recipe_->getOptions()))),
@@ -96,6 +101,7 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
   const std::string request = encode<wire::LowerRequest>([&](auto out) {
     out.setNetwork(dataOf(network));
     out.setDescription(*Decoded<wire::Description>(forge_.device().plugin->description));
+    if (forge_.target().extensions.empty()) out.getDescription().setPairsBFloat(false);
     out.setRecipe(*recipe_);
     out.setOtherLayouts(otherLayouts);
     out.setImageWidth(forge_.device().imageWidth);
@@ -104,7 +110,8 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
   Draft draft{std::make_shared<const Decoded<wire::Lowered>>(forge_.run(TaskKind::LOWER, request))};
   for (const auto kernel : (*draft.lowered)->getKernels()) {
     draft.orders.push_back({std::string(viewOf(kernel.getGraph())), vectorOf<int64_t>(kernel.getSizes()),
-                            kernel.getLaunches(), kernel.getOperators(), kernel.getOutput(), kernel.getPrepares()});
+                            kernel.getLaunches(), kernel.getOperators(), kernel.getOutput(), kernel.getPrepares(),
+                            encode<wire::MeasureRequest>([&](auto out) { out.setOperands(kernel.getOperands()); })});
   }
   return draft;
 }
@@ -145,8 +152,7 @@ std::string PlanMaker::contest(std::string_view network, const Ambition& ambitio
       out.setSeconds(kContestSeconds);
       out.setDevice(cards_.index());
     });
-    return Decoded<wire::Measurement>(
-        services_.workers.run(ticket_, TaskKind::RACE, forge_.device().runtimeFile.get(), request));
+    return forge_.time(TaskKind::RACE, request);
   };
   TuningRecord record{.effort = ambition.effort};
   try {
@@ -184,7 +190,7 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
     draft = lower(network, known.winner == kOtherLayouts && !contests);
     made.tuning = tune(forge_, cards_, draft.orders, ambition, progressOf("tuning", listener));
     std::string choice = contests ? "" : known.winner;
-    if (contests && made.tuning.unfinished == 0 && forge_.device().runtimeFile && cards_.secure(ambition.card))
+    if (contests && made.tuning.unfinished == 0 && isMeasurable(forge_) && cards_.secure(ambition.card))
       choice = contest(network, ambition, draft, made.tuning);
     if (choice == kHeuristic) draft = lower(network, false);
     if (contests && choice == kOtherLayouts) {
@@ -213,7 +219,7 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
   });
   if (details.replaces) ticket_.check();
   made.kept = services_.store.put(key(), made.executable, ticket_.user, details);
-  if (isUnfinished(details.recipe)) services_.backlog.add({ticket_.user, key().id()});
+  if (isUnfinished(details.recipe) && !forge_.device().remote) services_.backlog.add({ticket_.user, key().id()});
   services_.activity.update([&](Activity::Totals& totals) {
     totals.kernelsCompiled += made.kernelsCompiled;
     totals.tuningTrials += made.tuning.trials;

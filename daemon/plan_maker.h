@@ -17,8 +17,9 @@ class PlanMaker {
     double seconds = 0;
   };
 
-  // `recipe` is a Recipe message. Fails if its device or its threads cannot be had.
-  PlanMaker(Services& services, const Ticket& ticket, std::string hash, std::string_view recipe);
+  // `recipe` is a Recipe message. Fails if its device or its threads cannot be had. `client` is as for a KernelForge.
+  PlanMaker(Services& services, const Plugins& plugins, const Ticket& ticket, std::string hash, std::string_view recipe,
+            Listener client);
 
   cache::Key key() const;
 
@@ -35,6 +36,7 @@ class PlanMaker {
   cache::Key contestKey() const;
 
   Services& services_;
+  const Plugins& plugins_;
   const Ticket& ticket_;
   const std::string hash_;
   const Decoded<wire::Recipe> recipe_;
@@ -43,7 +45,8 @@ class PlanMaker {
 };
 
 // Of a network's plan. Fails as PlanMaker does.
-cache::Key planKeyOf(const Services& services, const std::string& hash, wire::CompileOptions::Reader options);
+cache::Key planKeyOf(const Plugins& plugins, cache::User user, const std::string& hash,
+                     wire::CompileOptions::Reader options);
 
 // Whether a stored plan's recipe says that tuning has more to do for it.
 bool isUnfinished(std::string_view recipe);

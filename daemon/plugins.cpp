@@ -14,11 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kInspectionSeconds = 20;
+constexpr size_t kLongestRemoteText = 256;
+
+bool isInstalled(const fs::path& path) { return path.parent_path() == pluginFolders().front(); }
 
 // A private daemon has nobody to protect from its user. It trusts its own installation as it does its own program, and
 // leaves the user's plugins free to write files and to start compilers.
 std::shared_ptr<PluginFile> pin(const fs::path& path, const Config& config) {
-  const bool installed = path.parent_path() == pluginFolders().front();
+  const bool installed = isInstalled(path);
   for (const fs::path& each : {path.parent_path(), path}) {
     const std::string exposure = installed && !config.shared ? "" : exposureOf(each);
     if (!exposure.empty()) fail(SOL_INVALID, "it is not loaded, because {}", exposure);
@@ -28,27 +31,26 @@ std::shared_ptr<PluginFile> pin(const fs::path& path, const Config& config) {
   return file;
 }
 
-std::vector<fs::path> foldersOf(const Config& config) {
-  std::vector<fs::path> folders = pluginFolders();
-  folders.insert(folders.end(), config.pluginPath.begin(), config.pluginPath.end());
-  return folders;
-}
-
-std::shared_ptr<PluginFile> pinRuntime(std::string_view name, const Config& config) {
+std::shared_ptr<PluginFile> pinRuntime(std::string_view name, const Config& config, const Plugins::Folders& folders) {
   fs::path path;
   try {
-    path = runtimePath(name, foldersOf(config));
+    path = runtimePath(name, folders);
   } catch (const Error&) {  // Compiling needs none.
     return nullptr;
   }
   return pin(path, config);
 }
 
-std::vector<Plugin> findFiles(const Config& config) {
+std::vector<Plugin> findFiles(const Plugins::Folders& folders) {
   std::vector<Plugin> found;
-  for (const fs::path& folder : foldersOf(config)) {
-    std::error_code ignored;
-    std::vector<fs::path> files(fs::directory_iterator(folder, ignored), {});
+  for (const fs::path& folder : folders) {
+    std::error_code error;
+    std::vector<fs::path> files(fs::directory_iterator(folder, error), {});
+    if (error == std::errc::permission_denied)
+      found.push_back({.path = folder,
+                       .device = false,
+                       .name = folder.filename(),
+                       .failure = "cannot read the folder: " + error.message()});
     std::ranges::sort(files);
     for (const fs::path& file : files) {
       const std::string stem = file.stem();
@@ -61,6 +63,7 @@ std::vector<Plugin> findFiles(const Config& config) {
 }
 
 void inspect(Plugin& plugin, const Config& config, Workers& workers) {
+  if (!plugin.failure.empty()) return;
   try {
     plugin.file = pin(plugin.path, config);
     const TaskKind kind = plugin.device ? TaskKind::INSPECT_DEVICE : TaskKind::INSPECT_FRAMEWORK;
@@ -93,27 +96,43 @@ std::vector<Device> readDevices(const Plugin& plugin, capnp::List<wire::Device>:
 
 }  // namespace
 
-Plugins::Plugins(const Config& config, Workers& workers) : workers_(workers), plugins_(findFiles(config)) {
+Plugins::Plugins(const Config& config, Workers& workers, const std::string& path) : workers_(workers) {
+  Folders folders = pluginFolders(path);
+  folders.insert(folders.end(), config.pluginPath.begin(), config.pluginPath.end());
+  plugins_ = findFiles(folders);
   workers.forEach(plugins_.size(), [&](size_t i) { inspect(plugins_[i], config, workers); });
   for (Plugin& plugin : plugins_) {
-    if (!plugin.device || !plugin.failure.empty()) continue;
     try {
-      const Decoded<wire::Description> description(plugin.description);
-      const std::shared_ptr<PluginFile> runtime = pinRuntime(viewOf(description->getRuntime()), config);
-      if (runtime && description->getUsesDriver()) {
-        runtime->usesDriver = true;
-        runtime->confined = config.shared;  // No list can name all that drivers need.
-      }
-      std::vector<Device> devices = readDevices(plugin, description->getDevices(), runtime);
-      std::ranges::move(readDevices(plugin, description->getTargets(), nullptr), std::back_inserter(targets_));
-      Family& family = families_.emplace_back();
-      std::tie(family.plugin, family.runtimeFile, family.usesDriver) =
-          std::tuple(&plugin, runtime, description->getUsesDriver());
-      family.devices = std::move(devices);
+      if (plugin.device && plugin.failure.empty()) addFamily(plugin, config, folders);
     } catch (...) {
       plugin.failure = currentError().what();
     }
   }
+}
+
+void Plugins::addFamily(Plugin& plugin, const Config& config, const Folders& folders) {
+  const Decoded<wire::Description> description(plugin.description);
+  const std::shared_ptr<PluginFile> runtime = pinRuntime(viewOf(description->getRuntime()), config, folders);
+  if (runtime && description->getUsesDriver()) {
+    runtime->usesDriver = true;
+    runtime->confined = config.shared;  // No list can name all that drivers need.
+  }
+  if (runtime && !isInstalled(runtime->path))
+    workers_.run({.limitSeconds = kInspectionSeconds}, TaskKind::INSPECT_RUNTIME, runtime.get(), "");
+  std::vector<Device> devices = readDevices(plugin, description->getDevices(), runtime);
+  for (Device& target : readDevices(plugin, description->getTargets(), nullptr)) {
+    // A device that can run a target's code times it, and shares its tuning records.
+    for (unsigned i = 0; i < devices.size() && !target.runtimeFile; ++i) {
+      if (std::ranges::count(vectorOf<std::string>(description->getDevices()[i].getRuns()),
+                             target.target.architecture) > 0)
+        std::tie(target.runtimeFile, target.target.model, target.index) = std::tie(runtime, devices[i].target.model, i);
+    }
+    targets_.push_back(std::move(target));
+  }
+  Family& family = families_.emplace_back();
+  std::tie(family.plugin, family.runtimeFile, family.usesDriver) =
+      std::tuple(&plugin, runtime, description->getUsesDriver());
+  family.devices = std::move(devices);
 }
 
 const std::vector<Device>& Plugins::devicesOf(const Family& family) const {
@@ -149,6 +168,11 @@ std::vector<Device> Plugins::devices() const {
 
 std::vector<std::string> Plugins::deviceNames() const {
   std::vector<std::string> names;
+  for (const Device& target : targets_) {
+    const std::string& name = target.target.device;
+    if (name != target.plugin->name && !target.runtimeFile && std::ranges::count(names, name) == 0)
+      names.push_back(name);
+  }
   for (const Family& family : families_) {
     if (family.usesDriver) {
       names.push_back(family.plugin->name);
@@ -194,17 +218,19 @@ const Device& Plugins::device(std::string_view asked) const {
       known = true;
       if (!device.unavailable.empty()) {
         obstacle = device.unavailable;
-      } else if (architectures.emplace_back(device.target.architecture) == architecture || architecture.empty()) {
+      } else if (device.target.architecture == architecture || architecture.empty()) {
         return device;
+      } else if (std::ranges::count(architectures, device.target.architecture) == 0) {
+        architectures.push_back(device.target.architecture);
       }
     }
   }
   if (known && architecture.empty()) fail(SOL_UNAVAILABLE, "the device \"{}\" cannot run: {}", name, obstacle);
-  if (known) {
+  if (known || !architectures.empty()) {
     fail(SOL_UNAVAILABLE,
          "{} \"{}\"{}; it can compile for: {}. It looks for devices once, with the environment that it was started in, "
          "and "
-         "again after `solctl stop`",
+         "again after `solctl plugins reload` or `solctl stop`",
          wire::NO_SUCH_DEVICE->cStr(), clipped(asked, 96), obstacle.empty() ? "" : " (" + obstacle + ")",
          fmt::join(architectures, ", "));
   }
@@ -212,6 +238,53 @@ const Device& Plugins::device(std::string_view asked) const {
     if (plugin.device && !plugin.failure.empty()) names.push_back(fmt::format("{} ({})", plugin.name, plugin.failure));
   }
   fail(SOL_UNAVAILABLE, "there is no device \"{}\"; there are: {}", clipped(name, 64), fmt::join(names, ", "));
+}
+
+Device Plugins::device(wire::CompileOptions::Reader options, cache::User user) const {
+  const std::string asked = options.getDevice();
+  if (!options.hasRemote()) return device(asked);
+  const auto remote = options.getRemote();
+  for (const std::string_view text :
+       {std::string_view(asked), viewOf(remote.getModel()), viewOf(remote.getExtensions())}) {
+    if (text.size() > kLongestRemoteText || printable(text) != text)
+      fail(SOL_INVALID, "a remote device is described in lines of at most {} bytes", kLongestRemoteText);
+  }
+  const std::string name = asked.substr(0, asked.find(':'));
+  const auto family = std::ranges::find_if(families_, [&](const Family& each) {
+    return each.plugin->name == name || std::ranges::any_of(targets_, [&](const Device& target) {
+             return target.plugin == each.plugin && target.target.device == name;
+           });
+  });
+  if (family == families_.end() || name == asked)
+    fail(SOL_UNAVAILABLE, "no plugin compiles for the remote device \"{}\"", asked);
+  const Decoded<wire::Description> description(family->plugin->description);
+  // No model of the daemon's own starts like this, so a client can speak for no device but its own.
+  const std::string model =
+      fmt::format("remote of {}: {}", user == cache::kOwner ? "the owner" : fmt::format("user {}", user),
+                  viewOf(remote.getModel()));
+  return {.plugin = family->plugin,
+          .runtime = description->getRuntime(),
+          .target = {name, asked.substr(name.size() + 1), model, 0, description->getScheduleVersion(),
+                     family->plugin->build, remote.getExtensions()},
+          .imageWidth = remote.getImageWidth(),
+          .imageHeight = remote.getImageHeight(),
+          .remote = true};
+}
+
+LatestPlugins::LatestPlugins(const Config& config, Workers& workers) : config_(config), workers_(workers) {
+  reload(environment("SOL_PLUGIN_PATH"));
+}
+
+std::shared_ptr<const Plugins> LatestPlugins::get() const {
+  const std::scoped_lock lock(mutex_);
+  return plugins_;
+}
+
+void LatestPlugins::reload(const std::string& path) {
+  if (!path.empty()) path_ = path;
+  auto found = std::make_shared<const Plugins>(config_, workers_, path_);
+  const std::scoped_lock lock(mutex_);
+  plugins_.swap(found);
 }
 
 }  // namespace sol::daemon

@@ -7,6 +7,7 @@
 
 #include "cache/key.h"
 #include "daemon/workers.h"
+#include "sdk/schemas/protocol.capnp.h"
 
 namespace sol::daemon {
 
@@ -31,13 +32,17 @@ struct Device {
   uint16_t imageWidth = 0;
   uint16_t imageHeight = 0;
   std::string uuid;
+  bool remote = false;
 };
 
-// What the plugin folders held when the daemon started. Workers look inside them; the daemon loads none. A plugin that
+// What the plugin folders held at one time. Workers look inside them; the daemon loads none. A plugin that
 // another user could have written is listed as a failure.
 class Plugins {
  public:
-  Plugins(const Config& config, Workers& workers);
+  using Folders = std::vector<std::filesystem::path>;
+
+  // `path` stands for SOL_PLUGIN_PATH.
+  Plugins(const Config& config, Workers& workers, const std::string& path);
   Plugins(const Plugins&) = delete;
   Plugins& operator=(const Plugins&) = delete;
 
@@ -53,6 +58,8 @@ class Plugins {
   // ":architecture" may follow.
   const Plugin& framework(std::string_view name) const;
   const Device& device(std::string_view name) const;
+  // That, or the user's remote one.
+  Device device(wire::CompileOptions::Reader options, cache::User user) const;
 
  private:
   // One plugin's devices.
@@ -64,12 +71,30 @@ class Plugins {
     mutable std::vector<Device> devices;
   };
 
+  void addFamily(Plugin& plugin, const Config& config, const Folders& folders);
   const std::vector<Device>& devicesOf(const Family& family) const;
 
   Workers& workers_;
   std::vector<Plugin> plugins_;
   std::list<Family> families_;
   std::vector<Device> targets_;
+};
+
+// A job keeps the plugins that it began with, so a reload disturbs none, and its keys name the code that it ran.
+class LatestPlugins {
+ public:
+  LatestPlugins(const Config& config, Workers& workers);
+
+  std::shared_ptr<const Plugins> get() const;
+  // One caller at a time. An empty `path` keeps the one before.
+  void reload(const std::string& path);
+
+ private:
+  const Config& config_;
+  Workers& workers_;
+  std::string path_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Plugins> plugins_;
 };
 
 }  // namespace sol::daemon

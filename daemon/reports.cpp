@@ -135,8 +135,9 @@ Json healthOf(const Services& services, cache::Scope scope) {
   const auto add = [&](std::string_view check, const std::string& problem, const std::string& otherwise) {
     checks.push_back({{"check", check}, {"ok", problem.empty()}, {"detail", problem.empty() ? otherwise : problem}});
   };
-  for (const Plugin& plugin : services.plugins.all()) add("plugin " + plugin.name, plugin.failure, plugin.version);
-  const std::vector<Device> devices = services.plugins.devices();
+  const auto plugins = services.plugins.get();
+  for (const Plugin& plugin : plugins->all()) add("plugin " + plugin.name, plugin.failure, plugin.version);
+  const std::vector<Device> devices = plugins->devices();
   const auto usable = std::ranges::find(devices, "", &Device::unavailable);
   add("device", usable == devices.end() ? "none can run; `solctl devices` says why" : "",
       usable == devices.end() ? "" : usable->target.model);
@@ -154,8 +155,8 @@ Json contentOf(Topic topic, const Services& services, cache::Scope scope, size_t
   using enum Topic;
   switch (topic) {
     case STATUS: return statusOf(services, connections);
-    case PLUGINS: return pluginsOf(services.plugins);
-    case DEVICES: return devicesOf(services.plugins);
+    case PLUGINS: return pluginsOf(*services.plugins.get());
+    case DEVICES: return devicesOf(*services.plugins.get());
     case CACHE_LIST: return plansIn(services, scope);
     case CACHE_STATS: return statisticsOf(services.store, scope);
     case ACTIVITY: return activityOf(services, scope, connections);

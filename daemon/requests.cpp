@@ -31,13 +31,14 @@ Request::Request(std::string_view bytes, Caller caller, Ticket ticket)
   if (message->totalSize().wordCount * sizeof(capnp::word) > bytes.size())
     fail(SOL_INVALID, "malformed message: its parts overlap");
   if (message->isHello()) fail(SOL_INVALID, "malformed message: a client says hello first, and once");
-  if (message->which() > wire::ClientMessage::IMPORT_TUNING) fail(SOL_INVALID, "malformed message: unknown request");
+  if (message->which() > wire::ClientMessage::RELOAD_PLUGINS) fail(SOL_INVALID, "malformed message: unknown request");
 }
 
 Reply Requests::greeting(const Caller& caller) const {
   std::vector<std::string> frameworks;
-  const std::vector<std::string> devices = services_.plugins.deviceNames();
-  for (const Plugin& plugin : services_.plugins.all()) {
+  const auto plugins = services_.plugins.get();
+  const std::vector<std::string> devices = plugins->deviceNames();
+  for (const Plugin& plugin : plugins->all()) {
     if (!plugin.device && plugin.failure.empty()) frameworks.push_back(plugin.name);
   }
   return replyWith([&](auto out) {
@@ -61,12 +62,17 @@ std::optional<Reply> Requests::answerAtOnce(const Request& request, size_t conne
   const wire::ClientMessage::Reader message = *request.message;
   const char* reserved = message.isStop()                                      ? "stop"
                          : message.isImportBatch() || message.isImportTuning() ? "import"
+                         : message.isReloadPlugins()                           ? "reload"
                          : message.getAll()                                    ? "--all"
                                                                                : nullptr;
   if (reserved != nullptr && !request.caller.admin) {
     fail(SOL_INVALID, "{} is for administrators, who ask at {}", reserved, services_.config.adminSocket);
   }
   if (message.isCompile()) return answerFromStore(services_, request.ticket, message.getCompile());
+  if (message.isTimed()) {
+    services_.remoteTrials.take(request.caller.user, message.getTimed());
+    return replyWith([](auto out) { out.setDone(); });
+  }
   if (message.isSource())
     return reportReply(kernelSource(services_.store, scopeOf(request), viewOf(message.getSource())));
   if (!message.isReport() || takesLong(message.getReport())) return std::nullopt;
@@ -83,6 +89,11 @@ Reply Requests::answerInTime(const Request& request, const Listener& listener) {
   if (message.isClearCache()) {
     clearCache(request);
     return replyWith([](auto out) { out.setDone(); });
+  }
+  if (message.isReloadPlugins()) {
+    services_.plugins.reload(services_.config.shared ? "" : message.getReloadPlugins().cStr());
+    spdlog::info("reloaded the plugins");
+    return reportReply(report(wire::ClientMessage::Topic::PLUGINS, services_, scope, 0));
   }
   if (message.isExportAfter()) {
     const cache::Batch batch = exportBatch(services_.store, scope, viewOf(message.getExportAfter()).substr(0, 256));

@@ -17,16 +17,24 @@ namespace {
 constexpr double kIdleLoad = 0.3;
 constexpr int kMostSetbacks = 10;
 
-// Nothing for a plan that is gone, has tuning turned off, or is another build's.
+bool isForSameDevice(wire::CompileOptions::Reader plan, wire::TuningRequest::Reader request) {
+  if (!plan.hasRemote() || !request.hasRemote()) return plan.hasRemote() == request.hasRemote();
+  return plan.getDevice() == request.getDevice() && plan.getRemote().getModel() == request.getRemote().getModel();
+}
+
+// Nothing for a plan that is gone, has tuning turned off, or is another build's or another remote device's.
 std::optional<PlanMaker::Made> retune(Services& services, const Ticket& ticket, const cache::Entry& plan,
-                                      const Ambition& ambition, const char* stage, const Listener& listener) {
+                                      const Ambition& ambition, const char* stage, const Listener& listener,
+                                      wire::TuningRequest::Reader request = {}) {
   const std::string hash = plan.field("network");
   const cache::Holder* holder = plan.holder(ticket.user);
   const auto record = services.store.read(plan.id, ticket.user);
   const auto network = services.store.read(cache::networkKey(hash).id(), ticket.user);
   if (holder == nullptr || !record || !network || record->recipe.empty() || plan.field("autotuning") != "on")
     return std::nullopt;
-  PlanMaker maker(services, ticket, hash, record->recipe);
+  if (!isForSameDevice(Decoded<wire::Recipe>(record->recipe)->getOptions(), request)) return std::nullopt;
+  const auto plugins = services.plugins.get();
+  PlanMaker maker(services, *plugins, ticket, hash, record->recipe, listener);
   if (!plan.id.starts_with(maker.key().id())) return std::nullopt;
   const auto listed = services.activity.begin({ticket.user, holder->label.name, hash, stage});
   return maker.make(network->value, ambition,
@@ -45,7 +53,7 @@ std::string tuneNetwork(Services& services, const Ticket& ticket, wire::TuningRe
   for (const cache::Entry& plan : plans) {
     const double seconds = std::min(request.getSeconds(), ticket.limitSeconds / 2) - secondsSince(ticket.start);
     const Ambition ambition{request.getExhaustive() ? Effort::Exhaustive : Effort::Deep, seconds, true};
-    const std::optional<PlanMaker::Made> made = retune(services, ticket, plan, ambition, "tuning", listener);
+    const std::optional<PlanMaker::Made> made = retune(services, ticket, plan, ambition, "tuning", listener, request);
     if (!made) continue;
     const Tuning& tuning = made->tuning;
     list.push_back(headingOf(plan, ticket.user));
@@ -55,7 +63,9 @@ std::string tuneNetwork(Services& services, const Ticket& ticket, wire::TuningRe
                         {"busy", tuning.disturbed}});
   }
   if (list.empty()) {
-    fail(SOL_INVALID, "network {} has no plan to tune: run it with this release and with sol.config[\"autotuning\"] on",
+    fail(SOL_INVALID,
+         "network {} has no plan to tune: run it with this release and with sol.config[\"autotuning\"] on, "
+         "or name its remote device with --via",
          abbreviated(plans.front().field("network")));
   }
   return textOf(list);

@@ -206,8 +206,8 @@ void Server::startJob(uint64_t id, const std::shared_ptr<const Request>& request
   Account& account = accounts_.at(request->caller);
   const auto work = [this, id, request] {
     const Listener listener = [this, id](const std::string& news) {
-      loop_.post([this, id, news] {
-        clients_.at(id).connection.inform(news);
+      loop_.post([this, id, news, waits = Decoded<wire::DaemonMessage>(news)->isTrial()] {
+        clients_.at(id).connection.inform(news, waits);
         serve(id);
       });
     };

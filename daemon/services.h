@@ -5,6 +5,7 @@
 #include "daemon/backlog.h"
 #include "daemon/flights.h"
 #include "daemon/plugins.h"
+#include "daemon/remote_trials.h"
 
 namespace sol::daemon {
 
@@ -22,9 +23,10 @@ struct Services {
   const Config config;
   cache::Store store;
   Workers workers;
-  const Plugins plugins;
+  LatestPlugins plugins;
   const std::string confinementGaps;
   Flights flights;
+  RemoteTrials remoteTrials;
   Turns plans{config.workers + kPlansPerUser, kPlansPerUser};
   Turns chores{1, 1};  // Whatever goes through the whole store.
   Activity activity;

@@ -197,8 +197,8 @@ class Tuner {
     const std::string image = forge_.link(rivals);
     return judge(rivals.size(), [&](const std::vector<size_t>& chosen) {
       const std::string request = encode<wire::MeasureRequest>([&](auto out) {
-        forge_.writeTarget(out.initTarget());
-        out.setKernel(dataOf(kernel.graph));
+        out.setThreads(forge_.target().threads);
+        out.setOperands(Decoded<wire::MeasureRequest>(kernel.trial)->getOperands());
         fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
         out.setImage(dataOf(image));
         auto symbols = out.initSymbols(chosen.size());
@@ -207,8 +207,7 @@ class Tuner {
         out.setDevice(cards_.index());
         out.setLimitSeconds(ambition_.revisits ? 60 : std::clamp(secondsLeft(), 1.0, 60.0));
       });
-      return Decoded<wire::Measurement>(
-          workers.run(ticket_, TaskKind::MEASURE, forge_.device().runtimeFile.get(), request));
+      return forge_.time(TaskKind::MEASURE, request);
     });
   }
 
@@ -233,7 +232,8 @@ Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels,
 
 // Trials run at normal priority, so nobody may ask for a crowd of threads.
 bool isMeasurable(const KernelForge& forge) {
-  return forge.device().runtimeFile && forge.target().threads <= 4 * std::thread::hardware_concurrency();
+  return forge.device().remote ||
+         (forge.device().runtimeFile && forge.target().threads <= 4 * std::thread::hardware_concurrency());
 }
 
 Verdict judge(size_t rivals, const Race& race) {

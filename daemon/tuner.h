@@ -30,7 +30,7 @@ struct Tuning {
 Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels, const Ambition& ambition,
             const Progress& progress);
 
-// Whether this machine can time the forge's kernels.
+// Whether this machine or the client can time the forge's kernels.
 bool isMeasurable(const KernelForge& forge);
 
 // Times some rivals, given by their numbers, in turns.

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
 
 #include "daemon/worker/descriptors.h"
@@ -33,6 +34,11 @@ std::pair<Descriptor, Descriptor> makePipe() {
 }
 
 }  // namespace
+
+uint64_t PluginFile::nextSerial() {
+  static std::atomic<uint64_t> count = 0;
+  return ++count;
+}
 
 WorkerProcess::WorkerProcess(const Config& config, const PinnedFile& program, wire::Setup::Role role,
                              const PluginFile* plugin)

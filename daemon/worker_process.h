@@ -12,6 +12,11 @@ struct PluginFile : PinnedFile {
   using PinnedFile::PinnedFile;
   bool confined = true;
   bool usesDriver = false;
+  // Workers go by it, since after a reload another file may have this one's address.
+  const uint64_t serial = nextSerial();
+
+ private:
+  static uint64_t nextSerial();
 };
 
 // The worker was killed from outside, perhaps for want of memory, so its task may be tried again.

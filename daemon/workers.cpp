@@ -24,12 +24,15 @@ Role roleOf(TaskKind kind) {
     case CHECK:
     case COMPARE:
     case PRINT: return Role::CHECKER;
+    case INSPECT_RUNTIME:
     case SURVEY:
     case MEASURE:
     case RACE: return Role::TIMER;
     default: return Role::COMPILER;
   }
 }
+
+uint64_t serialOf(const PluginFile* plugin) { return plugin == nullptr ? 0 : plugin->serial; }
 
 bool reads(TaskKind kind) { return roleOf(kind) == Role::PARSER || roleOf(kind) == Role::CHECKER; }
 
@@ -43,7 +46,8 @@ Workers::Workers(const Config& config)
 
 Turns& Workers::queueFor(TaskKind kind) { return reads(kind) ? reading_ : generating_; }
 
-Workers::Staff Workers::hire(const Post& post) {
+Workers::Staff Workers::hire(cache::User user, Role role, const PluginFile* plugin) {
+  const Post post(user, role, serialOf(plugin));
   Staff hired;
   std::unique_lock lock(mutex_);
   const auto found =
@@ -52,7 +56,7 @@ Workers::Staff Workers::hire(const Post& post) {
   lock.unlock();
   if (hired.empty()) {
     hired.emplace_back(std::piecewise_construct, std::tuple(post),
-                       std::forward_as_tuple(config_, program_, std::get<1>(post), std::get<2>(post)));
+                       std::forward_as_tuple(config_, program_, role, plugin));
   }
   return hired;
 }
@@ -65,7 +69,8 @@ void Workers::keep(Staff& worker) {
 }
 
 std::string Workers::run(const Ticket& ticket, TaskKind kind, const PluginFile* plugin, std::string_view payload) {
-  const Turns::Turn turn = queueFor(kind).take(ticket, roleOf(kind) == Role::TIMER);
+  const Turns::Turn turn =
+      queueFor(kind).take(ticket, roleOf(kind) == Role::TIMER && kind != TaskKind::INSPECT_RUNTIME);
   return runInTurn(ticket, kind, plugin, payload);
 }
 
@@ -77,7 +82,7 @@ std::string Workers::runInTurn(const Ticket& ticket, TaskKind kind, const Plugin
   });
   for (int attempt = 1;; ++attempt) {
     try {
-      Staff worker = hire({ticket.user, roleOf(kind), plugin});
+      Staff worker = hire(ticket.user, roleOf(kind), plugin);
       const Decoded<wire::TaskResult> result(worker.front().second.ask(task, ticket));
       if (const bool once = kind == TaskKind::SURVEY && payload.empty(); !once && (!config_.shared || !reads(kind)))
         keep(worker);
@@ -107,7 +112,7 @@ void Workers::forEach(size_t count, const std::function<void(size_t)>& body) con
 
 void Workers::dismiss(cache::User user, const PluginFile* plugin) {
   const std::scoped_lock lock(mutex_);
-  idle_.remove_if([&](const auto& each) { return each.first == Post(user, Role::TIMER, plugin); });
+  idle_.remove_if([&](const auto& each) { return each.first == Post(user, Role::TIMER, serialOf(plugin)); });
 }
 
 void Workers::dismissIdle() {

@@ -34,10 +34,10 @@ class Workers {
   void dismiss(cache::User user, const PluginFile* plugin);
 
  private:
-  using Post = std::tuple<cache::User, wire::Setup::Role, const PluginFile*>;
+  using Post = std::tuple<cache::User, wire::Setup::Role, uint64_t>;  // With the plugin's serial, or 0.
   using Staff = std::list<std::pair<Post, WorkerProcess>>;
 
-  Staff hire(const Post& post);
+  Staff hire(cache::User user, wire::Setup::Role role, const PluginFile* plugin);
   void keep(Staff& worker);
 
   const Config& config_;

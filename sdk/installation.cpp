@@ -1,7 +1,6 @@
 #include "sdk/installation.h"
 
 #include <dlfcn.h>
-#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,14 +29,6 @@ const fs::path& root() {
   return folder;
 }
 
-// SOL's part of an XDG base folder. Empty for a user without a home.
-fs::path baseFolder(const char* variable, const char* inHome) {
-  if (const std::string folder = environment(variable); folder.starts_with('/')) return fs::path(folder) / "sol";
-  std::string home = environment("HOME");
-  if (const passwd* user = home.empty() ? getpwuid(geteuid()) : nullptr) home = user->pw_dir;
-  return home.empty() ? fs::path() : fs::path(home) / inHome / "sol";
-}
-
 fs::path firstWith(const std::string& file, const std::vector<fs::path>& folders) {
   for (const fs::path& folder : folders) {
     if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
@@ -47,16 +38,15 @@ fs::path firstWith(const std::string& file, const std::vector<fs::path>& folders
 
 }  // namespace
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+fs::path installationRoot() { return root(); }
 
 fs::path programPath(std::string_view name) { return root() / "bin" / name; }
 
-std::vector<fs::path> pluginFolders() {
+std::vector<fs::path> pluginFolders() { return pluginFolders(environment("SOL_PLUGIN_PATH")); }
+
+std::vector<fs::path> pluginFolders(const std::string& path) {
   std::vector<fs::path> folders{root() / "lib" / "plugins"};
-  std::istringstream list(environment("SOL_PLUGIN_PATH"));
+  std::istringstream list(path);
   for (std::string folder; std::getline(list, folder, ':');) {
     if (!folder.empty()) folders.push_back(fs::absolute(folder));
   }
@@ -67,13 +57,6 @@ fs::path pluginPath(const std::string& file) { return firstWith(file, pluginFold
 
 fs::path runtimePath(std::string_view name, const std::vector<fs::path>& folders) {
   return firstWith(fmt::format("sol_runtime_{}.so", name), folders);
-}
-
-fs::path cacheRoot() {
-  if (std::string folder = environment("SOL_CWD"); !folder.empty()) return folder;
-  fs::path folder = baseFolder("XDG_CACHE_HOME", ".cache");
-  if (folder.empty()) fail(SOL_UNAVAILABLE, "no folder for the cache: set SOL_CWD, XDG_CACHE_HOME or HOME");
-  return folder;
 }
 
 std::string storePrefix() {
@@ -88,11 +71,6 @@ fs::path defaultStore() {
   const fs::path folder = error ? asked : fs::weakly_canonical(asked, error);
   if (error) fail(SOL_UNAVAILABLE, "cannot use {} for the cache: {}", cacheRoot().string(), error.message());
   return folder / (storePrefix() + abbreviated(buildId()));
-}
-
-fs::path userConfig() {
-  const fs::path folder = baseFolder("XDG_CONFIG_HOME", ".config");
-  return folder.empty() ? folder : folder / "sold.toml";
 }
 
 std::string localFolder() {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sdk/environment.h"
+
 namespace sol {
 
 // The system daemon's. The administrators' socket has a folder to itself, so that a container can be given the other.
@@ -19,30 +21,26 @@ std::string_view version();
 // A hash of the sources that this build was made from.
 std::string_view buildId();
 
-// An environment variable; empty if it is not set.
-std::string environment(const char* name);
+// The folder that has bin, include and lib.
+std::filesystem::path installationRoot();
 
 // One of this build's executables.
 std::filesystem::path programPath(std::string_view name);
 
 // This build's plugin folder, then those in SOL_PLUGIN_PATH.
 std::vector<std::filesystem::path> pluginFolders();
+// With another value for that variable.
+std::vector<std::filesystem::path> pluginFolders(const std::string& path);
 
 // The runtime half of a device plugin.
 std::filesystem::path runtimePath(std::string_view name,
                                   const std::vector<std::filesystem::path>& folders = pluginFolders());
-
-// The folder of this user's stores. Fails for a user without a home.
-std::filesystem::path cacheRoot();
 
 // What all of this host's store folders start with; the rest names the build.
 std::string storePrefix();
 
 // The folder of this build's private daemon on this host, under SOL_CWD or the user's cache folder.
 std::filesystem::path defaultStore();
-
-// Where the config file of the user's own daemons would be. Empty for a user without a home.
-std::filesystem::path userConfig();
 
 // A folder on this machine that only this user can enter.
 std::string localFolder();

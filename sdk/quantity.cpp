@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <span>
+#include <sstream>
 
 #include "sdk/error.h"
 #include "sdk/text.h"
@@ -41,15 +41,18 @@ double parse(std::string_view typed, std::span<const Unit> units, double largest
     const bool space = std::isspace(letter) != 0 || letter == 0xc2 || letter == 0xa0;  // A no-break space too.
     if (!space && letter != '_') text += static_cast<char>(std::tolower(letter));
   }
-  double number = -1;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number, std::chars_format::fixed);
-  const std::string_view spelling(end, last);
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  // Android's library has no from_chars for floats.
+  std::istringstream reader(text.substr(0, digits));
+  reader.imbue(std::locale::classic());
+  double number = 0;
+  const bool isNumber = (reader >> number) && reader.eof();
+  const std::string_view spelling = std::string_view(text).substr(digits);
   const auto unit = std::ranges::find_if(units, [&](const Unit& each) {
     return each.spellings.find(fmt::format("|{}|", spelling)) != std::string_view::npos;
   });
   const std::string shown = printable(clipped(typed, 40));
-  if (error != std::errc() || !(number >= 0) || unit == units.end() || spelling.find('|') != std::string_view::npos) {
+  if (!isNumber || unit == units.end() || spelling.find('|') != std::string_view::npos) {
     fail(SOL_INVALID, "\"{}\" is not {}", shown, wanted);
   }
   if (number * unit->factor > largest) fail(SOL_INVALID, "\"{}\" is too large", shown);

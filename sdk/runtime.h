@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "sdk/library.h"
@@ -91,6 +92,15 @@ class Queue {
     const SolLaunch launch{sizeof(SolLaunch), kernel, buffers, sizes, scratch};
     callPlugin(runtime_->launch, queue_.get(), &launch);
   }
+
+  void launch(const SolKernel* kernel, std::span<void* const> buffers, std::span<const int64_t> sizes,
+              void* scratch = nullptr) {
+    const SolLaunch launch{sizeof(SolLaunch), kernel,         buffers.data(), sizes.data(),
+                           scratch,           buffers.size(), sizes.size()};
+    callPlugin(runtime_->launch, queue_.get(), &launch);
+  }
+
+  SolQueue* handle() const { return queue_.get(); }
 
   void finish() { callPlugin(runtime_->finish, queue_.get()); }
 

@@ -28,3 +28,8 @@ target_include_directories(sol-hardware SYSTEM PRIVATE ${SOL_CUDA_INCLUDES} ${CU
 sol_warnings(sol-hardware)
 set_target_properties(sol-hardware PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STAGE}/bin INSTALL_RPATH ${SOL_STAGE}/lib)
 target_link_libraries(sol-hardware PRIVATE sol_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# Never built here. It tells clang-tidy how to read the files that tests build outside the tree.
+file(GLOB_RECURSE outside CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*.c ${PROJECT_SOURCE_DIR}/sdk/examples/*.cpp)
+add_library(sol_outside_sources OBJECT EXCLUDE_FROM_ALL ${outside})
+target_link_libraries(sol_outside_sources PRIVATE sol sol_ir)

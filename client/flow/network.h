@@ -21,13 +21,16 @@ class Network {
   // Asks for the plans that need only these inputs' shapes, and runs none. False if a call will need more.
   bool compile(std::vector<Array> inputs, const Planner& planner, Tape* tape = nullptr) const;
 
+  const Schedule& schedule() const { return schedule_; }
+  // Checks the inputs, and labels their dimensions.
+  void admit(std::vector<Array>& inputs) const;
+
   // Of the forward pass of one that the planner has made. Empty if it has been let go.
   std::vector<client::Timing> profile(const client::Executable& plan) const;
 
  private:
   class Call;
 
-  void admit(std::vector<Array>& inputs) const;
   std::pair<std::shared_ptr<const Variant>, Variant::Binding> variantFor(size_t segment, std::span<const Array> inputs,
                                                                          const Planner& planner) const;
 

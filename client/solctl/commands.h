@@ -13,7 +13,8 @@ void explain(const std::string& prefix, const client::Manner& manner, bool json,
 std::string renderNetwork(std::string_view report);
 
 // Returns a report once the search is complete or the time is over. Fails if the machine stays busy.
-Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner);
+Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner,
+                  std::optional<uint32_t> remote);
 
 // Redraws a terminal until it is interrupted. Anything else gets one picture.
 void top(const client::Manner& manner, bool once);
@@ -25,5 +26,9 @@ std::string metricsOf(std::string_view status);
 Json diagnose();
 // One more, for which a share of the conformance suite runs on that device.
 Json diagnoseDevice(const std::string& name, unsigned index);
+
+// Runs the conformance suite on a plugin's file, for some cases or models. False if it fails.
+bool checkPlugin(const std::string& path, std::vector<std::string> options, const std::vector<std::string>& subjects,
+                 bool json);
 
 }  // namespace sol::solctl

@@ -29,24 +29,48 @@ std::string checkLoading() {
   return fmt::format("this process can load kernels for {}", fmt::join(names, ", "));
 }
 
-}  // namespace
-
-// In a process of its own, since a driver may crash.
-Json diagnoseDevice(const std::string& name, unsigned index) {
-  const std::string plugin = name == "x86" || name == "arm64" ? "cpu" : name;
+// In a process of its own, since a plugin or a driver may crash. Without `captured`, it prints as it goes. Returns
+// whether it has passed, and what else there is to say.
+std::pair<bool, std::string> runSuite(std::vector<std::string> words, bool captured) {
   const Descriptor output(memfd_create("output", MFD_CLOEXEC));
-  if (!output) failSystem("cannot check the device");
+  if (!output) failSystem("cannot run the suite");
   std::vector<std::string> variables;
   for (char** each = environ; *each != nullptr; ++each) variables.emplace_back(*each);
-  const int status = reap(spawn({{programPath("sol-conformance"), "--index", std::to_string(index), "--every", "20",
-                                  "--schedules", "0", "--", plugin},
+  words.insert(words.begin(), programPath("sol-conformance"));
+  const int status = reap(spawn({words,
                                  variables,
-                                 {{output.get(), STDOUT_FILENO}, {output.get(), STDERR_FILENO}}}));
+                                 {{captured ? output.get() : STDOUT_FILENO, STDOUT_FILENO},
+                                  {captured ? output.get() : STDERR_FILENO, STDERR_FILENO}}}));
   std::string detail = readWhole(output);
   if (detail.ends_with('\n')) detail.pop_back();
   if (WIFSIGNALED(status))
     detail += fmt::format("{}it died of signal {}", detail.empty() ? "" : "; ", WTERMSIG(status));
-  return {{"check", fmt::format("{} {}", name, index)}, {"ok", status == 0}, {"detail", detail}};
+  return {status == 0, detail};
+}
+
+}  // namespace
+
+Json diagnoseDevice(const std::string& name, unsigned index) {
+  const std::string plugin = name == "x86" || name == "arm64" ? "cpu" : name;
+  const auto [ok, detail] =
+      runSuite({"--index", std::to_string(index), "--every", "20", "--schedules", "0", "--", plugin}, true);
+  return {{"check", fmt::format("{} {}", name, index)}, {"ok", ok}, {"detail", detail}};
+}
+
+bool checkPlugin(const std::string& path, std::vector<std::string> options, const std::vector<std::string>& subjects,
+                 bool json) {
+  const auto located = [](const std::string& word) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(word, ignored) ? std::filesystem::absolute(word).string() : word;
+  };
+  options.insert(options.end(), {"--", path.find('/') == std::string::npos ? located(path)
+                                                                           : std::filesystem::absolute(path).string()});
+  std::ranges::transform(subjects, std::back_inserter(options), located);
+  const auto [ok, detail] = runSuite(options, json);
+  const Json report{{"path", path}, {"ok", ok}, {"detail", detail}};
+  if (json || !detail.empty())
+    fmt::print("{}\n", json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) : detail);
+  return ok;
 }
 
 Json diagnose() {

@@ -20,6 +20,8 @@ struct Choices {
   bool once = false;
   bool exhaustive = false;
   unsigned index = 0;
+  unsigned every = 1;
+  std::vector<std::string> subjects;
   std::string time;
   std::string subject;
   std::string unusedFor;
@@ -116,7 +118,7 @@ class Solctl {
     doctor->add_option("--device", choices_.subject, "Also run kernels on this device, and check their results")
         ->type_name("NAME");
     doctor->add_option("--index", choices_.index, "Which of the devices of that name")->needs("--device");
-    add(app_, "plugins", "List the framework and device plugins", printing(client::Topic::Plugins));
+    addPluginCommands();
     add(app_, "devices", "List the devices, and why any cannot run", printing(client::Topic::Devices));
     CLI::App* explaining =
         addScoped(app_, "explain", "Show a compiled network's kernels, and why it was compiled",
@@ -126,6 +128,27 @@ class Solctl {
     app_.add_subcommand("stop", "Let the daemon finish its jobs, and wait until it has exited")->callback([] {
       fmt::print("{}\n", client::stop() ? "stopped" : "no daemon was running");
     });
+  }
+
+  void addPluginCommands() {
+    CLI::App* plugins = add(app_, "plugins", "List the framework and device plugins, and why any did not load", [this] {
+                          if (app_.get_subcommand("plugins")->get_subcommands().empty())
+                            printing(client::Topic::Plugins)();
+                        })->require_subcommand(0, 1);
+    add(*plugins, "reload", "Look at the plugin folders again, while clients go on; for administrators",
+        [this] { print(client::reloadPlugins(choices_.manner.notice)); });
+    CLI::App* checking = add(*plugins, "check", "Run the conformance suite on a plugin; fails if it does", [this] {
+      failed_ = !checkPlugin(choices_.subject,
+                             {"--index", std::to_string(choices_.index), "--every", std::to_string(choices_.every)},
+                             choices_.subjects, choices_.json);
+    });
+    require(checking, "PATH", "A device's compiler half, or a framework plugin");
+    checking->add_option("SUBJECT", choices_.subjects,
+                         "For a device, only these cases. For a framework, models to parse");
+    checking->add_option("--index", choices_.index, "Which of the plugin's devices");
+    checking->add_option("--every", choices_.every, "Take one case in this many")->check(CLI::Range(1, 1000));
+    app_.add_subcommand("prefix", "Print the folder with SOL's headers and libraries, for CMAKE_PREFIX_PATH")
+        ->callback([] { fmt::print("{}\n", installationRoot().string()); });
   }
 
   void addCacheCommands(CLI::App& cache) {
@@ -169,6 +192,8 @@ class Solctl {
         ->add_option("--target,--device", job.device,
                      "A device, or a target such as nvidia:sm_90 that need not be here")
         ->type_name("NAME");
+    command->add_option("--via", job.via, "The device is another machine's, behind a command such as \"ssh board\"")
+        ->type_name("COMMAND");
     command->add_option("--index", job.index, "Which of the devices of that name");
     command->add_option("--threads", job.threads, "On the CPU; by default, one for each core")
         ->check(CLI::Range(1, 4096));
@@ -183,7 +208,16 @@ class Solctl {
                               [this] { print(compileModel(choices_.subject, choices_.job, choices_.manner)); });
     CLI::App* running = add(app_, "run", "Run an ONNX model on .npy files",
                             [this] { print(runModel(choices_.subject, choices_.job, choices_.manner)); });
-    for (CLI::App* command : {compiling, running}) {
+    CLI::App* deploying = add(app_, "deploy", "Write an ONNX model as a C library that needs nothing of SOL's",
+                              [this] { print(deployModel(choices_.subject, choices_.job, choices_.manner)); });
+    deploying->add_option("-o,--output", choices_.job.folder, "Where its files go")
+        ->type_name("FOLDER")
+        ->capture_default_str();
+    deploying->add_option("--name", choices_.job.name, "Of its files and symbols; by default, the model's file's");
+    deploying->add_option("--system", choices_.job.system,
+                          "x86_64-linux, aarch64-linux or android, if the target does not say");
+    deploying->add_flag("--static", choices_.job.isStatic, "Write a static library, and not a shared one");
+    for (CLI::App* command : {compiling, running, deploying}) {
       require(command, "MODEL", "The model's file");
       command->add_option("INPUTS", choices_.job.files, "As with --input");
       addModelOptions(command);
@@ -205,7 +239,8 @@ class Solctl {
           const std::vector<std::string> hashes = hashesOf(choices_.subject, choices_.job, choices_.manner);
           Json plans = Json::array();
           for (const std::string& hash : hashes) {
-            const Json own = tuneInSlices(hash, choices_.exhaustive, seconds / hashes.size(), choices_.manner);
+            const Json own = tuneInSlices(hash, choices_.exhaustive, seconds / hashes.size(), choices_.manner,
+                                          remoteOf(choices_.job));
             plans.insert(plans.end(), own.begin(), own.end());
           }
           print(plans.dump(-1, ' ', false, Json::error_handler_t::replace));

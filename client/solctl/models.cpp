@@ -2,18 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 
-#include "client/flow/network.h"
-#include "client/offload.h"
+#include "client/deploy/deploy.h"
+#include "client/model.h"
 #include "client/solctl/commands.h"
 #include "client/solctl/npy.h"
-#include "sdk/cores.h"
-#include "sdk/determinism.h"
-#include "sdk/installation.h"
-#include "sdk/schemas/device.capnp.h"
 #include "sdk/text.h"
-#include "sdk/wire.h"
 
 namespace sol::solctl {
 namespace {
@@ -33,26 +27,29 @@ std::vector<int64_t> shapeIn(std::string_view text) {
   return shape;
 }
 
-// OMP_NUM_THREADS may list a number for each level.
-unsigned defaultThreads() {
-  const std::string asked = environment("OMP_NUM_THREADS");
-  unsigned count = 0;
-  std::from_chars(asked.data(), asked.data() + asked.size(), count);
-  return count > 0 ? count : usableCores();
+client::CompileRequest settingsOf(const client::Model& model, const ModelJob& job) {
+  client::CompileRequest settings = model.settings();
+  settings.autotuning = job.autotuning;
+  settings.budgetSeconds = job.budgetSeconds;
+  return settings;
 }
 
-class Model {
+// A model with the inputs that were typed for it.
+class Call {
  public:
-  Model(const std::string& path, const ModelJob& job, const client::Manner& manner)
-      : flow_(flow::Flow::open("onnx", path)), job_(job), inputs_(flow_->inputs.size()) {
-    request_ = {.framework = flow_->framework,
-                .name = printable(flow_->name),
-                .threads = job.threads > 0 ? job.threads : defaultThreads(),
-                .autotuning = job.autotuning,
-                .budgetSeconds = job.budgetSeconds,
-                .determinism = kConvNonDeterministic | kConvTf32};
-    observer_.notice = manner.notice;
-    chooseDevice();
+  Call(const std::string& path, const ModelJob& job, const client::Manner& manner)
+      : model_(client::Model::open(path)),
+        flow_(model_.flow),
+        job_(job),
+        plans_(settingsOf(model_, job), {.notice = manner.notice}) {
+    if (!flow_) {
+      if (!job.shapes.empty()) fail(SOL_INVALID, "a {} model takes files, and no shapes", model_.framework);
+      for (const auto* list : {&job.inputs, &job.files})
+        std::ranges::transform(*list, std::back_inserter(inputs_),
+                               [](const std::string& file) { return readNpy(file); });
+      return;
+    }
+    inputs_.resize(flow_->inputs.size());
     for (const auto* list : {&job.inputs, &job.files}) {
       for (const std::string& given : *list) {
         const auto [position, file] = claim(given);
@@ -71,35 +68,46 @@ class Model {
 
   // With real inputs, it can reach the plans that depend on values.
   Json compile() {
-    for (size_t i = 0; i < flow_->inputs.size(); ++i) {
-      if (!inputs_[i].data) inputs_[i] = exampleOf(flow_->inputs[i]);
+    const client::Place place = findPlace();
+    if (!flow_) {
+      plans_.compile(client::requestFor(model_, inputs_), place);
+      return report(0);
     }
+    addExamples();
     const flow::Network network(flow_, live_, {});
-    bool complete = network.compile(inputs_, planner());
-    if (!complete && real_ && job_.device.find(':') == std::string::npos) {
-      network.run(inputs_, planner());
+    bool complete = network.compile(inputs_, plans_.planner(place));
+    if (!complete && real_ && (place.remote || job_.device.find(':') == std::string::npos)) {
+      network.run(inputs_, plans_.planner(place));
       complete = true;
     }
-    if (!complete && observer_.notice)
-      observer_.notice(
+    if (!complete && plans_.observer().notice)
+      plans_.observer().notice(
           "some of the model's plans depend on its inputs' values, and are compiled when it runs; --input gives those");
-    return report();
+    return report(0);
+  }
+
+  Json deploy() {
+    const deploy::Order order{job_.name.empty() ? fs::path(model_.name).stem().string() : job_.name,
+                              job_.folder,
+                              {job_.device, job_.system, job_.via, job_.index, job_.threads},
+                              job_.isStatic};
+    const Json description = Json::parse(deploy::deploy(networkToDeploy(), order, plans_));
+    Json result = report(0);
+    for (const char* const key : {"name", "system", "targets"}) result[key] = description[key];
+    for (const char* const key : {"library", "weights"})
+      result[key] = (fs::path(job_.folder) / description[key].get<std::string>()).string();
+    return result;
   }
 
   Json run() {
-    for (size_t i = 0; i < flow_->inputs.size(); ++i) {
-      const flow::Port& port = flow_->inputs[i];
-      if (!inputs_[i].data)
-        fail(SOL_INVALID, "the input \"{0}\" is missing; give {1} as --input \"{0}=FILE.npy\"", port.name, port.text());
-    }
-    const std::vector<Array> outputs = flow::Network(flow_, live_, {}).run(inputs_, planner());
-    counters_["compiled_calls"] = 1;
+    const std::vector<Array> outputs = results();
     if (std::error_code error; fs::create_directories(job_.folder, error), error)
       fail(SOL_INVALID, "cannot make {}: {}", job_.folder, error.message());
-    Json result = report();
+    Json result = report(1);
     std::set<std::string> taken;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      std::string stem = flow_->outputs[i].substr(0, 200);
+      const std::string name = flow_ ? flow_->outputs[i] : fmt::format("output_{}", i);
+      std::string stem = name.substr(0, 200);
       const auto isOdd = [](unsigned char letter) {
         return std::isalnum(letter) == 0 && letter != '.' && letter != '-';
       };
@@ -108,25 +116,45 @@ class Model {
       while (!taken.insert(stem).second) stem += fmt::format("_{}", i);
       const fs::path file = fs::path(job_.folder) / (stem + ".npy");
       writeNpy(file, outputs[i]);
-      result["outputs"].push_back({{"name", flow_->outputs[i]}, {"type", outputs[i].text()}, {"file", file.string()}});
+      result["outputs"].push_back({{"name", name}, {"type", outputs[i].text()}, {"file", file.string()}});
     }
     return result;
   }
 
  private:
-  void chooseDevice() {
-    request_.device = job_.device == "x86" || job_.device == "arm64" ? "cpu" : job_.device;
-    if (request_.device == "cpu") return;
-    request_.threads = 1;
-    if (request_.device.find(':') != std::string::npos) return;
-    const Decoded<wire::Description> survey(surveyDevices(loadRuntime(runtimePath(job_.device))));
-    if (job_.index >= survey->getDevices().size())
-      fail(SOL_UNAVAILABLE, "there is no {} device {}", job_.device, job_.index);
-    const auto device = survey->getDevices()[job_.index];
-    if (device.getUnavailable().size() > 0)
-      fail(SOL_UNAVAILABLE, "{}: {}", job_.device, viewOf(device.getUnavailable()));
-    request_.device += fmt::format(":{}", viewOf(device.getArchitecture()));
-    request_.card = device.getUuid();
+  client::Place findPlace() const { return client::Place::find(job_.device, job_.index, job_.threads, job_.via); }
+
+  std::vector<Array> results() {
+    for (size_t i = 0; flow_ && i < flow_->inputs.size(); ++i) {
+      const flow::Port& port = flow_->inputs[i];
+      if (!inputs_[i].data)
+        fail(SOL_INVALID, "the input \"{0}\" is missing; give {1} as --input \"{0}=FILE.npy\"", port.name, port.text());
+    }
+    const client::Place place = findPlace();
+    if (flow_) return flow::Network(flow_, live_, {}).run(inputs_, plans_.planner(place));
+    return client::runWhole(*place.load(plans_.compile(client::requestFor(model_, inputs_), place), {}), inputs_);
+  }
+
+  deploy::Network networkToDeploy() try {
+    if (!live_.empty())
+      fail(SOL_INVALID, "\"{}\" is a weight, which keeps its value", flow_->stored[live_.front()].name);
+    if (flow_) addExamples();
+    std::vector<deploy::Tensor> inputs;
+    std::vector<int> origins;
+    for (int i = 0; i < std::ssize(inputs_); ++i) {
+      inputs.push_back({flow_ ? flow_->inputs[i].name : fmt::format("input_{}", i), inputs_[i]});
+      origins.push_back(i);
+    }
+    if (flow_) return deploy::networkOf(flow_, {}, inputs, inputs_, origins);
+    return {model_.bytes, inputs, {}, {origins.begin(), origins.end()}};
+  } catch (const Error& error) {
+    fail(error.status(), "{} cannot be deployed: {}", model_.name, error.what());
+  }
+
+  void addExamples() {
+    for (size_t i = 0; i < flow_->inputs.size(); ++i) {
+      if (!inputs_[i].data) inputs_[i] = exampleOf(flow_->inputs[i]);
+    }
   }
 
   // The input that NAME=REST names, or else the first that has no value yet; and the rest.
@@ -164,39 +192,23 @@ class Model {
          port.text(), fmt::join(shape, ","));
   }
 
-  flow::Planner planner() {
-    return {[this](const flow::PlanRequest& wanted) -> std::shared_ptr<client::Executable> {
-              std::tie(request_.model, request_.dimensions, request_.frozen) =
-                  std::tie(wanted.model, wanted.dimensions, wanted.frozen);
-              const client::Compiled compiled = client::compile(request_, observer_);
-              if (std::ranges::count(hashes_, compiled.hash) == 0) hashes_.push_back(compiled.hash);
-              ++counters_[compiled.hit ? "network_hits" : "networks_compiled"];
-              counters_["kernels_compiled"] += compiled.kernelsCompiled;
-              counters_["kernel_hits"] += compiled.kernelHits;
-              counters_["tuning_trials"] += compiled.tuningTrials;
-              if (request_.device == "cpu") return std::make_shared<client::Executable>(compiled.executable);
-              return std::make_shared<client::Offload>(compiled.executable, job_.index, wanted.frozen);
-            },
-            nullptr, std::random_device()()};
-  }
-
-  Json report() {
-    Json result{{"model", flow_->name}, {"networks", hashes_}};
-    for (const char* const name : {"compiled_calls", "eager_calls", "fallback_ops", "networks_compiled", "network_hits",
-                                   "kernels_compiled", "kernel_hits", "tuning_trials"})
-      result[name] = counters_[name];
+  Json report(int calls) const {
+    Json result{{"model", model_.name},
+                {"networks", plans_.hashes()},
+                {"compiled_calls", calls},
+                {"eager_calls", 0},
+                {"fallback_ops", 0}};
+    for (const auto& [name, count] : plans_.counters()) result[name] = count;
     return result;
   }
 
+  client::Model model_;
   std::shared_ptr<flow::Flow> flow_;
   const ModelJob& job_;
+  client::PlanSource plans_;
   std::vector<Array> inputs_;
   std::vector<size_t> live_;
   bool real_ = false;
-  client::CompileRequest request_;
-  client::Observer observer_;
-  std::vector<std::string> hashes_;
-  std::map<std::string, uint64_t> counters_;
 };
 
 std::string textOf(const Json& report) { return report.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -204,17 +216,25 @@ std::string textOf(const Json& report) { return report.dump(-1, ' ', false, Json
 }  // namespace
 
 std::string compileModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
-  return textOf(Model(path, job, manner).compile());
+  return textOf(Call(path, job, manner).compile());
 }
 
 std::string runModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
-  return textOf(Model(path, job, manner).run());
+  return textOf(Call(path, job, manner).run());
+}
+
+std::string deployModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
+  return textOf(Call(path, job, manner).deploy());
+}
+
+std::optional<uint32_t> remoteOf(const ModelJob& job) {
+  return job.via.empty() ? std::nullopt : client::Place::find(job.device, job.index, job.threads, job.via).remote;
 }
 
 std::vector<std::string> hashesOf(const std::string& subject, const ModelJob& job, const client::Manner& manner) {
   std::error_code ignored;
   if (subject.find_first_of("./") == std::string::npos && !fs::is_regular_file(subject, ignored)) return {subject};
-  return Model(subject, job, manner).compile().at("networks");
+  return Call(subject, job, manner).compile().at("networks");
 }
 
 }  // namespace sol::solctl

@@ -20,14 +20,15 @@ uint64_t sumOf(const Json& plans, const char* count) {
 
 }  // namespace
 
-Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner) {
+Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner,
+                  std::optional<uint32_t> remote) {
   const auto start = std::chrono::steady_clock::now();
   const auto left = [&] {
     return seconds - std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   std::vector<uint64_t> trials;
   for (int vain = 0;;) {
-    Json plans = Json::parse(client::tune(prefix, exhaustive, std::clamp(left(), 0.0, kSliceSeconds), manner));
+    Json plans = Json::parse(client::tune(prefix, exhaustive, std::clamp(left(), 0.0, kSliceSeconds), manner, remote));
     const bool busy =
         std::any_of(plans.begin(), plans.end(), [](const Json& plan) { return plan.at("busy").get<bool>(); });
     vain = busy || sumOf(plans, "trials") == 0 ? vain + 1 : 0;

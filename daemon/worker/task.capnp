@@ -4,9 +4,9 @@ $Cxx.namespace("sol::wire");
 
 # Private to one build: what the daemon and its workers say to each other.
 using import "/sdk/schemas/device.capnp".Description;
-using import "/sdk/schemas/device.capnp".Target;
 using import "/sdk/schemas/plan.capnp".Plan;
 using import "/sdk/schemas/protocol.capnp".CompileOptions;
+using import "/sdk/schemas/trial.capnp".Operand;
 
 struct Setup {
   role @0 :Role;
@@ -44,6 +44,7 @@ struct Task {
     measure @11;  # MeasureRequest -> Measurement
     race @12;  # PlanRace -> Measurement
     survey @13;  # As a runtime's `devices`
+    inspectRuntime @14;  # Nothing -> nothing, if it has loaded
   }
 }
 
@@ -105,28 +106,6 @@ struct Lowered {
     launches @3 :UInt32;
     output @4 :Text;
     prepares @5 :Bool;  # It runs only in the preparation.
+    operands @6 :List(Operand);  # At those sizes.
   }
-}
-
-struct MeasureRequest {
-  target @0 :Target;
-  kernel @1 :Data;
-  sizes @2 :List(Int64);
-  image @3 :Data;
-  symbols @4 :List(Text);  # The first is the reference.
-  seconds @5 :Float64;  # How long to repeat the timings.
-  limitSeconds @6 :Float64;  # What is left of the budget.
-  device @7 :UInt32;
-}
-
-struct PlanRace {
-  executables @0 :List(Data);
-  symbols @1 :List(Int64);
-  seconds @2 :Float64;
-  device @3 :UInt32;
-}
-
-struct Measurement {
-  seconds @0 :List(Float64);  # Infinite for a candidate whose result differs, and NaN if no time was left for it.
-  disturbed @1 :Bool;
 }

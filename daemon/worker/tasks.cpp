@@ -4,12 +4,13 @@
 
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/outline.h"
+#include "ir/image.h"
 #include "ir/plan_wire.h"
 #include "ir/serialize.h"
 #include "ir/text.h"
 #include "sdk/descriptor.h"
 #include "sdk/digest.h"
-#include "sdk/runtime.h"
+#include "sdk/trials/trials.h"
 #include "sdk/wire.h"
 
 namespace sol::worker {
@@ -60,6 +61,36 @@ std::vector<int64_t> symbolValues(const ir::Graph& network, wire::Recipe::Reader
   return values;
 }
 
+void writeOperands(wire::Lowered::Kernel::Builder out, const ir::Graph& kernel) try {
+  const auto sizes = vectorOf<int64_t>(out.getSizes().asReader());
+  std::vector<ir::Port> ports = kernel.inputs();
+  ports.push_back(kernel.outputs().front());
+  auto operands = out.initOperands(ports.size());
+  for (unsigned i = 0; i < ports.size(); ++i) {
+    const ir::Type& type = kernel[ports[i].node].type;
+    ir::Size elements = product(type.shape);
+    if (ports[i].image > 0) {
+      const auto [width, height] = imageExtents(type.shape, ports[i].image);
+      operands[i].setImageWidth(width.evaluate(sizes));
+      operands[i].setImageHeight(height.evaluate(sizes));
+      elements = width * height * ir::kTexel;
+    }
+    operands[i].setDtype(static_cast<wire::DType>(type.dtype));
+    operands[i].setBytes((elements * bytesOf(type.dtype)).evaluate(sizes));
+    operands[i].setParameter(ports[i].parameter);
+  }
+} catch (const Error&) {  // Sizes that overflow cost the trials, and not the plan.
+  out.initOperands(0);
+}
+
+template <class Request>
+std::string runTrial(std::string (*trial)(typename Request::Reader, trials::Venue&), std::string_view bytes,
+                     const SolRuntimePlugin& runtime) {
+  const Decoded<Request> request(bytes);
+  trials::Venue venue(runtime, request->getDevice());
+  return trial(*request, venue);
+}
+
 std::string lower(wire::LowerRequest::Reader request) {
   const ir::Graph network = ir::fromBytes(viewOf(request.getNetwork()));
   ir::LoweringOptions options = ir::readOptions(request.getRecipe().getOptions());
@@ -90,6 +121,7 @@ std::string lower(wire::LowerRequest::Reader request) {
       kernel.setOutput(graph[graph.outputs().front().node].type.text());
       auto sizes = kernel.initSizes(launch->sizes.size());
       for (unsigned i = 0; i < sizes.size(); ++i) sizes.set(i, sizeAt(launch->sizes[i]));
+      writeOperands(kernel, graph);
     }
   });
 }
@@ -121,11 +153,14 @@ std::string Tasks::run(wire::Task::Reader task) const {
     case PRINT: return toText(ir::fromBytes(payload));
     case INSPECT_DEVICE: return inspect(compiler_->header, callPlugin(compiler_->describe, SolBytes{}));
     case LOWER: return lower(*Decoded<wire::LowerRequest>(payload));
-    case SCHEDULES: return callPlugin(compiler_->schedules, borrow(payload));
+    case SCHEDULES:
+      return compiler_->schedules == nullptr ? encode<wire::Schedules>([](auto) {})
+                                             : callPlugin(compiler_->schedules, borrow(payload));
     case COMPILE: return callPlugin(compiler_->compile, borrow(payload));
     case LINK: return callPlugin(compiler_->link, borrow(payload));
-    case MEASURE: return measure(*Decoded<wire::MeasureRequest>(payload), *runtime_);
-    case RACE: return race(*Decoded<wire::PlanRace>(payload), *runtime_);
+    case MEASURE: return runTrial<wire::MeasureRequest>(trials::measure, payload, *runtime_);
+    case RACE: return runTrial<wire::PlanRace>(trials::race, payload, *runtime_);
+    case INSPECT_RUNTIME: return "";
     case SURVEY: return surveyDevices(*runtime_, payload);
   }
   fail(SOL_INVALID, "unknown task");

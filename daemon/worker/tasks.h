@@ -26,10 +26,4 @@ class Tasks {
   std::exception_ptr failure_;
 };
 
-// Times rival builds of one kernel against each other.
-std::string measure(wire::MeasureRequest::Reader request, const SolRuntimePlugin& runtime);
-
-// The same for whole plans.
-std::string race(wire::PlanRace::Reader request, const SolRuntimePlugin& runtime);
-
 }  // namespace sol::worker

@@ -14,7 +14,12 @@ cd "$work"
 # Without the Python package, which belongs beside each user's own PyTorch.
 cmake --install "$build" --prefix all --strip >/dev/null
 mkdir -p root/usr/{bin,lib/sol} root/DEBIAN
-mv all/sol/{bin,lib} root/usr/lib/sol
+mv all/sol/{bin,include,lib,share} root/usr/lib/sol
+mkdir root/usr/lib/{cmake,pkgconfig}
+ln -s ../sol/lib/cmake/sol root/usr/lib/cmake
+for name in sol sol-sdk; do
+  sed 's|^prefix=.*|prefix=/usr/lib/sol|' "root/usr/lib/sol/lib/pkgconfig/$name.pc" >"root/usr/lib/pkgconfig/$name.pc"
+done
 ln -s ../lib/sol/bin/{sold,solctl} root/usr/bin
 
 place() { install -D -m 0644 "$packaging/$1" "root/$2"; }

@@ -1,8 +1,9 @@
-// sol-conformance: runs the suite on one device.
+// sol-conformance: runs the suite on one device, or on a framework's parser.
 #include <CLI/CLI.hpp>
 #include <fstream>
 #include <numeric>
 
+#include "sdk/conformance/parser.h"
 #include "sdk/conformance/suite.h"
 #include "sdk/text.h"
 
@@ -78,6 +79,21 @@ int runSuite(const Rig& rig, const Choice& choice) {
   return failures == 0 ? 0 : 1;
 }
 
+int runParserSuite(const std::filesystem::path& plugin, std::vector<std::string> files) {
+  const std::string name = loadFramework(plugin).header.name;
+  files.insert(files.begin(), "");
+  size_t passed = 0;
+  for (const std::string& file : files) {
+    std::ifstream stream(file, std::ios::binary);
+    if (!file.empty() && !stream) failSystem("cannot read " + file);
+    const std::string found = checkParser(plugin, {std::istreambuf_iterator<char>(stream), {}});
+    if (!found.empty()) fmt::print("{}: {}\n", file.empty() ? "nonsense" : printable(file), printable(found));
+    passed += found.empty() ? 1 : 0;
+  }
+  fmt::print("{}: {} of {} passed\n", printable(name), passed, files.size());
+  return passed == files.size() ? 0 : 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -86,8 +102,9 @@ int main(int argc, char** argv) try {
   Setup setup;
   Choice choice;
   bool list = false;
-  app.add_option("PLUGIN", plugin, "Its name, or the path of its compiler half")->required();
-  app.add_option("CASE", choice.names, "Cases or groups of them; all by default");
+  app.add_option("PLUGIN", plugin, "A device's name, or the path of its compiler half or of a framework plugin")
+      ->required();
+  app.add_option("CASE", choice.names, "Cases or groups of them; all by default. For a framework, models' files");
   app.add_option("--index", setup.index, "Which of the plugin's devices");
   app.add_option("--target", setup.target, "Compile for this named target");
   app.add_option("--options", setup.compilerOptions, "The plugin's compiler options");
@@ -111,6 +128,7 @@ int main(int argc, char** argv) try {
     return 0;
   }
   setup.plugin = pluginNamed(plugin);
+  if (setup.plugin.filename().string().starts_with("sol_framework_")) return runParserSuite(setup.plugin, choice.names);
   return runSuite(Rig(setup), choice);
 } catch (...) {
   std::fprintf(stderr, "sol-conformance: %s\n", printable(currentError().what()).c_str());

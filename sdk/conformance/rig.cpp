@@ -67,7 +67,7 @@ class Execution {
         std::vector<void*> buffers;
         buffers.reserve(launch->buffers.size());
         for (const int buffer : launch->buffers) buffers.push_back(addresses_[buffer]);
-        queue_.launch(module_.find(symbolOf(launch->kernel).c_str()), buffers.data(), valuesOf(launch->sizes).data());
+        queue_.launch(module_.find(symbolOf(launch->kernel).c_str()), buffers, valuesOf(launch->sizes));
       } else if (const auto* loop = std::get_if<ir::Repeat>(&*step)) {
         for (int64_t row = 0; row < plan_.buffers[loop->sequence].type.shape.front().evaluate(sizes_); ++row) {
           addresses_[loop->state] = addresses_[row == 0 ? loop->initial : loop->next];
@@ -177,6 +177,7 @@ void Rig::writeTarget(wire::Target::Builder out, unsigned determinism) const {
 std::vector<std::string> Rig::rivalsOf(const ir::Kernel& kernel, const std::vector<int64_t>& sizes,
                                        unsigned determinism, const std::string& schedule,
                                        wire::SchedulesRequest::Reach reach) const {
+  if (compiler_->schedules == nullptr) return {};
   const std::string request = encode<wire::SchedulesRequest>([&](auto out) {
     writeTarget(out.initTarget(), determinism);
     out.setKernel(dataOf(toBytes(kernel)));

@@ -24,7 +24,8 @@ struct Description {
   fusionLimit @4 :UInt32;  # The most operators in one kernel.
   scheduleVersion @5 :UInt32;  # Changes when old schedules lose their meaning.
   # If it is not 0, inference wants features innermost instead, and frozen weights in blocks of this many features.
-  pairsBFloat @7 :Bool;  # In such a block, bfloat16 weights lie with two consecutive channels together.
+  pairsBFloat @7 :Bool;  # In such a block, bfloat16 weights lie with two consecutive channels together, for the devices that have
+                          # extensions.
   featureBlock @6 :UInt32;
   # Its devices are behind a driver, which is slow to start and needs more of the system than a compiler may have. It
   # then lists none, and its runtime half's `devices` is asked when somebody wants one.

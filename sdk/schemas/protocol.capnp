@@ -7,7 +7,7 @@ const protocolVersion :UInt32 = 1;
 
 # Grows when clients come to rely on something that an older daemon would pass over: a request, or a field of one or of
 # a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 3;
+const revision :UInt16 = 4;
 # Grows when plans come to need something that older clients lack.
 const oldestClient :UInt16 = 0;
 
@@ -27,6 +27,15 @@ struct Precision {
   }
 }
 
+# From revision 4 on. A device that only the client can reach, and whose trials it therefore runs. The daemon takes its
+# word, so the plans and the tuning records are that user's alone.
+struct Remote {
+  model @0 :Text;  # These four are as in a Device.
+  extensions @1 :Text;
+  imageWidth @2 :UInt16;
+  imageHeight @3 :UInt16;
+}
+
 # Hashed whole into the plan's key.
 struct CompileOptions {
   device @0 :Text;  # A name, or from revision 3 on "name:architecture".
@@ -38,6 +47,7 @@ struct CompileOptions {
   precision @5 :Precision;  # Null for float32.
   keepLayouts @6 :Bool;  # Contractions write in row-major order, and not in the one that suits the device.
   compilerOptions @7 :Text;  # From revision 3 on. Words for the device's plugin, which refuses those that it lacks.
+  remote @8 :Remote;  # Null for one of the daemon's own devices or targets.
 }
 
 # Never hashed.
@@ -68,6 +78,23 @@ struct TuningRequest {
   network @0 :Text;  # The start of its hash.
   exhaustive @1 :Bool;
   seconds @2 :Float64;
+  device @3 :Text;  # With these two, it is for the plans of that remote device. Without them, for no remote one's.
+  remote @4 :Remote;
+}
+
+# The client is asked to time something on its remote device. It answers on a second connection, with `timed`.
+struct Trial {
+  ticket @0 :Data;
+  union {
+    kernels @1 :Data;  # A MeasureRequest.
+    plans @2 :Data;  # A PlanRace.
+  }
+}
+
+struct Timed {
+  ticket @0 :Data;
+  measurement @1 :Data;
+  failure @2 :Text;  # In its place, if the device has refused.
 }
 
 struct ClientMessage {
@@ -87,6 +114,8 @@ struct ClientMessage {
     tune @14 :TuningRequest;
     exportTuning @15 :Void;  # The report is the file that docs/formats.md describes.
     importTuning @16 :Data;  # Such a file. The answer is a report.
+    timed @17 :Timed;
+    reloadPlugins @18 :Text;  # For a private daemon, a new SOL_PLUGIN_PATH unless it is empty. The answer is a report.
   }
   revision @7 :UInt16;  # With the hello.
   all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and the imports.
@@ -137,7 +166,7 @@ struct Greeting {
   revision @2 :UInt16;
   oldestClient @3 :UInt16;
   frameworks @4 :List(Text);
-  devices @5 :List(Text);  # Those that can run, under each of their names, and the plugins that use drivers.
+  devices @5 :List(Text);  # Those that can run or have targets, under each of their names, and the plugins that use drivers.
   adminSocket @6 :Text;  # Empty if this connection is an administrator's already.
 }
 
@@ -158,6 +187,7 @@ struct DaemonMessage {
     done @6 :Void;
     alive @8 :Void;  # Every few seconds of a wait, to clients from revision 1 on.
     batch @9 :Batch;
+    trial @10 :Trial;
   }
   greeting @7 :Greeting;  # With the hello, from revision 1 on.
 }

@@ -11,7 +11,7 @@
 
 #include "ir/plan_wire.h"
 #include "ir/serialize.h"
-#include "plugins/devices/cpu/entry.h"
+#include "kit/batch.h"
 #include "sdk/descriptor.h"
 #include "sdk/wire.h"
 
@@ -166,7 +166,7 @@ int64_t tasksOf(const Graph& graph, const Build& build) {
       dlopen(fmt::format("/proc/self/fd/{}", image.get()).c_str(), RTLD_NOW), dlclose);
   std::array<int64_t, 2> grid{};
   void* const answer = grid.data();
-  reinterpret_cast<cpu::Entry>(dlsym(library.get(), "kernel0_grid"))(&answer, nullptr, 0, nullptr);
+  reinterpret_cast<SolEntry>(dlsym(library.get(), "kernel0_grid"))(&answer, nullptr, 0, nullptr);
   return grid[0];
 }
 

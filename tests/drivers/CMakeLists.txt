@@ -9,6 +9,8 @@ endfunction()
 sol_test_driver(failing_driver failing_driver.cpp)
 target_link_libraries(failing_driver PRIVATE -Wl,--no-as-needed OpenCL ${CMAKE_DL_LIBS})
 
+sol_test_driver(test_veo veo.cpp)
+
 find_library(BOOST_CONTEXT boost_context REQUIRED)
 sol_library(sol_rack emulator.cpp instructions.cpp products.cpp rack.cpp)
 target_link_libraries(sol_rack PUBLIC sol_ir sol_host ${BOOST_CONTEXT})

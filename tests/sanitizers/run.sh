@@ -14,8 +14,9 @@ build() {
   shift
   echo "dev: building with the $kind sanitizers in build/$kind"
   output=$({
-    [[ -e build/$kind/build.ninja ]] || cmake -S . -B "build/$kind" -GNinja -DCMAKE_CXX_COMPILER=clang++-22 \
-      -DSOL_SANITIZER="$kind" -DSOL_SANITIZER_REPORTS="$reports" -DPython_EXECUTABLE="$(command -v python)"
+    [[ -e build/$kind/build.ninja ]] || cmake -S . -B "build/$kind" -GNinja -DCMAKE_C_COMPILER=clang-22 \
+      -DCMAKE_CXX_COMPILER=clang++-22 -DSOL_SANITIZER="$kind" -DSOL_SANITIZER_REPORTS="$reports" \
+      -DPython_EXECUTABLE="$(command -v python)"
     cmake --build "build/$kind" --target "$@"
   } 2>&1) || { echo "$output"; return 1; }
 }

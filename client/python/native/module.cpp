@@ -6,10 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "client/daemon.h"
+#include "client/python/native/deployment.h"
 #include "client/python/native/execution.h"
 #include "client/python/native/flows.h"
 #include "client/python/native/guards.h"
 #include "client/python/native/in_place.h"
+#include "client/python/native/listener.h"
 #include "client/python/native/members.h"
 #include "client/python/native/offload.h"
 #include "client/python/native/profile.h"
@@ -23,34 +25,8 @@ namespace {
 
 namespace nb = nanobind;
 
-// Messages may quote paths and names, which need not be UTF-8.
-nb::object decoded(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
-
 client::Compiled compile(const client::CompileRequest& request, const nb::object& listener) {
-  // A listener need not have these.
-  const auto optional = [&](const char* method) {
-    return [&listener, method](const auto&... arguments) {
-      const nb::gil_scoped_acquire locked;
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      const nb::object call = nb::getattr(listener, method, nb::none());
-      if (!call.is_none()) call(decoded(arguments)...);
-    };
-  };
-  const client::Observer observer{.compiling =
-                                      [&](const auto& hash, const auto& inputs, const auto& outputs) {
-                                        const nb::gil_scoped_acquire locked;
-                                        listener.attr("compiling")(hash, inputs, outputs);
-                                      },
-                                  .progress =
-                                      [&](const auto& stage, unsigned done, unsigned total) {
-                                        const nb::gil_scoped_acquire locked;
-                                        listener.attr("progress")(stage, done, total);
-                                      },
-                                  .waiting = optional("waiting"),
-                                  .missed = optional("missed"),
-                                  .notice = optional("notice")};
+  const client::Observer observer = observerOf(listener);
   const nb::gil_scoped_release unlocked;
   return client::compile(request, observer);
 }
@@ -81,7 +57,8 @@ void bindRequests(nb::module_& module) {
            nb::arg("dimensions") = std::vector<int64_t>(), nb::arg("determinism") = 0,
            nb::arg("frozen") = std::vector<uint32_t>(), nb::arg("precision") = client::Precision(),
            nb::arg("keep_layouts") = false, nb::arg("tune_more") = false, nb::arg("compiler_options") = "",
-           nb::arg("card") = "");
+           nb::arg("card") = "")
+      .def_rw("remote", &CompileRequest::remote, nb::arg().none());
   nb::class_<Compiled>(module, "Compiled")
       .def_ro("hash", &Compiled::hash)
       .def_ro("hit", &Compiled::hit)
@@ -122,4 +99,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   sol::python::bindOffload(module);
   sol::python::bindInPlace(module);
   sol::python::bindFlows(module);
+  sol::python::bindDeployment(module);
 }

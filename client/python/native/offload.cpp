@@ -9,6 +9,7 @@
 #include "client/daemon.h"
 #include "client/offload.h"
 #include "client/python/native/tensors.h"
+#include "client/remote/remote.h"
 #include "sdk/installation.h"
 #include "sdk/schemas/device.capnp.h"
 #include "sdk/wire.h"
@@ -134,6 +135,16 @@ auto localDevices(const std::string& name) {
 void bindOffload(nb::module_& module) {
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   module.def("local_devices", localDevices, unlocked);
+  module.def(
+      "reach",
+      [](const std::string& via, const std::string& device, uint32_t index) {
+        const client::Remote& remote = client::Remote::reach({via, device, index}, [] {
+          const nb::gil_scoped_acquire locked;
+          if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        });
+        return std::tuple(remote.number(), remote.target(), remote.threads());
+      },
+      unlocked);
   module.def("traffic", [] {
     const client::Traffic& all = client::traffic();
     return std::tuple(all.weights.load(), all.uploaded.load(), all.downloaded.load());
@@ -153,10 +164,14 @@ void bindOffload(nb::module_& module) {
       .def("prepare", &Visit::prepare)
       .def_rw("timings", &Visit::timings);
   nb::class_<Offload, client::Executable>(module, "Offload")
-      .def("__init__",
-           [](Offload* self, const client::Compiled& compiled, uint32_t device, std::vector<uint32_t> frozen) {
-             new (self) Offload(compiled.executable, device, std::move(frozen));
-           })
+      .def(
+          "__init__",
+          [](Offload* self, const client::Compiled& compiled, uint32_t device, std::vector<uint32_t> frozen,
+             bool remote) {
+            new (self)
+                Offload(compiled.executable, device, std::move(frozen), remote ? &client::remoteRuntime() : nullptr);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg("remote") = false)
       .def("visit", visit, nb::keep_alive<0, 1>())
       .def_prop_ro("frozen", &Offload::frozen)
       .def(

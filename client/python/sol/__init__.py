@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from . import _log as _log  # Checks SOL_LOG.
 from . import autotune, cache, device
 from ._config import config
+from ._deploy import deploy
 from ._determinism import Determinism
 from ._explain import explain
 from ._inventory import devices, plugins
+from ._load import load
 from ._native import Error
 from ._native import version as __version__
 from ._optimize import optimize
@@ -29,9 +31,11 @@ __all__ = [
     "cache",
     "compile",
     "config",
+    "deploy",
     "device",
     "devices",
     "explain",
+    "load",
     "optimize",
     "plugins",
     "set_seed",

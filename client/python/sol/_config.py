@@ -31,6 +31,9 @@ class Placement(NamedTuple):
     options: str = ""
     in_place: bool = False  # The framework has the tensors there itself.
     card: str = ""  # Its UUID.
+    via: str = ""  # The command that leads to it, if it is another machine's.
+    remote: int | None = None  # Then the connection's number,
+    threads: int = 1  # and its threads.
 
 
 class Planning(NamedTuple):

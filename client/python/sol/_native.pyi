@@ -12,6 +12,7 @@ class Precision:
     def __init__(self, dtype: str, always: list[str], follow: list[str], accumulators: dict[str, str], /) -> None: ...
 
 class CompileRequest:
+    remote: int | None
     def __init__(
         self,
         *,
@@ -132,7 +133,7 @@ class Visit:
 # A plan for a device with memory of its own. It runs only through a Visit.
 class Offload(Executable):
     frozen: list[int]
-    def __init__(self, compiled: Compiled, device: int, frozen: list[int]) -> None: ...
+    def __init__(self, compiled: Compiled, device: int, frozen: list[int], remote: bool = False) -> None: ...
     def visit(self, inputs: list[Any]) -> Visit | None: ...
     # The fields of OffloadCosts, over all its calls.
     def costs(self) -> tuple[int, float, int]: ...
@@ -213,3 +214,41 @@ def watch_calls(on_code: Callable[[FrameType], None], on_builtin: Callable[[Fram
 def call_unwatched(function: Callable[..., Any], /, *arguments: Any) -> Any: ...
 def set_member(owner: type, name: str, value: Any, /) -> None: ...
 def snapshots_hold(snapshots: list[tuple[int, Any, tuple[Any, ...]]]) -> bool: ...
+
+# A remote device's number, its target and its threads.
+def reach(via: str, device: str, index: int, /) -> tuple[int, str, int]: ...
+
+# These three are as in client/deploy.
+class DeployedTensor:
+    def __init__(self, name: str, dtype: str, shape: list[int], address: int, /) -> None: ...
+
+class DeployedNetwork:
+    outputs: list[tuple[str, int]]
+    def __init__(
+        self,
+        model: str,
+        inputs: list[DeployedTensor],
+        weights: list[DeployedTensor],
+        sources: list[int],
+        outputs: list[tuple[str, int]],
+        /,
+    ) -> None: ...
+    @staticmethod
+    def of_flow(
+        flow: Flow, vdims: list[bool], inputs: list[DeployedTensor], given: list[DeployedTensor], origins: list[int], /
+    ) -> DeployedNetwork: ...
+
+class Destination:
+    def __init__(self, devices: str, system: str, via: str, index: int, threads: int, /) -> None: ...
+
+# Returns the folder's description, and what to add to the counters.
+def deploy(
+    network: DeployedNetwork,
+    name: str,
+    folder: os.PathLike[str],
+    destination: Destination,
+    static: bool,
+    settings: CompileRequest,
+    listener: object,
+    /,
+) -> tuple[str, list[tuple[str, int]]]: ...

@@ -7,7 +7,7 @@ from . import _frameworks, _log, _native
 from ._choices import environment_switch, unknown
 from ._config import config
 from ._determinism import Determinism
-from ._options import Options
+from ._options import Options, checked_examples, checked_options
 from ._seed import hand_over_seed
 
 Model = TypeVar("Model", bound=Callable[..., Any])
@@ -59,14 +59,9 @@ def optimize(
         raise TypeError(unknown("argument", name, _PARAMETERS))
     if framework not in (None, *_frameworks.RESULTS):
         raise ValueError(unknown("framework", framework, _frameworks.RESULTS))
-    if determinism is not None and not isinstance(determinism, Determinism):
-        raise ValueError(f"determinism takes flags such as sol.Determinism.GEMM_TF32, not {determinism!r}")
-    if vdims is not None and not (isinstance(vdims, Sequence) and all(isinstance(entry, bool) for entry in vdims)):
-        raise ValueError(f"vdims takes a list of True and False, not {vdims!r}")
-    given = tuple(args) if isinstance(args, (list, tuple)) else () if args is None else (args,)
-    examples = given, dict(kwargs or {})
-    options = Options(tuple(vdims or ()), determinism)
-    must_know = bool(framework or fwargs or given or kwargs) or environment_switch("SOL_DISABLE")
+    options = checked_options(vdims, determinism)
+    examples = checked_examples(args, kwargs)
+    must_know = bool(framework or fwargs or any(examples)) or environment_switch("SOL_DISABLE")
     source = _frameworks.framework_of(model, examples, must_know)
     if source is None and not must_know:
         return _undecided(model, options)

@@ -1,4 +1,5 @@
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ._determinism import Determinism
 
@@ -8,3 +9,15 @@ class Options(NamedTuple):
 
     vdims: tuple[bool, ...] = ()
     determinism: Determinism | None = None
+
+
+def checked_options(vdims: Sequence[bool] | None, determinism: Determinism | None) -> Options:
+    if determinism is not None and not isinstance(determinism, Determinism):
+        raise ValueError(f"determinism takes flags such as sol.Determinism.GEMM_TF32, not {determinism!r}")
+    if vdims is not None and not (isinstance(vdims, Sequence) and all(isinstance(entry, bool) for entry in vdims)):
+        raise ValueError(f"vdims takes a list of True and False, not {vdims!r}")
+    return Options(tuple(vdims or ()), determinism)
+
+
+def checked_examples(args: Any, kwargs: Mapping[str, Any] | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return tuple(args) if isinstance(args, (list, tuple)) else () if args is None else (args,), dict(kwargs or {})

@@ -45,7 +45,7 @@ class Settings:
         budget = float(config["autotuning::budget"])
         planning = config.planning
         return cls(
-            1 if planning.placement.offloads else threads,
+            planning.placement.threads if planning.placement.offloads else threads,
             int(determinism),
             planning.autotuning,
             budget,
@@ -76,7 +76,7 @@ class Plan:
     placement: Placement = dataclasses.field(default_factory=Placement)
 
 
-class _Narration:
+class Narration:
     def __init__(self, network: Network, quiet: bool, waiting: Callable[[], None] | None) -> None:
         self.waited = False
         self.waiting = waiting
@@ -109,16 +109,14 @@ class _Narration:
 def _load(compiled: _native.Compiled, network: Network, placement: Placement) -> _native.Executable:
     if placement.in_place:
         return _native.InPlace(compiled, placement.number)
+    if placement.remote is not None:
+        return _native.Offload(compiled, placement.remote, list(network.frozen), remote=True)
     if placement.offloads:
         return _native.Offload(compiled, placement.number, list(network.frozen))
     return _native.Executable(compiled)
 
 
-def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
-    """`waiting` is called ten times a second, and may raise to give up."""
-    cache._clear_if_asked()
-    start = time.monotonic()
-    narration = _Narration(network, settings.quiet, waiting)
+def native_request(network: Network, settings: Settings) -> _native.CompileRequest:
     request = _native.CompileRequest(
         framework=network.framework,
         model=network.model,
@@ -137,7 +135,16 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         compiler_options=settings.placement.options,
         card=settings.placement.card,
     )
-    compiled = _native.compile(request, narration)
+    request.remote = settings.placement.remote
+    return request
+
+
+def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
+    """`waiting` is called ten times a second, and may raise to give up."""
+    cache._clear_if_asked()
+    start = time.monotonic()
+    narration = Narration(network, settings.quiet, waiting)
+    compiled = _native.compile(native_request(network, settings), narration)
     executable = _load(compiled, network, settings.placement)
     footprint = footprint_of(executable, network.dimensions, network.outputs)
     plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network, settings.placement)

@@ -1,6 +1,9 @@
 """Chooses the device that models run on."""
 
 import json
+import os
+import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
@@ -10,7 +13,7 @@ from ._config import Placement, config
 _NAME_LETTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_")
 
 
-def set(name: str, index: int = 0, *, options: str = "") -> None:
+def set(name: str, index: int = 0, *, options: str = "", via: str | Sequence[str] | None = None) -> None:
     """Runs later calls on that device, and copies their inputs and results. Raises if it is absent.
 
     Args:
@@ -18,19 +21,35 @@ def set(name: str, index: int = 0, *, options: str = "") -> None:
             models are compiled for that target, which need not be here.
         index: Which of the devices of that name.
         options: Words for the device's compiler, which docs/devices.md lists.
+        via: A command that leads to the machine whose device it is, such as ``"ssh board"``.
     """
     if not isinstance(name, str) or not isinstance(options, str):
         raise TypeError(f"sol.device.set takes a name and options as text, not {name!r:.80} and {options!r:.80}")
     if isinstance(index, bool) or not isinstance(index, int) or not 0 <= index < 2**31:
         raise ValueError(f"a device's index is a whole number from 0 up, not {index!r:.80}")
     family, colon, target = name.partition(":")
-    if _NAME_LETTERS.issuperset(family) and not colon and _native.local_devices(family) is not None:
+    if via is not None:
+        remote, device, threads = _native.reach(command := command_of(via), name, index)
+        placement = Placement(device, index, offloads=True, via=command, remote=remote, threads=threads)
+    elif not colon and _has_driver(family):
         placement = local_placement(family, index)
     elif colon:
-        placement = Placement(_target(family, target), index, offloads=True)
+        placement = Placement(_target(family, target), index, offloads=_has_driver(family))
     else:
         placement = _host(name, index)
     config.planning = config.planning._replace(placement=placement._replace(options=_options(family, options)))
+
+
+def command_of(via: object) -> str:
+    if isinstance(via, (list, tuple)) and via and all(isinstance(word, (str, os.PathLike)) for word in via):
+        return shlex.join(map(os.fspath, via))
+    if not isinstance(via, str) or not via.strip():
+        raise TypeError(f"via takes a command, such as 'ssh board', or a list of its words, not {via!r:.80}")
+    return via
+
+
+def _has_driver(family: str) -> bool:
+    return _NAME_LETTERS.issuperset(family) and _native.local_devices(family) is not None
 
 
 def _options(family: str, text: str) -> str:

@@ -52,9 +52,9 @@ def _read(model: Any) -> _native.Flow:
 
 class Graph(Source):
     def __init__(self, model: Any, options: Options) -> None:
-        self._flow = _read(model)
-        ports, stored = json.loads(self._flow.ports), self._flow.stored
-        self.name = self._flow.name or "ONNX model"
+        self.flow = _read(model)
+        ports, stored = json.loads(self.flow.ports), self.flow.stored
+        self.name = self.flow.name or "ONNX model"
         self.inputs = list(map(_port_of, ports["inputs"]))
         self.outputs: list[dict[str, Any]] = ports["outputs"]
         self._options = options
@@ -87,7 +87,7 @@ class Graph(Source):
 
     def bound(self, inputs: Sequence[Any], live: Mapping[int, Any]) -> tuple[Runner, list[Array]]:
         if (runner := self._runners.get(key := tuple(live))) is None:
-            runner = self._runners.setdefault(key, Runner(self._flow, self.name, self._options, key))
+            runner = self._runners.setdefault(key, Runner(self.flow, self.name, self._options, key))
         arrays = [converted(value, port.dtype, port.name) for value, port in zip(inputs, self.inputs, strict=True)]
         return runner, arrays + [
             converted(x, self._stored[i].array.dtype, self._stored[i].name) for i, x in live.items()
@@ -144,7 +144,7 @@ class Model:
     """Takes NumPy arrays by position or by name, and returns one array or a tuple."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._sol_explain = graph.explain
         self.input_names = [port.name for port in graph.inputs]
         self.output_names = [port["name"] for port in graph.outputs]
@@ -153,13 +153,13 @@ class Model:
             array.flags.writeable = False  # The plans have folded them.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        graph = self._graph
+        graph = self.graph
         runner, arrays = graph.bound(*graph.arranged(args, kwargs))
         results = graph.finished(runner.run(arrays, (), _seed.draw())[0])
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:
-        return f"<ONNX model {self._graph.name!r}: {self.input_names} -> {self.output_names}>"
+        return f"<ONNX model {self.graph.name!r}: {self.input_names} -> {self.output_names}>"
 
 
 def wrap(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Model:

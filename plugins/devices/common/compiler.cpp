@@ -6,8 +6,9 @@
 #include "ir/serialize.h"
 #include "ir/size_table.h"
 #include "ir/text.h"
-#include "plugins/devices/common/gpu.capnp.h"
+#include "plugins/devices/common/code.h"
 #include "plugins/devices/common/search.h"
+#include "plugins/devices/common/survey.h"
 #include "sdk/export.h"
 #include "sdk/wire.h"
 
@@ -50,8 +51,7 @@ std::string describe(std::string_view /*request*/) {
   return encode<wire::Description>([](auto out) {
     out.setRuntime(backend().name);
     out.setUsesDriver(true);
-    auto targets = out.initTargets(backend().targets.size());
-    for (unsigned i = 0; i < targets.size(); ++i) writeDevice(targets[i], backend().name, backend().targets[i]);
+    out.setTargets(Decoded<wire::Description>(surveyOf(backend().name, backend().targets))->getDevices());
     fillList(out.initOptions(allOptions().size()), allOptions());
     out.setComposites({"softmax", "normalize", "attention"});
     out.setFeatureBlock(16);
@@ -67,17 +67,17 @@ std::string schedules(std::string_view bytes) {
   });
 }
 
-void writeProduct(wire::LibraryProduct::Builder out, const LibraryProduct& product, ir::SizeTable& sizes) {
-  out.setDtype(static_cast<wire::DType>(product.dtype));
-  out.setRounds(product.rounds);
-  out.setSums(product.sums);
-  out.setSpare(sizes.row(product.spare));
-  fillList(out.initExtents(product.extents.size()), sizes.rows(product.extents));
-  auto operands = out.initOperands(product.operands.size());
-  for (unsigned i = 0; const auto& [buffer, strides] : product.operands) {
-    operands[i].setBuffer(buffer);
-    fillList(operands[i++].initStrides(strides.size()), sizes.rows(strides));
-  }
+KernelCode::Product codeOf(const LibraryProduct& product, ir::SizeTable& sizes) {
+  const auto operand = [&](size_t i) {
+    const auto& [buffer, strides] = product.operands[i];
+    return KernelCode::Product::Operand{static_cast<uint32_t>(buffer), sizes.rows(strides)};
+  };
+  return {product.dtype,
+          product.rounds,
+          sizes.rows(product.extents),
+          {operand(0), operand(1)},
+          sizes.row(product.spare),
+          static_cast<uint32_t>(product.sums)};
 }
 
 std::string compile(std::string_view bytes) {
@@ -87,36 +87,34 @@ std::string compile(std::string_view bytes) {
   const Machine machine = machineOf(request->getTarget(), &options);
   const Lowering lowered = lowerKernel(kernel, machine, viewOf(request->getSchedule()));
   std::string source = ir::toText(kernel);
-  const std::string code = encode<wire::GpuKernel>([&](auto out) {
-    ir::SizeTable sizes;
-    out.setSymbol(request->getSymbol());
-    out.setSymbols(ir::symbolCount(kernel));
-    out.setScratchBytes(sizes.row(lowered.scratchBytes));
-    auto images = out.initImages(kernel.inputs().size() + 1);
-    for (unsigned i = 0; i < images.size(); ++i)
-      images.set(i, (i < kernel.inputs().size() ? kernel.inputs()[i] : kernel.outputs().front()).image > 0);
-    auto programs = out.initPrograms(lowered.parts.size());
-    for (unsigned i = 0; i < programs.size(); ++i) {
-      const Part& part = lowered.parts[i];
-      const Emitted emitted = backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options});
-      source += fmt::format("\n// Program {} of {}, in {} workgroups\n{}", i + 1, programs.size(),
-                            part.groups.front().text(), emitted.source);
-      programs[i].setCode(dataOf(emitted.code));
-      programs[i].setNeeds(toText(part.needs));
-      fillList(programs[i].initGroups(part.groups.size()), sizes.rows(part.groups));
-      if (part.product) writeProduct(programs[i].initProduct(), *part.product, sizes);
-    }
-    sizes.write(out.initSizes(sizes.size()));
-  });
+  ir::SizeTable sizes;
+  KernelCode code{.symbol = request->getSymbol(),
+                  .symbols = static_cast<uint32_t>(ir::symbolCount(kernel)),
+                  .scratchBytes = sizes.row(lowered.scratchBytes)};
+  for (const ir::Port& port : kernel.inputs()) code.images.push_back(port.image > 0);
+  code.images.push_back(kernel.outputs().front().image > 0);
+  for (const Part& part : lowered.parts) {
+    const Emitted emitted = backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options});
+    code.programs.push_back({emitted.code, toText(part.needs), sizes.rows(part.groups)});
+    if (part.product) code.programs.back().product = codeOf(*part.product, sizes);
+    source += fmt::format("\n// Program {} of {}, in {} workgroups\n{}", code.programs.size(), lowered.parts.size(),
+                          part.groups.front().text(), emitted.source);
+  }
+  capnp::MallocMessageBuilder table;
+  const auto rows = table.initRoot<wire::Graph>().initSizes(sizes.size());
+  sizes.write(rows);
+  code.sizes = readSizeSteps(rows.asReader());
   return encode<wire::KernelObject>([&](auto out) {
-    out.setCode(dataOf(code));
+    out.setCode(dataOf(toBytes(code)));
     out.setSource(source);
   });
 }
 
 std::string link(std::string_view bytes) {
   const Decoded<wire::LinkRequest> request(bytes);
-  return encode<wire::GpuModule>([&](auto out) { out.setKernels(request->getObjects()); });
+  std::string image;
+  for (const auto object : request->getObjects()) image += viewOf(object);
+  return image;
 }
 
 }  // namespace

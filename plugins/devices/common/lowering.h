@@ -8,7 +8,7 @@ namespace sol::gpu {
 // Some software devices end a thread's loops when they have together taken twice this many turns.
 inline constexpr int64_t kMostTurns = 32768;
 
-// As in gpu.capnp.
+// As in code.h.
 struct LibraryProduct {
   DType dtype;
   bool rounds;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugins/devices/common/schedule.h"
+#include "sdk/schemas/device.capnp.h"
 
 namespace sol::gpu {
 

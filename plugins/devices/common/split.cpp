@@ -21,7 +21,7 @@ Product toPartials(Product product, const Array& partials, const Size& pieces) {
   return product;
 }
 
-// Its buffer, and its strides as gpu.capnp has them.
+// Its buffer, and its strides as code.h has them.
 std::pair<int, Shape> stridesOf(const Product& product, const Product::Side& side, DType dtype) {
   const Shape any{Size::index(0, product.batches), Size::index(1, side.extent), Size::index(2, product.depth())};
   const auto offset = [&](const Size& batch, const Size& position, const Size& step) {

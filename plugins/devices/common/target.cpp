@@ -3,7 +3,7 @@
 #include <array>
 
 #include "plugins/devices/common/knobs.h"
-#include "sdk/digest.h"
+#include "sdk/checksum.h"
 
 namespace sol::gpu {
 namespace {
@@ -50,26 +50,13 @@ std::string architectureOf(const Target& target) {
     if (plain || (!name.empty() && name.back() != '-')) name += plain ? lower : '-';
   }
   if (!name.empty() && name.back() != '-') name += '-';
-  return name + abbreviated(digest(target.model, toText(target.limits)));
+  return name + checksum(target.model + toText(target.limits)).substr(0, 8);
 }
 
 std::string uuidText(const std::array<uint8_t, 16>& bytes) {
   std::string text = fmt::format("{:02x}", fmt::join(bytes, ""));
   for (const size_t position : {20, 16, 12, 8}) text.insert(position, "-");
   return text;
-}
-
-void writeDevice(wire::Device::Builder out, std::string_view name, const Target& target) {
-  out.setName(std::string(name));
-  out.setModel(target.model);
-  out.setUnavailable(target.unavailable);
-  out.setUuid(target.uuid);
-  if (!target.unavailable.empty()) return;
-  out.setArchitecture(target.architecture);
-  out.initRuns(1).set(0, target.architecture);
-  out.setExtensions(toText(target.limits));
-  out.setImageWidth(target.imageWidth);
-  out.setImageHeight(target.imageHeight);
 }
 
 }  // namespace sol::gpu

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <string>
 #include <string_view>
-
-#include "sdk/schemas/device.capnp.h"
 
 namespace sol::gpu {
 
@@ -53,7 +52,5 @@ struct Target {
 std::string architectureOf(const Target& target);
 
 std::string uuidText(const std::array<uint8_t, 16>& bytes);
-
-void writeDevice(wire::Device::Builder out, std::string_view name, const Target& target);
 
 }  // namespace sol::gpu

@@ -1,12 +1,12 @@
 // The compiler half's entry points.
 #include <llvm-c/Core.h>
 
+#include <algorithm>
+
 #include "ir/serialize.h"
 #include "ir/text.h"
 #include "plugins/devices/cpu/backend.h"
-#include "plugins/devices/cpu/entry.h"
 #include "plugins/devices/cpu/schedule.h"
-#include "plugins/devices/cpu/search.h"
 #include "plugins/devices/llvm/machine.h"
 #include "sdk/determinism.h"
 #include "sdk/export.h"
@@ -15,8 +15,6 @@
 
 namespace sol::cpu {
 namespace {
-
-constexpr const char* kBFloat = "bf16";
 
 Machine machineOf(wire::Target::Reader target) {
   if (target.getOptions().size() > 0) fail(SOL_INVALID, "the CPU plugin takes no compiler options");
@@ -40,6 +38,12 @@ std::string describe(std::string_view /*request*/) {
     architectures.reserve(isas.size());
     for (const Isa* isa : isas) architectures.emplace_back(isa->name);
     fillList(device.initRuns(architectures.size()), architectures);
+    auto targets = out.initTargets(std::ranges::count_if(allIsas(), [](const Isa& isa) { return !isa.model.empty(); }));
+    for (unsigned i = 0; i < targets.size(); ++i) {
+      targets[i].setName(std::string(allIsas()[i].device));
+      targets[i].setModel(std::string(allIsas()[i].model));
+      targets[i].setArchitecture(std::string(allIsas()[i].name));
+    }
     out.setRuntime("cpu");
     out.setComposites({"softmax", "normalize", "attention", "attention_gradient"});
     out.setFeatureMajor(true);
@@ -53,42 +57,16 @@ std::string describe(std::string_view /*request*/) {
 
 std::string schedules(std::string_view bytes) {
   const Decoded<wire::SchedulesRequest> request(bytes);
-  const SearchSpace space = searchSpace(ir::fromBytes(viewOf(request->getKernel())), machineOf(request->getTarget()),
-                                        vectorOf<int64_t>(request->getSizes()), static_cast<Reach>(request->getReach()),
-                                        viewOf(request->getAround()));
-  return encode<wire::Schedules>([&](auto out) {
-    out.setProblem(space.problem);
-    out.setFamily(space.family);
-    fillList(out.initExtents(space.extents.size()), space.extents);
-    out.setCost(space.cost);
-    auto candidates = out.initCandidates(space.candidates.size());
-    for (unsigned i = 0; i < candidates.size(); ++i) candidates.set(i, toText(space.candidates[i]));
-  });
-}
-
-ir::loop::Program answering(const Size& first, const Size& second) {
-  Builder b(0);
-  const ir::loop::Array answer{0, DType::I64, 2};
-  store(b, answer, 0, {}, b.lower(first));
-  store(b, answer, 1, {}, b.lower(second));
-  return b.finish();
+  return schedulesFor(*request, machineOf(request->getTarget()));
 }
 
 std::string compile(std::string_view bytes) {
   const Decoded<wire::KernelRequest> request(bytes);
   const Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
   const Machine machine = machineOf(request->getTarget());
-  Builder b(static_cast<int>(kernel.inputs().size()), workingType(kernel));
-  const Grid grid = lowerKernel(b, kernel, machine, viewOf(request->getSchedule()));
-  const std::string symbol = request->getSymbol();
-  const std::array functions{
-      Function{symbol, b.finish()},
-      Function{symbol + kGridSuffix, answering(grid.tasks, grid.scratchFloats * bytesOf(b.working()))},
-      Function{symbol + kArgumentsSuffix, answering(std::ssize(kernel.inputs()) + 1, symbolCount(kernel))}};
-  Isa isa = machine.isa;
-  if (machine.pairsBFloat && !isa.withBFloat.empty()) isa.features = isa.withBFloat;
+  const std::vector<Function> functions = functionsOf(kernel, machine, *request);
   return encode<wire::KernelObject>([&](auto out) {
-    out.setCode(dataOf(compileObject(functions, isa)));
+    out.setCode(dataOf(compileObject(functions, machine.isa, machine.pairsBFloat)));
     out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));
   });
 }
@@ -97,7 +75,7 @@ std::string link(std::string_view bytes) {
   const Decoded<wire::LinkRequest> request(bytes);
   std::vector<std::string_view> objects;
   for (const auto object : request->getObjects()) objects.push_back(viewOf(object));
-  return codegen::linkImage(objects);
+  return codegen::linkFlatImage(objects);
 }
 
 std::string versionText() {

@@ -1,4 +1,4 @@
-// The CPU's own instructions: whole vectors, masks, and the arguments of an Entry.
+// The CPU's own instructions: whole vectors, masks, and the arguments of a SolEntry.
 #include "plugins/devices/cpu/emit.h"
 
 #include <llvm/IR/InlineAsm.h>

@@ -11,7 +11,7 @@ class Module;
 
 namespace sol::cpu {
 
-// Adds `program` to `module` as an Entry.
+// Adds `program` to `module` as a SolEntry.
 llvm::Function* emitFunction(llvm::Module& module, const std::string& symbol, const ir::loop::Program& program);
 
 }  // namespace sol::cpu

@@ -1,41 +1,38 @@
 #include "plugins/devices/cpu/isa.h"
 
-#include <sys/auxv.h>
-
 #include <array>
-#include <fstream>
 
+#include "kit/processor.h"
 #include "sdk/error.h"
 
 namespace sol::cpu {
 namespace {
 
 constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
+constexpr std::string_view kArm = "aarch64-unknown-linux-gnu";
 
-// Without fast-gather, LLVM turns a masked gather into a branch for each lane.
+// Without fast-gather, LLVM turns a masked gather into a branch for each lane. NEON comes before SVE, which has not
+// been timed on hardware. SVE code has vectors of a fixed length, and runs wherever the registers are at least that
+// long.
 constexpr auto kIsas = std::to_array<Isa>({
-    {"avx512", "x86", kX86, "x86-64-v4", "+fast-gather", 16, 32, "+fast-gather,+avx512bf16"},
-    {"avx2", "x86", kX86, "x86-64-v3", "+fast-gather", 8, 16},
-    {"sse4", "x86", kX86, "x86-64-v2", "", 4, 16},
-    {"neon", "arm64", "aarch64-unknown-linux-gnu", "generic", "+neon", 4, 32, "+neon,+bf16"},
+    {"avx512", "x86", "x86-64 with AVX-512", kX86, "x86-64-v4", "+fast-gather", "avx512", 16, 32,
+     "+fast-gather,+avx512bf16"},
+    {"avx2", "x86", "x86-64 with AVX2", kX86, "x86-64-v3", "+fast-gather", "avx2", 8, 16},
+    {"sse4", "x86", "x86-64 with SSE4.2", kX86, "x86-64-v2", "", "sse4", 4, 16},
+    {"neon", "arm64", "AArch64", kArm, "generic", "+neon", "neon", 4, 32, "+neon,+bf16"},
+    {"sve512", "arm64", "AArch64 with SVE of 512 bits", kArm, "generic", "+sve", "sve512", 16, 32},
+    {"sve", "arm64", "AArch64 with SVE of 256 bits", kArm, "generic", "+sve", "sve", 8, 32},
+    {"sve128", "arm64", "AArch64 with SVE of 128 bits", kArm, "generic", "+sve", "sve128", 4, 32},
+    // It leaves the register x18 alone.
+    {"android", "arm64", "AArch64 under Android", "aarch64-unknown-linux-android", "generic", "+neon", "neon", 4, 32},
     // Never chosen. They run the loops of AVX-512 and NEON on x86 machines that lack those, for tests.
-    {"avx512-shaped", "x86", kX86, "x86-64-v3", "+fast-gather", 16, 32},
-    {"neon-shaped", "x86", kX86, "x86-64-v2", "", 4, 32},
+    {"avx512-shaped", "x86", "", kX86, "x86-64-v3", "+fast-gather", "avx2", 16, 32},
+    {"neon-shaped", "x86", "", kX86, "x86-64-v2", "", "sse4", 4, 32},
 });
 
-bool hostRuns(const Isa& isa) {
-#ifdef __x86_64__
-  if (isa.processor == "x86-64-v4") return __builtin_cpu_supports("x86-64-v4") != 0;
-  if (isa.processor == "x86-64-v3") return __builtin_cpu_supports("x86-64-v3") != 0;
-  return isa.processor == "x86-64-v2" && __builtin_cpu_supports("x86-64-v2") != 0;
-#elif defined(__aarch64__)
-  return isa.device == "arm64";
-#else
-  return false;
-#endif
-}
-
 }  // namespace
+
+std::span<const Isa> allIsas() { return kIsas; }
 
 const Isa& isaNamed(std::string_view name) {
   for (const Isa& isa : kIsas) {
@@ -47,36 +44,17 @@ const Isa& isaNamed(std::string_view name) {
 std::vector<const Isa*> hostIsas() {
   std::vector<const Isa*> found;
   for (const Isa& isa : kIsas) {
-    if (hostRuns(isa)) found.push_back(&isa);
+    if (sol_processor_has(std::string(isa.needs).c_str())) found.push_back(&isa);
   }
   return found;
 }
 
-bool hostHasBFloat() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("x86-64-v4") != 0 && __builtin_cpu_supports("avx512bf16") != 0;
-#elif defined(__aarch64__)
-  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
-#else
-  return false;
-#endif
-}
+bool hostHasBFloat() { return sol_processor_has(kBFloat); }
 
 std::string hostModel() {
-  // Virtual machines give one name to several generations, so the numbers count too.
-  std::string name = "CPU";
-  std::vector<std::string> numbers;
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line) && !line.empty();) {
-    const size_t colon = line.find(": ");
-    if (colon == std::string::npos) continue;
-    const std::string key = line.substr(0, line.find('\t'));
-    if (key == "model name") name = line.substr(colon + 2);
-    if (key == "cpu family" || key == "model" || key == "CPU implementer" || key == "CPU part") {
-      numbers.push_back(line.substr(colon + 2));
-    }
-  }
-  return fmt::format("{} ({})", name, fmt::join(numbers, "/"));
+  std::array<char, 256> text{};
+  sol_processor_model(text.data(), text.size());
+  return text.data();
 }
 
 }  // namespace sol::cpu

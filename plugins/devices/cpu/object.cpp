@@ -2,8 +2,8 @@
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Module.h>
-#include <llvm/Support/TargetSelect.h>
 
+#include "kit/image.h"
 #include "plugins/devices/cpu/backend.h"
 #include "plugins/devices/cpu/emit.h"
 #include "plugins/devices/llvm/machine.h"
@@ -15,15 +15,13 @@ namespace {
 constexpr const char* kPasses =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
 
-void registerTargets() {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  LLVMInitializeAArch64TargetInfo();
-  LLVMInitializeAArch64Target();
-  LLVMInitializeAArch64TargetMC();
-  LLVMInitializeAArch64AsmPrinter();
+void declareNeed(llvm::Module& module, std::string_view feature) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto* mark = llvm::cast<llvm::GlobalVariable>(
+      module.getOrInsertGlobal(SOL_NEEDS_PREFIX + std::string(feature), b.getInt8Ty()));
+  mark->setInitializer(b.getInt8(1));
+  mark->setConstant(true);
+  mark->setLinkage(llvm::GlobalValue::WeakAnyLinkage);
 }
 
 // For AVX2, LLVM 22 splits a masked access that is wider than a register. If it then finds a part of a variable mask to
@@ -51,17 +49,22 @@ void hideSplitMasks(llvm::Function& function) {
 
 }  // namespace
 
-std::string compileObject(std::span<const Function> functions, const Isa& isa) {
-  [[maybe_unused]] static const bool registered = (registerTargets(), true);
-  const codegen::Machine machine({std::string(isa.triple), std::string(isa.processor), std::string(isa.features)});
+std::string compileObject(std::span<const Function> functions, const Isa& isa, bool pairsBFloat) {
+  codegen::registerProcessors();
+  const bool extended = pairsBFloat && !isa.withBFloat.empty();
+  const codegen::Machine machine(
+      {std::string(isa.triple), std::string(isa.processor), std::string(extended ? isa.withBFloat : isa.features)});
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
   machine.adopt(module);
+  declareNeed(module, isa.needs);
+  if (extended) declareNeed(module, kBFloat);
   for (const Function& function : functions) {
     llvm::Function* emitted = emitFunction(module, function.symbol, function.program);
     // Or LLVM splits 512-bit vectors in two.
     emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
     emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));
+    if (isa.features == "+sve") emitted->addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(context, isa.lanes / 4, 16));
   }
   machine.optimize(module, kPasses);
   if (isa.processor == "x86-64-v3") {

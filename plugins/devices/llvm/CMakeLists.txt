@@ -5,6 +5,10 @@ if(SOL_SANITIZER)
   return()
 endif()
 
+add_executable(sol-pack packer.cpp)
+sol_stage(sol-pack bin ${SOL_LLVM_ROOT}/lib)
+target_link_libraries(sol-pack PRIVATE sol_host sol_llvm)
+
 sol_library(sol_llvm_simt emulation.cpp simt.cpp)
 target_link_libraries(sol_llvm_simt PUBLIC sol_llvm sol_gpu_schedules)
 

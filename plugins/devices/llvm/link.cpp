@@ -1,9 +1,8 @@
 #include <lld/Common/Driver.h>
+#include <llvm/Object/ELF.h>
 #include <llvm/Support/raw_ostream.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <array>
 
 #include "plugins/devices/llvm/machine.h"
 #include "sdk/descriptor.h"
@@ -14,25 +13,45 @@ LLD_HAS_DRIVER(elf)
 namespace sol::codegen {
 namespace {
 
-// The objects as one archive without an index: a file for each would run out of descriptors.
+// They go in as an archive, because a file for each would run out of descriptors.
+std::string linkShared(std::span<const std::string_view> objects, std::vector<std::string> words) {
+  if (objects.empty()) return {};
+  const Descriptor archive = sealedFile(archiveOf(objects));
+  words.insert(words.end(),
+               {"-shared", "--no-undefined", "--whole-archive", fmt::format("/proc/self/fd/{}", archive.get())});
+  return runLinker(words);
+}
+
+}  // namespace
+
 std::string archiveOf(std::span<const std::string_view> objects) {
   std::string archive = "!<arch>\n";
-  for (const std::string_view object : objects) {
-    archive += fmt::format("{:16}{:12}{:6}{:6}{:8}{:<10}`\n", "kernel.o/", "0", "0", "0", "644", object.size());
+  for (size_t number = 0; const std::string_view object : objects) {
+    archive += fmt::format("{:16}{:12}{:6}{:6}{:8}{:<10}`\n", fmt::format("k{}.o/", number++), "0", "0", "0", "644",
+                           object.size());
     archive += object;
     if (object.size() % 2 != 0) archive += '\n';
   }
   return archive;
 }
 
-}  // namespace
+std::string linkImage(std::span<const std::string_view> objects) { return linkShared(objects, {}); }
 
-std::string linkImage(std::span<const std::string_view> objects) {
-  if (objects.empty()) return {};
-  const Descriptor archive = sealedFile(archiveOf(objects));
-  const std::string path = fmt::format("/proc/self/fd/{}", archive.get());
-  const std::array arguments{"ld.lld", "-shared", "--no-undefined",  "--threads=1", "-z", "noexecstack",
-                             "-o",     "-",       "--whole-archive", path.c_str()};
+std::string linkFlatImage(std::span<const std::string_view> objects) {
+  std::string image = linkShared(objects, {"--no-rosegment"});
+  if (image.empty()) return image;
+  const auto file = llvm::cantFail(llvm::object::ELF64LEFile::create(image));
+  for (const auto& section : llvm::cantFail(file.sections())) {
+    const bool elsewhere = (section.sh_flags & llvm::ELF::SHF_ALLOC) != 0 && section.sh_addr != section.sh_offset;
+    if (section.sh_type == llvm::ELF::SHT_RELA || (elsewhere && section.sh_type == llvm::ELF::SHT_PROGBITS))
+      fail(SOL_INTERNAL, "the kernels need a loader");
+  }
+  return image;
+}
+
+std::string runLinker(const std::vector<std::string>& words) {
+  std::vector<const char*> arguments{"ld.lld", "--threads=1", "-z", "noexecstack", "-o", "-"};
+  for (const std::string& word : words) arguments.push_back(word.c_str());
   std::string complaint;
   llvm::raw_string_ostream errors(complaint);
 

@@ -9,6 +9,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <deque>
@@ -82,6 +83,20 @@ std::string Machine::write(llvm::Module& module, bool binary) const {
   passes.run(module);
   if (&passes == &careful) careful.keepAddresses(module);
   return std::string(bytes);
+}
+
+void registerProcessors() {
+  [[maybe_unused]] static const bool registered = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    return true;
+  }();
 }
 
 void setOption(const char* option) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace llvm {
 class Module;
@@ -38,11 +39,21 @@ class Machine {
   std::unique_ptr<llvm::TargetMachine> machine_;
 };
 
+// x86-64 and AArch64.
+void registerProcessors();
+
 // For what LLVM takes only as from a command line. It holds for the whole process.
 void setOption(const char* option);
 const char* llvmVersion();
 
 // A shared object that needs no other library.
 std::string linkImage(std::span<const std::string_view> objects);
+// One whose bytes run as they are: see kit/image.h.
+std::string linkFlatImage(std::span<const std::string_view> objects);
+
+// One file with all the objects, and without an index.
+std::string archiveOf(std::span<const std::string_view> objects);
+// Returns what lld makes of these options and files.
+std::string runLinker(const std::vector<std::string>& words);
 
 }  // namespace sol::codegen

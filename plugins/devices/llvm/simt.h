@@ -1,6 +1,6 @@
 // One emitter for all the GPUs that LLVM compiles for.
 //
-// A program becomes the kernel `run`, with a parameter for each of the addresses and numbers in gpu.capnp. Its
+// A program becomes the kernel `run`, with a parameter for each of the addresses and numbers in common/code.h. Its
 // workgroups fill rows of kGroupsInRow, of which the last may have some to spare.
 #pragma once
 

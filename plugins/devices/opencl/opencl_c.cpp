@@ -113,8 +113,10 @@ Emitted emit(const Request& request) {
 }  // namespace
 
 const Backend& backend() {
+  // As with Vulkan's targets, it has no more than the device offers with any of its usual drivers.
+  static const Target adreno{"Qualcomm Adreno 600 or 700", "adreno", {256, 32768, 0, 4}, 16384, 16384};
   static const Backend own{
-      "opencl", SOL_VERSION, {}, {"-cl-denorms-are-zero", "-cl-mad-enable", "-cl-opt-disable"}, emit};
+      "opencl", SOL_VERSION, {adreno}, {"-cl-denorms-are-zero", "-cl-mad-enable", "-cl-opt-disable"}, emit};
   return own;
 }
 

@@ -58,7 +58,7 @@ typedef struct SolFrameworkPlugin {
 typedef struct SolCompilerPlugin {
   SolPluginHeader header;
   SolCall describe;  /* Nothing -> Description */
-  SolCall schedules; /* SchedulesRequest -> Schedules */
+  SolCall schedules; /* SchedulesRequest -> Schedules. Null if there is nothing to tune. */
   SolCall compile;   /* KernelRequest -> KernelObject */
   SolCall link;      /* LinkRequest -> an image for the runtime's `load` */
 } SolCompilerPlugin;
@@ -73,6 +73,8 @@ typedef struct SolLaunch {
   void* const* buffers; /* Device addresses: the kernel's inputs, then its output. */
   const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
   void* scratch;        /* May be missing or null. Otherwise the bytes that `scratch_bytes` asks for. */
+  size_t buffer_count;  /* These two may be missing, or both 0. They are for a runtime that only passes launches on. */
+  size_t size_count;
 } SolLaunch;
 
 /* What the device can do at best, with a queue's threads. */

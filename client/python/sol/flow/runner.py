@@ -1,5 +1,6 @@
 """Runs a flow under the current settings, and gets its plans from the daemon."""
 
+import contextvars
 import functools
 import os
 from collections import deque
@@ -36,6 +37,16 @@ class Mode(NamedTuple):
     placement: Placement | None = None  # It counts unless sol.device.set has chosen a device.
 
 
+class Run(NamedTuple):
+    flow: _native.Flow
+    inputs: list[Array]
+    results: list[Array]
+
+
+# While it is set, each run is added to it.
+watched_runs: contextvars.ContextVar[list[Run] | None] = contextvars.ContextVar("watched_runs", default=None)
+
+
 class Runner:
     def __init__(
         self, flow: _native.Flow, name: str, options: Options, live: Sequence[int] = (), can_wait: bool = False
@@ -56,7 +67,10 @@ class Runner:
         network, plans = self._network(mode := mode or Mode())
         tape = _native.Tape(list(wanted)) if any(wanted) else None
         made = network.run(list(map(lent, inputs)), functools.partial(self._plan, mode, plans), seed, tape)
-        return list(map(received, made)), None if tape is None else functools.partial(_backward, network, tape)
+        results = list(map(received, made))
+        if (runs := watched_runs.get()) is not None:
+            runs.append(Run(self._flow, list(inputs), list(results)))
+        return results, None if tape is None else functools.partial(_backward, network, tape)
 
     def compile(self, inputs: Sequence[Array], wanted: Sequence[bool] = (), mode: Mode | None = None) -> None:
         """As far as the inputs' shapes decide the plans."""

@@ -34,6 +34,7 @@ class Program:
         self.depends_on_values = bool(self.fallbacks) or any(step.values for step in graph.steps)
         self._carriers = partition.carriers
         self._guards = [(guard, evaluate(guard, lambda id: graph.nodes[id].shape)) for guard in partition.guards]
+        self.guarded = bool(self._guards)  # By comparisons of sizes that no plan makes.
         stages = [
             launches[stage] if isinstance(stage, Segment) else Replay(stage, graph, partition.carriers)
             for stage in partition.stages

@@ -19,14 +19,14 @@ class Pipeline {
   virtual ~Pipeline() = default;
 };
 
-// As in gpu.capnp.
+// As in code.h.
 struct ProgramCode {
   std::string code;
   Limits needs;
   std::vector<bool> images;  // For each buffer.
 };
 
-// A LibraryProduct, for one launch.
+// A KernelCode::Product, for one launch.
 struct Multiplication {
   struct Operand {
     const char* start;
@@ -58,7 +58,7 @@ class Stream {
   // It has read the host's bytes when it returns.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* device, size_t bytes) = 0;
-  // The arguments are those of gpu.capnp. The scratch memory may be null.
+  // The arguments are those of code.h. The scratch memory may be null.
   virtual void dispatch(const std::shared_ptr<Pipeline>& pipeline, std::span<void* const> buffers,
                         std::span<const uint32_t> numbers) = 0;
   virtual void finish() = 0;

@@ -7,10 +7,10 @@
 #include <map>
 #include <mutex>
 
+#include "sdk/checksum.h"
 #include "sdk/descriptor.h"
-#include "sdk/digest.h"
+#include "sdk/environment.h"
 #include "sdk/error.h"
-#include "sdk/installation.h"
 
 namespace sol::gpu {
 namespace {
@@ -49,22 +49,22 @@ void trim(const Descriptor& folder) {
 
 }  // namespace
 
-// A file starts with the digest of the rest, because drivers trust what they are given.
+// A file starts with the checksum of the rest, because drivers trust what they are given.
 std::string recall(std::string_view key) {
-  const Descriptor file(openat(openFolder().get(), digest(key).c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+  const Descriptor file(openat(openFolder().get(), checksum(key).c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
   const std::string whole = file ? readWhole(file) : "";
-  if (whole.size() < kDigestDigits || !whole.starts_with(digest(whole.substr(kDigestDigits)))) return "";
+  if (whole.size() < kChecksumDigits || !whole.starts_with(checksum(whole.substr(kChecksumDigits)))) return "";
   futimens(file.get(), nullptr);
-  return whole.substr(kDigestDigits);
+  return whole.substr(kChecksumDigits);
 }
 
 void remember(std::string_view key, std::string_view bytes) {
   const Descriptor folder = openFolder();
-  const std::string name = digest(key);
+  const std::string name = checksum(key);
   const std::string draft = fmt::format("{}.{}", name, gettid());
   const Descriptor file(openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) return;
-  if (!writeWhole(file, digest(bytes)) || !writeWhole(file, bytes) ||
+  if (!writeWhole(file, checksum(bytes)) || !writeWhole(file, bytes) ||
       renameat(folder.get(), draft.c_str(), folder.get(), name.c_str()) != 0) {
     unlinkat(folder.get(), draft.c_str(), 0);
   }

@@ -5,12 +5,10 @@
 #include <mutex>
 #include <utility>
 
-#include "plugins/devices/common/gpu.capnp.h"
+#include "plugins/devices/common/code.h"
 #include "plugins/devices/common/runtime/device.h"
-#include "sdk/dtype.h"
+#include "plugins/devices/common/survey.h"
 #include "sdk/export.h"
-#include "sdk/size_steps.h"
-#include "sdk/wire.h"
 
 using namespace sol;
 using namespace sol::gpu;
@@ -19,7 +17,7 @@ struct SolKernel {
   struct Program {
     ProgramCode code;
     std::vector<uint32_t> groups;
-    std::shared_ptr<const Decoded<wire::GpuProgram>> product;  // With that field alone.
+    std::optional<KernelCode::Product> product;
     std::map<Device*, std::shared_ptr<Pipeline>> pipelines;
   };
 
@@ -101,13 +99,11 @@ std::string devices(std::string_view request) {
   } catch (const Error& error) {
     targets.push_back({.unavailable = error.what()});
   }
-  return encode<wire::Description>([&](auto out) {
-    auto list = out.initDevices(targets.size());
-    for (unsigned i = 0; i < list.size(); ++i) {
-      writeDevice(list[i], kRuntimeName, targets[i]);
-      if (request == "load" && targets[i].unavailable.empty()) list[i].setLoad(Session::get().loadOf(i));
-    }
-  });
+  std::vector<float> loads(targets.size());
+  for (size_t i = 0; i < targets.size() && request == "load"; ++i) {
+    if (targets[i].unavailable.empty()) loads[i] = Session::get().loadOf(i);
+  }
+  return surveyOf(kRuntimeName, targets, loads);
 }
 
 SolStatus open(uint32_t index, uint32_t /*threads*/, SolQueue** queue, const SolSink* error) {
@@ -129,20 +125,18 @@ void closeQueue(SolQueue* queue) {
   if (!Session::get().isForked()) delete queue;
 }
 
-void readKernel(wire::GpuKernel::Reader in, const Target& target, SolKernel& kernel) {
-  kernel.sizes = readSizeSteps(in.getSizes());
-  kernel.symbols = in.getSymbols();
-  kernel.buffers = in.getImages().size();
-  kernel.scratchBytes = in.getScratchBytes();
-  for (const auto program : in.getPrograms()) {
-    const Limits needs = parseLimits(viewOf(program.getNeeds()));
+void readKernel(KernelCode in, const Target& target, SolKernel& kernel) {
+  kernel.sizes = std::move(in.sizes);
+  kernel.symbols = in.symbols;
+  kernel.buffers = in.images.size();
+  kernel.scratchBytes = in.scratchBytes;
+  for (KernelCode::Program& program : in.programs) {
+    const Limits needs = parseLimits(program.needs);
     if (const std::string lack = shortfall(target.limits, needs); !lack.empty())
       fail(SOL_UNSUPPORTED, "the plan was compiled for another device: {} lacks {}", target.model, lack);
-    kernel.programs.push_back({{std::string(viewOf(program.getCode())), needs, vectorOf<bool>(in.getImages())},
-                               vectorOf<uint32_t>(program.getGroups())});
-    if (!program.hasProduct()) continue;
-    kernel.programs.back().product = std::make_shared<const Decoded<wire::GpuProgram>>(
-        encode<wire::GpuProgram>([&](auto out) { out.setProduct(program.getProduct()); }));
+    kernel.programs.push_back({{std::move(program.code), needs, {in.images.begin(), in.images.end()}},
+                               std::move(program.groups),
+                               std::move(program.product)});
   }
 }
 
@@ -150,11 +144,9 @@ SolStatus load(uint32_t index, SolBytes image, SolModule** module, const SolSink
   return onDevice(error, [&] {
     Session::get().device(index);
     auto loaded = std::make_unique<SolModule>();
-    const Decoded<wire::GpuModule> message({image.data, image.size});
-    for (const auto bytes : message->getKernels()) {
-      const Decoded<wire::GpuKernel> in(viewOf(bytes));
-      SolKernel& kernel = loaded->kernels[in->getSymbol()];
-      readKernel(*in, Session::get().targets()[index], kernel);
+    for (KernelCode& in : kernelsIn({image.data, image.size})) {
+      SolKernel& kernel = loaded->kernels[in.symbol];
+      readKernel(std::move(in), Session::get().targets()[index], kernel);
     }
     *module = loaded.release();
   });
@@ -201,25 +193,24 @@ std::vector<int64_t> sizesOf(const SolKernel& kernel, const int64_t* symbols) {
   return sizes;
 }
 
-Multiplication multiplicationOf(wire::LibraryProduct::Reader in, const std::vector<int64_t>& sizes,
+Multiplication multiplicationOf(const KernelCode::Product& in, const std::vector<int64_t>& sizes,
                                 const std::vector<void*>& buffers, int64_t scratchBytes) {
-  const auto dtype = static_cast<DType>(in.getDtype());
   const auto operand = [&](unsigned i) {
-    const auto stride = [&](unsigned k) { return sizes.at(in.getOperands()[i].getStrides()[k]); };
-    const auto* buffer = static_cast<const char*>(buffers.at(in.getOperands()[i].getBuffer()));
-    return Multiplication::Operand{buffer + stride(0) * bytesOf(dtype), stride(1), stride(2), stride(3)};
+    const auto stride = [&](unsigned k) { return sizes.at(in.operands.at(i).strides[k]); };
+    const auto* buffer = static_cast<const char*>(buffers.at(in.operands.at(i).buffer));
+    return Multiplication::Operand{buffer + stride(0) * bytesOf(in.dtype), stride(1), stride(2), stride(3)};
   };
-  const auto extent = [&](unsigned i) { return sizes.at(in.getExtents()[i]); };
+  const auto extent = [&](unsigned i) { return sizes.at(in.extents[i]); };
   const std::span scratch(static_cast<char*>(buffers.back()), scratchBytes);
-  return {dtype,
-          in.getRounds(),
+  return {in.dtype,
+          in.rounds,
           extent(0),
           extent(1),
           extent(2),
           extent(3),
           {operand(0), operand(1)},
-          buffers.at(in.getSums()),
-          scratch.subspan(sizes.at(in.getSpare()))};
+          buffers.at(in.sums),
+          scratch.subspan(sizes.at(in.spare))};
 }
 
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
@@ -239,8 +230,8 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
         if (groups > kMaxElements)
           fail(SOL_UNSUPPORTED, "{} workgroups are past the limit of {}", groups, kMaxElements);
         numbers[0] = groups;
-        if (groups == 0 || (program.product && queue->stream->multiply(multiplicationOf(
-                                                   (*program.product)->getProduct(), sizes, buffers, scratchBytes))))
+        if (groups == 0 || (program.product &&
+                            queue->stream->multiply(multiplicationOf(*program.product, sizes, buffers, scratchBytes))))
           continue;
         queue->stream->dispatch(pipelineOf(*queue->device, kernel, program), buffers, numbers);
       }

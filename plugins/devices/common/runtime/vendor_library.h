@@ -3,8 +3,10 @@
 
 #include <dlfcn.h>
 
+#include <vector>
+
+#include "sdk/environment.h"
 #include "sdk/error.h"
-#include "sdk/installation.h"
 
 // For a table of functions. Vendors' headers rename some, to the versions that they declare.
 #define SOL_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

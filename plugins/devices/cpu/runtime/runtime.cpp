@@ -2,23 +2,21 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <deque>
 #include <memory>
 #include <mutex>
 
-#include "plugins/devices/cpu/runtime/batch.h"
+#include "kit/batch.h"
+#include "kit/image.h"
 #include "plugins/devices/cpu/runtime/ceilings.h"
+#include "plugins/devices/cpu/runtime/memory.h"
+#include "plugins/devices/cpu/runtime/team.h"
 #include "sdk/cores.h"
 #include "sdk/descriptor.h"
 #include "sdk/export.h"
 
-struct SolKernel {
-  sol::cpu::Entry task;
-  sol::cpu::Entry grid;
-  std::array<int64_t, 2> arguments{};  // How many buffers and sizes it takes.
-};
+struct SolKernel : SolHostKernel {};
 
 struct SolModule {
   // Open for as long as the library is loaded: glibc takes a reused /proc/self/fd path for the library it had before.
@@ -29,9 +27,12 @@ struct SolModule {
 };
 
 struct SolQueue {
-  explicit SolQueue(uint32_t threads) : batch(std::clamp(threads, 1U, sol::usableCores())) {}
+  explicit SolQueue(uint32_t wanted) : threads(static_cast<int>(std::clamp(wanted, 1U, sol::usableCores()))) {
+    if (!batch) throw std::bad_alloc();
+  }
 
-  sol::cpu::Batch batch;
+  int threads;
+  std::unique_ptr<SolBatch, void (*)(SolBatch*)> batch{sol_batch_open(threads, sol::cpu::runTeam), sol_batch_close};
 };
 
 namespace {
@@ -44,8 +45,9 @@ SolStatus allocate(SolQueue* /*queue*/, size_t bytes, void** memory, const SolSi
   return sol::guarded(error, [&] { *memory = sol::cpu::allocateAligned(bytes); });
 }
 
-SolStatus finish(SolQueue* queue, const SolSink* error) {
-  return sol::guarded(error, [&] { queue->batch.run(); });
+SolStatus finish(SolQueue* queue, const SolSink* /*error*/) {
+  sol_batch_run(queue->batch.get());
+  return SOL_OK;
 }
 
 SolStatus copy(SolQueue* queue, void* to, const void* from, size_t bytes, const SolSink* error) {
@@ -55,12 +57,12 @@ SolStatus copy(SolQueue* queue, void* to, const void* from, size_t bytes, const 
 }
 
 void release(SolQueue* queue, void* memory) {
-  const SolSink ignored{sizeof(SolSink), nullptr, [](void*, SolBytes) {}};
-  finish(queue, &ignored);
+  sol_batch_run(queue->batch.get());
   std::free(memory);
 }
 
 SolStatus load(uint32_t /*device*/, SolBytes image, SolModule** module, const SolSink* error) {
+  if (const SolStatus status = sol_image_check(image, error); status != SOL_OK) return status;
   return sol::guarded(error, [&] {
     auto loaded = std::make_unique<SolModule>();
     if (image.size > 0) {
@@ -78,12 +80,12 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
     const auto entry = [&](const std::string& name) {
       void* address = module->library ? dlsym(module->library.get(), name.c_str()) : nullptr;
       if (address == nullptr) sol::fail(SOL_INVALID, "the image has no kernel {}", name);
-      return reinterpret_cast<sol::cpu::Entry>(address);
+      return reinterpret_cast<SolEntry>(address);
     };
-    SolKernel found{entry(symbol), entry(std::string(symbol) + sol::cpu::kGridSuffix)};
-    void* const answer = found.arguments.data();
-    void* const count = dlsym(module->library.get(), (std::string(symbol) + sol::cpu::kArgumentsSuffix).c_str());
-    if (count != nullptr) reinterpret_cast<sol::cpu::Entry>(count)(&answer, nullptr, 0, nullptr);
+    const SolEntry task = entry(symbol);
+    void* const count = dlsym(module->library.get(), (std::string(symbol) + SOL_ARGUMENTS_SUFFIX).c_str());
+    const SolKernel found{
+        sol_host_kernel(task, entry(std::string(symbol) + SOL_GRID_SUFFIX), reinterpret_cast<SolEntry>(count))};
     const std::scoped_lock lock(module->mutex);
     module->kernels.push_back(found);
     *kernel = &module->kernels.back();
@@ -91,16 +93,12 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
 }
 
 SolStatus measure(SolQueue* queue, SolCeilings* ceilings, const SolSink* error) {
-  return sol::guarded(error, [&] { *ceilings = sol::cpu::measureCeilings(queue->batch.threads()); });
+  return sol::guarded(error, [&] { *ceilings = sol::cpu::measureCeilings(queue->threads); });
 }
 
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
   return sol::guarded(error, [&] {
-    const SolKernel& kernel = *launch->kernel;
-    const auto [buffers, sizes] = kernel.arguments;
-    if (buffers == 0) return queue->batch.runNow(kernel.task, kernel.grid, launch->buffers, launch->sizes);
-    queue->batch.add(kernel.task, kernel.grid, {launch->buffers, launch->buffers + buffers},
-                     {launch->sizes, launch->sizes + sizes});
+    if (!sol_batch_add(queue->batch.get(), launch->kernel, launch->buffers, launch->sizes)) throw std::bad_alloc();
   });
 }
 

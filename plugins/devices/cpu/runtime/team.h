@@ -1,32 +1,18 @@
 #pragma once
 
-#include <sched.h>
-
-#include <functional>
+#include "kit/pool.h"
 
 namespace sol::cpu {
 
-// Calls `member` on up to `threads` threads at once, each with its own number from 0, and waits for all. Fewer may take
-// part, down to the caller alone, so members must share out the work among themselves.
+// As sol_pool_run.
 //
 // The threads are the framework's if it has loaded an OpenMP runtime, because two pools that spin on the same cores
 // halve each other's speed. In a forked child, where a pool has lost its threads, the caller works alone.
-void runTeam(int threads, const std::function<void(int)>& member);
+void runTeam(int threads, SolMember member, void* context);
 
-// After some microseconds it offers its core to other threads, one of which may be what it waits for.
-template <class Condition>
-void spinUntil(const Condition& holds) {
-  constexpr int kPatience = 500;
-  for (int spins = 0; !holds();) {
-    if (spins == kPatience) {
-      sched_yield();
-      continue;
-    }
-    ++spins;
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-  }
+template <class Member>
+void runTeam(int threads, Member member) {
+  runTeam(threads, [](void* own, int thread) { (*static_cast<Member*>(own))(thread); }, &member);
 }
 
 }  // namespace sol::cpu

@@ -1,0 +1,113 @@
+#include "client/api/boundary.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "sdk/arithmetic.h"
+#include "sdk/installation.h"
+
+namespace sol::api {
+namespace {
+
+constexpr int kMostDimensions = 16;
+
+std::string& message() {
+  thread_local std::string text;
+  return text;
+}
+
+DLDataType inDlpack(DType dtype) {
+  const int code = dtype == DType::Bool   ? SOL_DL_BOOL
+                   : dtype == DType::BF16 ? int{kDLBfloat}
+                   : isFloat(dtype)       ? kDLFloat
+                   : isSigned(dtype)      ? kDLInt
+                                          : kDLUInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * bytesOf(dtype)), 1};
+}
+
+std::vector<int64_t> shapeOf(const DLTensor& tensor) {
+  if (tensor.ndim < 0 || tensor.ndim > kMostDimensions)
+    fail(SOL_INVALID, "a tensor has from 0 to {} dimensions, not {}", kMostDimensions, tensor.ndim);
+  if (tensor.ndim > 0) given(tensor.shape, "a tensor's shape");
+  std::vector<int64_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) fail(SOL_INVALID, "a tensor's shape is [{}]", fmt::join(shape, ", "));
+    count = checkedMul(count, size);
+  }
+  if (count > kMaxElements)
+    fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", count, kMaxElements);
+  return shape;
+}
+
+bool isRowMajor(const DLTensor& tensor) {
+  int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0 && tensor.strides != nullptr; stride *= tensor.shape[axis--]) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+const SolSink* lastError() {
+  static const SolSink sink{sizeof(SolSink), nullptr,
+                            [](void*, SolBytes bytes) { message().assign(bytes.data, bytes.size); }};
+  return &sink;
+}
+
+DType dtypeOf(DLDataType dtype) {
+  for (size_t i = 0; i < kDTypes.size(); ++i) {
+    const DLDataType own = inDlpack(static_cast<DType>(i));
+    if (own.code == dtype.code && own.bits == dtype.bits && dtype.lanes == 1) return static_cast<DType>(i);
+  }
+  fail(SOL_UNSUPPORTED, "tensors of DLPack's code {} with {} bits and {} lanes are not supported", dtype.code,
+       dtype.bits, dtype.lanes);
+}
+
+flow::Array zerosLike(const DLTensor& tensor) { return flow::Array::zeros(dtypeOf(tensor.dtype), shapeOf(tensor)); }
+
+flow::Array arrayOf(const DLTensor& tensor) {
+  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost)
+    fail(SOL_UNSUPPORTED, "a tensor lies on DLPack's device {}, and not on the host",
+         static_cast<int>(tensor.device.device_type));
+  const std::vector<int64_t> shape = shapeOf(tensor);
+  if (std::ranges::count(shape, 0) > 0) return zerosLike(tensor);
+  const DType dtype = dtypeOf(tensor.dtype);
+  const int width = bytesOf(dtype);
+  char* const start = static_cast<char*>(given(tensor.data, "a tensor's data")) + tensor.byte_offset;
+  const flow::Array borrowed = flow::Array::borrowed(dtype, shape, start);
+  if (isRowMajor(tensor)) return std::bit_cast<uintptr_t>(start) % width == 0 ? borrowed : borrowed.copy();
+  flow::Array dense = flow::Array::blank(dtype, shape);
+  for (int64_t position = 0, count = dense.count(); position < count; ++position) {
+    int64_t offset = 0;
+    for (int64_t axis = tensor.ndim - 1, rest = position; axis >= 0; rest /= shape[axis--])
+      offset += rest % shape[axis] * tensor.strides[axis];
+    std::memcpy(dense.data.get() + position * width, start + offset * width, width);
+  }
+  return dense;
+}
+
+DLManagedTensor* exported(flow::Array array) {
+  struct Owner {
+    flow::Array array;
+    DLManagedTensor tensor;
+  };
+  auto* owner = new Owner{std::move(array), {}};
+  flow::Array& x = owner->array;
+  owner->tensor = {
+      {x.data.get(), {kDLCPU, 0}, static_cast<int>(x.shape.size()), inDlpack(x.dtype), x.shape.data(), nullptr, 0},
+      owner,
+      [](DLManagedTensor* self) { delete static_cast<Owner*>(self->manager_ctx); }};
+  return &owner->tensor;
+}
+
+}  // namespace sol::api
+
+const char* sol_last_error() { return sol::api::message().c_str(); }
+
+const char* sol_version() {
+  static const std::string text(sol::version());
+  return text.c_str();
+}

@@ -1,0 +1,110 @@
+#include "client/deploy/sources.h"
+
+#include <algorithm>
+
+#include "client/kit.h"
+#include "sdk/checksum.h"
+#include "sdk/installation.h"
+#include "sdk/text.h"
+
+namespace sol::deploy {
+namespace {
+
+constexpr size_t kLongestName = 64;
+// NAME_open, libNAME.so or NAME.h would hide one of the system's or of SOL's.
+constexpr std::string_view kTaken =
+    " assert c complex ctype dl elf errno error fcntl features float gcc gcc_s iconv limits link locale log m math "
+    "memory mq "
+    "poll pthread rt sched search sem shm signal sol sol_model stdarg stddef stdint stdio stdlib string strings time "
+    "unistd util z ";
+
+bool isPlain(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9');
+}
+
+// So that it cannot end a comment.
+std::string inComment(std::string_view text) {
+  std::string safe = clipped(text, 100);
+  std::ranges::replace_if(
+      safe,
+      [](char letter) { return !isPlain(letter) && std::string_view("_.:/ -").find(letter) == std::string_view::npos; },
+      '_');
+  return safe;
+}
+
+// With a value for each @KEY@. Values are not looked into.
+std::string filled(const char* file, const std::map<std::string, std::string, std::less<>>& values) {
+  const std::string form = client::contentsOf(client::kitFolder() / "templates" / file);
+  std::string text;
+  for (size_t at = 0; at < form.size(); ++at) {
+    const size_t end = form[at] == '@' ? form.find('@', at + 1) : std::string::npos;
+    const auto value =
+        end == std::string::npos ? values.end() : values.find(std::string_view(form).substr(at + 1, end - at - 1));
+    text += value == values.end() ? std::string_view(&form[at], 1) : value->second;
+    if (value != values.end()) at = end;
+  }
+  return text;
+}
+
+std::string constantOf(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  std::string text = fmt::format("[{} x i8] c\"", bytes.size());
+  for (const unsigned char byte : bytes) text += {'\\', kDigits[byte >> 4U], kDigits[byte & 15U]};
+  return text + '"';
+}
+
+}  // namespace
+
+std::string nameInC(std::string_view title) {
+  std::string name;
+  for (const char letter : title) {
+    if (isPlain(letter) || (!name.empty() && name.back() != '_')) name += isPlain(letter) ? letter : '_';
+  }
+  // Long names, and those in other scripts, stay apart.
+  const bool lossy =
+      name.size() > kLongestName || std::ranges::any_of(title, [](unsigned char letter) { return letter >= 0x80; });
+  name.resize(std::min(name.size(), kLongestName));
+  if (name.ends_with('_')) name.pop_back();
+  if (name.empty() || (name.front() >= '0' && name.front() <= '9')) name.insert(0, name.empty() ? "model" : "model_");
+  if (lossy) name += "_" + checksum(title).substr(0, 6);
+  return kTaken.find(" " + name + " ") == std::string_view::npos ? name : name + "_net";
+}
+
+std::string Sources::library() const { return fmt::format("lib{}.{}", name, isStatic ? "a" : "so"); }
+
+std::string Sources::header() const {
+  std::string ports;
+  for (const auto& [kind, list] : {std::pair("input", &program.inputs), std::pair("output", &program.outputs)}) {
+    for (size_t i = 0; i < list->size(); ++i)
+      ports += fmt::format(" * {} {}, {}: {}\n", kind, i, inComment((*list)[i].name), (*list)[i].type());
+  }
+  return filled("model.h.in", {{"NAME", name},
+                               {"VERSION", std::string(version())},
+                               {"TARGETS", inComment(fmt::format("{} on {}", fmt::join(targets, " and "), system))},
+                               {"PORTS", ports},
+                               {"TYPES", client::contentsOf(client::kitFolder() / "source" / "kit" / "types.h")},
+                               {"INPUTS", std::to_string(program.inputs.size())},
+                               {"OUTPUTS", std::to_string(program.outputs.size())}});
+}
+
+std::string Sources::example() const { return filled("example.c.in", {{"NAME", name}}); }
+
+std::string Sources::package() const {
+  return filled("config.cmake.in", {{"NAME", name}, {"KIND", isStatic ? "STATIC" : "SHARED"}, {"LIBRARY", library()}});
+}
+
+std::string Sources::project() const {
+  return fmt::format("set(SOL_MODEL {})\nset(SOL_MODEL_KIND {})\nset(SOL_RUNTIMES {})\n", name,
+                     isStatic ? "STATIC" : "SHARED", program.runtime);
+}
+
+std::string Sources::exports() const {
+  const bool runsInPlace = std::ranges::any_of(targets, client::isProcessor);
+  return filled("exports.ll.in", {{"NAME", name},
+                                  {"TRIPLE", system == "android" ? "aarch64-unknown-linux-android" : system + "-gnu"},
+                                  {"PROGRAM", constantOf(program.tables)},
+                                  {"IMAGES", constantOf(program.images)},
+                                  {"SECTION", runsInPlace ? ".text" : ".rodata"}});
+}
+
+}  // namespace sol::deploy

@@ -1,0 +1,193 @@
+"""A PyTorch model as one frozen plan, for sol.deploy."""
+
+import contextlib
+import copy
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _log, _native
+from .._config import Placement, config
+from .._determinism import Determinism
+from .._exported import Exported, input_names, output_names
+from .._options import Options
+from .._request import Settings
+from ..flow.arrays import NAMES
+from ..flow.trees import Form, flatten, rebuild
+from .arguments import Call
+from .dimensions import Dimensions, Symbols
+from .launch import Launch
+from .linker import Linker
+from .modes import determinism
+from .program import Program
+from .recording import Capture, record
+from .refusals import Unsupported
+from .tensors import dense_order
+from .verification import difference, slack_for, tolerance_for
+from .wrappers import dispatcher_in
+
+_SHORT = {f"torch.{name}": short for short, name in NAMES.items()}
+_one_at_a_time = threading.Lock()
+
+
+def export(model: Any, examples: Any, options: Options) -> Exported:
+    if (optimized := dispatcher_in(model)) is not None:
+        model = optimized.model
+    name = getattr(model, "__name__", type(model).__name__)
+    if isinstance(model, torch.nn.Module) and not all(p.is_cpu for p in model.parameters()):
+        model = copy.deepcopy(model).cpu()
+    try:
+        with _one_at_a_time, torch.no_grad(), _exporting():
+            return _export(model, name, examples, options)
+    except (Unsupported, _native.Error) as error:
+        raise _native.Error(f"{name} cannot be deployed: {error}") from None
+
+
+@contextlib.contextmanager
+def _exporting() -> Iterator[None]:
+    """Models then leave out shortcuts that depend on values, as transformers has one for a mask without padding."""
+    thread = threading.get_ident()
+    before = {name: getattr(torch.compiler, name) for name in ("is_compiling", "is_exporting")}
+    for name, own in before.items():
+        setattr(torch.compiler, name, lambda own=own: threading.get_ident() == thread or own())
+    try:
+        yield
+    finally:
+        vars(torch.compiler).update(before)
+
+
+def _symbols_of(call: Call, vdims: tuple[bool, ...]) -> Symbols:
+    """Inputs that are equally long along an axis stay so, as tokens and their mask do."""
+    symbols = Dimensions(vdims).symbols(call)
+    firsts: dict[tuple[int, int], int] = {}
+    for (position, axis), number in symbols.numbers.items():
+        symbols.numbers[position, axis] = firsts.setdefault((axis, call.tensors[position].shape[axis]), number)
+    symbols.tentative = [number for number in symbols.tentative if number in firsts.values()]
+    return symbols
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _flattened(model: Callable[..., Any], form: Form) -> Callable[..., list[torch.Tensor]]:
+    def run(*tensors: torch.Tensor) -> list[torch.Tensor]:
+        args, kwargs = rebuild(form, tensors)
+        return [_dense(result) for result in flatten(model(*args, **kwargs), _is_tensor)[0]]
+
+    return run
+
+
+def _rehearse(model: Any, form: Form, given: list[torch.Tensor]) -> tuple[list[torch.Tensor], Form]:
+    """Returns inputs that it takes, and its result's form. That also fills the caches that a first call would."""
+
+    def attempt(tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], Form]:
+        args, kwargs = rebuild(form, map(_dense, tensors))
+        return tensors, flatten(model(*args, **kwargs), _is_tensor)[1]
+
+    # From torch.empty, floats may be anything, and so may indices.
+    inputs = [_dense(t.detach().cpu()) for t in given]
+    inputs = [t if not t.is_floating_point() or bool((t.abs() < 1e6).all()) else t.zero_() for t in inputs]
+    try:
+        return attempt(inputs)
+    except IndexError:
+        return attempt([torch.zeros_like(t) for t in inputs])
+
+
+def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
+    is_module = isinstance(model, torch.nn.Module)
+    for part in model.modules() if is_module else ():
+        if part.training and (getattr(part, "track_running_stats", False) or "Dropout" in type(part).__name__):
+            raise Unsupported(f"its {type(part).__name__} is in training mode; call model.eval() first")
+    given, form = flatten(examples, _is_tensor)
+    inputs, results = _rehearse(model, form, given)
+    outputs = output_names(results)
+    call = Call(tuple(inputs), {})
+    recording = record(model, _flattened(model, form), call, _symbols_of(call, options.vdims))
+    recording.undo(call)
+    if (capture := recording.capture) is None:
+        raise recording.failure or Unsupported()
+    flags = determinism() & ~Determinism.Conv_TF32 if options.determinism is None else options.determinism
+    # This plan shows that the model is one, and that it is right. The library's are made from its request.
+    settings = dataclasses.replace(
+        Settings.current(torch.get_num_threads(), flags),
+        placement=Placement(),
+        freeze=True,
+        strict=True,
+        autotuning=False,
+        quiet=True,
+    )
+    program = Linker(name).link(capture.graph, capture.inputs, recording.symbols, settings)
+    launch = _only_launch(program)
+    if config["verify"]:
+        _verify(program, capture, settings)
+    if any(step.values for step in capture.graph.steps):
+        _log.warn(f"{name} reads a value out of a tensor, so its library refuses inputs for which that differs")
+    names = input_names(model.forward if is_module else model, form)
+    network, memory = _network_of(model, launch, capture, list(zip(names, inputs, strict=True)), outputs)
+    return Exported(network, launch.plan.network, int(flags), memory)
+
+
+def _only_launch(program: Program) -> Launch:
+    graph = program.graph
+    if program.fallbacks or any(launch.keys for launch in program.launches):
+        raise Unsupported("it draws random numbers, or needs PyTorch for an operator")
+    if len(program.launches) != 1 or set(program.launches[0].segment.outputs) != set(graph.outputs) or program.guarded:
+        raise Unsupported("it is not one plan")
+    if program.launches[0].segment.updates:
+        raise Unsupported("it writes to an input or to its own state")
+    if graph.reads_layout and program.launches[0].plan.executable.variables(0)[:1] != [-1]:
+        raise Unsupported("it reads strides, which hold for one size only; pin its sizes with vdims=[False]")
+    return program.launches[0]
+
+
+def _verify(program: Program, capture: Capture, settings: Settings) -> None:
+    if (results := program.run(capture.inputs)) is None:
+        raise Unsupported("its plan does not hold for its own examples")
+    tolerance = tolerance_for(capture.graph, settings)
+    if difference(results, capture.expected, tolerance) and (
+        found := difference(results, capture.expected, tolerance, slack_for(capture))
+    ):
+        raise Unsupported(f"verification failed: {found}")
+
+
+def _tensor(name: str, tensor: torch.Tensor) -> _native.DeployedTensor:
+    dtype = _SHORT.get(str(tensor.dtype), str(tensor.dtype))
+    return _native.DeployedTensor(name, dtype, list(tensor.shape), tensor.data_ptr())
+
+
+def _network_of(
+    model: Any, launch: Launch, capture: Capture, inputs: list[tuple[str, torch.Tensor]], outputs: list[str]
+) -> tuple[_native.DeployedNetwork, object]:
+    graph, segment = capture.graph, launch.segment
+    named = [*model.named_parameters(), *model.named_buffers()] if isinstance(model, torch.nn.Module) else []
+    names = {id(tensor): name for name, tensor in named}
+    places = {node: place for place, node in enumerate(graph.inputs)}
+    sources: list[int] = []
+    weights: list[tuple[str, torch.Tensor]] = []
+    for place, tensor in [
+        *((places[n], capture.inputs[places[n]]) for n in segment.inputs),
+        *((-1, t) for t in launch.scalars),
+    ]:
+        sources.append(place if 0 <= place < len(inputs) else len(inputs) + len(weights))
+        if sources[-1] >= len(inputs):  # The plan reads it in the order in which it lies.
+            order = dense_order(tuple(tensor.shape), tensor.stride())
+            weights.append(
+                (names.get(id(tensor), ""), (tensor if order is None else tensor.permute(order)).contiguous())
+            )
+    buffers = [len(sources) + segment.outputs.index(node) for node in graph.outputs]
+    network = _native.DeployedNetwork(
+        launch.plan.network.model,
+        [_tensor(*each) for each in inputs],
+        [_tensor(*each) for each in weights],
+        sources,
+        list(zip(outputs, buffers, strict=True)),
+    )
+    return network, weights

@@ -1,0 +1,64 @@
+#include "sdk/trials/timing.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "sdk/cores.h"
+#include "sdk/wire.h"
+
+namespace sol::trials {
+namespace {
+
+constexpr size_t kMostRounds = 200;
+constexpr size_t kTrustedRounds = 3;
+
+}  // namespace
+
+double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+void Venue::fill(Queue& queue, void* memory, size_t bytes, std::string_view pattern) {
+  for (size_t done = 0; done < bytes; done += pattern.size())
+    queue.upload(static_cast<char*>(memory) + done, pattern.data(), std::min(pattern.size(), bytes - done));
+}
+
+double Venue::time(Queue& queue, const std::function<void()>& launches) {
+  const double start = now();
+  launches();
+  queue.finish();
+  return now() - start;
+}
+
+double Venue::othersBusySeconds() { return machineBusySeconds() - static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+double Venue::freeCores(double taken) {
+  return std::min<double>(usableCores(), static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN)) - taken);
+}
+
+std::string timeInTurns(Venue& venue, size_t rivals, const std::function<double(size_t)>& run, unsigned threads,
+                        double seconds, double deadline) {
+  const double start = now();
+  const double busyBefore = venue.othersBusySeconds();
+  std::vector<std::vector<double>> times(rivals);
+  const auto rounds = [&] { return times.front().size(); };
+  // The kernel counts in ticks of 10 ms, so even the quickest rivals run for long enough to see the load in those.
+  while (rounds() == 0 || now() < (rounds() < kTrustedRounds ? deadline : start + seconds)) {
+    for (size_t i = 0; i < rivals; ++i) {
+      const double taken = run(i);
+      if (times[i].size() < kMostRounds) times[i].push_back(taken);
+    }
+  }
+  const double othersCores = (venue.othersBusySeconds() - busyBefore - 0.02) / (now() - start);
+  return encode<wire::Measurement>([&](auto out) {
+    auto list = out.initSeconds(rivals);
+    for (unsigned i = 0; i < rivals; ++i) {
+      if (!std::isnan(times[i].front())) std::ranges::sort(times[i]);
+      list.set(i, times[i][times[i].size() / 4]);  // Noise only ever adds time.
+    }
+    out.setDisturbed(rounds() < kTrustedRounds || venue.freeCores(othersCores) < threads - 0.25);
+  });
+}
+
+}  // namespace sol::trials
