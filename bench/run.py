@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import daemon
+import deployed
 import efficiency
 import frameworks
 import gpu
@@ -33,6 +34,7 @@ NAMES = [
     *gpu.JOBS,
     *frameworks.ONNX,
     *frameworks.KERAS,
+    *deployed.JOBS,
     "daemon",
 ]
 BATCHES = (1, 16)
@@ -139,6 +141,15 @@ def benchmark_framework(job: str, env: dict[str, str]) -> dict[str, Any]:
     return result
 
 
+def benchmark_deployed(job: str, env: dict[str, str]) -> dict[str, Any]:
+    result: dict[str, Any] = {"machine": machine(env), "ratios": {}}
+    for batch in BATCHES:
+        seconds = run_script("deployed.py", [job, str(batch)], env)
+        result["ratios"][f"{batch}: {deployed.LATENCY}"] = seconds.pop(deployed.LATENCY)
+        result[f"batch_{batch}_ms"] = {peer: 1e3 * time for peer, time in seconds.items()}
+    return result
+
+
 def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(peer: str) -> Any:
         return run_script("starts.py", [STARTS[name], peer], env)
@@ -186,6 +197,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_gpu, gpu.TARGETS
     if name in (*frameworks.ONNX, *frameworks.KERAS):
         return benchmark_framework, {}
+    if name in deployed.JOBS:
+        return benchmark_deployed, {f"{batch}: {deployed.LATENCY}": (deployed.MOST_LATENCY, False) for batch in BATCHES}
     if name in STARTS:
         return benchmark_starts, START_TARGETS
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})

@@ -30,6 +30,14 @@ set_target_properties(sol-hardware PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STA
 target_link_libraries(sol-hardware PRIVATE sol_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Never built here. It tells clang-tidy how to read the files that tests build outside the tree.
-file(GLOB_RECURSE outside CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*.c ${PROJECT_SOURCE_DIR}/sdk/examples/*.cpp)
+file(GLOB_RECURSE outside CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*.c ${PROJECT_SOURCE_DIR}/sdk/examples/*.cpp
+     programs/*.c ${PROJECT_SOURCE_DIR}/bench/*.c)
 add_library(sol_outside_sources OBJECT EXCLUDE_FROM_ALL ${outside})
 target_link_libraries(sol_outside_sources PRIVATE sol sol_ir)
+set(TYPES "#include \"kit/types.h\"")
+set(INPUTS 1)
+set(OUTPUTS 1)
+foreach(NAME first second)
+  configure_file(${PROJECT_SOURCE_DIR}/kit/templates/model.h.in deployed/${NAME}.h @ONLY)
+endforeach()
+target_include_directories(sol_outside_sources SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/deployed)

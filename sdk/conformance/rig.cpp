@@ -148,7 +148,9 @@ Rig::Rig(Setup setup)
     : setup_(std::move(setup)),
       compiler_(&loadCompiler(setup_.plugin)),
       description_(callPlugin(compiler_->describe, SolBytes{})),
-      runtime_(&loadRuntime(runtimePath(viewOf(description_->getRuntime()), {setup_.plugin.parent_path()}))) {
+      runtime_(setup_.runtime != nullptr
+                   ? setup_.runtime
+                   : &loadRuntime(runtimePath(viewOf(description_->getRuntime()), {setup_.plugin.parent_path()}))) {
   if (!setup_.target.empty()) {
     std::vector<std::string> names;
     for (const auto target : description_->getTargets()) {

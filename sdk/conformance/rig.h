@@ -23,7 +23,8 @@ struct Setup {
   // Each tensor is an allocation of exactly its size, for a tool that watches every access. Otherwise it lies between
   // guards, which must stay as they are and which spoil what is computed from them.
   bool exact = false;
-  std::string preferred;  // Schedules are drawn from those that have this text, if any do.
+  std::string preferred;                      // Schedules are drawn from those that have this text, if any do.
+  const SolRuntimePlugin* runtime = nullptr;  // In place of the plugin's own, for a target that runs elsewhere.
 };
 
 // A graph's plan, with its kernels compiled.

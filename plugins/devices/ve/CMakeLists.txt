@@ -1,4 +1,4 @@
-sol_plugin(sol_device_ve compiler.cpp emit.cpp vectors.cpp)
+sol_plugin(sol_device_ve compiler.cpp emit.cpp spilling.cpp vectors.cpp)
 target_link_libraries(sol_device_ve PRIVATE sol_cpu_loops sol_llvm)
 set_target_properties(sol_device_ve PROPERTIES INSTALL_RPATH ${SOL_LLVM_ROOT}/lib)
 

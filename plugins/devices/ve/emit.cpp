@@ -7,6 +7,7 @@
 
 #include "plugins/devices/llvm/emitter.h"
 #include "plugins/devices/llvm/machine.h"
+#include "plugins/devices/ve/spilling.h"
 #include "plugins/devices/ve/vectors.h"
 #include "sdk/error.h"
 
@@ -36,10 +37,17 @@ class VeEmitter : public codegen::Emitter {
   Value* scalar(const Instruction& in) {
     llvm::Type* type = typeOf(in.dtype, 1);
     Value* x = operand(in, 0);
+    // For scalars these would be calls, which keep no vector register.
+    if (in.code == Code::Fma || (in.code == Code::Compute && (in.op == Op::Floor || in.op == Op::Sqrt))) {
+      v_.setLanes(1);
+      const auto lane = [&](size_t i) { return v_.splat(wordOf(operand(in, i), in.dtype)); };
+      return firstLane(
+          in.code == Code::Fma ? v_.fma(in.dtype, lane(0), lane(1), lane(2)) : v_.unary(in.op, in.dtype, lane(0)),
+          in.dtype);
+    }
     switch (in.code) {
       case Code::Symbol: return b_.CreateLoad(type, b_.CreateConstGEP1_64(type, function_.getArg(1), in.immediate));
       case Code::Task: return function_.getArg(2);
-      case Code::Fma: return b_.CreateIntrinsic(llvm::Intrinsic::fma, {type}, {x, operand(in, 1), operand(in, 2)});
       case Code::Load: {
         Value* loaded = b_.CreateLoad(storedType(in.dtype, 1), address(in, x));
         return in.dtype == DType::Bool ? b_.CreateIsNotNull(loaded) : loaded;
@@ -58,7 +66,7 @@ class VeEmitter : public codegen::Emitter {
       case Code::Splat: return v_.splat(wordOf(x, in.dtype));
       case Code::LaneNumbers: return v_.call("vseq_vl", {});
       case Code::Compute: return compute(in);
-      case Code::Fma: return v_.call(in.dtype == DType::F32 ? "vfmads_vvvvl" : "vfmadd_vvvvl", {operand(in, 2), x, y});
+      case Code::Fma: return v_.fma(in.dtype, x, y, operand(in, 2));
       case Code::Quotient: {  // For negative x, floor(x / y) is ~(~x / y).
         if (in.immediate != 0) return v_.binary(Op::Div, DType::I64, x, y);
         Value* sign = v_.binary(Op::ShiftRight, DType::I64, x, v_.constant(63));
@@ -105,9 +113,13 @@ class VeEmitter : public codegen::Emitter {
       v_.setLanes(half);
       x = v_.binary(in.op, in.dtype, x, v_.call("vmv_vsvl", {b_.getInt32(half), x}));
     }
+    return firstLane(x, in.dtype);
+  }
+
+  Value* firstLane(Value* x, DType dtype) {
     Value* word = v_.call("lvsl_svs", {x, b_.getInt32(0)});
-    if (in.dtype == DType::F32) word = b_.CreateLShr(word, 32);
-    llvm::Type* type = typeOf(in.dtype, 1);
+    if (dtype == DType::F32) word = b_.CreateLShr(word, 32);
+    llvm::Type* type = typeOf(dtype, 1);
     return b_.CreateBitCast(b_.CreateTrunc(word, b_.getIntNTy(type->getPrimitiveSizeInBits())), type);
   }
 
@@ -208,6 +220,10 @@ void registerTarget() {
   LLVMInitializeVETargetMC();
   LLVMInitializeVEAsmPrinter();
   codegen::registerProcessors();
+  // Each of these would keep more vectors alive than spillVectors() has counted.
+  for (const char* option : {"-disable-machine-licm", "-disable-machine-cse", "-disable-machine-sink", "-disable-cgp",
+                             "-enable-misched=false", "-pre-RA-sched=source"})
+    codegen::setOption(option);
 }
 
 }  // namespace
@@ -230,6 +246,9 @@ std::string compileObject(std::span<const cpu::Function> functions, bool emulate
     VeEmitter(*function, program, emulated).run();
   }
   machine.optimize(module, emulated ? "verify" : "function(sroa,early-cse,simplifycfg,adce)");
+  for (llvm::Function& function : module) {
+    if (!emulated && !function.isDeclaration()) spillVectors(function);
+  }
   return machine.object(module);
 }
 

@@ -37,6 +37,9 @@ class Vectors {
 
   Value* unary(ir::Op op, DType dtype, Value* x);
   Value* binary(ir::Op op, DType dtype, Value* x, Value* y);
+  Value* fma(DType dtype, Value* x, Value* y, Value* sum) {
+    return call(dtype == DType::F32 ? "vfmads_vvvvl" : "vfmadd_vvvvl", {sum, x, y});
+  }
   Value* cast(Value* x, DType from, DType to);
   Value* bitcast(Value* x, DType from, DType to);
 
