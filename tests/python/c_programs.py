@@ -27,6 +27,13 @@ def libraries_of(file):
     return {os.path.basename(line.split()[0]).partition(".so")[0] for line in run("ldd", file).splitlines()}
 
 
+def arm_kernels_in(file):
+    """Disassembles the object that a deployed model's object holds."""
+    contents = file.read_bytes()
+    (kernels := file.with_name("kernels.o")).write_bytes(contents[contents.index(b"\x7fELF", 1) :])
+    return run("aarch64-linux-gnu-objdump", "-d", kernels)
+
+
 def build(source, folder, *words, compiler="cc"):
     flags = ["-Wall", "-Werror", "-I.", "-L.", "-Wl,-rpath,$ORIGIN", "-pthread"]
     run(compiler, source, "-o", "program", *flags, *words, "-ldl", cwd=folder)

@@ -19,6 +19,7 @@ from c_programs import (
     PROGRAMS,
     QEMU,
     SYSTEM_LIBRARIES,
+    arm_kernels_in,
     build,
     check_program,
     libraries_of,
@@ -89,7 +90,8 @@ def test_aarch64_gives_the_same_results(make, target, processor, tmp_path):
     )
     assert check_program(tmp_path, models, [1, 2], [*QEMU, "-cpu", processor])[0] == f"arm64:{target} arm64:{target}"
     if target == "sve":
-        assert re.search(r"fmla\s+z\d+\.s", run("aarch64-linux-gnu-objdump", "-d", tmp_path / "libfirst.a"))
+        run("ar", "x", "libfirst.a", cwd=tmp_path)
+        assert re.search(r"fmla\s+z\d+\.s", arm_kernels_in(tmp_path / "model.o"))
     with pytest.raises(sol.Error, match="is for aarch64-linux"):
         sol.load(tmp_path, "first")
 
@@ -314,10 +316,8 @@ def test_androids_project_builds_a_library_and_a_runner(tmp_path, capsys):
     """With GNU's toolchain for AArch64, in place of the NDK."""
     models = deploy_both(tmp_path, small(), system="android")
     assert "libfirst.so still has to be built for android" in warnings_in(capsys)[0]
-    # Android reserves x18. The kernels are an object inside the model's.
-    run("aarch64-linux-gnu-objcopy", "-Obinary", "-j.text", "first_project/model.o", "kernels.o", cwd=tmp_path)
-    code = run("aarch64-linux-gnu-objdump", "-d", tmp_path / "kernels.o")
-    assert set(re.findall(r"\b[xw](1[789])\b", code)) == {"17", "19"}
+    registers = re.findall(r"\b[xw](1[789])\b", arm_kernels_in(tmp_path / "first_project/model.o"))
+    assert set(registers) == {"17", "19"}, "Android reserves x18"
     for project in (tmp_path / "first_project", tmp_path / "second_project"):
         run(
             "cmake",

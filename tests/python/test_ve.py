@@ -45,7 +45,7 @@ def test_each_of_resnet18s_kernels_is_an_object_with_vector_instructions(tmp_pat
         assert text.startswith("elf64-ve")
         assert re.search(r"\tv(ld|gt)\S*\s+%v\d", text)
         assert re.search(r"\tv(st|sc)\S*\s+%v\d", text)
-    assert sum("vfmad.s" in text for text in objects) > 15
+    assert sum("pvfmad.up" in text for text in objects) > 15
     with pytest.raises(sol.Error, match=r"ve:aurora: libveo.so.1: .*install NEC's VE Offloading"):
         sol.load(tmp_path)
     with pytest.raises(sol.Error, match="install NEC's VE Offloading"):

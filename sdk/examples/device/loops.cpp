@@ -1,5 +1,7 @@
 // A kernel is a small graph with at most one anchor, the node that needs loops of its own. A device writes those loops.
 // The SDK supplies each element of what feeds the anchor (elementOf), and of what follows it (writeOutput).
+#include <utility>
+
 #include "ir/kernel/elements.h"
 #include "toy.h"
 
@@ -52,7 +54,7 @@ class Loops {
 
   Value fold(Op op, DType dtype, const Shape& extents, const std::function<Value(const Shape&)>& term) {
     const Value total = b_.variable(b_.constant(dtype, identityOf(op, dtype)));
-    forEach(extents, [&](const Shape& at) { b_.assign(total, compute(op, {b_.read(total), term(at)})); });
+    forEach(extents, [&](const Shape& at) { b_.assign(total, loop::compute(op, {b_.read(total), term(at)})); });
     return b_.read(total);
   }
 
