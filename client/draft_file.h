@@ -16,6 +16,8 @@ class DraftFile {
   ~DraftFile();
 
   void write(std::string_view bytes);
+  // Where it lies until finish().
+  const std::string& draft() const { return draft_; }
   // Returns the file's size.
   uint64_t finish();
 

@@ -15,7 +15,8 @@ struct SolModel {
   SolLoaded loaded;
   SolBlock* blocks;
   pthread_mutex_t mutex;
-  SolWorkspace* spare;  // One for each call that has ever run at the same time.
+  pthread_mutex_t turn;  // On a GPU. Some drivers, such as PoCL 3.1, abort if two queues run one kernel at once.
+  SolWorkspace* spare;   // One for each call that has ever run at the same time.
 };
 
 static void append(void* context, SolBytes bytes) {
@@ -95,6 +96,7 @@ SolResult sol_model_open(const SolProgram* program, const char* images, const ch
   SolModel* opened = calloc(1, sizeof *opened);
   if (!opened) return (SolResult)sol_out_of_memory(&error);
   pthread_mutex_init(&opened->mutex, NULL);
+  pthread_mutex_init(&opened->turn, NULL);
   SolStatus status = sol_load(&opened->loaded, program, images, options ? options : &(SolOpenOptions){0}, &error);
   if (status == SOL_OK) sink_for(message);  // It says why targets were passed over.
   if (status == SOL_OK) status = start(opened, weights, &error);
@@ -113,6 +115,7 @@ void sol_model_close(SolModel* model) {
   }
   sol_unload(&model->loaded);
   pthread_mutex_destroy(&model->mutex);
+  pthread_mutex_destroy(&model->turn);
   free(model);
 }
 
@@ -153,7 +156,7 @@ SolResult sol_model_reserve(SolModel* model, const SolTensor* inputs, size_t cal
   const SolSink error = sink_for(message);
   if (calls > MOST_CALLS)
     return (SolResult)sol_fail(&error, SOL_INVALID, "%zu calls are past the limit of %d", calls, MOST_CALLS);
-  return (SolResult)reserve(model, inputs, calls, &error);
+  return (SolResult)reserve(model, inputs, model && model->loaded.own_memory ? 1 : calls, &error);
 }
 
 static SolStatus require_room(const SolProgram* program, bool is_input, int64_t number, const SolTensor* tensor,
@@ -183,8 +186,11 @@ static SolStatus run(SolWorkspace* workspace, const SolTensor* inputs, SolTensor
 SolResult sol_model_run(SolModel* model, const SolTensor* inputs, SolTensor* outputs, SolMessage* message) {
   const SolSink error = sink_for(message);
   SolWorkspace* workspace = NULL;
+  const bool takes_turns = model && model->loaded.own_memory;
+  if (takes_turns) pthread_mutex_lock(&model->turn);
   SolStatus status = borrow(model, inputs, &workspace, &error);
   if (status == SOL_OK) status = run(workspace, inputs, outputs, &error);
   give_back(model, workspace);
+  if (takes_turns) pthread_mutex_unlock(&model->turn);
   return (SolResult)status;
 }

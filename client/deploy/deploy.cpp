@@ -118,7 +118,8 @@ std::string deploy(const Network& network, const Order& order, client::PlanSourc
   folder.add(name + "Config.cmake").write(sources.package());
   description.update({{"weights", name + ".safetensors"},
                       {"inputs", describe(program.inputs)},
-                      {"outputs", describe(program.outputs)}});
+                      {"outputs", describe(program.outputs)},
+                      {"files", folder.checksums()}});
   const std::string text = description.dump(1, ' ', false, Json::error_handler_t::replace);
   folder.add(name + ".json").write(text + "\n");
   folder.finish();

@@ -12,11 +12,12 @@ const flow::Segment& onlySegment(const flow::Schedule& schedule) {
     const auto* own = std::get_if<flow::Program::OwnStep>(&step);
     if (own == nullptr) continue;
     const std::string& op = own->node->op;
-    fail(SOL_UNSUPPORTED, "\"{:.200}\" {}, which a deployed model cannot", own->node->name,
+    fail(SOL_UNSUPPORTED, "\"{:.200}\" {}, which a deployed model cannot{}", own->node->name,
          op == "sol.key"     ? "draws random numbers"
          : op == "sol.if"    ? "branches"
          : op == "sol.while" ? "loops"
-                             : "uses a list of tensors");
+                             : "uses a list of tensors",
+         op == "sol.key" || op == "sol.if" ? "" : "; Keras's recurrent layers need unroll=True");
   }
   if (schedule.segments.empty()) fail(SOL_UNSUPPORTED, "it computes nothing");
   for (const flow::Segment& segment : schedule.segments) {

@@ -193,7 +193,8 @@ class Solctl {
                      "A device, or a target such as nvidia:sm_90 that need not be here")
         ->type_name("NAME");
     command->add_option("--via", job.via, "The device is another machine's, behind a command such as \"ssh board\"")
-        ->type_name("COMMAND");
+        ->type_name("COMMAND")
+        ->check([](const std::string& text) { return text.empty() ? "the command is empty" : ""; });
     command->add_option("--index", job.index, "Which of the devices of that name");
     command->add_option("--threads", job.threads, "On the CPU; by default, one for each core")
         ->check(CLI::Range(1, 4096));

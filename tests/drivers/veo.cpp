@@ -100,13 +100,18 @@ char handle = 0;
     fill(result, length, [&](Word i) { return Word{as<T>(at(a)[i]) sign 0}; }); \
   }
 #define MASKS(width, T) MASK(width##eq, T, ==) MASK(width##lt, T, <) MASK(width##le, T, <=)
-#define REALS(width, T)                                                                                          \
-  BINARY(vfadd##width, T, x + y)                                                                                 \
-  BINARY(vfsub##width, T, x - y) BINARY(vfmul##width, T, x* y) BINARY(vfdiv##width, T, x / y)                    \
-      BINARY(vfcmp##width, T, order(x, y)) UNARY(vfsqrt##width, T, std::sqrt(x)) MASKS(width, T) void            \
-      ve_vfmad##width##_vvvvl(Word result, Word sum, Word a, Word b, Word length) {                              \
+#define FUSED(width, T)                                                                                          \
+  void ve_vfmad##width##_vvvvl(Word result, Word sum, Word a, Word b, Word length) {                             \
     fill(result, length, [&](Word i) { return std::fma(as<T>(at(a)[i]), as<T>(at(b)[i]), as<T>(at(sum)[i])); }); \
   }
+#define REALS(width, T)                 \
+  BINARY(vfadd##width, T, x + y)        \
+  BINARY(vfsub##width, T, x - y)        \
+  BINARY(vfmul##width, T, (x * y))      \
+  BINARY(vfdiv##width, T, x / y)        \
+  BINARY(vfcmp##width, T, order(x, y))  \
+  UNARY(vfsqrt##width, T, std::sqrt(x)) \
+  MASKS(width, T) FUSED(width, T)
 #define LOADS(part, T, Wide)                                                                                   \
   void ve_vld##part##_vssl(Word result, Word stride, Word start, Word length) {                                \
     fill(result, length, [&](Word i) { return Wide{*element<T>(start + i * stride)}; });                       \

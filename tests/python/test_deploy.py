@@ -1,10 +1,12 @@
 """Deployed libraries, from C and through sol.load."""
 
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -211,12 +213,48 @@ def test_it_replaces_its_own_files_and_no_others(tmp_path):
     with pytest.raises(sol.Error, match='did you mean "arm64:neon"'):
         sol.deploy(model, [x], name="net", path=tmp_path, device="arm64:neo")
     agrees(sol.load(tmp_path), model, x)
+    (tmp_path / "net_example.c").write_text("my program")
     sol.deploy(model, [x], name="net", path=tmp_path, static=True)
     own = ["libnet.a", "net.h", "net.json", "net.safetensors", "netConfig.cmake", "net_example.c"]
     assert sorted(os.listdir(tmp_path)) == sorted([*own, "model.safetensors"])
     assert (tmp_path / "model.safetensors").read_text() == "a checkpoint"
     with pytest.raises(sol.Error, match="static library"):
         sol.load(tmp_path)
+    for file, message in (("libnet.so", "is there already"), ("libnet.a", "has changed since it was deployed")):
+        (tmp_path / file).write_text("mine")
+        with pytest.raises(sol.Error, match=f"{file} {message}"):
+            sol.deploy(model, [x], name="net", path=tmp_path)
+        assert (tmp_path / file).read_text() == "mine"
+        (tmp_path / file).unlink()
+    for system in ("android", "android", None):
+        sol.deploy(model, [x], name="net", path=tmp_path, system=system)
+    assert not (tmp_path / "net_project/model.o").exists()
+    assert (tmp_path / "net_example.c").read_text() == "my program"
+
+
+@pytest.mark.parametrize("vdims", [None, [True, True]])
+def test_a_recurrent_layers_state_shares_the_batch(vdims, tmp_path, capsys):
+    lstm = nn.LSTM(4, 5, batch_first=True, proj_size=3)
+
+    def step(x, hidden, cell):
+        y, state = lstm(x, (hidden, cell))
+        return y, *state
+
+    def inputs(batch, length):
+        return torch.randn(batch, length, 4), torch.randn(1, batch, 3), torch.randn(1, batch, 5)
+
+    agrees(sol.load(sol.deploy(step, inputs(2, 6), vdims=vdims, path=tmp_path)), step, *inputs(7, 9 if vdims else 6))
+    assert not warnings_in(capsys)
+    sol.deploy(lambda x: x.view(len(x), -1) * 2, [torch.ones(2, 3)], vdims=vdims, path=tmp_path)
+    assert "takes only batches of 2" in warnings_in(capsys)[0]
+
+
+def test_an_optimized_model_deploys_as_its_original(tmp_path):
+    graph, x = model_of([node("Abs", "x", "y")], {"x": [2]}, {"y": [2]}), np.array([-1, 2], "f")
+    for model in (graph, lambda x: abs(x)):
+        assert sol.load(sol.deploy(sol.optimize(model), [x], name="net", path=tmp_path))(x).tolist() == [1, 2]
+    with pytest.raises(sol.Error, match="deploy its original"):
+        sol.deploy(sol.optimize(graph, framework="pytorch"), [x], path=tmp_path)
 
 
 def test_lengths_can_be_variable_and_a_mask_is_not_taken_for_granted(tmp_path, capsys):
@@ -305,6 +343,18 @@ def test_gpus_deploy_with_their_runtime_beside_them(device, tmp_path):
     np.testing.assert_allclose(np.array(on_gpu[-4:], float), np.array(without[-4:], float), atol=1e-5)
 
 
+@pytest.mark.full
+def test_threads_take_turns_on_a_driver_that_is_still_building_its_kernels(tmp_path):
+    model, inputs_for = small_cnn()
+    sol.deploy(model, inputs_for(1), device="opencl", path=tmp_path)
+    script = """if True:
+        import concurrent.futures, numpy, sol
+        batches = [numpy.ones((size, 3, 16, 16), "f") for size in [1, 40, 2, 3, 17, 300] * 20]
+        print(len(list(concurrent.futures.ThreadPoolExecutor(6).map(sol.load("."), batches))))"""
+    env = os.environ | {"POCL_CACHE_DIR": str(tmp_path / "pocl")}
+    assert run(sys.executable, "-c", script, cwd=tmp_path, env=env) == "120\n"
+
+
 def test_opencl_for_a_board_names_the_driver_that_it_lacks(tmp_path):
     model, inputs_for = small_cnn()
     sol.deploy(model, inputs_for(1), name="net", device="opencl:adreno", system="aarch64-linux", path=tmp_path)
@@ -390,3 +440,15 @@ def test_a_numpy_function_keeps_its_sizes_unless_it_is_vouched_for(tmp_path):
     assert_close(sol.load(sol.deploy(layer, [x, x], path=tmp_path, vdims=[True]))(x[:2], x[3:]), layer(x[:2], x[3:]))
     with pytest.raises(sol.Error, match="something else for another batch size"):
         sol.deploy(lambda x: np.sum(x, 0) / len(x), [x], path=tmp_path, vdims=[True])
+
+
+def test_a_numpy_function_with_a_state_or_random_numbers_is_refused(tmp_path):
+    state, rng, counter = {"sum": np.zeros(3)}, np.random.default_rng(0), itertools.count()
+
+    def total(x):
+        state["sum"] = state["sum"] + x
+        return state["sum"]
+
+    for function in (total, lambda x: x + rng.random(3), lambda x: x * rng.random(), lambda x: x + next(counter)):
+        with pytest.raises(sol.Error, match="something else in each call"):
+            sol.deploy(function, [np.zeros(3)], path=tmp_path)

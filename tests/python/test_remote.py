@@ -83,6 +83,7 @@ def test_a_login_gets_the_runner_and_keeps_nothing(site, tmp_path):
     assert_close(np.load(tmp_path / "x1.npy"), in_onnx_runtime(str(model))(x))
     assert site.report("cache", "list")[0]["target"] == "arm64:sve512"
     wait_for(lambda: not os.listdir(tmp_path / "tmp"))
+    assert "the command is empty" in site.solctl("run", model, tmp_path / "x.npy", "--via", "").stderr
 
 
 @pytest.mark.parametrize(

@@ -92,12 +92,16 @@ def _destination(device: object, system: object, via: object, threads: object) -
     if threads is not None and (type(threads) is not int or not 1 <= threads <= 4096):
         raise ValueError(f"threads takes a whole number from 1 to 4096, not {threads!r:.80}")
     return _native.Destination(
-        ",".join(devices), system or "", "" if via is None else command_of(via), index, threads or 0
+        ",".join(map(str, devices)), system or "", "" if via is None else command_of(via), index, threads or 0
     )
 
 
 def _exported(model: Any, examples: Any, shapes: Any, options: Options) -> Exported:
-    source = _frameworks.framework_of(model, examples, True) or "numpy"
+    model = _frameworks.original_of(getattr(model, "_orig_mod", model))  # The first is torch.compile's.
+    home = type(model).__module__
+    if home.startswith("sol.") and ".foreign" in home:
+        raise _native.Error("a model that has changed its framework cannot be deployed; deploy its original")
+    source = "onnx" if home == "sol.onnx" else _frameworks.framework_of(model, examples, True) or "numpy"
     if source != "pytorch":
         from .flow.export import export_flow
 

@@ -86,6 +86,12 @@ def is_already(model: Any, source: str, result: str | None) -> bool:
     return source != "onnx" and result in (None, "keras" if is_keras and source == "tensorflow" else source)
 
 
+def original_of(function: Any) -> Any:
+    """What sol.optimize was given. A decorator around its result copies the attribute, and wraps something else."""
+    original = getattr(function, "_sol_original", function)
+    return original if getattr(function, "__wrapped__", None) is original else function
+
+
 def loaded(model: Any, source: str) -> Any:
     if source != "tensorflow" or not isinstance(model, (str, os.PathLike)):
         return model
@@ -117,7 +123,7 @@ def optimized(
         from .numpy import function
 
         args = args if shapes is None else examples_for(ports_of(model, "float64"), shapes)
-        traced = function.Function(getattr(model, "_sol_original", model), options)
+        traced = function.Function(original_of(model), options)
         return (
             function.wrap(traced, args, kwargs) if result in (None, "numpy") else _foreign(traced, result, args, kwargs)
         )

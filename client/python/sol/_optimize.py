@@ -112,5 +112,6 @@ def _undecided(function: Callable[..., Any], options: Options) -> Callable[..., 
     def fast(*args: Any, **kwargs: Any) -> Any:
         return choose(_frameworks.framework_of_call(args, kwargs))(*args, **kwargs)
 
+    vars(fast)["_sol_original"] = function
     choose(_frameworks.framework_of_call((), {}))
     return fast

@@ -53,9 +53,12 @@ class Loops {
   }
 
   Value fold(Op op, DType dtype, const Shape& extents, const std::function<Value(const Shape&)>& term) {
-    const Value total = b_.variable(b_.constant(dtype, identityOf(op, dtype)));
-    forEach(extents, [&](const Shape& at) { b_.assign(total, loop::compute(op, {b_.read(total), term(at)})); });
-    return b_.read(total);
+    // One long sum in float32 would drift too far.
+    const DType wide = op == Op::Add && dtype == DType::F32 ? DType::F64 : dtype;
+    const Value total = b_.variable(b_.constant(wide, identityOf(op, wide)));
+    forEach(extents,
+            [&](const Shape& at) { b_.assign(total, loop::compute(op, {b_.read(total), cast(term(at), wide)})); });
+    return cast(b_.read(total), dtype);
   }
 
   // Nothing for convolutions and pools, which the SDK can compute itself.

@@ -13,7 +13,7 @@ from .._determinism import Determinism
 from .._exported import Exported, input_names, output_names
 from .._options import Options
 from .._request import Network
-from .arrays import NAMES, Array, converted, short_name
+from .arrays import NAMES, Array, converted, is_float, short_name
 from .examples import examples_for, ports_of
 from .runner import Mode, Run, watched_runs
 from .source import Call
@@ -36,7 +36,7 @@ def _tensor(name: str, array: Array) -> _native.DeployedTensor:
 
 
 def _exported(name: str, run: Run, inputs: list[tuple[str, Array]], origins: list[int], options: Options) -> Exported:
-    arrays = [np.require(x, requirements="CA") for x in run.inputs]
+    arrays = [np.require(x, requirements=["C", "A"]) for x in run.inputs]
     names = [port["name"] for port in json.loads(run.flow.ports)["inputs"]]
     given = [_tensor(*each) for each in zip(names, arrays, strict=True)]
     network = _native.DeployedNetwork.of_flow(
@@ -127,7 +127,6 @@ def _of_numpy(model: Any, examples: Examples, shapes: Any, options: Options) -> 
     from ..numpy.function import Function
     from ..numpy.lazy import is_array
 
-    model = getattr(model, "_sol_original", model)
     given, form = flatten(
         examples if shapes is None else (examples_for(ports_of(model, "float64"), shapes), {}), is_array
     )
@@ -141,12 +140,21 @@ def _of_numpy(model: Any, examples: Examples, shapes: Any, options: Options) -> 
 
     arrays = [np.array(x, order="C") for x in given]
     run, outputs, origins = trace(arrays)
+
+    def does_the_same(others: list[Array]) -> bool:
+        with np.errstate(all="ignore"):
+            other = trace(others)[0]
+        steady = zip(run.inputs, other.inputs, origins, strict=True)
+        return other.flow is run.flow and all(o >= 0 or a.tobytes() == b.tobytes() for a, b, o in steady)
+
+    # A state that sums its inputs would stay as it is for zeros.
+    shifted = [np.array(x + 1, x.dtype) if is_float(x.dtype) else x for x in arrays]
+    if not (does_the_same(shifted) and does_the_same(arrays)):
+        raise _native.Error("it does something else in each call, as with random numbers or a state of its own")
     # Its Python sees real sizes, so only its author can say that it does the same for every batch.
     if options.vdims[:1] == (True,):
         batch = next((x.shape[:1] for x in arrays if x.ndim), None)
-        other = trace([np.concatenate([x, x[:1]]) if x.shape[:1] == batch else x for x in arrays])[0]
-        steady = zip(run.inputs, other.inputs, origins, strict=True)
-        if other.flow is not run.flow or not all(o >= 0 or a.tobytes() == b.tobytes() for a, b, o in steady):
+        if not does_the_same([np.concatenate([x, x[:1]]) if x.shape[:1] == batch else x for x in arrays]):
             raise _native.Error("it does something else for another batch size; leave out vdims")
     options = options._replace(vdims=options.vdims[:1] or (False,))
     inputs = list(zip(input_names(model, form), arrays, strict=True))

@@ -59,9 +59,13 @@ def _exporting() -> Iterator[None]:
         vars(torch.compiler).update(before)
 
 
-def _symbols_of(call: Call, vdims: tuple[bool, ...]) -> Symbols:
-    """Inputs that are equally long along an axis stay so, as tokens and their mask do."""
-    symbols = Dimensions(vdims).symbols(call)
+def _symbols_of(call: Call, vdims: tuple[bool, ...], anywhere: bool) -> Symbols:
+    """Inputs that are equally long along an axis stay so, as tokens and their mask do.
+
+    With `anywhere`, any dimension may turn out to be the batch, as the second of a recurrent layer's state does.
+    """
+    symbols = Dimensions((True, True) if anywhere else vdims).symbols(call)
+    symbols.vdims = vdims or ((True,) if anywhere else ())
     firsts: dict[tuple[int, int], int] = {}
     for (position, axis), number in symbols.numbers.items():
         symbols.numbers[position, axis] = firsts.setdefault((axis, call.tensors[position].shape[axis]), number)
@@ -110,10 +114,6 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
     inputs, results = _rehearse(model, form, given)
     outputs = output_names(results)
     call = Call(tuple(inputs), {})
-    recording = record(model, _flattened(model, form), call, _symbols_of(call, options.vdims))
-    recording.undo(call)
-    if (capture := recording.capture) is None:
-        raise recording.failure or Unsupported()
     flags = determinism() & ~Determinism.Conv_TF32 if options.determinism is None else options.determinism
     # This plan shows that the model is one, and that it is right. The library's are made from its request.
     settings = dataclasses.replace(
@@ -124,8 +124,27 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
         autotuning=False,
         quiet=True,
     )
-    program = Linker(name).link(capture.graph, capture.inputs, recording.symbols, settings)
-    launch = _only_launch(program)
+
+    def plan(anywhere: bool) -> tuple[Capture, Program]:
+        recording = record(model, _flattened(model, form), call, _symbols_of(call, options.vdims, anywhere))
+        recording.undo(call)
+        if (capture := recording.capture) is None:
+            raise recording.failure or Unsupported()
+        program = Linker(name).link(capture.graph, capture.inputs, recording.symbols, settings)
+        _require_one_plan(program)
+        return capture, program
+
+    capture, program = plan(False)
+    if options.vdims[:1] != (False,) and _fixed_batch(program, inputs):
+        with contextlib.suppress(Unsupported, _native.Error):
+            wider = plan(True)
+            capture, program = (capture, program) if _fixed_batch(wider[1], inputs) else wider
+        if batch := _fixed_batch(program, inputs):
+            _log.warn(
+                f"{name}'s library takes only batches of {batch}, because its code depends on that size. "
+                "Try an example with another batch, or say vdims=[False]"
+            )
+    launch = program.launches[0]
     if config["verify"]:
         _verify(program, capture, settings)
     if any(step.values for step in capture.graph.steps):
@@ -135,7 +154,16 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
     return Exported(network, launch.plan.network, int(flags), memory)
 
 
-def _only_launch(program: Program) -> Launch:
+def _fixed_batch(program: Program, inputs: list[torch.Tensor]) -> int:
+    """0 if it is variable, or if there is none."""
+    launch = program.launches[0]
+    for node, tensor in zip(program.graph.inputs, inputs, strict=False):
+        if tensor.dim() > 0 and node in launch.segment.inputs:
+            return len(tensor) if launch.plan.executable.variables(launch.segment.inputs.index(node))[0] < 0 else 0
+    return 0
+
+
+def _require_one_plan(program: Program) -> None:
     graph = program.graph
     if program.fallbacks or any(launch.keys for launch in program.launches):
         raise Unsupported("it draws random numbers, or needs PyTorch for an operator")
@@ -145,7 +173,6 @@ def _only_launch(program: Program) -> Launch:
         raise Unsupported("it writes to an input or to its own state")
     if graph.reads_layout and program.launches[0].plan.executable.variables(0)[:1] != [-1]:
         raise Unsupported("it reads strides, which hold for one size only; pin its sizes with vdims=[False]")
-    return program.launches[0]
 
 
 def _verify(program: Program, capture: Capture, settings: Settings) -> None:

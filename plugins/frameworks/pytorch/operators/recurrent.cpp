@@ -51,10 +51,15 @@ Value recur(Cell cell, Value first, Value sequence, const std::vector<Value>& we
   return frontend::recur(first, sequence, weights, std::bind_front(step, cell));
 }
 
-// The hidden state and any cell, joined along their last dimension.
-Value joinedState(Call& c, const Size& batch) {
+// The hidden state and any cell, joined along their last dimension. `weight` is the state's matrix.
+Value joinedState(Call& c, const Size& batch, Value weight) {
   const std::vector<Value> parts = c.tensors("hx");
-  for (const Value part : parts) c.sizes.requireEqual(part.shape().at(part.rank() - 2), batch);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Shape& shape = parts[i].shape();
+    c.sizes.requireEqual(shape.at(shape.size() - 2), batch);
+    c.sizes.requireEqual(shape.front(), parts[0].shape().front());
+    c.sizes.requireEqual(shape.back(), i == 0 ? weight.shape().at(1) : weight.shape().at(0) / 4);
+  }
   return concat(parts, parts.at(0).rank() - 1);
 }
 
@@ -75,8 +80,9 @@ Results layers(Call& c, Cell cell) {
   const int directions = c.flag("bidirectional") ? 2 : 1;
   const int64_t count = c.integer("num_layers", 1) * directions;
   Value x = batchFirst ? transpose(c.promoted("input"), 0, 1) : c.promoted("input");
-  const Value firsts = joinedState(c, x.shape().at(1));
   const std::vector<Value> parameters = c.tensors("params");
+  const Value firsts = joinedState(c, x.shape().at(1), parameters.at(1));
+  c.sizes.requireEqual(firsts.shape().at(0), count);
   const int64_t each = std::ssize(parameters) / std::max<int64_t>(count, 1);
   require(count > 0 && each >= (biased ? 4 : 2), "a layer lacks some of its parameters");
   std::vector<Value> outputs;
@@ -99,7 +105,7 @@ Results layers(Call& c, Cell cell) {
 
 Results oneStep(Call& c, Cell cell) {
   const Value fromInput = linear(c, c.promoted("input"), "w_ih", "b_ih");
-  const Value state = joinedState(c, fromInput.shape().at(0));
+  const Value state = joinedState(c, fromInput.shape().at(0), c.promoted("w_hh"));
   Results results;
   appendSplit(c, step(cell, state, fromInput, {c.promoted("w_hh"), c.promoted("b_hh", 0)}), results);
   return results;
