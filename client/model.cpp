@@ -75,6 +75,7 @@ std::vector<flow::Array> runWhole(const Offload& plan, std::span<const flow::Arr
   }
   std::vector<void*> addresses;
   std::vector<Operand> operands;
+  operands.reserve(tensors.size());
   for (const flow::Array& x : tensors) operands.push_back({addresses.emplace_back(x.data.get())});
   const std::span all(operands);
   if (!(plan.offloads() ? plan.offloadStage(0, *sizes, all.first(inputs.size()), all.subspan(inputs.size()))

@@ -23,7 +23,7 @@ static Symbols symbols_of(SolBytes image) {
     const Elf64_Shdr* sections = (const Elf64_Shdr*)(image.data + header->e_shoff);
     if (sections[i].sh_type != SHT_DYNSYM) continue;
     const Elf64_Sym* first = (const Elf64_Sym*)(image.data + sections[i].sh_offset);
-    return (Symbols){first, first + sections[i].sh_size / sizeof *first,
+    return (Symbols){first, (const Elf64_Sym*)((const char*)first + sections[i].sh_size),
                      image.data + sections[sections[i].sh_link].sh_offset};
   }
   return (Symbols){NULL, NULL, NULL};

@@ -94,7 +94,7 @@ DLManagedTensor* exported(flow::Array array) {
     flow::Array array;
     DLManagedTensor tensor;
   };
-  auto* owner = new Owner{std::move(array), {}};
+  auto* owner = new Owner{std::move(array), {.dl_tensor = {.device = {kDLCPU, 0}}}};
   flow::Array& x = owner->array;
   owner->tensor = {
       {x.data.get(), {kDLCPU, 0}, static_cast<int>(x.shape.size()), inDlpack(x.dtype), x.shape.data(), nullptr, 0},

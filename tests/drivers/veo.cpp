@@ -64,7 +64,9 @@ std::map<Word, size_t>& allocations() {
 
 int copy(void* to, const void* from, Word address, size_t bytes) {
   auto block = allocations().upper_bound(address);
-  if (block == allocations().begin() || (--block, address + bytes > block->first + block->second)) return -1;
+  if (block == allocations().begin()) return -1;
+  --block;
+  if (address + bytes > block->first + block->second) return -1;
   std::memcpy(to, from, bytes);
   return 0;
 }
