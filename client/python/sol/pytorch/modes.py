@@ -23,6 +23,10 @@ def obstacle() -> str | None:
     return None
 
 
+def _autocasts() -> tuple[object, ...]:
+    return tuple(_C.is_autocast_enabled(device) and _C.get_autocast_dtype(device) for device in ("cpu", "cuda", "xpu"))
+
+
 def current_mode() -> tuple[object, ...]:
     """Calls share plans only within one mode. It starts with whether gradients are on."""
     return (
@@ -30,9 +34,7 @@ def current_mode() -> tuple[object, ...]:
         _C.is_inference_mode_enabled(),
         _C.get_default_dtype(),
         _C.get_num_threads(),
-        _C.is_autocast_enabled("cpu") and _C.get_autocast_dtype("cpu"),
-        _C.is_autocast_enabled("cuda") and _C.get_autocast_dtype("cuda"),
-        _C.is_autocast_enabled("xpu") and _C.get_autocast_dtype("xpu"),
+        _C._is_any_autocast_enabled() and _autocasts(),
         _precision("mkldnn", "matmul"),
         _precision("cuda", "matmul"),
         _precision("cuda", "conv"),
