@@ -82,15 +82,7 @@ struct TuningRequest {
   remote @4 :Remote;
 }
 
-# The client is asked to time something on its remote device. It answers on a second connection, with `timed`.
-struct Trial {
-  ticket @0 :Data;
-  union {
-    kernels @1 :Data;  # A MeasureRequest.
-    plans @2 :Data;  # A PlanRace.
-  }
-}
-
+# The answer to a Trial.
 struct Timed {
   ticket @0 :Data;
   measurement @1 :Data;
@@ -174,6 +166,15 @@ struct Batch {
   entries @0 :Data;  # As cache/records.capnp describes them. Empty after the last batch.
   count @1 :UInt32;
   last @2 :Text;
+}
+
+# The client is asked to time something on its remote device. It answers on a second connection, with `timed`.
+struct Trial {
+  ticket @0 :Data;
+  union {
+    kernels @1 :Data;  # A MeasureRequest.
+    plans @2 :Data;  # A PlanRace.
+  }
 }
 
 struct DaemonMessage {

@@ -173,6 +173,8 @@ def test_no_request_has_room_for_code_a_key_a_tuning_result_or_a_path():
         "operator",
         "always",
         "follow",
+        "reloadPlugins",
+        *("extensions", "ticket", "measurement", "failure"),  # Of a remote device, whose records are its user's alone.
     }
 
 

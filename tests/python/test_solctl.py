@@ -21,7 +21,7 @@ def test_status_and_stop_start_no_daemon(site):
 
 def test_stop_returns_once_the_daemon_has_gone(site):
     assert {plugin["name"]: plugin["kind"] for plugin in site.report("plugins")} == {
-        **dict.fromkeys(["amd", "cpu", "intel", "nvidia", "opencl", "vulkan"], "device"),
+        **dict.fromkeys(["amd", "cpu", "intel", "nvidia", "opencl", "ve", "vulkan"], "device"),
         **dict.fromkeys(["numpy", "onnx", "pytorch", "tensorflow"], "framework"),
     }
     status = site.report("status")
@@ -33,9 +33,9 @@ def test_stop_returns_once_the_daemon_has_gone(site):
 
 def test_devices(site):
     devices = site.report("devices")
-    assert [device["name"] for device in devices[1:]] == ["amd", "intel", "nvidia", "opencl", "vulkan"]
+    assert [device["name"] for device in devices[1:]] == ["amd", "intel", "nvidia", "opencl", "ve", "vulkan"]
     for device in devices:
-        assert device["available"] or device["name"] in ("amd", "intel", "nvidia")
+        assert device["available"] or device["name"] in ("amd", "intel", "nvidia", "ve")
         assert device["architecture" if device["available"] else "reason"] in site.solctl("devices").stdout
 
 
