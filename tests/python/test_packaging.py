@@ -17,6 +17,14 @@ with torch.no_grad():
     assert (sol.optimize(model)(x) - model(x)).abs().max() < 1e-4 * model(x).abs().max()
 assert sol.stats()["compiled_calls"] == 1
 """
+DEPLOYED = """
+import numpy, sol
+x = numpy.array([-1.0, 2.0])
+assert sol.load(sol.deploy(lambda x: abs(x), [x], name="net"))(x).tolist() == [1, 2]
+sol.device.set("arm64", via="qemu-aarch64")
+sol.config["strict"] = True
+assert sol.optimize(lambda x: abs(x), [x])(x).tolist() == [1, 2]
+"""
 
 
 @pytest.mark.full
@@ -37,6 +45,10 @@ def test_an_installed_copy_runs_resnet18(source, tmp_path):
     try:
         run("python", "-c", RESNET)
         run("solctl", "status")
+        run("python", "-c", DEPLOYED)
+        run("sh", "-ec", 'P=$(solctl prefix); cmake -S "$P/share/examples/client" -B b -DCMAKE_PREFIX_PATH="$P"')
+        run("cmake", "--build", "b")
+        run("b/classifier")
     finally:
         run("solctl", "stop")
 
