@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import cluster
 import daemon
 import deployed
 import efficiency
@@ -24,11 +25,13 @@ from models import HELD_OUT, MODELS
 from training import TASKS
 
 STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
+CLUSTERS = {"cluster-resnet50": "resnet50", "cluster-bert": "bert"}
 NAMES = [
     *MODELS,
     *HELD_OUT,
     *efficiency.JOBS,
     *STARTS,
+    *CLUSTERS,
     *JOBS,
     *TASKS,
     *gpu.JOBS,
@@ -176,13 +179,18 @@ def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def benchmark_cluster(name: str, env: dict[str, str]) -> dict[str, Any]:
+    result = cluster.measure(env, lambda own: run_script("starts.py", [CLUSTERS[name], "sol"], own)["seconds"])
+    return result | {"machine": machine(env)}
+
+
 def show_ratio(name: str, ratio: float, target: tuple[float, bool] | None) -> None:
     verdict = ""
     if target is not None:
         bound, floor = target
         met = ratio >= bound if floor else ratio <= bound
         verdict = f"  target {'>=' if floor else '<='} {bound}: {'met' if met else 'MISSED'}"
-    print(f"  {name:46}{ratio:8.3f}{verdict}")
+    print(f"  {name:46}{ratio:11.3f}{verdict}")
 
 
 def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]], dict[str, tuple[float, bool]]]:
@@ -199,6 +207,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_framework, {}
     if name in deployed.JOBS:
         return benchmark_deployed, {f"{batch}: {deployed.LATENCY}": (deployed.MOST_LATENCY, False) for batch in BATCHES}
+    if name in CLUSTERS:
+        return benchmark_cluster, cluster.TARGETS
     if name in STARTS:
         return benchmark_starts, START_TARGETS
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
@@ -218,10 +228,10 @@ def show(model: str, result: dict[str, Any]) -> None:
     peers = list(result[figures[0]]) if figures else []
     targets = kind_of(model)[1]
     print(f"\n{model} on {result['machine']}")
-    print((" " * 16 + "".join(f"{peer:>15}" for peer in peers)).rstrip())
+    print((" " * 16 + "".join(f"{peer:>16}" for peer in peers)).rstrip())
     for figure in figures:
         cells = (f"{result[figure][peer]:.2f}" if peer in result[figure] else "" for peer in peers)
-        print(f"{figure:16}" + "".join(f"{cell:>15}" for cell in cells))
+        print(f"{figure:16}" + "".join(f"{cell:>16}" for cell in cells))
     for name, ratio in result["ratios"].items():
         show_ratio(name, ratio, targets.get(name))
 

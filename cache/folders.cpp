@@ -37,6 +37,7 @@ rocksdb::Options databaseOptions() {
   options.max_file_opening_threads = 1;
   // Without a filter, looking for a name reads its large neighbour in every level.
   rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // The newest that RocksDB 7 reads, whichever release this build has.
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   table.block_cache = rocksdb::NewLRUCache(8U << 20U, 0);
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));

@@ -2,7 +2,7 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("sol::wire");
 
-# What the store keeps, and what an export holds. docs/formats.md describes both.
+# What the store keeps, and what an export and the remote tier hold. docs/formats.md describes them.
 
 struct Field {
   label @0 :Text;
@@ -42,5 +42,9 @@ struct Exported {
     name @2 :Text;
     sketch @3 :Text;
     seconds @4 :Float64;
+    made @5 :Int64;
+    tunedOn @6 :Text;  # In the remote tier, the model of the device that a tuned plan is for.
+    signer @7 :Data;  # A public key. Both are empty if it is not signed.
+    signature @8 :Data;
   }
 }

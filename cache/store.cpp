@@ -55,13 +55,20 @@ std::optional<Record> Store::recordOf(std::string_view id) const {
   return bytes ? std::optional(readRecord(*Decoded<wire::Record>(*bytes))) : std::nullopt;
 }
 
-std::optional<Record> Store::read(std::string_view id, Scope scope) const {
+std::optional<Entry> Store::find(std::string_view id, Scope scope) const {
   for (const std::string& each : {scope ? ownId(id, *scope) : "", std::string(id)}) {
-    const std::optional<Entry> entry = ledger_.find(each);
-    if (entry && entry->holder(scope) != nullptr) return recordOf(each);
+    std::optional<Entry> entry = ledger_.find(each);
+    if (entry && entry->holder(scope) != nullptr) return entry;
   }
   return std::nullopt;
 }
+
+std::optional<Record> Store::read(std::string_view id, Scope scope) const {
+  const std::optional<Entry> entry = find(id, scope);
+  return entry ? recordOf(entry->id) : std::nullopt;
+}
+
+int64_t Store::horizon(User user) const { return std::max(ledger_.clearedAt(user), ledger_.clearedAt(kOwner)); }
 
 bool Store::hold(std::string_view id, User user, const Label& label, bool relabel) {
   return ledger_.edit(id,
@@ -175,6 +182,7 @@ Usage Store::clear(Scope scope) {
   }
   const Usage all = ledger_.usage(scope);
   ledger_.recount([&] { database_.wipe(); });
+  ledger_.markCleared(kOwner);
   return all;
 }
 

@@ -51,7 +51,10 @@ class Store {
   bool put(const Key& key, std::string_view value, User user, const Details& details = {});
 
   // Only what is held, and without counting as a use.
+  std::optional<Entry> find(std::string_view id, Scope scope) const;
   std::optional<Record> read(std::string_view id, Scope scope) const;
+  // What was made before this time has been cleared for the user, wherever it is now.
+  int64_t horizon(User user) const;
   Ledger& ledger() { return ledger_; }
   const Ledger& ledger() const { return ledger_; }
 

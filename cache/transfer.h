@@ -1,7 +1,7 @@
 // Entries out of one store and into another, a batch at a time.
 #pragma once
 
-#include "cache/store.h"
+#include "cache/parcel.h"
 
 namespace sol::cache {
 
@@ -11,7 +11,7 @@ struct Batch {
   std::string last;  // Where the next batch goes on.
 };
 
-Batch exportBatch(const Store& store, Scope scope, std::string_view after);
+Batch exportBatch(const Store& store, Scope scope, std::string_view after, const Keyring& keyring = {});
 
 struct Imported {
   uint64_t added = 0;
@@ -19,7 +19,8 @@ struct Imported {
   uint64_t tooLarge = 0;
 };
 
-// Takes nothing of a malformed batch. What it takes is machine code, so its source must be trusted.
-Imported importBatch(Store& store, std::string_view entries);
+// Takes nothing of a batch that is malformed, or that has an entry which the keyring does not vouch for. An empty
+// keyring takes what is not signed, and `unverified` anything: that is machine code, so its source must be trusted.
+Imported importBatch(Store& store, std::string_view entries, const Keyring& keyring = {}, bool unverified = false);
 
 }  // namespace sol::cache

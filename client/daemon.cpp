@@ -225,13 +225,16 @@ std::string exportCache(const std::string& file, const Manner& manner) {
   return nlohmann::ordered_json{{"exported", entries}, {"bytes", archive.finish()}}.dump();
 }
 
-std::string importCache(const std::string& file, const Notice& notice) {
+std::string importCache(const std::string& file, const Notice& notice, bool unverified) {
   ArchiveReader archive(file);
   nlohmann::ordered_json totals{{"added", 0}, {"present", 0}, {"too_large", 0}};
   std::optional<std::string> batch = archive.next();
   converse({.admin = true, .notice = notice}, [&](Session& session) {
     for (; batch; batch = archive.next()) {
-      const Answer answer = session.ask([&](auto out) { out.setImportBatch(dataOf(*batch)); });
+      const Answer answer = session.ask([&](auto out) {
+        out.setImportBatch(dataOf(*batch));
+        out.setUnverified(unverified);
+      });
       const auto counts = nlohmann::json::parse(viewOf(answer->getReport()));
       for (const auto& [key, total] : totals.items()) total = total.get<uint64_t>() + counts.value(key, uint64_t{0});
     }

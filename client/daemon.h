@@ -72,7 +72,7 @@ struct Manner {
   Notice notice;
 };
 
-enum class Topic : uint8_t { Plugins = 1, Devices, CacheList, CacheStats, Activity, Health };
+enum class Topic : uint8_t { Plugins = 1, Devices, CacheList, CacheStats, Activity, Health, Keys };
 
 // These return JSON. A prefix is the start of a network's hash.
 std::string report(Topic topic, const Manner& manner = {});
@@ -82,7 +82,7 @@ std::string prune(double unusedSeconds, uint64_t keepBytes, const Manner& manner
 std::string verify(const Manner& manner = {});
 std::string exportCache(const std::string& file, const Manner& manner = {});
 // For administrators. It takes nothing of a file that is damaged or cut short.
-std::string importCache(const std::string& file, const Notice& notice = {});
+std::string importCache(const std::string& file, const Notice& notice = {}, bool unverified = false);
 // Goes on with the search for up to about `seconds`, and has the plans made again.
 std::string tune(const std::string& prefix, bool exhaustive, double seconds, const Manner& manner = {},
                  std::optional<uint32_t> remote = {});

@@ -16,6 +16,7 @@ using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
 std::string cellOf(const std::string& key, const Json& value) {
+  if (value.is_null()) return "none";
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
   if (value.is_number() && key.ends_with("bytes")) return bytesText(value.get<uint64_t>());
   if (value.is_number() && key.ends_with("seconds")) return secondsText(value.get<double>());

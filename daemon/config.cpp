@@ -90,6 +90,14 @@ Setting paths(std::string_view key, std::vector<std::string>& place, const fs::p
   return {key, read, [&place] { return fmt::format("{}", fmt::join(place, ":")); }};
 }
 
+// A list of one may stand without its brackets.
+auto eachOf(const std::function<void(const toml::node&)>& add) {
+  return [add](const toml::node& value) {
+    if (!value.is_array()) return add(value);
+    for (const toml::node& item : *value.as_array()) add(item);
+  };
+}
+
 Setting uuids(std::string_view key, std::vector<std::string>& place) {
   const auto add = [&place](const toml::node& value) {
     std::string text = value.value_exact<std::string>().value_or("");
@@ -98,11 +106,7 @@ Setting uuids(std::string_view key, std::vector<std::string>& place) {
       fail(SOL_INVALID, "it takes a list of UUIDs in quotes, as `solctl devices` shows them");
     place.push_back(text);
   };
-  const auto read = [add](const toml::node& value) {
-    if (!value.is_array()) return add(value);
-    for (const toml::node& item : *value.as_array()) add(item);
-  };
-  return {key, read, [&place] { return fmt::format("{}", fmt::join(place, " ")); }};
+  return {key, eachOf(add), [&place] { return fmt::format("{}", fmt::join(place, " ")); }};
 }
 
 Setting share(std::string_view key, Config& config) {
@@ -123,9 +127,49 @@ Setting share(std::string_view key, Config& config) {
   return {key, read, [&config] { return bytesText(config.userShare()); }};
 }
 
+Setting flag(std::string_view key, bool& place) {
+  const auto read = [&place](const toml::node& value) {
+    const std::string text = value.value_exact<std::string>().value_or("");
+    if (!value.is_boolean() && text != "true" && text != "false") fail(SOL_INVALID, "it takes true or false");
+    place = value.value_exact<bool>().value_or(text == "true");
+  };
+  return {key, read, [&place] { return place ? "true" : "false"; }};
+}
+
+Setting url(std::string_view key, cache::Address& place) {
+  const auto read = [&place](const toml::node& value) {
+    const std::string text = value.value_exact<std::string>().value_or("?");
+    if (!text.empty()) place.readUrl(text);
+  };
+  return {key, read, [&place] { return place.empty() ? "" : place.text(); }};
+}
+
+// A path, and what is done with it at once.
+Setting secret(std::string_view key, std::string& place, const fs::path& base, const std::function<void()>& load) {
+  Setting setting = path(key, place, base);
+  setting.read = [read = setting.read, load](const toml::node& value) {
+    read(value);
+    load();
+  };
+  return setting;
+}
+
+Setting publicKeys(std::string_view key, std::vector<PublicKey>& place) {
+  const auto add = [&place](const toml::node& value) {
+    place.push_back(PublicKey::parse(value.value_or(std::string())));
+  };
+  const auto text = [&place] {
+    std::vector<std::string> keys;
+    std::ranges::transform(place, std::back_inserter(keys), &PublicKey::text);
+    return fmt::format("{}", fmt::join(keys, " "));
+  };
+  return {key, eachOf(add), text};
+}
+
 // Paths count from `base`.
 std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
   Limits& limits = config.limits;
+  cache::RemoteSettings& remote = config.remote;
   return {path("socket", config.socket, base),
           path("admin_socket", config.adminSocket, base),
           paths("plugin_path", config.pluginPath, base),
@@ -145,6 +189,19 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           count("limits.connections_per_user", limits.connections, 65536),
           count("limits.requests_per_user", limits.requests, 4096),
           bytes("limits.request_memory_per_user", limits.requestBytes, 64 * kKiB),
+          url("remote.url", remote.address),
+          secret("remote.password_file", config.passwordFile, base, [&] { readSecret(config.passwordFile); }),
+          path("remote.ca_file", remote.address.authorities, base),
+          path("remote.certificate", remote.address.certificate, base),
+          path("remote.certificate_key", remote.address.certificateKey, base),
+          secret("remote.signing_key", config.signingKeyFile, base,
+                 [&] { config.keyring.own = SigningKey::read(config.signingKeyFile); }),
+          publicKeys("remote.trusted_keys", config.keyring.trusted),
+          flag("remote.read_only", remote.readOnly),
+          seconds("remote.timeout", remote.timeoutSeconds, 0.01),
+          seconds("remote.retry_after", remote.retrySeconds, 0),
+          seconds("remote.lease_time", remote.leaseSeconds, 1),
+          seconds("remote.longest_wait", remote.longestWaitSeconds, 0),
           path("log.file", config.logFile, base),
           bytes("log.max_size", config.logBytes, kKiB),
           count("log.files", config.logFiles, 1000)};
@@ -193,6 +250,12 @@ void readTable(const toml::table& table, const std::string& prefix, const std::v
   for (size_t line = 1; line < number; ++line) text.remove_prefix(text.find('\n') + 1);
   const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
   const bool bare = line.find('=') != std::string_view::npos && line.find_first_of("\"'") == std::string_view::npos;
+  // The parser's description may quote the line too.
+  if (holdsSecretKey(line) || line.find("://") != std::string_view::npos || line.find('@') != std::string_view::npos ||
+      line.find("pass") != std::string_view::npos) {
+    fail(SOL_INVALID, R"({}, line {}, column {}: that is not TOML, whose form is key = "text". {})", file.string(),
+         number, error.source().begin.column, "The line may hold a secret, and is not shown");
+  }
   fail(SOL_INVALID, "{}, line {}: cannot read `{}`: {}{}", file.string(), number, clipped(line, 80),
        error.description(), bare ? R"(. A size, a time or a path needs straight quotes, as in "10 GiB")" : "");
 }
@@ -204,6 +267,17 @@ uint64_t defaultWorkers() { return std::clamp(std::thread::hardware_concurrency(
 uint64_t Config::userShare() const {
   const auto part = static_cast<uint64_t>(static_cast<double>(storeBytes) * sharePercent / 100);
   return std::min(storeBytes, shareBytes > 0 ? shareBytes : part);
+}
+
+std::vector<std::string> Config::privatePaths() const {
+  const cache::Address& address = remote.address;
+  std::vector<std::string> paths{store};
+  for (const std::string& path : {signingKeyFile, passwordFile, address.certificate, address.certificateKey,
+                                  address.password.empty() ? "" : file}) {
+    if (std::error_code ignored; !path.empty()) paths.push_back(fs::weakly_canonical(path, ignored));
+  }
+  std::erase(paths, "");
+  return paths;
 }
 
 Config readConfig(const fs::path& file) {
@@ -223,6 +297,15 @@ Config readConfig(const fs::path& file) {
   } catch (const toml::parse_error& error) {
     failSyntax(error, text, file);
   }
+  config.file = fs::absolute(file);
+  cache::Address& address = config.remote.address;
+  if (!config.passwordFile.empty()) {
+    // With the password elsewhere, a lone name in the URL is the user's.
+    if (address.loneName) address.user = address.password;
+    address.password = readSecret(config.passwordFile);
+  }
+  if (!address.empty() && !address.tls && !(address.authorities + address.certificate).empty())
+    fail(SOL_INVALID, "{}: remote.ca_file and remote.certificate are for TLS, which needs rediss://", file.string());
   return config;
 }
 

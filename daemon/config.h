@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/remote/tier.h"
 #include "ir/limits.h"
 #include "sdk/channel.h"
 
@@ -44,11 +45,19 @@ struct Config {
 
   Limits limits;
 
+  cache::RemoteSettings remote;
+  cache::Keyring keyring;
+  std::string signingKeyFile;
+  std::string passwordFile;
+  std::string file;  // The one that these settings came from.
+
   std::string logFile;
   uint64_t logBytes = 4U << 20U;
   uint64_t logFiles = 4;
 
   uint64_t userShare() const;
+  // What no worker may read: the store, and the files that hold secrets.
+  std::vector<std::string> privatePaths() const;
 };
 
 // A failure names the file, the line and the cause.

@@ -1,6 +1,7 @@
 #include "daemon/explanations.h"
 
 #include "daemon/json.h"
+#include "daemon/sharing.h"
 #include "sdk/digest.h"
 #include "sdk/text.h"
 #include "sdk/wire.h"
@@ -67,12 +68,15 @@ std::string showNetwork(Services& services, const Ticket& ticket, cache::Scope s
   return textOf({{"hash", hash}, {"plans", list}, {"graph", graph}});
 }
 
-std::string kernelSource(const cache::Store& store, cache::Scope scope, std::string_view symbol) {
+std::string kernelSource(Services& services, cache::Scope scope, std::string_view symbol) {
   const bool plausible =
       symbol.starts_with(static_cast<char>(cache::Kind::Kernel)) && symbol.size() == 1 + kDigestDigits;
-  const auto stored = plausible ? store.read(symbol, scope) : std::nullopt;
-  if (!stored) fail(SOL_INVALID, "the kernel's source is no longer in the cache");
-  return Decoded<wire::KernelObject>(stored->value)->getSource();
+  if (const auto stored = plausible ? services.store.read(symbol, scope) : std::nullopt)
+    return Decoded<wire::KernelObject>(stored->value)->getSource();
+  const auto shared =
+      plausible && services.remote.enabled() ? fetchKernelOfPlan(services, scope, std::string(symbol)) : std::nullopt;
+  if (!shared) fail(SOL_INVALID, "the kernel's source is no longer in the cache");
+  return Decoded<wire::KernelObject>(shared->value)->getSource();
 }
 
 }  // namespace sol::daemon

@@ -16,6 +16,6 @@ std::string planNotes(const std::vector<KernelOrder>& orders, const std::vector<
 std::string explainNetwork(const cache::Store& store, cache::Scope scope, std::string_view prefix);
 std::string showNetwork(Services& services, const Ticket& ticket, cache::Scope scope, std::string_view prefix);
 
-std::string kernelSource(const cache::Store& store, cache::Scope scope, std::string_view symbol);
+std::string kernelSource(Services& services, cache::Scope scope, std::string_view symbol);
 
 }  // namespace sol::daemon

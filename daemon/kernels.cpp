@@ -26,8 +26,12 @@ void KernelForge::writeTarget(wire::Target::Builder out) const {
   out.setOptions(target_.options);
 }
 
+cache::Key KernelForge::keyOf(std::string_view graph, const std::string& schedule) const {
+  return cache::kernelKey(digest(graph), schedule, target_);
+}
+
 BuiltKernel KernelForge::build(std::string_view graph, const std::string& schedule) {
-  const cache::Key key = cache::kernelKey(digest(graph), schedule, target_);
+  const cache::Key key = keyOf(graph, schedule);
   const std::string symbol = key.id();
   const auto compile = [&](const Listener&) {
     if (auto stored = services_.store.get(key, ticket_.user)) return std::move(stored->value);

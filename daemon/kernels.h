@@ -25,6 +25,7 @@ class KernelForge {
         target_(std::move(target)),
         client_(std::move(client)) {}
 
+  cache::Key keyOf(std::string_view graph, const std::string& schedule) const;
   // An empty schedule is the heuristic one. Safe on several threads.
   BuiltKernel build(std::string_view graph, const std::string& schedule);
   // For a schedule from a record, which may be another kernel's or an import's, and so not fit.

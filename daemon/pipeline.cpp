@@ -12,6 +12,8 @@
 namespace sol::daemon {
 namespace {
 
+constexpr const char* kMadeElsewhere = "another machine compiled it";
+
 struct Outcome {
   bool hit = true;
   bool kept = true;
@@ -21,6 +23,7 @@ struct Outcome {
   double seconds = 0;  // That the plan took to make.
   std::string miss = "another request asked for it first";
   std::string untuned;
+  std::string remoteWarning;
 };
 
 std::string summaryOf(const std::string& hash, wire::Checked::Reader network, const std::string& miss) {
@@ -62,19 +65,24 @@ class Job {
     }
     const Decoded<wire::Checked> network(parse());
     if (auto stored = fromStore()) return std::move(*stored);
-    if (!allowed) {
-      fail(SOL_UNAVAILABLE, "network {} is not in the cache, and compiling is turned off; {}", abbreviated(hash_),
-           explainMiss(services_, ticket_, planKey(), name_, *network));
-    }
+    if (!allowed) return withoutCompiling(*network);
     const auto lead = [&](const Listener& followers) {
       if (auto stored = storedPlan()) return std::move(*stored);
+      const Listener everybody = [&](const std::string& message) {
+        listener(message);
+        followers(message);
+      };
+      PlanMaker maker = makerFor(listener);
+      const auto waiting = [&] {
+        everybody(summaryOf(hash_, *network, ""));
+        everybody(progressMessage("waiting for another machine", 0, 1));
+      };
+      if (auto shared = adopt(maker.sharing().awaitPlan({name_, kMadeElsewhere}, wantsFinished(), waiting)))
+        return std::move(*shared);
       const std::string miss = improves_ ? outcome_.miss : explainMiss(services_, ticket_, planKey(), name_, *network);
       listener(summaryOf(hash_, *network, miss));
       followers(summaryOf(hash_, *network, ""));
-      return compile(*network, miss, listener, [&](const std::string& message) {
-        listener(message);
-        followers(message);
-      });
+      return compile(maker, *network, miss, everybody);
     };
     return landed(services_.flights.share(planKey().id(), ticket_, lead, &services_.plans, listener));
   }
@@ -117,22 +125,50 @@ class Job {
     return checked;
   }
 
-  std::string compile(wire::Checked::Reader network, const std::string& miss, const Listener& client,
-                      const Listener& listener) {
-    const auto policy = request_.getPolicy();
+  PlanMaker makerFor(const Listener& client) const {
     const std::string recipe = encode<wire::Recipe>([&](auto out) {
       out.setOptions(request_.getOptions());
-      out.setSizes(policy.getSizes());
-      out.setDimensions(policy.getDimensions());
+      out.setSizes(request_.getPolicy().getSizes());
+      out.setDimensions(request_.getPolicy().getDimensions());
     });
+    return {services_, *plugins_, ticket_, hash_, recipe, client};
+  }
+
+  bool wantsFinished() const { return request_.getPolicy().getTuneMore(); }
+
+  // The executable of a plan from the remote tier, which the store may have had no room for.
+  std::optional<std::string> adopt(std::optional<cache::Parcel> plan) {
+    if (!plan) return std::nullopt;
+    outcome_.seconds = plan->details.seconds;
+    outcome_.miss = kMadeElsewhere;
+    return std::move(plan->value);
+  }
+
+  Reply withoutCompiling(wire::Checked::Reader network) {
+    const auto lead = [&](const Listener&) {
+      if (auto stored = storedPlan()) return std::move(*stored);
+      PlanMaker maker = makerFor({});
+      auto shared = adopt(maker.sharing().fetchPlan({name_, kMadeElsewhere}));
+      outcome_.remoteWarning = maker.sharing().warning();
+      return std::move(shared).value_or("");
+    };
+    const std::string executable = services_.flights.share("fetching " + planKey().id(), ticket_, lead);
+    if (!executable.empty()) return landed(executable);
+    fail(SOL_UNAVAILABLE, "network {} is not in the cache, and compiling is turned off; {}", abbreviated(hash_),
+         outcome_.remoteWarning.empty() ? explainMiss(services_, ticket_, planKey(), name_, network)
+                                        : outcome_.remoteWarning);
+  }
+
+  std::string compile(PlanMaker& maker, wire::Checked::Reader network, const std::string& miss,
+                      const Listener& listener) {
+    const auto policy = request_.getPolicy();
     const Ambition ambition{Effort::Likely, std::min(policy.getBudgetSeconds(), ticket_.limitSeconds / 2),
                             policy.getTuneMore(), true, policy.getCard()};
     const cache::Details details{
         .label = {name_, miss}, .sketch = network.getSketch(), .seconds = outcome_.seconds, .replaces = improves_};
-    PlanMaker::Made made = PlanMaker(services_, *plugins_, ticket_, hash_, recipe, client)
-                               .make(viewOf(network.getNetwork()), ambition, details, listener);
-    outcome_ = {false,        made.kept, made.kernelsCompiled, made.kernelHits, made.tuning.trials,
-                made.seconds, miss,      made.untuned};
+    PlanMaker::Made made = maker.make(viewOf(network.getNetwork()), ambition, details, listener);
+    outcome_ = {false,        made.kept, made.kernelsCompiled, made.kernelHits,          made.tuning.trials,
+                made.seconds, miss,      made.untuned,         maker.sharing().warning()};
     spdlog::info("compiled {} in {}: {} kernels, {} from the store{}", abbreviated(hash_),
                  secondsText(outcome_.seconds), outcome_.kernelsCompiled, outcome_.kernelHits,
                  outcome_.kept ? "" : "; the store could not keep it");
@@ -158,6 +194,7 @@ class Job {
       compiled.setKernelHits(outcome_.kernelHits);
       compiled.setTuningTrials(outcome_.tuningTrials);
       compiled.setMiss(outcome_.miss);
+      if (!outcome_.remoteWarning.empty()) compiled.setWarning(outcome_.remoteWarning);
       if (!outcome_.untuned.empty())
         compiled.setWarning(fmt::format("the plan is untuned, because {}; its tuning is queued", outcome_.untuned));
       if (outcome_.kept) return;

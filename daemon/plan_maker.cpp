@@ -37,14 +37,7 @@ std::string canonical(wire::CompileOptions::Reader options) {
 }
 
 Progress progressOf(const char* stage, const Listener& listener) {
-  return [stage, &listener](size_t done, size_t total) {
-    listener(encode<wire::DaemonMessage>([&](auto out) {
-      auto progress = out.initProgress();
-      progress.setStage(stage);
-      progress.setDone(done);
-      progress.setTotal(total);
-    }));
-  };
+  return [stage, &listener](size_t done, size_t total) { listener(progressMessage(stage, done, total)); };
 }
 
 void unseen(size_t /*done*/, size_t /*total*/) {}
@@ -72,6 +65,15 @@ cache::Key planKeyOf(const Plugins& plugins, cache::User user, const std::string
   return cache::planKey(hash, target, canonical(options), std::move(spelt));
 }
 
+std::string progressMessage(const char* stage, size_t done, size_t total) {
+  return encode<wire::DaemonMessage>([&](auto out) {
+    auto progress = out.initProgress();
+    progress.setStage(stage);
+    progress.setDone(done);
+    progress.setTotal(total);
+  });
+}
+
 bool isUnfinished(std::string_view recipe) {
   try {
     return !recipe.empty() && Decoded<wire::Recipe>(recipe)->getUnfinished();
@@ -88,7 +90,8 @@ PlanMaker::PlanMaker(Services& services, const Plugins& plugins, const Ticket& t
       hash_(std::move(hash)),
       recipe_(recipe),
       forge_(services, ticket, plugins.device(recipe_->getOptions(), ticket.user),
-             targetOf(plugins, ticket.user, recipe_->getOptions()), std::move(client)) {}
+             targetOf(plugins, ticket.user, recipe_->getOptions()), std::move(client)),
+      sharing_(services, ticket, key(), forge_.device(), recipe_->getOptions().getAutotuning()) {}
 
 cache::Key PlanMaker::key() const { return planKeyOf(plugins_, ticket_.user, hash_, recipe_->getOptions()); }
 
@@ -117,6 +120,9 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
 }
 
 void PlanMaker::build(Draft& draft, const Progress& progress) {
+  std::vector<cache::Key> keys;
+  for (const KernelOrder& order : draft.orders) keys.push_back(forge_.keyOf(order.graph, order.schedule));
+  sharing_.fetchKernels(keys);
   draft.kernels.resize(draft.orders.size());
   std::mutex mutex;
   size_t done = 0;
@@ -141,7 +147,7 @@ std::string PlanMaker::contest(std::string_view network, const Ambition& ambitio
   std::vector<std::pair<std::string, Draft>> entrants{{"", tuned}, {kHeuristic, lower(network, false)}};
   if (!recipe_->getOptions().getKeepLayouts()) {
     Draft& other = entrants.emplace_back(kOtherLayouts, lower(network, true)).second;
-    tune(forge_, cards_, other.orders, {}, unseen);
+    tune(forge_, cards_, sharing_, other.orders, {}, unseen);
   }
   for (auto& [name, draft] : entrants) build(draft, unseen);
   const Race race = [&](const std::vector<size_t>& chosen) {
@@ -184,18 +190,19 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
   if (!recipe_->getOptions().getAutotuning()) {
     draft = lower(network, false);
   } else {
+    sharing_.fetchRecords({contestKey()});
     const std::optional<cache::Hit> stored = services_.store.get(contestKey(), ticket_.user);
     const TuningRecord known = (stored ? storedRecord(stored->value) : std::nullopt).value_or(TuningRecord());
     const bool contests = ambition.effort >= Effort::Deep && known.effort < ambition.effort;
     draft = lower(network, known.winner == kOtherLayouts && !contests);
-    made.tuning = tune(forge_, cards_, draft.orders, ambition, progressOf("tuning", listener));
+    made.tuning = tune(forge_, cards_, sharing_, draft.orders, ambition, progressOf("tuning", listener));
     std::string choice = contests ? "" : known.winner;
     if (contests && made.tuning.unfinished == 0 && isMeasurable(forge_) && cards_.secure(ambition.card))
       choice = contest(network, ambition, draft, made.tuning);
     if (choice == kHeuristic) draft = lower(network, false);
     if (contests && choice == kOtherLayouts) {
       draft = lower(network, true);
-      made.tuning.records = tune(forge_, cards_, draft.orders, {}, unseen).records;
+      made.tuning.records = tune(forge_, cards_, sharing_, draft.orders, {}, unseen).records;
     }
     made.tuning.records.push_back(contestKey().id());
   }
@@ -219,6 +226,7 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
   });
   if (details.replaces) ticket_.check();
   made.kept = services_.store.put(key(), made.executable, ticket_.user, details);
+  sharing_.publish({key(), made.executable, details});
   if (isUnfinished(details.recipe) && !forge_.device().remote) services_.backlog.add({ticket_.user, key().id()});
   services_.activity.update([&](Activity::Totals& totals) {
     totals.kernelsCompiled += made.kernelsCompiled;

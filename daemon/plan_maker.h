@@ -4,7 +4,8 @@
 
 namespace sol::daemon {
 
-// Makes one network's plan for one set of options: lowers it, tunes and builds its kernels, links them and stores that.
+// Makes one network's plan for one set of options: lowers it, tunes and builds its kernels, links them, and stores and
+// shares that.
 class PlanMaker {
  public:
   struct Made {
@@ -22,6 +23,7 @@ class PlanMaker {
             Listener client);
 
   cache::Key key() const;
+  Sharing& sharing() { return sharing_; }
 
   // From Effort::Deep on, whole plans are timed against each other once their kernels are tuned. `details` lacks the
   // parts, and with `replaces` the plan takes the place of the stored one for all who hold that.
@@ -42,11 +44,14 @@ class PlanMaker {
   const Decoded<wire::Recipe> recipe_;
   KernelForge forge_;
   Cards cards_{forge_};
+  Sharing sharing_;
 };
 
 // Of a network's plan. Fails as PlanMaker does.
 cache::Key planKeyOf(const Plugins& plugins, cache::User user, const std::string& hash,
                      wire::CompileOptions::Reader options);
+
+std::string progressMessage(const char* stage, size_t done, size_t total);
 
 // Whether a stored plan's recipe says that tuning has more to do for it.
 bool isUnfinished(std::string_view recipe);

@@ -83,29 +83,48 @@ Json statisticsOf(const cache::Store& store, cache::Scope scope) {
 Json statusOf(const Services& services, size_t connections) {
   const auto [totals, jobs] = services.activity.snapshot();
   const cache::Usage usage = services.store.ledger().usage(std::nullopt);
-  return {{"running", true},
-          {"pid", getpid()},
-          {"socket", services.config.socket},
-          {"store", services.config.store},
-          {"version", version()},
-          {"connections", connections},
-          {"jobs", jobs.size()},
-          {"shared", services.config.shared},
-          {"confined", services.confinementGaps.empty()},
-          {"uptime_seconds", std::round(secondsSince(services.activity.start))},
-          {"hits", totals.hits},
-          {"compiles", totals.compiles},
-          {"failures", totals.failures},
-          {"cancelled", totals.cancelled},
-          {"refused", totals.refused},
-          {"kernels_compiled", totals.kernelsCompiled},
-          {"tuning_trials", totals.tuningTrials},
-          {"compile_seconds", totals.secondsCompiling},
-          {"saved_seconds", totals.secondsSaved},
-          {"store_entries", usage.entries},
-          {"store_bytes", usage.bytes},
-          {"store_limit_bytes", services.store.quota().total},
-          {"store_on_disk", services.store.database().durable()}};
+  Json status{{"running", true},
+              {"pid", getpid()},
+              {"socket", services.config.socket},
+              {"store", services.config.store},
+              {"version", version()},
+              {"connections", connections},
+              {"jobs", jobs.size()},
+              {"shared", services.config.shared},
+              {"confined", services.confinementGaps.empty()},
+              {"uptime_seconds", std::round(secondsSince(services.activity.start))},
+              {"hits", totals.hits},
+              {"compiles", totals.compiles},
+              {"failures", totals.failures},
+              {"cancelled", totals.cancelled},
+              {"refused", totals.refused},
+              {"kernels_compiled", totals.kernelsCompiled},
+              {"tuning_trials", totals.tuningTrials},
+              {"compile_seconds", totals.secondsCompiling},
+              {"saved_seconds", totals.secondsSaved},
+              {"store_entries", usage.entries},
+              {"store_bytes", usage.bytes},
+              {"store_limit_bytes", services.store.quota().total},
+              {"store_on_disk", services.store.database().durable()}};
+  if (!services.remote.enabled()) return status;
+  const cache::RemoteTier::Status remote = services.remote.status();
+  status.update({{"remote", services.config.remote.address.text()},
+                 {"remote_read_only", !services.remote.writes()},
+                 {"remote_hits", remote.hits},
+                 {"remote_misses", remote.misses},
+                 {"remote_errors", remote.errors},
+                 {"remote_refused", remote.refused},
+                 {"remote_published", remote.published},
+                 {"remote_read_bytes", remote.bytesRead},
+                 {"remote_written_bytes", remote.bytesWritten}});
+  if (!remote.problem.empty()) status["remote_problem"] = remote.problem;
+  return status;
+}
+
+Json keysOf(const cache::Keyring& keyring) {
+  Json keys{{"public", keyring.own ? Json(keyring.own->publicKey().text()) : Json()}, {"trusted", Json::array()}};
+  for (const PublicKey& key : keyring.trusted) keys["trusted"].push_back(key.text());
+  return keys;
 }
 
 // A user's requests for one network are one row. Of another user's, it shows what `ps` would.
@@ -130,7 +149,7 @@ Json activityOf(const Services& services, cache::Scope scope, size_t connections
   return {{"status", statusOf(services, connections)}, {"jobs", rows}};
 }
 
-Json healthOf(const Services& services, cache::Scope scope) {
+Json healthOf(Services& services, cache::Scope scope) {
   Json checks = Json::array();
   const auto add = [&](std::string_view check, const std::string& problem, const std::string& otherwise) {
     checks.push_back({{"check", check}, {"ok", problem.empty()}, {"detail", problem.empty() ? otherwise : problem}});
@@ -148,10 +167,14 @@ Json healthOf(const Services& services, cache::Scope scope) {
                   bytesText(scope ? store.quota().perUser : store.quota().total)));
   if (store.database().damaged())
     add("damage", "the store is damaged, and its repair needs twice its size free on the disk", "");
+  if (!services.remote.enabled()) return checks;
+  add("remote",
+      services.config.keyring.empty() ? "remote.trusted_keys is empty, so it takes nothing" : services.remote.probe(),
+      services.config.remote.address.text() + (services.remote.writes() ? "" : ", read-only"));
   return checks;
 }
 
-Json contentOf(Topic topic, const Services& services, cache::Scope scope, size_t connections) {
+Json contentOf(Topic topic, Services& services, cache::Scope scope, size_t connections) {
   using enum Topic;
   switch (topic) {
     case STATUS: return statusOf(services, connections);
@@ -161,6 +184,7 @@ Json contentOf(Topic topic, const Services& services, cache::Scope scope, size_t
     case CACHE_STATS: return statisticsOf(services.store, scope);
     case ACTIVITY: return activityOf(services, scope, connections);
     case HEALTH: return healthOf(services, scope);
+    case KEYS: return keysOf(services.config.keyring);
   }
   fail(SOL_INVALID, "this daemon has no such report");
 }
@@ -171,7 +195,7 @@ bool takesLong(Topic topic) {
   return topic == Topic::DEVICES || topic == Topic::HEALTH || topic == Topic::CACHE_LIST || topic == Topic::CACHE_STATS;
 }
 
-std::string report(Topic topic, const Services& services, cache::Scope scope, size_t connections) {
+std::string report(Topic topic, Services& services, cache::Scope scope, size_t connections) {
   return textOf(contentOf(topic, services, scope, connections));
 }
 

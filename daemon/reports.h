@@ -9,6 +9,6 @@ namespace sol::daemon {
 bool takesLong(wire::ClientMessage::Topic topic);
 
 // JSON, as `solctl --json` prints it. It names no network from outside the scope.
-std::string report(wire::ClientMessage::Topic topic, const Services& services, cache::Scope scope, size_t connections);
+std::string report(wire::ClientMessage::Topic topic, Services& services, cache::Scope scope, size_t connections);
 
 }  // namespace sol::daemon

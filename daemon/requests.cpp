@@ -73,8 +73,8 @@ std::optional<Reply> Requests::answerAtOnce(const Request& request, size_t conne
     services_.remoteTrials.take(request.caller.user, message.getTimed());
     return replyWith([](auto out) { out.setDone(); });
   }
-  if (message.isSource())
-    return reportReply(kernelSource(services_.store, scopeOf(request), viewOf(message.getSource())));
+  if (message.isSource() && !services_.remote.enabled())
+    return reportReply(kernelSource(services_, scopeOf(request), viewOf(message.getSource())));
   if (!message.isReport() || takesLong(message.getReport())) return std::nullopt;
   return reportReply(report(message.getReport(), services_, scopeOf(request), connections));
 }
@@ -83,6 +83,7 @@ Reply Requests::answerInTime(const Request& request, const Listener& listener) {
   const wire::ClientMessage::Reader message = *request.message;
   if (message.isCompile()) return answerByCompiling(services_, request.ticket, message.getCompile(), listener);
   if (message.isTune()) return reportReply(tuneNetwork(services_, request.ticket, message.getTune(), listener));
+  if (message.isSource()) return reportReply(kernelSource(services_, scopeOf(request), viewOf(message.getSource())));
   const Turns::Turn turn = services_.chores.take(request.ticket);
   const cache::Scope scope = scopeOf(request);
   services_.store.ledger().flush();
@@ -96,7 +97,8 @@ Reply Requests::answerInTime(const Request& request, const Listener& listener) {
     return reportReply(report(wire::ClientMessage::Topic::PLUGINS, services_, scope, 0));
   }
   if (message.isExportAfter()) {
-    const cache::Batch batch = exportBatch(services_.store, scope, viewOf(message.getExportAfter()).substr(0, 256));
+    const cache::Batch batch =
+        exportBatch(services_.store, scope, viewOf(message.getExportAfter()).substr(0, 256), services_.config.keyring);
     return replyWith([&](auto out) {
       out.initBatch().setEntries(dataOf(batch.entries));
       out.getBatch().setCount(batch.count);
@@ -119,7 +121,8 @@ std::string Requests::upkeepReport(const Request& request) {
     return textOf({{"whole", verdict.whole}, {"damaged", verdict.damaged}});
   }
   if (message.isImportBatch()) {
-    const cache::Imported imported = importBatch(store, viewOf(message.getImportBatch()));
+    const cache::Imported imported =
+        importBatch(store, viewOf(message.getImportBatch()), services_.config.keyring, message.getUnverified());
     return textOf({{"added", imported.added}, {"present", imported.present}, {"too_large", imported.tooLarge}});
   }
   const double unused = message.getPrune().getUnusedSeconds();

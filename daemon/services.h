@@ -1,6 +1,8 @@
 #pragma once
 
-#include "cache/store.h"
+#include <spdlog/spdlog.h>
+
+#include "cache/remote/tier.h"
 #include "daemon/activity.h"
 #include "daemon/backlog.h"
 #include "daemon/flights.h"
@@ -8,6 +10,11 @@
 #include "daemon/remote_trials.h"
 
 namespace sol::daemon {
+
+inline std::string remoteWarning(const cache::RemoteSettings& settings, std::string_view cause) {
+  return fmt::format("this machine may compile by itself what the remote cache at {} should share: {}",
+                     settings.address.text(), cause);
+}
 
 // What requests share. All of it is safe on any thread, and most of it blocks.
 struct Services {
@@ -22,6 +29,9 @@ struct Services {
 
   const Config config;
   cache::Store store;
+  cache::RemoteTier remote{config.remote, config.keyring, [this](const std::string& cause) {
+                             spdlog::warn("{}", remoteWarning(config.remote, cause));
+                           }};
   Workers workers;
   LatestPlugins plugins;
   const std::string confinementGaps;

@@ -45,9 +45,12 @@ class Tuner {
   Tuner(KernelForge& forge, Cards& cards, const Ambition& ambition)
       : forge_(forge), cards_(cards), store_(forge.services().store), ticket_(forge.ticket()), ambition_(ambition) {}
 
-  Tuning run(std::vector<KernelOrder>& kernels, const Progress& progress) {
+  Tuning run(std::vector<KernelOrder>& kernels, Sharing& sharing, const Progress& progress) {
     const std::vector<Problem> problems = problemsOf(kernels);
     tuning_.problems = problems.size();
+    std::vector<cache::Key> keys;
+    std::ranges::transform(problems, std::back_inserter(keys), [&](const Problem& each) { return keyOf(each); });
+    sharing.fetchRecords(keys);
     // Every problem gets its likely rivals before any gets more.
     for (const Effort effort : std::set{std::min(ambition_.effort, Effort::Likely), ambition_.effort}) {
       for (size_t i = 0; i < problems.size(); ++i) {
@@ -225,9 +228,9 @@ class Tuner {
 
 }  // namespace
 
-Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels, const Ambition& ambition,
-            const Progress& progress) {
-  return Tuner(forge, cards, ambition).run(kernels, progress);
+Tuning tune(KernelForge& forge, Cards& cards, Sharing& sharing, std::vector<KernelOrder>& kernels,
+            const Ambition& ambition, const Progress& progress) {
+  return Tuner(forge, cards, ambition).run(kernels, sharing, progress);
 }
 
 // Trials run at normal priority, so nobody may ask for a crowd of threads.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/cards.h"
+#include "daemon/sharing.h"
 #include "daemon/tuning_record.h"
 #include "sdk/wire.h"
 
@@ -27,8 +28,8 @@ struct Tuning {
 
 // Gives each kernel the schedule in its tuning record. Until its time is spent, it first brings the records up to the
 // effort, hottest kernel first. Each round of trials is stored as it ends.
-Tuning tune(KernelForge& forge, Cards& cards, std::vector<KernelOrder>& kernels, const Ambition& ambition,
-            const Progress& progress);
+Tuning tune(KernelForge& forge, Cards& cards, Sharing& sharing, std::vector<KernelOrder>& kernels,
+            const Ambition& ambition, const Progress& progress);
 
 // Whether this machine or the client can time the forge's kernels.
 bool isMeasurable(const KernelForge& forge);

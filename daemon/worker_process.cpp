@@ -71,7 +71,8 @@ WorkerProcess::WorkerProcess(const Config& config, const PinnedFile& program, wi
     out.setMemoryBytes(limits_.workerBytes);
     out.setConfined(plugin == nullptr || plugin->confined);
     out.setShared(config.shared);
-    out.setStore(config.store);
+    const std::vector<std::string> hidden = config.privatePaths();
+    fillList(out.initHidden(hidden.size()), hidden);
     out.setDriverHome(home);
   }));
 }

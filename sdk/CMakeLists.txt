@@ -18,9 +18,9 @@ add_custom_command(
   VERBATIM)
 
 # What the daemon and the client share, and compilers do not need.
-sol_library(sol_host channel.cpp installation.cpp process.cpp quantity.cpp text.cpp
+sol_library(sol_host channel.cpp installation.cpp process.cpp quantity.cpp signing.cpp text.cpp
             ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
-target_link_libraries(sol_host PUBLIC sol_sdk)
+target_link_libraries(sol_host PUBLIC sol_sdk PRIVATE PkgConfig::sodium)
 
 sol_library(sol_trials trials/measure.cpp trials/race.cpp trials/timing.cpp)
 target_link_libraries(sol_trials PUBLIC sol_sdk)

@@ -6,6 +6,7 @@
 #include "sdk/error.h"
 #include "sdk/installation.h"
 #include "sdk/quantity.h"
+#include "sdk/signing.h"
 #include "sdk/text.h"
 
 namespace sol::solctl {
@@ -19,6 +20,7 @@ struct Choices {
   bool source = false;
   bool once = false;
   bool exhaustive = false;
+  bool unverified = false;
   unsigned index = 0;
   unsigned every = 1;
   std::vector<std::string> subjects;
@@ -39,6 +41,7 @@ class Solctl {
     app_.require_subcommand(1);
     addDaemonCommands();
     addCacheCommands(*app_.add_subcommand("cache", "Look at the cache, or tidy it")->require_subcommand(1));
+    addKeyCommands(*app_.add_subcommand("keys", "Make and show the keys that sign entries")->require_subcommand(1));
     addModelCommands();
     addTuningCommands();
   }
@@ -175,9 +178,21 @@ class Solctl {
     require(addScoped(cache, "export", "Write the entries to a file",
                       [this] { print(client::exportCache(choices_.subject, choices_.manner)); }),
             "FILE", "The file to write");
-    require(add(cache, "import", "Add an export's entries, which are machine code; for administrators",
-                [this] { print(client::importCache(choices_.subject, choices_.manner.notice)); }),
-            "FILE", "An export that you trust");
+    CLI::App* importing =
+        add(cache, "import", "Add an export's entries, which are machine code; for administrators",
+            [this] { print(client::importCache(choices_.subject, choices_.manner.notice, choices_.unverified)); });
+    require(importing, "FILE", "An export that you trust");
+    importing->add_flag("--unverified", choices_.unverified, "Take entries that no trusted key has signed");
+  }
+
+  void addKeyCommands(CLI::App& keys) {
+    const auto show = [this](const SigningKey& key) { print(Json{{"public", key.publicKey().text()}}.dump()); };
+    require(add(keys, "generate", "Write a new signing key, and print its public key",
+                [this, show] { show(SigningKey::generate(choices_.subject)); }),
+            "FILE", "A new file, which stays secret");
+    add(keys, "show", "Print a file's public key, or the daemon's own and those that it trusts", [this, show] {
+      choices_.subject.empty() ? printing(client::Topic::Keys)() : show(SigningKey::read(choices_.subject));
+    })->add_option("FILE", choices_.subject, "A signing key");
   }
 
   void addModelOptions(CLI::App* command) {

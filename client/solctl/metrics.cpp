@@ -32,6 +32,13 @@ constexpr auto kMetrics = std::to_array<Metric>({
     {"store_bytes", "sol_store_bytes", "Size of the store's entries."},
     {"store_limit_bytes", "sol_store_limit_bytes", "The size past which entries are evicted."},
     {"store_on_disk", "sol_store_on_disk", "Whether new entries reach the disk."},
+    {"remote_hits", "sol_remote_hits_total", "Entries that the remote tier had."},
+    {"remote_misses", "sol_remote_misses_total", "Entries that the remote tier lacked."},
+    {"remote_errors", "sol_remote_errors_total", "Round trips to the remote tier that failed, and entries refused."},
+    {"remote_refused", "sol_remote_refused_total", "Entries that were altered, misfiled or of no trusted key."},
+    {"remote_published", "sol_remote_published_total", "Entries written to the remote tier."},
+    {"remote_read_bytes", "sol_remote_read_bytes_total", "Size of the entries read from the remote tier."},
+    {"remote_written_bytes", "sol_remote_written_bytes_total", "Size of the entries written to the remote tier."},
 });
 
 }  // namespace

@@ -79,15 +79,18 @@ void giveWay() {
   if (syscall(SYS_sched_setattr, 0, &wish, 0) != 0) setpriority(PRIO_PROCESS, 0, wish.niceness);
 }
 
-// Landlock can only allow. So of a folder that holds the store, it allows the other things in it.
-void allow(const Descriptor& rules, const fs::path& asked, const fs::path& store, uint64_t access) {
+bool liesIn(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(path, folder).in2 == folder.end();
+}
+
+// Landlock can only allow. So of a folder that holds something hidden, it allows the other things in it.
+void allow(const Descriptor& rules, const fs::path& asked, const std::vector<fs::path>& hidden, uint64_t access) {
   std::error_code error;
   const fs::path path = fs::canonical(asked, error);
-  const auto [inPath, inStore] = std::ranges::mismatch(path, store);
-  if (error || inStore == store.end()) return;
-  if (inPath == path.end()) {
+  if (error || std::ranges::any_of(hidden, [&](const fs::path& each) { return liesIn(path, each); })) return;
+  if (std::ranges::any_of(hidden, [&](const fs::path& each) { return liesIn(each, path); })) {
     for (const auto& entry : fs::directory_iterator(path, error)) {
-      if (!entry.is_symlink(error)) allow(rules, entry.path(), store, access);
+      if (!entry.is_symlink(error)) allow(rules, entry.path(), hidden, access);
     }
     return;
   }
@@ -108,15 +111,16 @@ int hideFiles(wire::Setup::Reader setup) {
   if (setup.hasPlugin()) readable.push_back(fs::path(setup.getPlugin().cStr()).parent_path());
   std::istringstream libraries(environment("LD_LIBRARY_PATH"));
   for (std::string folder; std::getline(libraries, folder, ':');) readable.emplace_back(folder);
-  const fs::path store = setup.getStore().cStr();
-  for (const fs::path& path : readable) allow(rules, path, store, LANDLOCK_ACCESS_FS_READ_FILE);
+  std::vector<fs::path> hidden;
+  for (const auto path : setup.getHidden()) hidden.emplace_back(path.cStr());
+  for (const fs::path& path : readable) allow(rules, path, hidden, LANDLOCK_ACCESS_FS_READ_FILE);
   if (setup.getDriverHome().size() > 0) {
     // A driver's libraries may lie anywhere.
-    allow(rules, "/", store, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE);
-    allow(rules, "/dev", store, LANDLOCK_ACCESS_FS_WRITE_FILE);
-    allow(rules, "/proc/self/task", store,
+    allow(rules, "/", hidden, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE);
+    allow(rules, "/dev", hidden, LANDLOCK_ACCESS_FS_WRITE_FILE);
+    allow(rules, "/proc/self/task", hidden,
           LANDLOCK_ACCESS_FS_WRITE_FILE);  // Some fail if they cannot name their threads.
-    allow(rules, setup.getDriverHome().cStr(), store, everything.handled_access_fs);
+    allow(rules, setup.getDriverHome().cStr(), hidden, everything.handled_access_fs);
   }
   return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0 ? 0 : errno;
 }
@@ -166,7 +170,8 @@ std::string confine(wire::Setup::Reader setup) {
     gaps.push_back(
         fmt::format("the kernel refuses {} ({}), so {}", means, std::generic_category().message(error), consequence));
   };
-  note(hideFiles(setup), "Landlock", "workers can read the store, and those that run a driver can write to it");
+  note(hideFiles(setup), "Landlock",
+       "workers can read the store and the keys, and those that run a driver can write to them");
   note(filterCalls(setup.getDriverHome().size() > 0), "seccomp", "workers can make any system call");
   return fmt::format("{}", fmt::join(gaps, "; "));
 }

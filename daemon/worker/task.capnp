@@ -14,7 +14,7 @@ struct Setup {
   memoryBytes @2 :UInt64;
   confined @3 :Bool;
   shared @4 :Bool;
-  store @5 :Text;  # Which it must not read.
+  hidden @5 :List(Text);  # The paths that it must not read.
   driverHome @6 :Text;  # If its runtime uses a driver, the folder that this may write to.
 
   enum Role {

@@ -111,6 +111,7 @@ struct ClientMessage {
   }
   revision @7 :UInt16;  # With the hello.
   all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and the imports.
+  unverified @19 :Bool;  # With importBatch: its signatures do not count.
 
   enum Topic {
     status @0;
@@ -120,6 +121,7 @@ struct ClientMessage {
     cacheStats @4;
     activity @5;
     health @6;
+    keys @7;
   }
 }
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sol
+from cluster import Machine, Redis
 from gpus import software_drivers
 from support import Site
 from workstation import Workstation, install
@@ -77,3 +78,27 @@ def station(installation):
         station = Workstation(Path(folder), installation)
         yield station
         station.kill()
+
+
+@pytest.fixture
+def redis():
+    """Not yet started."""
+    with tempfile.TemporaryDirectory() as folder:  # Short enough for a socket.
+        server = Redis(Path(folder))
+        yield server
+        server.kill()
+
+
+@pytest.fixture
+def machines(tmp_path, redis):
+    """Makes some that trust each other."""
+    made = []
+
+    def make(count, **settings):
+        new = [Machine(tmp_path / f"machine {len(made) + number}", redis) for number in range(count)]
+        made.extend(new)
+        return [machine.join(made, **settings) for machine in new]
+
+    yield make
+    for machine in made:
+        machine.solctl("stop")

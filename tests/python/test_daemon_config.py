@@ -92,3 +92,48 @@ def test_a_private_daemons_store_is_not_the_files_to_choose(site):
 def test_a_file_that_is_missing_is_named(tmp_path):
     done = subprocess.run(["sold", "--config", tmp_path / "absent"], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (1, f"sold: cannot read {tmp_path}/absent: No such file or directory\n")
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("redis://cache", "redis://cache:6379/0"),
+        (" REDISS://ann:s3cret@Cache.example:7000/2/ ", "rediss://cache.example:7000/2"),
+        ("valkey://:s3/c@r#e?t@[fd00::1]:7000", "redis://[fd00::1]:7000/0"),
+        ("redis://s3cret@10.0.0.1/", "redis://10.0.0.1:6379/0"),
+        ("unix:///run/a@b/my%20redis.sock", "unix:///run/a@b/my redis.sock"),
+        ("unix://:s3cret@/run/redis.sock?db=4", "unix:///run/redis.sock?db=4"),
+        ("", ""),
+    ],
+)
+def test_urls_are_shown_without_their_passwords(check, url, shown):
+    assert check(f'[remote]\nurl = "{url}"')["remote.url"] == shown
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ('url = "cache:6379"', "starts with redis://, rediss:// or unix://"),
+        ('url = "https://:s3cret@cache"', "starts with redis://"),
+        ('url = "redis://ann:s3cret"', "port must be a number"),
+        ('url = "redis://:s3cret%@cache"', "a % in a URL is written %25"),
+        ('url = "redis://a,b"', "needs one host"),
+        ('url = "redis://cache/zero"', "database must be a number"),
+        ('url = "redis://cache?password=s3cret"', "the only option"),
+        ('url = "unix://run/redis.sock"', "starts at the root"),
+        ("url = redis://:s3cret@cache", "line 2, column 7: that is not TOML"),
+        ('url = "redis://:s3cret\\q@cache"', "that is not TOML"),
+        ("password = s3cret", "that is not TOML"),
+        ('password = "s3cret"', "the nearest is password_file in [remote]"),
+        ('signing_key = "SOL-SECRET-KEY:s3cret"', "and not the key itself"),
+        ('signing_key = "absent"', "No such file"),
+        ('signing_key = "sold.toml"', "sold.toml"),
+        ('trusted_keys = ["SOL-SECRET-KEY:s3cret"]', "that is a secret key"),
+        ('trusted_keys = ["s3cret"]', 'a public key is "ed25519:" and 64 hex digits'),
+        ('read_only = "no"', "true or false"),
+        ('url = "redis://cache"\nca_file = "ca.crt"', "needs rediss://"),
+    ],
+)
+def test_a_mistake_in_the_remote_tiers_settings_shows_no_secret(check, line, complaint):
+    message = check(f"[remote]\n{line}")
+    assert complaint in message and "s3cret" not in message

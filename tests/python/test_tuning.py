@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -182,3 +183,26 @@ def test_an_onnx_file_is_tuned_by_its_name(site, tmp_path):
     words = ("tune", tmp_path / "m.onnx", "--shape", "x=16,32", "--threads", "1")
     wait_for(lambda: site.solctl(*words).returncode == 0)
     assert kernel_records(site, tmp_path)
+
+
+def test_records_reach_other_machines_unless_they_are_provisional(redis, machines):
+    redis.start()
+    first, second = machines(2)
+    # With more threads than cores, a trial is provisional.
+    assert first.ask(autotuning=True, widths=[32, 48], threads=2 * os.cpu_count())["tuning_trials"] > 0
+    assert (len(redis.names("entry:p")), redis.names("entry:t")) == (1, [])
+    network = first.ask(**ONE)["hash"]
+    wait_for(lambda: first.solctl("tune", network, "--time", "1s").returncode == 0 and redis.names("entry:t"))
+    redis("del", *redis.names("entry:p"))
+    taken = second.ask(**ONE)
+    assert (taken["hit"], taken["tuning_trials"]) == (False, 0)
+
+
+def test_one_idle_machine_finishes_the_tuning_for_the_cluster(redis, machines):
+    redis.start()
+    cluster = machines(2)
+    assert [machine.ask(**ONE, budget=0)["hit"] for machine in cluster] == [False, True]
+    for machine in cluster:
+        machine.join(cluster, top='tune_when_idle_for = "1s"').ask(**ONE)
+        wait_for(lambda machine=machine: re.search(r"(?<!provisionally)\n.*while idle", machine.log()))
+    assert [machine.status()["tuning_trials"] > 0 for machine in cluster] == [True, False]

@@ -1,0 +1,139 @@
+#include "daemon/sharing.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "daemon/plan_maker.h"
+
+namespace sol::daemon {
+namespace {
+
+// A waiter looks again after a twentieth of what it has waited, within these bounds.
+constexpr double kShortestPause = 0.02;
+constexpr double kLongestPause = 1;
+
+void pause(double waited) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  const double spread = std::uniform_real_distribution(0.5, 1.5)(random);  // So that a crowd does not come at once.
+  std::this_thread::sleep_for(
+      std::chrono::duration<double>(spread * std::clamp(waited / 20, kShortestPause, kLongestPause)));
+}
+
+}  // namespace
+
+Sharing::Sharing(Services& services, const Ticket& ticket, const cache::Key& plan, const Device& device, bool tuned)
+    : store_(services.store),
+      tier_(services.remote),
+      ticket_(ticket),
+      enabled_(tier_.enabled() && !device.remote),
+      slot_{plan.id(), tuned ? device.target.model : ""},
+      lease_(tier_, slot_) {}
+
+// A provisional record is worth nothing to another machine.
+Sharing::Worth Sharing::worthOf(std::string_view record) {
+  const std::optional<TuningRecord> known = storedRecord(record);
+  return !known || known->provisional ? Worth() : Worth(1 + static_cast<int>(known->effort), known->trials.size());
+}
+
+bool Sharing::isCleared(const cache::Parcel& parcel) const { return parcel.made < store_.horizon(ticket_.user); }
+
+std::optional<cache::Parcel> Sharing::theirPlan() {
+  std::optional<cache::Parcel> plan = enabled_ ? std::move(tier_.fetch({slot_}, trouble_).front()) : std::nullopt;
+  cleared_ = plan && isCleared(*plan);
+  return cleared_ ? std::nullopt : plan;
+}
+
+std::optional<cache::Parcel> Sharing::fetchPlan(const cache::Label& label, bool finished) {
+  std::optional<cache::Parcel> plan = theirPlan();
+  if (!plan || (finished && isUnfinished(plan->details.recipe))) return std::nullopt;
+  plan->details.label = label;
+  plan->details.replaces = finished;
+  store_.put(plan->key, plan->value, ticket_.user, plan->details);
+  return plan;
+}
+
+std::optional<cache::Parcel> Sharing::awaitPlan(const cache::Label& label, bool finished,
+                                                const std::function<void()>& waiting) {
+  const auto start = Clock::now();
+  const double patience = std::min(tier_.settings().longestWaitSeconds, ticket_.limitSeconds / 4);
+  for (bool told = false; enabled_;) {
+    if (auto plan = fetchPlan(label, finished); plan || cleared_) return plan;
+    const bool refused = !trouble_.empty();
+    const std::optional<std::string> holder = lease_.claim(trouble_);
+    // The plan may have come between the two looks.
+    if (!holder) return refused ? std::nullopt : fetchPlan(label, finished);
+    if (!std::exchange(told, true)) waiting();
+    do {
+      if (secondsSince(start) > patience) {
+        trouble_ = "another machine has been compiling a network for too long (remote.longest_wait)";
+        return std::nullopt;
+      }
+      pause(secondsSince(start));
+      ticket_.check();
+    } while (lease_.isWith(*holder, trouble_));
+  }
+  return std::nullopt;
+}
+
+void Sharing::fetchKernels(const std::vector<cache::Key>& keys) {
+  if (!enabled_) return;
+  std::set<std::string> lacking;
+  for (const cache::Key& key : keys) {
+    if (!store_.get(key, ticket_.user)) lacking.insert(key.id());
+  }
+  std::vector<cache::Slot> slots;
+  std::ranges::transform(lacking, std::back_inserter(slots), [](const std::string& id) { return cache::Slot{id}; });
+  for (const std::optional<cache::Parcel>& kernel : tier_.fetch(slots, trouble_)) {
+    if (!kernel) continue;
+    theirs_[kernel->key.id()] = {};
+    if (!isCleared(*kernel)) store_.put(kernel->key, kernel->value, ticket_.user);
+  }
+}
+
+void Sharing::fetchRecords(const std::vector<cache::Key>& keys) {
+  if (!enabled_) return;
+  std::vector<cache::Slot> slots;
+  std::ranges::transform(keys, std::back_inserter(slots), [](const cache::Key& key) { return cache::Slot{key.id()}; });
+  for (const std::optional<cache::Parcel>& record : tier_.fetch(slots, trouble_)) {
+    if (!record) continue;
+    const Worth worth = theirs_[record->key.id()] = worthOf(record->value);
+    const std::optional<cache::Hit> ours = store_.get(record->key, ticket_.user);
+    if (!isCleared(*record) && worth > (ours ? worthOf(ours->value) : Worth()))
+      store_.put(record->key, record->value, ticket_.user, {.replaces = true});
+  }
+}
+
+void Sharing::publish(cache::Parcel plan) {
+  if (!enabled_ || !tier_.writes()) return;
+  std::vector<cache::Parcel> parcels;
+  for (const std::string& id : std::set(plan.details.parts.begin(), plan.details.parts.end())) {
+    const auto kind = static_cast<cache::Kind>(id.front());
+    if (kind != cache::Kind::Tuning && (kind != cache::Kind::Kernel || theirs_.contains(id))) continue;
+    std::optional<cache::Parcel> part = parcelOf(store_, id, ticket_.user);
+    if (part && (kind == cache::Kind::Kernel || worthOf(part->value) > theirs_[id]))
+      parcels.push_back(std::move(*part));
+  }
+  plan.details.label = {};  // A user's name for it stays on this machine.
+  plan.made = cache::timestamp();
+  plan.tunedOn = slot_.tunedOn;
+  // The cluster's may be tuned further than one that was made from nothing.
+  if (!cleared_ && store_.horizon(ticket_.user) > 0) theirPlan();
+  if (!cleared_) parcels.push_back(std::move(plan));
+  tier_.publish(parcels, trouble_);
+}
+
+std::string Sharing::warning() const { return trouble_.empty() ? "" : remoteWarning(tier_.settings(), trouble_); }
+
+std::optional<cache::Parcel> fetchKernelOfPlan(Services& services, cache::Scope scope, const std::string& id) {
+  bool owned = false;
+  services.store.ledger().forEach(cache::Kind::Plan, scope, [&](const cache::Entry& plan) {
+    const std::optional<cache::Record> record = services.store.read(plan.id, scope);
+    owned = record && std::ranges::count(record->parts, id) > 0;
+    return !owned;
+  });
+  std::string ignored;
+  return owned ? std::move(services.remote.fetch({{id}}, ignored).front()) : std::nullopt;
+}
+
+}  // namespace sol::daemon
