@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...3.31)
 project(sol VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SOL_TESTS "Build the tests" OFF)

@@ -24,6 +24,8 @@ from calls import JOBS
 from models import HELD_OUT, MODELS
 from training import TASKS
 
+Speeds = Callable[[dict[str, float]], dict[str, float]]
+
 STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
 CLUSTERS = {"cluster-resnet50": "resnet50", "cluster-bert": "bert"}
 NAMES = [
@@ -122,26 +124,25 @@ def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
     return dict(run_script("gpu.py", [job], env | ({"VK_ADD_DRIVER_FILES": str(recent)} if recent else {})))
 
 
-def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
+def at_each_batch(script: str, job: str, speeds: Speeds, env: dict[str, str]) -> dict[str, Any]:
+    """Each batch size has SOL's tuning to itself."""
     result: dict[str, Any] = {"machine": machine(env), "ratios": {}}
     for batch in BATCHES:
-        # Each batch size has SOL's tuning to itself. Inductor's compiles are not timed, and so are kept for later runs.
         output_of(["solctl", "cache", "clear"], env)
-        kept = env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
-        times = {peer: 1e3 * seconds for peer, seconds in run_script("inference.py", [model, str(batch)], kept).items()}
+        times = {peer: 1e3 * seconds for peer, seconds in run_script(script, [job, str(batch)], env).items()}
         result[f"batch_{batch}_ms"] = times
-        result["ratios"] |= {f"{batch}: {name}": speed for name, speed in summary.speeds(times).items()}
+        result["ratios"] |= {f"{batch}: {name}": speed for name, speed in speeds(times).items()}
     return result
+
+
+def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
+    # Inductor's compiles are not timed, and so are kept for later runs.
+    kept = env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
+    return at_each_batch("inference.py", model, summary.speeds, kept)
 
 
 def benchmark_framework(job: str, env: dict[str, str]) -> dict[str, Any]:
-    result: dict[str, Any] = {"machine": machine(env), "ratios": {}}
-    for batch in BATCHES:
-        output_of(["solctl", "cache", "clear"], env)
-        times = {peer: 1e3 * seconds for peer, seconds in run_script("frameworks.py", [job, str(batch)], env).items()}
-        result[f"batch_{batch}_ms"] = times
-        result["ratios"] |= {f"{batch}: {name}": speed for name, speed in frameworks.speeds(times).items()}
-    return result
+    return at_each_batch("frameworks.py", job, frameworks.speeds, env)
 
 
 def benchmark_deployed(job: str, env: dict[str, str]) -> dict[str, Any]:

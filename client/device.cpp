@@ -1,15 +1,11 @@
 #include "client/device.h"
 
-#include "sdk/checksum.h"
-
 namespace sol::client {
 
 Traffic& traffic() {
   static Traffic totals;
   return totals;
 }
-
-std::string checksumOf(const void* data, size_t bytes) { return checksum({static_cast<const char*>(data), bytes}); }
 
 Device& Device::of(const SolRuntimePlugin& runtime, uint32_t index, bool lent) {
   static std::mutex mutex;

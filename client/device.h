@@ -24,8 +24,6 @@ struct Mirror {
   std::string checksum;  // Empty until it has arrived.
 };
 
-std::string checksumOf(const void* data, size_t bytes);
-
 // It serves one call at a time, so all but the first three functions need its lock.
 class Device {
  public:

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <numeric>
 
+#include "sdk/checksum.h"
+
 namespace sol::client {
 namespace {
 
@@ -45,7 +47,7 @@ Offload::~Offload() {
 
 std::string Offload::checksum(const void* host, int64_t bytes) const {
   const auto start = std::chrono::steady_clock::now();
-  std::string found = checksumOf(host, bytes);
+  std::string found = sol::checksum({static_cast<const char*>(host), static_cast<size_t>(bytes)});
   costs_.checksumBytes += bytes;
   costs_.checksumSeconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return found;

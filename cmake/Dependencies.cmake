@@ -65,8 +65,11 @@ require(Python_FOUND python3-dev)
 if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR "SOL needs system packages that are missing. On Debian, install them with:\n"
-                      "  sudo apt-get install ${missing}\n")
+                      "  sudo apt-get install ${missing}\n"
+                      "Without root, or on another system, `./dev wheel` in a clone needs none of them.\n")
 endif()
+
+include_directories(SYSTEM ${DLPACK_INCLUDE} ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE})
 
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

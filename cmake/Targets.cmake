@@ -66,7 +66,7 @@ function(sol_schemas target)
     set(output ${PROJECT_BINARY_DIR}/generated/${name})
     add_custom_command(
       OUTPUT ${output}.c++ ${output}.h
-      COMMAND ${CAPNP} compile -I. -oc++:${PROJECT_BINARY_DIR}/generated ${name}
+      COMMAND ${CAPNP} compile -I. -I${capnp_INCLUDEDIR} -oc++:${PROJECT_BINARY_DIR}/generated ${name}
       DEPENDS ${schema}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
       VERBATIM)

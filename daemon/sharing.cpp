@@ -10,7 +10,7 @@ namespace sol::daemon {
 namespace {
 
 // A waiter looks again after a twentieth of what it has waited, within these bounds.
-constexpr double kShortestPause = 0.02;
+constexpr double kShortestPause = 0.1;
 constexpr double kLongestPause = 1;
 
 void pause(double waited) {

@@ -12,6 +12,7 @@
 #include <csignal>
 
 #include "daemon/worker/descriptors.h"
+#include "sdk/installation.h"
 #include "sdk/process.h"
 #include "sdk/text.h"
 #include "sdk/wire.h"
@@ -64,7 +65,7 @@ WorkerProcess::WorkerProcess(const Config& config, const PinnedFile& program, wi
     variables.insert(variables.end(),
                      {"HOME=" + home, "TMPDIR=" + home, "XDG_RUNTIME_DIR=" + home, "PATH=/usr/bin:/bin"});
   // In a session of its own, the kernel would give it a share of the processors that its priority does not count in.
-  pid_ = spawn({{program.path}, variables, inherited, worker::kProgram, false});
+  pid_ = spawn({{program.path}, variables, inherited, worker::kProgram, Distance::Group});
   channel_.send(encode<wire::Setup>([&](auto out) {
     out.setRole(role);
     if (plugin != nullptr) out.setPlugin(plugin->isStillAtPath() ? plugin->path : descriptorPath(worker::kPlugin));

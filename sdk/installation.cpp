@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 #include <sstream>
 
 #include "sdk/digest.h"
@@ -51,6 +52,29 @@ std::vector<fs::path> pluginFolders(const std::string& path) {
     if (!folder.empty()) folders.push_back(fs::absolute(folder));
   }
   return folders;
+}
+
+std::vector<std::string> passedVariables() {
+  std::vector<std::string> variables;
+  if (const std::string path = environment("LD_LIBRARY_PATH"); !path.empty()) {
+    variables.push_back("LD_LIBRARY_PATH=" + path);
+  }
+  // Made absolute, because the child has another working folder.
+  std::string plugins = "SOL_PLUGIN_PATH=";
+  const auto folders = pluginFolders();
+  for (size_t i = 1; i < folders.size(); ++i) plugins += folders[i].string() + ":";
+  variables.push_back(plugins);
+  for (const auto& folder : folders) {
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+      if (entry.path().extension() != ".variables") continue;
+      std::ifstream list(entry.path());
+      for (std::string name; list >> name;) {
+        if (const char* value = std::getenv(name.c_str())) variables.push_back(name + "=" + value);
+      }
+    }
+  }
+  return variables;
 }
 
 fs::path pluginPath(const std::string& file) { return firstWith(file, pluginFolders()); }

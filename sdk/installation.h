@@ -32,6 +32,10 @@ std::vector<std::filesystem::path> pluginFolders();
 // With another value for that variable.
 std::vector<std::filesystem::path> pluginFolders(const std::string& path);
 
+// The few environment variables that the daemon and its workers get, as NAME=value. A plugin adds those that a file
+// beside it lists, whose name ends in .variables.
+std::vector<std::string> passedVariables();
+
 // The runtime half of a device plugin.
 std::filesystem::path runtimePath(std::string_view name,
                                   const std::vector<std::filesystem::path>& folders = pluginFolders());

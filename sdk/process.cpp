@@ -3,14 +3,13 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <fstream>
 
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
-#include "sdk/installation.h"
 
 namespace sol {
 namespace {
@@ -37,7 +36,8 @@ pid_t spawn(const Command& command) {
     posix_spawn_file_actions_adddup2(&actions, copies.back().get(), theirs);
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, firstClosed);
-  posix_spawn_file_actions_addchdir_np(&actions, "/");
+  const bool near = command.distance == Distance::None;
+  if (!near) posix_spawn_file_actions_addchdir_np(&actions, "/");
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -46,13 +46,13 @@ pid_t spawn(const Command& command) {
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  const short apart = command.ownSession ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
-  posix_spawnattr_setflags(&attributes, apart | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  const int apart = near ? 0 : command.distance == Distance::Session ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
+  posix_spawnattr_setflags(&attributes, static_cast<short>(apart | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
 
   pid_t child = 0;
   const std::string file = command.program < 0 ? command.words.front() : descriptorPath(command.program);
-  const int failure = posix_spawn(&child, file.c_str(), &actions, &attributes, pointersTo(command.words).data(),
-                                  pointersTo(command.variables).data());
+  const int failure = posix_spawnp(&child, file.c_str(), &actions, &attributes, pointersTo(command.words).data(),
+                                   near ? environ : pointersTo(command.variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
@@ -60,29 +60,6 @@ pid_t spawn(const Command& command) {
     failSystem("cannot start " + command.words.front());
   }
   return child;
-}
-
-std::vector<std::string> passedVariables() {
-  std::vector<std::string> variables;
-  if (const std::string path = environment("LD_LIBRARY_PATH"); !path.empty()) {
-    variables.push_back("LD_LIBRARY_PATH=" + path);
-  }
-  // Made absolute, because the child has another working folder.
-  std::string plugins = "SOL_PLUGIN_PATH=";
-  const auto folders = pluginFolders();
-  for (size_t i = 1; i < folders.size(); ++i) plugins += folders[i].string() + ":";
-  variables.push_back(plugins);
-  for (const auto& folder : folders) {
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-      if (entry.path().extension() != ".variables") continue;
-      std::ifstream list(entry.path());
-      for (std::string name; list >> name;) {
-        if (const char* value = std::getenv(name.c_str())) variables.push_back(name + "=" + value);
-      }
-    }
-  }
-  return variables;
 }
 
 int reap(pid_t child) {

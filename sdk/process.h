@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -12,21 +13,24 @@ struct Inherited {
   int theirs;
 };
 
+// How far a child is set apart from this process.
+enum class Distance : uint8_t {
+  None,     // It has this one's folder, environment and terminal, and is looked for on the PATH.
+  Group,    // It starts in the root folder, with only its `variables`, in a process group of its own.
+  Session,  // The same, in a session of its own.
+};
+
 struct Command {
   std::vector<std::string> words;
   std::vector<std::string> variables;
   std::vector<Inherited> inherited;
   int program = -1;  // The child's descriptor of the file to run, in place of the first word's.
-  bool ownSession = true;
+  Distance distance = Distance::Session;
 };
 
-// Starts a program with default signal handling, in the root folder and in a process group of its own. Its standard
-// streams are /dev/null and its other descriptors closed, but for those inherited.
+// Starts a program with default signal handling. Its standard streams are /dev/null and its other descriptors closed,
+// but for those inherited.
 pid_t spawn(const Command& command);
-
-// The few environment variables that the daemon and its workers get, as NAME=value. A plugin adds those that a file
-// beside it lists, whose name ends in .variables.
-std::vector<std::string> passedVariables();
 
 // Waits for a child to end, and returns its wait status.
 int reap(pid_t child);

@@ -30,6 +30,13 @@ std::vector<T> vectorOf(List list) {
   return items;
 }
 
+inline std::vector<std::string_view> viewsOf(capnp::List<capnp::Data>::Reader list) {
+  std::vector<std::string_view> views;
+  views.reserve(list.size());
+  for (const auto data : list) views.push_back(viewOf(data));
+  return views;
+}
+
 // Fills a list that was made with the size of `items`.
 template <class List, class Items>
 void fillList(List list, const Items& items) {

@@ -1,7 +1,6 @@
 #include "client/remote/command.h"
 
 #include <poll.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -27,7 +26,6 @@ constexpr size_t kLastWordsBytes = 400;
 
 }  // namespace
 
-// Unlike spawn(), it leaves the command in this process's group and folder, so that ssh can ask for a password.
 RemoteCommand::RemoteCommand(const std::vector<std::string>& words, std::string shown)
     : shown_(std::move(shown)), complaints_(memfd_create("complaints", MFD_CLOEXEC)), owner_(getpid()) {
   std::array<int, 2> ends{};
@@ -35,17 +33,11 @@ RemoteCommand::RemoteCommand(const std::vector<std::string>& words, std::string 
     failSystem("cannot start " + shown_);
   socket_ = Descriptor(ends[0]);
   const Descriptor theirs(ends[1]);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, complaints_.get(), STDERR_FILENO);
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = const_cast<char*>(words[i].c_str());
-  const int failure = posix_spawnp(&pid_, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  errno = failure;
-  if (failure != 0) failSystem("cannot start " + shown_);
+  // With this process's terminal, so that ssh can ask for a password.
+  pid_ = spawn(
+      {.words = words,
+       .inherited = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}, {complaints_.get(), STDERR_FILENO}},
+       .distance = Distance::None});
 }
 
 RemoteCommand::~RemoteCommand() {

@@ -30,6 +30,19 @@ start
 ask 61002 '{"autotuning": true}' | grep '"hit": true'
 sold --shared --check-config | grep 'log.files *7'
 
+if [ -d /run/systemd/system ]; then
+  ln -s /usr/bin/redis-check-rdb redis-server && ./redis-server --bind 127.0.0.1 --daemonize yes
+  solctl keys generate /etc/sol/key && chown _sol /etc/sol/key
+  sed -i 's|^# url = ""|url = "redis://localhost"\nsigning_key = "key"|' /etc/sol/sold.toml
+  systemctl restart sold
+  solctl doctor | grep '^remote  *no'
+  install -D network.conf /etc/systemd/system/sold.service.d/network.conf
+  systemctl daemon-reload && systemctl restart sold
+  ask 61001 '{"widths": [5, 4]}' | grep '"notices": \[\]'
+  solctl status | grep 'remote_published *2'
+  rm /etc/sol/key
+fi
+
 dpkg --purge sol-compiler
 for left in /var/cache/sol /run/sol/sold.sock /etc/sol; do [ ! -e "$left" ]; done
 echo "the package works"

@@ -24,6 +24,19 @@ def framed(message, kind="ClientMessage"):
     return struct.pack("<I", len(body)) + body
 
 
+def frames_in(data):
+    while data:
+        end = 4 + struct.unpack_from("<I", data)[0]
+        yield data[:end]
+        data = data[end:]
+
+
+def as_json(file):
+    """The messages in a file of frames, whose ending says who has sent them."""
+    kind = "ClientMessage" if file.suffix == ".request" else "DaemonMessage"
+    return [json.loads(_convert("binary:json", kind, frame[4:])) for frame in frames_in(file.read_bytes())]
+
+
 def compile_request(model, framework="pytorch"):
     options = {"device": "cpu", "threads": 2}
     return framed({"compile": {"framework": framework, "model": list(model.encode()), "options": options}})

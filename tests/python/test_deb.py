@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import sol
+from debian import apt_install, new_debian
+from manual import example
 from support import BARE_CLIENT, ROOT
 from workstation import needs_root
 
@@ -33,6 +35,7 @@ def bundle(tmp_path_factory):
     shutil.copytree(Path(sol.__file__).parent, folder / "sol")
     for script in (BARE_CLIENT, BARE_CLIENT.with_name("package_check.sh")):
         shutil.copy(script, folder)
+    (folder / "network.conf").write_text(example("cluster", "PrivateNetwork"))
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     return folder
 
@@ -55,19 +58,11 @@ def test_without_systemd_in_a_copy_of_this_machine(bundle, tmp_path):
 @pytest.mark.full
 def test_with_systemd_on_a_new_debian_machine(bundle, tmp_path):
     """It has only what the package says that it needs, and runs under emulation."""
-    subprocess.run(
-        ["apt-get", "install", "-qq", "--no-install-recommends", "mmdebstrap", "qemu-system-x86"], check=True
-    )
+    apt_install("qemu-system-x86")
     depends = subprocess.check_output(["dpkg-deb", "-f", next(bundle.glob("*.deb")), "Depends"], text=True)
     packages = [item.split()[0] for item in depends.split(",")]
-    packages += ["systemd-sysv", "udev", "linux-image-cloud-amd64", "python3", "man-db"]
-    root = tmp_path / "root"
-    sources = [*Path("/etc/apt").glob("sources.list"), *Path("/etc/apt/sources.list.d").glob("debian.*")]
-    settings = [f"--aptopt={file}" for file in sorted(Path("/etc/apt/apt.conf.d").glob("99*"))]
-    options = ["--variant=minbase", f"--include={','.join(packages)}", *settings]
-    subprocess.run(
-        ["mmdebstrap", "--quiet", *options, "bookworm", root, *sources], check=True, stdin=subprocess.DEVNULL
-    )
+    packages += ["systemd-sysv", "udev", "linux-image-cloud-amd64", "python3", "man-db", "redis-tools"]
+    root = new_debian(tmp_path / "root", packages)
     shutil.copytree(bundle, root / "opt/check")
     (root / "etc/systemd/system/check.service").write_text(UNIT)
     subprocess.run(["mkfs.ext4", "-q", "-d", root, tmp_path / "disk", "2G"], check=True)

@@ -1,4 +1,6 @@
 import os
+import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -6,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from debian import new_debian
 from support import ROOT
+from workstation import needs_root
 
 RESNET = """
 import sys, torch, torchvision, sol
@@ -25,11 +29,17 @@ sol.device.set("arm64", via="qemu-aarch64")
 sol.config["strict"] = True
 assert sol.optimize(lambda x: abs(x), [x])(x).tolist() == [1, 2]
 """
+EVERY_PLUGIN = """
+for target in ("nvidia:sm_90", "amd:gfx942", "intel:pvc", "vulkan:rdna3-7900-linux", "opencl:adreno"):
+    sol.device.set(target)
+    before = sol.stats()["networks_compiled"]
+    sol.optimize(torch.nn.Linear(8, 4).eval(), [torch.empty(2, 8)])
+    assert sol.stats()["networks_compiled"] == before + 1
+"""
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_resnet18(source, tmp_path):
+def test_a_copy_that_pip_builds_from_git_runs_resnet18(tmp_path):
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
     env |= {"PATH": f"{tmp_path}/env/bin:{os.defpath}", "SOL_CWD": str(tmp_path / "store")}
 
@@ -37,9 +47,7 @@ def test_an_installed_copy_runs_resnet18(source, tmp_path):
         subprocess.run(command, cwd=tmp_path, env=env, check=True)
 
     run(sys.executable, "-m", "venv", "env")
-    if source == "wheel":
-        run("pip", "wheel", "--quiet", ROOT)
-    run("pip", "install", "--quiet", next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+file://{ROOT}")
+    run("pip", "install", "--quiet", f"git+file://{ROOT}")
     # Borrows PyTorch, which is 3 GB to download.
     (next(tmp_path.glob("env/lib/*/site-packages")) / "torch.pth").write_text(sysconfig.get_path("purelib"))
     try:
@@ -51,6 +59,36 @@ def test_an_installed_copy_runs_resnet18(source, tmp_path):
         run("b/classifier")
     finally:
         run("solctl", "stop")
+
+
+@needs_root
+@pytest.mark.full
+@pytest.mark.parametrize(("toolchain", "platform"), [("debian", "manylinux_2_36"), ("conda", "manylinux_2_35")])
+def test_the_wheel_runs_for_a_user_of_a_machine_that_has_only_python(toolchain, platform, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    built = subprocess.check_output([ROOT / "dev", "wheel"], env=env | {"DEV_TOOLCHAIN": toolchain}, text=True)
+    wheel = Path(built.strip())
+    assert f"{platform}_" in wheel.name
+    root = new_debian(tmp_path / "root", ["python3-venv", "qemu-user"])
+    shutil.copy(wheel, root / "opt")
+    (root / "opt/check.py").write_text(RESNET + DEPLOYED + EVERY_PLUGIN)
+    # It borrows PyTorch, which is 3 GB to download.
+    inside = """cd /tmp && python3 -m venv env && . env/bin/activate && pip install --quiet --no-index /opt/*.whl
+        echo /mnt >env/lib/python3.11/site-packages/torch.pth && python /opt/check.py && solctl doctor"""
+    outside = """mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && mount --bind "$1" "$0/mnt"
+        chroot --userspec=61001:61001 "$0" env -i HOME=/tmp USER=ann PATH=/usr/bin sh -ec "$2" """
+    namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
+    subprocess.run([*namespaces, "sh", "-ec", outside, root, sysconfig.get_path("purelib"), inside], check=True)
+
+
+def test_without_sudo_dev_says_what_it_needs_before_it_downloads(tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    for name in re.findall(r"\w+", "bash cat cut df dirname flock head mkdir readlink sha256sum tail uname"):
+        (programs / name).symlink_to(shutil.which(name))
+    env = {"PATH": str(programs), "HOME": str(tmp_path), "DEV_TOOLCHAIN": "conda"}
+    done = subprocess.run([ROOT / "dev", "demo"], env=env, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert re.search(r"conda-forge.* GB of disk.* minutes.*(micromamba, mamba or conda|for x86-64)", done.stderr, re.S)
 
 
 def test_missing_system_packages_are_named_with_their_command(tmp_path):

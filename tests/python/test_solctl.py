@@ -155,13 +155,15 @@ def test_the_manual_pages_name_every_command_option_and_setting():
     def page(name):
         return Path(ROOT, "packaging/man", name).read_text().replace("\\-", "-")
 
-    commands = [[word] for word in words_after()] + [["cache", word] for word in words_after("cache")]
+    commands = [[word] for word in words_after()]
+    commands += [[group, word] for group in ("cache", "keys") for word in words_after(group)]
     assert {word for typed in commands for word in words_after(*typed) if word not in page("solctl.1")} == set()
     options = re.findall(r"--[a-z-]+", subprocess.check_output(["sold", "--help"], text=True))
     assert [option for option in options if option not in page("sold.8")] == []
     keys = re.findall(r"^\S*?(\w+) ", subprocess.check_output(["sold", "--check-config"], text=True), re.M)
     assert len(keys) > 10
-    for text in (page("sold.toml.5"), (ROOT / "docs/administration.md").read_text()):
+    docs = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("administration", "cluster"))
+    for text in (page("sold.toml.5"), docs):
         assert [key for key in keys if key not in text] == []
 
 

@@ -1,6 +1,4 @@
 // The compiler half's entry points.
-#include <llvm-c/Core.h>
-
 #include <algorithm>
 
 #include "ir/serialize.h"
@@ -72,18 +70,7 @@ std::string compile(std::string_view bytes) {
 }
 
 std::string link(std::string_view bytes) {
-  const Decoded<wire::LinkRequest> request(bytes);
-  std::vector<std::string_view> objects;
-  for (const auto object : request->getObjects()) objects.push_back(viewOf(object));
-  return codegen::linkFlatImage(objects);
-}
-
-std::string versionText() {
-  unsigned major = 0;
-  unsigned minor = 0;
-  unsigned patch = 0;
-  LLVMGetVersion(&major, &minor, &patch);
-  return fmt::format("{} (LLVM {}.{}.{})", SOL_VERSION, major, minor, patch);
+  return codegen::linkFlatImage(viewsOf(Decoded<wire::LinkRequest>(bytes)->getObjects()));
 }
 
 }  // namespace
@@ -91,7 +78,7 @@ std::string versionText() {
 
 const SolCompilerPlugin* sol_compiler_plugin() {
   using namespace sol;
-  static const std::string version = cpu::versionText();
+  static const std::string version = fmt::format("{} (LLVM {})", SOL_VERSION, sol::codegen::llvmVersion());
   static const SolCompilerPlugin table{{sizeof(SolCompilerPlugin), SOL_ABI_VERSION, "cpu", version.c_str()},
                                        exported<cpu::describe>,
                                        exported<cpu::schedules>,

@@ -12,7 +12,6 @@ class Patch {
   // If it is `paired`, each of its channels is a pair of the product's.
   Patch(const Product& product, DType working, int lanes, bool paired, Size scratch);
 
-  bool isCopied() const { return copied_; }
   // For that many columns.
   Size scratchFloats(const Size& columns) const;
   // The scratch memory that one more column takes, roughly.

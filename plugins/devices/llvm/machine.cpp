@@ -1,5 +1,6 @@
 #include "plugins/devices/llvm/machine.h"
 
+#include <llvm-c/Core.h>
 #include <llvm-c/Support.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/CodeGen/MachineFunction.h>
@@ -104,6 +105,12 @@ void setOption(const char* option) {
   LLVMParseCommandLineOptions(words.size(), words.data(), nullptr);
 }
 
-const char* llvmVersion() { return LLVM_VERSION_STRING; }
+std::string llvmVersion() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  return fmt::format("{}.{}.{}", major, minor, patch);
+}
 
 }  // namespace sol::codegen

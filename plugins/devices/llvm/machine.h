@@ -44,7 +44,8 @@ void registerProcessors();
 
 // For what LLVM takes only as from a command line. It holds for the whole process.
 void setOption(const char* option);
-const char* llvmVersion();
+// Of the library that is loaded, which an upgrade of the system may change under a plugin.
+std::string llvmVersion();
 
 // A shared object that needs no other library.
 std::string linkImage(std::span<const std::string_view> objects);

@@ -57,10 +57,7 @@ std::string compile(std::string_view bytes) {
 
 // lld cannot link for it, so an image is an archive. The runtime half has NEC's toolchain do the rest.
 std::string link(std::string_view bytes) {
-  const Decoded<wire::LinkRequest> request(bytes);
-  std::vector<std::string_view> objects;
-  for (const auto object : request->getObjects()) objects.push_back(viewOf(object));
-  return codegen::archiveOf(objects);
+  return codegen::archiveOf(viewsOf(Decoded<wire::LinkRequest>(bytes)->getObjects()));
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "plugins/devices/ve/runtime/linking.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <memory>
@@ -13,6 +12,7 @@
 #include "sdk/descriptor.h"
 #include "sdk/environment.h"
 #include "sdk/error.h"
+#include "sdk/process.h"
 #include "sdk/text.h"
 
 namespace sol::ve {
@@ -67,22 +67,13 @@ void link(const fs::path& folder, std::string_view archive) {
                                        folder / "launcher.c",
                                        "-Wl,--whole-archive," + (folder / "kernels.a").string() + ",--no-whole-archive",
                                        "-lm"};
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = const_cast<char*>(words[i].c_str());
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, (folder / "log").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  pid_t child = 0;
-  errno = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  const bool started = errno == 0;
-  posix_spawn_file_actions_destroy(&actions);
-  if (!started) failSystem("cannot start " + words[0]);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (status != 0)
-    fail(SOL_UNAVAILABLE, "{} cannot link the kernels: {}", words[0], clipped(read(folder / "log"), 1000));
+  const Descriptor log(memfd_create("log", MFD_CLOEXEC));
+  if (!log) failSystem("cannot start " + words[0]);
+  const Command command{.words = words,
+                        .inherited = {{log.get(), STDOUT_FILENO}, {log.get(), STDERR_FILENO}},
+                        .distance = Distance::None};
+  if (reap(spawn(command)) != 0)
+    fail(SOL_UNAVAILABLE, "{} cannot link the kernels: {}", words[0], clipped(readWhole(log), 1000));
 }
 
 }  // namespace

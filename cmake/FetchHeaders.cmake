@@ -1,0 +1,12 @@
+# Unpacks Debian packages into FOLDER, given a MIRROR and a LIST with a path and a SHA-256 on each line.
+file(STRINGS ${LIST} lines REGEX "^[^#]")
+foreach(line IN LISTS lines)
+  string(REPLACE " " ";" words "${line}")
+  list(GET words 0 path)
+  list(GET words 1 hash)
+  set(work ${FOLDER}/package)
+  file(DOWNLOAD ${MIRROR}${path} ${work}/headers.deb EXPECTED_HASH SHA256=${hash})
+  file(ARCHIVE_EXTRACT INPUT ${work}/headers.deb DESTINATION ${work})
+  file(ARCHIVE_EXTRACT INPUT ${work}/data.tar.xz DESTINATION ${FOLDER} PATTERNS ./usr/include)
+  file(REMOVE_RECURSE ${work})
+endforeach()
