@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <regex>
 #include <thread>
 
 #include "daemon/setting.h"
@@ -18,6 +19,16 @@ using setting::Setting;
 
 constexpr uint64_t kKiB = 1U << 10U;
 constexpr uint64_t kMiB = 1U << 20U;
+
+// A name that leads to no file may be the password itself.
+std::string passwordIn(const fs::path& file) {
+  std::error_code error;
+  if (!fs::exists(file, error)) {
+    fail(SOL_INVALID, "it takes the name of a file that holds the password: {}",
+         error ? error.message() : "there is no such file");
+  }
+  return readSecret(file);
+}
 
 // Paths count from `base`.
 std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
@@ -44,7 +55,7 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           count("limits.requests_per_user", limits.requests, 4096),
           bytes("limits.request_memory_per_user", limits.requestBytes, 64 * kKiB),
           url("remote.url", remote.address),
-          secret("remote.password_file", config.passwordFile, base, [&] { readSecret(config.passwordFile); }),
+          secret("remote.password_file", config.passwordFile, base, [&] { passwordIn(config.passwordFile); }),
           path("remote.ca_file", remote.address.authorities, base),
           path("remote.certificate", remote.address.certificate, base),
           path("remote.certificate_key", remote.address.certificateKey, base),
@@ -62,7 +73,9 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
 }
 
 // The key that was most likely meant. Its own name counts before its table's.
-std::string advice(const std::vector<Setting>& settings, std::string_view typed) {
+std::string advice(std::vector<Setting> settings, std::string_view typed) {
+  if (typed.starts_with("remote."))
+    std::erase_if(settings, [](const Setting& each) { return !each.key.starts_with("remote."); });
   typed = typed.substr(0, 100);
   const auto leaf = [](std::string_view key) { return key.substr(key.rfind('.') + 1); };
   std::vector<std::string_view> leaves;
@@ -101,12 +114,16 @@ void readTable(const toml::table& table, const std::string& prefix, const std::v
 
 [[noreturn]] void failSyntax(const toml::parse_error& error, std::string_view text, const fs::path& file) {
   const size_t number = error.source().begin.line;
+  const std::string_view whole = text;
   for (size_t line = 1; line < number; ++line) text.remove_prefix(text.find('\n') + 1);
   const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
   const bool bare = line.find('=') != std::string_view::npos && line.find_first_of("\"'") == std::string_view::npos;
   // The parser's description may quote the line too.
-  if (holdsSecretKey(line) || line.find("://") != std::string_view::npos || line.find('@') != std::string_view::npos ||
-      line.find("pass") != std::string_view::npos) {
+  const std::string_view upTo = whole.substr(0, line.end() - whole.begin());
+  const size_t table = upTo.rfind("\n[");
+  const bool isRemotes = upTo.substr(table == std::string_view::npos ? 0 : table + 1).starts_with("[remote");
+  if (isRemotes || holdsSecretKey(line) ||
+      std::regex_search(std::string(line.substr(0, 1000)), std::regex("://|@|pass|remote", std::regex::icase))) {
     fail(SOL_INVALID, R"({}, line {}, column {}: that is not TOML, whose form is key = "text". {})", file.string(),
          number, error.source().begin.column, "The line may hold a secret, and is not shown");
   }
@@ -156,7 +173,7 @@ Config readConfig(const fs::path& file) {
   if (!config.passwordFile.empty()) {
     // With the password elsewhere, a lone name in the URL is the user's.
     if (address.loneName) address.user = address.password;
-    address.password = readSecret(config.passwordFile);
+    address.password = passwordIn(config.passwordFile);
   }
   if (!address.empty() && !address.tls && !(address.authorities + address.certificate).empty())
     fail(SOL_INVALID, "{}: remote.ca_file and remote.certificate are for TLS, which needs rediss://", file.string());

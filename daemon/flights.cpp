@@ -12,14 +12,15 @@ struct Flights::Flight {
 };
 
 std::string Flights::share(const std::string& key, const Ticket& ticket, const Work& work, Turns* queue,
-                           const Listener& listener) {
+                           const Listener& listener, Turns::Turn* turn) {
   for (;;) {
     if (auto result = follow(key, ticket, listener)) return std::move(*result);
-    const Turns::Turn turn = queue == nullptr ? nullptr : queue->take(ticket);
+    Turns::Turn taken = queue == nullptr ? nullptr : queue->take(ticket);
     const auto flight = std::make_shared<Flight>();
     std::unique_lock lock(mutex_);
     const bool first = flights_.try_emplace(key, flight).second;
     lock.unlock();
+    if (first && turn != nullptr) *turn = std::move(taken);
     if (first) return lead(key, *flight, work);
   }
 }

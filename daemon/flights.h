@@ -20,8 +20,9 @@ class Flights {
   using Work = std::function<std::string(const Listener& followers)>;
 
   // With a `queue`, a caller leads only once it has its turn there, so that nobody waits in another user's queue.
+  // The turn is kept in `turn`, if that is given, for work that would give it up for a while.
   std::string share(const std::string& key, const Ticket& ticket, const Work& work, Turns* queue = nullptr,
-                    const Listener& listener = {});
+                    const Listener& listener = {}, Turns::Turn* turn = nullptr);
 
   // Nothing if there is no such flight, or if its leader gives up.
   std::optional<std::string> follow(const std::string& key, const Ticket& ticket, const Listener& listener);

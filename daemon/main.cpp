@@ -113,7 +113,12 @@ void logProblems(const sol::daemon::Services& services) {
   }
   if (!services.confinementGaps.empty()) spdlog::warn("{}", services.confinementGaps);
   if (!services.store.database().durable()) spdlog::warn("the store's disk is full, so new entries stay in memory");
-  if (services.config.shared && geteuid() == 0) spdlog::warn("it runs as root, because root owns the store's folder");
+  const Config& config = services.config;
+  if (struct stat file{}; !config.remote.address.password.empty() && config.passwordFile.empty() &&
+                          stat(config.file.c_str(), &file) == 0 && (file.st_mode & S_IROTH) != 0) {
+    spdlog::warn("every user can read the password in {}; there is remote.password_file", sol::printable(config.file));
+  }
+  if (config.shared && geteuid() == 0) spdlog::warn("it runs as root, because root owns the store's folder");
 }
 
 // Returns in a child with a session of its own. The parent exits with 0 once a byte is written to the result, and with

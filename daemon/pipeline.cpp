@@ -66,25 +66,9 @@ class Job {
     const Decoded<wire::Checked> network(parse());
     if (auto stored = fromStore()) return std::move(*stored);
     if (!allowed) return withoutCompiling(*network);
-    const auto lead = [&](const Listener& followers) {
-      if (auto stored = storedPlan()) return std::move(*stored);
-      const Listener everybody = [&](const std::string& message) {
-        listener(message);
-        followers(message);
-      };
-      PlanMaker maker = makerFor(listener);
-      const auto waiting = [&] {
-        everybody(summaryOf(hash_, *network, ""));
-        everybody(progressMessage("waiting for another machine", 0, 1));
-      };
-      if (auto shared = adopt(maker.sharing().awaitPlan({name_, kMadeElsewhere}, wantsFinished(), waiting)))
-        return std::move(*shared);
-      const std::string miss = improves_ ? outcome_.miss : explainMiss(services_, ticket_, planKey(), name_, *network);
-      listener(summaryOf(hash_, *network, miss));
-      followers(summaryOf(hash_, *network, ""));
-      return compile(maker, *network, miss, everybody);
-    };
-    return landed(services_.flights.share(planKey().id(), ticket_, lead, &services_.plans, listener));
+    Turns::Turn turn;
+    const auto lead = [&](const Listener& followers) { return obtain(*network, turn, listener, followers); };
+    return landed(services_.flights.share(planKey().id(), ticket_, lead, &services_.plans, listener, &turn));
   }
 
  private:
@@ -134,7 +118,35 @@ class Job {
     return {services_, *plugins_, ticket_, hash_, recipe, client};
   }
 
-  bool wantsFinished() const { return request_.getPolicy().getTuneMore(); }
+  // The executable: from the store, from another machine, or else by compiling.
+  std::string obtain(wire::Checked::Reader network, Turns::Turn& turn, const Listener& client,
+                     const Listener& followers) {
+    if (auto stored = storedPlan()) return std::move(*stored);
+    const Listener everybody = [&](const std::string& message) {
+      client(message);
+      followers(message);
+    };
+    PlanMaker maker = makerFor(client);
+    Sharing::Wish wish{{name_, kMadeElsewhere}, improves_};
+    if (improves_) wish.seconds = request_.getPolicy().getBudgetSeconds();
+    wish.waiting = [&] {
+      turn = nullptr;
+      everybody(summaryOf(hash_, network, ""));
+      everybody(progressMessage("waiting for another machine", 0, 1));
+    };
+    if (auto shared = adopt(maker.sharing().awaitPlan(wish))) return std::move(*shared);
+    if (improves_ && maker.sharing().isTaken()) {
+      if (auto stored = store_.get(planKey(), ticket_.user)) return std::move(stored->value);
+    }
+    if (!turn) turn = services_.plans.take(ticket_);
+    const std::string miss = improves_ ? outcome_.miss
+                             : maker.sharing().wasCleared()
+                                 ? "the cluster's plan is from before the cache was cleared"
+                                 : explainMiss(services_, ticket_, planKey(), name_, network);
+    client(summaryOf(hash_, network, miss));
+    followers(summaryOf(hash_, network, ""));
+    return compile(maker, network, miss, everybody);
+  }
 
   // The executable of a plan from the remote tier, which the store may have had no room for.
   std::optional<std::string> adopt(std::optional<cache::Parcel> plan) {

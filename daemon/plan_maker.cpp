@@ -223,6 +223,7 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const Ambition& ambiti
     out.setSizes(recipe_->getSizes());
     out.setDimensions(recipe_->getDimensions());
     out.setUnfinished(made.tuning.unfinished > 0 && isMeasurable(forge_));
+    out.setEffort(static_cast<uint8_t>(made.tuning.unfinished == 0 ? ambition.effort : Effort::None));
   });
   if (details.replaces) ticket_.check();
   made.kept = services_.store.put(key(), made.executable, ticket_.user, details);

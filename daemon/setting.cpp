@@ -31,6 +31,7 @@ T within(T value, T least, T most, Show show) {
 std::string pathOf(const toml::node& value, const fs::path& base) {
   const std::string text = value.value_exact<std::string>().value_or("");
   if (text.empty() || text.find('\0') != std::string::npos) fail(SOL_INVALID, "it takes a path in quotes");
+  if (holdsSecretKey(text)) fail(SOL_INVALID, "it takes the name of a file, and not the key itself");
   if (text.starts_with('~') || text.starts_with('$'))
     fail(SOL_INVALID, "{} is not expanded: write the path out", text[0]);
   return (base / text).lexically_normal();

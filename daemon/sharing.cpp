@@ -1,6 +1,7 @@
 #include "daemon/sharing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <utility>
 
@@ -41,34 +42,46 @@ bool Sharing::isCleared(const cache::Parcel& parcel) const { return parcel.made 
 std::optional<cache::Parcel> Sharing::theirPlan() {
   std::optional<cache::Parcel> plan = enabled_ ? std::move(tier_.fetch({slot_}, trouble_).front()) : std::nullopt;
   cleared_ = plan && isCleared(*plan);
-  return cleared_ ? std::nullopt : plan;
-}
-
-std::optional<cache::Parcel> Sharing::fetchPlan(const cache::Label& label, bool finished) {
-  std::optional<cache::Parcel> plan = theirPlan();
-  if (!plan || (finished && isUnfinished(plan->details.recipe))) return std::nullopt;
-  plan->details.label = label;
-  plan->details.replaces = finished;
-  store_.put(plan->key, plan->value, ticket_.user, plan->details);
   return plan;
 }
 
-std::optional<cache::Parcel> Sharing::awaitPlan(const cache::Label& label, bool finished,
-                                                const std::function<void()>& waiting) {
+void Sharing::keep(cache::Parcel& plan, const cache::Label& label, bool replaces) {
+  plan.details.label = label;
+  plan.details.replaces = replaces;
+  store_.put(plan.key, plan.value, ticket_.user, plan.details);
+}
+
+std::optional<cache::Parcel> Sharing::fetchPlan(const cache::Label& label) {
+  std::optional<cache::Parcel> plan = theirPlan();
+  if (plan) keep(*plan, label, false);
+  return plan;
+}
+
+std::optional<cache::Parcel> Sharing::look(const Wish& wish) {
+  std::optional<cache::Parcel> plan = theirPlan();
+  if (!plan || cleared_ || (wish.finished && isUnfinished(plan->details.recipe))) return std::nullopt;
+  keep(*plan, wish.label, wish.finished);
+  return plan;
+}
+
+std::optional<cache::Parcel> Sharing::awaitPlan(const Wish& wish) {
   const auto start = Clock::now();
-  const double patience = std::min(tier_.settings().longestWaitSeconds, ticket_.limitSeconds / 4);
-  for (bool told = false; enabled_;) {
-    if (auto plan = fetchPlan(label, finished); plan || cleared_) return plan;
+  const double patience =
+      std::min({tier_.settings().longestWaitSeconds, ticket_.limitSeconds / 4, wish.seconds.value_or(HUGE_VAL)});
+  for (bool told = !wish.waiting; enabled_;) {
+    if (auto plan = look(wish); plan || cleared_) return plan;
     const bool refused = !trouble_.empty();
     const std::optional<std::string> holder = lease_.claim(trouble_);
     // The plan may have come between the two looks.
-    if (!holder) return refused ? std::nullopt : fetchPlan(label, finished);
-    if (!std::exchange(told, true)) waiting();
+    if (!holder) return refused ? std::nullopt : look(wish);
+    if (!std::exchange(told, true)) wish.waiting();
     do {
-      if (secondsSince(start) > patience) {
-        trouble_ = "another machine has been compiling a network for too long (remote.longest_wait)";
-        return std::nullopt;
-      }
+      taken_ = secondsSince(start) >= patience;
+      if (taken_ && !wish.seconds)
+        trouble_ =
+            "another machine has been compiling for longer than remote.longest_wait, or a quarter of "
+            "limits.compile_time";
+      if (taken_) return std::nullopt;
       pause(secondsSince(start));
       ticket_.check();
     } while (lease_.isWith(*holder, trouble_));
@@ -104,6 +117,16 @@ void Sharing::fetchRecords(const std::vector<cache::Key>& keys) {
   }
 }
 
+// The cluster's may be tuned further than one that was made from nothing, or from the records that were not evicted.
+bool Sharing::improvesOnTheirs(const cache::Parcel& plan) {
+  if (!plan.details.replaces && store_.horizon(ticket_.user) == 0) return true;
+  const std::optional<cache::Parcel> theirs = theirPlan();
+  const auto effortOf = [](const cache::Parcel& of) {
+    return of.details.recipe.empty() ? 0 : Decoded<wire::Recipe>(of.details.recipe)->getEffort();
+  };
+  return !theirs || effortOf(plan) > effortOf(*theirs);
+}
+
 void Sharing::publish(cache::Parcel plan) {
   if (!enabled_ || !tier_.writes()) return;
   std::vector<cache::Parcel> parcels;
@@ -117,10 +140,10 @@ void Sharing::publish(cache::Parcel plan) {
   plan.details.label = {};  // A user's name for it stays on this machine.
   plan.made = cache::timestamp();
   plan.tunedOn = slot_.tunedOn;
-  // The cluster's may be tuned further than one that was made from nothing.
-  if (!cleared_ && store_.horizon(ticket_.user) > 0) theirPlan();
-  if (!cleared_) parcels.push_back(std::move(plan));
-  tier_.publish(parcels, trouble_);
+  // Others are waiting for the plan. On a slow link, the kernels are what is lost.
+  if (improvesOnTheirs(plan) && !tier_.publish({std::move(plan)}, trouble_, lease_.held())) return;
+  std::ranges::stable_partition(parcels, [](const auto& each) { return each.key.kind() == cache::Kind::Tuning; });
+  tier_.publish(parcels, trouble_, false);
 }
 
 std::string Sharing::warning() const { return trouble_.empty() ? "" : remoteWarning(tier_.settings(), trouble_); }

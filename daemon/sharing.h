@@ -12,12 +12,22 @@ class Sharing {
   // A tuned plan is shared only between devices of one model, and its kernels between all of one architecture.
   Sharing(Services& services, const Ticket& ticket, const cache::Key& plan, const Device& device, bool tuned);
 
-  // With `finished`, only one whose tuning is.
-  std::optional<cache::Parcel> fetchPlan(const cache::Label& label, bool finished = false);
-  // The same, but while another machine is making the plan, it calls `waiting` once and waits. After nothing, the plan
-  // is this machine's to make, and others wait for as long as this object lasts.
-  std::optional<cache::Parcel> awaitPlan(const cache::Label& label, bool finished,
-                                         const std::function<void()>& waiting);
+  struct Wish {
+    cache::Label label;
+    bool finished = false;  // Whether only a plan whose tuning is finished will do.
+    // For a caller that has a plan already: how long it waits for a better one, which is then no trouble.
+    std::optional<double> seconds;
+    std::function<void()> waiting;  // Called once, if there is a wait.
+  };
+
+  // For a caller that cannot compile afresh, so even one from before it cleared the cache.
+  std::optional<cache::Parcel> fetchPlan(const cache::Label& label);
+  // It waits while another machine is making the plan. After nothing, the plan is this machine's to make, and others
+  // wait for as long as this object lasts.
+  std::optional<cache::Parcel> awaitPlan(const Wish& wish);
+  // After nothing: whether another machine is still at it; whether the cluster has one that the user has cleared.
+  bool isTaken() const { return taken_; }
+  bool wasCleared() const { return cleared_; }
 
   // Those that the store lacks.
   void fetchKernels(const std::vector<cache::Key>& keys);
@@ -34,6 +44,9 @@ class Sharing {
 
   static Worth worthOf(std::string_view record);
   std::optional<cache::Parcel> theirPlan();
+  std::optional<cache::Parcel> look(const Wish& wish);
+  void keep(cache::Parcel& plan, const cache::Label& label, bool replaces);
+  bool improvesOnTheirs(const cache::Parcel& plan);
   bool isCleared(const cache::Parcel& parcel) const;
 
   cache::Store& store_;
@@ -43,7 +56,8 @@ class Sharing {
   const cache::Slot slot_;
   cache::Lease lease_;
   std::string trouble_;
-  bool cleared_ = false;                 // Whether the cluster has the plan, and the user has asked for a fresh one.
+  bool taken_ = false;
+  bool cleared_ = false;
   std::map<std::string, Worth> theirs_;  // The entries that the remote tier has.
 };
 

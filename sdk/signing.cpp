@@ -97,7 +97,7 @@ std::string SigningKey::sign(std::string_view message) const {
 bool holdsSecretKey(std::string_view text) { return text.find(kSecretPrefix) != std::string_view::npos; }
 
 std::string readSecret(const fs::path& file) {
-  if (holdsSecretKey(file.native())) fail(SOL_INVALID, "it takes the name of a key's file, and not the key itself");
+  if (holdsSecretKey(file.native())) fail(SOL_INVALID, "it takes the name of a file, and not the key itself");
   const Descriptor source(open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!source || fstat(source.get(), &status) != 0) failSystem("cannot read " + file.string());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <regex>
 
 #include "sdk/error.h"
 
@@ -51,7 +52,7 @@ unsigned databaseIn(std::string_view text) {
 }
 
 void readHost(Address& address, std::string_view text) {
-  if (const auto path = split(text, '/'))
+  if (const auto path = split(text, '/'); path && !path->empty())
     address.database = databaseIn(path->substr(0, path->find_last_not_of('/') + 1));
   const bool bracketed = text.starts_with('[');
   if (const auto port = split(text, ':', bracketed ? text.find(']') : 0)) {
@@ -82,6 +83,9 @@ void Address::readUrl(std::string_view url) {
   if (!tls && scheme != "redis" && scheme != "valkey" && scheme != "unix")
     fail(SOL_INVALID, "it takes a URL in quotes that starts with redis://, rediss:// or unix://");
   url.remove_prefix(end + 3);
+  if (url.find("${") != std::string_view::npos) fail(SOL_INVALID, "variables are not expanded; there is password_file");
+  if (std::regex_search(url.begin(), url.end(), std::regex("[?&,;]pass[a-z]{0,4}=", std::regex::icase)))
+    fail(SOL_INVALID, "a password stands before the host, as in redis://:password@cache");
   // By the last @, so that a password may hold any other sign as it is.
   if (const size_t at = url.rfind('@'); at != std::string_view::npos && (scheme != "unix" || !url.starts_with('/'))) {
     std::string_view name = url.substr(0, at);
@@ -94,6 +98,7 @@ void Address::readUrl(std::string_view url) {
   if (const auto query = split(url, '?')) {
     if (!query->starts_with("db=")) fail(SOL_INVALID, "the only option of a URL is ?db=; the others are settings");
     database = databaseIn(query->substr(3));
+    if (scheme != "unix" && url.find('/') < url.size() - 1) fail(SOL_INVALID, "the URL names its database twice");
   }
   if (scheme != "unix") return readHost(*this, url);
   socket = unescaped(url);

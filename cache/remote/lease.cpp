@@ -24,9 +24,11 @@ bool isOfTrustedKey(std::string_view token, const Keyring& keyring) {
 
 // Looking and then acting is two commands, and not a script, so that the server's ACL need not allow scripts.
 Lease::~Lease() {
-  if (!renewing_.joinable()) return;
+  if (!held()) return;
   renewing_ = {};
-  if (std::string ignored; isWith(token_, ignored)) tier_.ask({{"DEL", name_}}, ignored);
+  std::string ignored;
+  const auto answers = tier_.ask({{"GET", name_}}, ignored, true);
+  if (answers && answers->front().value == token_) tier_.ask({{"DEL", name_}}, ignored, true);
 }
 
 Link::Command Lease::taking() const { return {"SET", name_, token_, "NX", "PX", termOf(tier_)}; }
@@ -61,7 +63,8 @@ void Lease::renew(const std::stop_token& stop) const {
   while (!never.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) {
     // If the server has evicted it, or has been restarted, it is taken again.
     std::string ignored;
-    tier_.ask({isWith(token_, ignored) ? Link::Command{"PEXPIRE", name_, termOf(tier_)} : taking()}, ignored);
+    const auto answers = tier_.ask({taking(), {"GET", name_}}, ignored, true);
+    if (answers && answers->back().value == token_) tier_.ask({{"PEXPIRE", name_, termOf(tier_)}}, ignored, true);
   }
 }
 

@@ -20,6 +20,7 @@ class Lease {
   std::optional<std::string> claim(std::string& trouble);
   // Whether that holder has it still.
   bool isWith(const std::string& token, std::string& trouble) const;
+  bool held() const { return renewing_.joinable(); }
 
  private:
   Link::Command taking() const;

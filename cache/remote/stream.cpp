@@ -19,7 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A wheel's OpenSSL knows only the place of the system that built it.
+// OpenSSL's own places go unused, for these and for its settings: in a wheel they are folders of whoever built it.
 constexpr std::array kSystemAuthorities{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                                         "/etc/ssl/ca-bundle.pem"};
 
@@ -100,6 +100,7 @@ Descriptor onThisMachine(const std::string& path, Deadline deadline) {
 
 // Read for each connection, so that renewed certificates need no restart.
 std::shared_ptr<SSL_CTX> contextFor(const Address& address) {
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
   const std::shared_ptr<SSL_CTX> owner(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   SSL_CTX* context = owner.get();
   if (context == nullptr) failTls("cannot start TLS");
@@ -108,7 +109,8 @@ std::shared_ptr<SSL_CTX> contextFor(const Address& address) {
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
   if (address.authorities.empty()) {
     const auto loads = [&](const char* file) { return SSL_CTX_load_verify_file(context, file) == 1; };
-    if (std::ranges::none_of(kSystemAuthorities, loads)) SSL_CTX_set_default_verify_paths(context);
+    if (std::ranges::none_of(kSystemAuthorities, loads))
+      fail(SOL_UNAVAILABLE, "this system lists no certificate authorities, so it needs remote.ca_file");
     ERR_clear_error();
   } else if (SSL_CTX_load_verify_file(context, address.authorities.c_str()) != 1) {
     failTls("cannot read remote.ca_file");

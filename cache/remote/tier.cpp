@@ -59,8 +59,8 @@ std::vector<Link::Answer> RemoteTier::roundTrip(const std::vector<Link::Command>
 }
 
 std::optional<std::vector<Link::Answer>> RemoteTier::ask(const std::vector<Link::Command>& commands,
-                                                         std::string& trouble) {
-  if (const std::scoped_lock lock(mutex_); !outage_.empty()) {
+                                                         std::string& trouble, bool insists) {
+  if (const std::scoped_lock lock(mutex_); !outage_.empty() && !insists) {
     if (Clock::now() < outageUntil_) {
       if (trouble.empty()) trouble = outage_;
       return std::nullopt;
@@ -85,12 +85,10 @@ std::optional<std::vector<Link::Answer>> RemoteTier::ask(const std::vector<Link:
 }
 
 std::string RemoteTier::probe() {
-  try {
-    const std::string error = roundTrip({{"GET", Slot{"probe"}.name(kEntries)}}).front().error;
-    return error.empty() ? "" : meaningOf(error);
-  } catch (...) {
-    return currentError().what();
-  }
+  const std::string name = Slot{"probe"}.name("lease");
+  std::string trouble;
+  ask({writes() ? Link::Command{"SET", name, "", "PX", "1"} : Link::Command{"GET", name}}, trouble, true);
+  return trouble;
 }
 
 std::optional<Parcel> RemoteTier::open(const Slot& slot, std::string_view bytes, std::string& trouble) {
@@ -124,17 +122,18 @@ std::vector<std::optional<Parcel>> RemoteTier::fetch(const std::vector<Slot>& sl
   return found;
 }
 
-void RemoteTier::publish(const std::vector<Parcel>& parcels, std::string& trouble) {
+bool RemoteTier::publish(const std::vector<Parcel>& parcels, std::string& trouble, bool insists) {
   std::vector<Link::Command> commands;
   uint64_t bytes = 0;
   for (const Parcel& parcel : parcels) {
     commands.push_back({"SET", Slot{parcel.key.id(), parcel.tunedOn}.name(kEntries), pack({&parcel, 1}, keyring_)});
     bytes += commands.back().back().size();
   }
-  if (commands.empty() || !ask(commands, trouble)) return;
+  if (!commands.empty() && !ask(commands, trouble, insists)) return false;
   const std::scoped_lock lock(mutex_);
   status_.published += commands.size();
   status_.bytesWritten += bytes;
+  return true;
 }
 
 RemoteTier::Status RemoteTier::status() const {

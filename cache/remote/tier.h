@@ -50,12 +50,14 @@ class RemoteTier {
 
   // For each slot, an entry that a trusted key has signed for that very slot, or nothing.
   std::vector<std::optional<Parcel>> fetch(const std::vector<Slot>& slots, std::string& trouble);
-  // In their order. Only for a tier that writes().
-  void publish(const std::vector<Parcel>& parcels, std::string& trouble);
-  // Nothing if the server cannot be reached, or refuses any of them.
-  std::optional<std::vector<Link::Answer>> ask(const std::vector<Link::Command>& commands, std::string& trouble);
+  // In their order, for a tier that writes(). False if not all have arrived.
+  bool publish(const std::vector<Parcel>& parcels, std::string& trouble, bool insists);
+  // Nothing if the server cannot be reached, or refuses any of them. Whoever `insists` tries one that is being left
+  // alone, as a lease's holder does, because others are waiting for it.
+  std::optional<std::vector<Link::Answer>> ask(const std::vector<Link::Command>& commands, std::string& trouble,
+                                               bool insists = false);
 
-  // Tries the server even if it is being left alone. Returns what is wrong with it.
+  // Tries the server at once. Returns what is wrong with it.
   std::string probe();
 
   Status status() const;

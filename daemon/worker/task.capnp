@@ -83,6 +83,7 @@ struct Recipe {
   sizes @1 :List(Int64);  # These two are as in RequestPolicy.
   dimensions @2 :List(Int64);
   unfinished @3 :Bool;  # Some of its tuning records were missing or provisional.
+  effort @4 :UInt8;  # The Effort that its tuning has completed.
 }
 
 struct LowerRequest {

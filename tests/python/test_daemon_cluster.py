@@ -126,6 +126,8 @@ def test_after_a_clear_a_machine_compiles_afresh_and_leaves_the_clusters_plan_al
     second.solctl("stop")
     assert second.run()["kernels_compiled"] == made["kernels_compiled"]
     assert [redis("get", name) for name in redis.names("entry")] == entries
+    second.report("cache", "clear")
+    assert second.run(compile=False)["network_hits"] == 1
     first.run(widths=[8, 24])
     assert second.run(widths=[8, 24])["network_hits"] == 1
 
@@ -200,3 +202,33 @@ def test_a_lease_that_never_ends_costs_a_bounded_wait_and_a_strangers_none(redis
         redis("set", plan.replace("entry", "lease"), token)
         outcome = machine.run()
         assert (outcome["networks_compiled"], outcome["log"].count("remote.longest_wait")) == (1, warnings)
+
+
+def take_leases(redis, machine):
+    """Has that machine's plans gone, as if it were still compiling them."""
+    for plan in redis.names("entry:p"):
+        redis("del", plan)
+        redis("set", plan.replace("entry", "lease"), f"{machine.public} 0")
+
+
+def test_waiting_for_other_machines_holds_up_no_compile(redis, machines):
+    redis.start()
+    first, second = machines(2)
+    requests = [{"widths": [8, width]} for width in range(10, 15)]
+    for request in requests:
+        first.ask(**request)
+    take_leases(redis, first)
+    waiters = [second.start(**request) for request in requests]
+    wait_for(lambda: stages_of(second) == ["waiting for another machine"] * len(requests))
+    assert second.ask()["kernels_compiled"] > 0
+    redis("flushall")
+    assert [finish(waiter)["hit"] for waiter in waiters] == [False] * len(requests)
+
+
+def test_a_job_that_has_a_plan_waits_for_a_better_one_no_longer_than_its_budget(redis, machines):
+    redis.start()
+    first, second = machines(2)
+    assert [machine.ask(autotuning=True, budget=0)["hit"] for machine in (first, second)] == [False, True]
+    take_leases(redis, first)
+    answer = second.ask(autotuning=True, budget=0.2, tune_more=True)
+    assert (answer["hit"], answer["tuning_trials"], answer["notices"]) == (True, 0, [])

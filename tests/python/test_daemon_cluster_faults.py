@@ -9,7 +9,7 @@ import time
 import pytest
 
 from cluster import outcome_of
-from support import LONG, frozen, wait_for
+from support import LONG, children_of, frozen, wait_for
 
 OTHER = [8, 24]
 
@@ -76,12 +76,25 @@ def test_a_server_that_fails_while_one_machine_compiles_and_another_waits(redis,
     assert [(outcome["networks_compiled"], len(outcome["warnings"])) for outcome in outcomes] == [(1, 1)] * 2
 
 
+def test_a_short_stall_does_not_cost_the_cluster_a_compile(redis, machines):
+    redis.start()
+    holder, other = cluster = machines(2)
+    holder.join(cluster, timeout=1, lease_time=1, retry_after="1 h").report("plugins")
+    pid, job = holder.status()["pid"], holder.begin(widths=LONG)
+    wait_for(lambda: redis.names("lease") and children_of(pid))
+    with frozen(children_of(pid)), frozen([redis.process.pid]):
+        wait_for(lambda: holder.status()["remote_errors"])
+    assert outcome_of(job)["networks_compiled"] == 1
+    assert (redis.names("lease"), other.run(widths=LONG)["network_hits"]) == ([], 1)
+
+
 def test_a_full_server_still_gives_what_it_has(redis, machines):
     redis.start()
     first, second = machines(2)
     first.run()
     redis("config", "set", "maxmemory", "1")
     assert_one_warning(second, "it is full", compiles=1)
+    assert "it is full" in second.solctl("doctor").stdout
 
 
 def test_a_server_that_evicts_all_that_it_gets(redis, machines):

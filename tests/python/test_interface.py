@@ -86,7 +86,7 @@ torch.testing.assert_close(torch.from_numpy(sol.load("out")(x.numpy())), model(x
 print(json.dumps(sol.stats()))
 """
     counters = finish(site.python("-c", script, tmp_path, SOL_LOG="Debug"))
-    assert (counters["compiled_calls"], counters["network_hits"], counters["tuning_trials"]) == (1, 0, 0)
+    assert (counters["eager_calls"], counters["network_hits"], counters["tuning_trials"]) == (0, 0, 0)
     assert {"compiled_calls", "eager_calls", "fallback_ops", "kernels_compiled", "kernel_hits"} <= counters.keys()
     assert "shape=[#0, 4]" in counters["log"]
     assert {"libnet.so", "net.h", "net.safetensors"} <= {file.name for file in (tmp_path / "out").iterdir()}

@@ -206,3 +206,15 @@ def test_one_idle_machine_finishes_the_tuning_for_the_cluster(redis, machines):
         machine.join(cluster, top='tune_when_idle_for = "1s"').ask(**ONE)
         wait_for(lambda machine=machine: re.search(r"(?<!provisionally)\n.*while idle", machine.log()))
     assert [machine.status()["tuning_trials"] > 0 for machine in cluster] == [True, False]
+
+
+def test_a_shallower_search_does_not_replace_the_clusters_plan(redis, machines):
+    redis.start()
+    first, second = machines(2)
+    network, _ = tuned(first)
+    (name,) = redis.names("entry:p")
+    deep = redis("get", name)
+    assert second.ask(**ONE)["hit"]
+    redis("del", *redis.names("entry:t"))
+    assert second.report("tune", network, "--time", "0s")[0]["unfinished"] == 1
+    assert redis("get", name) == deep

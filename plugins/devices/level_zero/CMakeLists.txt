@@ -6,7 +6,7 @@ if(NOT LEVEL_ZERO_INCLUDE OR NOT SPIRV-Tools_FOUND)
 endif()
 
 sol_llvm_plugin(intel backend.cpp)
-target_link_libraries(sol_device_intel PRIVATE SPIRV-Tools-static)
+target_link_libraries(sol_device_intel PRIVATE $<IF:$<TARGET_EXISTS:SPIRV-Tools-static>,SPIRV-Tools-static,SPIRV-Tools>)
 sol_plugin(sol_runtime_intel runtime/api.cpp runtime/device.cpp runtime/driver.cpp runtime/sycl.cpp)
 target_include_directories(sol_runtime_intel SYSTEM PRIVATE ${LEVEL_ZERO_INCLUDE})
 target_link_libraries(sol_runtime_intel PRIVATE sol_gpu_runtime)
