@@ -135,6 +135,7 @@ install_toolchain() {
     announce_conda
     install_conda_packages build
     install_conda_packages arm
+    ln -sf qemu-execve-aarch64 "$(conda_folder arm)/bin/qemu-aarch64"
     install_headers conda
   fi
   install_headers all

@@ -1,5 +1,6 @@
 """Deployed libraries, from C and through sol.load."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -452,3 +453,9 @@ def test_a_numpy_function_with_a_state_or_random_numbers_is_refused(tmp_path):
     for function in (total, lambda x: x + rng.random(3), lambda x: x * rng.random(), lambda x: x + next(counter)):
         with pytest.raises(sol.Error, match="something else in each call"):
             sol.deploy(function, [np.zeros(3)], path=tmp_path)
+
+
+def test_tensors_in_a_dataclass_are_refused_by_its_name(tmp_path):
+    batch = dataclasses.make_dataclass("Batch", ["x"])(torch.ones(2, 3))
+    with pytest.raises(sol.Error, match="an argument is a Batch; give its tensors alone"):
+        sol.deploy(lambda batch: torch.relu(batch.x), [batch], path=tmp_path)

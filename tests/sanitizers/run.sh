@@ -56,9 +56,17 @@ threads() {
   cp build/thread/stage/sol/bin/sold "$work/sol/bin"
   rm -rf "$reports"
   mkdir -m 1777 "$reports"
-  (($#)) || set -- -m "not full" tests/python/test_daemon*.py tests/python/test_solctl.py
+  export PATH=$work/sol/bin:$PATH PYTHONPATH=$work
   local status=0
-  PATH=$work/sol/bin:$PATH PYTHONPATH=$work pytest -q "$@" || status=$?
+  if (($#)); then
+    pytest -q "$@" || status=$?
+  else
+    # They mostly wait, so two halves run side by side.
+    pytest -q -m "not full" -p no:cacheprovider tests/python/test_daemon_{cluster*,system}.py >"$work/log" 2>&1 &
+    pytest -q -m "not full" tests/python/test_{daemon,daemon_faults,daemon_limits,daemon_users,solctl}.py || status=$?
+    wait $! || status=$?
+    cat "$work/log"
+  fi
   if [[ -n $(ls "$reports") ]]; then
     cat "$reports"/* | head -300
     return 1

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -77,6 +77,12 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
+def _holds_tensors(value: Any) -> bool:
+    """A dataclass that is no mapping hides its tensors from the library's inputs."""
+    hides = dataclasses.is_dataclass(value) and not isinstance(value, Mapping)
+    return hides and any(_is_tensor(getattr(value, field.name, None)) for field in dataclasses.fields(value))
+
+
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
@@ -110,6 +116,8 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
     for part in model.modules() if is_module else ():
         if part.training and (getattr(part, "track_running_stats", False) or "Dropout" in type(part).__name__):
             raise Unsupported(f"its {type(part).__name__} is in training mode; call model.eval() first")
+    for holder in flatten(examples, _holds_tensors)[0]:
+        raise Unsupported(f"an argument is a {type(holder).__name__}; give its tensors alone, or in a tuple or a dict")
     given, form = flatten(examples, _is_tensor)
     inputs, results = _rehearse(model, form, given)
     outputs = output_names(results)
