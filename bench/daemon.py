@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import random
 import re
+import shutil
 import statistics
 import struct
 import subprocess
@@ -102,7 +103,8 @@ def fill_store() -> None:
     """With kernels of 4 kB that do not compress, through an export."""
 
     def encoded(schema: str, kind: str, message: Any) -> bytes:
-        command = ["capnp", "convert", "json:binary", str(Path(__file__).parents[1] / schema), kind]
+        includes = Path(shutil.which("capnp") or "/usr/bin/capnp").parents[1] / "include"
+        command = ["capnp", "convert", f"-I{includes}", "json:binary", str(Path(__file__).parents[1] / schema), kind]
         return subprocess.check_output(command, input=json.dumps(message).encode())
 
     kernel = encoded("sdk/schemas/device.capnp", "KernelObject", {"code": list(b"?" * 4000)})

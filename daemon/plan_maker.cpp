@@ -121,6 +121,7 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
 
 void PlanMaker::build(Draft& draft, const Progress& progress) {
   std::vector<cache::Key> keys;
+  keys.reserve(draft.orders.size());
   for (const KernelOrder& order : draft.orders) keys.push_back(forge_.keyOf(order.graph, order.schedule));
   sharing_.fetchKernels(keys);
   draft.kernels.resize(draft.orders.size());

@@ -100,7 +100,8 @@ std::vector<Link::Answer> Link::exchange(const std::vector<Command>& commands, D
       continue;
     }
     const size_t count = stream_.read(buffer, deadline);
-    if ((received += count) > kMaxFrameBytes) fail(SOL_UNAVAILABLE, "its answer is past {}", bytesText(kMaxFrameBytes));
+    received += count;
+    if (received > kMaxFrameBytes) fail(SOL_UNAVAILABLE, "its answer is past {}", bytesText(kMaxFrameBytes));
     redisReaderFeed(reader_.get(), buffer.data(), count);  // A failure shows in the next reply.
   }
   return answers;

@@ -24,7 +24,8 @@ needs_recent_vulkan = pytest.mark.skipif(RECENT is None, reason="./dev needs mic
 def software_drivers():
     """The environment in which they are device 0, whatever cards the machine has."""
     lavapipe = next(RECENT.glob("share/vulkan/icd.d/lvp_icd*.json")) if RECENT else DEBIAN_LAVAPIPE
-    return {"VK_ICD_FILENAMES": str(lavapipe), "OCL_ICD_VENDORS": "/etc/OpenCL/vendors/pocl.icd"}
+    system = os.environ["RECENT_POCL"] if os.environ.get("DEV_TOOLCHAIN") == "conda" else ""
+    return {"VK_ICD_FILENAMES": str(lavapipe), "OCL_ICD_VENDORS": f"{system}/etc/OpenCL/vendors/pocl.icd"}
 
 
 def validated():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -13,14 +14,14 @@ SCHEMA = Path(__file__).parents[2] / "sdk/schemas/protocol.capnp"
 HELLO = struct.pack("<9I", 32, 0, 3, 0, 0x10001, 1, 0, 0, 0)
 
 
-def _convert(direction, kind, given):
-    return subprocess.run(
-        ["capnp", "convert", direction, SCHEMA, kind], input=given, capture_output=True, check=True
-    ).stdout
+def convert(direction, kind, given, schema=SCHEMA):
+    includes = Path(shutil.which("capnp")).parents[1] / "include"
+    command = ["capnp", "convert", f"-I{includes}", direction, schema, kind]
+    return subprocess.run(command, input=given, capture_output=True, check=True).stdout
 
 
 def framed(message, kind="ClientMessage"):
-    body = _convert("json:binary", kind, json.dumps(message).encode())
+    body = convert("json:binary", kind, json.dumps(message).encode())
     return struct.pack("<I", len(body)) + body
 
 
@@ -34,7 +35,7 @@ def frames_in(data):
 def as_json(file):
     """The messages in a file of frames, whose ending says who has sent them."""
     kind = "ClientMessage" if file.suffix == ".request" else "DaemonMessage"
-    return [json.loads(_convert("binary:json", kind, frame[4:])) for frame in frames_in(file.read_bytes())]
+    return [json.loads(convert("binary:json", kind, frame[4:])) for frame in frames_in(file.read_bytes())]
 
 
 def compile_request(model, framework="pytorch"):
@@ -71,7 +72,7 @@ class Peer(contextlib.AbstractContextManager):
     def receive(self):
         """The next message that is not mere news."""
         while True:
-            message = json.loads(_convert("binary:json", "DaemonMessage", self.read()))
+            message = json.loads(convert("binary:json", "DaemonMessage", self.read()))
             if not message.keys() & {"compiling", "progress"}:
                 return message
 

@@ -1,5 +1,6 @@
 """The pool that holds a training step's large tensors."""
 
+import mmap
 import random
 
 import torch
@@ -22,7 +23,8 @@ def test_tensors_keep_their_contents_while_others_come_and_go():
     assert all(tensor.eq(number).all() for number, tensor in live.items())
 
 
-def test_a_view_keeps_its_memory_and_neighbouring_gaps_are_joined():
+def test_a_view_keeps_its_memory_and_neighbouring_gaps_are_joined(monkeypatch):
+    monkeypatch.delattr(mmap, "MADV_FREE", raising=False)  # As in conda's Python.
     pool = Pool()
     parts = [pool([2**20], [1], INT32) for _ in range(3)]
     first, view = parts[0].data_ptr(), parts[1][5:]

@@ -4,11 +4,11 @@ import json
 import random
 import shutil
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from protocol import convert
 from support import ROOT
 
 # The same kernels' shapes as the usual job's, and another result.
@@ -17,14 +17,10 @@ ALIKE = [32, 48, 64, 80, 17]
 
 def edited(entry, change):
     """Has `change` edit the entry's message as JSON."""
-
-    def convert(direction, given):
-        command = ["capnp", "convert", direction, ROOT / "cache/records.capnp", "Exported"]
-        return subprocess.run(command, input=given, capture_output=True, check=True).stdout
-
-    message = json.loads(convert("binary:json", entry))
+    schema = ROOT / "cache/records.capnp"
+    message = json.loads(convert("binary:json", "Exported", entry, schema))
     change(message["entries"][0])
-    return convert("json:binary", json.dumps(message).encode())
+    return convert("json:binary", "Exported", json.dumps(message).encode(), schema)
 
 
 def flip_code(entry):

@@ -190,4 +190,4 @@ def test_wrong_usage_exits_with_2_and_names_the_word(site, words):
 
 @pytest.mark.parametrize("command", [["sold"], ["solctl"], ["solctl", "stop"], ["solctl", "cache", "list"]])
 def test_help(command):
-    assert "Usage:" in subprocess.check_output([*command, "--help"], text=True)
+    assert f"{' '.join(command)} [OPTIONS]" in subprocess.check_output([*command, "--help"], text=True)

@@ -24,7 +24,9 @@ from .tensors import DTYPES, allocate
 _HUGE_PAGE = 2 << 20
 _LEAST_BYTES = 1 << 17
 _SLACK = 1.05
+# Pythons that were built on an old system, as conda's are, lack these.
 _MAP_NORESERVE = 0x4000
+_MADV_FREE = 8
 _DTYPES = tuple(DTYPES)
 
 
@@ -94,7 +96,7 @@ class Pool:
             count -= len(pages)
 
     def _give_back(self, start: int, end: int) -> None:
-        self._advise(mmap.MADV_FREE, start, end)
+        self._advise(_MADV_FREE, start, end)
         self._returned.append((start, end))
 
     def _collect(self) -> None:
