@@ -116,7 +116,7 @@ enter_toolchain() {
   local prefix headers
   headers=$(folder_for headers headers-all.txt)/usr/include
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
-  # The wheel gets the flags of the dev build, whose objects the compiler cache then has.
+  # The wheel gets the compiler and the flags of the dev build, whose objects the compiler cache then has.
   flavour="" cmake_options=("-DCMAKE_INCLUDE_PATH=$headers" -DSOL_WERROR=ON)
   [[ $toolchain == conda ]] || return 0
   prefix=$(conda_folder build)
