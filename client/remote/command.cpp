@@ -33,11 +33,16 @@ RemoteCommand::RemoteCommand(const std::vector<std::string>& words, std::string 
     failSystem("cannot start " + shown_);
   socket_ = Descriptor(ends[0]);
   const Descriptor theirs(ends[1]);
-  // With this process's terminal, so that ssh can ask for a password.
-  pid_ = spawn(
-      {.words = words,
-       .inherited = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}, {complaints_.get(), STDERR_FILENO}},
-       .distance = Distance::None});
+  try {
+    // With this process's terminal, so that ssh can ask for a password.
+    pid_ = spawn(
+        {.words = words,
+         .inherited = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}, {complaints_.get(), STDERR_FILENO}},
+         .distance = Distance::None});
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    fail(error.status(), "cannot start {}{}", shown_, text.substr(text.rfind(": ")));
+  }
 }
 
 RemoteCommand::~RemoteCommand() {

@@ -39,7 +39,7 @@ mkdir debian
 touch debian/control
 # The plugin's run path leads to a link in the development package, which does not say whose library it is.
 echo "libLLVM 22.1 libllvm22" >debian/shlibs.local
-libraries=$(dpkg-shlibdeps -O --warnings=0 root/usr/lib/sol/{bin/*,lib/*.so,lib/plugins/*} \
+libraries=$(dpkg-shlibdeps -O --warnings=0 root/usr/lib/sol/{bin/*,lib/*.so,lib/plugins/*.so} \
   2> >(grep -v "from library name 'libsol.so'" >&2))
 sed -e "s/@VERSION@/$(root/usr/bin/sold --version)-$revision/" -e "s/@ARCHITECTURE@/$(dpkg --print-architecture)/" \
   -e "s/@SIZE@/$(du -sk root | cut -f1)/" -e "s/@LIBRARIES@/${libraries#*=}/" "$packaging/deb/control" >root/DEBIAN/control
