@@ -139,7 +139,8 @@ def test_keras_and_another_framework(reader, blocks):
         pictures, labels = np.random.rand(8, 32, 32, 3).astype("f"), np.arange(8)
         keras.Sequential([keras.Input([4]), keras.layers.Dense(2)]).export("saved_model")
     """
-    reader.python(data, blocks[0], COMPILED, blocks[1], "layer(torch.ones(1, 4)).sum().backward(); optimizer.step()")
+    step = "(y,) = layer(torch.ones(1, 4)).values(); y.sum().backward(); optimizer.step(); assert optimizer.state"
+    reader.python(data, blocks[0], COMPILED, blocks[1], step)
 
 
 @showing("devices", "model.cuda()")
