@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "sdk/ascii.h"
 #include "sdk/wire.h"
 
 namespace sol::daemon {
@@ -15,9 +16,8 @@ constexpr double kTrustedSeconds = 5;
 constexpr int kLooks = 5;
 constexpr std::chrono::milliseconds kBetweenLooks{300};
 
-bool isExcluded(const Config& config, std::string uuid) {
-  std::ranges::transform(uuid, uuid.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return std::ranges::count(config.excludedCards, uuid) > 0;
+bool isExcluded(const Config& config, const std::string& uuid) {
+  return std::ranges::count(config.excludedCards, lowered(uuid)) > 0;
 }
 
 }  // namespace

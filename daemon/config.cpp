@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <regex>
 #include <thread>
 
 #include "daemon/setting.h"
+#include "sdk/ascii.h"
 #include "sdk/error.h"
 #include "sdk/text.h"
 
@@ -72,25 +72,28 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           count("log.files", config.logFiles, 1000)};
 }
 
-// The key that was most likely meant. Its own name counts before its table's.
-std::string advice(std::vector<Setting> settings, std::string_view typed) {
-  if (typed.starts_with("remote."))
-    std::erase_if(settings, [](const Setting& each) { return !each.key.starts_with("remote."); });
+std::string_view leafOf(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+// The key that was most likely meant.
+std::string advice(const std::vector<Setting>& settings, std::string_view typed) {
   typed = typed.substr(0, 100);
-  const auto leaf = [](std::string_view key) { return key.substr(key.rfind('.') + 1); };
+  std::vector<std::string_view> keys;
+  std::ranges::transform(settings, std::back_inserter(keys), &Setting::key);
+  const auto prefer = [&](const auto& fits) {
+    if (std::ranges::any_of(keys, fits)) std::erase_if(keys, std::not_fn(fits));
+  };
+  const std::string_view name = leafOf(typed);
+  const auto table = std::ranges::find_if(keys, [&](auto key) { return key.starts_with(std::string(typed) + "."); });
+  if (table != keys.end()) keys = {*table};
+  prefer([&](std::string_view key) { return leafOf(key) == name; });
+  prefer([&](std::string_view key) { return key.starts_with(typed.substr(0, typed.find('.') + 1)); });
+  prefer([&](std::string_view key) { return leafOf(key).find(name) != std::string_view::npos; });
   std::vector<std::string_view> leaves;
-  std::ranges::transform(settings, std::back_inserter(leaves), leaf, &Setting::key);
-  const auto table = std::ranges::find_if(
-      settings, [&](const Setting& each) { return each.key.starts_with(std::string(typed) + "."); });
-  std::vector<std::string_view> alike;
-  for (const Setting& setting : settings) {
-    if (leaf(setting.key) == nearestWord(leaf(typed), leaves)) alike.push_back(setting.key);
-  }
-  const std::string_view key = table != settings.end() ? table->key
-                               : leaf(typed) == typed  ? alike.front()
-                                                       : nearestWord(typed, alike);
-  return leaf(key) == key ? fmt::format("{}, above the first table", key)
-                          : fmt::format("{} in [{}]", leaf(key), key.substr(0, key.find('.')));
+  std::ranges::transform(keys, std::back_inserter(leaves), leafOf);
+  prefer([nearest = nearestWord(name, leaves)](std::string_view key) { return leafOf(key) == nearest; });
+  const std::string_view key = name == typed ? keys.front() : nearestWord(typed, keys);
+  return leafOf(key) == key ? fmt::format("{}, above the first table", key)
+                            : fmt::format("{} in [{}]", leafOf(key), key.substr(0, key.find('.')));
 }
 
 void readTable(const toml::table& table, const std::string& prefix, const std::vector<Setting>& settings,
@@ -112,23 +115,28 @@ void readTable(const toml::table& table, const std::string& prefix, const std::v
   }
 }
 
-[[noreturn]] void failSyntax(const toml::parse_error& error, std::string_view text, const fs::path& file) {
-  const size_t number = error.source().begin.line;
-  const std::string_view whole = text;
-  for (size_t line = 1; line < number; ++line) text.remove_prefix(text.find('\n') + 1);
+std::string_view causeOf(const toml::parse_error& error, std::string_view line) {
+  const auto holds = [](std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+  };
+  if (holds(error.description(), "utf-8")) return "it has another encoding: save the file as UTF-8";
+  if (holds(error.description(), "cannot redefine")) return "it stands in the file twice";
+  if (holds(line, "=") && !holds(line, "\"") && !holds(line, "'"))
+    return R"(that is not TOML, in which a size, a time or a path needs straight quotes, as in "10 GiB")";
+  if (holds(line, "\\")) return R"(that is not TOML, whose form is key = "text", with each backslash doubled)";
+  return R"(that is not TOML, whose forms are key = "text" and [table])";
+}
+
+// Any line may hold a secret, and the parser's description may quote it. So only a setting's own name is shown.
+[[noreturn]] void failSyntax(const toml::parse_error& error, std::string_view text,
+                             const std::vector<Setting>& settings, const fs::path& file) {
+  const toml::source_position place = error.source().begin;
+  for (size_t line = 1; line < place.line; ++line) text.remove_prefix(text.find('\n') + 1);
   const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  const bool bare = line.find('=') != std::string_view::npos && line.find_first_of("\"'") == std::string_view::npos;
-  // The parser's description may quote the line too.
-  const std::string_view upTo = whole.substr(0, line.end() - whole.begin());
-  const size_t table = upTo.rfind("\n[");
-  const bool isRemotes = upTo.substr(table == std::string_view::npos ? 0 : table + 1).starts_with("[remote");
-  if (isRemotes || holdsSecretKey(line) ||
-      std::regex_search(std::string(line.substr(0, 1000)), std::regex("://|@|pass|remote", std::regex::icase))) {
-    fail(SOL_INVALID, R"({}, line {}, column {}: that is not TOML, whose form is key = "text". {})", file.string(),
-         number, error.source().begin.column, "The line may hold a secret, and is not shown");
-  }
-  fail(SOL_INVALID, "{}, line {}: cannot read `{}`: {}{}", file.string(), number, clipped(line, 80),
-       error.description(), bare ? R"(. A size, a time or a path needs straight quotes, as in "10 GiB")" : "");
+  const std::string_view name = leafOf(trimmed(line.substr(0, line.find_first_of("=:"))));
+  const bool known = std::ranges::any_of(settings, [&](const Setting& each) { return leafOf(each.key) == name; });
+  fail(SOL_INVALID, "{}, line {}, column {}: {}{}", file.string(), place.line, place.column,
+       known ? fmt::format("{}: ", name) : "", causeOf(error, line));
 }
 
 }  // namespace
@@ -163,10 +171,11 @@ Config readConfig(const fs::path& file) {
     fail(SOL_INVALID, "{}, line 1: it is UTF-16, or no text at all: save it as UTF-8", file.string());
   }
   Config config;
+  const std::vector<Setting> settings = settingsOf(config, fs::absolute(file).parent_path());
   try {
-    readTable(toml::parse(text), "", settingsOf(config, fs::absolute(file).parent_path()), file);
+    readTable(toml::parse(text), "", settings, file);
   } catch (const toml::parse_error& error) {
-    failSyntax(error, text, file);
+    failSyntax(error, text, settings, file);
   }
   config.file = fs::absolute(file);
   cache::Address& address = config.remote.address;

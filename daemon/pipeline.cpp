@@ -134,15 +134,15 @@ class Job {
       everybody(summaryOf(hash_, network, ""));
       everybody(progressMessage("waiting for another machine", 0, 1));
     };
-    if (auto shared = adopt(maker.sharing().awaitPlan(wish))) return std::move(*shared);
-    if (improves_ && maker.sharing().isTaken()) {
+    auto [theirs, taken, cleared] = maker.sharing().awaitPlan(wish);
+    if (auto shared = adopt(std::move(theirs))) return std::move(*shared);
+    if (improves_ && taken) {
       if (auto stored = store_.get(planKey(), ticket_.user)) return std::move(stored->value);
     }
     if (!turn) turn = services_.plans.take(ticket_);
     const std::string miss = improves_ ? outcome_.miss
-                             : maker.sharing().wasCleared()
-                                 ? "the cluster's plan is from before the cache was cleared"
-                                 : explainMiss(services_, ticket_, planKey(), name_, network);
+                             : cleared ? "the cluster's plan is from before the cache was cleared"
+                                       : explainMiss(services_, ticket_, planKey(), name_, network);
     client(summaryOf(hash_, network, miss));
     followers(summaryOf(hash_, network, ""));
     return compile(maker, network, miss, everybody);

@@ -38,7 +38,8 @@ std::optional<PlanMaker::Made> retune(Services& services, const Ticket& ticket, 
   if (!plan.id.starts_with(maker.key().id())) return std::nullopt;
   const auto listed = services.activity.begin({ticket.user, holder->label.name, hash, stage});
   // Of a cluster's idle machines, one tunes, and the others take its plan.
-  if (ambition.effort == Effort::Likely && maker.sharing().awaitPlan({holder->label, true})) return PlanMaker::Made();
+  if (ambition.effort == Effort::Likely && maker.sharing().awaitPlan({holder->label, true}).plan)
+    return PlanMaker::Made();
   return maker.make(network->value, ambition,
                     {.label = holder->label, .sketch = plan.sketch, .seconds = plan.seconds, .replaces = true},
                     listener);

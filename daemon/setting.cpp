@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "sdk/ascii.h"
 #include "sdk/error.h"
 #include "sdk/quantity.h"
 
@@ -81,16 +82,14 @@ Setting paths(std::string_view key, std::vector<std::string>& place, const fs::p
   const auto read = [&place, base](const toml::node& value) {
     if (value.value_or(std::string()).find(':') != std::string::npos)
       fail(SOL_INVALID, R"(it takes a list, such as ["/a", "/b"])");
-    if (!value.is_array()) return place.push_back(pathOf(value, base));
-    for (const toml::node& item : *value.as_array()) place.push_back(pathOf(item, base));
+    eachOf([&](const toml::node& item) { place.push_back(pathOf(item, base)); })(value);
   };
   return {key, read, [&place] { return fmt::format("{}", fmt::join(place, ":")); }};
 }
 
 Setting uuids(std::string_view key, std::vector<std::string>& place) {
   const auto add = [&place](const toml::node& value) {
-    std::string text = value.value_exact<std::string>().value_or("");
-    std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    const std::string text = lowered(value.value_exact<std::string>().value_or(""));
     if (text.size() < 8 || text.find_first_not_of("0123456789abcdefgimpu-:.") != std::string::npos)
       fail(SOL_INVALID, "it takes a list of UUIDs in quotes, as `solctl devices` shows them");
     place.push_back(text);

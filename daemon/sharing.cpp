@@ -40,9 +40,7 @@ Sharing::Worth Sharing::worthOf(std::string_view record) {
 bool Sharing::isCleared(const cache::Parcel& parcel) const { return parcel.made < store_.horizon(ticket_.user); }
 
 std::optional<cache::Parcel> Sharing::theirPlan() {
-  std::optional<cache::Parcel> plan = enabled_ ? std::move(tier_.fetch({slot_}, trouble_).front()) : std::nullopt;
-  cleared_ = plan && isCleared(*plan);
-  return plan;
+  return enabled_ ? std::move(tier_.fetch({slot_}, trouble_).front()) : std::nullopt;
 }
 
 void Sharing::keep(cache::Parcel& plan, const cache::Label& label, bool replaces) {
@@ -57,36 +55,37 @@ std::optional<cache::Parcel> Sharing::fetchPlan(const cache::Label& label) {
   return plan;
 }
 
-std::optional<cache::Parcel> Sharing::look(const Wish& wish) {
+Sharing::Awaited Sharing::look(const Wish& wish) {
   std::optional<cache::Parcel> plan = theirPlan();
-  if (!plan || cleared_ || (wish.finished && isUnfinished(plan->details.recipe))) return std::nullopt;
+  if (plan && isCleared(*plan)) return {.cleared = true};
+  if (!plan || (wish.finished && isUnfinished(plan->details.recipe))) return {};
   keep(*plan, wish.label, wish.finished);
-  return plan;
+  return {std::move(plan)};
 }
 
-std::optional<cache::Parcel> Sharing::awaitPlan(const Wish& wish) {
+Sharing::Awaited Sharing::awaitPlan(const Wish& wish) {
   const auto start = Clock::now();
   const double patience =
       std::min({tier_.settings().longestWaitSeconds, ticket_.limitSeconds / 4, wish.seconds.value_or(HUGE_VAL)});
   for (bool told = !wish.waiting; enabled_;) {
-    if (auto plan = look(wish); plan || cleared_) return plan;
+    if (Awaited seen = look(wish); seen.plan || seen.cleared) return seen;
     const bool refused = !trouble_.empty();
     const std::optional<std::string> holder = lease_.claim(trouble_);
     // The plan may have come between the two looks.
-    if (!holder) return refused ? std::nullopt : look(wish);
+    if (!holder) return refused ? Awaited() : look(wish);
     if (!std::exchange(told, true)) wish.waiting();
     do {
-      taken_ = secondsSince(start) >= patience;
-      if (taken_ && !wish.seconds)
+      const bool late = secondsSince(start) >= patience;
+      if (late && !wish.seconds)
         trouble_ =
             "another machine has been compiling for longer than remote.longest_wait, or a quarter of "
             "limits.compile_time";
-      if (taken_) return std::nullopt;
+      if (late) return {.taken = true};
       pause(secondsSince(start));
       ticket_.check();
     } while (lease_.isWith(*holder, trouble_));
   }
-  return std::nullopt;
+  return {};
 }
 
 void Sharing::fetchKernels(const std::vector<cache::Key>& keys) {

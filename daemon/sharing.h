@@ -20,14 +20,17 @@ class Sharing {
     std::function<void()> waiting;  // Called once, if there is a wait.
   };
 
+  struct Awaited {
+    std::optional<cache::Parcel> plan;
+    bool taken = false;    // There is none yet, and another machine is still at it.
+    bool cleared = false;  // The cluster's is from before the user cleared the cache.
+  };
+
   // For a caller that cannot compile afresh, so even one from before it cleared the cache.
   std::optional<cache::Parcel> fetchPlan(const cache::Label& label);
   // It waits while another machine is making the plan. After nothing, the plan is this machine's to make, and others
   // wait for as long as this object lasts.
-  std::optional<cache::Parcel> awaitPlan(const Wish& wish);
-  // After nothing: whether another machine is still at it; whether the cluster has one that the user has cleared.
-  bool isTaken() const { return taken_; }
-  bool wasCleared() const { return cleared_; }
+  Awaited awaitPlan(const Wish& wish);
 
   // Those that the store lacks.
   void fetchKernels(const std::vector<cache::Key>& keys);
@@ -44,7 +47,7 @@ class Sharing {
 
   static Worth worthOf(std::string_view record);
   std::optional<cache::Parcel> theirPlan();
-  std::optional<cache::Parcel> look(const Wish& wish);
+  Awaited look(const Wish& wish);
   void keep(cache::Parcel& plan, const cache::Label& label, bool replaces);
   bool improvesOnTheirs(const cache::Parcel& plan);
   bool isCleared(const cache::Parcel& parcel) const;
@@ -56,8 +59,6 @@ class Sharing {
   const cache::Slot slot_;
   cache::Lease lease_;
   std::string trouble_;
-  bool taken_ = false;
-  bool cleared_ = false;
   std::map<std::string, Worth> theirs_;  // The entries that the remote tier has.
 };
 

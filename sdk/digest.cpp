@@ -1,18 +1,15 @@
 #include "sdk/digest.h"
 
-#include <sodium.h>
-
 #include <array>
 
-#include "sdk/error.h"
+#include "sdk/libsodium.h"
 
 namespace sol {
 
 std::string digest(std::string_view bytes) { return digest(bytes, ""); }
 
 std::string digest(std::string_view first, std::string_view second) {
-  static const bool ready = sodium_init() >= 0;
-  if (!ready) fail(SOL_UNAVAILABLE, "libsodium cannot start");
+  startSodium();
   std::array<unsigned char, kDigestDigits / 2> hash{};
   crypto_generichash_state state;
   crypto_generichash_init(&state, nullptr, 0, hash.size());

@@ -57,7 +57,7 @@ pid_t spawn(const Command& command) {
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
     errno = failure;
-    failSystem("cannot start " + command.words.front());
+    failSystem("cannot start " + (command.shown.empty() ? command.words.front() : command.shown));
   }
   return child;
 }

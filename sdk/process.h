@@ -26,6 +26,7 @@ struct Command {
   std::vector<Inherited> inherited;
   int program = -1;  // The child's descriptor of the file to run, in place of the first word's.
   Distance distance = Distance::Session;
+  std::string shown;  // How an error names it, in place of the first word.
 };
 
 // Starts a program with default signal handling. Its standard streams are /dev/null and its other descriptors closed,

@@ -1,12 +1,13 @@
 #include "sdk/signing.h"
 
 #include <fcntl.h>
-#include <sodium.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "sdk/ascii.h"
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
+#include "sdk/libsodium.h"
 
 namespace sol {
 namespace {
@@ -18,10 +19,6 @@ using Bytes = std::array<unsigned char, 32>;
 constexpr std::string_view kPublicPrefix = "ed25519:";
 constexpr std::string_view kSecretPrefix = "SOL-SECRET-KEY:";
 constexpr off_t kLargestSecret = 4096;
-
-void startSodium() {
-  if (sodium_init() < 0) fail(SOL_UNAVAILABLE, "libsodium cannot start");
-}
 
 const unsigned char* bytesOf(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
@@ -35,18 +32,15 @@ bool unspell(std::string_view text, std::string_view prefix, Bytes& bytes) {
   return sodium_hex2bin(bytes.data(), bytes.size(), text.data(), text.size(), nullptr, nullptr, nullptr) == 0;
 }
 
-std::string_view trimmed(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
-  return text.substr(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
-}
+// Without what an editor adds: a byte order mark, and a line's end.
+std::string_view bare(std::string_view text) { return trimmed(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0)); }
 
 }  // namespace
 
 PublicKey PublicKey::parse(std::string_view text) {
   if (holdsSecretKey(text)) fail(SOL_INVALID, "that is a secret key; `solctl keys show FILE` prints its public one");
   PublicKey key;
-  if (!unspell(trimmed(text), kPublicPrefix, key.bytes))
+  if (!unspell(bare(text), kPublicPrefix, key.bytes))
     fail(SOL_INVALID, "a public key is \"{}\" and 64 hex digits, as `solctl keys show FILE` prints it", kPublicPrefix);
   return key;
 }
@@ -105,7 +99,7 @@ std::string readSecret(const fs::path& file) {
     fail(SOL_INVALID, "{} must be a plain file of {} bytes at most", file.string(), kLargestSecret);
   if ((status.st_mode & S_IROTH) != 0)
     fail(SOL_INVALID, "every user can read {}, which is meant to be secret: run chmod o-r on it", file.string());
-  return std::string(trimmed(readWhole(source)));
+  return std::string(bare(readWhole(source)));
 }
 
 }  // namespace sol

@@ -1,10 +1,10 @@
 #include "cache/remote/address.h"
 
-#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <regex>
 
+#include "sdk/ascii.h"
 #include "sdk/error.h"
 
 namespace sol::cache {
@@ -17,12 +17,6 @@ std::optional<unsigned> numberIn(std::string_view text, int base = 10) {
   unsigned number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
-std::string lowered(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return lower;
 }
 
 std::string unescaped(std::string_view text) {
@@ -75,8 +69,7 @@ std::string Address::text() const {
 }
 
 void Address::readUrl(std::string_view url) {
-  url = url.substr(0, url.find_last_not_of(" \t\r\n") + 1);
-  url.remove_prefix(std::min(url.size(), url.find_first_not_of(" \t")));
+  url = trimmed(url);
   const size_t end = url.find("://");
   const std::string scheme = end == std::string_view::npos ? "" : lowered(url.substr(0, end));
   tls = scheme == "rediss" || scheme == "valkeys";

@@ -33,16 +33,12 @@ RemoteCommand::RemoteCommand(const std::vector<std::string>& words, std::string 
     failSystem("cannot start " + shown_);
   socket_ = Descriptor(ends[0]);
   const Descriptor theirs(ends[1]);
-  try {
-    // With this process's terminal, so that ssh can ask for a password.
-    pid_ = spawn(
-        {.words = words,
-         .inherited = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}, {complaints_.get(), STDERR_FILENO}},
-         .distance = Distance::None});
-  } catch (const Error& error) {
-    const std::string_view text = error.what();
-    fail(error.status(), "cannot start {}{}", shown_, text.substr(text.rfind(": ")));
-  }
+  // With this process's terminal, so that ssh can ask for a password.
+  pid_ = spawn(
+      {.words = words,
+       .inherited = {{theirs.get(), STDIN_FILENO}, {theirs.get(), STDOUT_FILENO}, {complaints_.get(), STDERR_FILENO}},
+       .distance = Distance::None,
+       .shown = shown_});
 }
 
 RemoteCommand::~RemoteCommand() {

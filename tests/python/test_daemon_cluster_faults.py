@@ -1,6 +1,8 @@
 """A remote tier that is down, slow, full or not what it should be."""
 
 import contextlib
+import re
+import select
 import socket
 import subprocess
 import threading
@@ -104,6 +106,41 @@ def test_a_server_that_evicts_all_that_it_gets(redis, machines):
     for outcome in [outcome_of(job) for job in [machine.begin(widths=LONG) for machine in machines(2)]]:
         assert len(outcome["warnings"]) <= 1
     assert b"evicted_keys:0" not in redis("info", "stats")
+
+
+@contextlib.contextmanager
+def too_slow_for_kernels(redis):
+    """Yields the URL of a link to the server, on which a connection stands still once a kernel is written."""
+
+    def relay(near):
+        with contextlib.suppress(OSError), near, socket.create_connection(("127.0.0.1", redis.port)) as far:
+            while True:
+                source = select.select([near, far], [], [])[0][0]
+                data = source.recv(1 << 20)
+                if not data or re.search(rb"(?i)set\r\n\$\d+\r\nsol:1:entry:k", data):
+                    break
+                (far if source is near else near).sendall(data)
+            while near.recv(1 << 20):
+                pass
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"redis://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def test_a_slow_link_loses_the_kernels_and_not_the_plan(redis, machines):
+    redis.start()
+    first, second = machines(2)
+    with too_slow_for_kernels(redis) as url:
+        (warning,) = first.join([second], url=url, timeout=2).run()["warnings"]
+    assert "did not answer in time" in warning
+    assert (len(redis.names("entry:p")), redis.names("entry:k")) == (1, [])
+    assert second.run()["network_hits"] == 1
 
 
 @contextlib.contextmanager

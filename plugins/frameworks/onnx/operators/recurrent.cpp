@@ -3,6 +3,7 @@
 
 #include "plugins/frameworks/common/recurrence.h"
 #include "plugins/frameworks/onnx/table.h"
+#include "sdk/ascii.h"
 
 namespace sol::onnx {
 namespace {
@@ -25,7 +26,7 @@ std::vector<Activation> activationsOf(Call& c, const std::vector<std::string>& u
   };
   std::vector<Activation> found;
   for (std::string name : names) {
-    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    name = lowered(name);
     const std::map<std::string, Value (*)(Value)> plain{
         {"sigmoid", ir::sigmoid}, {"tanh", ir::tanh}, {"relu", relu}, {"softsign", softsign}, {"softplus", softplus}};
     Activation f;
