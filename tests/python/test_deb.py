@@ -64,6 +64,7 @@ def test_with_systemd_on_a_new_debian_machine(bundle, tmp_path):
     packages += ["systemd-sysv", "udev", "linux-image-cloud-amd64", "python3", "man-db", "redis-tools"]
     root = new_debian(tmp_path / "root", packages)
     shutil.copytree(bundle, root / "opt/check")
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")  # Debian's installer would have.
     (root / "etc/systemd/system/check.service").write_text(UNIT)
     subprocess.run(["mkfs.ext4", "-q", "-d", root, tmp_path / "disk", "2G"], check=True)
 
