@@ -38,9 +38,18 @@ for target in ("nvidia:sm_90", "amd:gfx942", "intel:pvc", "vulkan:rdna3-7900-lin
 """
 
 
+def without_this_build():
+    return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+
+
+def make_wheel(*python, **variables):
+    command = [ROOT / "dev", "wheel", *python]
+    return Path(subprocess.check_output(command, env=without_this_build() | variables, text=True).strip())
+
+
 @pytest.mark.full
 def test_a_copy_that_pip_builds_from_git_runs_resnet18(tmp_path):
-    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    env = without_this_build()
     env |= {"PATH": f"{tmp_path}/env/bin:{os.defpath}", "SOL_CWD": str(tmp_path / "store")}
 
     def run(*command):
@@ -65,9 +74,7 @@ def test_a_copy_that_pip_builds_from_git_runs_resnet18(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize(("toolchain", "platform"), [("debian", "manylinux_2_36"), ("conda", "manylinux_2_35")])
 def test_the_wheel_runs_for_a_user_of_a_machine_that_has_only_python(toolchain, platform, tmp_path):
-    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
-    built = subprocess.check_output([ROOT / "dev", "wheel"], env=env | {"DEV_TOOLCHAIN": toolchain}, text=True)
-    wheel = Path(built.strip())
+    wheel = make_wheel(DEV_TOOLCHAIN=toolchain)
     assert f"{platform}_" in wheel.name
     root = new_debian(tmp_path / "root", ["python3-venv", "qemu-user"])
     shutil.copy(wheel, root / "opt")
@@ -102,7 +109,7 @@ def test_missing_system_packages_are_named_with_their_command(tmp_path):
 @pytest.mark.parametrize(("python", "release"), [("3.10", "2.14"), ("3.13", "2.15")])
 def test_older_pytorch_releases_on_other_pythons(python, release, tmp_path):
     """uv fetches the Python if pyenv and the system have none."""
-    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    env = without_this_build()
     pyenv = map(str, Path.home().glob(f".pyenv/versions/{python}.*/bin"))
     env["PATH"] = os.pathsep.join([f"{tmp_path}/bin", *pyenv, os.defpath])
 
@@ -112,7 +119,7 @@ def test_older_pytorch_releases_on_other_pythons(python, release, tmp_path):
     run(Path(sys.executable).with_name("uv"), "venv", "--quiet", "--python", python, tmp_path)
     run("python", "-m", "ensurepip")
     run("python", "-m", "pip", "install", "--quiet", f"torch=={release}.*", "torchvision", "numpy", "pytest")
-    run("python", "-m", "pip", "install", "--quiet", ROOT)
+    run("python", "-m", "pip", "install", "--quiet", make_wheel(tmp_path / "bin/python"))
     assert run("python", "-c", "import torch; print(torch.__version__)").startswith(release)
     files = ["api", "dynamo", "explain", "fallback", "guards", "memory", "operators", "precision", "sizes"]
     tests = [f"tests/python/test_{name}.py" for name in files]
