@@ -58,6 +58,8 @@ TRAINING_TARGETS = {
     "error of the memory estimate": (0.15, False),
 }
 TRAINING_MEAN_TARGET = 1.5
+# Threads that meet at barriers lose many times the share that the host takes from one of them.
+MOST_STOLEN = 0.02
 
 
 def output_of(command: list[str], env: dict[str, str]) -> str:
@@ -215,17 +217,30 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
     return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
 
 
+def processor_ticks() -> tuple[int, int]:
+    """Those that the host of a virtual machine has taken, and all."""
+    *others, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return stolen, sum(others) + stolen
+
+
 def benchmark(name: str) -> dict[str, Any]:
     """With a daemon and a store of its own."""
+    before = processor_ticks()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            return kind_of(name)[0](name, environment(folder))
+            result = kind_of(name)[0](name, environment(folder))
         finally:
             output_of(["solctl", "stop"], environment(folder))
+    stolen, ticks = (now - then for now, then in zip(processor_ticks(), before, strict=True))
+    return result | {"stolen": stolen / ticks}
+
+
+def is_disturbed(result: dict[str, Any]) -> bool:
+    return bool(result.get("stolen", 0) > MOST_STOLEN)
 
 
 def show(model: str, result: dict[str, Any]) -> None:
-    figures = [name for name in result if name not in ("machine", "ratios")]
+    figures = [name for name in result if name not in ("machine", "ratios", "stolen")]
     peers = list(result[figures[0]]) if figures else []
     targets = kind_of(model)[1]
     print(f"\n{model} on {result['machine']}")
@@ -235,6 +250,8 @@ def show(model: str, result: dict[str, Any]) -> None:
         print(f"{figure:16}" + "".join(f"{cell:>16}" for cell in cells))
     for name, ratio in result["ratios"].items():
         show_ratio(name, ratio, targets.get(name))
+    if is_disturbed(result):
+        print(f"  DISTURBED: the host took {result['stolen']:.0%} of the processors' time; --resume measures it again")
 
 
 def summarize(results: dict[str, Any], chart: Path) -> None:
@@ -271,7 +288,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)}; all by default")
     parser.add_argument("--json", type=Path, default=BUILD / "bench.json", metavar="FILE")
     parser.add_argument("--chart", type=Path, default=BUILD / "speed.svg", metavar="FILE")
-    parser.add_argument("--resume", action="store_true", help="keep the figures of an interrupted run's JSON file")
+    parser.add_argument("--resume", action="store_true", help="keep the undisturbed figures that the JSON file has")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in NAMES]:
         parser.error(f"unknown benchmark {unknown[0]!r}; there are {', '.join(NAMES)}")
@@ -279,7 +296,7 @@ def main() -> None:
     compileall.compile_dir(Path(sol.__file__).parent, quiet=1)
     results = json.loads(options.json.read_text()) if options.resume and options.json.exists() else {}
     for model in options.names or NAMES:
-        if model not in results:
+        if model not in results or is_disturbed(results[model]):
             results[model] = benchmark(model)
         show(model, results[model])
         options.json.write_text(json.dumps(results, indent=2) + "\n")  # A whole run takes hours.
