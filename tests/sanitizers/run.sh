@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run.sh fuzz [SECONDS [NAME...]] | threads [PYTEST-ARGUMENT...]
+# usage: run.sh fuzz [SECONDS [NAME...]] | threads [--brief | PYTEST-ARGUMENT...]
 # It runs inside ./dev, whose build supplies the workers, the plugins and the clients.
 set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
@@ -57,13 +57,19 @@ threads() {
   rm -rf "$reports"
   mkdir -m 1777 "$reports"
   export PATH=$work/sol/bin:$PATH PYTHONPATH=$work
-  local status=0
+  local status=0 one=(tests/python/test_daemon_cluster.py) other=(tests/python/test_daemon{,_faults}.py)
+  if [[ ${1:-} == --brief ]]; then
+    shift
+  else
+    one+=(tests/python/test_daemon_{cluster_faults,system}.py)
+    other+=(tests/python/test_{daemon_limits,daemon_users,solctl}.py)
+  fi
   if (($#)); then
     pytest -q "$@" || status=$?
   else
     # They mostly wait, so two halves run side by side.
-    pytest -q -m "not full" -p no:cacheprovider tests/python/test_daemon_{cluster*,system}.py >"$work/log" 2>&1 &
-    pytest -q -m "not full" tests/python/test_{daemon,daemon_faults,daemon_limits,daemon_users,solctl}.py || status=$?
+    pytest -q -m "not full" -p no:cacheprovider "${one[@]}" >"$work/log" 2>&1 &
+    pytest -q -m "not full" "${other[@]}" || status=$?
     wait $! || status=$?
     cat "$work/log"
   fi
