@@ -120,10 +120,18 @@ def benchmark_efficiency(job: str, env: dict[str, str]) -> dict[str, Any]:
     return {"ratios": run_script("efficiency.py", [job], env), "machine": machine(env)}
 
 
+def vulkan_drivers(env: dict[str, str]) -> dict[str, str]:
+    """The system's, with the lavapipe that ./dev has installed in place of its own: either of two may come first."""
+    if "RECENT_VULKAN" not in env:
+        return {}
+    installed = [file for root in ("/etc", "/usr/share") for file in Path(root).glob("vulkan/icd.d/*.json")]
+    cards = [file for file in installed if not file.name.startswith("lvp_")]
+    recent = Path(env["RECENT_VULKAN"]).glob("share/vulkan/icd.d/*.json")
+    return {"VK_ICD_FILENAMES": ":".join(map(str, [*cards, *recent]))}
+
+
 def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
-    # Of two software devices, the one that is added comes first.
-    recent = next(Path(env.get("RECENT_VULKAN", "/absent")).glob("share/vulkan/icd.d/*.json"), None)
-    return dict(run_script("gpu.py", [job], env | ({"VK_ADD_DRIVER_FILES": str(recent)} if recent else {})))
+    return dict(run_script("gpu.py", [job], vulkan_drivers(env) | env))
 
 
 def at_each_batch(script: str, job: str, speeds: Speeds, env: dict[str, str]) -> dict[str, Any]:
