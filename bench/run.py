@@ -121,13 +121,14 @@ def benchmark_efficiency(job: str, env: dict[str, str]) -> dict[str, Any]:
 
 
 def vulkan_drivers(env: dict[str, str]) -> dict[str, str]:
-    """The system's, with the lavapipe that ./dev has installed in place of its own: either of two may come first."""
+    """The system's, with the lavapipe that ./dev has installed in place of its own."""
     if "RECENT_VULKAN" not in env:
         return {}
     installed = [file for root in ("/etc", "/usr/share") for file in Path(root).glob("vulkan/icd.d/*.json")]
     cards = [file for file in installed if not file.name.startswith("lvp_")]
     recent = Path(env["RECENT_VULKAN"]).glob("share/vulkan/icd.d/*.json")
-    return {"VK_ICD_FILENAMES": ":".join(map(str, [*cards, *recent]))}
+    # It fails to load after the others, which bring older libraries. SOL still numbers a card first.
+    return {"VK_ICD_FILENAMES": ":".join(map(str, [*recent, *cards]))}
 
 
 def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
