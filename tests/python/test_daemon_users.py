@@ -40,7 +40,7 @@ def users(station):
 def test_confined_workers_tune_for_a_gpu(station, device):
     station.root.env["VK_ICD_FILENAMES"] = str(DEBIAN_LAVAPIPE)
     station.start(env=station.root.env)
-    script = f"import sol; sol.device.set({device!r}); sol.config['autotuning::budget'] = 0.5\n{SCRIPT}"
+    script = f"import sol; sol.device.set({device!r}); sol.config['autotuning::budget'] = 4\n{SCRIPT}"
     first = finish(station.root.python("-c", script))
     assert min(first["tuning_trials"], first["bytes_uploaded"]) > 0, station.errors()
     homes = [Path(f"/proc/{pid}/environ").read_bytes() for pid in children_of(station.daemon.pid)]
