@@ -11,10 +11,8 @@ sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/m
             solctl/npy.cpp solctl/top.cpp solctl/tuning.cpp)
 target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS
-                    python/native/deployment.cpp python/native/execution.cpp python/native/flows.cpp python/native/guards.cpp python/native/in_place.cpp
-                    python/native/listener.cpp python/native/members.cpp python/native/module.cpp python/native/offload.cpp python/native/profile.cpp
-                    python/native/tensors.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS python/native/*.cpp)
+nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS ${bindings})
 sol_stage(_native . "$ORIGIN/lib")
 target_link_libraries(_native PRIVATE sol sol_host)
 
@@ -32,4 +30,4 @@ endforeach()
 # torch.compile finds its back end "sol" through a distribution's entry point, as pyproject.toml has it for a wheel.
 set(distribution ${SOL_STAGE}/../sol_compiler-${PROJECT_VERSION}.dist-info)
 file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: sol-compiler\nVersion: ${PROJECT_VERSION}\n")
-file(WRITE ${distribution}/entry_points.txt "[torch_dynamo_backends]\nsol = sol.pytorch.dynamo:backend\n")
+file(WRITE ${distribution}/entry_points.txt "[torch_dynamo_backends]\nsol = sol._torch_compile:backend\n")

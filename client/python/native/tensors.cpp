@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 
+#include "client/python/native/libtorch_tensors.h"
+
 namespace sol::python {
 namespace {
 
@@ -48,20 +50,38 @@ std::optional<DType> dtypeOf(const DlTensor& tensor) {
   }
 }
 
-const ExchangeTable& tableOf(nb::handle type) {
+// Null if the type offers none that SOL can use.
+const ExchangeTable* tableOf(nb::handle type) {
   // The tensors of one call nearly all have one type. The cache keeps that type alive, and the GIL guards it.
   static std::pair<nb::handle, const ExchangeTable*> last;
-  if (last.first.is(type)) return *last.second;
+  if (last.first.is(type)) return last.second;
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   const bool offered = PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0;
   const auto* table =
       offered ? static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api")) : nullptr;
-  if (table == nullptr || table->major != 1 || table->view == nullptr) {
-    fail(SOL_UNSUPPORTED, "{} has no DLPack exchange table; the framework may be too old", nb::type_name(type).c_str());
-  }
+  const bool usable = table != nullptr && table->major == 1 && table->view != nullptr;
   last.first.dec_ref();
-  last = {type.inc_ref(), table};
-  return *table;
+  last = {type.inc_ref(), usable ? table : nullptr};
+  return last.second;
+}
+
+std::optional<PlacedTensor> readThrough(const ExchangeTable& table, nb::handle tensor) {
+  DlTensor found{};
+  if (table.view(tensor.ptr(), &found) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::optional<DType> dtype = dtypeOf(found);
+  if (!dtype) return std::nullopt;
+  const auto rank = static_cast<size_t>(found.rank);
+  char* const data = found.data == nullptr ? nullptr : found.data + found.byteOffset;
+  return PlacedTensor{{data, *dtype, {found.shape, rank}, {found.strides, rank}},
+                      {found.deviceType, found.deviceIndex}};
+}
+
+bool liesIn(Place actual, Place wanted) {
+  const bool anyIndex = wanted == kHost || wanted.second < 0;
+  return actual.first == wanted.first && (anyIndex || actual.second == wanted.second);
 }
 
 nb::object tupleOf(const std::vector<int64_t>& numbers) {
@@ -79,19 +99,12 @@ nb::object Allocator::operator()(const client::Layout& layout) const {
 }
 
 std::optional<client::TensorView> viewTensor(nb::handle tensor, Place place) {
-  DlTensor found{};
-  if (tableOf(tensor.type()).view(tensor.ptr(), &found) != 0) {
-    PyErr_Clear();
-    return std::nullopt;
-  }
-  const std::optional<DType> dtype = dtypeOf(found);
-  if (found.deviceType != place.first || (place != kHost && place.second >= 0 && found.deviceIndex != place.second) ||
-      !dtype)
-    return std::nullopt;
-  const auto rank = static_cast<size_t>(found.rank);
-  const client::TensorView view{found.data + found.byteOffset, *dtype, {found.shape, rank}, {found.strides, rank}};
-  const bool empty = std::ranges::find(view.shape, 0) != view.shape.end();
-  return found.data != nullptr || empty ? std::optional(view) : std::nullopt;
+  const ExchangeTable* const table = tableOf(tensor.type());
+  const std::optional<PlacedTensor> found =
+      table != nullptr ? readThrough(*table, tensor) : readThroughLibtorch(tensor);
+  if (!found || !liesIn(found->place, place)) return std::nullopt;
+  const bool empty = std::ranges::find(found->view.shape, 0) != found->view.shape.end();
+  return found->view.data != nullptr || empty ? std::optional(found->view) : std::nullopt;
 }
 
 }  // namespace sol::python

@@ -10,6 +10,11 @@ namespace sol::python {
 using Place = std::pair<int32_t, int32_t>;
 inline constexpr Place kHost{1, 0};
 
+struct PlacedTensor {
+  client::TensorView view;
+  Place place;
+};
+
 // A view that lasts while the tensor is alive and unchanged. Nothing for a tensor that is in another place, or whose
 // dtype SOL lacks.
 std::optional<client::TensorView> viewTensor(nanobind::handle tensor, Place place = kHost);

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _frameworks, _log, _native, cache
+from . import _frameworks, _log, _native, _pytorch_releases, cache
 from ._choices import unknown
 from ._config import config
 from ._determinism import Determinism
@@ -106,6 +106,7 @@ def _exported(model: Any, examples: Any, shapes: Any, options: Options) -> Expor
         from .flow.export import export_flow
 
         return export_flow(_frameworks.loaded(model, source), source, examples, shapes, options)
+    _pytorch_releases.require_support()
     from .pytorch.export import export
 
     if not any(examples):

@@ -193,7 +193,7 @@ def explain(model: Any) -> Explanation:
     """The kernels, schedules, times and fallbacks of a model from ``sol.optimize``. Print the result, or read it."""
     if isinstance(found := getattr(model, "_sol_explain", lambda: None)(), Explanation):
         return found
-    if "torch" in sys.modules:
+    if "sol.pytorch.wrappers" in sys.modules:
         from .pytorch import explanation, wrappers
 
         if (dispatcher := wrappers.dispatcher_in(model)) is not None:

@@ -1,11 +1,9 @@
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from . import _frameworks, _log, _native
+from . import _frameworks, _pytorch_releases
 from ._choices import environment_switch, unknown
-from ._config import config
 from ._determinism import Determinism
 from ._options import Options, checked_examples, checked_options
 from ._seed import hand_over_seed
@@ -81,18 +79,13 @@ def _optimized(model: Any, source: str, result: str | None, examples: Any, shape
     if environment_switch("SOL_DISABLE") and _frameworks.is_already(model, source, result):
         return model
     if source != "pytorch" or result not in (None, "pytorch"):
+        if "pytorch" in (source, result):
+            _pytorch_releases.require_support()
         return _frameworks.optimized(model, source, result, examples, shapes, options)
-    try:
-        from .pytorch import modes
-        from .pytorch.wrappers import wrap
-
-        modes.obstacle(), modes.current_mode(), modes.determinism()  # Each call needs these.
-    except (ImportError, AttributeError, TypeError) as error:
-        reason = f"SOL does not work with PyTorch {sys.modules['torch'].__version__}: {error!r}"
-        if config["strict"]:
-            raise _native.Error(reason) from error
-        _log.warn(f"the model runs in PyTorch: {reason}")
+    if _pytorch_releases.leaves_models_unchanged():
         return model
+    from .pytorch.wrappers import wrap
+
     return wrap(model, examples[0], examples[1], options)
 
 

@@ -121,7 +121,8 @@ class Call:
         for buffer in plan.copied:
             saved[buffer] = saved[buffer].detach().clone()
 
-        self._keeper = _Keeper.apply(*tracked[: plan.tensor_inputs]).grad_fn
+        # The result, because in older releases of PyTorch a node's Python object does not keep the node alive.
+        self._keeper = _Keeper.apply(*tracked[: plan.tensor_inputs])
         link = None
         for stage in plan.stages:
             parts = [saved[buffer] for buffer in stage.saved], [tracked[output] for output, _ in stage.seeds]
@@ -137,7 +138,7 @@ class Call:
             flow = self._flows[owner] = _Flow(task)
         given = {seed: t.resolve_neg() for seed, t in zip(stage.seeds, cotangents, strict=True) if t is not None}
         if flow.rerun is None and given and (reason := needs_pytorch(given.values())):
-            flow.rerun = self._plan.rerun.start([*self._keeper.saved_tensors, *self._scalars], reason)
+            flow.rerun = self._plan.rerun.start([*self._keeper.grad_fn.saved_tensors, *self._scalars], reason)
 
         if flow.rerun is not None:
             flow.rerun.pull_back({output: tensor for (output, _), tensor in given.items()})

@@ -16,6 +16,7 @@ from .._background import Background
 from .._config import config
 from .._determinism import Determinism
 from .._options import Options
+from .._pytorch_releases import if_untried
 from .._request import Settings
 from .._stats import count
 from .arguments import Call
@@ -31,11 +32,10 @@ from .recording import Capture, Recording, record
 from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .shortcut import Shortcut, shortcut_for
 from .snapshots import restore
-from .tracking import saving_hook
+from .tracking import has_saving_hooks
 from .tuning_range import TuningRange
 from .variant import Refusal, Variant
 from .verification import blame, difference, slack_for, tolerance_for
-from .versions import if_untried
 
 _MOST_KINDS = 64
 _MOST_VARIANTS = 16
@@ -314,7 +314,7 @@ def _effects_of(recording: Recording) -> list[torch.Tensor]:
 
 def _waits() -> bool:
     """A checkpoint around the model runs it twice, and both runs must save the same tensors."""
-    return config["wait"] or saving_hook() is not None
+    return config["wait"] or has_saving_hooks()
 
 
 def _finish(variant: Variant, call: Call, outputs: list[Any]) -> Any:

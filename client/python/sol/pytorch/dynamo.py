@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from .._choices import environment_switch
 from .._options import Options
 from .dispatcher import Dispatcher
 
@@ -23,10 +22,7 @@ def _dispatcher_of(graph: Any, name: str, options: Options) -> Dispatcher:
     return Dispatcher(graph, graph.forward, name, options, is_graph=True)
 
 
-def backend(graph: Any, example_inputs: list[Any], mode: str | None = None) -> Any:
-    """What ``torch.compile(model, backend="sol")`` finds through the entry point. All of Inductor's modes are one."""
-    if environment_switch("SOL_DISABLE"):
-        return graph.forward
+def compile_graph(graph: Any) -> Callable[..., Any]:
     dispatcher = _dispatcher_of(graph, "torch.compile's graph", Options())
     return lambda *args: dispatcher.call(args, {})
 
@@ -38,7 +34,7 @@ def through_dynamo(
     owner = _Owner(graphs)
     owned = weakref.ref(owner)
 
-    def compile_graph(graph: Any, _example_inputs: list[Any]) -> Any:
+    def backend(graph: Any, _example_inputs: list[Any]) -> Any:
         dispatcher = _dispatcher_of(graph, name, options._replace(vdims=()))
         if (alive := owned()) is not None:
             alive.graphs.append(dispatcher)
@@ -50,7 +46,7 @@ def through_dynamo(
 
     # Dynamo keeps what it has compiled, and a limit on that, with the code object, so each model gets its own.
     fresh = types.FunctionType(entry.__code__.replace(), entry.__globals__, closure=entry.__closure__)
-    owner.compiled = torch.compile(fresh, backend=compile_graph)
+    owner.compiled = torch.compile(fresh, backend=backend)
     return owner
 
 

@@ -50,7 +50,8 @@ def export(model: Any, examples: Any, options: Options) -> Exported:
 def _exporting() -> Iterator[None]:
     """Models then leave out shortcuts that depend on values, as transformers has one for a mask without padding."""
     thread = threading.get_ident()
-    before = {name: getattr(torch.compiler, name) for name in ("is_compiling", "is_exporting")}
+    names = vars(torch.compiler).keys() & {"is_compiling", "is_exporting"}  # The second came with PyTorch 2.7.
+    before = {name: getattr(torch.compiler, name) for name in names}
     for name, own in before.items():
         setattr(torch.compiler, name, lambda own=own: threading.get_ident() == thread or own())
     try:

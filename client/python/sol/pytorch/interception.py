@@ -29,6 +29,8 @@ class Observer(Protocol):
     def varies(self, tensor: torch.Tensor) -> bool: ...
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
     def made_unversioned(self, tensor: torch.Tensor) -> None: ...
+    def pushed_saving_hook(self, pack: Any) -> None: ...
+    def popped_saving_hook(self) -> None: ...
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]: ...
     def give_up(self, reason: str) -> None: ...
     def call_function(self, function: Any, apply: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
@@ -116,10 +118,16 @@ def _data(tensor: torch.Tensor) -> torch.Tensor:
     return data
 
 
+def _is_checkpoints_own(kind: type) -> bool:
+    """The function with which older releases save a checkpoint's inputs, or its node. It gets no gradient."""
+    function = getattr(kind, "_forward_cls", kind)
+    return (function.__module__, function.__name__) == ("torch.utils.checkpoint", "_NoopSaveInputs")
+
+
 def _grad_fn(tensor: torch.Tensor) -> Any:
     """The model may hang hooks on it."""
     node = _BASE.grad_fn.__get__(tensor)
-    if node is not None and current.observer is not None:
+    if node is not None and current.observer is not None and not _is_checkpoints_own(type(node)):
         current.observer.give_up("the model uses Tensor.grad_fn, as backward hooks do")
     return node
 
@@ -130,7 +138,9 @@ def _applying(member: Any) -> Any:
         tracked = torch.is_grad_enabled() and any(
             isinstance(value, torch.Tensor) and value.requires_grad for value in (*args, *kwargs.values())
         )
-        return observer.call_function(function, bound, args, kwargs) if observer and tracked else bound(*args, **kwargs)
+        if observer and tracked and not _is_checkpoints_own(function):
+            return observer.call_function(function, bound, args, kwargs)
+        return bound(*args, **kwargs)
 
     return classmethod(apply)
 
@@ -197,6 +207,25 @@ def _replacements() -> dict[str, Any]:
     }
 
 
+def _follow_saving_hooks() -> None:
+    autograd: Any = torch._C._autograd
+    push, pop = autograd._push_saved_tensors_default_hooks, autograd._pop_saved_tensors_default_hooks
+
+    def push_and_tell(pack: Any, unpack: Any) -> None:
+        push(pack, unpack)
+        if current.observer is not None:
+            current.observer.pushed_saving_hook(pack)
+
+    def pop_and_tell() -> None:
+        pop()
+        if current.observer is not None:
+            current.observer.popped_saving_hook()
+
+    for original, replacement in ((push, push_and_tell), (pop, pop_and_tell)):
+        _undo.callback(setattr, autograd, original.__name__, original)
+        setattr(autograd, original.__name__, replacement)
+
+
 def _install() -> None:
     for name, replacement in _replacements().items():
         _undo.callback(_native.set_member, torch.Tensor, name, vars(torch.Tensor).get(name))
@@ -206,6 +235,7 @@ def _install() -> None:
     _native.set_member(torch.autograd.Function, "apply", _applying(apply))
     _undo.callback(setattr, torch, "numel", torch.numel)
     torch.numel = _numel  # type: ignore[assignment]
+    _follow_saving_hooks()
 
 
 class observing:

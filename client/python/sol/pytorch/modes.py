@@ -7,7 +7,19 @@ from .._determinism import Determinism
 _C = torch._C
 _modules = torch.nn.modules.module
 _forward_ad = torch.autograd.forward_ad
-_precision = _C._get_fp32_precision_getter
+
+
+def _precision_from_switches(backend: str, operation: str) -> str:
+    """Before 2.9, PyTorch has one switch for all matrix products, and one for cuDNN."""
+    if operation == "conv":
+        return "tf32" if _C._get_cudnn_allow_tf32() else "ieee"
+    precision = _C._get_float32_matmul_precision()
+    if precision == "highest":
+        return "ieee"
+    return "bf16" if (precision, backend) == ("medium", "mkldnn") else "tf32"
+
+
+_precision = getattr(_C, "_get_fp32_precision_getter", _precision_from_switches)
 
 
 def obstacle() -> str | None:

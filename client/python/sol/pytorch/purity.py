@@ -21,6 +21,7 @@ _UNRECORDABLE = {
 }
 _HARMLESS = {"fspath", "getpid", "stat", "getcwd"}
 _INNOCENT_CALLERS = {"logging", "warnings", "_py_warnings", "importlib", "_frozen_importlib"}
+_LAZY_IMPORT = ("torch", "lazy_load_decompositions")  # Of vmap, which in older releases reads PyTorch's source.
 _CHECKPOINT = "torch.utils.checkpoint"  # It notes the generator's state, to draw the same numbers again.
 _NUMEL = torch._C._VariableFunctions.numel
 _CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
@@ -46,6 +47,8 @@ def _is_excused(frame: types.FrameType | None) -> bool:
     """Logging, warnings, imports and SOL's own journal may do as they like."""
     while frame is not None and (name := frame.f_globals.get("__name__")) != f"{__package__}.recording":
         if package_of(name) in _INNOCENT_CALLERS or name == f"{__package__}.journal":
+            return True
+        if (package_of(name), frame.f_code.co_name) == _LAZY_IMPORT:
             return True
         frame = frame.f_back
     return False

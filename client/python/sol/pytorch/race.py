@@ -12,7 +12,7 @@ from .arguments import Call
 from .journal import Journal
 from .recording import Capture, Recording
 from .refusals import Unsupported
-from .tracking import FunctionCall, saving_hook
+from .tracking import FunctionCall, has_saving_hooks
 
 # The first rounds load kernels, and make the graph that later calls use.
 _MOST_ROUNDS = 8
@@ -26,7 +26,7 @@ _NOISE_SECONDS = 20e-6
 def can_race(recording: Recording, capture: Capture) -> bool:
     """A checkpoint must see just one run, and an autograd.Function may do anything, such as talk to other ranks."""
     repeatable = recording.is_usable and not any(isinstance(step.func, FunctionCall) for step in capture.graph.steps)
-    return capture.graph.gpu is not None and repeatable and saving_hook() is None
+    return capture.graph.gpu is not None and repeatable and not has_saving_hooks()
 
 
 def require_no_loss(ours: Callable[[], Any], theirs: Callable[[], Any], call: Call, capture: Capture) -> None:

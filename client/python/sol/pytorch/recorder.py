@@ -81,6 +81,15 @@ class Recorder(TorchDispatchMode):
         if (node := self._builder.known(tensor)) is not None:
             self._unversioned.add(node)
 
+    def pushed_saving_hook(self, pack: Any) -> None:
+        self.checkpoints.hooks.append(pack)
+
+    def popped_saving_hook(self) -> None:
+        if self.checkpoints.hooks:
+            self.checkpoints.hooks.pop()
+        else:
+            self.failure = self.failure or Unsupported("the model removes hooks for saved tensors that it has not set")
+
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         node = self._builder.known(tensor)
         if node is None and id(tensor) in self._builder.reachable:

@@ -9,6 +9,7 @@ import torch
 
 from .. import _log
 from .._config import config
+from .._pytorch_releases import if_untried
 from .arguments import Call
 from .builder import GraphBuilder
 from .dimensions import Symbols
@@ -25,7 +26,6 @@ from .results import Template, without_symbols
 from .snapshots import Snapshot, can_be_restored, first_change, restore
 from .symbolic import expression_of
 from .tensors import size_carrier
-from .versions import if_untried
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .conventions import flags_for
 from .graph import Computed, Graph, Node, Step
 from .partition import Segment
 from .tensors import DTYPES, dense_order, exact_order, fills
@@ -149,7 +150,8 @@ class Trace:
         if step.schema.rate in arguments:
             self.keys[step] = len(self.scalars)
             arguments["random_key"] = self._scalar(torch.zeros((), dtype=torch.int64, device="cpu"))
-        call: dict[str, Any] = {"op": step.schema.name, "arguments": arguments | (step.extras or {})}
+        arguments |= (step.extras or {}) | flags_for(step, self._graph.gpu)
+        call: dict[str, Any] = {"op": step.schema.name, "arguments": arguments}
         if self._tracked and (not step.grad_enabled or step.schema.name == "aten::detach"):
             call["detached"] = True
         if self._tracked and step.checkpoint:

@@ -13,13 +13,28 @@ from .refusals import NeedsDynamo, Unsupported
 from .symbolic import pinned
 
 _MOST_CHECKPOINTS = 2**16 - 1
+_AUTOGRAD: Any = torch._C._autograd
 _GRAD_FN = vars(torch._C.TensorBase)["grad_fn"]
 
 
-def saving_hook() -> Any:
-    """The function that autograd now gives its saved tensors to, if any."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
-    return hooks and hooks[0]
+def _refuses_to_disable_hooks() -> bool:
+    """It does so while there are any, which before PyTorch 2.8 is the only way to ask."""
+    if not _AUTOGRAD._saved_tensors_hooks_is_enabled():
+        return False
+    try:
+        _AUTOGRAD._saved_tensors_hooks_disable("")
+    except RuntimeError:
+        return True
+    finally:
+        _AUTOGRAD._saved_tensors_hooks_enable()
+    return False
+
+
+def has_saving_hooks() -> bool:
+    """Whether autograd now gives its saved tensors to a hook, as it does inside a checkpoint."""
+    if hasattr(_AUTOGRAD, "_top_saved_tensors_default_hooks"):
+        return bool(_AUTOGRAD._top_saved_tensors_default_hooks(False))
+    return _refuses_to_disable_hooks()
 
 
 def stops_recomputing(error: BaseException) -> bool:
@@ -50,7 +65,8 @@ class Checkpoints:
     """Numbers the checkpoints of one recording."""
 
     def __init__(self) -> None:
-        self._enclosed = saving_hook() is not None
+        self.hooks: list[Any] = []  # The saving hooks that the model has pushed, innermost last.
+        self._enclosed = has_saving_hooks()
         self._numbers: dict[object, int] = {}
 
     @property
@@ -63,8 +79,9 @@ class Checkpoints:
         return torch.autograd.graph.saved_tensors_hooks(_keep, _keep) if self._enclosed else contextlib.nullcontext()
 
     def current(self) -> int:
-        if (hook := saving_hook()) is None or hook is _keep:
+        if not self.hooks:
             return 0
+        hook = self.hooks[-1]
         if not getattr(hook, "__qualname__", "").startswith("_checkpoint_hook."):
             raise Unsupported("the model sets hooks for its saved tensors")
         return min(self._numbers.setdefault(hook, len(self._numbers) + 1), _MOST_CHECKPOINTS)

@@ -13,6 +13,18 @@ Value relu6(Value x) { return hardtanh(x, number(x, 0), number(x, 6)); }
 
 Value hardsigmoid(Value x) { return relu6(x + 3) / 6; }
 
+// At its kinks it has the slope of the straight side, or in older releases of PyTorch that of the curve between them.
+Value hardswish(Call& c) {
+  const Value x = c.promoted();
+  const Value y = x * hardsigmoid(x);
+  const bool curvedAtLow = c.flag("curved_at_low_kink");
+  const bool curvedAtHigh = c.flag("curved_at_high_kink");
+  if (!curvedAtLow && !curvedAtHigh) return y;
+  const Value below = curvedAtLow ? less(x, -3) : lessEqual(x, -3);
+  const Value above = curvedAtHigh ? less(3, x) : lessEqual(3, x);
+  return withSlope(y, x, select(below, 0, select(above, 1, x / 3 + 0.5)));
+}
+
 // For the side of a selection that is not chosen at large x, where an infinite slope would turn its cotangent of 0 to
 // NaN.
 Value unless(Value condition, Value x) { return surrogate(x, select(condition, 0, x)); }
@@ -48,7 +60,7 @@ void addActivations(Operators& table) {
   defineUnary(table, "hardsigmoid", [](Value x) {
     return surrogate(hardsigmoid(x), relu6(x + 3) * (1.0F / 6));  // PyTorch's slope is a float32 in every dtype.
   });
-  defineUnary(table, "hardswish", [](Value x) { return x * hardsigmoid(x); });
+  define(table, "hardswish", hardswish);
   defineUnary(table, "mish", [](Value x) { return x * tanh(softplus(x)); });
   defineUnary(table, "log_sigmoid", [](Value x) { return logSigmoid(x); });
   defineUnary(table, "selu",

@@ -57,6 +57,14 @@ Value power(Call& c) {
   return isFloat(c.dtype) ? binary(Op::Pow, base, exponent) : integerPower(base, exponent);
 }
 
+// As older releases of PyTorch differentiate a clamp: at a bound, the whole slope goes to x.
+Value clampWithSlopeAtBounds(const Call& c, Value x, Value low, Value high) {
+  if (!c.has("max")) return select(lessEqual(low, x), x, select(less(x, low), low, 0));
+  if (!c.has("min")) return select(lessEqual(x, high), x, select(less(high, x), high, 0));
+  const Value outside = select(less(high, x) | less(high, low), high, select(less(x, low) & less(low, high), low, 0));
+  return select(lessEqual(low, x) & lessEqual(x, high), x, outside);
+}
+
 // At a bound that is a number, PyTorch gives no slope. With a bound that is a tensor, it shares the slope.
 Value limit(Call& c) {
   const Value x = c.promoted();
@@ -66,7 +74,11 @@ Value limit(Call& c) {
   const Value result =
       both ? c.elementwise(Op::Clamp, {x, low, high}) : c.elementwise(c.has("min") ? Op::Max : Op::Min, {x, low});
   const std::string bound = c.which({"min", "max"});
-  if (!c.is<Value>(bound) || c.argument(bound).number) {
+  const bool isNumber = !c.is<Value>(bound) || c.argument(bound).number;
+  const bool slopeAtNumbers = c.flag("slope_at_number_bound");
+  const bool slopeAtTensors = c.flag("slope_at_tensor_bound");
+  if (isNumber ? slopeAtNumbers : slopeAtTensors) return surrogate(result, clampWithSlopeAtBounds(c, x, low, high));
+  if (isNumber) {
     const Value inside = both ? less(low, x) & less(x, high) : c.has("min") ? less(low, x) : less(x, high);
     return surrogate(result, select(inside, x, 0));
   }
@@ -74,6 +86,15 @@ Value limit(Call& c) {
   const Value pinched = select(less(x, low), low, select(less(high, x), high, x));
   const Value usual = select(less(low, high), smaller(larger(x, low), high), select(equal(low, high), pinched, high));
   return surrogate(result, select(isNan(result), 0, usual));
+}
+
+// fmax and fmin. At a tie the operands share the gradient, or in older releases of PyTorch the first gets all of it.
+Value extremeOfNumbers(Call& c, Op extreme) {
+  const auto [a, b] = c.pair();
+  const Value result = select(isNan(b), a, select(isNan(a), b, c.elementwise(extreme, {a, b})));
+  if (!c.flag("first_wins_ties")) return result;
+  const Value firstWins = extreme == Op::Max ? lessEqual(b, a) : lessEqual(a, b);
+  return surrogate(result, select(firstWins | isNan(b), a, b));
 }
 
 Value interpolate(Call& c) {
@@ -173,8 +194,8 @@ void addArithmetic(Operators& table) {
   defineUnary(table, "square", [](Value x) { return x * x; });
   defineUnary(table, "reciprocal", [](Value x) { return 1 / x; });
   defineUnary(table, "sign sgn", [](Value x) { return select(less(x, 0), -1, cast(less(0, x), x.dtype())); });
-  defineBinary(table, "fmax", [](Value a, Value b) { return select(isNan(b), a, select(isNan(a), b, larger(a, b))); });
-  defineBinary(table, "fmin", [](Value a, Value b) { return select(isNan(b), a, select(isNan(a), b, smaller(a, b))); });
+  define(table, "fmax", [](Call& c) { return extremeOfNumbers(c, Op::Max); });
+  define(table, "fmin", [](Call& c) { return extremeOfNumbers(c, Op::Min); });
   defineBinary(table, "copysign", ir::copySign);
   define(table, "heaviside", [](Call& c) {
     const auto [x, atZero] = c.pair("self", "values");

@@ -37,6 +37,21 @@ Value logit(Call& c) {
   return withSlope(log(x / (1 - x)), x, select(less(x, 0) | less(1, x), NAN, 1 / (x * (1 - x))));
 }
 
+Value angleOfReal(Call& c) {
+  const Value x = c.promoted();
+  const Value negative = c.flag("zero_has_no_sign") ? less(x, 0) : signBit(x);
+  return select(isNan(x), x, cast(negative, x.dtype()) * std::numbers::pi);
+}
+
+// At the origin its gradient is 0, or in older releases of PyTorch what the formula gives.
+Value angleOfPoint(Call& c) {
+  const auto [y, x] = c.pair();
+  const Value angle = binary(Op::Atan2, y, x);
+  if (!c.flag("nan_at_origin")) return angle;
+  const Value inverse = 1 / (y * y + x * x);
+  return surrogate(angle, y * detached(x * inverse) - x * detached(y * inverse));
+}
+
 // x * logarithm, and 0 where x is, unless y is NaN.
 Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & ~isNan(y), 0, x * logarithm); }
 
@@ -89,8 +104,7 @@ void addFunctions(Operators& table) {
   defineUnary(table, "atanh arctanh", ir::atanh);
   defineUnary(table, "deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
   defineUnary(table, "rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
-  defineUnary(table, "angle",
-              [](Value x) { return select(isNan(x), x, cast(signBit(x), x.dtype()) * std::numbers::pi); });
+  define(table, "angle", angleOfReal);
   defineUnary(table, "sinc", [](Value x) {
     const Value angle = surrogate(x, select(equal(x, 0), 0, x)) * std::numbers::pi;
     return select(equal(x, 0), 1, make(Op::Sin, {angle}) / angle);
@@ -98,7 +112,7 @@ void addFunctions(Operators& table) {
   defineUnary(table, "special_entr", entropy);
   define(table, "logit", logit);
 
-  defineBinary(table, "atan2 arctan2", [](Value a, Value b) { return binary(Op::Atan2, a, b); });
+  define(table, "atan2 arctan2", angleOfPoint);
   defineBinary(table, "hypot", ir::hypot);
   defineBinary(table, "xlogy", [](Value a, Value b) { return timesLogarithm(a, b, log(b)); });
   defineBinary(table, "special_xlog1py", [](Value a, Value b) { return timesLogarithm(a, b + 1, log1p(b)); });
