@@ -304,7 +304,8 @@ bool stop() {
   return converse({.start = false, .admin = true}, [](Session& session) {
     // Under systemd the peer is process 1, and in another PID namespace 0. Then the end of the connection has to do.
     const pid_t pid = peerOf(session.channel().socket()).pid;
-    const Descriptor process(pid > 1 ? static_cast<int>(syscall(SYS_pidfd_open, pid, 0)) : -1);
+    constexpr long kPidfdOpen = 434;  // On every architecture, from Linux 5.3 on. Older headers lack it.
+    const Descriptor process(pid > 1 ? static_cast<int>(syscall(kPidfdOpen, pid, 0)) : -1);
     try {
       session.ask([](auto out) { out.setStop(); });
     } catch (const Lost&) {

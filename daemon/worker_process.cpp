@@ -102,9 +102,7 @@ void WorkerProcess::failForDeath() {
   }
   if (!WIFSIGNALED(status)) fail(SOL_INTERNAL, "{} exited with status {}", name_, WEXITSTATUS(status));
   const int signal = WTERMSIG(status);
-  const char* meaning = sigdescr_np(signal);
-  const std::string message =
-      fmt::format("{} died of signal {} ({})", name_, signal, meaning == nullptr ? "unknown" : meaning);
+  const std::string message = fmt::format("{} died of signal {} ({})", name_, signal, strsignal(signal));
   if (signal == SIGKILL || signal == SIGTERM) throw Killed(SOL_INTERNAL, message);
   throw Error(SOL_INTERNAL, message);
 }

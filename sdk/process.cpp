@@ -1,12 +1,16 @@
 #include "sdk/process.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <csignal>
+#include <cstring>
 
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
@@ -22,42 +26,94 @@ std::vector<char*> pointersTo(const std::vector<std::string>& words) {
   return pointers;
 }
 
+// All that a child needs between vfork and exec, where it shares this process's memory and must not allocate.
+// posix_spawn would do, but before glibc 2.34 it can neither close all descriptors nor change the folder.
+struct Launch {
+  Distance distance;
+  std::string file;
+  std::vector<char*> words;
+  std::vector<char*> variables;
+  std::vector<Descriptor> sources;  // What each of the child's descriptors is a copy of. All lie above those.
+};
+
+bool closeFrom(int first) {
+  const int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return false;
+  alignas(dirent64) std::array<char, 4096> entries{};
+  long bytes = 0;
+  while ((bytes = syscall(SYS_getdents64, folder, entries.data(), entries.size())) > 0) {
+    for (long place = 0; place < bytes;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + place);
+      const char* const name = static_cast<const char*>(entry->d_name);
+      int fd = -1;
+      std::from_chars(name, name + std::strlen(name), fd);
+      if (fd >= first) fcntl(fd, F_SETFD, FD_CLOEXEC);
+      place += entry->d_reclen;
+    }
+  }
+  return bytes == 0;
+}
+
+// Returns only if it fails, with errno set. All signals are blocked when it starts.
+void become(const Launch& launch) {
+  const int count = static_cast<int>(launch.sources.size());
+  for (int fd = 0; fd < count; ++fd) {
+    if (dup2(launch.sources[fd].get(), fd) < 0) return;
+  }
+  if (!closeFrom(count)) return;
+  if (launch.distance == Distance::Session && setsid() < 0) return;
+  if (launch.distance == Distance::Group && setpgid(0, 0) != 0) return;
+  if (launch.distance != Distance::None && chdir("/") != 0) return;
+
+  struct sigaction byDefault{};
+  byDefault.sa_handler = SIG_DFL;
+  for (int signal = 1; signal < NSIG; ++signal) sigaction(signal, &byDefault, nullptr);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  execvpe(launch.file.c_str(), launch.words.data(),
+          launch.distance == Distance::None ? environ : launch.variables.data());
+}
+
+// Returns an errno, or 0 if the child runs its program.
+int start(const Launch& launch, pid_t& child) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // No handler of this process may run in the child.
+  volatile int failure = 0;
+  const pid_t made = vfork();  // NOLINT(bugprone-unsafe-functions)
+  if (made == 0) {
+    become(launch);
+    failure = errno;
+    _exit(127);
+  }
+  if (made < 0) failure = errno;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (made > 0 && failure != 0) reap(made);
+  child = made;
+  return failure;
+}
+
 }  // namespace
 
 pid_t spawn(const Command& command) {
-  int firstClosed = STDERR_FILENO + 1;
-  for (const Inherited& each : command.inherited) firstClosed = std::max(firstClosed, each.theirs + 1);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int fd = 0; fd < firstClosed; ++fd) posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-  std::vector<Descriptor> copies;  // Above the numbers that were just overwritten.
-  for (const auto [ours, theirs] : command.inherited) {
-    copies.emplace_back(fcntl(ours, F_DUPFD_CLOEXEC, firstClosed));
-    posix_spawn_file_actions_adddup2(&actions, copies.back().get(), theirs);
+  const std::string complaint = "cannot start " + (command.shown.empty() ? command.words.front() : command.shown);
+  int count = STDERR_FILENO + 1;
+  for (const Inherited& each : command.inherited) count = std::max(count, each.theirs + 1);
+  Launch launch{command.distance, command.program < 0 ? command.words.front() : descriptorPath(command.program),
+                pointersTo(command.words), pointersTo(command.variables)};
+  const Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (!nothing) failSystem(complaint);
+  for (int fd = 0; fd < count; ++fd) {
+    const auto given = std::ranges::find(command.inherited, fd, &Inherited::theirs);
+    const int source = given == command.inherited.end() ? nothing.get() : given->ours;
+    if (!launch.sources.emplace_back(fcntl(source, F_DUPFD_CLOEXEC, count))) failSystem(complaint);
   }
-  posix_spawn_file_actions_addclosefrom_np(&actions, firstClosed);
-  const bool near = command.distance == Distance::None;
-  if (!near) posix_spawn_file_actions_addchdir_np(&actions, "/");
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  const int apart = near ? 0 : command.distance == Distance::Session ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
-  posix_spawnattr_setflags(&attributes, static_cast<short>(apart | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF));
-
   pid_t child = 0;
-  const std::string file = command.program < 0 ? command.words.front() : descriptorPath(command.program);
-  const int failure = posix_spawnp(&child, file.c_str(), &actions, &attributes, pointersTo(command.words).data(),
-                                   near ? environ : pointersTo(command.variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (failure != 0) {
+  if (const int failure = start(launch, child); failure != 0) {
     errno = failure;
-    failSystem("cannot start " + (command.shown.empty() ? command.words.front() : command.shown));
+    failSystem(complaint);
   }
   return child;
 }

@@ -1,7 +1,6 @@
 #include "daemon/worker/confinement.h"
 
 #include <fcntl.h>
-#include <linux/landlock.h>
 #include <poll.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -16,6 +15,7 @@
 #include <sstream>
 
 #include "daemon/worker/descriptors.h"
+#include "daemon/worker/landlock.h"
 #include "sdk/descriptor.h"
 #include "sdk/error.h"
 #include "sdk/installation.h"
@@ -45,9 +45,6 @@ constexpr const char* kDriverCalls =
     "clone fork vfork execve wait4 waitid arch_prctl set_tid_address prctl getppid times sched_setaffinity "
     "sched_getscheduler sched_getparam sched_get_priority_min sched_get_priority_max getpriority get_mempolicy "
     "set_mempolicy mbind mlock munlock mincore";
-
-// From Linux 5.19 on. Before, no file can move to another folder.
-constexpr uint64_t kMovingFiles = 1U << 13U;
 
 void limit(int resource, rlim_t most) {
   rlimit now{};
@@ -95,16 +92,14 @@ void allow(const Descriptor& rules, const fs::path& asked, const std::vector<fs:
     return;
   }
   const Descriptor place(open(path.c_str(), O_PATH | O_CLOEXEC));
-  const uint64_t listing = fs::is_directory(path, error) ? LANDLOCK_ACCESS_FS_READ_DIR : 0;
-  const landlock_path_beneath_attr rule{access | listing, place.get()};
-  syscall(SYS_landlock_add_rule, rules.get(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+  const uint64_t listing = fs::is_directory(path, error) ? landlock::kListFolder : 0;
+  landlock::allowBeneath(rules.get(), place.get(), access | listing);
 }
 
 // Both return an errno.
 int hideFiles(wire::Setup::Reader setup) {
-  const bool moves = syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 2;
-  const landlock_ruleset_attr everything{((LANDLOCK_ACCESS_FS_MAKE_SYM << 1U) - 1) | (moves ? kMovingFiles : 0)};
-  const Descriptor rules(static_cast<int>(syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0)));
+  const uint64_t everything = landlock::kAllOfVersion1 | (landlock::version() >= 2 ? landlock::kMoveFile : 0);
+  const Descriptor rules(landlock::createRuleset(everything));
   if (!rules) return errno;
   std::vector<fs::path> readable{"/usr",  "/lib", "/lib64",    "/opt",        "/etc",
                                  "/proc", "/sys", "/dev/null", "/dev/urandom"};
@@ -113,16 +108,16 @@ int hideFiles(wire::Setup::Reader setup) {
   for (std::string folder; std::getline(libraries, folder, ':');) readable.emplace_back(folder);
   std::vector<fs::path> hidden;
   for (const auto path : setup.getHidden()) hidden.emplace_back(path.cStr());
-  for (const fs::path& path : readable) allow(rules, path, hidden, LANDLOCK_ACCESS_FS_READ_FILE);
+  for (const fs::path& path : readable) allow(rules, path, hidden, landlock::kReadFile);
   if (setup.getDriverHome().size() > 0) {
     // A driver's libraries may lie anywhere.
-    allow(rules, "/", hidden, LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE);
-    allow(rules, "/dev", hidden, LANDLOCK_ACCESS_FS_WRITE_FILE);
-    allow(rules, "/proc/self/task", hidden,
-          LANDLOCK_ACCESS_FS_WRITE_FILE);  // Some fail if they cannot name their threads.
-    allow(rules, setup.getDriverHome().cStr(), hidden, everything.handled_access_fs);
+    allow(rules, "/", hidden, landlock::kReadFile | landlock::kExecute);
+    allow(rules, "/dev", hidden, landlock::kWriteFile);
+    // Some fail if they cannot name their threads.
+    allow(rules, "/proc/self/task", hidden, landlock::kWriteFile);
+    allow(rules, setup.getDriverHome().cStr(), hidden, everything);
   }
-  return syscall(SYS_landlock_restrict_self, rules.get(), 0) == 0 ? 0 : errno;
+  return landlock::restrictSelf(rules.get()) == 0 ? 0 : errno;
 }
 
 int filterCalls(bool forDriver) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <map>
@@ -61,7 +62,7 @@ std::string recall(std::string_view key) {
 void remember(std::string_view key, std::string_view bytes) {
   const Descriptor folder = openFolder();
   const std::string name = checksum(key);
-  const std::string draft = fmt::format("{}.{}", name, gettid());
+  const std::string draft = fmt::format("{}.{}", name, syscall(SYS_gettid));
   const Descriptor file(openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) return;
   if (!writeWhole(file, checksum(bytes)) || !writeWhole(file, bytes) ||
