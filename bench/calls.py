@@ -2,7 +2,6 @@
 
 import functools
 import json
-import statistics
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +9,9 @@ from typing import Any
 import torch
 
 import sol
-from peers import timed
+from rounds import Rounds, timed
 
+TIME = "time / eager's"
 TOKENS = 32
 PROMPT = "The quickest way to run a neural network on a shared workstation is"
 
@@ -50,14 +50,16 @@ JOBS: dict[str, tuple[Callable[[], Job], float]] = {
 }
 
 
-def compare(job: Job) -> dict[str, float]:
-    """Seconds for one call or token. The two take turns."""
-    model, run, units, rounds = job
+def compare(job: Job) -> dict[str, Any]:
+    """For one call or token. The two take turns."""
+    model, run, units, count = job
     sol.config["strict"] = True
     peers = {"eager": model.eval(), "sol": sol.optimize(model)}
     torch.testing.assert_close(run(peers["sol"]), run(model))
-    times = [{name: timed(functools.partial(run, peer)) for name, peer in peers.items()} for _ in range(rounds)]
-    return {name: statistics.median(turn[name] for turn in times) / units for name in peers}
+    rounds = Rounds.of(
+        {name: timed(functools.partial(run, peer)) for name, peer in peers.items()} for _ in range(count)
+    )
+    return {"latency_us": rounds.medians(1e6 / units), "ratios": {TIME: rounds.ratio("sol", "eager")}}
 
 
 if __name__ == "__main__":

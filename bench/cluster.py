@@ -5,12 +5,13 @@ import json
 import re
 import shutil
 import socket
-import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+from rounds import Rounds
 
 Environment = dict[str, str]
 
@@ -82,7 +83,10 @@ def measure(env: Environment, start: Callable[[Environment], float]) -> dict[str
         Path(folder, "sol/sold.toml").write_text(settings)
         compiling = timed("maker", "compiles")
         figures: dict[str, float] = {"commands of the machine that compiles": server.commands()}
-        rounds = [(timed(f"new {each}", "remote_hits"), timed(f"new {each}", None)) for each in range(ROUNDS)]
+        rounds = Rounds.of(
+            {"from the remote": timed(f"new {each}", "remote_hits"), "local hit": timed(f"new {each}", None)}
+            for each in range(ROUNDS)
+        )
         figures["commands of a machine that fetches"] = server.commands() / ROUNDS
         for letter, kind in KINDS.items():
             names = server("keys", f"sol:1:entry:{letter}*").split()
@@ -90,8 +94,7 @@ def measure(env: Environment, start: Callable[[Environment], float]) -> dict[str
             figures[f"{kind}: kB"] = sum(int(server("strlen", name)) for name in names) / 1e3
         figures["server: plans a second"] = server.rate("get", server("keys", "sol:1:entry:p*").split()[0])
         figures["server: looks at a lease a second"] = server.rate("get", "sol:1:lease:")
-    fetched, local = map(statistics.median, zip(*rounds, strict=True))
     return {
-        "first_result_s": {"compiled": compiling, "from the remote": fetched, "local hit": local},
-        "ratios": {FIRST_RESULT: fetched / local} | figures,
+        "first_result_s": {"compiled": compiling} | rounds.medians(),
+        "ratios": {FIRST_RESULT: rounds.ratio("from the remote", "local hit")} | figures,
     }

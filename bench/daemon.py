@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rounds import Rounds
 from sol import _native
 
 CLIENTS = 256
@@ -150,14 +151,16 @@ def serving(request: Request, large: Request) -> list[float]:
         os.environ["SOL_SOCKET"] = f"{os.environ['SOL_CWD']}/few/sock"
         compiles = compiles_for_a_crowd(request)
         times: dict[str, list[float]] = {"few": [], "many": []}
+        medians: dict[str, list[float]] = {"few": [], "many": []}
         for turn in range(ROUNDS):
             for name, seen in times.items():
                 os.environ["SOL_SOCKET"] = f"{os.environ['SOL_CWD']}/{name}/sock"
-                seen += hits_while_compiling(request, large, turn)
+                seen += (hits := hits_while_compiling(request, large, turn))
+                medians[name].append(statistics.median(hits))
         time.sleep(5)
         tails = [statistics.quantiles(seen, n=100)[98] for seen in times.values()]
-        median, crowded = (statistics.median(seen) for seen in times.values())
-        return [compiles, median, *tails, crowded / median, memory(few, "VmRSS"), memory(many, "VmRSS")]
+        median, crowded = statistics.median(times["few"]), Rounds(medians).ratio("many", "few")
+        return [compiles, median, *tails, crowded, memory(few, "VmRSS"), memory(many, "VmRSS")]
 
 
 def cost_of(request: Request) -> list[float]:

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import peers
 import sol
 from models import from_timm, from_transformers
+from rounds import in_turns
 
 TIMED_SECONDS = 10
 TOLERANCE = 1e-3  # Of the largest output.
@@ -23,7 +25,7 @@ JOBS = {
 }
 
 
-def compare(job: str, batch: int, folder: Path) -> dict[str, float]:
+def compare(job: str, batch: int, folder: Path) -> dict[str, Any]:
     """The C program's time takes in a line to it and one back."""
     model, inputs = JOBS[job](batch)
     frozen = peers.with_sol((model.eval(), inputs), freeze=True)
@@ -46,8 +48,8 @@ def compare(job: str, batch: int, folder: Path) -> dict[str, float]:
             if not (program.stdin and program.stdout and program.stdin.write(b"\n") and program.stdout.read(1)):
                 sys.exit("the C program has failed")
 
-        seconds = peers.in_turns({"freeze": frozen, "deployed": in_c}, TIMED_SECONDS / 2)
-        return seconds | {LATENCY: peers.time_over(in_c, frozen, TIMED_SECONDS)}
+        rounds = in_turns({"freeze": frozen, "deployed": in_c}, TIMED_SECONDS)
+        return {"ms": rounds.medians(1e3), "ratios": {LATENCY: rounds.ratio("deployed", "freeze")}}
 
 
 if __name__ == "__main__":

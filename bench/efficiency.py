@@ -14,6 +14,7 @@ from torch import nn
 import peers
 import sol
 from models import from_torchvision, load
+from rounds import Runner, in_turns, time_over
 from sol import _roofline
 
 # The tokens, and the widths that a stack of layers goes round.
@@ -38,7 +39,7 @@ def matmul() -> dict[str, float]:
     rounds = []
     for _ in range(7):  # The clock's rate changes, so each round has a peak of its own.
         machine = _roofline.ceilings.__wrapped__(torch.get_num_threads())
-        seconds = peers.in_turns(products, 0.5)
+        seconds = in_turns(products, 0.5).medians()
         shares = {name: operations[name] / seconds[name] / machine.operations for name in products}
         rounds.append(
             {"FMA peak, GFLOP/s": machine.operations / 1e9, "memory, GB/s": machine.memory_bytes / 1e9} | shares
@@ -62,11 +63,11 @@ def reuse() -> dict[str, float]:
         runner()
     return {
         "ResNet-101's new trials": trials,
-        "solctl tune's time / heuristic": peers.time_over(runners["tuned"], runners["heuristic"], 10),
+        "solctl tune's time / heuristic": time_over(runners["tuned"], runners["heuristic"], 10),
     }
 
 
-def _calls_in(runner: peers.Runner) -> float:
+def _calls_in(runner: Runner) -> float:
     calls, until = 0, time.monotonic() + SHARING_SECONDS
     while time.monotonic() < until:
         runner()
@@ -74,7 +75,7 @@ def _calls_in(runner: peers.Runner) -> float:
     return calls
 
 
-def _short_calls() -> peers.Runner:
+def _short_calls() -> Runner:
     runner = peers.with_sol(load("mobilenet-v2"), autotuning=False)
     runner()
     return runner

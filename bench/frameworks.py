@@ -14,6 +14,7 @@ import torch
 import peers
 import sol
 from models import TOKENS, load
+from rounds import Rounds, Runner, in_turns
 
 TIMED_SECONDS = 6
 TOLERANCE = 1e-3  # Of the largest output.
@@ -26,11 +27,11 @@ ONNX = ("onnx-resnet50", "onnx-mobilenet-v2", "onnx-vit-b16", "onnx-gpt2-prompt"
 KERAS = ("keras-ResNet50", "keras-MobileNetV2", "keras-EfficientNetB0", "keras-lstm", "keras-transformer")
 
 
-def speeds(seconds: dict[str, float]) -> dict[str, float]:
-    if "onnxruntime" in seconds:
-        return {ONNX_SPEED: seconds["onnxruntime"] / seconds["sol"]}
-    best = min(seconds["tf.function"], seconds["xla"])
-    return {KERAS_SPEED: best / seconds["sol"], FROZEN_SPEED: best / seconds["sol-frozen"]}
+def speeds(rounds: Rounds) -> dict[str, float]:
+    if "onnxruntime" in rounds.seconds:
+        return {ONNX_SPEED: rounds.speed("sol", ["onnxruntime"])}
+    rivals = ("tf.function", "xla")
+    return {KERAS_SPEED: rounds.speed("sol", rivals), FROZEN_SPEED: rounds.speed("sol-frozen", rivals)}
 
 
 def onnx_file(name: str, batch: int) -> Any:
@@ -44,7 +45,7 @@ def onnx_file(name: str, batch: int) -> Any:
     return types.SimpleNamespace(path=path, inputs=[tokens, np.ones_like(tokens), np.zeros_like(tokens)])
 
 
-def onnx_runners(name: str, batch: int) -> dict[str, peers.Runner]:
+def onnx_runners(name: str, batch: int) -> dict[str, Runner]:
     file = onnx_file(name, batch)
     theirs = peers.with_onnx_runtime(file)
     return {"onnxruntime": theirs, "sol": functools.partial(sol.optimize(file.path), *file.inputs)}
@@ -70,7 +71,7 @@ def keras_model(name: str) -> Any:
     return model
 
 
-def keras_runners(name: str, batch: int) -> dict[str, peers.Runner]:
+def keras_runners(name: str, batch: int) -> dict[str, Runner]:
     import tensorflow as tf
 
     model = keras_model(name)
@@ -93,14 +94,15 @@ def keras_runners(name: str, batch: int) -> dict[str, peers.Runner]:
     }
 
 
-def compare(job: str, batch: int) -> dict[str, float]:
+def compare(job: str, batch: int) -> dict[str, Any]:
     kind, _, name = job.partition("-")
     runners = (onnx_runners if kind == "onnx" else keras_runners)(name, batch)
     expected, *others = [np.asarray(runner()) for runner in runners.values()]
     for peer, result in zip(list(runners)[1:], others, strict=True):
         if not (error := np.abs(result - expected).max() / np.abs(expected).max()) <= TOLERANCE:
             sys.exit(f"{peer} differs by {error:.3g} of the largest output")
-    return peers.in_turns(runners, TIMED_SECONDS)
+    rounds = in_turns(runners, TIMED_SECONDS)
+    return {"ms": rounds.medians(1e3), "ratios": speeds(rounds)}
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import peers
 import sol
 from clblast import ClBlast
 from models import Workload, from_timm, from_transformers
+from rounds import in_turns
 
 MODELS: dict[str, Callable[[], Workload]] = {
     "resnet18": lambda: from_timm("timm/resnet18.a1_in1k", 1),
@@ -57,8 +58,9 @@ def networks(device: str) -> dict[str, Any]:
         }
         for peer, runner in runners.items():
             require_match(f"{name}, {peer},", runner(), model(*inputs))
-        times = result[f"{name}_ms"] = {peer: 1e3 * t for peer, t in peers.in_turns(runners, TIMED_SECONDS).items()}
-        result["ratios"][f"{name}: tuned speed / default's"] = times["default"] / times["tuned"]
+        rounds = in_turns(runners, TIMED_SECONDS)
+        result[f"{name}_ms"] = rounds.medians(1e3)
+        result["ratios"][f"{name}: tuned speed / default's"] = rounds.ratio("default", "tuned")
     return result
 
 
@@ -81,11 +83,12 @@ def products() -> dict[str, Any]:
         theirs()
         require_match("CLBlast", read(), left @ right)
         crossed = sol.stats()["bytes_uploaded"]
-        seconds = peers.in_turns(runners, TIMED_SECONDS)
+        rounds = in_turns(runners, TIMED_SECONDS)
         assert sol.stats()["bytes_uploaded"] == crossed
         shape = f"{batch}x{rows}x{depth}x{columns}{'T' if turned else ''}"
-        result[shape] = {f"{peer} GFLOP/s": 2e-9 * left.numel() * columns / time for peer, time in seconds.items()}
-        result["ratios"][f"{shape}: tuned speed / CLBlast's"] = seconds["clblast"] / seconds["tuned"]
+        operations = 2e-9 * left.numel() * columns
+        result[shape] = {f"{peer} GFLOP/s": operations / time for peer, time in rounds.medians().items()}
+        result["ratios"][f"{shape}: tuned speed / CLBlast's"] = rounds.ratio("clblast", "tuned")
     result["ratios"][MEAN] = statistics.geometric_mean(result["ratios"].values())
     return result
 

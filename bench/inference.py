@@ -1,15 +1,17 @@
 """One model at one batch size, beside every peer: ``inference.py MODEL BATCH``. Prints JSON."""
 
-import itertools
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import peers
 import sol
+import summary
 from models import Workload, load
+from rounds import Runner, in_turns, time_over
 from sol._roofline import ceilings
 
 TIMED_SECONDS = 8
@@ -23,14 +25,14 @@ def has_bfloat() -> bool:
     return not {"avx512_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
-def roofline(runner: peers.Runner) -> float:
+def roofline(runner: Runner) -> float:
     """With the machine's ceilings measured afresh."""
     ceilings.cache_clear()
     return sum(network.roofline_seconds for network in sol.explain(vars(runner)["model"]).networks)
 
 
-def compare(workload: Workload) -> dict[str, float]:
-    """The seconds of each peer, and the least that the frozen plan could take."""
+def compare(workload: Workload) -> dict[str, Any]:
+    """The milliseconds of each peer, with the least that the frozen plan could take, and SOL's speeds."""
     file = peers.OnnxFile(workload)
     runners = {
         "eager": peers.eager(workload),
@@ -51,13 +53,20 @@ def compare(workload: Workload) -> dict[str, float]:
         if not error <= limit:
             sys.exit(f"{name} differs from eager by {error:.3g}, and the limit is {limit:.3g}")
     before = roofline(runners["sol-frozen"])
-    seconds = peers.in_turns(runners, TIMED_SECONDS)
-    least = min(before, roofline(runners["sol-frozen"]))
-    for (base, base_runner), (name, runner) in itertools.pairwise(
-        [("sol-frozen", runners["sol-frozen"]), *variants.items()]
-    ):
-        seconds[name] = seconds[base] * peers.time_over(runner, base_runner, PAIRED_SECONDS)
-    return seconds | {"roofline": least}
+    rounds = in_turns(runners, TIMED_SECONDS)
+    times = rounds.medians(1e3) | {"roofline": 1e3 * min(before, roofline(runners["sol-frozen"]))}
+    ratios = {
+        summary.FROZEN: rounds.speed("sol-frozen", summary.PEERS),
+        summary.DEFAULT: rounds.speed("sol", ("eager", "torch.compile")),
+        summary.ONNX: rounds.speed("sol", ("onnxruntime",)),
+        summary.TUNED: time_over(variants["sol-untuned"], runners["sol-frozen"], PAIRED_SECONDS),
+        "frozen / roofline": times["roofline"] / times["sol-frozen"],
+    }
+    times["sol-untuned"] = times["sol-frozen"] * ratios[summary.TUNED]
+    if "sol-bfloat16" in variants:
+        ratios[summary.BFLOAT] = time_over(variants["sol-untuned"], variants["sol-bfloat16"], PAIRED_SECONDS)
+        times["sol-bfloat16"] = times["sol-untuned"] / ratios[summary.BFLOAT]
+    return {"ms": times, "ratios": ratios}
 
 
 if __name__ == "__main__":

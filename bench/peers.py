@@ -2,23 +2,15 @@
 
 import functools
 import multiprocessing
-import random
-import statistics
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from models import Workload
-
-Runner = Callable[[], Any]
-
-# A call that is shorter than this is timed after an untimed one, and several times in a row.
-SHORT_SECONDS = 0.15
+from rounds import Runner
 
 
 def with_sol(workload: Workload, **settings: Any) -> Runner:
@@ -95,33 +87,3 @@ def with_openvino(file: OnnxFile) -> Runner:
 
 def eager(workload: Workload) -> Runner:
     return functools.partial(workload[0], *workload[1])
-
-
-def timed(runner: Runner) -> float:
-    start = time.perf_counter()
-    runner()
-    return time.perf_counter() - start
-
-
-def _turns(runners: Mapping[str, Runner], seconds: float, fewest_rounds: int) -> dict[str, list[float]]:
-    """Peers take turns, so that a change in the machine's speed hits all alike."""
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    order = random.Random(0)  # Following another thread pool costs a little, so nobody always does.
-    rounds, until = 0, time.monotonic() + seconds
-    while rounds < fewest_rounds or time.monotonic() < until:
-        for name, runner in order.sample(list(runners.items()), len(runners)):
-            first = timed(runner)  # It takes the caches and the cores over from the peer before.
-            times[name].append(first if first > SHORT_SECONDS else statistics.median(timed(runner) for _ in range(3)))
-        rounds += 1
-    return times
-
-
-def in_turns(runners: Mapping[str, Runner], seconds: float) -> dict[str, float]:
-    """The median time of each."""
-    return {name: statistics.median(taken) for name, taken in _turns(runners, seconds, 3).items()}
-
-
-def time_over(runner: Runner, base: Runner, seconds: float) -> float:
-    """The median ratio of turns that follow each other at once, which shows smaller differences than a long round."""
-    times = _turns({"own": runner, "base": base}, seconds, 5)
-    return statistics.median(own / other for own, other in zip(times["own"], times["base"], strict=True))

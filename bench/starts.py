@@ -12,7 +12,8 @@ from pathlib import Path
 import torch
 
 from models import Workload, load
-from peers import Runner, eager, with_sol
+from peers import eager, with_sol
+from rounds import Runner
 
 PEERS: dict[str, Callable[[Workload], Runner]] = {
     "eager": eager,

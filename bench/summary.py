@@ -1,7 +1,7 @@
 """What the inference figures of several models add up to, and their chart."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
 PEERS = ("eager", "torch.compile", "compile-frozen", "onnxruntime", "openvino")
@@ -21,22 +21,15 @@ def fastest_peer(times: Times) -> float:
     return min(times[peer] for peer in PEERS)
 
 
-def speeds(times: Times) -> dict[str, float]:
-    found = {
-        FROZEN: fastest_peer(times) / times["sol-frozen"],
-        DEFAULT: min(times["eager"], times["torch.compile"]) / times["sol"],
-        ONNX: times["onnxruntime"] / times["sol"],
-        TUNED: times["sol-untuned"] / times["sol-frozen"],
-        "frozen / roofline": times["roofline"] / times["sol-frozen"],
-    }
-    return found | ({BFLOAT: times["sol-untuned"] / times["sol-bfloat16"]} if "sol-bfloat16" in times else {})
+def geometric_means(cases: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: geometric_mean(case[name] for case in cases) for name in cases[0]}
 
 
-def means(cases: Iterable[Times], leeway: float) -> tuple[dict[str, float], Targets]:
-    """Geometric means of the speeds with their targets, of which the first three are multiplied by `leeway`."""
-    cases = list(cases)
-    each = list(map(speeds, cases))
-    found = {name: geometric_mean(case[name] for case in each) for name in each[0]}
+def means(
+    cases: Sequence[Times], each: Sequence[Mapping[str, float]], leeway: float
+) -> tuple[dict[str, float], Targets]:
+    """Geometric means of `each` case's speeds, and their targets. `leeway` scales those against the peers."""
+    found = geometric_means(each)
     found |= {f"lowest {name}": min(case[name] for case in each) for name in (FROZEN, TUNED)}
     found[f"highest {TUNED}"] = max(case[TUNED] for case in each)
     # A peer that is near the roofline leaves less room than 1.2.

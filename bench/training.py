@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from rounds import Rounds
+
 ROUNDS = 5
 STEPS_A_ROUND = 2
 PEERS = ("eager", "torch.compile", "sol")
@@ -82,16 +84,16 @@ def stepper(task: Task, model: Any) -> Callable[[], float]:
     return step
 
 
-def speed(task: Task) -> dict[str, float]:
-    """Peers take turns, so that a change in the machine's speed hits all alike."""
+def speed(task: Task) -> dict[str, Any]:
     steps = {peer: stepper(task, version_for(peer, copy.deepcopy(task.model))) for peer in PEERS}
     times: dict[str, list[float]] = {peer: [] for peer in PEERS}
     order = random.Random(0)
     for _ in range(ROUNDS):
         for peer in order.sample(PEERS, len(PEERS)):
             steps[peer]()  # Compiles at first, and later takes the caches and the heap over from the peer before.
-            times[peer] += [steps[peer]() for _ in range(STEPS_A_ROUND)]
-    return {peer: statistics.median(seconds) for peer, seconds in times.items()}
+            times[peer].append(statistics.fmean(steps[peer]() for _ in range(STEPS_A_ROUND)))
+    rounds = Rounds(times)
+    return {"ms": rounds.medians(1e3), "speed": rounds.speed("sol", ("eager", "torch.compile"))}
 
 
 def _status(field: str) -> int:

@@ -1,0 +1,206 @@
+"""How each benchmark is measured, in processes of its own, and what its targets are."""
+
+import datetime
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import calls
+import cluster
+import daemon
+import deployed
+import efficiency
+import frameworks
+import gpu
+from rounds import Rounds
+from summary import Targets
+from training import TASKS
+
+STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
+CLUSTERS = {"cluster-resnet50": "resnet50", "cluster-bert": "bert"}
+BATCHES = (1, 16)
+BUILD = Path(__file__).parents[1] / "build"
+WARM_STARTS = 5
+SPEED = "speed / faster of eager, torch.compile"
+# Each figure is a ratio, with its target and whether that is a floor.
+START_TARGETS = {
+    "cold start / torch.compile's": (0.15, False),
+    "warm start / torch.compile's": (0.10, False),
+    "peak memory / eager's": (1.1, False),
+}
+TRAINING_TARGETS = {
+    SPEED: (1.0, True),
+    "peak memory / eager's": (1.0, False),
+    "error of the memory estimate": (0.15, False),
+}
+# Threads that meet at barriers lose many times the share that the host takes from one of them.
+MOST_STOLEN = 0.02
+
+
+def output_of(command: list[str], env: dict[str, str]) -> str:
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def environment(folder: str) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SOL_")}
+    # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
+    return env | {"SOL_CWD": folder, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TMPDIR": folder}
+
+
+def run_script(script: str, words: list[str], env: dict[str, str]) -> Any:
+    print(" ".join(words), file=sys.stderr)
+    return json.loads(output_of([sys.executable, str(Path(__file__).with_name(script)), *words], env).splitlines()[-1])
+
+
+def machine(env: dict[str, str]) -> str:
+    device, *_ = json.loads(output_of(["solctl", "devices", "--json"], env))
+    return f"{device['model']}, {device['architecture']}, {len(os.sched_getaffinity(0))} cores"
+
+
+def benchmark_calls(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("calls.py", [job], env))
+
+
+def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
+    memory = {peer: run_script("training.py", [task, "memory", peer], env) for peer in ("eager", "sol")}
+    steps = run_script("training.py", [task, "speed"], env)
+    ratios = [
+        steps["speed"],
+        memory["sol"]["peak"] / memory["eager"]["peak"],
+        abs(memory["sol"]["estimate"] / memory["sol"]["training"] - 1),
+    ]
+    return {
+        "step_ms": steps["ms"],
+        "peak_memory_mb": {peer: figures["peak"] / 1e6 for peer, figures in memory.items()},
+        "training_mb": {peer: figures["training"] / 1e6 for peer, figures in memory.items()},
+        "estimate_mb": {"sol": memory["sol"]["estimate"] / 1e6},
+        "ratios": dict(zip(TRAINING_TARGETS, ratios, strict=True)),
+    }
+
+
+def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
+    return {"ratios": run_script("daemon.py", [name], env)}
+
+
+def benchmark_efficiency(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return {"ratios": run_script("efficiency.py", [job], env)}
+
+
+def vulkan_drivers(env: dict[str, str]) -> dict[str, str]:
+    """The system's, with the lavapipe that ./dev has installed in place of its own."""
+    if "RECENT_VULKAN" not in env:
+        return {}
+    installed = [file for root in ("/etc", "/usr/share") for file in Path(root).glob("vulkan/icd.d/*.json")]
+    cards = [file for file in installed if not file.name.startswith("lvp_")]
+    recent = Path(env["RECENT_VULKAN"]).glob("share/vulkan/icd.d/*.json")
+    # It fails to load after the others, which bring older libraries. SOL still numbers a card first.
+    return {"VK_ICD_FILENAMES": ":".join(map(str, [*recent, *cards]))}
+
+
+def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("gpu.py", [job], vulkan_drivers(env) | env))
+
+
+def at_each_batch(script: str, job: str, env: dict[str, str]) -> dict[str, Any]:
+    """Each batch size has SOL's tuning to itself."""
+    result: dict[str, Any] = {"ratios": {}}
+    for batch in BATCHES:
+        output_of(["solctl", "cache", "clear"], env)
+        found = run_script(script, [job, str(batch)], env)
+        result[f"batch_{batch}_ms"] = found["ms"]
+        result["ratios"] |= {f"{batch}: {name}": ratio for name, ratio in found["ratios"].items()}
+    return result
+
+
+def ratios_at(batch: int, result: dict[str, Any]) -> dict[str, float]:
+    prefix = f"{batch}: "
+    return {name.removeprefix(prefix): ratio for name, ratio in result["ratios"].items() if name.startswith(prefix)}
+
+
+def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
+    # Inductor's compiles are not timed, and so are kept for later runs.
+    kept = env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
+    return at_each_batch("inference.py", model, kept)
+
+
+def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
+    def measure(peer: str) -> Any:
+        return run_script("starts.py", [STARTS[name], peer], env)
+
+    eager = measure("eager")
+    cold = {peer: measure(peer) for peer in ("torch.compile", "sol-untuned")}
+    output_of(["solctl", "cache", "clear"], env)
+    cold["sol"] = measure("sol")
+    warm = [{peer: measure(peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
+
+    rounds = Rounds.of({peer: run["seconds"] for peer, run in each.items()} for each in warm)
+    peaks = {peer: max(run[peer]["peak_bytes"] for run in [cold, *warm]) for peer in warm[0]}
+    ratios = [
+        cold["sol-untuned"]["seconds"] / cold["torch.compile"]["seconds"],
+        rounds.ratio("sol", "torch.compile"),
+        peaks["sol"] / eager["peak_bytes"],
+    ]
+    return {
+        "cold_start_s": {peer: run["seconds"] for peer, run in {"eager": eager, **cold}.items()},
+        "warm_start_s": rounds.medians(),
+        "peak_memory_mb": {peer: peak / 1e6 for peer, peak in {"eager": eager["peak_bytes"], **peaks}.items()},
+        "ratios": dict(zip(START_TARGETS, ratios, strict=True)),
+    }
+
+
+def benchmark_cluster(name: str, env: dict[str, str]) -> dict[str, Any]:
+    return cluster.measure(env, lambda own: run_script("starts.py", [CLUSTERS[name], "sol"], own)["seconds"])
+
+
+def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]], Targets]:
+    """What measures it, and its targets."""
+    if name in calls.JOBS:
+        return benchmark_calls, {calls.TIME: (calls.JOBS[name][1], False)}
+    if name == "daemon":
+        return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
+    if name in efficiency.JOBS:
+        return benchmark_efficiency, efficiency.TARGETS
+    if name in gpu.JOBS:
+        return benchmark_gpu, gpu.TARGETS
+    if name in (*frameworks.ONNX, *frameworks.KERAS):
+        return functools.partial(at_each_batch, "frameworks.py"), {}
+    if name in deployed.JOBS:
+        targets = {f"{batch}: {deployed.LATENCY}": (deployed.MOST_LATENCY, False) for batch in BATCHES}
+        return functools.partial(at_each_batch, "deployed.py"), targets
+    if name in CLUSTERS:
+        return benchmark_cluster, cluster.TARGETS
+    if name in STARTS:
+        return benchmark_starts, START_TARGETS
+    return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
+
+
+def processor_ticks() -> tuple[int, int]:
+    """Those that the host of a virtual machine has taken, and all."""
+    *others, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return stolen, sum(others) + stolen
+
+
+def benchmark(name: str) -> dict[str, Any]:
+    """With a daemon and a store of its own."""
+    before = processor_ticks()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            result = kind_of(name)[0](name, environment(folder))
+            result.setdefault("machine", machine(environment(folder)))
+        finally:
+            output_of(["solctl", "stop"], environment(folder))
+    stolen, ticks = (now - then for now, then in zip(processor_ticks(), before, strict=True))
+    return result | {"stolen": stolen / ticks, "date": datetime.date.today().isoformat()}
+
+
+def is_disturbed(result: dict[str, Any]) -> bool:
+    return bool(result.get("stolen", 0) > MOST_STOLEN)
