@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by ./dev, which sets $root: chooses a toolchain, installs what is missing of it, and sets the environment.
+# Sourced by ./dev: chooses a toolchain, installs what is missing of it, and sets the environment.
+# ./dev sets $root, and $scope to what is to be built: the demo, the product, or all with the tests.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/sol-dev
 
@@ -9,12 +10,46 @@ quietly() {
   output=$("$@" 2>&1) || { echo "$output"; return 1; }
 }
 
+# Runs a build. It shows one line on a terminal, and a line for each tenth elsewhere, and the rest only if it fails.
+with_progress() {
+  local log status=0
+  log=$(mktemp)
+  NINJA_STATUS='step %f of %t ' "$@" 2>&1 | tee "$log" | show_steps || status=$?
+  ((status == 0)) || grep -v '^step [0-9]* of' "$log"
+  rm "$log"
+  return "$status"
+}
+
+show_steps() {
+  local line pattern='^step ([0-9]+) of ([0-9]{2,}) ' shown=0 drawn=0
+  while IFS= read -r line; do
+    [[ $line =~ $pattern ]] || continue
+    if [[ -t 1 ]]; then
+      printf '\rdev: built %d of %d' "${BASH_REMATCH[@]:1}"
+      drawn=1
+    elif ((10 * BASH_REMATCH[1] / BASH_REMATCH[2] > shown)); then
+      shown=$((10 * BASH_REMATCH[1] / BASH_REMATCH[2]))
+      printf 'dev: built %d of %d\n' "${BASH_REMATCH[@]:1}"
+    fi
+  done
+  ((drawn == 0)) || echo
+}
+
 # The folder that holds what a list in packaging/ names. A changed list gets a new one.
 folder_for() { echo "$cache/$1-$({ cat "$root/packaging/$2"; printf %s "${3:-}"; } | sha256sum | cut -c1-8)"; }
 
+wanted_debian_packages() {
+  if [[ $scope == demo ]]; then
+    grep -vE '^(glslang|libamdhip|libvulkan|libze|opencl|spirv)' "$root/packaging/debian-build.txt"
+    echo python3-venv
+  else
+    cat "$root"/packaging/debian-{build,dev}.txt
+  fi
+}
+
 missing_debian_packages() {
   local package
-  cat "$root"/packaging/debian-{build,dev}.txt | while read -r package; do
+  wanted_debian_packages | while read -r package; do
     # Debian has Intel's GPU packages for x86 alone, and Arm needs no cross compiler.
     [[ $(uname -m) == x86_64 || ! $package =~ ^(intel-|libze|g\+\+-aarch64) ]] || continue
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || echo "$package"
@@ -64,7 +99,8 @@ install_conda_packages() {
   ! has_conda_packages "$1" || return 0
   echo "dev: installing packaging/conda-$1.txt from conda-forge in $folder"
   rm -rf "$folder"
-  quietly "$(conda_program)" create --yes --prefix "$folder" --override-channels --channel conda-forge \
+  # The packages' licences stay where they are unpacked, so `conda clean` must not reach them.
+  CONDA_PKGS_DIRS=$cache/conda-packages quietly "$(conda_program)" create --yes --prefix "$folder" --override-channels --channel conda-forge \
     --file "$root/packaging/conda-$1.txt"
   touch "$folder/complete"
 }
@@ -75,8 +111,8 @@ announce_conda() {
   local free
   free=$(df --output=avail --block-size=1G "$cache" | tail -1)
   echo "dev: $reason, so the toolchain comes from conda-forge, into $cache"
-  echo "dev: with PyTorch and the other peers, that downloads 5 GB and needs 20 GB of disk, of which ${free// /} GB are free"
-  echo "dev: the first build takes about 20 minutes on two cores; ./dev wheel needs no peers, and 8 GB"
+  local -A disk=([demo]=12 [product]=8 [all]=20) minutes=([demo]=7 [product]=12 [all]=15)
+  echo "dev: this needs ${disk[$scope]} GB of disk, of which ${free// /} GB are free, and about ${minutes[$scope]} minutes on two cores"
   if [[ $(uname -m) != x86_64 ]]; then
     echo "dev: packaging/conda-build.txt is for x86-64; on this machine, use Debian 12 and sudo"
     exit 1
@@ -98,22 +134,35 @@ install_headers() {
   touch "$folder/complete"
 }
 
-# usage: install_python_packages FOLDER LIST PYTHON
-install_python_packages() {
-  [[ ! -e $1/complete || ! -x $1/bin/python ]] || return 0
-  echo "dev: installing packaging/$2 in $1"
-  "$3" -m venv --clear "$1"
+# usage: make_environment FOLDER PYTHON
+make_environment() {
+  "$2" -m venv --clear "$1"
   "$1/bin/pip" install --quiet --disable-pip-version-check uv
+}
+
+# usage: add_python_packages FOLDER UV-ARGUMENT...
+add_python_packages() {
   # uv is much faster than pip, but reads none of its settings.
   local index=${PIP_INDEX_URL:-$("$1/bin/pip" config get global.index-url 2>/dev/null || true)}
-  UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=600 "$1/bin/uv" pip install --quiet --compile-bytecode --python "$1/bin/python" \
-    ${index:+--default-index "$index"} --requirement "$root/packaging/$2"
+  UV_NATIVE_TLS=1 UV_HTTP_TIMEOUT=600 "$1/bin/uv" pip install --quiet --python "$1/bin/python" \
+    ${index:+--default-index "$index"} "${@:2}"
+}
+
+has_python_packages() { [[ -e $1/complete && -x $1/bin/python ]]; }
+
+# usage: install_python_packages FOLDER LIST PYTHON [SED-SCRIPT]
+install_python_packages() {
+  ! has_python_packages "$1" || return 0
+  echo "dev: installing packaging/$2 in $1"
+  make_environment "$1" "$3"
+  sed "${4:-}" "$root/packaging/$2" >"$1/requirements.txt"
+  add_python_packages "$1" --compile-bytecode --requirement "$1/requirements.txt"
   touch "$1/complete"
 }
 
 # Sets the environment, $cmake_options, and $flavour, which tells the toolchains' folders apart.
 enter_toolchain() {
-  local prefix headers
+  local prefix headers cross
   headers=$(folder_for headers headers-all.txt)/usr/include
   export CCACHE_DIR=$cache/ccache CCACHE_BASEDIR=$root CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
   # The wheel gets the compiler and the flags of the dev build, whose objects the compiler cache then has.
@@ -122,11 +171,13 @@ enter_toolchain() {
   prefix=$(conda_folder build)
   headers+=";$(folder_for headers headers-conda.txt)/usr/include"
   # The cross compiler's folder has a newer compiler for this machine too, so it comes last.
-  export PATH=$prefix/bin:$PATH:$(conda_folder arm)/bin PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
+  export PATH=$prefix/bin:$PATH:$(conda_folder arm)/bin:$(conda_folder tools)/bin
+  export PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
   export CC=$prefix/bin/x86_64-conda-linux-gnu-gcc CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
-  flavour=$prefix
+  flavour=$prefix cross=$(conda_folder arm)/bin/aarch64-conda-linux-gnu
   cmake_options=("-DCMAKE_INCLUDE_PATH=$headers" "-DCMAKE_PREFIX_PATH=$prefix" "-DSOL_LLVM_ROOT=$prefix"
     "-DCMAKE_IGNORE_PREFIX_PATH=/usr;/usr/local;/" -DSOL_WERROR=OFF)
+  [[ $scope == demo ]] || cmake_options+=("-DSOL_AARCH64_C=$cross-gcc" "-DSOL_AARCH64_CXX=$cross-g++")
 }
 
 install_toolchain() {
@@ -135,11 +186,14 @@ install_toolchain() {
   else
     announce_conda
     install_conda_packages build
-    install_conda_packages arm
-    ln -sf qemu-execve-aarch64 "$(conda_folder arm)/bin/qemu-aarch64"
     install_headers conda
   fi
+  [[ $scope != demo ]] || return 0
   install_headers all
+  [[ $toolchain == conda ]] || return 0
+  install_conda_packages arm
+  ln -sf qemu-execve-aarch64 "$(conda_folder arm)/bin/qemu-aarch64"
+  [[ $scope != all ]] || install_conda_packages tools
 }
 
 # Debian 12's software Vulkan device has no cooperative matrices, and its PoCL reads no SPIR-V. The newer ones need

@@ -74,6 +74,11 @@ bool addLibrary(Folder& folder, const Sources& sources, const std::string& runti
   return true;
 }
 
+// The licences of the code of others that a deployment holds. A project has the sources of the runtime halves too.
+std::string notices(bool withRuntime) {
+  return client::contentsOf(client::kitFolder() / (withRuntime ? "runtime_notices.txt" : "notices.txt"));
+}
+
 Json describe(const std::vector<Port>& ports) {
   Json list = Json::array();
   for (const Port& port : ports) {
@@ -116,6 +121,7 @@ std::string deploy(const Network& network, const Order& order, client::PlanSourc
   folder.add(name + ".h").write(sources.header());
   folder.add(name + "_example.c").write(sources.example());
   folder.add(name + "Config.cmake").write(sources.package());
+  folder.add(name + "_notices.txt").write(notices(!program.runtime.empty() || description.contains("project")));
   description.update({{"weights", name + ".safetensors"},
                       {"inputs", describe(program.inputs)},
                       {"outputs", describe(program.outputs)},

@@ -42,7 +42,7 @@ Folder::Folder(fs::path path, const std::string& name) : path_(std::move(path)),
   const bool hasProject = earlier.contains("project");  // Its build installs the libraries.
   std::set<std::string> files{"lib" + name + ".so", "lib" + name + ".a", "lib" + name + "_runtime.so"};
   if (hasProject) earlier_ = std::exchange(files, {});
-  for (const char* ending : {".h", ".safetensors", "Config.cmake", "_example.c", "_kernels.a"})
+  for (const char* ending : {".h", ".safetensors", "Config.cmake", "_example.c", "_kernels.a", "_notices.txt"})
     files.insert(name + ending);
   if (!again) files.insert({description_, name + "_project"});
   for (const auto& [file, sum] : earlier["files"].items()) {

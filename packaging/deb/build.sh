@@ -31,6 +31,7 @@ place completion/solctl.fish usr/share/fish/vendor_completions.d/solctl.fish
 for unit in sold.service sold.socket sold-admin.socket; do place "systemd/$unit" "lib/systemd/system/$unit"; done
 for page in solctl.1 sold.toml.5 sold.8; do place "man/$page" "usr/share/man/man${page##*.}/$page"; done
 for page in administration.md cluster.md security.md; do place "../docs/$page" "usr/share/doc/sol-compiler/$page"; done
+python3 "$packaging/notices.py" root/usr/share/doc/sol-compiler/THIRD_PARTY_NOTICES.txt --build "$build" --without-python
 gzip -9n root/usr/share/man/*/*
 install -m 0755 "$packaging"/deb/{postinst,prerm,postrm} root/DEBIAN
 echo /etc/sol/sold.toml >root/DEBIAN/conffiles

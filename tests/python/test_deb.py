@@ -1,6 +1,7 @@
 """The package is installed, serves two users, is upgraded and is purged: package_check.sh has the steps."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ from manual import example
 from support import BARE_CLIENT, ROOT
 from workstation import needs_root
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.debian, pytest.mark.slow]
 
 UNIT = """[Unit]
 After=multi-user.target
@@ -38,6 +39,15 @@ def bundle(tmp_path_factory):
     (folder / "network.conf").write_text(example("cluster", "PrivateNetwork"))
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
     return folder
+
+
+def test_it_has_the_licences_of_what_is_compiled_into_it(bundle, tmp_path):
+    subprocess.run(["dpkg-deb", "--extract", next(bundle.glob("*.deb")), tmp_path], check=True)
+    notices = (tmp_path / "usr/share/doc/sol-compiler/THIRD_PARTY_NOTICES.txt").read_text()
+    listed = set(re.findall(r"^- (\S+) ", notices, re.M))
+    assert listed >= {"liblld-22-dev", "glslang-dev", "spirv-tools", "libcli11-dev", "nlohmann-json3-dev"}
+    assert not listed & {"nanobind", "libgtest-dev", "libc6-dev"}
+    assert "Apache License" in notices
 
 
 def test_without_systemd_in_a_copy_of_this_machine(bundle, tmp_path):

@@ -4,13 +4,17 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from debian import new_debian
+from environments import dev, from_conda, install, new_python, root_like_rhel8, run_inside, without_this_build
 from support import ROOT
 from workstation import needs_root
+
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 RESNET = """
 import sys, torch, torchvision, sol
@@ -36,15 +40,26 @@ for target in ("nvidia:sm_90", "amd:gfx942", "intel:pvc", "vulkan:rdna3-7900-lin
     sol.optimize(torch.nn.Linear(8, 4).eval(), [torch.empty(2, 8)])
     assert sol.stats()["networks_compiled"] == before + 1
 """
-
-
-def without_this_build():
-    return {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+OLD_SYSTEM = """
+import ctypes, os, subprocess, sys
+assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.28"
+os.chdir("/tmp")
+# Where the loader looks first, as it is once a library has been loaded with RTLD_GLOBAL.
+ctypes.CDLL("/lib64/libstdc++.so.6", ctypes.RTLD_GLOBAL)
+"""
+TRAINING = """
+sol.config["autotuning::budget"] = 1
+fast, labels = sol.optimize(model.train().double()), torch.tensor([1, 2, 3])
+x = torch.randn(3, 3, 64, 64).double()
+def gradients(version):
+    return torch.autograd.grad(torch.nn.functional.cross_entropy(version(x), labels), list(model.parameters()))
+torch.testing.assert_close(gradients(fast), gradients(model), rtol=0, atol=1e-8)
+subprocess.run([sys.prefix + "/bin/solctl", "doctor", "--device", "cpu"], check=True)
+"""
 
 
 def make_wheel(*python, **variables):
-    command = [ROOT / "dev", "wheel", *python]
-    return Path(subprocess.check_output(command, env=without_this_build() | variables, text=True).strip())
+    return Path(dev("wheel", *python, **variables))
 
 
 @pytest.mark.full
@@ -72,7 +87,7 @@ def test_a_copy_that_pip_builds_from_git_runs_resnet18(tmp_path):
 
 @needs_root
 @pytest.mark.full
-@pytest.mark.parametrize(("toolchain", "platform"), [("debian", "manylinux_2_36"), ("conda", "manylinux_2_35")])
+@pytest.mark.parametrize(("toolchain", "platform"), [("debian", "manylinux_2_36"), ("conda", "manylinux_2_28")])
 def test_the_wheel_runs_for_a_user_of_a_machine_that_has_only_python(toolchain, platform, tmp_path):
     wheel = make_wheel(DEV_TOOLCHAIN=toolchain)
     assert f"{platform}_" in wheel.name
@@ -86,6 +101,34 @@ def test_the_wheel_runs_for_a_user_of_a_machine_that_has_only_python(toolchain, 
         chroot --userspec=61001:61001 "$0" env -i HOME=/tmp USER=ann PATH=/usr/bin sh -ec "$2" """
     namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]
     subprocess.run([*namespaces, "sh", "-ec", outside, root, sysconfig.get_path("purelib"), inside], check=True)
+
+
+@needs_root
+@pytest.mark.full
+def test_the_wheel_trains_and_deploys_under_glibc_2_28_and_an_lgpl_library_can_be_replaced(tmp_path):
+    python = new_python(tmp_path / "python", "3.12", "torch==2.11.*", "torchvision")
+    install(python, wheel := make_wheel(python))
+    assert wheel.name.endswith("-manylinux_2_28_x86_64.whl")
+    (bundled,) = tmp_path.glob("python/lib/python3.12/site-packages/sol_compiler.libs/libseccomp*")
+    other = from_conda(tmp_path / "other", "libseccomp") / "lib/libseccomp.so.2"
+    bundled.unlink()
+    shutil.copy(other, bundled)
+    deployed = DEPLOYED.partition("sol.device.set")[0]
+    script = OLD_SYSTEM + RESNET + TRAINING + deployed + EVERY_PLUGIN
+    run_inside(root_like_rhel8(tmp_path), [tmp_path / "python"], python, "-c", script)
+
+
+@pytest.mark.full
+def test_the_wheel_has_the_licence_of_each_library_and_none_that_it_does_not_use():
+    with zipfile.ZipFile(make_wheel()) as wheel:
+        names = wheel.namelist()
+        (notices,) = [wheel.read(name).decode() for name in names if name.endswith("/THIRD_PARTY_NOTICES.txt")]
+    bundled = " ".join(name for name in names if name.startswith("sol_compiler.libs/"))
+    assert "libLLVM" in bundled
+    assert not re.search("libz3|libicu|libxml", bundled)
+    listed = set(re.findall(r"^- (\S+) ", notices, re.M))
+    assert listed >= {"libllvm22", "lld", "rocksdb", "openssl", "libseccomp", "libstdcxx", "nanobind", "glslang"}
+    assert "GNU LESSER GENERAL PUBLIC LICENSE" in notices
 
 
 def test_without_sudo_dev_says_what_it_needs_before_it_downloads(tmp_path):
@@ -106,22 +149,29 @@ def test_missing_system_packages_are_named_with_their_command(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("python", "release"), [("3.10", "2.14"), ("3.13", "2.15")])
-def test_older_pytorch_releases_on_other_pythons(python, release, tmp_path):
-    """uv fetches the Python if pyenv and the system have none."""
+@pytest.mark.parametrize(("python", "release"), [("3.10", "2.7"), ("3.13", "2.9"), ("3.14", "2.14")])
+def test_other_releases_of_python_and_pytorch(python, release, tmp_path):
+    program = new_python(tmp_path, python, f"torch=={release}.*", "torchvision", "transformers", "pytest-xdist")
+    install(program, make_wheel(program))
     env = without_this_build()
-    pyenv = map(str, Path.home().glob(f".pyenv/versions/{python}.*/bin"))
-    env["PATH"] = os.pathsep.join([f"{tmp_path}/bin", *pyenv, os.defpath])
+    env["PATH"] = f"{program.parent}:{env['PATH']}"
+    files = [
+        file
+        for file in ROOT.glob("tests/python/test_*.py")
+        if re.search(r"^pytestmark.*drop_in", file.read_text(), re.M)
+    ]
+    words = ["-q", "-p", "no:cacheprovider", "-m", "drop_in and not slow and not full", *files]
+    assert subprocess.run([program, "-m", "pytest", *words], cwd=ROOT, env=env, check=False).returncode == 0
 
-    def run(*command):
-        return subprocess.run(command, cwd=ROOT, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    run(Path(sys.executable).with_name("uv"), "venv", "--quiet", "--python", python, tmp_path)
-    run("python", "-m", "ensurepip")
-    run("python", "-m", "pip", "install", "--quiet", f"torch=={release}.*", "torchvision", "numpy", "pytest")
-    run("python", "-m", "pip", "install", "--quiet", make_wheel(tmp_path / "bin/python"))
-    assert run("python", "-c", "import torch; print(torch.__version__)").startswith(release)
-    files = ["api", "dynamo", "explain", "fallback", "guards", "memory", "operators", "precision", "sizes"]
-    tests = [f"tests/python/test_{name}.py" for name in files]
-    done = subprocess.run(["pytest", "-q", "-p", "no:cacheprovider", *tests], cwd=ROOT, env=env, check=False)
-    assert done.returncode == 0
+@pytest.mark.full
+def test_a_real_older_release_gets_one_warning_and_runs_its_model(tmp_path):
+    python = new_python(tmp_path, "3.12", "torch==2.5.*", "numpy")
+    install(python, make_wheel(python))
+    script = """import torch, sol
+for model in (torch.nn.Linear(4, 2), torch.nn.ReLU()):
+    assert sol.optimize(model) is model
+    assert torch.equal(torch.compile(model, backend="sol")(torch.ones(4)), model(torch.ones(4)))"""
+    done = subprocess.run([python, "-c", script], env=without_this_build(), capture_output=True, text=True, check=True)
+    (warning,) = [line for line in done.stderr.splitlines() if line.startswith("[SOL]")]
+    assert "SOL needs PyTorch 2.6 or later, and this is 2.5" in warning

@@ -12,6 +12,11 @@ sol_library(sol_portable ${SOL_GPU_RUNTIME_SOURCES})
 target_include_directories(sol_portable PUBLIC ${PROJECT_SOURCE_DIR}/sdk/include)
 target_compile_definitions(sol_portable PUBLIC ${SOL_GPU_RUNTIME_DEFINITIONS})
 target_link_libraries(sol_portable PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+if(SOL_PORTABLE_WHEEL)
+  # Deployments copy a half, so it cannot use the wheel's C++ library. It has its own, and exports only its entry point.
+  target_link_options(sol_portable INTERFACE -static-libstdc++ LINKER:--gc-sections
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime/exports.map)
+endif()
 add_library(sol_gpu_runtime OBJECT runtime/runtime.cpp)
 target_link_libraries(sol_gpu_runtime PUBLIC sol_portable)
 foreach(half sol_gpu_compiler sol_gpu_runtime)

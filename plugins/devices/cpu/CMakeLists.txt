@@ -6,7 +6,7 @@ target_link_libraries(sol_cpu_loops PUBLIC sol_ir)
 
 sol_plugin(sol_device_cpu compiler.cpp emit.cpp isa.cpp object.cpp)
 target_link_libraries(sol_device_cpu PRIVATE sol_cpu_loops sol_kit sol_llvm)
-set_target_properties(sol_device_cpu PROPERTIES INSTALL_RPATH ${SOL_LLVM_ROOT}/lib)
+set_target_properties(sol_device_cpu PROPERTIES INSTALL_RPATH "${SOL_LLVM_RPATH}")
 
 sol_plugin(sol_runtime_cpu runtime/ceilings.cpp runtime/runtime.cpp runtime/team.cpp)
 set_source_files_properties(runtime/ceilings.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
