@@ -1,7 +1,6 @@
 #include "sdk/conformance/rig.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <random>
 #include <utility>
@@ -246,24 +245,6 @@ Built Rig::build(const ir::Graph& graph, ir::LoweringOptions options, unsigned d
   });
   built.image = callPlugin(compiler_->link, borrow(request));
   return built;
-}
-
-double Rig::secondsOf(const Built& built, std::span<const ir::Tensor> inputs, const std::vector<int64_t>& sizes) const {
-  constexpr double kLongEnough = 0.02;
-  const Module module = load(built);
-  Queue queue(*runtime_, kThreads, setup_.index);
-  Execution execution(built, module, queue, sizes, true);
-  for (int i = 0; i < built.plan.inputs; ++i) execution.write(i, inputs[i]);
-  double least = HUGE_VAL;
-  for (int runs = 1, rounds = 0; rounds < 4;) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < runs; ++i) execution.run(built.plan.steps);
-    queue.finish();
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    least = std::min(least, seconds / runs);
-    seconds < kLongEnough ? runs *= 2 : ++rounds;
-  }
-  return least;
 }
 
 ir::Outputs Rig::run(const Built& built, const Module& module, std::span<const ir::Tensor> inputs,

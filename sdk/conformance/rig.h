@@ -50,8 +50,6 @@ class Rig {
               const std::vector<int64_t>& sizes) const;
   std::vector<std::string> rivalsOf(const ir::Kernel& kernel, const std::vector<int64_t>& sizes, unsigned determinism,
                                     const std::string& schedule, wire::SchedulesRequest::Reach reach) const;
-  // The least of a few timings of one run.
-  double secondsOf(const Built& built, std::span<const ir::Tensor> inputs, const std::vector<int64_t>& sizes) const;
   ir::Outputs run(const Built& built, const Module& module, std::span<const ir::Tensor> inputs,
                   const std::vector<int64_t>& sizes) const;
   Module load(const Built& built) const { return {*runtime_, built.image, setup_.index}; }

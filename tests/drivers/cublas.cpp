@@ -70,6 +70,19 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t operation, s
   });
 }
 
+// What these two make is never freed. SOL keeps its own on the stack, and only the GPU trial calls them.
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type, uint64_t rows,
+                                          uint64_t columns, int64_t pitch) {
+  *layout = new cublasLtMatrixLayoutOpaque_t{};
+  return cublasLtMatrixLayoutInit(*layout, type, rows, columns, pitch);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasComputeType_t sums,
+                                        cudaDataType_t scale) {
+  *operation = new cublasLtMatmulDescOpaque_t{};
+  return cublasLtMatmulDescInit(*operation, sums, scale);
+}
+
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t which,
                                               const void* value, size_t bytes) {
   return serve([&] {

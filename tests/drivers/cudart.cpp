@@ -51,6 +51,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* about, int index) {
             .uuid = std::bit_cast<cudaUUID_t>(uuidOf(card)),
             .totalGlobalMem = size_t{1} << 33U,
             .warpSize = 32,
+            .maxGridSize = {INT32_MAX, 65535, 65535},
             .major = capabilityOf(card) / 10,
             .minor = capabilityOf(card) % 10,
             .multiProcessorCount = 1};
@@ -84,6 +85,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     const auto staged = std::make_shared<std::string>(static_cast<const char*>(from), bytes);
     nvidia().copy(stream, to, staged->data(), bytes, true, false);
     stream.work.emplace_back([staged] {});
+    ++stream.copies;
   });
 }
 

@@ -27,7 +27,8 @@ void multiply(Rack& rack, Stream& stream, const Matrix& left, const Matrix& righ
   require((left.turned ? left.columns : left.rows) == sums.rows &&
               (right.turned ? right.rows : right.columns) == sums.columns &&
               (right.turned ? right.columns : right.rows) == depth && left.batches == sums.batches &&
-              right.batches == sums.batches && left.dtype == right.dtype && sums.dtype == DType::F32,
+              right.batches == sums.batches && left.dtype == right.dtype &&
+              (sums.dtype == DType::F32 || sums.dtype == left.dtype),
           "the matrices do not fit each other");
   for (const Matrix& matrix : {left, right, sums}) require(matrix.pitch >= matrix.rows, "a matrix's columns overlap");
   rack.note("multiplies");
@@ -35,13 +36,14 @@ void multiply(Rack& rack, Stream& stream, const Matrix& left, const Matrix& righ
     rack.requireMemory(card, workspace.data(), workspace.size());
     for (const Matrix& matrix : {left, right, sums})
       rack.requireMemory(card, matrix.start, offsetIn(matrix, matrix.batches - 1, matrix.rows, matrix.columns - 1));
-    auto* const results = static_cast<float*>(const_cast<void*>(sums.start));
+    auto* const results = static_cast<char*>(const_cast<void*>(sums.start));
     for (int64_t cell = 0; cell < sums.batches * sums.rows * sums.columns; ++cell) {
       const auto [batch, j, i] =
           std::tuple(cell / sums.rows / sums.columns, cell / sums.rows % sums.columns, cell % sums.rows);
       double sum = 0;
       for (int64_t k = 0; k < depth; ++k) sum += elementOf(left, batch, i, k) * elementOf(right, batch, k, j);
-      results[offsetIn(sums, batch, i, j) / sizeof(float)] = static_cast<float>(sum);
+      const uint64_t bits = ir::Scalar::ofReal(sums.dtype, sum).bits(sums.dtype);
+      std::memcpy(results + offsetIn(sums, batch, i, j), &bits, bytesOf(sums.dtype));
     }
   });
 }

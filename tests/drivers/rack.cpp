@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <fstream>
 #include <sstream>
 
@@ -23,6 +24,11 @@ size_t warpOf(const std::string& architecture) {
   return architecture.starts_with("gfx9")                                     ? 64
          : architecture.starts_with("gfx") || architecture.starts_with("sm_") ? 32
                                                                               : 16;
+}
+
+void protect(const void* start, size_t bytes, int access) {
+  const size_t before = std::bit_cast<uintptr_t>(start) % kPage;
+  mprotect(const_cast<char*>(static_cast<const char*>(start)) - before, before + bytes, access);
 }
 
 }  // namespace
@@ -120,10 +126,17 @@ void Rack::unload(Function* function) {
 }
 
 void Rack::copy(Stream& stream, void* to, const void* from, size_t bytes, bool toDevice, bool fromDevice) {
+  stream.copies += stream.capturing ? 0 : 1;
   stream.work.emplace_back([=, this, card = stream.card] {
     if (toDevice) requireMemory(card, to, bytes);
     if (fromDevice) requireMemory(card, from, bytes);
+    const auto expose = [&](int access) {
+      if (toDevice && !allExposed_) protect(to, bytes, access);
+      if (fromDevice && !allExposed_) protect(from, bytes, access);
+    };
+    expose(PROT_READ | PROT_WRITE);
     std::memcpy(to, from, bytes);
+    expose(PROT_NONE);
   });
 }
 
@@ -167,8 +180,12 @@ void Rack::launch(Stream& stream, Launch launch) {
 void Rack::synchronize(Stream& stream) {
   require(!stream.capturing, "a stream is waited for while it is captured");
   if (stream.work.empty()) return;
+  // Exposing all memory is slow, and PyTorch's stand-in kernels make several copies each.
+  const bool onlyCopies = std::exchange(stream.copies, 0) == stream.work.size();
   const auto expose = [&](int access) {
-    for (const auto& [start, allocation] : allocations_) mprotect(const_cast<char*>(start), allocation.bytes, access);
+    if (onlyCopies) return;
+    allExposed_ = access != PROT_NONE;
+    for (const auto& [start, allocation] : allocations_) protect(start, allocation.bytes, access);
   };
   expose(PROT_READ | PROT_WRITE);
   for (; !stream.work.empty(); stream.work.pop_front()) stream.work.front()();

@@ -29,6 +29,7 @@ struct Stream {
   int card;
   std::deque<std::function<void()>> work;
   bool capturing = false;
+  size_t copies = 0;  // How many items of its work are.
 };
 
 // A loaded program. One for a real card is launched, and does nothing.
@@ -103,6 +104,7 @@ class Rack {
   std::vector<int> visible_;
   char* memory_;
   size_t used_ = 0;
+  bool allExposed_ = false;  // To the host, while a stream runs kernels.
   std::map<const char*, Allocation> allocations_;
   std::map<void*, std::unique_ptr<Stream>> streams_;
   std::map<int, Stream*> defaults_;

@@ -17,6 +17,7 @@ aten = torch.ops.aten
 delay = 0.0  # Seconds that each kernel takes more.
 _KEPT = {"empty", "empty_strided", "resize_", "set_", "view", "as_strided", "_reshape_alias", "unfold", "record_stream"}
 _KEPT |= {"view_as_real", "view_as_complex", "is_pinned", "is_set_to", "_has_compatible_shallow_copy_type"}
+_ALSO_REPLACED = {"aten::copy_", "aten::convolution", "aten::convolution_backward", "aten::native_dropout"}
 _library = torch.library.Library("aten", "IMPL")
 _true_copy = torch.library.get_kernel(aten.copy_.default, "CUDA")
 
@@ -44,15 +45,16 @@ def _on_cpu(operator):
             if not isinstance(value, torch.Tensor) or not value.is_cuda:
                 return torch.device("cpu") if isinstance(value, torch.device) else value
             if (key := value.untyped_storage()._cdata) not in storages:
-                storages[key] = torch.empty(value.untyped_storage().nbytes(), dtype=torch.uint8)
+                storages[key] = torch.empty(value.untyped_storage().nbytes(), dtype=torch.uint8, device="cpu")
                 _move(storages[key], _bytes_of(value))
-            twin = torch.empty(0, dtype=value.dtype)
+            twin = torch.empty(0, dtype=value.dtype, device="cpu")
             twin.set_(
                 storages[key].untyped_storage().clone() if not value.numel() else storages[key].untyped_storage(),
                 value.storage_offset(),
                 value.shape,
                 value.stride(),
             )
+            twin = torch._neg_view(twin) if value.is_neg() else twin
             twins.append((value, twin))
             return twin
 
@@ -94,7 +96,8 @@ def _replace_kernels():
     for name in torch._C._dispatch_get_all_op_names():
         packet, _, overload = name.removeprefix("aten::").partition(".")
         own = name.startswith("aten::") and has(name, "CUDA") and has(name, "CPU") and packet not in _KEPT
-        if own or name in ("aten::copy_", "aten::convolution", "aten::convolution_backward", "aten::native_dropout"):
+        own |= packet.startswith("_foreach_") and has(name, "CUDA")  # On the CPU, these are loops over other kernels.
+        if own or name in _ALSO_REPLACED:
             _library.impl(name, _on_cpu(getattr(getattr(aten, packet), overload or "default")), "CUDA")
 
 
