@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25...3.31)
 project(sol VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SOL_TESTS "Build the tests" OFF)
+option(SOL_PORTABLE_WHEEL "Link as packaging/make_wheel.py --portable needs it" OFF)
+option(SOL_QUICK_BUILD "Build soonest from nothing, at the cost of a slower daemon" OFF)
 option(SOL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -45,6 +47,15 @@ if(NOT SOL_SANITIZER)
   include(cmake/Sdk.cmake)
   sol_copy_staged_files()
   include(cmake/CrossKit.cmake)
+  include(cmake/KitNotices.cmake)
+endif()
+
+# All that it takes to run a PyTorch model on the CPU, which is what ./dev demo builds.
+add_custom_target(pytorch_on_cpu)
+add_dependencies(pytorch_on_cpu _native pytorch_operator_list sol-worker sol_device_cpu sol_framework_pytorch
+                 sol_runtime_cpu sold)
+if(SOL_QUICK_BUILD)
+  include(cmake/QuickBuild.cmake)
 endif()
 
 if(SOL_TESTS)

@@ -8,7 +8,10 @@ set_target_properties(sol_tests PROPERTIES INSTALL_RPATH ${SOL_STAGE}/lib)
 target_compile_definitions(sol_tests PRIVATE CPU_PLUGIN="$<TARGET_FILE:sol_device_cpu>")
 target_link_libraries(sol_tests PRIVATE sol sol_conformance sol_daemon sol_gpu_schedules sol_outline rocksdb GTest::gtest_main)
 add_dependencies(sol_tests sol_device_cpu sol_runtime_cpu sol_device_vulkan sol_runtime_vulkan)
-gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+# ./dev test --quick leaves out the suites that compile many graphs for each architecture.
+set(slow Host/Cpu.*:Emulated/*:CpuTargets.*)
+gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -${slow})
+gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER ${slow} PROPERTIES LABELS slow)
 
 # Plugins that misbehave, for the daemon's tests. They see nothing but the C header.
 foreach(name faulty outdated)
@@ -18,16 +21,7 @@ foreach(name faulty outdated)
   set_target_properties(sol_framework_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
 endforeach()
 
-list(TRANSFORM SOL_CUDA_INCLUDES APPEND /../../cudnn/include OUTPUT_VARIABLE packaged)
-find_path(CUDNN_INCLUDE cudnn.h HINTS ${packaged} ${SOL_CUDA_INCLUDES} REQUIRED)
 add_subdirectory(drivers)
-
-# For ./dev hardware-bundle. It is staged, and not installed.
-add_executable(sol-hardware hardware/cudnn.cpp hardware/main.cpp)
-target_include_directories(sol-hardware SYSTEM PRIVATE ${SOL_CUDA_INCLUDES} ${CUDNN_INCLUDE})
-sol_warnings(sol-hardware)
-set_target_properties(sol-hardware PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOL_STAGE}/bin INSTALL_RPATH ${SOL_STAGE}/lib)
-target_link_libraries(sol-hardware PRIVATE sol_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # Never built here. It tells clang-tidy how to read the files that tests build outside the tree.
 file(GLOB_RECURSE outside CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*.c ${PROJECT_SOURCE_DIR}/sdk/examples/*.cpp

@@ -15,7 +15,7 @@ needs_recent_pocl = pytest.mark.skipif(POCL is None, reason="./dev needs microma
 
 _LIBRARIES = {"nvidia": "cuda", "amd": "hip", "intel": "level_zero"}
 _VARIABLES = {
-    "nvidia": ["SOL_CUDA_LIBRARY", "SOL_NVML_LIBRARY", "SOL_CUBLASLT_LIBRARY", "SOL_CUDNN_LIBRARY"],
+    "nvidia": ["SOL_CUDA_LIBRARY", "SOL_NVML_LIBRARY", "SOL_CUBLASLT_LIBRARY"],
     "amd": ["SOL_HIP_LIBRARY", "SOL_ROCBLAS_LIBRARY"],
     "intel": ["ZE_ENABLE_ALT_DRIVERS", "SOL_SYCL_LIBRARY"],
 }

@@ -1,6 +1,9 @@
+import importlib
 import os
+import re
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import pytest
@@ -13,11 +16,49 @@ from support import Site
 from workstation import Workstation, install
 
 
-@pytest.fixture(scope="session", autouse=True)
-def session_daemon(tmp_path_factory):
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda", "emulated"],
+        default="cpu",
+        help="where the drop_in tests have their models; emulated is the test driver, which must be preloaded",
+    )
+
+
+def pytest_configure(config):
+    """With --device, every tensor that a test or its module makes is on the GPU."""
+    if config.getoption("device") == "emulated":
+        importlib.import_module("fake_cuda")
+    if config.getoption("device") != "cpu":
+        torch.backends.cudnn.allow_tf32 = False  # The tolerances are those of float32.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            # Its successor, set_default_device, is a mode under which SOL leaves calls to PyTorch.
+            torch.set_default_tensor_type(torch.cuda.FloatTensor)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing a file can take seconds, which is in vain if all its tests are slow and those are not wanted."""
+    if "not slow" in config.getoption("markexpr") and collection_path.match("test_*.py"):
+        return True if re.search(r"^pytestmark = .*mark\.(slow|full)", collection_path.read_text(), re.M) else None
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    unfit = {"cpu": [], "cuda": ["cpu_only"], "emulated": ["cpu_only", "not_emulated"]}[config.getoption("device")]
+    left_out = {item for item in items if any(map(item.get_closest_marker, unfit))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_daemon(tmp_path_factory, pytestconfig):
+    """One for each file, so that no test depends on which other files its process has run."""
     with pytest.MonkeyPatch.context() as patch:
+        drivers = pytestconfig.getoption("device") != "cpu"
         for name in [name for name in os.environ if name.startswith("SOL_")]:
-            patch.delenv(name)
+            if not (drivers and name.endswith("_LIBRARY")):
+                patch.delenv(name)
         for name, value in software_drivers().items():
             patch.setenv(name, value)
         patch.setenv("SOL_CWD", str(tmp_path_factory.mktemp("store")))
@@ -37,6 +78,19 @@ def settings():
     for key, value in before.items():
         sol.config[key] = value
     sol.device.set("cpu")
+
+
+@pytest.fixture(autouse=True)
+def torch_device(settings, pytestconfig, monkeypatch):
+    """PyTorch's name for the one that --device has chosen."""
+    kind = pytestconfig.getoption("device")
+    if kind == "cpu":
+        return "cpu"
+    if kind == "emulated":
+        sol.device.set("nvidia", options="emulated")
+    # A tiny model would lose its race, and PyTorch would run it.
+    monkeypatch.setattr("sol.pytorch.direct.can_race", lambda *_: False)
+    return "cuda"
 
 
 @pytest.fixture

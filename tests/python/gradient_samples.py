@@ -1,8 +1,12 @@
 """Runs a model on an operator sample, and then its backward pass."""
 
+import collections
+
 import torch
-from torch.testing._internal.opinfo.core import SampleInput
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+# The part of PyTorch's SampleInput that is used here. Importing that takes seconds, and needs expecttest.
+Sample = collections.namedtuple("Sample", "input args kwargs")
 
 
 def fresh(tensor):
@@ -15,8 +19,7 @@ def in_float64(sample, dtype):
     def widen(tensor):
         return tensor.detach().double().requires_grad_(tensor.requires_grad) if tensor.dtype == dtype else tensor
 
-    first, args, kwargs = tree_map_only(torch.Tensor, widen, (sample.input, sample.args, sample.kwargs))
-    return SampleInput(first, args=args, kwargs=kwargs)
+    return Sample(*tree_map_only(torch.Tensor, widen, (sample.input, sample.args, sample.kwargs)))
 
 
 def distinct_like(tensor):

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import sol
 from gradient_samples import distinct_like, in_float64, run_with_gradients
-from support import ROOT, counting
+from support import IS_NEWEST_PYTORCH, ROOT, counting
 
 OPERATORS = {op.full_name: op for op in invocations.op_db if torch.float32 in op.supported_dtypes("cpu")}
 OPERATORS |= {op.full_name: op for op in invocations.op_db if torch.int64 in op.supported_dtypes("cpu")}
@@ -58,7 +58,7 @@ def compare(op, ours, theirs, dtype):
     for a, b in zip(ours, theirs, strict=True):
         if not torch.is_tensor(b):
             assert repr(a) == repr(b)
-        elif op.has_nondeterministic_output or "empty" in op.name:
+        elif getattr(op, "has_nondeterministic_output", False) or "empty" in op.name:
             assert (a.dtype, a.shape) == (b.dtype, b.shape)
         elif b.is_floating_point() and b.layout == torch.strided and b.numel():
             share = max(SHARES.get(b.dtype, 0), SHARES.get(dtype, 0))
@@ -230,7 +230,7 @@ def main():
                 counts[name] = found["compiled"], found.total()
                 wrong += found.total() - found["compiled"] - found["fallback"]
                 print(name, json.dumps(found), flush=True)
-    if not (wrong or options.names or options.most or options.resize) and dtype == torch.float32:
+    if not (wrong or options.names or options.most or options.resize) and dtype == torch.float32 and IS_NEWEST_PYTORCH:
         write_page(counts, options.gradients)
     sys.exit(f"{wrong} wrong results" if wrong else 0)
 

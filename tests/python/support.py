@@ -9,14 +9,28 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import sol
+from sol import _pytorch_releases
 
 ROOT = Path(__file__).parents[2]
+PYTORCH = _pytorch_releases.release()
+IS_NEWEST_PYTORCH = PYTORCH == _pytorch_releases.NEWEST  # Which docs/operators.md describes.
 BARE_CLIENT = Path(__file__).with_name("bare_client.py")
 LONG = list(range(20, 60))  # Widths for bare_client.py that take a second or two to compile.
+
+
+def full(*values):
+    """A case of a parametrized test that only ./dev test --full runs."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def cases(names, not_emulated):
+    """For a parametrized drop-in test, one of whose cases PyTorch cannot run on the test driver."""
+    return [pytest.param(name, marks=[pytest.mark.not_emulated] * (name == not_emulated)) for name in names]
 
 
 def assert_matches(ours, theirs, share=1e-4):
@@ -119,6 +133,17 @@ def frozen(pids):
         yield
     finally:
         send(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def busy_machine():
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 class Site:

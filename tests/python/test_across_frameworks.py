@@ -111,6 +111,7 @@ def test_keras_fits_a_pytorch_model_inside_another(gradients):
     assert_close(model.predict(X, verbose=0), source.eval()(torch.tensor(X)).tanh().detach().numpy())
 
 
+@pytest.mark.slow
 def test_resnet_in_keras_takes_float64():
     source, picture = torchvision.models.resnet18().eval(), RANDOM.normal(size=(1, 3, 224, 224))
     result = sol.optimize(source, framework="keras")(picture)

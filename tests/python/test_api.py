@@ -17,6 +17,8 @@ from torch import nn
 import sol
 from support import assert_matches, counting, finish, requests
 
+pytestmark = pytest.mark.drop_in
+
 SCRIPT = """
 import json, sys, torch, sol
 sol.config["strict"], sol.config["autotuning"] = True, False
@@ -102,6 +104,7 @@ def test_hooks_that_only_compute_are_compiled():
     assert_matches(fast(x), model(x))
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("warm", [False, True])
 def test_in_the_workers_of_a_data_loader(warm):
     model, rows = Net(), torch.randn(8, 64)
@@ -184,6 +187,7 @@ def test_threads_share_one_plan():
     assert requests(added) == 1
 
 
+@pytest.mark.cpu_only
 def test_a_forked_child_runs_its_parents_plan():
     fast, x = sol.optimize(Net()), torch.randn(48, 64)
     before = fast(x).numpy()
@@ -194,6 +198,7 @@ def test_a_forked_child_runs_its_parents_plan():
     assert child.exitcode == 0
 
 
+@pytest.mark.cpu_only
 def test_a_tuned_plan_gives_the_same_bits():
     model, x = nn.Sequential(nn.Conv2d(96, 40, 3, padding=1), nn.ReLU()), torch.randn(2, 96, 20, 20)
     plain = sol.optimize(model)(x)
@@ -247,6 +252,8 @@ def test_sol_disable(monkeypatch):
     assert sol.optimize(model) is model
 
 
+@pytest.mark.cpu_only
+@pytest.mark.slow
 def test_the_log_of_a_compile_and_of_a_hit(site):
     first, second = (finish(site.python("-c", SCRIPT)) for _ in range(2))
     for part in (
@@ -264,6 +271,8 @@ def test_the_log_of_a_compile_and_of_a_hit(site):
     assert not second["dynamo"]
 
 
+@pytest.mark.cpu_only
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(site):
     ours, theirs = pty.openpty()
     subprocess.run([sys.executable, "-c", SCRIPT], env=site.env, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
@@ -272,6 +281,8 @@ def test_a_terminal_gets_a_progress_bar(site):
     os.close(theirs)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.slow
 def test_sol_clear_cache_clears_once_for_a_whole_job(site):
     finish(site.python("-c", SCRIPT))
     job = f"import sol, subprocess, sys\nfor _ in range(2): subprocess.check_call([sys.executable, '-c', {SCRIPT!r}])"
@@ -279,10 +290,12 @@ def test_sol_clear_cache_clears_once_for_a_whole_job(site):
     assert [json.loads(line)["networks_compiled"] for line in out.splitlines()] == [1, 0]
 
 
+@pytest.mark.cpu_only
 def test_a_misspelt_log_level(site):
     assert "the nearest is 'debug'" in site.python("-c", "import sol", SOL_LOG="DEBG").communicate()[1]
 
 
+@pytest.mark.cpu_only
 def test_importing_loads_no_framework_or_compiler(site):
     maps, _ = site.python("-c", "import sol; print(open('/proc/self/maps').read())").communicate()
     assert "libsol" in maps

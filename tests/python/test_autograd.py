@@ -12,9 +12,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import sol
-from support import Lambda, assert_same_training, counting, gradients_of, requests, warnings_in
+from support import Lambda, assert_same_training, cases, counting, gradients_of, requests, warnings_in
 
-pytestmark = pytest.mark.usefixtures("gradients")
+pytestmark = [pytest.mark.usefixtures("gradients"), pytest.mark.drop_in]
 
 
 def mlp(width=6):
@@ -105,10 +105,10 @@ def test_a_lazily_negated_gradient():
     assert x.grad.tolist() == [-2] * 3
 
 
-def test_an_argument_may_change_after_autocast_has_copied_it():
+def test_an_argument_may_change_after_autocast_has_copied_it(torch_device):
     def script(optimize):
         model, hidden = nn.Linear(6, 6), torch.randn(3, 6, requires_grad=True) * 2
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(torch_device, torch.bfloat16):
             hidden += optimize(model)(hidden)
         hidden.square().sum().backward()
         yield gradients_of(model)
@@ -267,12 +267,12 @@ def test_a_weight_whose_memory_is_replaced_between_the_passes():
         loss.backward()
 
 
-def test_bfloat16_autocast():
+def test_bfloat16_autocast(torch_device):
     def script(optimize):
         model = nn.Sequential(nn.Conv1d(3, 8, 3), nn.GELU(), nn.LayerNorm(6), nn.Linear(6, 2))
         fast = optimize(model)
         for _ in range(2):
-            with torch.autocast("cpu", torch.bfloat16):
+            with torch.autocast(torch_device, torch.bfloat16):
                 y = fast(torch.randn(4, 3, 8))
             y.float().square().sum().backward()
             yield y, gradients_of(model)
@@ -354,7 +354,7 @@ FOR_PYTORCH = {
 }
 
 
-@pytest.mark.parametrize("name", FOR_PYTORCH)
+@pytest.mark.parametrize("name", cases(FOR_PYTORCH, not_emulated="recurrent"))
 def test_what_only_pytorch_can_differentiate(lenient, name, capsys):
     def script(optimize):
         parts = {"norm": nn.BatchNorm1d(6), "rnn": nn.GRU(6, 6), "table": nn.Embedding(6, 6, sparse=True)}

@@ -14,6 +14,8 @@ from sol import _native
 from sol.autotune import set_config
 from support import assert_matches, assert_same_training, counting, gradients_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def untouched(settings):
@@ -112,6 +114,7 @@ def epochs(loader):
     return [[batch.tolist() for batch in loader] for _ in range(2)]
 
 
+@pytest.mark.alone
 @pytest.mark.skipif(_native.usable_cores() < 2, reason="one core gets no second worker")
 @pytest.mark.parametrize("own_generator", [False, True])
 def test_a_slow_data_set_gains_workers_and_keeps_its_order(own_generator):

@@ -6,15 +6,14 @@ import subprocess
 import pytest
 
 from gpus import DEBIAN_LAVAPIPE, OCLGRIND, conform, needs_recent_vulkan, validated
+from support import full
+
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 TARGETS = ["rdna3-7900-linux", "ampere-rtx3080-linux", "arc-770-linux", "adreno-740-android"]
 SHARING = ["products", "convolutions", "chains", "attention", "winograd/3", "rows/softmax-1", "scans/long", "sorts/i8"]
 # All but the groups that only compute. Oclgrind rounds a cast from 64-bit integers twice.
 ACCESSES = [*SHARING, "rows", "scans", "sorts", "scatters", "depthwise", "winograd", "rounded", "gradients", "random"]
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 @pytest.mark.parametrize("every", ["12", full("1")])
@@ -39,7 +38,14 @@ def test_debians_older_lavapipe(words):
     conform("vulkan", *words, env={"VK_ICD_FILENAMES": str(DEBIAN_LAVAPIPE)})
 
 
-@pytest.mark.parametrize("words", [("--every", "30", *SHARING), full(("--every", "3", "--schedules", "2", *ACCESSES))])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("--every", "30", *SHARING[:2]),
+        full(("--every", "30", *SHARING[2:])),
+        full(("--every", "3", "--schedules", "2", *ACCESSES)),
+    ],
+)
 def test_oclgrind_finds_no_race_and_no_stray_access(words):
     """Without optimisation, whose results it cannot all run."""
     assert conform("opencl", "--exact", "--options=-cl-opt-disable", *words, env=OCLGRIND) == "Oclgrind Simulator"

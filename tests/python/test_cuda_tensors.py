@@ -7,6 +7,8 @@ import pytest
 
 from cards import Rack
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 SETUP = """
     import copy, fake_cuda
     sol.device.set("nvidia", 1, options="emulated")

@@ -14,6 +14,8 @@ import sol
 from protocol import HELLO
 from support import BARE_CLIENT, LONG, alive, finish, frozen, wait_for
 
+pytestmark = pytest.mark.daemon
+
 
 def test_clients_that_start_together_share_one_daemon_and_one_compile(site):
     # Their batch sizes differ, so their requests do too, and meet only at the network.

@@ -12,6 +12,8 @@ from cluster import outcome_of
 from support import LONG, children_of, finish, frozen, wait_for
 from workstation import needs_root
 
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
+
 TUNED = {"autotuning": True, "autotuning::budget": 3}
 
 

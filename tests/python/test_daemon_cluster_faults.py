@@ -13,6 +13,8 @@ import pytest
 from cluster import outcome_of
 from support import LONG, children_of, frozen, wait_for
 
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
+
 OTHER = [8, 24]
 
 

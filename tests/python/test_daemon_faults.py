@@ -21,6 +21,8 @@ from sol.pytorch.tensors import allocate
 from support import assert_matches, children_of, wait_for
 from workstation import needs_root
 
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
+
 
 @pytest.fixture
 def own(site, monkeypatch):

@@ -8,6 +8,8 @@ from bare_client import trace
 from protocol import Peer, compile_request, framed
 from support import finish, frozen, wait_for
 
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
+
 
 @pytest.mark.parametrize(
     ("limit", "asked", "words"),

@@ -18,7 +18,7 @@ from protocol import HELLO, Peer, framed
 from support import BARE_CLIENT, LONG, ROOT, finish, wait_for
 from workstation import ANN, BEN, needs_root
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.slow, pytest.mark.daemon]
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ import pytest
 from bare_client import trace
 from gpus import DEBIAN_LAVAPIPE
 from protocol import HELLO, SCHEMA, Peer, compile_request
-from support import LONG, children_of, finish, frozen, wait_for
+from support import LONG, children_of, finish, frozen, full, wait_for
 from workstation import ANN, BEN, SERVICE, needs_root
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.slow, pytest.mark.daemon]
 
 SCRIPT = """
 import json, torch, sol
@@ -36,7 +36,7 @@ def users(station):
     return station.user(ANN), station.user(BEN)
 
 
-@pytest.mark.parametrize("device", ["vulkan", "opencl"])
+@pytest.mark.parametrize("device", ["vulkan", full("opencl")])
 def test_confined_workers_tune_for_a_gpu(station, device):
     station.root.env["VK_ICD_FILENAMES"] = str(DEBIAN_LAVAPIPE)
     station.start(env=station.root.env)

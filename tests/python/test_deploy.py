@@ -34,7 +34,9 @@ from c_programs import (
 )
 from gpus import GPUS, software_drivers
 from onnx_models import in_onnx_runtime, model_of, node
-from support import Lambda, assert_close, counting, warnings_in
+from support import Lambda, assert_close, counting, full, warnings_in
+
+pytestmark = pytest.mark.debian
 
 
 def deploy_both(folder, models, **options):
@@ -68,6 +70,7 @@ def agrees(loaded, model, *inputs, share=1e-4):
     assert_close(list(results) if isinstance(results, tuple) else [results], expected, share)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True])
 @pytest.mark.parametrize("make", MODELS)
 def test_two_models_in_one_c_program_with_no_daemon(make, static, tmp_path):
@@ -84,6 +87,7 @@ def test_two_models_in_one_c_program_with_no_daemon(make, static, tmp_path):
     assert {name.partition("_")[0] for name in symbols} == {"first"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "processor"), [("neon", "cortex-a53"), ("sve", "max,sve256=on")])
 @pytest.mark.parametrize("make", MODELS)
 def test_aarch64_gives_the_same_results(make, target, processor, tmp_path):
@@ -205,6 +209,14 @@ def test_the_weights_are_safetensors_and_only_the_librarys_own_are_taken(tmp_pat
         sol.load(tmp_path)
 
 
+@pytest.mark.parametrize(("device", "packages"), [("cpu", ["xxhash"]), ("nvidia:sm_90", ["fmt", "xxhash", "opencl"])])
+def test_it_has_the_licences_of_what_it_holds(device, packages, tmp_path):
+    sol.deploy(nn.ReLU(), [torch.ones(1, 8)], name="net", path=tmp_path, device=device)
+    notices = (tmp_path / "net_notices.txt").read_text()
+    assert re.findall(r"^- (?:lib)?([a-z]+)\S* \S+: ", notices, re.M) == packages
+    assert "Yann Collet" in notices
+
+
 def test_it_replaces_its_own_files_and_no_others(tmp_path):
     model, x = nn.Linear(8, 4), torch.ones(1, 8)
     (tmp_path / "model.safetensors").write_text("a checkpoint")
@@ -216,7 +228,7 @@ def test_it_replaces_its_own_files_and_no_others(tmp_path):
     agrees(sol.load(tmp_path), model, x)
     (tmp_path / "net_example.c").write_text("my program")
     sol.deploy(model, [x], name="net", path=tmp_path, static=True)
-    own = ["libnet.a", "net.h", "net.json", "net.safetensors", "netConfig.cmake", "net_example.c"]
+    own = ["libnet.a", "net.h", "net.json", "net.safetensors", "netConfig.cmake", "net_example.c", "net_notices.txt"]
     assert sorted(os.listdir(tmp_path)) == sorted([*own, "model.safetensors"])
     assert (tmp_path / "model.safetensors").read_text() == "a checkpoint"
     with pytest.raises(sol.Error, match="static library"):
@@ -297,6 +309,7 @@ class Awkward(nn.Module):
         return y.mT, y, y, x, self.gaps * 2, self.steps + 1, y[:, :0], (y @ self.gaps).argmax(-1), y.half()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
 def test_layouts_loops_views_and_constants(device, tmp_path):
     model, x = Awkward().eval(), torch.randn(2, 4, 5, 5).to(memory_format=torch.channels_last)
@@ -328,7 +341,8 @@ def test_a_branch_on_a_value_is_announced_and_checked(tmp_path, capsys):
         loaded([-1, -2])
 
 
-@pytest.mark.parametrize("device", [*GPUS, "opencl:adreno"])
+@pytest.mark.slow
+@pytest.mark.parametrize("device", [*GPUS, full("opencl:adreno")])
 def test_gpus_deploy_with_their_runtime_beside_them(device, tmp_path):
     model, inputs_for = small_cnn()
     loaded = sol.load(sol.deploy(model, inputs_for(1), name="net", device=f"{device},cpu", path=tmp_path))
@@ -363,6 +377,7 @@ def test_opencl_for_a_board_names_the_driver_that_it_lacks(tmp_path):
     assert re.match("open: opencl:adreno: libOpenCL.so.1: .*install the OpenCL ICD loader", done.stderr)
 
 
+@pytest.mark.slow
 def test_androids_project_builds_a_library_and_a_runner(tmp_path, capsys):
     """With GNU's toolchain for AArch64, in place of the NDK."""
     models = deploy_both(tmp_path, small(), system="android")

@@ -10,7 +10,9 @@ import torch
 
 import sol
 from gpus import DEBIAN_LAVAPIPE, GPUS, OCLGRIND, needs_recent_vulkan, software_drivers, validated
-from support import ROOT, counting, finish
+from support import ROOT, counting, finish, full
+
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 FAILING_DRIVER = str(ROOT / "build/dev/test-drivers/libfailing_driver.so")
 PRELUDE = """
@@ -60,7 +62,7 @@ def test_an_unknown_compiler_option_raises_at_once():
         sol.device.set("cpu", options="-O")
 
 
-@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("device", ["vulkan", full("opencl")])
 def test_a_second_process_compiles_and_tunes_nothing(site, device):
     body = f"""
         sol.config["strict"] = sol.config["autotuning"] = True
@@ -78,7 +80,7 @@ def test_a_second_process_compiles_and_tunes_nothing(site, device):
     ]
 
 
-@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("device", ["vulkan", full("opencl")])
 def test_the_drivers_cache_is_private_and_passed_over_if_damaged_or_open_to_others(site, device):
     site.env |= OCLGRIND  # PoCL keeps a cache of its own.
     body = f"sol.config['strict'] = True; sol.device.set({device!r}); assert agrees(x[:5])"

@@ -17,6 +17,8 @@ from cluster import free_port
 from manual import BLOCKS, FENCE, PAGES, example
 from onnx_models import model_of, node
 
+pytestmark = pytest.mark.debian
+
 # Blocks go by their page and a piece of their text. These are not run here.
 ELSEWHERE = {
     ("README", "./dev demo"): "It installs. test_packaging.py and test_deb.py install what it builds.",
@@ -25,7 +27,8 @@ ELSEWHERE = {
     ("cluster", "PrivateNetwork"): "test_deb.py",
     ("administration", "PrivateDevices"): "It needs a real card, as its page says.",
     ("deployment", "$NDK"): "It needs the NDK. test_deploy.py builds that project with another toolchain.",
-    ("devices", "./check.sh"): "test_vendor_code.py",
+    ("gpu-trial", "./dev gpu-trial"): "test_gpu_trial.py",
+    ("gpu-trial", "--small"): "test_gpu_trial.py",
 }
 SETTINGS = """
 import numpy as np, sol
@@ -102,6 +105,7 @@ def showing(page, *pieces):
     return pytest.mark.parametrize("blocks", [blocks], ids=[page])
 
 
+@pytest.mark.slow
 @showing("README", "import sol")
 def test_the_first_example(reader, blocks):
     assert "torch.Size([1, 1000])" in reader.python(*blocks, COMPILED)
@@ -113,6 +117,7 @@ def test_the_signature(blocks):
     assert ["model", *named, "fwargs"] == list(inspect.signature(sol.optimize).parameters)
 
 
+@pytest.mark.slow
 @showing("inference", '"freeze"', "precision::never")
 def test_settings_for_inference(reader, blocks):
     reader.python(TORCH, blocks[0], "matches(model(example), 0.02)", blocks[1], "matches(model(example))", COMPILED)
@@ -143,6 +148,7 @@ def test_keras_and_another_framework(reader, blocks):
     reader.python(data, blocks[0], COMPILED, blocks[1], step)
 
 
+@pytest.mark.slow
 @showing("devices", "model.cuda()")
 def test_a_model_on_a_card(site, tmp_path, blocks):
     rack = Rack(tmp_path, "sm_80")
@@ -156,6 +162,7 @@ expected = model(x)
     assert rack.run(site, script, PYTHONPATH=path, **env)["compiled_calls"] == 1
 
 
+@pytest.mark.slow
 @showing("devices", "sol.devices()", "nvidia:sm_90")
 def test_other_devices(reader, blocks):
     reader.python(TORCH, blocks[0], "matches(model(example))", COMPILED, blocks[1])
@@ -168,6 +175,7 @@ def test_the_conformance_suite(reader, blocks):
     assert len(re.findall(r"(\d+) of \1 ", reader.shell(blocks[0].replace("./dev run ", "")))) == 2
 
 
+@pytest.mark.slow
 @showing("tuning", "set_config", "solctl tune", "tuning export")
 def test_tuning(reader, blocks):
     reader.python(TORCH, blocks[0], "model = sol.optimize(model)", "for _ in range(6): matches(model(example))")
@@ -175,6 +183,7 @@ def test_tuning(reader, blocks):
     reader.shell(blocks[1].replace("5e1f09c2", plan["hash"][:8]) + blocks[2])
 
 
+@pytest.mark.slow
 @showing("deployment", 'name="net"', "net_model* model", "solctl deploy")
 def test_deployment(reader, blocks):
     reader.python(TORCH, blocks[0], "matches(net(example.numpy()))")
@@ -189,6 +198,7 @@ def test_deployment(reader, blocks):
     assert "224" in reader.shell(blocks[2]).splitlines()[-1]
 
 
+@pytest.mark.slow
 @showing("deployment", 'via="ssh board"', "x.npy --via")
 def test_a_board(reader, blocks):
     """The board is this machine, on which uname says AArch64 and the runner goes through qemu."""
@@ -241,6 +251,7 @@ def test_torchrun_on_two_nodes(nodes, blocks):
     assert sorted(re.findall(r"^compiled (\d)", "".join(outputs), re.M)) == ["0", "0", "0", "1"]
 
 
+@pytest.mark.slow
 @showing("cluster", "#SBATCH", "warm.sol")
 def test_slurm_and_a_container(nodes, redis, blocks):
     first, second = nodes

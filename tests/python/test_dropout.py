@@ -9,7 +9,7 @@ from torch import nn
 import sol
 from support import assert_matches, assert_same_training, counting, finish, warnings_in
 
-pytestmark = pytest.mark.usefixtures("gradients")
+pytestmark = [pytest.mark.usefixtures("gradients"), pytest.mark.drop_in]
 
 
 def attention(x, **options):
@@ -81,6 +81,7 @@ def test_a_seed_and_a_saved_state_repeat_the_draws(seed):
     assert not torch.equal(first, second)
 
 
+@pytest.mark.slow
 def test_a_seed_from_before_pytorch_is_imported(site):
     script = """
 import json, sol

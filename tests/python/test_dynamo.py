@@ -55,7 +55,7 @@ CASES = {
     "Random.random": lambda: lambda x: x.exp() + random.random(),
     "from NumPy": lambda: lambda x: x.exp() + np.random.rand(),
     "monotonic": lambda: lambda x: x.exp() + (time.monotonic() > 0),
-    "datetime.now": lambda: lambda x: x.exp() + (datetime.datetime.now().year > 0),
+    "datetime.now": lambda: lambda x, now=datetime.datetime.now: x.exp() + (now().year > 0),
     "list of tensors": lambda: lambda x: torch.tensor([x.argmax(), x.argmin()]),
     "manual_seed": lambda: reseeding,
     "Generator": lambda: lambda x, source=torch.Generator(): x.exp() + torch.rand(4, generator=source),  # noqa: B008
@@ -147,6 +147,7 @@ def test_misses_with_hits_between_them_move_nothing(lenient, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_moved_model_sees_new_hooks_and_is_freed(lenient):
     model, x = nn.Sequential(nn.Linear(4, 4), Counter()), torch.randn(3, 4)
     fast = sol.optimize(model)

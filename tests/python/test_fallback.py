@@ -15,6 +15,8 @@ import sol
 from sol.pytorch.trace import Trace
 from support import assert_matches, counting, requests, wait_for, warnings_in
 
+pytestmark = pytest.mark.drop_in
+
 
 def write_after_a_fallback(x):
     y = x + 1
@@ -87,6 +89,7 @@ def test_a_call_with_nothing_to_compile_counts_as_pytorchs(lenient):
     assert (added["compiled_calls"], added["eager_calls"], added["fallback_ops"]) == (0, 5, 0)
 
 
+@pytest.mark.cpu_only
 def test_a_late_miss_takes_back_writes_and_random_draws(lenient):
     def model(x):
         x.add_(1)
@@ -204,6 +207,7 @@ def test_without_waiting_pytorch_answers_until_the_plan_is_ready(capsys):
     assert "warning" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_process_may_exit_while_it_is_not_waiting(site):
     script = """
 import torch, torchvision, sol

@@ -10,6 +10,8 @@ import transformers
 import sol
 from support import assert_matches, counting, requests
 
+pytestmark = pytest.mark.drop_in
+
 SMALL = {"vocab_size": 300, "bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0, "initializer_range": 0.3}
 LLAMA = SMALL | {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
 CONFIGS = {

@@ -17,6 +17,8 @@ from golden import WEIGHTS, X, network, shape_of
 from protocol import Peer, as_json, frames_in
 from support import ROOT, assert_close, finish
 
+pytestmark = pytest.mark.debian
+
 RELEASES = sorted(file.parent for file in ROOT.glob("tests/golden/*/facts.json"))
 KINDS = ("requests", "networks", "plans", "kernels", "tuning_records")
 runs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples' code is for x86")

@@ -14,6 +14,8 @@ from support import assert_matches, assert_same_training, counting, gradients_of
 from test_generation import CONFIGS, SMALL, check_generation, random_prompts
 from test_models import padded_tokens
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 # PoCL takes a second to build each kernel.
 QUICKER_ON_VULKAN = ["vulkan", pytest.param("opencl", marks=pytest.mark.full)]
 DECODERS = CONFIGS | {

@@ -5,13 +5,16 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.testing._internal.opinfo.core import SampleInput
 
 import sol
-from gradient_samples import run_with_gradients
+from gradient_samples import Sample, run_with_gradients
+from support import cases
+
+pytestmark = pytest.mark.drop_in
 
 SIZES = [0.0, 0.25, 0.5, 1.0, 2.0, 3.0, 6.0, 20.0, 50.0, 100.0, 1e4, 1e10]
-EDGES = torch.tensor([sign * size for size in SIZES for sign in (1, -1)])
+# A whole number of vectors on any processor. Older releases of PyTorch give the last few elements other gradients.
+EDGES = torch.tensor([sign * size for size in SIZES for sign in (1, -1)]).repeat(8)
 STEPS = torch.arange(-4, 5) / 2
 ROWS = torch.tensor(
     [
@@ -79,7 +82,7 @@ ALONG_ROWS = {
         name: lambda x, function=function: function(x, 1)
         for name, function in named(torch, "amax amin max min median prod std var logsumexp cummax cummin").items()
     },
-    **{f"{name} of all": function for name, function in named(torch, "max min median prod aminmax").items()},
+    **{f"{name} of all": function for name, function in named(torch, "max min median prod").items()},
     **{f"norm {p}": lambda x, p=p: torch.linalg.vector_norm(x, p, 1) for p in (0.5, 1, 2, 3, math.inf, -math.inf, -1)},
     **{f"cdist {p}": lambda x, p=p: torch.cdist(x, x.flip(0), p) for p in (0.5, 1, 2, 3, math.inf)},
     **{f"pdist {p}": lambda x, p=p: F.pdist(torch.cat([x, x]), p) for p in (0.5, 1, 2, 3, math.inf)},
@@ -91,7 +94,6 @@ ALONG_ROWS = {
         for own in (True, False)
     },
     "index_fill with a repeated index": lambda x: x.index_fill(1, CLASSES, x[1, 1]),
-    "aminmax": lambda x: torch.aminmax(x, dim=1),
     "std_mean": lambda x: torch.std_mean(x, 1),
     "sort": lambda x: x.sort(stable=True, descending=True),
     "normalize": F.normalize,
@@ -129,15 +131,17 @@ OF_LOGITS = {
 }
 
 
-def expect_pytorchs_gradients(function, *tensors):
+def expect_pytorchs_gradients(function, *tensors, reference=None):
     """Each element on its own scale, since a large one would hide the rest."""
 
-    def model(first, others, _):
-        return function(first, *others)
+    def model_of(function):
+        return lambda first, others, _: function(first, *others)
 
     first, *others = (tensor.clone().requires_grad_() for tensor in tensors)
-    sample = SampleInput(first, args=tuple(others))
-    ours, theirs = (run_with_gradients(form, sample) for form in (sol.optimize(model), model))
+    sample = Sample(first, tuple(others), {})
+    ours, theirs = (
+        run_with_gradients(form, sample) for form in (sol.optimize(model_of(function)), model_of(reference or function))
+    )
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
@@ -151,9 +155,20 @@ def test_a_function_of_two_numbers(name):
     expect_pytorchs_gradients(BINARY[name], *torch.cartesian_prod(STEPS, STEPS).T)
 
 
-@pytest.mark.parametrize("name", ALONG_ROWS)
+@pytest.mark.parametrize("name", cases(ALONG_ROWS, not_emulated="rms_norm"))
 def test_rows_with_zeros_and_ties(name):
     expect_pytorchs_gradients(ALONG_ROWS[name], ROWS)
+
+
+@pytest.mark.parametrize("dim", [None, 1])
+def test_aminmax_with_ties(gradients, dim):
+    """Older releases of PyTorch have no gradient for it. There, SOL's must be that of amin and amax."""
+
+    def apart(x):
+        return x.amin(dim), x.amax(dim)
+
+    lacking = "NotImplemented" in torch.aminmax(torch.ones(1, requires_grad=True))[0].grad_fn.name()
+    expect_pytorchs_gradients(lambda x: torch.aminmax(x, dim=dim), ROWS, reference=apart if lacking else None)
 
 
 @pytest.mark.parametrize("name", OF_LOGITS)

@@ -1,4 +1,4 @@
-"""The gradients of PyTorch's own samples. The quick tests take a draw of operators, and the full ones all."""
+"""The gradients of PyTorch's own samples. ./dev test takes a draw of operators, and --full all."""
 
 import random
 
@@ -7,6 +7,8 @@ import torch
 
 from operator_samples import OPERATORS, gradient_outcomes
 from test_operator_samples import check, listed_as_compiled
+
+pytestmark = pytest.mark.slow
 
 OTHER_DTYPES = [torch.float64, torch.bfloat16]
 

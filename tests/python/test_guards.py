@@ -17,6 +17,8 @@ from torch import nn
 import sol
 from support import assert_matches, counting, requests
 
+pytestmark = pytest.mark.drop_in
+
 FACTOR = 2.0
 options = types.ModuleType("options")
 options.offset = 1.0
@@ -63,7 +65,7 @@ class Model(nn.Module):
 
     def forward(self, x):
         x = helper(self.scale(self.layers(x)) + self.shift) * self.config.scales[1] + self.config.by_name["a"]
-        x = x * self.slotted.gain * torch.from_numpy(self.table) + ("on" in self.flags) + self.training
+        x = x * self.slotted.gain * torch.from_numpy(self.table).to(x.device) + ("on" in self.flags) + self.training
         x = x * next(iter(self.ordered.values())) * self.user["k"] * self.local.gain * self.context.get()
         x = x * getattr(self.shift, "gain", 1.0)
         x = x * self.lookup("k") * next(iter(self.keyed)).gain + self.event.is_set() + len(self.grid)
@@ -167,6 +169,7 @@ def test_an_argument_that_is_sometimes_the_models_own():
         assert_matches(fast(*args), model(*args))
 
 
+@pytest.mark.cpu_only
 def test_calls_that_differ_from_the_last_one_in_any_way(lenient):
     def model(a, b):
         return a * 2 + b if a is b else a - b

@@ -66,6 +66,7 @@ def test_settings_have_their_defaults_and_take_their_values(site):
         assert_matches(sol.optimize(model)(X), model(X), 0.02)
 
 
+@pytest.mark.slow
 def test_the_other_functions(site, tmp_path):
     (tmp_path / "tuning.json").write_text('{"kernel": {"enable": false}, "layout": {"enable": true}}')
     script = """

@@ -51,6 +51,7 @@ class Block(keras.Model):
         return self.dense[2](keras.ops.mean(x, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make, inputs", [(convolutional, PICTURES), (recurrent, TOKENS), (Block, TOKENS)])
 def test_fit_evaluate_and_predict_follow_tensorflow(make, inputs):
     def observe(optimize):

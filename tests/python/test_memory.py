@@ -7,6 +7,8 @@ from torch import nn
 import sol
 from support import assert_matches, counting
 
+pytestmark = pytest.mark.drop_in
+
 
 def parts(x):
     y = x + 1
@@ -103,6 +105,7 @@ def test_inputs_that_come_to_overlap(lenient):
         assert_matches((result, ours), (model(theirs[:4], theirs[start : start + 4]), theirs))
 
 
+@pytest.mark.cpu_only
 def test_a_failed_check_commits_no_write():
     fast, x = sol.optimize(lambda x, i: x.add_(1)[i]), torch.zeros(3)
     fast(x, torch.tensor([2]))

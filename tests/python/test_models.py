@@ -7,7 +7,7 @@ from torch import nn
 
 import sol
 from architectures import sweep, tensors_of, with_real_statistics
-from support import assert_matches, counting, requests
+from support import PYTORCH, assert_matches, counting, requests
 
 QUICK = ["alexnet", "resnet18", "mobilenet_v2", "resnext50_32x4d", "efficientnet_b0"]
 OTHER_FAMILIES = [
@@ -54,6 +54,7 @@ def with_decoder(make):
     return lambda batch: make(batch) | {"decoder_input_ids": torch.randint(3, 1000, (batch, 7))}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
 @pytest.mark.parametrize("name", QUICK + [pytest.param(name, marks=pytest.mark.full) for name in OTHER_FAMILIES])
 def test_torchvision(name):
@@ -74,6 +75,9 @@ def test_an_lstm_of_any_length():
 
 def test_a_mixture_of_experts():
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    # Up to PyTorch 2.10, transformers' default reads the weights' addresses, and loops in an operator of its own.
+    if PYTORCH <= (2, 10):
+        sizes["experts_implementation"] = "batched_mm"
     check(transformers.MixtralModel(transformers.MixtralConfig(num_hidden_layers=1, **sizes)), padded_tokens)
 
 

@@ -15,6 +15,8 @@ from gpus import GPUS, needs_recent_vulkan
 from sol.pytorch.resident import DeviceTensor
 from support import assert_matches, assert_same_training, counting, gradients_of
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 NO_TEXTURES = sol.Determinism.Conv_NoTextureMemory
 
 

@@ -34,6 +34,7 @@ def test_all_node_tests_and_their_table():
     assert onnx_nodes.table(refusals) == onnx_nodes.TABLE.read_text()
 
 
+@pytest.mark.slow
 def test_one_node_test_in_eight():
     refusals = [onnx_nodes.refusal_of(case) for case in onnx_nodes.numeric_cases()[::8]]
     assert refusals.count(None) >= 0.9 * len(refusals)

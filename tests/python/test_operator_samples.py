@@ -1,4 +1,4 @@
-"""PyTorch's own samples. The quick tests take a few of each operator, and the full ones all."""
+"""PyTorch's own samples. ./dev test takes a few of each operator, and --full all."""
 
 import random
 
@@ -7,6 +7,8 @@ import torch
 
 from operator_samples import OPERATORS, outcomes, outcomes_at_other_sizes
 from support import ROOT
+
+pytestmark = pytest.mark.slow
 
 OTHER_DTYPES = [
     torch.float64,

@@ -6,7 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import sol
-from support import assert_matches, counting, requests
+from support import assert_matches, cases, counting, requests
+
+pytestmark = pytest.mark.drop_in
 
 NAN, INF = float("nan"), float("inf")
 
@@ -173,7 +175,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("name", cases(LAYERS, not_emulated="rms norm"))
 def test_layers(name):
     build, shape = LAYERS[name]
     layer = build().eval()
@@ -212,6 +214,7 @@ def test_special_values():
     check(model, lambda batch: [special[:batch]])
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("index", [-1, 10, 2**40])
 def test_an_index_out_of_range_raises_as_in_pytorch(index):
     model = nn.Embedding(10, 3)

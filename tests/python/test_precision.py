@@ -10,6 +10,8 @@ from torch import nn
 import sol
 from support import assert_matches, counting, requests
 
+pytestmark = pytest.mark.drop_in
+
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -45,6 +47,7 @@ OUT_OF_RANGE = {
 }
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("name", OUT_OF_RANGE)
 def test_an_index_out_of_range_raises(name):
     model, x = OUT_OF_RANGE[name], torch.randn(4)
@@ -71,6 +74,7 @@ class Mixed(nn.Module):
         return y, F.scaled_dot_product_attention(y, y, y), exact, mixed, F.mse_loss(y, y * 2), torch.inner(x, x)
 
 
+@pytest.mark.cpu_only
 def test_autocast_is_followed():
     model, x = Mixed(), torch.randn(2, 3, 8)
     fast = sol.optimize(model)

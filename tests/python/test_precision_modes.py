@@ -16,6 +16,7 @@ def network():
     return nn.Sequential(*layers, nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("mode", MODES)
 def test_results_are_near_and_keep_their_dtype(mode, freeze):

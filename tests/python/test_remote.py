@@ -17,6 +17,8 @@ from onnx_models import in_onnx_runtime, model_of, node
 from support import assert_close, assert_matches, assert_same_training, children_of, gradients_of, wait_for, warnings_in
 from workstation import ANN, BEN, needs_root
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 BOARD = "qemu-aarch64 -cpu cortex-a72"
 
 

@@ -15,6 +15,8 @@ from onnx_models import model_of, node
 from support import LONG, ROOT, assert_close, finish, frozen
 from workstation import ANN, needs_root
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 SCRIPT = """
 import json, sys, torch, sol
 sol.config["strict"], sol.config["verify"] = True, False

@@ -11,6 +11,8 @@ import pytest
 from protocol import convert
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 # The same kernels' shapes as the usual job's, and another result.
 ALIKE = [32, 48, 64, 80, 17]
 

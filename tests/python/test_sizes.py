@@ -11,6 +11,8 @@ from torch import nn
 import sol
 from support import assert_matches, counting, requests
 
+pytestmark = pytest.mark.drop_in
+
 
 def caught(compute):
     try:

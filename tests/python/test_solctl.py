@@ -10,6 +10,8 @@ import pytest
 import sol
 from support import ROOT, alive, wait_for
 
+pytestmark = [pytest.mark.slow, pytest.mark.daemon]
+
 
 def test_status_and_stop_start_no_daemon(site):
     assert site.solctl("stop").returncode == 0

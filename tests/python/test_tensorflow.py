@@ -155,6 +155,7 @@ def test_verification_leaves_one_update_and_no_trace():
     assert int(model.calls) == 1
 
 
+@pytest.mark.slow
 def test_a_graph_runs_when_tensorflow_has_one_thread():
     script = """if True:
         import sol, tensorflow as tf

@@ -5,6 +5,8 @@ import pytest
 
 from support import finish
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import json, os, sys
 cores, threads = json.loads(sys.argv[1])

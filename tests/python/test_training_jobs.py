@@ -14,7 +14,7 @@ import sol
 from support import ROOT, assert_same_training, counting, finish, requests
 from training_job import batch_of, network
 
-pytestmark = pytest.mark.usefixtures("gradients")
+pytestmark = [pytest.mark.usefixtures("gradients"), pytest.mark.slow]
 JOB = Path(__file__).with_name("training_job.py")
 
 

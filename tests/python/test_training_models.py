@@ -12,7 +12,7 @@ import transformers
 import sol
 from support import ROOT, counting
 
-pytestmark = pytest.mark.usefixtures("gradients")
+pytestmark = [pytest.mark.usefixtures("gradients"), pytest.mark.drop_in]
 
 
 def images(batch, side):
@@ -31,10 +31,6 @@ def small(kind, name, **sizes):
 
 def pretrained(kind, name):
     return getattr(transformers, kind).from_pretrained(name)
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 CLASSIFIER, WRITER = "AutoModelForSequenceClassification", "AutoModelForCausalLM"
@@ -77,7 +73,8 @@ MODELS = {
     ),
     "gpt2": (lambda: pretrained(WRITER, "openai-community/gpt2"), lambda batch: text(batch, "tokens")),
 }
-QUICK = ["resnet18", "small distilbert", "small gpt2"]
+TIERS = {"resnet18": [pytest.mark.slow], "small distilbert": [], "small gpt2": []}
+CASES = [pytest.param(name, marks=TIERS.get(name, [pytest.mark.full])) for name in MODELS]
 
 
 def gradients_for(model, inputs, own_loss=True):
@@ -94,7 +91,7 @@ def distance(gradients, exact):
     return float(torch.stack([(a - b).norm() for a, b in zip(gradients, exact, strict=True)]).norm())
 
 
-@pytest.mark.parametrize("name", [name if name in QUICK else full(name) for name in MODELS])
+@pytest.mark.parametrize("name", CASES)
 def test_gradients_in_float64_are_pytorchs(name):
     """In float32, rounding moves some of a deep network's ReLUs across their kinks, in PyTorch too."""
     make, inputs_for = MODELS[name]
@@ -113,7 +110,8 @@ def test_gradients_in_float64_are_pytorchs(name):
         torch.testing.assert_close(ours[1], theirs[1], rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", [name if name in QUICK else full(name) for name in MODELS])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
 def test_gradients_in_float32_are_as_near_to_the_truth_as_pytorchs(name):
     """Without dropout, so that the network is one plan."""
     make, inputs_for = MODELS[name]
@@ -135,6 +133,7 @@ def examples(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.slow
 def test_a_classifier_of_digits_follows_pytorchs_losses_and_reaches_its_accuracy(examples):
     example = examples("train_digits")
 

@@ -1,18 +1,18 @@
 """The daemon's tuner. Plans have one thread, which leaves a core for whatever else the machine does."""
 
-import contextlib
 import json
 import os
 import re
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from onnx_models import model_of, node
-from support import LONG, wait_for
+from support import LONG, busy_machine, wait_for
+
+pytestmark = pytest.mark.slow
 
 ONE = {"widths": [32, 48], "threads": 1, "autotuning": True}
 RIVAL = "rows=3 vectors=1 depth=77 block=33 share=5"
@@ -44,17 +44,7 @@ def importing(site, tmp_path, records):
     return site.solctl("tuning", "import", file, "--json")
 
 
-@contextlib.contextmanager
-def busy_machine():
-    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
-    try:
-        yield
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
-
-
+@pytest.mark.alone
 def test_solctl_tune_goes_deeper_once(site, tmp_path):
     first = site.ask(**ONE)
     network, report = tuned(site)
@@ -67,23 +57,32 @@ def test_solctl_tune_goes_deeper_once(site, tmp_path):
     assert site.ask(**ONE)["hit"]
 
 
+@pytest.mark.alone
 def test_an_exhaustive_search_goes_on_where_it_was_interrupted(site, tmp_path):
-    request = {"widths": [32, 16], "batch": 8192}
+    # One matmul may have a single round of schedules left, as on AVX2. Of five, four have theirs still to come.
+    request = {"widths": [2048, 384, 1024, 192, 1536, 288], "batch": 96}
     network, _ = tuned(site, **request)
 
     def tried():
-        return [trial["schedule"] for trial in kernel_records(site, tmp_path)[0]["trials"]]
+        return {
+            each["problem"]: [trial["schedule"] for trial in each["trials"]] for each in kernel_records(site, tmp_path)
+        }
+
+    def count(schedules):
+        return sum(map(len, schedules.values()))
 
     deep = tried()
     with subprocess.Popen(["solctl", "tune", network, "--exhaustive"], env=site.env) as search:
-        wait_for(lambda: len(tried()) > len(deep))
+        wait_for(lambda: count(tried()) > count(deep))
         search.send_signal(signal.SIGTERM)
     site.solctl("stop")
     some = tried()
     tuned(site, "--exhaustive", **request)
-    assert kernel_records(site, tmp_path)[0]["effort"] == "exhaustive"
-    assert tried()[: len(some)] == some
-    assert len(set(tried())) == len(tried()) > len(some)
+    assert [record["effort"] for record in kernel_records(site, tmp_path)] == ["exhaustive"] * 5
+    for problem, schedules in tried().items():
+        assert schedules[: len(some[problem])] == some[problem]
+        assert len(set(schedules)) == len(schedules)
+    assert count(tried()) > count(some)
 
 
 def test_a_time_limit_ends_the_search(site):
@@ -107,6 +106,7 @@ def test_a_busy_machine_gives_a_provisional_record_without_a_winner(site, tmp_pa
     assert records_of(site, tmp_path) == []
 
 
+@pytest.mark.alone
 def test_an_idle_daemon_finishes_the_tuning(site, tmp_path):
     site.configure('tune_when_idle_for = "1s"')
     assert site.ask(**ONE, budget=0)["tuning_trials"] == 0
@@ -116,6 +116,7 @@ def test_an_idle_daemon_finishes_the_tuning(site, tmp_path):
     assert site.ask(**ONE)["hit"]
 
 
+@pytest.mark.alone
 def test_idle_tuning_yields_to_a_request(site):
     def stages():
         return [job["stage"] for job in site.report("top")["jobs"]]
@@ -130,6 +131,7 @@ def test_idle_tuning_yields_to_a_request(site):
     assert log.read_text().count("tuned matmul") < len(LONG) // 2
 
 
+@pytest.mark.alone
 def test_records_move_as_json_and_the_nearest_one_starts_the_next_search(site, tmp_path):
     network, _ = tuned(site)
     (record,) = kernel_records(site, tmp_path)
@@ -176,6 +178,7 @@ def test_files_that_are_not_exports(site, tmp_path):
         assert cause in site.solctl("tuning", "import", file).stderr
 
 
+@pytest.mark.alone
 def test_an_onnx_file_is_tuned_by_its_name(site, tmp_path):
     weights = {"w": np.ones((32, 48), "f")}
     model = model_of([node("MatMul", "x w", "y")], {"x": ["rows", 32]}, {"y": None}, weights)
@@ -185,6 +188,7 @@ def test_an_onnx_file_is_tuned_by_its_name(site, tmp_path):
     assert kernel_records(site, tmp_path)
 
 
+@pytest.mark.alone
 def test_records_reach_other_machines_unless_they_are_provisional(redis, machines):
     redis.start()
     first, second = machines(2)
@@ -198,6 +202,7 @@ def test_records_reach_other_machines_unless_they_are_provisional(redis, machine
     assert (taken["hit"], taken["tuning_trials"]) == (False, 0)
 
 
+@pytest.mark.alone
 def test_one_idle_machine_finishes_the_tuning_for_the_cluster(redis, machines):
     redis.start()
     cluster = machines(2)
@@ -208,6 +213,7 @@ def test_one_idle_machine_finishes_the_tuning_for_the_cluster(redis, machines):
     assert [machine.status()["tuning_trials"] > 0 for machine in cluster] == [True, False]
 
 
+@pytest.mark.alone
 def test_a_shallower_search_does_not_replace_the_clusters_plan(redis, machines):
     redis.start()
     first, second = machines(2)

@@ -12,6 +12,8 @@ from c_programs import run
 from gpus import conform
 from support import ROOT, finish, warnings_in
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 LIBRARY = ROOT / "build/dev/test-drivers/libtest_veo.so"
 SCRIPT = """
 import json, torch, sol

@@ -16,7 +16,9 @@ import sol
 from cards import Rack, needs_recent_pocl, vendor_of
 from gpus import conform
 from sol._request import Settings, request_plan
-from support import ROOT, counting
+from support import counting, full
+
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 # Triton comes with PyTorch, and has NVIDIA's programs.
 NVIDIA_TOOLS = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
@@ -30,10 +32,6 @@ INSTRUCTIONS = {
     "gfx1100": "v_wmma",
 }
 TARGETS = [*INSTRUCTIONS, "gfx1030", "tgllp", "dg2", "pvc"]
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def tool(*words):
@@ -196,27 +194,3 @@ def test_a_named_target_compiles_once_without_its_card():
         sol.optimize(model, x)
         sol.optimize(model, x)
     assert (added["networks_compiled"], added["network_hits"]) == (1, 1)
-
-
-def test_the_benchmark_has_the_library_beside_it(tmp_path, monkeypatch):
-    rack = Rack(tmp_path, "sm_80")
-    for name, value in rack.env.items():
-        monkeypatch.setenv(name, value)
-    lines = tool("sol-hardware", "nvidia", "--options", "emulated", "--scale", "1", "--seconds", "0").splitlines()
-    assert ["the vendor's library" in line for line in lines] == [True] * 6
-    assert [event for event in rack.events() if "convolves" in event] == ["convolves exactly"] + [
-        "convolves on tensor cores"
-    ] * 2
-
-
-@pytest.mark.full
-def test_the_hardware_bundle_needs_only_a_driver(tmp_path):
-    tool(ROOT / "dev", "hardware-bundle", tmp_path / "bundle")
-    rack = Rack(tmp_path, "sm_80")
-    env = rack.env | {"PATH": "/usr/bin:/bin", "SUITE": "--every 30", "BENCHMARK": "--scale 1 --seconds 0"}
-    check = [tmp_path / "bundle/check.sh", "nvidia", "--options", "emulated"]
-    subprocess.run(check, cwd=tmp_path, env=env, check=True)
-    assert (tmp_path / "report.txt").read_text().count("agrees with PyTorch") == 3
-    rack.set("fault", "lost")
-    assert subprocess.run(check, cwd=tmp_path, env=env, check=False).returncode == 1
-    assert "Some checks have failed" in (tmp_path / "report.txt").read_text()

@@ -7,6 +7,8 @@ import pytest
 from cards import Rack, vendor_of
 from support import alive
 
+pytestmark = [pytest.mark.debian, pytest.mark.slow]
+
 CARDS = ["sm_90", "gfx90a", "dg2"]
 VISIBILITY = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
 TUNED = """

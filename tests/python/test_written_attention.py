@@ -9,6 +9,8 @@ from torch import nn
 import sol
 from support import Lambda, assert_matches
 
+pytestmark = pytest.mark.drop_in
+
 
 def product(q, k):
     return q @ k.transpose(-1, -2)

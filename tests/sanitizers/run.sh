@@ -57,21 +57,13 @@ threads() {
   rm -rf "$reports"
   mkdir -m 1777 "$reports"
   export PATH=$work/sol/bin:$PATH PYTHONPATH=$work
-  local status=0 one=(tests/python/test_daemon_cluster.py) other=(tests/python/test_daemon{,_faults}.py)
+  local status=0
   if [[ ${1:-} == --brief ]]; then
-    shift
-  else
-    one+=(tests/python/test_daemon_{cluster_faults,system}.py)
-    other+=(tests/python/test_{daemon_limits,daemon_users,solctl}.py)
-  fi
-  if (($#)); then
+    pytest -q -n auto -m "daemon and not slow and not full" || status=$?
+  elif (($#)); then
     pytest -q "$@" || status=$?
   else
-    # They mostly wait, so two halves run side by side.
-    pytest -q -m "not full" -p no:cacheprovider "${one[@]}" >"$work/log" 2>&1 &
-    pytest -q -m "not full" "${other[@]}" || status=$?
-    wait $! || status=$?
-    cat "$work/log"
+    pytest -q -n auto -m "daemon and not full" || status=$?
   fi
   if [[ -n $(ls "$reports") ]]; then
     cat "$reports"/* | head -300
