@@ -228,3 +228,14 @@ def test_an_untried_release_that_breaks_recording(lenient, missing, monkeypatch,
     (warning,) = warnings_in(capsys)
     assert "runs in PyTorch" in warning
     assert "3.7.0" in warning
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore:Named tensors")
+@pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="this release of PyTorch has no named tensors")
+def test_named_tensors_keep_their_names(lenient, capsys):
+    fast, x = sol.optimize(lambda x: x.relu() * 2), torch.randn(4, 8)
+    assert [fast(each).names for each in (x, x, x.refine_names("a", "b"))] == [(None, None), (None, None), ("a", "b")]
+    assert "named tensors are not supported" in warnings_in(capsys)[0]
+    naming = sol.optimize(lambda x: x.relu().refine_names("a", "b") * 2)
+    assert [naming(x).names for _ in range(4)] == [("a", "b")] * 4

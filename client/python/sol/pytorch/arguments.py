@@ -8,7 +8,7 @@ import torch
 from .objects import VALUE_TYPES, Form, Names, form_of, is_reference
 from .refusals import NeedsDynamo, Unsupported
 from .resident import DeviceTensor, with_plain_tensors
-from .tensors import PLAIN_TYPES
+from .tensors import PLAIN_TYPES, has_names
 
 _PLAIN_CONTAINERS = (tuple, list, dict)
 
@@ -88,6 +88,8 @@ class Call:
 def _tensor_key(tensor: torch.Tensor) -> object:
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
         raise Unsupported("sparse, nested and lazily negated arguments are not supported")
+    if type(tensor) is not DeviceTensor and has_names(tensor):
+        raise Unsupported("named tensors are not supported")
     kind = torch.Tensor if type(tensor) is DeviceTensor else type(tensor)
     return (
         kind,

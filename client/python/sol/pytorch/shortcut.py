@@ -9,7 +9,7 @@ from .. import _native
 from .._config import config
 from .arguments import Call
 from .modes import current_mode, obstacle
-from .tensors import allocate
+from .tensors import allocate, has_names
 from .variant import Variant
 
 # From positional arguments to the result, or to None if the call has to go the long way.
@@ -31,7 +31,7 @@ def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
         if len(args) != count or (count > 1 and len(set(map(id, args))) < count):
             return None
         for value in args:
-            if type(value) is not tensor_class or value.is_neg() or id(value) in state:
+            if type(value) is not tensor_class or value.is_neg() or has_names(value) or id(value) in state:
                 return None
         if obstacle() or current_mode() != mode or config.planning is not planning or not holds():
             return None

@@ -1,7 +1,7 @@
 """What SOL needs to know about a tensor's type and memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -24,6 +24,8 @@ DTYPES = {
     torch.float64: "f64",
 }
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# Older releases of PyTorch have named dimensions, which kernels would neither check nor pass on.
+has_names: Callable[[torch.Tensor], bool] = getattr(torch.Tensor, "has_names", lambda _tensor: False)
 
 
 def obstacle_in(tensor: torch.Tensor) -> str | None:
@@ -32,7 +34,7 @@ def obstacle_in(tensor: torch.Tensor) -> str | None:
         return f"tensors of {tensor.dtype} are not supported"
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         return "sparse, nested and lazily negated tensors are not supported"
-    return None
+    return "named tensors are not supported" if has_names(tensor) else None
 
 
 def storage_of(tensor: torch.Tensor) -> int:
