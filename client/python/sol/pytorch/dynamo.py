@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .._options import Options
+from .backward import Call
 from .dispatcher import Dispatcher
 
 _SETTINGS = {
@@ -15,6 +16,9 @@ _SETTINGS = {
     "suppress_errors": True,  # Code that Dynamo fails on runs as it is.
     "trace_numpy": False,  # Or NumPy's random numbers would come from PyTorch's generator.
 }
+# If the model runs a backward pass of its own, Dynamo would trace SOL's part in it. This is no decorator there, because
+# importing Dynamo takes seconds.
+Call.pull_back = torch.compiler.disable(Call.pull_back)  # type: ignore[method-assign, no-untyped-call]
 
 
 def _dispatcher_of(graph: Any, name: str, options: Options) -> Dispatcher:

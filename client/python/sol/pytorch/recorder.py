@@ -82,7 +82,7 @@ class Recorder(TorchDispatchMode):
             self._unversioned.add(node)
 
     def pushed_saving_hook(self, pack: Any) -> None:
-        self.checkpoints.hooks.append(pack)
+        self.checkpoints.enter(pack)
 
     def popped_saving_hook(self) -> None:
         if self.checkpoints.hooks:

@@ -61,6 +61,10 @@ def _keep(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.data
 
 
+def _is_a_checkpoints(hook: Any) -> bool:
+    return str(getattr(hook, "__qualname__", "")).startswith("_checkpoint_hook.")
+
+
 class Checkpoints:
     """Numbers the checkpoints of one recording."""
 
@@ -78,13 +82,18 @@ class Checkpoints:
         """Hooks around the model must see only what the compiled call saves."""
         return torch.autograd.graph.saved_tensors_hooks(_keep, _keep) if self._enclosed else contextlib.nullcontext()
 
+    def enter(self, hook: Any) -> None:
+        """A checkpoint counts from here on, even if the recording has failed before its first operator."""
+        self.hooks.append(hook)
+        if _is_a_checkpoints(hook):
+            self._numbers.setdefault(hook, len(self._numbers) + 1)
+
     def current(self) -> int:
         if not self.hooks:
             return 0
-        hook = self.hooks[-1]
-        if not getattr(hook, "__qualname__", "").startswith("_checkpoint_hook."):
+        if not _is_a_checkpoints(self.hooks[-1]):
             raise Unsupported("the model sets hooks for its saved tensors")
-        return min(self._numbers.setdefault(hook, len(self._numbers) + 1), _MOST_CHECKPOINTS)
+        return min(self._numbers[self.hooks[-1]], _MOST_CHECKPOINTS)
 
 
 @dataclass(frozen=True, eq=False)
