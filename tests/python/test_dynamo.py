@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import sol
-from support import assert_matches, counting, requests
+from support import Lambda, assert_matches, assert_same_training, counting, gradients_of, requests
 
 
 class Counter(nn.Module):
@@ -178,3 +179,42 @@ def test_the_back_end_compiles_gradients():
         torch.compile(layer, backend="sol", mode="max-autotune")(x).sum().backward()
     assert_matches(layer.weight.grad, x.sum(0).expand(2, 4))
     assert added["compiled_calls"] == 1
+
+
+@pytest.mark.parametrize("kind", ["reentrant", "plain", "nested"])
+@pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm1d])
+def test_a_checkpoint_keeps_its_dropout_mask_and_its_statistics(lenient, gradients, norm, kind):
+    inputs = torch.randn(5, 8, 6)
+
+    def forward(m, x):
+        def block(y):
+            return nn.functional.dropout(m.norm(y) * m.scale).sin()
+
+        time.monotonic()
+        inner = (lambda y: checkpoint(block, y, use_reentrant=False).tanh()) if kind == "nested" else block
+        return checkpoint(inner, x, use_reentrant=kind == "reentrant")
+
+    def script(optimize):
+        model = Lambda(forward, norm=norm(6), scale=nn.Parameter(torch.ones(8, 6)))
+        fast = optimize(model)
+        for x in inputs:
+            model.zero_grad()
+            (y := fast(x.clone().requires_grad_())).sum().backward()
+            assert torch.equal(model.scale.grad == 0, y == 0)
+            yield model.state_dict()
+
+    sol.config["verify"] = True
+    assert_same_training(script)
+
+
+def test_the_back_end_compiles_a_checkpoint(gradients):
+    def script(optimize):
+        block = nn.Sequential(nn.Linear(6, 6), nn.Tanh())
+        model = Lambda(lambda m, x: checkpoint(m.block, x, use_reentrant=False).exp(), block=block)
+        fast = torch.compile(model, backend="sol") if optimize is sol.optimize else model
+        fast(torch.randn(8, 6)).sum().backward()
+        yield gradients_of(model)
+
+    with counting() as added:
+        assert_same_training(script)
+    assert (added["compiled_calls"], added["eager_calls"]) == (1, 0)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch.utils.checkpoint import checkpoint
 
 from .._options import Options
 from .backward import Call
@@ -21,7 +23,26 @@ _SETTINGS = {
 Call.pull_back = torch.compiler.disable(Call.pull_back)  # type: ignore[method-assign, no-untyped-call]
 
 
+def _checkpoint(body: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    """Dynamo has made operands of the buffers too. A checkpoint would save those, and mind that they are updated."""
+    tracked = [operand for operand in operands if isinstance(operand, torch.Tensor) and operand.requires_grad]
+    return checkpoint(lambda *_: body(*operands), *tracked, **options)
+
+
+def _restore_checkpoints(graph: Any) -> None:
+    """Dynamo's operator is a mark for Inductor. If it is run, it draws other random numbers in the backward pass."""
+    for module in [each for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]:
+        for node in module.graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
+            body = getattr(module, node.args[0].target)
+            if node.kwargs.get("use_reentrant") is not False or "_checkpoint_context_fn" in body.meta:
+                raise torch._dynamo.exc.SkipFrame("its checkpoint is reentrant, or has a context_fn")
+            node.target = _checkpoint
+            module.recompile()
+            torch.fx._lazy_graph_module._LazyGraphModule.force_recompile(module)
+
+
 def _dispatcher_of(graph: Any, name: str, options: Options) -> Dispatcher:
+    _restore_checkpoints(graph)
     torch.fx._lazy_graph_module._LazyGraphModule.force_recompile(graph)
     return Dispatcher(graph, graph.forward, name, options, is_graph=True)
 
