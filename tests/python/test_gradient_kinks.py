@@ -150,6 +150,13 @@ def test_a_function_of_one_number(name):
     expect_pytorchs_gradients(UNARY[name], EDGES)
 
 
+@pytest.mark.parametrize(
+    "name", ["relu", "relu6", "hardtanh", "hardsigmoid", "hardshrink", "softshrink", "angle", "logit with bounds"]
+)
+def test_a_piecewise_function_at_nan_and_infinity(name):
+    expect_pytorchs_gradients(UNARY[name], torch.tensor([math.nan, math.inf, -math.inf, 0.6]).repeat(32))
+
+
 @pytest.mark.parametrize("name", BINARY)
 def test_a_function_of_two_numbers(name):
     expect_pytorchs_gradients(BINARY[name], *torch.cartesian_prod(STEPS, STEPS).T)

@@ -1,7 +1,7 @@
-"""Where releases of PyTorch disagree about an operator: at a kink, a tie or a zero.
+"""Where PyTorch's releases or devices disagree about an operator: at a kink, a tie, a zero or NaN.
 
-The plugin follows the newest release. For the others a call in the trace gets a flag. SOL finds out which flags are due
-by asking this PyTorch for the value in question, which holds for a vendor's or a nightly build too.
+The plugin has one convention, and a flag on a call in the trace chooses the other. SOL finds out which flags are due by
+asking this PyTorch for the value in question, which holds for a vendor's or a nightly build too.
 """
 
 import functools
@@ -46,6 +46,11 @@ _OF_GRADIENTS: dict[str, dict[str, Probe]] = {
     **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _CLAMP),
     **dict.fromkeys(("fmax", "fmin"), _FMAX),
     **dict.fromkeys(("atan2", "arctan2"), _ATAN2),
+    **{
+        name: {"slope_at_nan": _has_slope(1, getattr(torch.nn.functional, name), math.nan)}
+        for name in ("hardtanh", "relu6", "hardshrink", "softshrink")
+    },
+    "logit": {"flat_at_nan": _has_slope(0, lambda x: x.logit(0.25), math.nan)},
     "hardswish": {
         "curved_at_low_kink": _has_slope(-0.5, torch.nn.functional.hardswish, -3),
         "curved_at_high_kink": _has_slope(1.5, torch.nn.functional.hardswish, 3),

@@ -4,14 +4,23 @@ namespace sol::pytorch {
 namespace {
 
 // Unlike clamp, it has no slope at its bounds. That is told from the result, which the next layer saves anyway.
-Value hardtanh(Value x, Value low, Value high) {
+Value hardtanh(Value x, Value low, Value high, bool slopeAtNan) {
   const Value y = elementwise(Op::Clamp, {x, low, high});
-  return surrogate(y, select(lessEqual(y, low) | lessEqual(high, y), 0, x));
+  return surrogate(y, slopeAtNan ? select(lessEqual(y, low) | lessEqual(high, y), 0, x)
+                                 : select(less(low, y) & less(y, high), x, 0));
 }
 
-Value relu6(Value x) { return hardtanh(x, number(x, 0), number(x, 6)); }
+Value relu6(Value x, bool slopeAtNan = false) { return hardtanh(x, number(x, 0), number(x, 6), slopeAtNan); }
 
 Value hardsigmoid(Value x) { return relu6(x + 3) / 6; }
+
+// A result of hardshrink or softshrink, with a slope of 1 outside the band around zero that they flatten.
+Value shrunk(Call& c, Value result) {
+  const Value x = c.promoted();
+  const Value width = c.promoted("lambd", 0.5);
+  return surrogate(result,
+                   c.flag("slope_at_nan") ? select(lessEqual(abs(x), width), 0, x) : select(less(width, abs(x)), x, 0));
+}
 
 // At its kinks it has the slope of the straight side, or in older releases of PyTorch that of the curve between them.
 Value hardswish(Call& c) {
@@ -56,7 +65,7 @@ void addActivations(Operators& table) {
   defineUnary(table, "relu", [](Value x) { return make(Op::Relu, {x}); });
   defineUnary(table, "sigmoid special_expit", ir::sigmoid);
   defineUnary(table, "silu", [](Value x) { return make(Op::Silu, {x}); });
-  defineUnary(table, "relu6", relu6);
+  define(table, "relu6", [](Call& c) { return relu6(c.promoted(), c.flag("slope_at_nan")); });
   defineUnary(table, "hardsigmoid", [](Value x) {
     return surrogate(hardsigmoid(x), relu6(x + 3) * (1.0F / 6));  // PyTorch's slope is a float32 in every dtype.
   });
@@ -68,8 +77,9 @@ void addActivations(Operators& table) {
   define(table, "gelu", [](Call& c) {
     return make(c.text("approximate", "none") == "tanh" ? Op::GeluTanh : Op::Gelu, {c.promoted()});
   });
-  define(table, "hardtanh",
-         [](Call& c) { return hardtanh(c.promoted(), c.promoted("min_val", -1), c.promoted("max_val", 1)); });
+  define(table, "hardtanh", [](Call& c) {
+    return hardtanh(c.promoted(), c.promoted("min_val", -1), c.promoted("max_val", 1), c.flag("slope_at_nan"));
+  });
   define(table, "leaky_relu", [](Call& c) {
     return select(less(0, c.promoted()), c.promoted(), c.promoted() * c.promoted("negative_slope", 0.01));
   });
@@ -84,11 +94,12 @@ void addActivations(Operators& table) {
   define(table, "threshold", [](Call& c) {
     return select(lessEqual(c.promoted(), c.promoted("threshold")), c.promoted("value"), c.promoted());
   });
-  define(table, "hardshrink",
-         [](Call& c) { return select(lessEqual(abs(c.promoted()), c.promoted("lambd", 0.5)), 0, c.promoted()); });
+  define(table, "hardshrink", [](Call& c) {
+    return shrunk(c, select(lessEqual(abs(c.promoted()), c.promoted("lambd", 0.5)), 0, c.promoted()));
+  });
   define(table, "softshrink", [](Call& c) {
     const Value excess = abs(c.promoted()) - c.promoted("lambd", 0.5);
-    return surrogate(copySign(larger(excess, 0), c.promoted()), select(lessEqual(excess, 0), 0, c.promoted()));
+    return shrunk(c, copySign(larger(excess, 0), c.promoted()));
   });
   define(table, "prelu", prelu);
   define(table, "glu", glu);

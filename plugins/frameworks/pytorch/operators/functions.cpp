@@ -30,9 +30,11 @@ Value withoutNan(Call& c) {
 
 Value logit(Call& c) {
   Value x = c.promoted();
+  const bool flatAtNan = c.flag("flat_at_nan");
   if (c.has("eps")) {
     const Value eps = c.promoted("eps");
     x = select(less(eps, 0), x, select(less(x, eps), eps, select(less(1 - eps, x), 1 - eps, x)));
+    if (flatAtNan) x = surrogate(x, select(isNan(x) & ~less(eps, 0), 0, x));
   }
   return withSlope(log(x / (1 - x)), x, select(less(x, 0) | less(1, x), NAN, 1 / (x * (1 - x))));
 }
@@ -40,7 +42,7 @@ Value logit(Call& c) {
 Value angleOfReal(Call& c) {
   const Value x = c.promoted();
   const Value negative = c.flag("zero_has_no_sign") ? less(x, 0) : signBit(x);
-  return select(isNan(x), x, cast(negative, x.dtype()) * std::numbers::pi);
+  return select(isNan(x), NAN, cast(negative, x.dtype()) * std::numbers::pi);
 }
 
 // At the origin its gradient is 0, or in older releases of PyTorch what the formula gives.
