@@ -38,10 +38,15 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Importing a file can take seconds, which is in vain if all its tests are slow and those are not wanted."""
-    if "not slow" in config.getoption("markexpr") and collection_path.match("test_*.py"):
-        return True if re.search(r"^pytestmark = .*mark\.(slow|full)", collection_path.read_text(), re.M) else None
-    return None
+    """Importing a file takes seconds, and maybe a framework that is absent. So one with no wanted test is passed by."""
+    if not collection_path.match("test_*.py"):
+        return None
+    wanted = config.getoption("markexpr")
+    declared = "".join(re.findall(r"^pytestmark = .*", collection_path.read_text(), re.M))
+    marks = set(re.findall(r"mark\.(\w+)", declared))
+    too_slow = "not slow" in wanted and not marks.isdisjoint({"slow", "full"})
+    of_another_kind = any(wanted.startswith(f"{kind} and ") and kind not in marks for kind in ("drop_in", "daemon"))
+    return True if too_slow or of_another_kind else None
 
 
 def pytest_collection_modifyitems(config, items):

@@ -155,12 +155,7 @@ def test_other_releases_of_python_and_pytorch(python, release, tmp_path):
     install(program, make_wheel(program))
     env = without_this_build()
     env["PATH"] = f"{program.parent}:{env['PATH']}"
-    files = [
-        file
-        for file in ROOT.glob("tests/python/test_*.py")
-        if re.search(r"^pytestmark.*drop_in", file.read_text(), re.M)
-    ]
-    words = ["-q", "-p", "no:cacheprovider", "-m", "drop_in and not slow and not full", *files]
+    words = ["-q", "-p", "no:cacheprovider", "-m", "drop_in and not slow and not full"]
     assert subprocess.run([program, "-m", "pytest", *words], cwd=ROOT, env=env, check=False).returncode == 0
 
 
