@@ -49,25 +49,14 @@ def archive(folder: Path, file: Path, level: int) -> None:
 
 
 def lay_out_sol(wheel: Path, folder: Path) -> None:
-    subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-compile",
-            "--no-deps",
-            "--root-user-action=ignore",
-            "--target",
-            folder / "site",
-            wheel,
-        ],
-        check=True,
-    )
+    flags = ["--quiet", "--no-compile", "--no-deps", "--root-user-action=ignore", f"--target={folder / 'site'}"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *flags, wheel], check=True)
     shutil.rmtree(folder / "site/bin")
     for unused in [path for pattern in UNUSED for path in (folder / "site/sol").glob(pattern)]:
-        shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
+        if unused.is_dir():
+            shutil.rmtree(unused)
+        else:
+            unused.unlink()
     for file in tracked(*CHECKS):
         (copy := folder / file.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)

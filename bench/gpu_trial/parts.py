@@ -50,19 +50,8 @@ def drop_in_tests(target: Target) -> list[Batch]:
     marked = re.compile(r"^pytestmark = .*\.drop_in", re.M)
     files = [file for file in sorted(ROOT.glob("tests/python/test_*.py")) if marked.search(file.read_text())]
     markers = "drop_in and not full" + (" and not slow" if target.small else "")
-    pytest = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-v",
-        "--tb=short",
-        "-o",
-        "faulthandler_timeout=120",
-        "-p",
-        "no:cacheprovider",
-        "-m",
-        markers,
-    ]
+    flags = ["-v", "--tb=short", "-o", "faulthandler_timeout=120", "-p", "no:cacheprovider", "-m", markers]
+    pytest = [sys.executable, "-m", "pytest", *flags]
     env = target.environment(with_pytorch=True) | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
     jobs = [Job(file.name, [*pytest, "--device", target.kind, str(file)], env, most_seconds=480) for file in files]
     return [Batch(jobs, max(CORES * 3 // 4, 2))]

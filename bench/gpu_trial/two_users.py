@@ -12,7 +12,8 @@ from typing import Any
 from .target import Target, report
 
 SERVICE, USERS = 61000, (61001, 61002)
-COUNTERS = ("networks_compiled", "network_hits", "kernels_compiled", "tuning_trials", "compiled_calls")
+# The counters of a process that has found its one plan in the store, and has called it once.
+OF_A_HIT = {"networks_compiled": 0, "network_hits": 1, "kernels_compiled": 0, "tuning_trials": 0, "compiled_calls": 1}
 START_SECONDS = 30
 
 
@@ -34,7 +35,7 @@ def train() -> None:
     seconds = time.perf_counter() - start
     theirs = torch.autograd.grad(model(x).sum(), list(model.parameters()))
     torch.testing.assert_close([g.cpu() for g in ours], [g.cpu() for g in theirs], rtol=1e-3, atol=1e-3)
-    print(json.dumps({"first s": seconds} | {name: sol.stats()[name] for name in COUNTERS}))
+    print(json.dumps({"first s": seconds} | {name: sol.stats()[name] for name in OF_A_HIT}))
 
 
 def as_user(uid: int, folder: Path) -> dict[str, Any]:
@@ -73,11 +74,14 @@ def main() -> None:
             first, second = (as_user(uid, folder) for uid in USERS)
         finally:
             daemon.kill()
-    if [second[name] for name in COUNTERS] != [0, 1, 0, 0, 1]:
+    if any(second[name] != count for name, count in OF_A_HIT.items()):
         sys.exit("the second user has not found the first one's plan")
     if not first["tuning_trials"]:
         sys.exit("the shared daemon has tuned nothing")
 
 
 if __name__ == "__main__":
-    train() if sys.argv[1:] == ["train"] else main()
+    if sys.argv[1:] == ["train"]:
+        train()
+    else:
+        main()

@@ -85,9 +85,7 @@ class Recorder(TorchDispatchMode):
         self.checkpoints.enter(pack)
 
     def popped_saving_hook(self) -> None:
-        if self.checkpoints.hooks:
-            self.checkpoints.hooks.pop()
-        else:
+        if not self.checkpoints.leave():
             self.failure = self.failure or Unsupported("the model removes hooks for saved tensors that it has not set")
 
     def sizes_of(self, tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -69,7 +69,7 @@ class Checkpoints:
     """Numbers the checkpoints of one recording."""
 
     def __init__(self) -> None:
-        self.hooks: list[Any] = []  # The saving hooks that the model has pushed, innermost last.
+        self._hooks: list[Any] = []  # The saving hooks that the model has pushed, innermost last.
         self._enclosed = has_saving_hooks()
         self._numbers: dict[object, int] = {}
 
@@ -84,16 +84,23 @@ class Checkpoints:
 
     def enter(self, hook: Any) -> None:
         """A checkpoint counts from here on, even if the recording has failed before its first operator."""
-        self.hooks.append(hook)
+        self._hooks.append(hook)
         if _is_a_checkpoints(hook):
             self._numbers.setdefault(hook, len(self._numbers) + 1)
 
+    def leave(self) -> bool:
+        """False if the hook that has gone was not the model's own."""
+        if not self._hooks:
+            return False
+        self._hooks.pop()
+        return True
+
     def current(self) -> int:
-        if not self.hooks:
+        if not self._hooks:
             return 0
-        if not _is_a_checkpoints(self.hooks[-1]):
+        if not _is_a_checkpoints(self._hooks[-1]):
             raise Unsupported("the model sets hooks for its saved tensors")
-        return min(self._numbers[self.hooks[-1]], _MOST_CHECKPOINTS)
+        return min(self._numbers[self._hooks[-1]], _MOST_CHECKPOINTS)
 
 
 @dataclass(frozen=True, eq=False)
