@@ -40,10 +40,13 @@ class Target:
 
     def enter(self, options: str = "") -> None:
         """In a job's process, before it makes a tensor. `options` are for SOL's compiler for the GPU."""
+        import torch
+
         import sol
 
         if self.kind == "emulated":
             __import__("fake_cuda")
+            torch.backends.cudnn.allow_tf32 = False  # SOL would heed it, but eager PyTorch has no cuDNN there.
             options += " emulated"
         if options:
             sol.device.set("nvidia", options=options)

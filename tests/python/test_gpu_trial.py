@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -28,12 +30,15 @@ def jobs(monkeypatch):
 
 
 @pytest.fixture
-def rack(tmp_path):
-    """With a compute-sanitizer that only runs its program, since the real one needs a card."""
-    rack = Rack(tmp_path, "sm_90")
-    (sanitizer := rack.folder / "compute-sanitizer").write_text('#!/bin/sh\nshift 6\nexec "$@"\n')
-    sanitizer.chmod(0o755)
-    return rack
+def rack():
+    """Open to every user, and with a compute-sanitizer that only runs its program, since the real one needs a card."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        rack = Rack(Path(folder), "sm_90")
+        Path(shutil.copy(rack.library, folder)).replace(rack.library)
+        (sanitizer := rack.folder / "compute-sanitizer").write_text('#!/bin/sh\nshift 6\nexec "$@"\n')
+        sanitizer.chmod(0o755)
+        yield rack
 
 
 def from_this_build(rack, folder, *words, **variables):
