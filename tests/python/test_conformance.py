@@ -21,12 +21,12 @@ def test_the_cpu(every):
     conform("cpu", "--every", every)
 
 
-@pytest.mark.parametrize("every", ["12", full("1")])
+@pytest.mark.parametrize("every", ["36", full("1")])
 def test_vulkan_under_the_validation_layers(every):
     conform("vulkan", "--every", every, env=validated())
 
 
-@pytest.mark.parametrize("words", [("products", "chains", "attention", "casts", "--every", "30"), full(())])
+@pytest.mark.parametrize("words", [("products", "chains", "attention", "casts", "--every", "60"), full(())])
 def test_opencl(words):
     conform("opencl", *words)
 
@@ -41,8 +41,8 @@ def test_debians_older_lavapipe(words):
 @pytest.mark.parametrize(
     "words",
     [
-        ("--every", "30", *SHARING[:2]),
-        full(("--every", "30", *SHARING[2:])),
+        ("--every", "60", *SHARING[:2]),
+        full(("--every", "30", *SHARING)),
         full(("--every", "3", "--schedules", "2", *ACCESSES)),
     ],
 )
@@ -90,7 +90,7 @@ def test_named_targets_compile_without_a_driver(target, every):
     conform("vulkan", "--target", target, "--compile-only", "--every", every, env={"SOL_VULKAN_LIBRARY": "/absent"})
 
 
-@pytest.mark.parametrize("every", ["40", full("1")])
+@pytest.mark.parametrize("every", ["120", full("1")])
 def test_a_cards_schedules_run_on_lavapipe(every):
     """This target asks for nothing that lavapipe lacks, and gets the tiles of a real GPU."""
     conform("vulkan", "--target", "adreno-740-android", "--every", every, env=validated())

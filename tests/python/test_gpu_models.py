@@ -10,14 +10,14 @@ from torch import nn
 import sol
 from architectures import tensors_of
 from gpus import GPUS
-from support import assert_matches, assert_same_training, counting, gradients_of
+from support import assert_matches, assert_same_training, counting, full, gradients_of
 from test_generation import CONFIGS, SMALL, check_generation, random_prompts
 from test_models import padded_tokens
 
 pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 # PoCL takes a second to build each kernel.
-QUICKER_ON_VULKAN = ["vulkan", pytest.param("opencl", marks=pytest.mark.full)]
+QUICKER_ON_VULKAN = ["vulkan", full("opencl")]
 DECODERS = CONFIGS | {
     "opt": lambda: transformers.OPTConfig(
         hidden_size=64,
@@ -88,7 +88,7 @@ def small_transformer():
     return model, lambda batch: torch.randint(50, (batch, 9))
 
 
-@pytest.mark.parametrize("make", [small_cnn, small_transformer])
+@pytest.mark.parametrize("make", [small_cnn, full(small_transformer)])
 @pytest.mark.parametrize("device", QUICKER_ON_VULKAN)
 def test_training(device, make, gradients):
     def script(optimize):
@@ -120,7 +120,7 @@ def check_cache_stays(model, prompts):
     assert added["weight_bytes_uploaded"] == 0
 
 
-@pytest.mark.parametrize("name", ["gpt2", "opt", "llama"])
+@pytest.mark.parametrize("name", [full("gpt2"), full("opt"), "llama"])
 def test_a_decoder_generates_with_its_cache_on_the_device(name):
     check_cache_stays(transformers.AutoModelForCausalLM.from_config(DECODERS[name]()), list(random_prompts())[:2])
 

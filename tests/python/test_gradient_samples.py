@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from operator_samples import OPERATORS, gradient_outcomes
+from support import full
 from test_operator_samples import check, listed_as_compiled
 
 pytestmark = pytest.mark.slow
@@ -13,9 +14,10 @@ pytestmark = pytest.mark.slow
 OTHER_DTYPES = [torch.float64, torch.bfloat16]
 
 
-def test_a_draw_of_the_operators_that_the_docs_list_as_compiled(lenient):
-    names = random.Random(0).sample(listed_as_compiled(), 120)
-    assert len(check(names, torch.float32, 1, gradient_outcomes)) >= 70
+@pytest.mark.parametrize("count", [48, full(120)])
+def test_a_draw_of_the_operators_that_the_docs_list_as_compiled(lenient, count):
+    names = random.Random(0).sample(listed_as_compiled(), count)
+    assert len(check(names, torch.float32, 1, gradient_outcomes)) >= count * 7 / 12
 
 
 @pytest.mark.parametrize("name", ["diff", "linalg.vector_norm"])

@@ -1,4 +1,4 @@
-"""PyTorch's own samples. ./dev test takes a few of each operator, and --full all."""
+"""PyTorch's own samples. ./dev test takes a draw of them, and --full all."""
 
 import random
 
@@ -6,20 +6,12 @@ import pytest
 import torch
 
 from operator_samples import OPERATORS, outcomes, outcomes_at_other_sizes
-from support import ROOT
+from support import ROOT, full
 
 pytestmark = pytest.mark.slow
 
-OTHER_DTYPES = [
-    torch.float64,
-    torch.float16,
-    torch.bfloat16,
-    torch.int64,
-    torch.int32,
-    torch.int8,
-    torch.uint8,
-    torch.bool,
-]
+COMMON_DTYPES = [torch.float64, torch.bfloat16, torch.int64, torch.bool]
+RARER_DTYPES = [torch.float16, torch.int32, torch.int8, torch.uint8]
 
 
 def listed_as_compiled():
@@ -38,20 +30,22 @@ def check(names, dtype, most, run=outcomes):
     return [name for name, seen in found.items() if seen == {"compiled"}]
 
 
-def test_one_sample_of_each_operator_that_the_docs_list_as_compiled(lenient):
+@pytest.mark.parametrize("every", [3, full(1)])
+def test_one_sample_of_the_operators_that_the_docs_list_as_compiled(lenient, every):
     names = listed_as_compiled()
-    assert check(names, torch.float32, 1) == names
+    assert check(names[::every], torch.float32, 1) == names[::every]
     assert len(names) >= 300
 
 
-@pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", [*COMMON_DTYPES, *map(full, RARER_DTYPES)], ids=str)
 def test_a_draw_in_another_dtype(lenient, dtype):
     assert len(check(random.Random(str(dtype)).sample(sorted(OPERATORS), 50), dtype, 1)) >= 10
 
 
-def test_a_draw_at_other_sizes(lenient):
-    names = ["grid_sampler_3d", "index_add", "unflatten", *random.Random(0).sample(listed_as_compiled(), 40)]
-    assert len(check(names, torch.float32, 2, outcomes_at_other_sizes)) >= 30
+@pytest.mark.parametrize("count", [16, full(40)])
+def test_a_draw_at_other_sizes(lenient, count):
+    names = ["grid_sampler_3d", "index_add", "unflatten", *random.Random(0).sample(listed_as_compiled(), count)]
+    assert len(check(names, torch.float32, 2, outcomes_at_other_sizes)) >= count * 3 / 4
 
 
 @pytest.mark.full
@@ -65,6 +59,6 @@ def test_all_float32_samples(lenient):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", COMMON_DTYPES + RARER_DTYPES, ids=str)
 def test_all_operators_in_another_dtype(lenient, dtype):
     assert len(check(sorted(OPERATORS), dtype, 4)) >= 200

@@ -59,7 +59,8 @@ threads() {
   export PATH=$work/sol/bin:$PATH PYTHONPATH=$work
   local status=0
   if [[ ${1:-} == --brief ]]; then
-    pytest -q -n auto -m "daemon and not slow and not full" || status=$?
+    # These are in one file, and share nothing.
+    pytest -q -n auto --dist=load -m "daemon and not slow and not full" || status=$?
   elif (($#)); then
     pytest -q "$@" || status=$?
   else
