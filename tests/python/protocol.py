@@ -70,10 +70,10 @@ class Peer(contextlib.AbstractContextManager):
         return None
 
     def receive(self):
-        """The next message that is not mere news."""
+        """The next message that is not mere news. A heartbeat can come before any answer, however short the wait."""
         while True:
             message = json.loads(convert("binary:json", "DaemonMessage", self.read()))
-            if not message.keys() & {"compiling", "progress"}:
+            if not message.keys() & {"alive", "compiling", "progress", "trial"}:
                 return message
 
     def ask(self, message):

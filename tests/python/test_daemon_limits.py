@@ -46,6 +46,17 @@ def test_a_compiler_that_hangs_is_ended(site):
     assert errors[3] is None
 
 
+def test_a_client_that_waits_gets_heartbeats_and_then_its_answer(site):
+    site.ask()
+    heartbeat = framed({"alive": None}, "DaemonMessage")
+    with Peer(site.report("status")["socket"], greet=False) as peer:
+        assert "greeting" in peer.ask({"hello": 1, "revision": 1})
+        with frozen(site.workers()):
+            peer.socket.sendall(compile_request(trace([3, 4], 1)))
+            assert peer.socket.recv(len(heartbeat), socket.MSG_PEEK) == heartbeat
+        assert "compiled" in peer.receive()
+
+
 def test_a_client_that_stalls_or_never_reads_is_dropped(site):
     site.configure("[limits]\nstall_time = 1")
     path = site.report("top")["status"]["socket"]
