@@ -46,7 +46,7 @@ processes=$(($(nproc) + 1))
 # Near the priority of the daemons' workers, no test starves another's compile.
 OMP_WAIT_POLICY=PASSIVE nice -n 9 pytest -q -n "$processes" -m "($markers) and not alone"
 [[ $tier != quick ]] || exit 0
-pytest -q -m "($markers) and alone"
+pytest -q -m "alone and ($markers)"
 
 if [[ $DEV_TOOLCHAIN != debian ]]; then
   echo "dev: the tests of other devices, deployment, the docs and the packages, and the sanitizers, need Debian 12's toolchain, and have not run"

@@ -41,11 +41,12 @@ def pytest_ignore_collect(collection_path, config):
     """Importing a file takes seconds, and maybe a framework that is absent. So one with no wanted test is passed by."""
     if not collection_path.match("test_*.py"):
         return None
-    wanted = config.getoption("markexpr")
-    declared = "".join(re.findall(r"^pytestmark = .*", collection_path.read_text(), re.M))
+    wanted, source = config.getoption("markexpr"), collection_path.read_text()
+    declared = "".join(re.findall(r"^pytestmark = .*", source, re.M))
     marks = set(re.findall(r"mark\.(\w+)", declared))
     too_slow = "not slow" in wanted and not marks.isdisjoint({"slow", "full"})
-    of_another_kind = any(wanted.startswith(f"{kind} and ") and kind not in marks for kind in ("drop_in", "daemon"))
+    kinds = [kind for kind in ("alone", "daemon", "drop_in") if wanted.startswith(f"{kind} and ")]
+    of_another_kind = any(f"mark.{kind}" not in source for kind in kinds)
     return True if too_slow or of_another_kind else None
 
 
