@@ -8,6 +8,8 @@ set(flags_fuzz -fsanitize=address,undefined -fno-sanitize-recover=all)
 set(flags_thread -fsanitize=thread)
 add_compile_options(${flags_${SOL_SANITIZER}} -O1 -gline-tables-only -fno-omit-frame-pointer -w
                     $<$<STREQUAL:${SOL_SANITIZER},fuzz>:-fsanitize=fuzzer-no-link>)
+# With the clone's path in the line tables, the compiler cache would serve no other clone.
+add_compile_options(-fdebug-prefix-map=${PROJECT_SOURCE_DIR}=.)
 add_link_options(${flags_${SOL_SANITIZER}})
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 
