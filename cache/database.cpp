@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr uint64_t kLargestOverlay = 256U << 20U;
 constexpr const char* kSalvageFolder = "salvage";
+constexpr const char* kDamagedFolder = "damaged";  // The last database that was beyond repair.
 
 // On disk a value follows the checksum of its name and itself.
 std::string packed(std::string_view name, std::string_view value) { return digest(name, value).append(value); }
@@ -21,6 +22,12 @@ std::optional<std::string_view> unpacked(std::string_view name, std::string_view
   if (stored.size() < kDigestDigits) return std::nullopt;
   const std::string_view value = stored.substr(kDigestDigits);
   return stored.starts_with(digest(name, value)) ? std::optional(value) : std::nullopt;
+}
+
+// False for damage.
+bool wasRead(const rocksdb::Status& status) {
+  if (!status.ok() && !isDamage(status)) fail(SOL_UNAVAILABLE, "cannot read the store: {}", status.ToString());
+  return status.ok();
 }
 
 std::unique_ptr<rocksdb::Iterator> seek(rocksdb::DB& db, const std::string& name) {
@@ -41,7 +48,7 @@ std::string pastDamage(rocksdb::DB& db, const std::string& last) {
     while (name.back() >= 0 && name.back() < 'z') {
       std::string next = name;
       ++next.back();
-      if (next > last && seek(db, next)->status().ok()) {
+      if (next > last && wasRead(seek(db, next)->status())) {
         readable = next;
         return true;
       }
@@ -60,8 +67,11 @@ bool scanDisk(rocksdb::DB& db, std::string_view prefix, const std::string& first
   bool whole = true;
   std::string name = first;
   for (auto at = seek(db, first);; at->Next()) {
-    whole = whole && at->status().ok();
-    if (!at->status().ok()) at = seek(db, pastDamage(db, name));
+    if (!wasRead(at->status())) {
+      whole = false;
+      at = seek(db, pastDamage(db, name));
+      wasRead(at->status());
+    }
     if (!at->Valid() || !at->key().starts_with(prefix)) return whole;
     name = at->key().ToStringView();
     const auto value = unpacked(name, at->value().ToStringView());
@@ -115,7 +125,10 @@ void Database::open() {
       damaged_ = true;
       db = openDatabase(path, Access::Write);
     }
-    if (!db) fs::remove_all(path, ignored);
+    if (!db) {
+      fs::remove_all(store_ / kDamagedFolder, ignored);
+      fs::rename(path, store_ / kDamagedFolder);
+    }
   }
   for (const fs::path& spare : existing) fs::remove_all(spare, ignored);
   if (!db || formatOf(path) < kFormatVersion) {  // An older release must not open it again.
@@ -142,8 +155,9 @@ std::optional<std::string> Database::get(std::string_view name) const {
   if (!db) return std::nullopt;
   rocksdb::PinnableSlice stored;
   const rocksdb::Status status = db->Get({}, db->DefaultColumnFamily(), name, &stored);
-  const auto value = status.ok() ? unpacked(name, stored.ToStringView()) : std::nullopt;
-  if (!value && (status.ok() || status.IsCorruption())) damaged_ = true;
+  if (status.IsNotFound()) return std::nullopt;
+  const auto value = wasRead(status) ? unpacked(name, stored.ToStringView()) : std::nullopt;
+  if (!value) damaged_ = true;
   return value ? std::optional(std::string(*value)) : std::nullopt;
 }
 
@@ -171,13 +185,16 @@ void Database::scan(std::string_view prefix, std::string_view after, const Visit
   visitOverlayUpTo(std::nullopt);
 }
 
-void Database::scanOther(const fs::path& store, std::string_view prefix, const Visit& visit) {
+bool Database::scanOther(const fs::path& store, std::string_view prefix, const Visit& visit) {
+  const auto visitRest = [&](std::string_view name, std::string_view value) {
+    return visit(name.substr(prefix.size()), value);
+  };
+  bool whole = true;
   for (const fs::path& path : databasesIn(store)) {
     const auto db = formatOf(path) <= kFormatVersion ? openDatabase(path, Access::Read) : nullptr;
-    if (!db) continue;
-    scanDisk(*db, prefix, std::string(prefix),
-             [&](std::string_view name, std::string_view value) { return visit(name.substr(prefix.size()), value); });
+    if (!db || !scanDisk(*db, prefix, std::string(prefix), visitRest)) whole = false;
   }
+  return whole;
 }
 
 bool Database::write(const std::vector<Change>& changes) {
@@ -231,6 +248,8 @@ void Database::discard() {
 void Database::wipe() {
   const std::scoped_lock tending(tending_);
   discard();
+  std::error_code ignored;
+  fs::remove_all(store_ / kDamagedFolder, ignored);
   {
     const std::scoped_lock lock(writing_, mutex_);
     overlay_.clear();
@@ -238,6 +257,12 @@ void Database::wipe() {
   }
   damaged_ = false;
   open();
+}
+
+bool Database::sync() const {
+  const std::shared_ptr<rocksdb::DB> db = disk();
+  const std::scoped_lock lock(mutex_);
+  return db && overlay_.empty() && db->SyncWAL().ok();
 }
 
 void Database::compact() {
@@ -297,8 +322,8 @@ bool Database::tend() {
 
 bool Database::exists() const {
   const std::scoped_lock lock(mutex_);
-  std::error_code ignored;
-  return !db_ || fs::exists(path_ / "CURRENT", ignored);
+  std::error_code error;
+  return !db_ || fs::exists(path_ / "CURRENT", error) || error;
 }
 
 }  // namespace sol::cache

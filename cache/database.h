@@ -14,7 +14,7 @@ namespace sol::cache {
 // Named values on disk, each with a checksum. One process writes to it, from any thread.
 //
 // What write() has put on disk survives the death of the process. While the disk is full, it keeps a limited amount in
-// memory instead. A damaged value does not exist.
+// memory instead. A damaged value does not exist. Any other failure to read is thrown, and changes nothing.
 class Database {
  public:
   struct Change {
@@ -32,9 +32,11 @@ class Database {
   bool write(const std::vector<Change>& changes);
   // In order, the names that start with `prefix` and whose rest comes after `after`. It is the rest that is visited.
   void scan(std::string_view prefix, std::string_view after, const Visit& visit) const;
-  // The same for another store, which may be in use.
-  static void scanOther(const std::filesystem::path& store, std::string_view prefix, const Visit& visit);
+  // The same for another store, which may be in use. False if damage or a newer format has hidden anything.
+  static bool scanOther(const std::filesystem::path& store, std::string_view prefix, const Visit& visit);
 
+  // Whether all that has been written would now survive a power cut.
+  bool sync() const;
   void wipe();
   // Gives the space of what was deleted back to the disk.
   void compact();

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "sdk/error.h"
 
@@ -21,7 +22,7 @@ constexpr uint64_t kFreeSpaceFloor = 64U << 20U;
 
 rocksdb::Options databaseOptions() {
   rocksdb::Options options;
-  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kSkipAnyCorruptedRecords;
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   options.write_buffer_size = 4U << 20U;
   // Small steps, which fit into the space that is left free and soon give back what was evicted.
   options.target_file_size_base = 4U << 20U;
@@ -46,6 +47,14 @@ rocksdb::Options databaseOptions() {
 
 }  // namespace
 
+// RocksDB also says "Corruption" of an index whose files it could not read, and then quotes the system's error.
+bool isDamage(const rocksdb::Status& status) {
+  const std::string cause = status.ToString();
+  const auto says = [&](const char* words) { return cause.find(words) != std::string::npos; };
+  const bool fileIsMissing = says("No such file") || says("does not exist");
+  return fileIsMissing || (status.IsCorruption() && !says("IO error"));
+}
+
 int formatOf(const fs::path& path) {
   const std::string name = path.filename();
   return name.starts_with("db-v") ? static_cast<int>(std::strtol(name.c_str() + 4, nullptr, 10)) : 0;
@@ -53,10 +62,12 @@ int formatOf(const fs::path& path) {
 
 std::vector<fs::path> databasesIn(const fs::path& store) {
   std::vector<fs::path> found;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator(store, ignored)) {
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(store, error)) {
     if (formatOf(entry.path()) > 0) found.push_back(entry.path());
   }
+  if (error && error != std::errc::no_such_file_or_directory)
+    fail(SOL_UNAVAILABLE, "cannot list the store {}: {}", store.string(), error.message());
   std::ranges::sort(found);
   return found;
 }
@@ -81,19 +92,20 @@ std::shared_ptr<rocksdb::DB> openDatabase(const fs::path& path, Access access) {
     const rocksdb::Status status = access == Access::Read ? rocksdb::DB::OpenForReadOnly(options, path, &db)
                                                           : rocksdb::DB::Open(options, path, &db);
     if (status.ok()) return std::shared_ptr<rocksdb::DB>(db);
+    // Skipping records from the start would also skip those that a passing error hides.
+    constexpr auto kSkipping = rocksdb::WALRecoveryMode::kSkipAnyCorruptedRecords;
+    if (isDamage(status) && std::exchange(options.wal_recovery_mode, kSkipping) != kSkipping) continue;
+    if (access != Access::Create && isDamage(status)) return nullptr;
     const std::string cause = status.ToString();
     const bool held = cause.find("While lock file") != std::string::npos;
-    const bool missing = cause.find("No such file") != std::string::npos;
-    if (access != Access::Create && (!status.IsIOError() || missing)) return nullptr;
     if (!held || std::chrono::steady_clock::now() > deadline) fail(SOL_UNAVAILABLE, "cannot open the store: {}", cause);
     std::this_thread::sleep_for(20ms);
   }
 }
 
 void repairDatabase(const fs::path& path) {
-  rocksdb::RepairDB(path, databaseOptions()).PermitUncheckedError();
-  std::error_code ignored;
-  fs::remove_all(path / "lost", ignored);
+  if (const rocksdb::Status status = rocksdb::RepairDB(path, databaseOptions()); !status.ok() && !isDamage(status))
+    fail(SOL_UNAVAILABLE, "cannot repair the store: {}", status.ToString());
 }
 
 }  // namespace sol::cache

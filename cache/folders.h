@@ -10,7 +10,8 @@
 
 namespace rocksdb {
 class DB;
-}
+class Status;
+}  // namespace rocksdb
 
 namespace sol::cache {
 
@@ -26,7 +27,10 @@ bool hasRoom(const std::filesystem::path& folder, uint64_t bytes = 0);
 
 enum class Access : uint8_t { Read, Write, Create };
 
-// Null if the database is damaged. Waits a while for another writer to let go of it.
+// Whether a failure means that a file is missing or has wrong bytes. Any other may pass, and must cost no entry.
+bool isDamage(const rocksdb::Status& status);
+
+// Null if the database is damaged, and fails for any other cause. Waits a while for another writer to let go of it.
 std::shared_ptr<rocksdb::DB> openDatabase(const std::filesystem::path& path, Access access);
 
 // Writes a damaged database's index anew from the files that are left.

@@ -1,11 +1,15 @@
+// The private stores in one cache folder, of which each host and build has its own: sol-<host>-<build>.
 #pragma once
 
 #include "cache/store.h"
 
 namespace sol::cache {
 
-// Takes over the tuning records of the folders beside `folder` whose names start with `prefix`, if the store is new,
-// and deletes those that no daemon has opened for thirty days.
-void tendSiblings(Store& store, const std::filesystem::path& folder, std::string_view prefix);
+// Whether the first tuning record is to take the place of the second.
+using Supersedes = std::function<bool(std::string_view arrival, std::string_view known)>;
+
+// A new store, in `folder`, takes over the tuning records of its neighbours, whatever their host. This host's stores
+// that have been unused for thirty days are deleted, each once `store` has all of its records on disk.
+void tendSiblings(Store& store, const std::filesystem::path& folder, const Supersedes& supersedes);
 
 }  // namespace sol::cache

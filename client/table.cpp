@@ -25,14 +25,14 @@ std::string cellOf(const std::string& key, const Json& value) {
     for (const Json& item : value) items.push_back(cellOf(key, item));
     return fmt::format("{}", fmt::join(items, ", "));
   }
-  if (!value.is_string()) return value.dump();
+  if (!value.is_string()) return printable(value.dump());
   return printable(key == "hash" ? abbreviated(value.get<std::string>()) : value.get<std::string>());
 }
 
 std::vector<Row> rowsOf(const Json& report) {
   std::vector<Row> rows;
   if (report.is_object()) {
-    for (const auto& [key, value] : report.items()) rows.push_back({key, cellOf(key, value)});
+    for (const auto& [key, value] : report.items()) rows.push_back({printable(key), cellOf(key, value)});
     return rows;
   }
   Row keys;
@@ -41,7 +41,7 @@ std::vector<Row> rowsOf(const Json& report) {
       if (std::ranges::find(keys, item.key()) == keys.end()) keys.push_back(item.key());
     }
   }
-  rows.push_back(keys);
+  std::ranges::transform(keys, std::back_inserter(rows.emplace_back()), printable);
   for (const Json& entry : report) {
     rows.emplace_back();
     for (const std::string& key : keys) rows.back().push_back(entry.contains(key) ? cellOf(key, entry[key]) : "");

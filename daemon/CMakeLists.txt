@@ -14,6 +14,9 @@ target_link_libraries(sold PRIVATE sol_daemon CLI11::CLI11)
 sol_library(sol_outline worker/outline.cpp)
 target_link_libraries(sol_outline PUBLIC sol_host sol_ir)
 
+sol_library(sol_confinement worker/confinement.cpp)
+target_link_libraries(sol_confinement PUBLIC sol_host sol_task_schema PkgConfig::seccomp)
+
 # It does not link the cache.
-sol_program(sol-worker worker/confinement.cpp worker/main.cpp worker/tasks.cpp)
-target_link_libraries(sol-worker PRIVATE sol_outline sol_task_schema sol_trials PkgConfig::seccomp Threads::Threads)
+sol_program(sol-worker worker/main.cpp worker/tasks.cpp)
+target_link_libraries(sol-worker PRIVATE sol_confinement sol_outline sol_trials Threads::Threads)

@@ -42,6 +42,7 @@ std::vector<Setting> settingsOf(Config& config, const fs::path& base) {
           seconds("drain_time", config.drainSeconds, 0),
           seconds("tune_when_idle_for", config.idleTuningSeconds, 0),
           uuids("never_tune_on", config.excludedCards),
+          flag("allow_unconfined_workers", config.allowUnconfinedWorkers),
           path("store.path", config.store, base),
           bytes("store.max_size", config.storeBytes, 16 * kKiB),
           share("store.user_share", config.shareBytes, config.sharePercent, [&] { return config.userShare(); }),
@@ -157,6 +158,19 @@ std::vector<std::string> Config::privatePaths() const {
   }
   std::erase(paths, "");
   return paths;
+}
+
+std::string Config::exposedSecret() const {
+  const auto isPublic = [](const std::string& path) {
+    struct stat status{};
+    return stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0;
+  };
+  const cache::Address& address = remote.address;
+  if (!address.password.empty() && passwordFile.empty() && isPublic(file))
+    return fmt::format("every user can read the password in {}: move it to a remote.password_file, and change it",
+                       file);
+  const std::string& key = address.certificateKey.empty() ? address.certificate : address.certificateKey;
+  return isPublic(key) ? fmt::format("every user can read the certificate's key in {}: run chmod o-r on it", key) : "";
 }
 
 Config readConfig(const fs::path& file) {

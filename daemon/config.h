@@ -36,6 +36,7 @@ struct Config {
   double drainSeconds = 60;
   double idleTuningSeconds = 60;
   std::vector<std::string> excludedCards;  // Their UUIDs, in lower case.
+  bool allowUnconfinedWorkers = false;
 
   std::string store;
   uint64_t storeBytes = uint64_t{10} << 30U;
@@ -58,6 +59,8 @@ struct Config {
   uint64_t userShare() const;
   // What no worker may read: the store, and the files that hold secrets.
   std::vector<std::string> privatePaths() const;
+  // Which secret every user can read, and the remedy. Empty if there is none.
+  std::string exposedSecret() const;
 };
 
 // A failure names the file, the line and the cause.

@@ -14,6 +14,7 @@
 
 #include "cache/siblings.h"
 #include "daemon/server.h"
+#include "daemon/tuning_record.h"
 #include "sdk/installation.h"
 
 namespace {
@@ -43,6 +44,8 @@ Config configure(const Flags& flags) {
     place = !flag.empty() ? fs::absolute(flag).string() : place.empty() ? otherwise() : place;
   };
   config.shared = flags.shared;
+  if (const std::string leak = config.exposedSecret(); config.shared && !leak.empty())
+    sol::fail(SOL_INVALID, "a shared daemon does not start, because {}", leak);
   if (flags.background && !flags.shared && !flags.store.empty() && !(config.store + config.socket).empty()) {
     sol::fail(SOL_INVALID, "{}: clients choose their daemon's socket and store.path; set SOL_CWD or XDG_CACHE_HOME",
               file.string());
@@ -87,6 +90,21 @@ void secureSharedDaemon(const Config& config, const sol::daemon::Sockets& socket
   }
 }
 
+void requireConfinement(const sol::daemon::Services& services) {
+  if (services.confinementGaps.empty() || services.config.allowUnconfinedWorkers) return;
+  sol::fail(
+      SOL_UNAVAILABLE,
+      "a shared daemon does not start, because {}. Use Linux 5.13 or later with landlock in its lsm= list, and let "
+      "a container make those calls; or accept the risk with allow_unconfined_workers = true in {}",
+      services.confinementGaps, services.config.file.empty() ? sol::kSystemConfig : services.config.file);
+}
+
+bool supersedes(std::string_view arrival, std::string_view known) {
+  const auto offered = sol::daemon::storedRecord(arrival);
+  const auto held = sol::daemon::storedRecord(known);
+  return offered && (!held || offered->supersedes(*held));
+}
+
 void startLog(const Config& config, bool background) {
   std::vector<spdlog::sink_ptr> sinks;
   std::string problem;
@@ -114,10 +132,7 @@ void logProblems(const sol::daemon::Services& services) {
   if (!services.confinementGaps.empty()) spdlog::warn("{}", services.confinementGaps);
   if (!services.store.database().durable()) spdlog::warn("the store's disk is full, so new entries stay in memory");
   const Config& config = services.config;
-  if (struct stat file{}; !config.remote.address.password.empty() && config.passwordFile.empty() &&
-                          stat(config.file.c_str(), &file) == 0 && (file.st_mode & S_IROTH) != 0) {
-    spdlog::warn("every user can read the password in {}; there is remote.password_file", sol::printable(config.file));
-  }
+  if (const std::string leak = config.exposedSecret(); !leak.empty()) spdlog::warn("{}", sol::printable(leak));
   if (config.shared && geteuid() == 0) spdlog::warn("it runs as root, because root owns the store's folder");
 }
 
@@ -147,11 +162,12 @@ void reportStart(const sol::Descriptor& starter) {
   if (config.shared) secureSharedDaemon(config, sockets);
   spdlog::set_level(spdlog::level::off);  // Until the store has turned out to be this release's.
   sol::daemon::Services services(config);
+  if (config.shared) requireConfinement(services);
   spdlog::set_level(spdlog::level::info);
   startLog(config, background);
   logProblems(services);
   if (!config.shared && fs::path(config.store).filename().string().starts_with(sol::storePrefix())) {
-    tendSiblings(services.store, config.store, sol::storePrefix());
+    tendSiblings(services.store, config.store, supersedes);
   }
   sol::daemon::Server server(services, sockets, background && !config.shared ? kIdleSeconds : 0);
   if (background) reportStart(starter);

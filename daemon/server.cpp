@@ -52,7 +52,11 @@ void Server::quit(std::string_view why) const {
 
 void Server::drain(std::string_view why) {
   if (!draining_) draining_ = Clock::now();
-  services_.store.ledger().flush();
+  try {
+    services_.store.ledger().flush();
+  } catch (const Error& error) {
+    spdlog::warn("the times of use are not saved: {}", error.what());
+  }
   if (jobs_ == 0) quit(why);
   spdlog::info("finishing {} requests before it exits: {}", jobs_, why);
 }

@@ -87,7 +87,7 @@ std::string importTuning(cache::Store& store, std::string_view file) {
   for (const auto& [key, record] : arrivals) {
     const std::optional<cache::Record> stored = store.read(key.id(), std::nullopt);
     const std::optional<TuningRecord> known = stored ? storedRecord(stored->value) : std::nullopt;
-    if (known && !known->provisional && known->effort >= record.effort) {
+    if (known && !record.supersedes(*known)) {
       ++present;
     } else if (store.put(key, textOf(toJson(record)), cache::kOwner, {.replaces = true})) {
       ++added;

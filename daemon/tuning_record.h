@@ -26,6 +26,10 @@ struct TuningRecord {
   std::vector<Trial> trials;
 
   bool hasTried(const std::string& schedule) const;
+  // Whether it knows more than another record of the same problem.
+  bool supersedes(const TuningRecord& known) const {
+    return !provisional && (known.provisional || effort > known.effort);
+  }
 };
 
 // Fails with the cause for anything else.

@@ -26,12 +26,12 @@ size_t editsBetween(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  // That is a string literal, in which the quotes and the backslashes need not be escaped here.
+  const std::string literal = fmt::format("{:?}", text);
   std::string shown;
-  for (size_t i = 0; i < text.size(); ++i) {
-    auto code = static_cast<unsigned char>(text[i]);
-    const bool highControl = code == 0xc2 && i + 1 < text.size() && static_cast<unsigned char>(text[i + 1]) < 0xa0;
-    if (highControl) code = static_cast<unsigned char>(text[++i]);
-    shown += highControl || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, text[i]);
+  for (size_t i = 1; i + 1 < literal.size(); ++i) {
+    if (literal[i] == '\\' && (literal[i + 1] == '"' || literal[i + 1] == '\\')) ++i;
+    shown += literal[i];
   }
   return shown;
 }

@@ -7,7 +7,8 @@
 
 namespace sol {
 
-// With its control characters spelt out, so that it can neither steer a terminal nor start a line.
+// With its control, direction and other invisible characters spelt out, and any bytes that are not UTF-8. So it can
+// neither steer a terminal, nor start a line, nor pass for other text.
 std::string printable(std::string_view text);
 
 // At most `bytes` long. If it was longer, it ends in dots, after a whole UTF-8 character.

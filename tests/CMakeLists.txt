@@ -6,7 +6,8 @@ add_executable(sol_tests ${sources})
 sol_warnings(sol_tests)
 set_target_properties(sol_tests PROPERTIES INSTALL_RPATH ${SOL_STAGE}/lib)
 target_compile_definitions(sol_tests PRIVATE CPU_PLUGIN="$<TARGET_FILE:sol_device_cpu>")
-target_link_libraries(sol_tests PRIVATE sol sol_conformance sol_daemon sol_gpu_schedules sol_outline rocksdb GTest::gtest_main)
+target_link_libraries(sol_tests PRIVATE sol sol_confinement sol_conformance sol_daemon sol_gpu_schedules sol_outline rocksdb
+                      GTest::gtest_main)
 add_dependencies(sol_tests sol_device_cpu sol_runtime_cpu sol_device_vulkan sol_runtime_vulkan)
 # ./dev test --quick leaves out the suites that compile many graphs for each architecture.
 set(slow Host/Cpu.*:Emulated/*:CpuTargets.*)

@@ -9,6 +9,11 @@ namespace sol::solctl {
 
 using Json = nlohmann::ordered_json;
 
+// One line for --json. It is ASCII, because JSON itself escapes only some of the characters that steer a terminal.
+inline std::string lineOf(const Json& report) {
+  return report.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
 void explain(const std::string& prefix, const client::Manner& manner, bool json, bool withSource);
 std::string renderNetwork(std::string_view report);
 

@@ -68,8 +68,7 @@ bool checkPlugin(const std::string& path, std::vector<std::string> options, cons
   std::ranges::transform(subjects, std::back_inserter(options), located);
   const auto [ok, detail] = runSuite(options, json);
   const Json report{{"path", path}, {"ok", ok}, {"detail", detail}};
-  if (json || !detail.empty())
-    fmt::print("{}\n", json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) : detail);
+  if (json || !detail.empty()) fmt::print("{}", json ? lineOf(report) : detail + "\n");
   return ok;
 }
 

@@ -93,7 +93,7 @@ class Solctl {
   }
 
   void print(const std::string& report, std::string (*render)(std::string_view) = client::renderReport) const {
-    fmt::print("{}", choices_.json ? report + "\n" : render(report));
+    fmt::print("{}", choices_.json ? lineOf(Json::parse(report)) : render(report));
   }
 
   std::function<void()> printing(client::Topic topic) {

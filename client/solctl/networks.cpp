@@ -21,7 +21,7 @@ void explain(const std::string& prefix, const client::Manner& manner, bool json,
     plan.erase("kernels");
     fmt::print("{}\n{}{}\n", client::renderReport(plan.dump()), client::renderReport(kernels.dump()), sources);
   }
-  if (json) fmt::print("{}\n", plans.dump());
+  if (json) fmt::print("{}", lineOf(plans));
 }
 
 std::string renderNetwork(std::string_view report) {

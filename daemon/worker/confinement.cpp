@@ -6,6 +6,7 @@
 #include <seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -96,10 +97,10 @@ void allow(const Descriptor& rules, const fs::path& asked, const std::vector<fs:
   landlock::allowBeneath(rules.get(), place.get(), access | listing);
 }
 
-// Both return an errno.
+// This and the two filters return an errno.
 int hideFiles(wire::Setup::Reader setup) {
-  const uint64_t everything = landlock::kAllOfVersion1 | (landlock::version() >= 2 ? landlock::kMoveFile : 0);
-  const Descriptor rules(landlock::createRuleset(everything));
+  const landlock::Rights offered = landlock::offered();
+  const Descriptor rules(landlock::createRuleset(offered));
   if (!rules) return errno;
   std::vector<fs::path> readable{"/usr",  "/lib", "/lib64",    "/opt",        "/etc",
                                  "/proc", "/sys", "/dev/null", "/dev/urandom"};
@@ -112,35 +113,68 @@ int hideFiles(wire::Setup::Reader setup) {
   if (setup.getDriverHome().size() > 0) {
     // A driver's libraries may lie anywhere.
     allow(rules, "/", hidden, landlock::kReadFile | landlock::kExecute);
-    allow(rules, "/dev", hidden, landlock::kWriteFile);
+    allow(rules, "/dev", hidden, offered.files & (landlock::kWriteFile | landlock::kControlDevice));
     // Some fail if they cannot name their threads.
-    allow(rules, "/proc/self/task", hidden, landlock::kWriteFile);
-    allow(rules, setup.getDriverHome().cStr(), hidden, everything);
+    allow(rules, "/proc/self/task", hidden, offered.files & (landlock::kWriteFile | landlock::kTruncate));
+    allow(rules, setup.getDriverHome().cStr(), hidden, offered.files);
   }
   return landlock::restrictSelf(rules.get()) == 0 ? 0 : errno;
 }
 
-int filterCalls(bool forDriver) {
-  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(EPERM)), seccomp_release);
-  const auto rule = [&](uint32_t action, const std::string& name, const std::vector<scmp_arg_cmp>& conditions) {
-    seccomp_rule_add_array(filter.get(), action, seccomp_syscall_resolve_name(name.c_str()), conditions.size(),
+// A seccomp filter, for all of the process's threads.
+class Filter {
+ public:
+  explicit Filter(uint32_t otherwise) : rules_(seccomp_init(otherwise), seccomp_release) {}
+
+  void add(uint32_t action, const std::string& call, const std::vector<scmp_arg_cmp>& conditions) {
+    seccomp_rule_add_array(rules_.get(), action, seccomp_syscall_resolve_name(call.c_str()), conditions.size(),
                            conditions.data());
-  };
-  std::istringstream free(fmt::format("{} {}", kFreeCalls, forDriver ? kDriverCalls : ""));
-  for (std::string name; free >> name;) rule(SCMP_ACT_ALLOW, name, {});
-  constexpr scmp_datum_t kWriting = O_ACCMODE | O_CREAT | O_TRUNC;
-  rule(SCMP_ACT_ALLOW, "open", {{1, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
-  rule(SCMP_ACT_ALLOW, "openat", {{2, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
-  for (const scmp_datum_t command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_ADD_SEALS, F_GET_SEALS}) {
-    rule(SCMP_ACT_ALLOW, "fcntl", {{1, SCMP_CMP_EQ, command}});
   }
-  rule(SCMP_ACT_ALLOW, "clone", {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
-  rule(SCMP_ACT_ERRNO(ENOSYS), "clone3", {});  // A filter cannot read its flags. The C library then tries clone.
-  rule(SCMP_ACT_ALLOW, "tgkill", {{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(getpid())}});
-  rule(SCMP_ACT_ALLOW, "prlimit64", {{2, SCMP_CMP_EQ, 0}});
-  seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_TSYNC, 1);
-  seccomp_attr_set(filter.get(), SCMP_FLTATR_API_SYSRAWRC, 1);
-  return -seccomp_load(filter.get());
+
+  int load() {
+    seccomp_attr_set(rules_.get(), SCMP_FLTATR_CTL_TSYNC, 1);
+    seccomp_attr_set(rules_.get(), SCMP_FLTATR_API_SYSRAWRC, 1);
+    return -seccomp_load(rules_.get());
+  }
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> rules_;
+};
+
+// Two things that a driver's calls could do, and that Landlock stops only from Linux 6.2 and 6.12 on: emptying a file
+// that may only be read, and having the kernel signal another process about a descriptor.
+int denyMisuseOfDriverCalls() {
+  constexpr uint32_t kDeny = SCMP_ACT_ERRNO(EPERM);
+  Filter filter(SCMP_ACT_ALLOW);
+  for (const scmp_datum_t withoutWriting : {O_RDONLY, O_ACCMODE}) {
+    filter.add(kDeny, "open", {{1, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, withoutWriting | O_TRUNC}});
+    filter.add(kDeny, "openat", {{2, SCMP_CMP_MASKED_EQ, O_ACCMODE | O_TRUNC, withoutWriting | O_TRUNC}});
+  }
+  // The kernel reads only the lower half of a command.
+  for (const scmp_datum_t command : {F_SETOWN, F_SETOWN_EX})
+    filter.add(kDeny, "fcntl", {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, command}});
+  for (const scmp_datum_t command : {FIOSETOWN, SIOCSPGRP})
+    filter.add(kDeny, "ioctl", {{1, SCMP_CMP_MASKED_EQ, UINT32_MAX, command}});
+  return filter.load();
+}
+
+int filterCalls(bool forDriver) {
+  if (const int error = forDriver ? denyMisuseOfDriverCalls() : 0) return error;
+  Filter filter(SCMP_ACT_ERRNO(EPERM));
+  std::istringstream free(fmt::format("{} {}", kFreeCalls, forDriver ? kDriverCalls : ""));
+  for (std::string name; free >> name;) filter.add(SCMP_ACT_ALLOW, name, {});
+  constexpr scmp_datum_t kWriting = O_ACCMODE | O_CREAT | O_TRUNC;
+  filter.add(SCMP_ACT_ALLOW, "open", {{1, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
+  filter.add(SCMP_ACT_ALLOW, "openat", {{2, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
+  for (const scmp_datum_t command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_ADD_SEALS, F_GET_SEALS}) {
+    filter.add(SCMP_ACT_ALLOW, "fcntl", {{1, SCMP_CMP_EQ, command}});
+  }
+  filter.add(SCMP_ACT_ALLOW, "clone", {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
+  // A filter cannot read its flags. The C library then tries clone.
+  filter.add(SCMP_ACT_ERRNO(ENOSYS), "clone3", {});
+  filter.add(SCMP_ACT_ALLOW, "tgkill", {{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(getpid())}});
+  filter.add(SCMP_ACT_ALLOW, "prlimit64", {{2, SCMP_CMP_EQ, 0}});
+  return filter.load();
 }
 
 }  // namespace

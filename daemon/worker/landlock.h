@@ -1,11 +1,13 @@
 // Landlock's system calls, which the kernel headers of the oldest Linux that SOL is built for do not have yet.
-// The numbers are the same on every architecture. Each function returns -1 and sets errno if it fails.
+// The numbers are the same on every architecture. Each call returns -1 and sets errno if it fails.
 #pragma once
 
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
+
+#include "sdk/descriptor.h"
 
 namespace sol::worker::landlock {
 
@@ -14,23 +16,40 @@ inline constexpr uint64_t kExecute = 1U << 0U;
 inline constexpr uint64_t kWriteFile = 1U << 1U;
 inline constexpr uint64_t kReadFile = 1U << 2U;
 inline constexpr uint64_t kListFolder = 1U << 3U;
-// Those, and the rights to make and remove each kind of file.
-inline constexpr uint64_t kAllOfVersion1 = (1U << 13U) - 1;
-// From version 2, in Linux 5.19, on. Before, no file can move to another folder.
-inline constexpr uint64_t kMoveFile = 1U << 13U;
+inline constexpr uint64_t kTruncate = 1U << 14U;
+inline constexpr uint64_t kControlDevice = 1U << 15U;
+
+// What a ruleset denies, wherever no rule allows it. It is the kernel's landlock_ruleset_attr.
+struct Rights {
+  uint64_t files = 0;
+  uint64_t network = 0;
+  uint64_t scopes = 0;
+};
+
+// Those above, and making, removing and moving files, and connecting to a socket file; binding and connecting by TCP
+// and UDP; abstract sockets and signals that lead out of the sandbox. A newer kernel's could be ones that drivers need.
+inline constexpr Rights kKnown{(1U << 17U) - 1, (1U << 4U) - 1, (1U << 2U) - 1};
 
 inline constexpr long kCreateRuleset = 444;
 inline constexpr long kAddRule = 445;
 inline constexpr long kRestrictSelf = 446;
 
-inline long version() {
-  constexpr uint32_t kAskForVersion = 1;
-  return syscall(kCreateRuleset, nullptr, 0, kAskForVersion);
+// Returns a descriptor.
+inline int createRuleset(const Rights& denied) {
+  return static_cast<int>(syscall(kCreateRuleset, &denied, sizeof denied, 0));
 }
 
-// A descriptor of rules that deny these rights wherever they are not allowed.
-inline int createRuleset(uint64_t handled) {
-  return static_cast<int>(syscall(kCreateRuleset, &handled, sizeof handled, 0));
+// The known rights that this kernel has. It refuses a ruleset with any other.
+inline Rights offered() {
+  Rights all;
+  for (uint64_t Rights::* const kind : {&Rights::files, &Rights::network, &Rights::scopes}) {
+    for (uint64_t right = 1; right <= kKnown.*kind; right <<= 1U) {
+      Rights one;
+      one.*kind = right;
+      if (Descriptor(createRuleset(one))) all.*kind |= right;
+    }
+  }
+  return all;
 }
 
 inline long allowBeneath(int ruleset, int place, uint64_t rights) {

@@ -1,5 +1,6 @@
 #include "cache/store.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <rocksdb/db.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 
 #include "cache/siblings.h"
 #include "cache/transfer.h"
+#include "sdk/descriptor.h"
 #include "sdk/digest.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
@@ -183,6 +185,81 @@ TEST_F(StoreTest, ADamagedIndexIsMadeAgain) {
   EXPECT_EQ(valueIn(store, key), "value");
 }
 
+// While it lasts, reading this process's open tables gives an error.
+class FailingDisk {
+ public:
+  FailingDisk() {
+    const Descriptor unreadable(open("/", O_RDONLY));
+    for (const auto& link : fs::directory_iterator("/proc/self/fd")) {
+      std::error_code ignored;
+      if (fs::read_symlink(link, ignored).extension() != ".sst") continue;
+      const int table = std::stoi(link.path().filename());
+      tables_.emplace(table, Descriptor());
+    }
+    for (auto& [table, original] : tables_) {
+      original = Descriptor(dup(table));
+      dup2(unreadable.get(), table);
+    }
+  }
+  FailingDisk(const FailingDisk&) = delete;
+  FailingDisk& operator=(const FailingDisk&) = delete;
+  ~FailingDisk() {
+    for (const auto& [table, original] : tables_) dup2(original.get(), table);
+  }
+
+ private:
+  std::map<int, Descriptor> tables_;
+};
+
+TEST_F(StoreTest, APassingReadErrorCostsNoEntry) {
+  constexpr int kEntries = 300;
+  {
+    Store store(folder);
+    for (int i = 0; i < kEntries; ++i) store.put(numbered(i), numbered(i).hash(), kOwner);
+  }
+  Store store(folder);
+  {
+    const FailingDisk failing;
+    EXPECT_TRUE(failureOf([&] { store.get(numbered(7), kOwner); }).starts_with("cannot read the store: IO error"));
+    EXPECT_TRUE(failureOf([&] { store.verify(std::nullopt); }).starts_with("cannot read the store: IO error"));
+    EXPECT_FALSE(store.tend());
+  }
+  EXPECT_EQ(store.verify(std::nullopt).whole, kEntries);
+}
+
+TEST_F(StoreTest, AFileThatCannotBeReadAtTheStartCostsNoEntry) {
+  Store(folder).put(key, "in a table", kOwner);
+  for (const char* const kind : {".log", ".sst", "MANIFEST"}) {
+    Store(folder).put(numbered(0), kind, kOwner);
+    const fs::path path = database();
+    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(path), {})) {
+      if (file.filename().string().find(kind) == std::string::npos) continue;
+      fs::rename(file, root / "aside");
+      fs::create_symlink(file, file);  // Whoever opens it meets a loop.
+      EXPECT_TRUE(failureOf([&] { Store store(folder); }).starts_with("cannot open the store")) << file;
+      fs::rename(root / "aside", file);
+      break;
+    }
+    Store store(folder);
+    EXPECT_EQ(valueIn(store, key), "in a table");
+    EXPECT_EQ(valueIn(store, numbered(0)), kind);
+  }
+}
+
+TEST_F(StoreTest, ADatabaseThatIsRefusedForAnUnknownCauseIsLeftAsItIs) {
+  Store(folder).put(key, "value", kOwner);
+  const fs::path path = database();
+  {
+    const auto db = openDatabase(path, Access::Write);
+    rocksdb::ColumnFamilyHandle* family = nullptr;
+    ASSERT_TRUE(db->CreateColumnFamily({}, "unknown", &family).ok());
+    ASSERT_TRUE(db->DestroyColumnFamilyHandle(family).ok());
+  }
+  EXPECT_TRUE(failureOf([&] { Store store(folder); }).starts_with("cannot open the store: Invalid argument"));
+  std::string record;
+  EXPECT_TRUE(openDatabase(path, Access::Read)->Get({}, "E" + key.id(), &record).ok());
+}
+
 TEST_F(StoreTest, ANewerFormatIsRefusedUntouched) {
   fs::create_directories(folder / "db-v3-0123");
   EXPECT_EQ(
@@ -263,25 +340,52 @@ TEST_F(StoreTest, OnlyAReplacementChangesAnotherUsersHit) {
   EXPECT_TRUE(store.read(kernel.id(), 2));
 }
 
-TEST_F(StoreTest, ANewBuildTakesOverTuningRecordsAndPrunesUnusedStores) {
+// Here the longer record is the better one.
+void tend(Store& store, const fs::path& folder) {
+  tendSiblings(store, folder,
+               [](std::string_view arrival, std::string_view known) { return arrival.size() > known.size(); });
+}
+
+void leaveForAMonth(const fs::path& store) {
+  for (const auto& file : fs::recursive_directory_iterator(store))
+    fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::days(31));
+}
+
+TEST_F(StoreTest, ANewStoreTakesOverTheBestTuningRecordsOfEveryBuildAndHost) {
   const Key record = tuningKey("p", target());
   const Key older(Kind::Tuning, {{"problem", "q"}});
   writeFormat1({{older.id(), "[[\"problem\",\"q\"]]\nold winner"}});
-  {
-    Store between(root / "sol-host-22222222");
-    between.put(record, "winner", kOwner);
-    between.put(key, "value", kOwner);
-  }
+  Store(root / "sol-host-22222222").put(record, "good", kOwner);
+  Store running(root / "sol-other-host-22222222");
+  running.put(record, "better", kOwner);
+  running.put(key, "value", kOwner);
+  Store(root / "sol-host-33333333").put(record, "poor", kOwner);
   const fs::path newer = root / "sol-host-11111111";
   Store store(newer);
-  tendSiblings(store, newer, "sol-host-");
-  EXPECT_EQ(valueIn(store, record), "winner");
+  tend(store, newer);
+  EXPECT_EQ(valueIn(store, record), "better");
   EXPECT_EQ(valueIn(store, older), "old winner");
   EXPECT_EQ(valueIn(store, key), "a miss");
-  ASSERT_EQ(formatOf(database()), 1);
-  fs::last_write_time(database(), fs::file_time_type::clock::now() - std::chrono::days(31));
-  tendSiblings(store, newer, "sol-host-");
+  EXPECT_EQ(formatOf(database()), 1);
+}
+
+TEST_F(StoreTest, AnAbandonedStoreGoesOnlyOnceItsRecordsAreTakenOver) {
+  const Key record = tuningKey("p", target());
+  const fs::path own = root / "sol-host-11111111";
+  const fs::path elsewhere = root / "sol-other-00000000";
+  for (const fs::path& each : {own, elsewhere}) Store(each).put(key, "value", kOwner);
+  Store(folder).put(record, std::string(50'000, 'x'), kOwner);
+  for (const fs::path& each : {folder, elsewhere}) leaveForAMonth(each);
+  {
+    Store tooSmall(own, {.total = 40'000});
+    tend(tooSmall, own);
+    ASSERT_TRUE(fs::exists(folder));
+  }
+  Store store(own);
+  tend(store, own);
+  EXPECT_EQ(valueIn(store, record).size(), 50'000U);
   EXPECT_FALSE(fs::exists(folder));
+  EXPECT_TRUE(fs::exists(elsewhere));
 }
 
 }  // namespace

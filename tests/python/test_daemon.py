@@ -134,7 +134,7 @@ def test_the_log_is_rotated_and_users_text_stays_text(site):
     finish(site.python(BARE_CLIENT, *[json.dumps({"framework": "\x1b[2J\n" + "x" * 50})] * 40))
     logs = sorted(site.folder.glob("*/*.log"))
     assert [log.name for log in logs] == ["sold.1.log", "sold.2.log", "sold.log"]
-    assert all(log.stat().st_size <= 1024 and r"\x1b[2J\x0a" in log.read_text() for log in logs)
+    assert all(log.stat().st_size <= 1024 and r"\x1b[2J\n" in log.read_text() for log in logs)
 
 
 def test_a_crashing_worker_fails_its_own_request_only(faulty):

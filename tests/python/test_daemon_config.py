@@ -10,8 +10,9 @@ from support import ROOT
 def check(tmp_path):
     """Returns the settings that a file comes to, or the complaint about it."""
 
-    def run(content):
+    def run(content, mode=0o600):
         (tmp_path / "sold.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (tmp_path / "sold.toml").chmod(mode)
         command = ["sold", "--shared", "--config", tmp_path / "sold.toml", "--check-config"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode == 0:
@@ -113,6 +114,17 @@ def test_a_file_that_is_missing_is_named(tmp_path):
 )
 def test_urls_are_shown_without_their_passwords(check, url, shown):
     assert check(f'[remote]\nurl = "{url}"')["remote.url"] == shown
+
+
+def test_a_shared_daemon_refuses_secrets_that_every_user_can_read(check, tmp_path):
+    complaint = check('[remote]\nurl = "redis://:s3cret@cache"', mode=0o644)
+    assert "every user can read the password" in complaint and "remote.password_file" in complaint
+    assert "s3cret" not in complaint
+    (tmp_path / "client.pem").touch(0o644)
+    assert "chmod o-r" in check('[remote]\nurl = "rediss://cache"\ncertificate = "client.pem"')
+    (tmp_path / "client.key").touch(0o640)
+    apart = '[remote]\nurl = "rediss://cache"\ncertificate = "client.pem"\ncertificate_key = "client.key"'
+    assert check(apart, mode=0o644)["remote.url"] == "rediss://cache:6379/0"
 
 
 @pytest.mark.parametrize(

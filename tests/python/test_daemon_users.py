@@ -236,8 +236,11 @@ def without(*calls):
         ),
     ],
 )
-def test_it_says_what_the_kernel_does_not_enforce(station, calls, gap, possible):
-    station.start(preexec_fn=without(*calls))
+def test_without_confinement_it_starts_only_if_that_is_allowed(station, calls, gap, possible):
+    refused = subprocess.run(station.command(), capture_output=True, text=True, preexec_fn=without(*calls), timeout=60)
+    assert refused.returncode == 1
+    assert gap in refused.stderr and "allow_unconfined_workers = true" in refused.stderr
+    station.start("allow_unconfined_workers = true", preexec_fn=without(*calls))
     assert attempts(station) == possible.split()
     assert gap in station.errors()
     assert gap in station.user(ANN).solctl("doctor").stdout

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -177,6 +178,17 @@ def test_solctl_compiles_and_runs(site, file, tmp_path):
     report = site.report("run", file, tmp_path / "x.npy", "--output", tmp_path / "out", "--budget", "0")
     assert report["network_hits"] == 1
     assert_close(np.load(report["outputs"][0]["file"]), X @ W)
+
+
+def test_names_in_a_model_cannot_steer_the_terminal(site, tmp_path):
+    name = "y\x1b[2J\x7f\x9b\u202e\u2066"
+    onnx.save(model_of([node("Relu", "x", name)], {"x": [5, 4, 6]}, {name: None}), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", X)
+    command = "run", tmp_path / "m.onnx", tmp_path / "x.npy", "--output", tmp_path / "out", "--budget", "0"
+    table, line = (site.solctl(*command, *form).stdout for form in ([], ["--json"]))
+    assert r"\x7f\x9b\u202e\u2066" in table
+    assert (table + line).replace("\n", "").isprintable()
+    assert json.loads(line)["outputs"][0]["name"] == name
 
 
 def test_solctl_compiles_for_a_gpu_that_is_absent(site, file):

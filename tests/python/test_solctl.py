@@ -45,7 +45,7 @@ def test_the_cache_is_listed_counted_and_cleared(site):
     name = "net\x1b[2J\x9b\nwork"
     network = site.ask(name=name)["hash"]
     assert [(plan["hash"], plan["name"]) for plan in site.report("cache", "list")] == [(network, name)]
-    assert site.solctl("cache", "list").stdout.splitlines()[1].split()[:2] == [network[:8], r"net\x1b[2J\x9b\x0awork"]
+    assert site.solctl("cache", "list").stdout.splitlines()[1].split()[:2] == [network[:8], r"net\x1b[2J\x9b\nwork"]
     counts = site.report("cache", "stats")
     assert [counts[kind] for kind in ("requests", "networks", "plans", "kernels")] == [1, 1, 1, 2]
     assert site.solctl("cache", "clear").returncode == 0
