@@ -57,8 +57,7 @@ Value normalize(Value x, Value epsilon, const Axes& axes) {
 }
 
 Value attention(const Node& node, const std::vector<Value>& in) {
-  const Value weights =
-      node.attributes.empty() ? attentionWeights(in) : softmaxOf(attentionScores(in), {in[0].rank() - 1});
+  const Value weights = attentionWeights(in, attentionKind(node));
   return make(Op::Matmul, {in.size() > 5 ? weights * in[5] : weights, in[2]});
 }
 
@@ -66,7 +65,7 @@ Value stackedGradients(const Node& node, const std::vector<Value>& in) {
   const int axis = in[0].rank() - 2;
   std::vector<Value> parts;
   for (size_t i = 0; i < 3; ++i) {
-    const Value gradient = attentionGradient(in, in.back(), i);
+    const Value gradient = attentionGradient(in, attentionKind(node), in.back(), i);
     parts.push_back(withAxis(padAxis(gradient, axis, 0, node.type.shape[axis + 1], number(gradient, 0)), 0));
   }
   return concat(parts, 0);

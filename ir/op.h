@@ -107,11 +107,11 @@ enum class Op : uint8_t {
   Pack,       // The operand. Unless it is decomposed, it is stored, in row-major order.
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
-  // (query, key, value, scalar scale, bias, an optional factor for each weight) [nothing, or 1]. A query whose scores
-  // are all -inf yields zeros, or with the attribute NaN, as it does in a softmax.
+  // (query, key, value, scalar scale, bias, an optional factor for each weight) [nothing, or an AttentionKind, which
+  // library/layers.h describes]
   Attention,
-  // (Attention's six operands, its cotangent): the gradients of query, key and value, stacked. They are equally wide,
-  // and padded with zeros to be equally long.
+  // (Attention's six operands, its cotangent) [as Attention's]: the gradients of query, key and value, stacked. They
+  // are equally wide, and padded with zeros to be equally long.
   AttentionGradient,
 };
 

@@ -283,7 +283,7 @@ class Inference {
   Shape attention() const {
     const size_t count = node_.operands.size();
     require(count == 5 || count == 6 || node_.op == Op::AttentionGradient, "wrong number of operands");
-    require(node_.attributes.empty() || (node_.op == Op::Attention && node_.attributes == Shape{1}),
+    require(node_.attributes.empty() || node_.attributes == Shape{1} || node_.attributes == Shape{2},
             "wrong attributes");
     require(sameLeadingSizes(type(0), type(1)) && sameLeadingSizes(type(0), type(2)), "the leading sizes differ");
     const Size& keys = type(1).shape[rank() - 2];

@@ -103,12 +103,12 @@ Value ofNormalize(const Pullback& p, size_t operand) {
 Value ofAttention(const Pullback& p, size_t operand) {
   const Value x = p.in[operand];
   if (operand > 2 || p.result.shape() != p.in[0].shape() || x.rank() == kMaxRank) {
-    return attentionGradient(p.in, p.cotangent, operand);
+    return attentionGradient(p.in, attentionKind(p.node), p.cotangent, operand);
   }
   std::vector<Value> operands = p.in;
   operands.resize(6, broadcast(number(x, 1), p.in[4].shape()));
   operands.push_back(p.cotangent);
-  const Value padded = take(make(Op::AttentionGradient, operands), 0, static_cast<int64_t>(operand));
+  const Value padded = take(make(Op::AttentionGradient, operands, p.node.attributes), 0, static_cast<int64_t>(operand));
   return slice(padded, x.rank() - 2, 0, x.shape()[x.rank() - 2]);
 }
 

@@ -71,27 +71,38 @@ Value softmaxOf(Value x, const Axes& axes) {
   return weights / reduce(Op::ReduceSum, weights, axes);
 }
 
+Value firstAlong(Value x, const Axes& axes) {
+  for (const int axis : axes) x = provablyLess(0, x.shape()[axis]) ? slice(x, axis, 0, 1) : mean(x, {axis});
+  return x;
+}
+
 Moments momentsOf(Value x, const Axes& axes) {
-  Value origin = x;
-  for (const int axis : axes) {
-    origin = provablyLess(0, x.shape()[axis]) ? slice(origin, axis, 0, 1) : mean(origin, {axis});
-  }
+  const Value origin = firstAlong(x, axes);
   const Value middle = mean(x - origin, axes) + origin;
   return {middle, mean((x - middle) * (x - middle), axes)};
 }
 
-Value attentionScores(const std::vector<Value>& operands) {
-  return times(operands[0], turned(operands[1])) * operands[3] + operands[4];
+AttentionKind attentionKind(const Node& node) {
+  return node.attributes.empty() ? AttentionKind::Plain : static_cast<AttentionKind>(node.attributes[0].constant());
 }
 
-Value attentionWeights(const std::vector<Value>& operands) {
-  const Value scores = attentionScores(operands);
+Shape attributesOf(AttentionKind kind) {
+  return kind == AttentionKind::Plain ? Shape() : Shape{static_cast<int>(kind)};
+}
+
+Value attentionWeights(const std::vector<Value>& operands, AttentionKind kind) {
+  Value scores = times(operands[0], turned(operands[1])) * operands[3] + operands[4];
   const Axes keys{scores.rank() - 1};
+  if (kind == AttentionKind::Softmax) return softmaxOf(scores, keys);
+  if (kind == AttentionKind::Causal) {
+    const Shape square(scores.shape().end() - 2, scores.shape().end());
+    scores = select(lessEqual(iota(*scores.graph, square, 1), iota(*scores.graph, square, 0)), scores, -HUGE_VAL);
+  }
   return select(equal(reduce(Op::ReduceMax, scores, keys), -HUGE_VAL), 0, softmaxOf(scores, keys));
 }
 
-Value attentionGradient(const std::vector<Value>& operands, Value cotangent, size_t operand) {
-  const Value weights = attentionWeights(operands);
+Value attentionGradient(const std::vector<Value>& operands, AttentionKind kind, Value cotangent, size_t operand) {
+  const Value weights = attentionWeights(operands, kind);
   const Value factors = operands.size() > 5 ? operands[5] : number(weights, 1);
   const Value ofWeights = times(cotangent, turned(operands[2]));
   const Value kept = ofWeights * factors;

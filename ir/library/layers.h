@@ -7,6 +7,9 @@ namespace sol::ir {
 
 Value softmaxOf(Value x, const Axes& axes);
 
+// The first element along the axes, or along one that may be empty, the mean. The dimensions remain.
+Value firstAlong(Value x, const Axes& axes);
+
 // The reduced dimensions remain. A constant row has exactly its value for a mean, and no variance.
 struct Moments {
   Value mean;
@@ -14,10 +17,19 @@ struct Moments {
 };
 Moments momentsOf(Value x, const Axes& axes);
 
+enum class AttentionKind : uint8_t {
+  Plain,    // A query whose scores are all -inf yields zeros.
+  Softmax,  // Such a query yields NaN, as it does in a softmax.
+  // As Plain, but query i sees only the keys up to i, whatever the others' scores are. A kernel need not read the
+  // values that a query does not see.
+  Causal,
+};
+AttentionKind attentionKind(const Node& node);
+Shape attributesOf(AttentionKind kind);
+
 // These take the operands of Op::Attention. The weights are without their factors.
-Value attentionScores(const std::vector<Value>& operands);
-Value attentionWeights(const std::vector<Value>& operands);
-Value attentionGradient(const std::vector<Value>& operands, Value cotangent, size_t operand);
+Value attentionWeights(const std::vector<Value>& operands, AttentionKind kind);
+Value attentionGradient(const std::vector<Value>& operands, AttentionKind kind, Value cotangent, size_t operand);
 
 // The window's strides, dilations and padding, and then `last`.
 Shape attributesOf(const Window& window, const Shape& last);

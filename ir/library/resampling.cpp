@@ -61,7 +61,10 @@ Value resampleSmoothly(Value x, int axis, const Size& size, double step, Filter 
   Shape shape = weight.shape();
   shape.resize(x.rank() + 1 - axis, 1);
   const Value total = reduce(Op::ReduceSum, weight, {0});  // 0 where a scale reaches past the image.
-  const Value terms = lookUp(x, axis, indexOf(position)) * reshape(weight / select(equal(total, 0), 1, total), shape);
+  // The taps are as many as the widest filter has. Zero times an infinity in the others would be NaN.
+  const Value end = smaller(floor(centre + support + 0.5), cast(extent(graph, x.shape()[axis]), x.dtype()));
+  const Value read = select(reshape(less(position, end), shape), lookUp(x, axis, indexOf(position)), 0);
+  const Value terms = read * reshape(weight / select(equal(total, 0), 1, total), shape);
   return withoutAxes(reduce(Op::ReduceSum, terms, {axis}), {axis});
 }
 

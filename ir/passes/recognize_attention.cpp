@@ -2,6 +2,7 @@
 // hides a NaN where a sum does not.
 #include <algorithm>
 
+#include "ir/library/layers.h"
 #include "ir/passes/passes.h"
 #include "ir/value.h"
 
@@ -139,7 +140,8 @@ Graph recognizeAttention(const Graph& graph) {
       const Value next = stacked(alongQueries({&out, copies[term]}));
       bias = bias ? *bias + next : next;
     }
-    return make(Op::Attention, {query, key, value, scale, bias.value_or(broadcast(number(value, 0), scores))}, {1}).id;
+    const std::vector operands{query, key, value, scale, bias.value_or(broadcast(number(value, 0), scores))};
+    return make(Op::Attention, operands, attributesOf(AttentionKind::Softmax)).id;
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "ir/gradients/rules.h"
 #include "ir/library/functions.h"
+#include "ir/library/layers.h"
 #include "ir/library/random.h"
 #include "ir/text.h"
 #include "sdk/conformance/convolutions.h"
@@ -307,7 +308,7 @@ void addChains(Cases& cases) {
 }
 
 void addAttention(Cases& cases) {
-  for (const auto [depth, width] : {std::array{17, 6}, {16, 64}, {4, 300}}) {
+  for (const auto [depth, width] : {std::array{17, 6}, {16, 64}, {4, 300}, {8, 16}}) {
     const std::vector<Shape> shapes{
         {2, rows(), depth}, {2, columns(), depth}, {2, columns(), width}, {}, {2, rows(), columns()}};
     const auto graph = [=] {
@@ -316,7 +317,8 @@ void addAttention(Cases& cases) {
       for (const Shape& shape : shapes) in.push_back(addInput(made, DType::F32, shape));
       in.back() = select(less(in.back(), 0.2), -HUGE_VAL, in.back() * 20);
       if (width == 64) in.push_back(addInput(made, DType::F32, shapes.back()));
-      addOutput(make(Op::Attention, in, width == 300 ? Shape{1} : Shape()));
+      const auto kind = width == 16 ? AttentionKind::Causal : AttentionKind::Plain;
+      addOutput(make(Op::Attention, in, attributesOf(width == 300 ? AttentionKind::Softmax : kind)));
       return made;
     };
     cases.push_back({fmt::format("attention/{}", width), graph, {{1, 1}, {9, 2}, {1, 150}, {37, 70}}});
@@ -352,6 +354,8 @@ void addGradients(Cases& cases) {
     add(std::string(infoOf(op).name), {{n, 5, m, 9}}, [=](In in) { return Values{pool(op, in[0], strided)}; });
   add("attention", {{2, m, 9}, {2, n * 5, 9}, {2, n * 5, 9}, {}, {2, m, n * 5}},
       [](In in) { return Values{make(Op::Attention, in)}; });
+  add("causal-attention", {{2, m * 4, 9}, {2, n * 19, 9}, {2, n * 19, 9}, {}, {2, m * 4, n * 19}},
+      [](In in) { return Values{make(Op::Attention, in, attributesOf(AttentionKind::Causal))}; });
   add("layer", {{n, m, 12}, {7, 12}, {12}}, [](In in) {
     const Value x = make(Op::Normalize, {in[0], number(in[0], 0.1)}, {2}) * in[2];
     const Value factors = dropoutFactors(extent(*x.graph, 123456789012), x.shape(), number(x, 0.25));

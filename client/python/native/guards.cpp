@@ -5,7 +5,7 @@
 namespace sol::python {
 namespace {
 
-enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass, kFunction, kMembers };
+enum Kind : uint8_t { kDict, kItem, kList, kCell, kProbe, kClass, kFunction, kMembers, kUnless };
 
 // The same object, or an equal one of a type whose identity means nothing.
 bool same(PyObject* a, PyObject* b) {
@@ -24,7 +24,8 @@ bool sameDict(PyObject* dict, PyObject* items) {
   PyObject* key = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &key, &value) != 0; i += 2) {
-    if (!same(key, PyTuple_GET_ITEM(items, i)) || !same(value, PyTuple_GET_ITEM(items, i + 1))) return false;
+    PyObject* known = PyTuple_GET_ITEM(items, i + 1);
+    if (!same(key, PyTuple_GET_ITEM(items, i)) || !(same(value, known) || known == Py_NotImplemented)) return false;
   }
   return true;
 }
@@ -58,34 +59,42 @@ bool holds(PyObject* snapshot) {
     case kFunction:
       return PyFunction_GET_CODE(target) == optionalAt(0) && orNone(PyFunction_GET_DEFAULTS(target)) == optionalAt(1) &&
              orNone(PyFunction_GET_KW_DEFAULTS(target)) == optionalAt(2);
+    case kUnless: return PyList_GET_SIZE(target) > 0 || holds(optionalAt(0));
     default: return false;
   }
 }
 
-// Changes with every write. 0 where Python no longer keeps one.
-uint64_t versionOf([[maybe_unused]] PyObject* dict) {
+// Of a dict or a class: it changes with every write. 0 where Python keeps none.
+uint64_t versionOf(PyObject* target) {
+  if (target == nullptr) return 0;
 #if PY_VERSION_HEX < 0x030C0000
-  return dict == nullptr ? 0 : reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+  return reinterpret_cast<PyDictObject*>(PyType_Check(target) ? membersOf(target) : target)->ma_version_tag;
 #else
-  return 0;
+  return PyType_Check(target) ? reinterpret_cast<PyTypeObject*>(target)->tp_version_tag : 0;
 #endif
 }
 
 }  // namespace
 
 Guard::Guard(nanobind::list snapshots) : snapshots_(std::move(snapshots)) {
-  for (const nanobind::handle snapshot : snapshots_) {
-    const int64_t kind = PyLong_AsLong(PyTuple_GET_ITEM(snapshot.ptr(), 0));
-    PyObject* target = PyTuple_GET_ITEM(snapshot.ptr(), 1);
-    PyObject* dict = kind == kMembers ? membersOf(target) : nullptr;
-    entries_.push_back({snapshot.ptr(), kind == kDict || kind == kItem ? target : dict, 0});
+  for (const nanobind::handle whole : snapshots_) {
+    PyObject* snapshot = whole.ptr();
+    PyObject* suspenders = nullptr;
+    if (PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0)) == kUnless) {
+      suspenders = PyTuple_GET_ITEM(snapshot, 1);
+      snapshot = PyTuple_GET_ITEM(PyTuple_GET_ITEM(snapshot, 2), 0);
+    }
+    const int64_t kind = PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0));
+    const bool hasVersion = kind == kDict || kind == kItem || kind == kMembers;
+    entries_.push_back({snapshot, hasVersion ? PyTuple_GET_ITEM(snapshot, 1) : nullptr, suspenders, 0});
   }
 }
 
 bool Guard::holds() {
   for (Entry& entry : entries_) {
-    const uint64_t version = versionOf(entry.dict);
+    const uint64_t version = versionOf(entry.versioned);
     if (version != 0 && version == entry.version) continue;
+    if (entry.suspenders != nullptr && PyList_GET_SIZE(entry.suspenders) > 0) continue;
     if (!python::holds(entry.snapshot)) return false;
     entry.version = version;
   }

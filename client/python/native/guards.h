@@ -7,11 +7,12 @@
 
 namespace sol::python {
 
-// Whether Python's state still is as the snapshots have it. sol/pytorch/snapshots.py describes their
+// Whether Python's state still is as the snapshots have it. sol/guards/snapshots.py describes their
 // kinds. They stay Python objects so that the garbage collector can see what they hold.
 bool snapshotsHold(const nanobind::list& snapshots);
 
-// The same for snapshots that are checked on every call. A dict that Python has not changed since is passed over.
+// The same for snapshots that are checked on every call. A dict or a class that Python has not changed since is passed
+// over.
 class Guard {
  public:
   explicit Guard(nanobind::list snapshots);
@@ -23,7 +24,8 @@ class Guard {
  private:
   struct Entry {
     PyObject* snapshot;
-    PyObject* dict;  // Null for other kinds of target.
+    PyObject* versioned;   // Its target, if that is a dict or a class.
+    PyObject* suspenders;  // Null, or a list that is empty while the snapshot counts.
     uint64_t version;
   };
 

@@ -1,31 +1,76 @@
 #include "client/python/native/profile.h"
 
 #include <memory>
+#include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 namespace sol::python {
 namespace {
 
 namespace nb = nanobind;
 
-struct Watch {
-  nb::callable onCode;
-  nb::callable onBuiltin;
-  std::unordered_set<const void*> settled;
+// What `onCode` may ask for, as sol/guards/watch.py has it.
+enum Verdict : uint8_t { kAgain = 1, kMute = 2, kResult = 4 };
+
+class Watch {
+ public:
+  Watch(nb::callable onCode, nb::callable onBuiltin, nb::callable onResult)
+      : onCode_(std::move(onCode)), onBuiltin_(std::move(onBuiltin)), onResult_(std::move(onResult)) {}
+
+  void enter(PyFrameObject* frame) {
+    if (muted_ != nullptr) return;
+    Code& code = codeOf(frame);
+    if ((code.verdict & kAgain) != 0) code.verdict = nb::cast<unsigned>(onCode_(handleOf(frame)));
+    if ((code.verdict & kMute) != 0) muted_ = frame;
+    if ((code.verdict & kResult) != 0) awaited_.push_back(frame);
+  }
+
+  // `result` is null if it has raised.
+  void leave(PyFrameObject* frame, PyObject* result) {
+    if (muted_ == frame) muted_ = nullptr;
+    if (awaited_.empty() || awaited_.back() != frame) return;
+    awaited_.pop_back();
+    if (result != nullptr) onResult_(handleOf(frame), nb::handle(result));
+  }
+
+  void callBuiltin(PyFrameObject* frame, PyObject* callee) {
+    if (muted_ != nullptr || !PyCFunction_Check(callee)) return;
+    const PyMethodDef* function = reinterpret_cast<PyCFunctionObject*>(callee)->m_ml;
+    auto& settled = codeOf(frame).settledCallees;
+    if (!settled.contains(function) && !onBuiltin_(handleOf(frame), nb::handle(callee)).is(Py_True))
+      settled.insert(function);
+  }
+
+ private:
+  struct Code {
+    nb::object alive;  // So that no other comes to lie at its address.
+    unsigned verdict = kAgain;
+    std::unordered_set<const PyMethodDef*> settledCallees;
+  };
+
+  static nb::handle handleOf(PyFrameObject* frame) { return reinterpret_cast<PyObject*>(frame); }
+
+  Code& codeOf(PyFrameObject* frame) {
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    Code& known = codes_[code.ptr()];
+    if (!known.alive.is_valid()) known.alive = code;
+    return known;
+  }
+
+  nb::callable onCode_;
+  nb::callable onBuiltin_;
+  nb::callable onResult_;
+  std::unordered_map<const PyObject*, Code> codes_;
+  const PyFrameObject* muted_ = nullptr;
+  std::vector<const PyFrameObject*> awaited_;
 };
 
-int onEvent(PyObject* capsule, PyFrameObject* frame, int event, PyObject* callee) try {
+int onEvent(PyObject* capsule, PyFrameObject* frame, int event, PyObject* argument) try {
   Watch& watch = *static_cast<Watch*>(nb::borrow<nb::capsule>(capsule).data());
-  const nb::handle where(reinterpret_cast<PyObject*>(frame));
-  if (event == PyTrace_CALL) {
-    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-    if (watch.settled.insert(code.ptr()).second) watch.onCode(where);
-  } else if (event == PyTrace_C_CALL && PyCFunction_Check(callee)) {
-    const PyMethodDef* function = reinterpret_cast<PyCFunctionObject*>(callee)->m_ml;
-    if (!watch.settled.contains(function) && !watch.onBuiltin(where, nb::handle(callee)).is(Py_True)) {
-      watch.settled.insert(function);
-    }
-  }
+  if (event == PyTrace_CALL) watch.enter(frame);
+  if (event == PyTrace_RETURN) watch.leave(frame, argument);
+  if (event == PyTrace_C_CALL) watch.callBuiltin(frame, argument);
   return 0;
 } catch (nb::python_error& error) {
   error.restore();
@@ -34,8 +79,8 @@ int onEvent(PyObject* capsule, PyFrameObject* frame, int event, PyObject* callee
 
 }  // namespace
 
-void watchCalls(const nb::callable& onCode, const nb::callable& onBuiltin) {
-  const nb::capsule watch(new Watch{onCode, onBuiltin, {}},
+void watchCalls(const nb::callable& onCode, const nb::callable& onBuiltin, const nb::callable& onResult) {
+  const nb::capsule watch(new Watch(onCode, onBuiltin, onResult),
                           [](void* owned) noexcept { delete static_cast<Watch*>(owned); });
   PyEval_SetProfile(onEvent, watch.ptr());
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/kernel/series.h"
+#include "ir/library/layers.h"
 #include "plugins/devices/common/lowering.h"
 
 namespace sol::gpu {
@@ -60,17 +61,18 @@ class Attention {
 
   void emit() {
     const int keys = g_.across * g_.keys;
-    b_.loop(ceilDiv(keyCount_, keys), [&](const Size& block) {
+    const Size visible = isCausal() ? b_.name(min((block_.end()[-2] + 1) * g_.down * g_.rows, keyCount_)) : keyCount_;
+    b_.loop(ceilDiv(visible, keys), [&](const Size& block) {
       weigh(block * keys);
       group_.barrier();
-      b_.loop(b_.name(min(keyCount_ - block * keys, keys)), [&](const Size& key) { mix(block * keys, key); });
+      b_.loop(b_.name(min(visible - block * keys, keys)), [&](const Size& key) { mix(block * keys, key); });
       group_.barrier();
     });
     Values totals;
     for (const Value total : totals_) totals.push_back(b_.read(total));
     totals = group_.combine(Op::Add, totals, g_.across, 1);
     for (int row = 0, sum = 0; row < g_.rows; ++row) {
-      const Value ofNone = b_.real(node_.attributes.empty() || keyCount_ == 0 ? 0 : NAN);
+      const Value ofNone = b_.real(attentionKind(node_) != ir::AttentionKind::Softmax || keyCount_ == 0 ? 0 : NAN);
       const Value norm = select(equal(b_.read(peaks_[row]), b_.real(-HUGE_VAL)), ofNone, b_.real(1) / totals[row]);
       for (const Run& run : features_) {
         std::vector<Cell> cells;
@@ -85,6 +87,8 @@ class Attention {
   }
 
  private:
+  bool isCausal() const { return attentionKind(node_) == ir::AttentionKind::Causal; }
+
   // It is odd, so that a team's members write to different banks.
   int pitch() const { return g_.down * g_.rows | 1; }
 
@@ -123,7 +127,8 @@ class Attention {
       const Run& key = keys[cell % g_.keys];
       const Value score =
           fma(b_.read(found[cell]), scale, read(kBias, queries_.positions[cell / g_.keys], key.positions[0]));
-      const Condition& inside = key.inside.front();
+      Condition inside = key.inside.front();
+      if (isCausal()) inside = both(inside, b_.less(key.positions[0], queries_.positions[cell / g_.keys] + 1));
       found[cell] = inside ? select(*inside, score, b_.real(-HUGE_VAL)) : score;
     }
     return found;

@@ -1,7 +1,7 @@
 sol_library(sol_cpu_loops attention.cpp attention_gradient.cpp contraction.cpp depthwise.cpp division.cpp
             feature_lanes.cpp few_columns.cpp head.cpp heuristics.cpp map.cpp pairs.cpp panels.cpp patch.cpp product.cpp
-            requests.cpp rows.cpp schedule.cpp search.cpp serial.cpp strips.cpp sweep.cpp tile.cpp window_sums.cpp
-            winograd.cpp)
+            requests.cpp rows.cpp schedule.cpp search.cpp serial.cpp strips.cpp summation.cpp sweep.cpp tile.cpp
+            window_sums.cpp winograd.cpp)
 target_link_libraries(sol_cpu_loops PUBLIC sol_ir)
 
 sol_plugin(sol_device_cpu compiler.cpp emit.cpp isa.cpp object.cpp)

@@ -18,7 +18,7 @@ Grid lowerAttention(Builder& b, const Kernel& kernel, NodeId anchor, const Machi
   if (keys && isHalf(keys->array.dtype) && head.liesAlongFeatures(kKey)) widened = norms + head.width;
   const Size work = head.keys * (head.sizeOf(kKey, 1) + head.sizeOf(kValue, 1)) * schedule.vectors;
   const Size tasks = head.forEach(machine, head.panels(), work, [&](const Size& panel) {
-    head.first = b.name(panel * head.width);
+    head.startPanel(panel, 1);
     head.pack(kQuery, 0);
     if (widened) head.widen(kKey, *widened);
     head.score(kKey, 0, scores, widened);

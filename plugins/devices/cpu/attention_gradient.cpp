@@ -24,7 +24,7 @@ class AttentionGradient {
   void emit() {
     b_.loop(ofKeys_, ofValues_ + totalFloats_, lanes_, [&](const Size& i) { storeScratch(b_, i, zero()); });
     b_.loop(head_.panels(), [&](const Size& panel) {
-      head_.first = b_.name(panel * head_.width);
+      head_.startPanel(panel, head_.schedule.rows);  // accumulate() takes whole tiles of keys.
       head_.pack(kQuery, queries_);
       head_.pack(kCotangent, cotangents_);
       head_.score(kKey, queries_, weights_);
@@ -59,7 +59,7 @@ class AttentionGradient {
   void softmax(const Size& query, const Size& column, const Lanes& lanes) const {
     const Value norm = head_.exponentiate(weights_ + column, query, lanes, false);
     const Value mean = b_.variable(zero());
-    b_.loop(head_.keys, [&](const Size& key) {
+    b_.loop(head_.visible, [&](const Size& key) {
       const Size slot = key * head_.width + column;
       const Value weight = loadScratch(b_, weights_ + slot, lanes_) * norm;
       const Value kept = weight * head_.read(kFactors, query, key, lanes);
@@ -71,7 +71,7 @@ class AttentionGradient {
     });
     const Value total = b_.read(mean);
     const Value scale = head_.scale();
-    b_.loop(head_.keys, [&](const Size& key) {
+    b_.loop(head_.visible, [&](const Size& key) {
       const Size slot = ofScores_ + key * head_.width + column;
       storeScratch(b_, slot,
                    (loadScratch(b_, slot, lanes_) - loadScratch(b_, plain_ + key * lanes_, lanes_) * total) * scale);
@@ -97,7 +97,7 @@ class AttentionGradient {
           for (int i = 0; i < lanes_; ++i) storeScratch(b_, turned_ + (query + i) * width + feature, square[i]);
         });
       });
-      b_.loop(0, head_.keys, schedule.rows, [&](const Size& key) {
+      b_.loop(0, head_.visible, schedule.rows, [&](const Size& key) {
         const Shape rows = tileRows(b_, key, schedule.rows, head_.keys);
         const auto scalar = [&](int row, const Size& step, const Shape&) {
           return loadScratch(b_, scalars + rows[row] * width + step, 1);

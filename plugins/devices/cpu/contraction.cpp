@@ -3,6 +3,7 @@
 // memory.
 #include "plugins/devices/cpu/division.h"
 #include "plugins/devices/cpu/product.h"
+#include "plugins/devices/cpu/summation.h"
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
@@ -21,7 +22,8 @@ class Contraction {
         vectors_(schedule.vectors),
         lanes_(machine.isa.lanes),
         width_(vectors_ * lanes_),
-        taps_(ir::product(p_.taps()).constant()) {
+        taps_(ir::product(p_.taps()).constant()),
+        blocks_(p_.channels(), p_.taps(), lanes_) {
     const bool copies = taps_ == 1 && !provablyLess(p_.rows(), kRowsWorthCopying) &&
                         !p_.weightsLieAlongChannels(lanes_) && p_.weightsLieAlongRows(lanes_);
     copiedRows_ = copies ? kCopiedStrips * rows_ : 0;
@@ -34,6 +36,7 @@ class Contraction {
       passChannels_ = ceilDiv(channels, ceilDiv(channels, passChannels_)).constant();
     }
     if (turns_) passChannels_ = ir::ceilDiv(passChannels_, lanes_).constant() * lanes_;
+    passChannels_ = blocks_.passChannels(passChannels_);
     passes_ = max(ceilDiv(p_.channels(), passChannels_), 1);
     panelFloats_ = passChannels_ * taps_ * width_;
     blockPanels_ = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / panelFloats_, 1);
@@ -51,7 +54,8 @@ class Contraction {
     // Sums wait in scratch memory between passes, so then every strip needs a place of its own.
     sums_ = blockPanels_ * panelFloats_;
     const Size keptStrips = passes_ == 1 ? 1 : ceilDiv(strips, rowBlocks);
-    copies_ = sums_ + keptStrips * blockPanels_ * rows_ * width_;
+    sumFloats_ = keptStrips * blockPanels_ * rows_ * width_;
+    copies_ = sums_ + blocks_.scratchFloats(sumFloats_);
     copiedLine_ = ir::ceilDiv(copiedRows_, lanes_).constant() * lanes_;
     grid_.scratchFloats = copies_ + passChannels_ * copiedLine_;
 
@@ -84,7 +88,7 @@ class Contraction {
       const auto strips = [&](const Size& begin, const Size& end) {
         b_.loop(begin, end, rows_, [&](const Size& row) {
           const Size sums = sums_ + (passes_ == 1 ? 0 : (row - rowBegin_) * blockPanels_ * width_);
-          multiply(row, row - begin, first, count, sums, passes_ == 1 ? std::nullopt : std::optional(b_.less(0, pass)));
+          multiply(row, row - begin, pass, count, sums);
           b_.ifLess(passes_ - 2, pass, [&] { epilogue(row, sums); });
         });
       };
@@ -158,8 +162,9 @@ class Contraction {
     });
   }
 
-  void multiply(const Size& firstRow, const Size& firstCopied, const Size& firstChannel, const Size& count,
-                const Size& sums, std::optional<Value> resume) {
+  void multiply(const Size& firstRow, const Size& firstCopied, const Size& pass, const Size& count, const Size& sums) {
+    const Size firstChannel = pass * passChannels_;
+    const auto resume = passes_ == 1 ? std::nullopt : std::optional(blocks_.resumes(b_, pass, passChannels_));
     const Shape rows = tileRows(b_, firstRow, rows_, p_.rows());
     const auto tile = [&](const Size& panel, int vectors) {
       // Each panel fetches a few rows of the next strip, so that the fetching is spread over the whole of this one.
@@ -167,13 +172,14 @@ class Contraction {
       for (int i = 0; i < kPrefetchedRows && copiedRows_ == 0; ++i) {
         ahead.push_back(b_.name(firstRow + rows_ + (panel * kPrefetchedRows + i) % rows_));
       }
+      const Size result = sums + panel * rows_ * width_;
       Tile{.rows = rows_,
            .vectors = vectors,
            .lanes = lanes_,
            .steps = count,
            .taps = p_.taps(),
            .panel = panel * panelFloats_,
-           .result = sums + panel * rows_ * width_,
+           .result = result,
            .width = width_,
            .scalar =
                [&](int row, const Size& step, const Shape& tap) {
@@ -186,6 +192,7 @@ class Contraction {
                  for (const Size& row : ahead) p_.prefetchWeight(b_, batch_, row, firstChannel + step);
                }}
           .emit(b_);
+      blocks_.close(b_, pass, passChannels_, result, rows_ * width_, sumFloats_);
     };
     const Size vectors = b_.name(ceilDiv(columnEnd_ - columnBegin_, lanes_));
     const Size whole = vectors / vectors_;
@@ -214,12 +221,14 @@ class Contraction {
   const int lanes_;
   const int width_;
   const int64_t taps_;
+  const PassBlocks blocks_;
   bool turns_;
   int64_t passChannels_;
   int64_t panelFloats_;
   int64_t blockPanels_;
   Size passes_;
   Size sums_;
+  Size sumFloats_;
   Size copies_;
   int copiedRows_;  // 0 if the weights are read in place.
   int64_t copiedLine_;

@@ -7,6 +7,7 @@
 #include "plugins/devices/cpu/panels.h"
 #include "plugins/devices/cpu/patch.h"
 #include "plugins/devices/cpu/strips.h"
+#include "plugins/devices/cpu/summation.h"
 #include "plugins/devices/cpu/sweep.h"
 #include "plugins/devices/cpu/tile.h"
 
@@ -44,8 +45,9 @@ class FeatureLanes {
         paired_(multipliesPairs(product, machine)),
         multiplyAdd_(paired_ ? pairMultiplier(machine.isa) : ir::loop::fma),
         channels_(product.channels() / (paired_ ? 2 : 1)),
-        passChannels_(
-            channelsOfPass(channels_, product.taps(), std::max(schedule.depth / (hasLongRows() ? 4 : 1), 1), lanes_)),
+        blocks_(channels_, product.taps(), lanes_),
+        passChannels_(blocks_.passChannels(
+            channelsOfPass(channels_, product.taps(), std::max(schedule.depth / (hasLongRows() ? 4 : 1), 1), lanes_))),
         passes_(max(ceilDiv(channels_, passChannels_), 1)),
         portionPanels_(panelsOfPortion(schedule.depth)),
         weights_(product, lanes_, paired_, portionPanels_ * vectors_, passChannels_, 0),
@@ -72,8 +74,7 @@ class FeatureLanes {
       const Size panels = portionPanels_ == 1 ? 1 : b_.name(min(division_.endPanel - firstPanel, portionPanels_));
       b_.loop(passes_, [&](const Size& pass) { portion(firstPanel, panels, pass); });
     });
-    // Sums wait in scratch memory between passes.
-    return {division_.tasks, sums_ + keptFloats() * (passes_ == 1 ? 1 : portionPanels_)};
+    return {division_.tasks, sums_ + blocks_.scratchFloats(sumFloats())};
   }
 
  private:
@@ -90,6 +91,9 @@ class FeatureLanes {
 
   // For the sums of one panel.
   Size keptFloats() const { return ((passes_ == 1 ? 0 : division_.mostPixels) + std::max(rows_, kShortTile)) * width_; }
+
+  // Sums wait in scratch memory between passes.
+  Size sumFloats() const { return keptFloats() * (passes_ == 1 ? 1 : portionPanels_); }
 
   // Such weights come from memory fastest in wide, shallow portions.
   bool hasLongRows() const {
@@ -172,7 +176,7 @@ class FeatureLanes {
               .scalar = [&](int row, const Size& step, const Shape& tap) { return inputs[row](step, tap); },
               .vector = [&](int v, const Size& step, const Shape& tap) { return weights[v](step, tap); },
               .multiplyAdd = multiplyAdd_};
-    if (passes_ != 1) tile.resume = b_.less(0, sweep.pass);
+    if (passes_ != 1) tile.resume = blocks_.resumes(b_, sweep.pass, passChannels_);
     if (number) {
       b_.ifLess(passes_ - 2, sweep.pass,
                 [&] { prefetchResults(first + rows, (sweep.own.firstVector + panel * vectors_) * lanes_); });
@@ -214,6 +218,7 @@ class FeatureLanes {
       return;
     }
     tile.store(b_, sums);
+    blocks_.close(b_, pass, passChannels_, tile.result, tile.rows * width_, sumFloats());
     b_.ifLess(passes_ - 2, pass, [&] {
       b_.loop(vectors_, [&](const Size& v) {
         column(v, [&](int row) { return loadScratch(b_, tile.result + row * width_ + v * lanes_, lanes_); });
@@ -230,6 +235,7 @@ class FeatureLanes {
   const bool paired_;
   const MultiplyAdd multiplyAdd_;
   const Size channels_;  // Or their pairs.
+  const PassBlocks blocks_;
   const int64_t passChannels_;
   const Size passes_;
   const int64_t portionPanels_;

@@ -1,6 +1,7 @@
 // Products with so few pixels or tokens that they are bound by the speed of memory. Weights are read once, in the order
 // in which they lie.
 #include "plugins/devices/cpu/product.h"
+#include "plugins/devices/cpu/summation.h"
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
@@ -9,6 +10,7 @@ namespace {
 constexpr int64_t kFewColumns = 4;
 // Several streams keep more requests to memory in flight than one.
 constexpr int kLinesAtOnce = 8;
+constexpr int64_t kBlockSteps = 512;  // Of one running sum.
 
 class FewColumns {
  public:
@@ -31,27 +33,32 @@ class FewColumns {
   Grid alongChannels() {
     const Size line = ceilDiv(p_.channels(), lanes_) * lanes_;
     const Size totals = line * kFewColumns;
-    const auto forEachChannel = [&](const ir::loop::VectorBody& body) {
-      forEachVector(b_, 0, p_.channels(), p_.channels(), lanes_, body);
+    const auto forEachChannel = [&](const Size& begin, const Size& count, const ir::loop::VectorBody& body) {
+      forEachVector(b_, begin, begin + count, p_.channels(), lanes_, body);
     };
     b_.loop(p_.columns(), [&](const Size& column) {
-      forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+      forEachChannel(0, p_.channels(), [&](const Size& channel, const Size& first, const Lanes& lanes) {
         storeScratch(b_, column * line + first, p_.input(b_, batch_, column, channel, tap_, lanes));
       });
     });
     b_.loop(rowBegin_, rowEnd_, kLinesAtOnce, [&](const Size& firstRow) {
       const Shape rows = tileRows(b_, firstRow, kLinesAtOnce, p_.rows());
       b_.loop(p_.columns(), [&](const Size& column) {
-        std::vector<Value> sums(kLinesAtOnce);
-        for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
-        forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
-          const Value x = loadScratch(b_, column * line + first, lanes_);
-          for (int i = 0; i < kLinesAtOnce; ++i) {
-            b_.assign(sums[i], fma(p_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
-            p_.prefetchWeight(b_, batch_, firstRow + kLinesAtOnce + i, first);
-          }
-        });
-        for (int i = 0; i < kLinesAtOnce; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, b_.read(sums[i])));
+        const auto partial = [&](const Size& begin, const Size& count) {
+          std::vector<Value> sums(kLinesAtOnce);
+          for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
+          forEachChannel(begin, count, [&](const Size& channel, const Size& first, const Lanes& lanes) {
+            const Value x = loadScratch(b_, column * line + first, lanes_);
+            for (int i = 0; i < kLinesAtOnce; ++i) {
+              b_.assign(sums[i], fma(p_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
+              p_.prefetchWeight(b_, batch_, firstRow + kLinesAtOnce + i, first);
+            }
+          });
+          for (Value& sum : sums) sum = b_.read(sum);
+          return sums;
+        };
+        const auto whole = sumInBlocks(b_, kLinesAtOnce, lanes_, p_.channels(), kBlockSteps * lanes_, partial);
+        for (int i = 0; i < kLinesAtOnce; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, whole[i]));
         b_.loop(b_.name(min(rowEnd_ - firstRow, kLinesAtOnce)), [&](const Size& row) {
           p_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
         });
@@ -84,20 +91,31 @@ class FewColumns {
         });
       });
     };
-    b_.loop(p_.columns(), [&](const Size& column) {
-      forEachRow(column, [&](const Size&, const Size& slot, const Lanes&) {
+    // The totals of the blocks lie behind one block's sums.
+    const Size totals = line * kFewColumns;
+    const auto forEachSum = [&](const ir::loop::VectorBody& body) {
+      b_.loop(p_.columns(), [&](const Size& column) { forEachRow(column, body); });
+    };
+    forEachSum([&](const Size&, const Size& slot, const Lanes&) {
+      for (const Size& offset : {slot, totals + slot}) storeScratch(b_, offset, splat(b_.real(0), lanes_));
+    });
+    const Size together = p_.channels() / kLinesAtOnce * kLinesAtOnce;
+    b_.loop(0, together, kBlockSteps, [&](const Size& begin) {
+      b_.loop(begin, min(begin + kBlockSteps, together), kLinesAtOnce,
+              [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
+      forEachSum([&](const Size&, const Size& slot, const Lanes&) {
+        storeScratch(b_, totals + slot, loadScratch(b_, totals + slot, lanes_) + loadScratch(b_, slot, lanes_));
         storeScratch(b_, slot, splat(b_.real(0), lanes_));
       });
     });
-    const Size together = p_.channels() / kLinesAtOnce * kLinesAtOnce;
-    b_.loop(0, together, kLinesAtOnce, [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
     b_.loop(together, p_.channels(), 1, [&](const Size& channel) { addLines(channel, 1); });
     b_.loop(p_.columns(), [&](const Size& column) {
       forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
-        p_.write(b_, batch_, row, column, lanes, loadScratch(b_, slot, lanes_));
+        const Value sum = loadScratch(b_, totals + slot, lanes_) + loadScratch(b_, slot, lanes_);
+        p_.write(b_, batch_, row, column, lanes, sum);
       });
     });
-    return {tasks_, line * kFewColumns};
+    return {tasks_, totals * 2};
   }
 
  private:

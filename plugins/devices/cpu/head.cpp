@@ -2,10 +2,17 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "ir/kernel/series.h"
+#include "plugins/devices/cpu/summation.h"
 
 namespace sol::cpu {
+namespace {
+
+constexpr int64_t kBlockKeys = 512;  // Of one running sum.
+
+}  // namespace
 
 Head::Head(Builder& b, const Kernel& kernel, const Node& node, int lanes, const Schedule& schedule)
     : b(b),
@@ -14,6 +21,7 @@ Head::Head(Builder& b, const Kernel& kernel, const Node& node, int lanes, const 
       schedule(schedule),
       lanes(lanes),
       width(lanes * schedule.vectors),
+      kind(attentionKind(node)),
       queries(sizeOf(kQuery, 2)),
       keys(sizeOf(kKey, 2)) {}
 
@@ -43,6 +51,15 @@ Size Head::forEach(const Machine& machine, const Size& parts, const Size& work,
     body(place.back());
   });
   return tasks;
+}
+
+void Head::startPanel(const Size& panel, int granule) {
+  first = b.name(panel * width);
+  visible = keys;
+  if (kind != ir::AttentionKind::Causal) return;
+  const int unit = keys % 4 == 0 ? 4 : 1;  // A loop that is known to take such a count is unrolled.
+  const int multiple = std::lcm(granule, unit);
+  visible = b.name(b.name(min(ceilDiv(first + width, multiple) * multiple, keys)) / unit, keys / unit + 1) * unit;
 }
 
 void Head::forEachQuery(const ir::loop::VectorBody& body) const {
@@ -94,7 +111,7 @@ void Head::widen(Operand operand, const Size& to) const {
 
 void Head::score(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened) const {
   const auto tiles = [&](int vectors) {
-    b.loop(0, keys, schedule.rows, [&](const Size& key) {
+    b.loop(0, visible, schedule.rows, [&](const Size& key) {
       const Shape rows = tileRows(b, key, schedule.rows, keys);
       const auto scalar = [&](int row, const Size& step, const Shape&) {
         return widened ? loadScratch(b, *widened + rows[row] * rowFloats(operand) + step, 1)
@@ -111,8 +128,9 @@ void Head::score(Operand operand, const Size& panel, const Size& to, const std::
 Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& active, bool withFactors) const {
   const Value factor = scale();
   const Value peak = b.variable(splat(b.real(-HUGE_VAL), lanes));
-  b.loop(keys, [&](const Size& key) {
-    const Value score = fma(loadScratch(b, scores + key * width, lanes), factor, read(kBias, query, key, active));
+  b.loop(visible, [&](const Size& key) {
+    Value score = fma(loadScratch(b, scores + key * width, lanes), factor, read(kBias, query, key, active));
+    if (kind == ir::AttentionKind::Causal) score = select(b.less(query, key), b.real(-HUGE_VAL), score);
     storeScratch(b, scores + key * width, score);
     // It passes over a NaN, which spoils its weight anyway. That shortens the chain from key to key.
     const Value before = b.read(peak);
@@ -120,22 +138,31 @@ Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& act
   });
   const Value highest = b.read(peak);
   const Value allMasked = compute(Op::Equal, {highest, b.real(-HUGE_VAL)});
-  const Value origin = node.attributes.empty() ? select(allMasked, b.real(0), highest) : highest;
-  const Value sum = b.variable(splat(b.real(0), lanes));
-  b.loop(keys, [&](const Size& key) {
-    const Value weight = ir::loop::flushedExpOfNegative(loadScratch(b, scores + key * width, lanes) - origin);
-    storeScratch(b, scores + key * width, withFactors ? weight * read(kFactors, query, key, active) : weight);
-    b.assign(sum, b.read(sum) + weight);
-  });
-  return select(allMasked, b.real(0), b.real(1) / b.read(sum));
+  const Value origin = kind == ir::AttentionKind::Softmax ? highest : select(allMasked, b.real(0), highest);
+  const auto partial = [&](const Size& begin, const Size& count) {
+    const Value sum = b.variable(splat(b.real(0), lanes));
+    b.loop(begin, begin + count, 1, [&](const Size& key) {
+      const Value weight = ir::loop::flushedExpOfNegative(loadScratch(b, scores + key * width, lanes) - origin);
+      storeScratch(b, scores + key * width, withFactors ? weight * read(kFactors, query, key, active) : weight);
+      b.assign(sum, b.read(sum) + weight);
+    });
+    return std::vector{b.read(sum)};
+  };
+  return select(allMasked, b.real(0), b.real(1) / sumInBlocks(b, 1, lanes, visible, kBlockKeys, partial).front());
 }
 
 void Head::mix(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const {
   const Size features = sizeOf(operand, 1);
   b.loop(0, features, schedule.rows, [&](const Size& feature) {
     const Shape rows = tileRows(b, feature, schedule.rows, features);
-    const auto scalar = [&](int row, const Size& step, const Shape&) { return read(operand, step, rows[row]); };
-    Tile{schedule.rows, schedule.vectors, lanes, keys, {}, weights, sums, width, scalar}.emit(b);
+    Tile tile{.rows = schedule.rows, .vectors = schedule.vectors, .lanes = lanes, .result = sums, .width = width};
+    const auto partial = [&](const Size& begin, const Size& count) {
+      tile.steps = count;
+      tile.panel = weights + begin * width;
+      tile.scalar = [&](int row, const Size& step, const Shape&) { return read(operand, begin + step, rows[row]); };
+      return tile.sums(b);
+    };
+    tile.store(b, sumInBlocks(b, tile.rows * tile.vectors, lanes, visible, kBlockKeys, partial));
     forEachQuery([&](const Size& query, const Size& column, const Lanes& active) {
       b.loop(b.name(min(features - feature, schedule.rows)), [&](const Size& row) {
         sink(query, feature + row, column, active, loadScratch(b, sums + row * width + column, lanes));
@@ -162,15 +189,17 @@ void Head::mixAlongFeatures(Operand operand, const Size& weights, const Size& no
                                                        : Lanes{lanes}.where(b.less(indices.back(), features)));
     }
     b.loop(0, count, rows, [&](const Size& column) {
-      const Tile tile{.rows = rows,
-                      .vectors = vectors,
-                      .lanes = lanes,
-                      .steps = keys,
-                      .scalar = [&](int row, const Size& key,
-                                    const Shape&) { return loadScratch(b, weights + key * width + column + row, 1); },
-                      .vector = [&](int v, const Size& key,
-                                    const Shape&) { return splat(read(operand, key, indices[v], live[v]), lanes); }};
-      const std::vector<Value> sums = tile.sums(b);
+      const auto partial = [&](const Size& begin, const Size& steps) {
+        Tile tile{.rows = rows, .vectors = vectors, .lanes = lanes, .steps = steps};
+        tile.scalar = [&](int row, const Size& step, const Shape&) {
+          return loadScratch(b, weights + (begin + step) * width + column + row, 1);
+        };
+        tile.vector = [&](int v, const Size& step, const Shape&) {
+          return splat(read(operand, begin + step, indices[v], live[v]), lanes);
+        };
+        return tile.sums(b);
+      };
+      const std::vector<Value> sums = sumInBlocks(b, rows * vectors, lanes, visible, kBlockKeys, partial);
       for (int i = 0; i < rows; ++i) {
         b.ifLess(column + i, count, [&] {
           const Value norm = loadScratch(b, norms + column + i, 1);

@@ -2,6 +2,7 @@
 // and values are read in place. Only the scores of one panel of queries exist at a time.
 #pragma once
 
+#include "ir/library/layers.h"
 #include "plugins/devices/cpu/tile.h"
 
 namespace sol::cpu {
@@ -26,6 +27,8 @@ struct Head {
   Size forEach(const Machine& machine, const Size& parts, const Size& work,
                const std::function<void(const Size& part)>& body);
 
+  // Sets `first` and `visible`. The latter is a multiple of `granule`, unless it is all keys.
+  void startPanel(const Size& panel, int granule);
   // The body's second argument is the vector's column in the panel.
   void forEachQuery(const ir::loop::VectorBody& body) const;
   // Copies the panel's part of an operand that has a row for each query, with a line for each feature.
@@ -53,11 +56,13 @@ struct Head {
   const Schedule& schedule;
   const int lanes;
   const int width;
+  const ir::AttentionKind kind;
   const Size queries;
   const Size keys;
   bool narrowsLastPanel = false;  // Whether score() may leave out the vectors that hold no query.
   Shape position;                 // Along the leading dimensions.
   Size first;                     // Of the panel's queries.
+  Size visible;                   // None of them sees a key from this one on.
 };
 
 }  // namespace sol::cpu

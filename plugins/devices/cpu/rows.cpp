@@ -8,8 +8,9 @@
 namespace sol::cpu {
 namespace {
 
-// Long sums are made of partial sums of this many steps, to keep the rounding error small.
-constexpr int64_t kPartialSteps = 256;
+// Long sums are made of partial sums of this many steps, to keep the rounding error small. Those of float32 are added
+// in float64.
+constexpr int64_t kPartialSteps = 128;
 
 // The row, or the vector of rows, at one position of a sweep.
 class Row {
@@ -33,17 +34,19 @@ class Row {
 
   Value fold(Op op, DType dtype, const Term& term) const {
     const Value neutral = splat(b_.constant(dtype, identityOf(op, dtype)), lanes());
-    const Value total = b_.variable(neutral);
     const int64_t chunk = kPartialSteps * along_.lanes;
+    const bool widens = op == Op::Add && dtype == DType::F32 && !provablyLess(length(), chunk + 1);
+    const Value total = b_.variable(cast(neutral, widens ? DType::F64 : dtype));
     b_.loop(0, length(), chunk, [&](const Size& begin) {
       const Value partial = b_.variable(neutral);
       visit(begin, min(begin + chunk, length()), [&](const Shape& at, const Lanes& active, const Size& slot) {
         const Value next = active.fill(term(at, active, slot), neutral);
         b_.assign(partial, compute(op, {b_.read(partial), next}));
       });
-      b_.assign(total, compute(op, {b_.read(total), b_.read(partial)}));
+      b_.assign(total, compute(op, {b_.read(total), cast(b_.read(partial), total.dtype())}));
     });
-    return along_.lanes > 1 ? horizontal(op, b_.read(total)) : b_.read(total);
+    const Value whole = cast(b_.read(total), dtype);
+    return along_.lanes > 1 ? horizontal(op, whole) : whole;
   }
 
   Value keep(const Size& slot, Value value) const {

@@ -2,12 +2,14 @@
 // over the pixels, with a sum for each tap.
 #include <utility>
 #include "plugins/devices/cpu/lowering.h"
+#include "plugins/devices/cpu/summation.h"
 #include "plugins/devices/cpu/sweep.h"
 
 namespace sol::cpu {
 namespace {
 
 constexpr int64_t kMostSums = 25;
+constexpr int64_t kBlockSteps = 512;  // Of one running sum.
 
 }  // namespace
 
@@ -29,25 +31,30 @@ Grid lowerWindowSums(Builder& b, const Kernel& kernel, NodeId anchor, const Mach
     const Size filter = b.name(at[0] % filters, filters);
     const Size image = b.name(at[0] / filters);
     const Size channel = b.name(filter / (filters / node.attributes.back())) * shape[1] + at[1];
-    std::vector<Value> sums(taps);
-    for (Value& sum : sums) sum = b.variable(splat(b.real(0), lanes));
-    forEachVector(
-        b, 0, product(pixels), product(pixels), lanes, [&](const Size& pixel, const Size&, const Lanes& active) {
-          Shape position = unflatten(pixel, pixels);
-          position[0] = position[0] + image;
-          position[1] = filter;
-          const Value cotangent = active.fill(elementOf(b, kernel, node.operands[1], position, active), b.real(0));
-          position[1] = channel;
-          for (int tap = 0; tap < taps; ++tap) {
-            place(at, shape, together, tap);
-            const auto [source, live] = windowSource(b, kernel, node, position, {at.begin() + 2, at.end()}, active);
-            const Value x = live.fill(elementOf(b, kernel, node.operands[0], source, live), b.real(0));
-            b.assign(sums[tap], fma(x, cotangent, b.read(sums[tap])));
-          }
-        });
+    const auto partial = [&](const Size& begin, const Size& count) {
+      std::vector<Value> sums(taps);
+      for (Value& sum : sums) sum = b.variable(splat(b.real(0), lanes));
+      forEachVector(
+          b, begin, begin + count, product(pixels), lanes, [&](const Size& pixel, const Size&, const Lanes& active) {
+            Shape position = unflatten(pixel, pixels);
+            position[0] = position[0] + image;
+            position[1] = filter;
+            const Value cotangent = active.fill(elementOf(b, kernel, node.operands[1], position, active), b.real(0));
+            position[1] = channel;
+            for (int tap = 0; tap < taps; ++tap) {
+              place(at, shape, together, tap);
+              const auto [source, live] = windowSource(b, kernel, node, position, {at.begin() + 2, at.end()}, active);
+              const Value x = live.fill(elementOf(b, kernel, node.operands[0], source, live), b.real(0));
+              b.assign(sums[tap], fma(x, cotangent, b.read(sums[tap])));
+            }
+          });
+      for (Value& sum : sums) sum = b.read(sum);
+      return sums;
+    };
+    const std::vector<Value> whole = sumInBlocks(b, taps, lanes, product(pixels), kBlockSteps * lanes, partial);
     for (int tap = 0; tap < taps; ++tap) {
       place(at, shape, together, tap);
-      writeOutput(b, kernel, at, {}, horizontal(Op::Add, b.read(sums[tap])));
+      writeOutput(b, kernel, at, {}, horizontal(Op::Add, whole[tap]));
     }
   });
   return {tasks, 0};

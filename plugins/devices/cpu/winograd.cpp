@@ -4,6 +4,9 @@
 //
 // Filters are transformed on the way from memory, a portion at a time. Stored transformed, they would be four times as
 // large, and for a small batch slower to read than to compute.
+//
+// Every input of a tile adds rounding error to all of its outputs. So an output whose own window is far smaller than
+// the rest of its tile, as one beside a fill value of -9999 is, comes from the definition.
 #include <array>
 #include <cmath>
 
@@ -18,6 +21,9 @@ constexpr int kSide = 6;
 constexpr int kPoints = kSide * kSide;
 // The points are 0, each of these with both signs, and infinity. They round less than 1 and 2 would.
 constexpr std::array kPairs{0.625, 1.5};
+// How many times the magnitude of an output's window that of its tile may be. A magnitude is a sum of absolute values,
+// over all channels, so in an even picture the ratio is 4 at most.
+constexpr double kMostContrast = 64;
 
 using Line = std::vector<Value>;
 
@@ -132,7 +138,8 @@ class Winograd {
     filters_ = weights_.scratchFloats();
     products_ = filters_ + kPoints * filterStride_;
     results_ = products_ + kPoints * productStride_;
-    inputs_ = results_ + outputs_ * outputs_ * lanes_;
+    magnitudes_ = results_ + outputs_ * outputs_ * lanes_;
+    inputs_ = magnitudes_ + ir::ceilDiv(most * (kPoints + 1), lanes_) * lanes_;
   }
 
   Grid emit() {
@@ -167,6 +174,10 @@ class Winograd {
     return {b_.name(at[0], tiles_[0]), b_.name(at[1], tiles_[1]) * outputs_, b_.name(at[2], tiles_[2]) * outputs_};
   }
 
+  // Each tile has one for each pixel, and then the least that a window may have.
+  Size magnitudeAt(const Size& tile, const Size& pixel) const { return magnitudes_ + tile * (kPoints + 1) + pixel; }
+  Size leastMagnitudeAt(const Size& tile) const { return magnitudeAt(tile, kPoints); }
+
   void transformInput(const Size& tile) {
     const NodeId input = p_.node().operands[0];
     const Shape& in = p_.kernel()[input].type.shape;
@@ -177,21 +188,78 @@ class Winograd {
     const auto within = [&](const Size& first, int count, const Size& extent) {
       return b_.less(-1, first) & b_.less(first + count - 1, extent);
     };
+    const auto pixel = [&](const Size& channel, const Size& y, const Size& x, const Lanes& lanes, bool checked) {
+      const Lanes live = checked ? lanes.where(within(top + y, 1, in[2]) & within(left + x, 1, in[3])) : lanes;
+      const Value value = elementOf(b_, p_.kernel(), input, {corner[0], channel, top + y, left + x}, live);
+      return splat(live.fill(value, b_.real(0)), lanes_);
+    };
+    const auto forEachChannel = [&](const ir::loop::VectorBody& body) {
+      b_.loop(0, p_.channels(), lanes_, [&](const Size& start) { withVector(b_, start, p_.channels(), lanes_, body); });
+    };
+    const Value whole = b_.variable(splat(b_.real(0), lanes_));
     const auto channels = [&](bool checked) {
-      b_.loop(0, p_.channels(), lanes_, [&](const Size& start) {
-        withVector(b_, start, p_.channels(), lanes_, [&](const Size& channel, const Size& first, const Lanes& lanes) {
-          const auto source = [&](int y, int x) {
-            const Lanes live = checked ? lanes.where(within(top + y, 1, in[2]) & within(left + x, 1, in[3])) : lanes;
-            const Value value = elementOf(b_, p_.kernel(), input, {corner[0], channel, top + y, left + x}, live);
-            return splat(live.fill(value, b_.real(0)), lanes_);
-          };
-          bothWays(kSide, source, spread,
-                   [&](int y, int x, Value value) { storeScratch(b_, inputAt(y * kSide + x, tile, first), value); });
-        });
+      forEachChannel([&](const Size& channel, const Size& first, const Lanes& lanes) {
+        Value column{};
+        const auto source = [&](int y, int x) {
+          const Value value = pixel(channel, y, x, lanes, checked);
+          column = y == 0 ? compute(Op::Abs, {value}) : column + compute(Op::Abs, {value});
+          if (y == kSide - 1) b_.assign(whole, b_.read(whole) + column);
+          return value;
+        };
+        bothWays(kSide, source, spread,
+                 [&](int y, int x, Value value) { storeScratch(b_, inputAt(y * kSide + x, tile, first), value); });
       });
     };
     b_.branch(
         within(top, kSide, in[2]) & within(left, kSide, in[3]), [&] { channels(false); }, [&] { channels(true); });
+
+    measure(tile, horizontal(Op::Add, b_.read(whole)), [&](const Size& y, const Size& x) {
+      const Value sum = b_.variable(splat(b_.real(0), lanes_));
+      b_.branch(within(top + y, 1, in[2]) & within(left + x, 1, in[3]), [&] {
+        forEachChannel([&](const Size& channel, const Size&, const Lanes& lanes) {
+          b_.assign(sum, b_.read(sum) + compute(Op::Abs, {pixel(channel, y, x, lanes, false)}));
+        });
+      });
+      return horizontal(Op::Add, b_.read(sum));
+    });
+  }
+
+  // Stores the least magnitude for the tile's windows, or 0 if none of them has less. `whole` is the tile's.
+  void measure(const Size& tile, Value whole, const std::function<Value(const Size& y, const Size& x)>& magnitude) {
+    const Value least = whole * b_.real(1 / kMostContrast);
+    const Value isEven = b_.variable(b_.integer(DType::Bool, 1));
+    const auto require = [&](Value enough) { b_.assign(isEven, b_.read(isEven) & enough); };
+    // Every window has one of the four pixels in the middle.
+    b_.loop(4, [&](const Size& i) { require(compute(Op::LessEqual, {least, magnitude(i / 2 + 2, i % 2 + 2)})); });
+    b_.branch(b_.read(isEven), {}, [&] {
+      b_.loop(kPoints, [&](const Size& i) { storeScratch(b_, magnitudeAt(tile, i), magnitude(i / kSide, i % kSide)); });
+      b_.assign(isEven, b_.integer(DType::Bool, 1));
+      forEachOutput(tile, [&](const Size& y, const Size& x) {
+        require(compute(Op::LessEqual, {least, windowMagnitude(tile, y, x)}));
+      });
+    });
+    storeScratch(b_, leastMagnitudeAt(tile), select(b_.read(isEven), b_.real(0), least));
+  }
+
+  Value windowMagnitude(const Size& tile, const Size& y, const Size& x) {
+    Value sum = b_.real(0);
+    for (int tap = 0; tap < taps_ * taps_; ++tap)
+      sum = sum + loadScratch(b_, magnitudeAt(tile, (y + tap / taps_) * kSide + x + tap % taps_), 1);
+    return sum;
+  }
+
+  // The height and the width of the tile's outputs that lie in the picture.
+  std::pair<Size, Size> extentsOf(const Size& tile) const {
+    const Shape corner = cornerOf(tile);
+    const auto along = [&](int axis) {
+      return out_[axis] % outputs_ == 0 ? outputs_ : b_.name(min(out_[axis] - corner[axis - 1], outputs_));
+    };
+    return {along(2), along(3)};
+  }
+
+  void forEachOutput(const Size& tile, const std::function<void(const Size& y, const Size& x)>& body) {
+    const auto [height, width] = extentsOf(tile);
+    b_.loop(height, [&](const Size& y) { b_.loop(width, [&](const Size& x) { body(y, x); }); });
   }
 
   void multiply(const Size& panel, const Size& pass, const Size& count) {
@@ -252,21 +320,25 @@ class Winograd {
           total = total ? *total + value : value;
         });
     const Shape corner = cornerOf(tile);
-    const Size height = out_[2] % outputs_ == 0 ? outputs_ : b_.name(min(out_[2] - corner[1], outputs_));
-    const Size width = out_[3] % outputs_ == 0 ? outputs_ : b_.name(min(out_[3] - corner[2], outputs_));
+    const auto [height, width] = extentsOf(tile);
     withVector(b_, (panel * vectors_ + vector) * lanes_, p_.rows(), lanes_,
                [&](const Size& feature, const Size&, const Lanes& lanes) {
                  const auto at = [&](const Size& y, const Size& x) {
                    return Shape{corner[0], feature, corner[1] + y, corner[2] + x};
                  };
-                 // An infinity or a NaN spoils the whole tile, and not only the outputs that read it. Those are made
-                 // directly.
-                 b_.branch(horizontal(Op::And, equal(*total - *total, b_.real(0))), {}, [&] {
-                   b_.loop(height, [&](const Size& y) {
-                     b_.loop(width, [&](const Size& x) {
+                 // An infinity or a NaN, in a weight too, spoils the whole tile, and not only the outputs that read it.
+                 const Value isFinite = horizontal(Op::And, equal(*total - *total, b_.real(0)));
+                 const Value least = loadScratch(b_, leastMagnitudeAt(tile), 1);
+                 b_.branch(isFinite & equal(least, b_.real(0)), {}, [&] {
+                   forEachOutput(tile, [&](const Size& y, const Size& x) {
+                     const Value window = windowMagnitude(tile, y, x);
+                     const auto define = [&] {
                        storeScratch(b_, resultAt(y, x),
                                     splat(elementOf(b_, p_.kernel(), anchor_, at(y, x), lanes), lanes_));
-                     });
+                     };
+                     const auto clear = [&] { storeScratch(b_, resultAt(y, x), splat(b_.real(0), lanes_)); };
+                     b_.branch(isFinite & compute(Op::LessEqual, {least, window}), {},
+                               [&] { b_.branch(isFinite & equal(window, b_.real(0)), clear, define); });
                    });
                  });
                  b_.loop(height, [&](const Size& y) {
@@ -298,6 +370,7 @@ class Winograd {
   Size filters_;
   Size products_;
   Size results_;
+  Size magnitudes_;
   Size inputs_;
   Size filterStride_;
   Size productStride_;

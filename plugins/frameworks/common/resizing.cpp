@@ -37,7 +37,9 @@ Value interpolated(Value x, int axis, Value positions, const Interpolation& how)
   std::optional<Value> sum;
   for (auto [place, weight] : taps) {
     if (how.staysInside || how.stretch != 1) weight = weight / select(equal(total, 0), 1, total);
-    const Value term = picked(x, axis, place) * along(cast(weight, x.dtype()), axis, x.rank());
+    // Zero times an infinity would be NaN.
+    const Value factor = along(cast(weight, x.dtype()), axis, x.rank());
+    const Value term = select(equal(factor, 0), 0, picked(x, axis, place) * factor);
     sum = sum ? *sum + term : term;
   }
   return sum.value_or(x);

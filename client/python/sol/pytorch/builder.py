@@ -119,7 +119,7 @@ class GraphBuilder:
             return operands[-1]
         if isinstance(value, (list, tuple)):
             return [self._encode(item, operands) for item in value]
-        if isinstance(value, (torch.Generator, torch.UntypedStorage)):
+        if isinstance(value, torch.UntypedStorage):
             raise NeedsDynamo(f"the model gives an operator a {type(value).__name__}, whose state cannot be guarded")
         return Computed(expression_of(value, self.graph.guards)) if is_symbolic(value) else value
 

@@ -19,6 +19,7 @@ from .._options import Options
 from .._pytorch_releases import if_untried
 from .._request import Settings
 from .._stats import count
+from ..guards.snapshots import restore
 from .arguments import Call
 from .dimensions import Dimensions, Symbols
 from .graph import Graph
@@ -31,7 +32,6 @@ from .race import can_race, require_no_loss
 from .recording import Capture, Recording, record
 from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .shortcut import Shortcut, shortcut_for
-from .snapshots import restore
 from .tracking import has_saving_hooks
 from .tuning_range import TuningRange
 from .variant import Refusal, Variant
@@ -238,7 +238,7 @@ class DirectWay:
             variant.program = work.result
             kind.variants = [variant, *kind.variants][:_MOST_VARIANTS]
         elif work.error is not None:
-            self._remember(kind, Recording(Symbols(), variant.snapshots), work.error)
+            self._remember(kind, Recording(Symbols(), conditions=variant.conditions), work.error)
 
     def _check(
         self, kind: Kind, variant: Variant, call: Call, recording: Recording, capture: Capture
@@ -299,7 +299,9 @@ class DirectWay:
         fills_a_cache = recording.changed_state and kind.state_changes < _MOST_STATE_CHANGES and not config["strict"]
         if isinstance(error, NotYet) or fills_a_cache:
             return NotYet(reason)
-        snapshots = [] if recording.changed_state else recording.snapshots
+        # An abandoned recording has not got as far as the changes that the plain run has made since.
+        is_steady = not recording.changed_state and _native.snapshots_hold(recording.conditions)
+        snapshots = recording.conditions if is_steady else []
         # Without snapshots, or with a daemon at fault, nothing would show that things have changed.
         retries = not snapshots or getattr(error, "transient", False)
         expires = time.monotonic() + _RETRY_SECONDS if retries else math.inf

@@ -17,6 +17,7 @@ from .._options import Options
 from .._request import Settings
 from ..flow.arrays import NAMES
 from ..flow.trees import Form, flatten, rebuild
+from ..guards.snapshots import restore
 from .arguments import Call
 from .dimensions import Dimensions, Symbols
 from .launch import Launch
@@ -137,6 +138,7 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
     def plan(anywhere: bool) -> tuple[Capture, Program]:
         recording = record(model, _flattened(model, form), call, _symbols_of(call, options.vdims, anywhere))
         recording.undo(call)
+        restore(recording.snapshots)
         if (capture := recording.capture) is None:
             raise recording.failure or Unsupported()
         program = Linker(name).link(capture.graph, capture.inputs, recording.symbols, settings)

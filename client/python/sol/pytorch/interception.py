@@ -12,11 +12,14 @@ from typing import Any, Protocol
 import torch
 
 from .. import _native
+from ..guards.snapshots import UNLESS, Snapshot, of_item, of_members
 from .symbolic import pinned
 
 _MOST_VALUES_LISTED = 64
 _ESCAPES = ("numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook", "retain_grad")
 _LAYOUT_READS = ("stride", "storage_offset", "is_contiguous", "dim_order")
+# What Python can learn of a tensor that neither its key nor its plan checks.
+_FACTS = ("_version", "grad", "is_leaf", "retains_grad", "_base")
 _CONVERSIONS = ("__index__", "__int__", "__float__", "__bool__", "__complex__", "item")
 _BASE: Any = torch._C.TensorBase
 
@@ -26,6 +29,7 @@ class Observer(Protocol):
 
     def saw_error(self) -> None: ...
     def read_layout(self) -> None: ...
+    def read_fact(self, tensor: torch.Tensor, name: str) -> None: ...
     def varies(self, tensor: torch.Tensor) -> bool: ...
     def spared_a_copy(self, tensor: torch.Tensor) -> None: ...
     def made_unversioned(self, tensor: torch.Tensor) -> None: ...
@@ -44,6 +48,7 @@ current = _Current()
 _lock = threading.Lock()
 _threads: list[Observer] = []
 _undo = contextlib.ExitStack()
+_originals: list[Snapshot] = []  # Of all that _install() changes, from before it last did.
 
 
 def _shape(tensor: torch.Tensor) -> Any:
@@ -109,6 +114,18 @@ def _escaping(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
             return member(*args, **kwargs)
 
     return method
+
+
+def _fact(name: str) -> property:
+    member = getattr(torch.Tensor, name)
+
+    def get(tensor: torch.Tensor) -> Any:
+        if (observer := current.observer) is not None:
+            with observing(None):
+                observer.read_fact(tensor, name)
+        return member.__get__(tensor)
+
+    return property(get, _escaping(name, member.__set__), _escaping(name, member.__delete__))
 
 
 def _data(tensor: torch.Tensor) -> torch.Tensor:
@@ -201,6 +218,7 @@ def _replacements() -> dict[str, Any]:
         ),
         "__getitem__": _indexing(tensor.__getitem__),
         "__setitem__": _indexing(tensor.__setitem__),
+        **{name: _fact(name) for name in _FACTS},
         **{name: _reading_layout(getattr(tensor, name)) for name in _LAYOUT_READS},
         **{name: _converting(getattr(tensor, name)) for name in _CONVERSIONS},
         **{name: _escaping(name, getattr(tensor, name)) for name in _ESCAPES},
@@ -226,7 +244,13 @@ def _follow_saving_hooks() -> None:
         setattr(autograd, original.__name__, replacement)
 
 
+def unpatched_members() -> list[Snapshot]:
+    """They break if the user replaces a member of Tensor, and not while a thread records."""
+    return [(UNLESS, _threads, (snapshot,)) for snapshot in _originals]
+
+
 def _install() -> None:
+    _originals[:] = of_members(torch.Tensor), of_members(torch.nn.Parameter), of_item(vars(torch), "numel")
     for name, replacement in _replacements().items():
         _undo.callback(_native.set_member, torch.Tensor, name, vars(torch.Tensor).get(name))
         _native.set_member(torch.Tensor, name, replacement)

@@ -64,10 +64,6 @@ def determinism() -> Determinism:
         flags |= Determinism.GEMM_BF16
     if _precision("cuda", "conv") == "tf32":
         flags |= Determinism.Conv_TF32
-    for device in ("cpu", "cuda", "xpu"):
-        if torch.is_autocast_enabled(device):
-            bfloat = torch.get_autocast_dtype(device) == torch.bfloat16
-            flags |= Determinism.GEMM_BF16 if bfloat else Determinism.GEMM_FP16
     if not (torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic):
         flags |= Determinism.Conv_NonDeterministic
     return flags

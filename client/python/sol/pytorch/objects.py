@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
+from ..guards.purity import is_native
+
 VALUE_TYPES = frozenset(
     {type(None), type(...), bool, int, float, str, bytes, range, torch.dtype, torch.device, torch.memory_format}
 )
 # These count by identity. What lies in them is for the guards to watch.
 _REFERENCES = (type, enum.Enum, torch.nn.Module, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _BASES = (collections.OrderedDict, collections.defaultdict, dict, list, tuple, types.SimpleNamespace, object)
-HEAP_TYPE = 1 << 9
 
 # The names of an object's slots and attributes, and a dict's keys. Its parts follow in that order, then a list's items.
 Names = tuple[tuple[str, ...], tuple[str, ...], tuple[Any, ...]]
@@ -69,13 +70,9 @@ class Form:
             value = self._base.__new__(kind)
         else:
             items = parts[len(names[1]) :]
-            value = kind(items) if _is_native(kind) else tuple.__new__(kind, items)
+            value = kind(items) if is_native(kind) else tuple.__new__(kind, items)
         self.fill(value, names, parts)
         return value
-
-
-def _is_native(kind: type) -> bool:
-    return not kind.__flags__ & HEAP_TYPE or isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
 
 
 _forms: weakref.WeakKeyDictionary[type, Form | None] = weakref.WeakKeyDictionary()
@@ -87,6 +84,6 @@ def form_of(kind: type) -> Form | None:
         return _forms[kind]
     except KeyError:
         base = next(base for base in _BASES if issubclass(kind, base))
-        hidden = any(_is_native(owner) and owner not in (*_BASES, typing.Generic) for owner in kind.__mro__)
+        hidden = any(is_native(owner) and owner not in (*_BASES, typing.Generic) for owner in kind.__mro__)
         plain = kind is not object and not hasattr(kind, "__del__") and (base is tuple or not hidden)
         return _forms.setdefault(kind, Form(kind, base) if plain else None)

@@ -18,7 +18,7 @@ from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
 from .pages import release_freed_memory
-from .refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
+from .refusals import Abandoned, NeedsDynamo, NeedsPlainDropout, Unsupported
 from .rewrites import COMPUTATIONS, VIEWS
 from .schemas import Schema, own_schema, schema_of
 from .symbolic import pinned, plain
@@ -32,7 +32,7 @@ _ABOUT_DTYPES = {"aten::promote_types", "aten::can_cast"}  # Their answers follo
 
 
 class Recorder(TorchDispatchMode):
-    """The model runs to its end whatever happens here, so its result is the framework's even after a failure."""
+    """After a failure the model runs on, so its result is the framework's. Only giving up ends the run."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -41,12 +41,14 @@ class Recorder(TorchDispatchMode):
     def __init__(self, builder: GraphBuilder, journal: Journal, keeps_idle_dropout: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.failure: Unsupported | None = None
+        self.gave_up = False
         self.values_read = 0
         self.keeps_idle_dropout = keeps_idle_dropout
         self.idle: set[Node] = set()  # The operands and results of dropout with a rate of 0, which share memory.
         self.checkpoints = Checkpoints()
         self.hid_a_write = False  # From autograd.
         self.is_guarded: Callable[[Any], bool] = lambda _value: False
+        self.on_fact: Callable[[torch.Tensor, str], None] = lambda _tensor, _name: None
         self._in_function = False
         self._framework_rng = config["framework_rng"]
         self._drawing = False
@@ -58,7 +60,16 @@ class Recorder(TorchDispatchMode):
         self._unversioned: set[Node] = set()
 
     def give_up(self, reason: str) -> None:
-        self.failure = self.failure or NeedsDynamo(reason)
+        self.failure, self.gave_up = self.failure or NeedsDynamo(reason), True
+        raise Abandoned
+
+    def read_fact(self, tensor: torch.Tensor, name: str) -> None:
+        """One of a tensor that the run has made follows from the run, unless it shares a counter of versions."""
+        node = self._builder.known(tensor)
+        if node is None or node.step is None:
+            self.on_fact(tensor, name)
+        elif name == "_version" and node.root.step is None:
+            self.give_up("the model reads the version of a view, which cannot be guarded")
 
     def saw_error(self) -> None:
         """It matters only if the model catches it. Dynamo's graphs would not raise where the model expects."""
@@ -256,6 +267,8 @@ class Recorder(TorchDispatchMode):
             self.give_up(f"the model calls {schema.name}, whose effect cannot be recorded")
         if schema.random:
             self._journal.before_drawing()
+        if any(isinstance(value, torch.Generator) for value in named.values()):
+            self.give_up("the model gives an operator a Generator, whose state cannot be guarded")
         if not schema.written and not schema.statistics:
             return []
         training = named.get("training", named.get("use_input_stats", "update" in schema.name))

@@ -1,5 +1,6 @@
 """One run of a model under the recorder."""
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,20 +11,20 @@ import torch
 from .. import _log
 from .._config import config
 from .._pytorch_releases import if_untried
+from ..guards.snapshots import Snapshot, can_be_restored, first_change, restore
 from .arguments import Call
 from .builder import GraphBuilder
 from .dimensions import Symbols
+from .facts import Facts
 from .graph import Graph, tensors_in
-from .guards import StateWatch
+from .guards import RecordingWatch, settle
 from .interception import intercepting
 from .journal import Journal
 from .modes import current_mode
 from .pages import release_pool
-from .purity import watching
 from .recorder import Recorder
-from .refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
+from .refusals import NO_RESULT, Abandoned, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
 from .results import Template, without_symbols
-from .snapshots import Snapshot, can_be_restored, first_change, restore
 from .symbolic import expression_of
 from .tensors import size_carrier
 
@@ -38,6 +39,7 @@ class Capture:
     written: list[torch.Tensor]  # The inputs that it writes.
     expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs, and then of those.
     differentiable: list[bool]  # Which outputs require gradients.
+    facts: Facts
 
 
 @dataclass
@@ -45,7 +47,8 @@ class Recording:
     """Has a capture, or the reason why not."""
 
     symbols: Symbols
-    snapshots: list[Snapshot] = field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)  # Of what it may have changed, from before.
+    conditions: list[Snapshot] = field(default_factory=list)  # Those, and all else that another call depends on.
     reachable: set[int] = field(default_factory=set)  # The ids of the model's tensors.
     capture: Capture | None = None
     failure: Unsupported | None = None
@@ -54,10 +57,16 @@ class Recording:
     result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
     is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
     journal: Journal = field(default_factory=Journal)
+    marks: list[tuple[bool, dict[str, Any]]] = field(default_factory=list)  # The arguments' flags and attributes.
 
     def undo(self, call: Call) -> None:
         self.journal.undo()
         call.restore()
+        for tensor, (requires_grad, attributes) in zip(call.tensors, self.marks, strict=False):
+            if tensor.requires_grad != requires_grad and tensor.is_leaf:
+                tensor.requires_grad_(requires_grad)
+            if vars(tensor) or attributes:
+                tensor.__dict__ = dict(attributes)
         self.result = NO_RESULT
 
 
@@ -101,66 +110,79 @@ def _is_plain(result: Any) -> bool:
     return True
 
 
-def _marks_of(call: Call) -> list[object]:
-    return [(tensor.requires_grad, *map(id, itertools.chain(*vars(tensor).items()))) for tensor in call.tensors]
+def _marks_of(call: Call) -> list[tuple[bool, dict[str, Any]]]:
+    return [(tensor.requires_grad, dict(vars(tensor))) for tensor in call.tensors]
+
+
+def _have_marks(call: Call, marks: list[tuple[bool, dict[str, Any]]]) -> bool:
+    def identities(some: list[tuple[bool, dict[str, Any]]]) -> list[object]:
+        return [(flag, *map(id, itertools.chain(*attributes.items()))) for flag, attributes in some]
+
+    return identities(_marks_of(call)) == identities(marks)
 
 
 def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
     release_pool()
-    recording, builder = Recording(symbols), GraphBuilder()
+    recording, builder = Recording(symbols, marks=_marks_of(call)), GraphBuilder()
     recorder = Recorder(builder, recording.journal, idle_dropout)
-    watch = StateWatch([model, *call.references], recorder.give_up, symbolic=bool(symbols.numbers))
-    builder.reachable, recorder.is_guarded = watch.tensors, watch.knows
-    marks = _marks_of(call)
+    watch = RecordingWatch(recorder, call, symbolic=bool(symbols.numbers))
+    state = watch.state
+    facts = Facts(call, state)
+    builder.reachable, recorder.is_guarded, recorder.on_fact = state.tensors, state.knows, facts.read
     mode, caching = current_mode(), torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)  # It would hand out tensors that were made before.
     try:
+        state.follow(model, *call.references)
         _add_arguments(builder, call, symbols)
         # With autograd out of the way, linear, reshape and attention arrive whole, and the same in every grad mode.
         without_autograd = torch._C._AutoDispatchBelowADInplaceOrView()
-        with (
-            recorder.checkpoints.shield(),
-            intercepting(recorder),
-            without_autograd,
-            recorder,
-            watching(watch.on_code, recorder),
-        ):
+        with recorder.checkpoints.shield(), intercepting(recorder), without_autograd, recorder, watch.running():
             result = run(*call.args, **call.kwargs)
+        if recorder.gave_up:  # The model has caught that.
+            raise Abandoned
         if recorder.idle and any(builder.known(tensor) in recorder.idle for tensor in tensors_in(result)):
             raise NeedsPlainDropout
-    except BaseException:
+    except BaseException as error:
         recording.undo(call)
-        restore(watch.snapshots)
-        raise
+        restore(state.snapshots)
+        if recorder.failure is None or not recorder.gave_up or not isinstance(error, (Abandoned, Exception)):
+            raise
+        recording.conditions, recording.failure = state.snapshots, recorder.failure.detached()
+        return recording
     finally:
         torch.set_autocast_cache_enabled(caching)
-        del recorder.is_guarded  # Or the two would keep each other, and so the weights, alive.
-        change = first_change(watch.snapshots)
+        del recorder.is_guarded, recorder.on_fact  # Or the two would keep each other, and so the weights, alive.
 
-    recording.snapshots, recording.reachable = watch.snapshots, set(watch.tensors)
+    change = first_change(state.snapshots, settle) or watch.filled_cache
+    recording.snapshots, recording.reachable = list(state.snapshots), set(state.tensors)
     recording.changed_state = change is not None
     try:
         if recorder.failure is not None:
             raise recorder.failure.detached()
         if recording.changed_state:
             trains = any(step.tracked for step in builder.graph.steps)
-            recording.may_be_repeated = trains and can_be_restored(watch.snapshots) and _is_plain(result)
+            recording.may_be_repeated = trains and can_be_restored(state.snapshots) and _is_plain(result)
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
             raise Unsupported("the model changes one of PyTorch's settings as it runs")
-        if _marks_of(call) != marks:  # Dynamo in PyTorch 2.14 gets this wrong.
+        if not _have_marks(call, recording.marks):  # Dynamo in PyTorch 2.14 gets this wrong.
             raise Unsupported("the model sets an attribute on one of its arguments")
-        recording.capture = _capture(builder, Template(result, call, watch.knows))
+        facts.close(call, watch.users_names)
+        recording.capture = _capture(builder, Template(result, call, state.knows), facts)
         watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
         recording.failure = reason.detached()
+    with contextlib.suppress(Abandoned):
+        recording.conditions = watch.conditions()
+    if recorder.gave_up and recorder.failure is not None:
+        recording.capture, recording.failure = None, recorder.failure.detached()
     recording.result = without_symbols([result, call.objects], set())[0]
     if recorder.hid_a_write or recorder.checkpoints.spoil_the_result:
         recording.is_usable = False
     return recording
 
 
-def _capture(builder: GraphBuilder, template: Template) -> Capture:
+def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture:
     graph, expected = builder.graph, template.tensors
     graph.outputs = [builder.node_of(tensor) for tensor in expected]
     graph.lasting = graph.outputs[: {"none": 0, "state": template.held, "all": None}[config.planning.keep]]
@@ -174,4 +196,5 @@ def _capture(builder: GraphBuilder, template: Template) -> Capture:
         tensor.detach().clone() if node.root in roots and node.root.step is None else tensor.detach()
         for node, tensor in zip(nodes, expected + written, strict=True)
     ]
-    return Capture(graph, builder.inputs, template, written, values, [tensor.requires_grad for tensor in expected])
+    differentiable = [tensor.requires_grad for tensor in expected]
+    return Capture(graph, builder.inputs, template, written, values, differentiable, facts)

@@ -30,7 +30,11 @@ class NeedsCopies(Exception):
         self.gpu = gpu
 
 
-# These two end a recording. They are no Exceptions, so that the model does not catch them.
+# These end a recording. They are no Exceptions, so that the model does not catch them.
+
+
+class Abandoned(BaseException):
+    """The model is about to do what could not be taken back, so the run that does it has to be a plain one."""
 
 
 class NeedsPlainDropout(BaseException):

@@ -22,6 +22,8 @@ def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
     plain = not call.kwargs and [type(value) for value in call.args] == [torch.Tensor] * len(call.tensors)
     if launch is None or not (plain and variant.verified and variant.template.is_one_output) or variant.roles:
         return None
+    if not variant.facts.are_about_attributes_alone:
+        return None
     run, holds, state = launch.execute, variant.guard.holds, variant.state
     count, gradients, rest = len(call.tensors), variant.minds_gradients, variant.parameters + launch.scalars
     tensor_class = torch.Tensor
@@ -31,7 +33,13 @@ def shortcut_for(variant: Variant, call: Call) -> Shortcut | None:
         if len(args) != count or (count > 1 and len(set(map(id, args))) < count):
             return None
         for value in args:
-            if type(value) is not tensor_class or value.is_neg() or has_names(value) or id(value) in state:
+            if (
+                type(value) is not tensor_class
+                or value.is_neg()
+                or has_names(value)
+                or id(value) in state
+                or vars(value)
+            ):
                 return None
         if obstacle() or current_mode() != mode or config.planning is not planning or not holds():
             return None

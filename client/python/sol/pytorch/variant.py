@@ -8,13 +8,13 @@ import torch
 
 from .. import _native
 from .._config import config
+from ..guards.snapshots import Snapshot
 from .arguments import Call
 from .dimensions import VARIABLE_INTEGERS
 from .journal import Journal
 from .program import Program
 from .recording import Capture, Recording
 from .refusals import Unsupported
-from .snapshots import Snapshot
 from .tensors import size_carrier
 
 
@@ -25,8 +25,9 @@ class Variant:
 
     def __init__(self, recording: Recording, capture: Capture, call: Call) -> None:
         self.template = capture.template
-        self.snapshots = recording.snapshots
-        self.guard = _native.Guard(recording.snapshots)
+        self.conditions = recording.conditions
+        self.guard = _native.Guard(recording.conditions)
+        self.facts = capture.facts
         self.verified = False
         self.announced = False  # Whether its fallbacks have been logged.
         self._variable = recording.symbols.integers
@@ -46,7 +47,7 @@ class Variant:
             and all(integers[position] in VARIABLE_INTEGERS for position in self._variable)
         ):
             return False
-        if self.roles != self._roles_of(call):
+        if self.roles != self._roles_of(call) or not self.facts.hold_for(call):
             return False
         if self.minds_gradients and self._trainable != [parameter.requires_grad for parameter in self.parameters]:
             return False

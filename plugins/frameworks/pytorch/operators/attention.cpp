@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ir/library/layers.h"
 #include "ir/library/random.h"
 #include "plugins/frameworks/pytorch/operators/products.h"
 #include "plugins/frameworks/pytorch/table.h"
@@ -30,7 +31,8 @@ Value attend(Call& c, std::vector<Value> operands, Value scale, Value bias) {
   operands.insert(operands.end(), {scale, c.expand(bias, scores)});
   if (c.has("factors")) operands.push_back(c.view(c.promoted("factors"), scores));
   if (c.has("random_key")) operands.push_back(dropoutFactors(c.tensor("random_key"), scores, c.promoted("dropout_p")));
-  return make(Op::Attention, operands);
+  const auto kind = c.flag("is_causal") ? ir::AttentionKind::Causal : ir::AttentionKind::Plain;
+  return make(Op::Attention, operands, attributesOf(kind));
 }
 
 Value attention(Call& c) {
@@ -42,11 +44,6 @@ Value attention(Call& c) {
   const Value scale = c.has("scale") ? c.promoted("scale") : usualScale(c, query);
   Value bias = c.has("attn_mask") ? c.tensor("attn_mask") : number(query, 0);
   bias = bias.dtype() == DType::Bool ? select(bias, number(query, 0), -HUGE_VAL) : cast(bias, c.dtype);
-  if (c.flag("is_causal")) {
-    const Shape square{fromEnd(query, 2), fromEnd(operands[1], 2)};
-    bias = c.elementwise(
-        Op::Select, {lessEqual(iota(c.graph, square, 1), iota(c.graph, square, 0)), bias, number(query, -HUGE_VAL)});
-  }
   if (!c.flag("enable_gqa") || fromEnd(query, 3) == fromEnd(operands[1], 3)) return attend(c, operands, scale, bias);
   const Size groups = c.sizes.fix(fromEnd(operands[1], 3));
   c.sizes.requireEqual(groups, fromEnd(operands[2], 3));

@@ -63,6 +63,15 @@ Value timesLogarithm(Value x, Value y, Value logarithm) {
   return surrogate(weighted(x, y, logarithm), sloping * detached(logarithm) + y * detached(x / y));
 }
 
+// Near 0 the terms of its slope's formula cancel, so there it is a series.
+Value sinc(Value x) {
+  const Value angle = x * std::numbers::pi;
+  const Value y = select(equal(x, 0), 1, make(Op::Sin, {angle}) / angle);
+  const Value square = angle * angle;
+  const Value series = angle * (-std::numbers::pi / 3) * (1 - square / 10 * (1 - square / 28 * (1 - square / 54)));
+  return withSlope(y, x, select(less(square, 0.01), series, (make(Op::Cos, {angle}) - y) / x));
+}
+
 Value entropy(Value x) { return withSlope(select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))), x, -1 - log(x)); }
 
 // Rounded correctly, as PyTorch's nearly always is: models turn logarithms into bucket numbers.
@@ -107,10 +116,7 @@ void addFunctions(Operators& table) {
   defineUnary(table, "deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
   defineUnary(table, "rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
   define(table, "angle", angleOfReal);
-  defineUnary(table, "sinc", [](Value x) {
-    const Value angle = surrogate(x, select(equal(x, 0), 0, x)) * std::numbers::pi;
-    return select(equal(x, 0), 1, make(Op::Sin, {angle}) / angle);
-  });
+  defineUnary(table, "sinc", sinc);
   defineUnary(table, "special_entr", entropy);
   define(table, "logit", logit);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/library/layers.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -28,15 +29,6 @@ Value truth(Call& c, Op op) {
   const Value x = cast(c.tensor(), DType::Bool);
   c.ignore("keepdim");
   return cast(c.has("dim") && c.list("dim").empty() ? x : simple(c, op, x), c.dtype);
-}
-
-Value variance(Call& c) {
-  return reduction(c, c.promoted(), [&](Value x, const Axes& axes) {
-    const Value centred = x - mean(x, axes);
-    const Value freedom =
-        c.count(product(pick(x.shape(), axes))) - c.promoted("correction", c.flag("unbiased", true) ? 1 : 0);
-    return reduce(Op::ReduceSum, centred * centred, axes) / larger(freedom, 0);
-  });
 }
 
 // PyTorch raises if there is no element.
@@ -79,6 +71,33 @@ Value logSumExp(Value x, const Axes& axes) {
 Value levelAtZero(Value x, const std::function<Value(Value)>& function) {
   return function(surrogate(x, select(equal(x, 0), 0, x)));
 }
+
+// A power of two near the largest magnitude, by which dividing is exact.
+Value unitOf(Value x, const Axes& axes) {
+  if (x.dtype() != DType::F32) return number(x, 1);
+  const Value peak = smaller(larger(reduce(Op::ReduceMax, abs(detached(x)), axes), 0x1p-126), 0x1p126);
+  return bitcast(binary(Op::And, bitcast(peak, DType::I32), 0x7f800000), DType::F32);
+}
+
+// PyTorch takes these in float64. To do as well in float32, the squares are of numbers near 1, and of the distances
+// from one element, so that they neither overflow nor cancel.
+Value spreadOf(Call& c, bool squared) {
+  return reduction(c, c.promoted(), [&](Value x, const Axes& axes) {
+    const Value freedom =
+        c.count(product(pick(x.shape(), axes))) - c.promoted("correction", c.flag("unbiased", true) ? 1 : 0);
+    const auto variance = [&](Value of) {
+      const Value shifted = of - detached(ir::firstAlong(of, axes));
+      const Value centred = shifted - mean(shifted, axes);
+      return reduce(Op::ReduceSum, centred * centred, axes) / larger(freedom, 0);
+    };
+    const Value unit = unitOf(x, axes);
+    const Value scaled = variance(x * (1 / unit));
+    return squared ? surrogate(scaled * unit * unit, variance(x)) : levelAtZero(scaled, ir::sqrt) * unit;
+  });
+}
+
+Value variance(Call& c) { return spreadOf(c, true); }
+Value deviation(Call& c) { return spreadOf(c, false); }
 
 Value vectorNorm(Value x, const Axes& axes, double p) {
   if (std::isinf(p))
@@ -137,10 +156,9 @@ void addReductions(Operators& table) {
   define(table, "any _is_any_true", [](Call& c) { return truth(c, Op::ReduceMax); });
   define(table, "all _is_all_true", [](Call& c) { return truth(c, Op::ReduceMin); });
   define(table, "var", variance);
-  define(table, "std", [](Call& c) { return levelAtZero(variance(c), ir::sqrt); });
+  define(table, "std", deviation);
   define(table, "var_mean", [](Call& c) { return Results{variance(c), reduction(c, c.promoted(), ir::mean)}; });
-  define(table, "std_mean",
-         [](Call& c) { return Results{levelAtZero(variance(c), ir::sqrt), reduction(c, c.promoted(), ir::mean)}; });
+  define(table, "std_mean", [](Call& c) { return Results{deviation(c), reduction(c, c.promoted(), ir::mean)}; });
   define(table, "logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
   define(table, "linalg_vector_norm norm", [](Call& c) { return norm(c, c.promoted()); });
   define(table, "cdist _cdist_forward", distances);

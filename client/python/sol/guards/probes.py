@@ -1,0 +1,115 @@
+"""How to read, and to put back, the contents of objects that keep them in C."""
+
+import array
+import collections
+import contextlib
+import contextvars
+import ctypes
+import functools
+import itertools
+import mmap
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from .snapshots import ABSENT, Probe
+
+Read = Callable[[Any], Iterable[Any]]
+Write = Callable[[Any, Sequence[Any]], object]
+
+_CTYPES_DATA = ctypes.Array.__mro__[1]
+
+
+def _probe(value: Any, read: Read, write: Write | None) -> Callable[[], Iterable[Any]]:
+    if write is None:
+        return functools.partial(read, value)
+    probe = Probe(read, value)
+    probe.write = write
+    return probe
+
+
+def _pairs_of(table: Any) -> Iterable[Any]:
+    return itertools.chain(*table.items())
+
+
+def _refill_table(table: Any, items: Sequence[Any]) -> None:
+    table.clear()
+    table.update(zip(items[::2], items[1::2], strict=True))
+
+
+def _refill(collection: Any, items: Sequence[Any]) -> None:
+    collection.clear()
+    (collection.extend if isinstance(collection, collections.deque) else collection.update)(items)
+
+
+def _rewrite_bytes(buffer: Any, items: Sequence[Any]) -> None:
+    if isinstance(buffer, array.array):
+        buffer[:] = array.array(buffer.typecode, items[0])
+    elif isinstance(buffer, bytearray):
+        buffer[:] = items[0]
+    else:
+        memoryview(buffer).cast("B")[:] = items[0]
+
+
+def _reset_variable(variable: Any, items: Sequence[Any]) -> None:
+    if items[0] is not ABSENT:  # Only the token of its first `set` could empty it.
+        variable.set(items[0])
+
+
+def _read_array(value: Any) -> Iterable[Any]:
+    layout = repr((value.shape, value.dtype.str))
+    return (layout, *value.flat) if value.dtype.kind == "O" else (layout, value.tobytes())
+
+
+def _rewrite_array(value: Any, items: Sequence[Any]) -> None:
+    elements = items[1:] if value.dtype.kind == "O" else sys.modules["numpy"].frombuffer(items[1], value.dtype)
+    if value.dtype.kind != "O":
+        value.flat = elements
+        return
+    for position, element in enumerate(elements):
+        value.flat[position] = element
+
+
+# The first class that fits counts.
+_WAYS: tuple[tuple[Any, Read, Write | None], ...] = (
+    ((set, collections.deque, weakref.WeakSet), iter, _refill),
+    ((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _pairs_of, _refill_table),
+    ((bytearray, array.array, memoryview, mmap.mmap, _CTYPES_DATA), lambda value: (bytes(value),), _rewrite_bytes),
+    (weakref.ref, lambda value: (value(),), None),
+    (contextvars.ContextVar, lambda value: (value.get(ABSENT),), _reset_variable),
+    (threading.local, lambda value: _pairs_of(vars(value)), lambda value, items: _refill_table(vars(value), items)),
+    (types.MappingProxyType, _pairs_of, None),
+)
+
+
+def of_contents(value: Any) -> Callable[[], Iterable[Any]] | None:
+    """None for a class that it does not know."""
+    kind, numpy = type(value), sys.modules.get("numpy")
+    if numpy is not None and issubclass(kind, numpy.ndarray):
+        return _probe(value, _read_array, _rewrite_array)
+    return next((_probe(value, read, write) for classes, read, write in _WAYS if issubclass(kind, classes)), None)
+
+
+def of_order(table: collections.OrderedDict[Any, Any]) -> Callable[[], Iterable[Any]]:
+    """An OrderedDict keeps an order of its own."""
+
+    def reorder(value: Any, keys: Sequence[Any]) -> None:
+        for key in keys:
+            collections.OrderedDict.move_to_end(value, key)
+
+    return _probe(table, collections.OrderedDict.keys, reorder)
+
+
+def of_slots(owner: Any, names: Sequence[str]) -> Callable[[], Iterable[Any]]:
+    def write(value: Any, items: Sequence[Any]) -> None:
+        for name, item in zip(names, items, strict=True):
+            with contextlib.suppress(AttributeError):  # It is read-only, or has stayed empty.
+                if item is ABSENT:
+                    object.__delattr__(value, name)
+                else:
+                    object.__setattr__(value, name, item)
+
+    return _probe(owner, lambda value: [getattr(value, name, ABSENT) for name in names], write)
