@@ -52,8 +52,8 @@ Value angle(Value y, Value x) {
 }
 
 Value normalize(Value x, Value epsilon, const Axes& axes) {
-  const Value centred = x - mean(x, axes);
-  return centred / make(Op::Sqrt, {mean(centred * centred, axes) + epsilon});
+  const Moments moments = momentsOf(x, axes);
+  return (x - moments.mean) * moments.inverseDeviation(epsilon);
 }
 
 Value attention(const Node& node, const std::vector<Value>& in) {

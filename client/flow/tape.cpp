@@ -11,6 +11,7 @@ void Tape::Gradients::add(int64_t variable, Array term) {
 }
 
 std::optional<Array> Tape::Gradients::take(int64_t variable) {
+  if (stops.contains(variable)) return std::nullopt;
   auto entry = sums_.extract(variable);
   return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
 }
@@ -26,10 +27,13 @@ void Tape::end(std::span<const Array> outputs) {
   for (const Array& x : outputs) outputs_.push_back({x.dtype, x.shape, nullptr, nullptr, x.variable});
 }
 
-std::vector<std::optional<Array>> Tape::backward(std::vector<std::optional<Array>> cotangents, bool stays) {
+std::vector<std::optional<Array>> Tape::backward(std::vector<std::optional<Array>> cotangents, bool stays,
+                                                 const std::vector<size_t>& stops) {
   if (spent_) fail(SOL_INVALID, "this call's gradients have been taken, and what it saved for them is gone");
   spent_ = !stays;
   Gradients gradients;
+  std::vector<int64_t> ends = inputs_;
+  for (const size_t output : stops) gradients.stops.insert(ends.emplace_back(outputs_.at(output).variable));
   for (size_t i = 0; i < cotangents.size(); ++i) {
     std::optional<Array>& given = cotangents[i];
     if (!given || outputs_.at(i).variable == 0) continue;
@@ -42,7 +46,8 @@ std::vector<std::optional<Array>> Tape::backward(std::vector<std::optional<Array
     if (!stays) *pullback = nullptr;
   }
   std::vector<std::optional<Array>> results;
-  for (const int64_t variable : inputs_) {
+  gradients.stops.clear();
+  for (const int64_t variable : ends) {
     std::optional<Array>& result = results.emplace_back(gradients.take(variable));
     if (result && result->data.use_count() != 1) result = result->copy();
   }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "client/flow/array.h"
 
@@ -15,7 +16,10 @@ class Tape {
   class Gradients {
    public:
     void add(int64_t variable, Array term);
+    // Nothing for a variable at which the pass stops.
     std::optional<Array> take(int64_t variable);
+
+    std::set<int64_t> stops;
 
    private:
     std::map<int64_t, Array> sums_;
@@ -32,8 +36,10 @@ class Tape {
   void end(std::span<const Array> outputs);
 
   // From a gradient for any of the outputs to one for each input that they depend on. Unless it `stays` for another
-  // pass, each step lets go of what it has saved.
-  std::vector<std::optional<Array>> backward(std::vector<std::optional<Array>> cotangents, bool stays);
+  // pass, each step lets go of what it has saved. What reaches an output in `stops` goes no further, and follows the
+  // inputs' gradients.
+  std::vector<std::optional<Array>> backward(std::vector<std::optional<Array>> cotangents, bool stays,
+                                             const std::vector<size_t>& stops = {});
 
  private:
   std::vector<bool> wanted_;

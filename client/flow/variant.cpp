@@ -136,6 +136,7 @@ void Variant::pullBack(const client::Executable::Sizes& sizes, Buffers buffers, 
                        Tape::Gradients& gradients) const {
   const size_t firstOutput = plan_->stages().front().inputs.size();
   std::set<uint32_t> present;
+  std::set<uint32_t> reached;  // The buffers that a gradient has come to.
   for (size_t number = 1; number < plan_->stages().size(); ++number) {
     const client::Stage& stage = plan_->stages()[number];
     for (const client::Seed& seed : stage.seeds) {
@@ -144,8 +145,15 @@ void Variant::pullBack(const client::Executable::Sizes& sizes, Buffers buffers, 
       if (!given) continue;
       buffers[seed.cotangent] = std::move(*given);
       present.insert(seed.output);
+      reached.insert(seed.cotangent);
     }
-    if (present.empty()) continue;
+    const auto isPresent = [&](uint32_t output) { return present.contains(output); };
+    const auto isDue = [&](const client::Gradient& gradient) {
+      return std::ranges::any_of(gradient.sources, isPresent);
+    };
+    const auto isReached = [&](uint32_t buffer) { return reached.contains(buffer); };
+    if (std::ranges::none_of(stage.inputs, isReached) && std::ranges::none_of(stage.gradients, isDue)) continue;
+    reached.insert(stage.outputs.begin(), stage.outputs.end());
     Binding binding{{}, sizes};
     for (const uint32_t buffer : stage.inputs) {
       if (!buffers.contains(buffer)) buffers[buffer] = blank(buffer, sizes);
@@ -154,8 +162,7 @@ void Variant::pullBack(const client::Executable::Sizes& sizes, Buffers buffers, 
     std::vector<Array> made = runStage(number, binding, nullptr).value_or(std::vector<Array>());
     for (size_t i = 0; i < made.size(); ++i) buffers[stage.outputs[i]] = std::move(made[i]);
     for (const client::Gradient& gradient : stage.gradients) {
-      if (std::ranges::any_of(gradient.sources, [&](uint32_t output) { return present.contains(output); }))
-        gradients.add(variables[gradient.of], buffers.at(gradient.buffer));
+      if (isDue(gradient)) gradients.add(variables[gradient.of], buffers.at(gradient.buffer));
     }
   }
 }

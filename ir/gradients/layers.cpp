@@ -73,7 +73,7 @@ Value ofPoolMax(const Pullback& p) {
 }
 
 Value inverseDeviation(Value x, Value epsilon, const Axes& axes) {
-  return 1 / sqrt(momentsOf(x, axes).variance + epsilon);
+  return momentsOf(x, axes).inverseDeviation(epsilon);
 }
 
 // A factor that is the same all along `axes`, as batch norm's weight is, comes out of the sums. They are then the

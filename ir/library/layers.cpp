@@ -78,9 +78,15 @@ Value firstAlong(Value x, const Axes& axes) {
 
 Moments momentsOf(Value x, const Axes& axes) {
   const Value origin = firstAlong(x, axes);
-  const Value middle = mean(x - origin, axes) + origin;
-  return {middle, mean((x - middle) * (x - middle), axes)};
+  const Value offset = mean(x - origin, axes);
+  const Value middle = offset + origin;
+  const Value scale = select(less(kFarMean, abs(offset)), kScaleOfFarRows, number(x, 1));
+  const Value centred = (x - middle) * scale;
+  const Value scaled = mean(centred * centred, axes);
+  return {middle, scaled / scale / scale, scale, scaled};
 }
+
+Value Moments::inverseDeviation(Value epsilon) const { return scale / sqrt(scaledVariance + epsilon * scale * scale); }
 
 AttentionKind attentionKind(const Node& node) {
   return node.attributes.empty() ? AttentionKind::Plain : static_cast<AttentionKind>(node.attributes[0].constant());

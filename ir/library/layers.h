@@ -14,7 +14,15 @@ Value firstAlong(Value x, const Axes& axes);
 struct Moments {
   Value mean;
   Value variance;
+  // The variance is scaledVariance / scale^2. The scale is 1, unless the squares of float32 could overflow.
+  Value scale;
+  Value scaledVariance;
+
+  Value inverseDeviation(Value epsilon) const;
 };
+// The scale for a row whose mean lies this far from its first element.
+inline constexpr double kFarMean = 0x1p30;
+inline constexpr double kScaleOfFarRows = 0x1p-64;
 Moments momentsOf(Value x, const Axes& axes);
 
 enum class AttentionKind : uint8_t {

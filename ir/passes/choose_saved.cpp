@@ -1,6 +1,6 @@
 // A value that the backward pass needs is computed again if a short elementwise chain makes it of one saved tensor:
 // that reads no more memory than a saved copy would, and writes none. All that lies inside a checkpoint is computed
-// again.
+// again. A Surrogate is a weight's value in the forward pass, and so cannot be.
 #include <algorithm>
 #include "ir/passes/passes.h"
 
@@ -58,6 +58,7 @@ class Choice {
   bool isAlwaysComputed(NodeId id) const {
     const Node& node = graph_[id];
     const bool inCheckpoint = node.checkpoint != 0 && !escapes_[id];
+    if (node.op == Op::Surrogate && forward_[id]) return false;
     return node.family() == Family::Leaf || isAlias(graph_, node) || inCheckpoint || (!forward_[id] && !isAnchor(node));
   }
 
@@ -84,10 +85,11 @@ class Choice {
 
   bool follow(NodeId id, bool fromStored, Recipe& recipe) const {
     const Node& node = graph_[id];
-    if (node.op == Op::Input || saved_[id] || (fromStored && stored_[id])) {
+    if (node.op == Op::Input || saved_[id] || (fromStored && stored_[id] && node.op != Op::Surrogate)) {
       recipe.tensors.insert(id);
       return true;
     }
+    if (node.op == Op::Surrogate) return false;
     if (node.op == Op::Broadcast) recipe.small.insert(node.operands[0]);
     if (node.op == Op::Broadcast || node.family() == Family::Leaf || !recipe.steps.insert(id).second) return true;
     if ((node.family() != Family::Elementwise && node.family() != Family::View) ||

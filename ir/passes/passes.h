@@ -87,6 +87,10 @@ struct Derivative {
   Graph graph;  // Starts as `forward` does. The seeds follow its inputs, and the gradients its outputs.
   std::vector<Seed> seeds;
   std::vector<Gradient> gradients;
+  // For each stage: the outputs whose gradients reach all of it. It need not run in a pass that has none of those.
+  std::vector<std::set<int>> sources;
+  // For each stage: what it computes for stages with other sources, which must not read its weights in its place.
+  std::vector<std::vector<NodeId>> handedOn;
 };
 
 // For a network without branches, and with its composites whole, since those have rules of their own.

@@ -33,11 +33,9 @@ class Split {
   Stages run() {
     const auto outputs = static_cast<int>(derivative_.forward.outputs().size());
     parts_.push_back({axesBetween(0, outputs)});
-    for (int i = 0; i < std::ssize(derivative_.gradients); ++i) {
-      const size_t part = derivative_.gradients[i].stage + 1;
-      parts_.resize(std::max(parts_.size(), part + 1));
-      parts_[part].ports.push_back(outputs + i);
-    }
+    parts_.resize(derivative_.sources.size() + 1);
+    for (int i = 0; i < std::ssize(derivative_.gradients); ++i)
+      parts_[derivative_.gradients[i].stage + 1].ports.push_back(outputs + i);
     for (int part = 0; part < std::ssize(parts_); ++part) gatherNodes(part);
 
     for (const Port& port : derivative_.forward.inputs()) bufferOf_[port.node] = addBuffer(port.node, port.order);
@@ -48,37 +46,43 @@ class Split {
 
  private:
   // The caller may update a parameter as soon as it has its gradient, so that waits for the last stage that reads it.
+  // Stages with other sources that take the parameter's gradient come earlier.
   void holdBackGradients() {
     std::vector<Stage>& stages = result_.stages;
     const auto inputs = std::ssize(derivative_.forward.inputs());
     for (size_t own = 1; own < stages.size(); ++own) {
       for (Gradient& gradient : std::exchange(stages[own].gradients, {})) {
         size_t last = gradient.of < inputs ? stages.size() - 1 : own;
-        while (last > own && std::ranges::count(stages[last].inputs, gradient.of) == 0) --last;
+        const auto reads = [&] {
+          return haveSameSources(own, last) && std::ranges::count(stages[last].inputs, gradient.of) > 0;
+        };
+        while (last > own && !reads()) --last;
         stages[last].gradients.push_back(std::move(gradient));
       }
     }
   }
 
-  bool hasSeed(int part) const {
-    return std::ranges::any_of(derivative_.seeds, [&](const Seed& seed) { return seed.stage + 1 == part; });
+  bool haveSameSources(size_t part, size_t other) const {
+    return derivative_.sources[part - 1] == derivative_.sources[other - 1];
   }
 
-  // A pass may start at any stage that has a seed. What the stages before it would have handed on is then anything,
-  // which does no harm only if it comes from their cotangents.
+  // A stage with other sources may not have run. What it would have handed on is then anything, which does no harm only
+  // if it comes from its cotangents.
   bool isLeftFor(NodeId id, int part) const {
     const Node& node = graph_[id];
     if (saved_[id]) return true;
     if (home_[id] == kNone || node.family() == Family::Leaf || isAlias(graph_, node)) return false;
-    return late_[id] || (node.checkpoint != 0 && home_[id] >= lastStart_ && home_[id] < part);
+    return late_[id] || (node.checkpoint != 0 && home_[id] < part && haveSameSources(home_[id], part));
   }
 
   void gatherNodes(int part) {
-    if (hasSeed(part)) lastStart_ = part;
     Part& own = parts_[part];
     std::vector<NodeId> open;
     open.reserve(own.ports.size());
     for (const int port : own.ports) open.push_back(graph_.outputs()[port].node);
+    if (part > 0)
+      std::ranges::copy_if(derivative_.handedOn[part - 1], std::back_inserter(open),
+                           [&](NodeId id) { return late_[id]; });
     for (NodeId id = 0; id < graph_.size() && part == 0; ++id) {
       if (saved_[id] || std::ranges::count(graph_.checks(), id) > 0) open.push_back(id);
     }
@@ -171,7 +175,6 @@ class Split {
   std::vector<int> home_;  // The last backward stage that has computed it.
   std::vector<int> bufferOf_;
   std::vector<Part> parts_;
-  int lastStart_ = 0;
   Stages result_;
 };
 

@@ -65,8 +65,8 @@ struct Gradient {
   sources @2 :List(UInt32);  # Outputs. If none of their seeds is present, it does not exist.
 }
 
-# A part of the backward pass, with buffers that the caller owns. The pass may start at any stage that has a seed: the
-# seeds before it are then absent, and what those stages would have written may hold anything.
+# A part of the backward pass, with buffers that the caller owns. A pass may leave out a stage that no present seed
+# reaches, through the buffers or a gradient's `sources`. What it would have written may then hold anything.
 struct Stage {
   firstStep @0 :UInt32;  # Its steps end where the next stage's start.
   inputs @1 :List(UInt32);

@@ -170,13 +170,12 @@ def test_a_result_that_the_model_goes_on_to_use_gets_its_whole_gradient(used, cr
     def script(optimize):
         model, seen = Lambda(forward, a=mlp(), b=mlp(), c=mlp()), []
         results = optimize(model)(torch.randn(3, 6))
-        hook = results[0].register_hook(lambda gradient: seen.append(gradient) or gradient * 3)
+        results[0].register_hook(lambda gradient: seen.append(gradient) or gradient * 3)
         results[1].register_hook(lambda gradient: gradient if gradient is None else -gradient)
         loss = sum(results[position].square().sum() for position in used)
         found = torch.autograd.grad(loss, list(model.parameters()), create_graph=create_graph, allow_unused=True)
         yield found, seen
         if create_graph:
-            hook.remove()  # As docs/training.md says, it would not see the terms of second order.
             sum(gradient.square().sum() for gradient in found if gradient is not None).backward()
             yield gradients_of(model)
 

@@ -70,7 +70,7 @@ std::shared_ptr<Flow> parse(const std::string& framework, const std::string& jso
 struct Recording {
   explicit Recording(std::vector<bool> wanted) : tape(std::move(wanted)) {}
 
-  nb::list backward(const nb::list& cotangents, bool stays) {
+  nb::list backward(const nb::list& cotangents, bool stays, const std::vector<size_t>& stops) {
     Loans given;
     std::vector<std::optional<Array>> arrays(cotangents.size());
     for (size_t i = 0; i < arrays.size(); ++i) {
@@ -78,7 +78,7 @@ struct Recording {
     }
     {
       const nb::gil_scoped_release unlocked;
-      arrays = tape.backward(std::move(arrays), stays);
+      arrays = tape.backward(std::move(arrays), stays, stops);
     }
     nb::list gradients;
     for (const std::optional<Array>& x : arrays) gradients.append(x ? nb::object(exported(*x)) : nb::none());

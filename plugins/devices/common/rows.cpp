@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/kernel/math.h"
+#include "ir/library/layers.h"
 #include "plugins/devices/common/lowering.h"
 
 namespace sol::gpu {
@@ -94,8 +95,10 @@ void normalize(Builder& b, const Row& row, const Size& length, Value epsilon) {
   const Value origin = row.first();
   const Value mean = row.fold(Op::Add, [&](Value x) { return x - origin; }) / count;
   const auto centred = [&](Value x) { return x - origin - mean; };
-  const Value squares = row.fold(Op::Add, [&](Value x) { return centred(x) * centred(x); });
-  const Value scale = b.real(1) / compute(Op::Sqrt, {squares / count + epsilon});
+  const Value shrink =
+      select(less(b.real(ir::kFarMean), compute(Op::Abs, {mean})), b.real(ir::kScaleOfFarRows), b.real(1));
+  const Value squares = row.fold(Op::Add, [&](Value x) { return centred(x) * shrink * (centred(x) * shrink); });
+  const Value scale = shrink / compute(Op::Sqrt, {squares / count + epsilon * shrink * shrink});
   row.writeEach([&](Value x) { return centred(x) * scale; });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/kernel/math.h"
+#include "ir/library/layers.h"
 #include "plugins/devices/cpu/sweep.h"
 
 namespace sol::cpu {
@@ -91,11 +92,14 @@ void normalize(Builder& b, const Kernel& kernel, const Node& node, const Row& ro
     return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes) - origin);
   });
   const auto centred = [&](const Size& slot) { return row.kept(slot) - sum / count; };
+  const Value isFar = less(b.real(ir::kFarMean), compute(Op::Abs, {sum / count}));
+  const Value shrink = select(isFar, b.real(ir::kScaleOfFarRows), b.real(1));
   const Value squares = row.fold(Op::Add, b.working(), [&](const Shape&, const Lanes&, const Size& slot) {
-    const Value x = centred(slot);
+    const Value x = centred(slot) * shrink;
     return x * x;
   });
-  const Value scale = b.real(1) / compute(Op::Sqrt, {squares / count + elementOf(b, kernel, node.operands[1], {}, {})});
+  const Value epsilon = elementOf(b, kernel, node.operands[1], {}, {});
+  const Value scale = shrink / compute(Op::Sqrt, {squares / count + epsilon * shrink * shrink});
   row.visit([&](const Shape& at, const Lanes& lanes, const Size& slot) {
     writeOutput(b, kernel, at, lanes, centred(slot) * scale);
   });

@@ -1,5 +1,7 @@
 #include "plugins/frameworks/pytorch/memory.h"
 
+#include <algorithm>
+
 #include "ir/library/arrays.h"
 #include "sdk/error.h"
 
@@ -41,16 +43,25 @@ Value writeThrough(Value whole, const Node& view, Value part) {
     case Op::Reshape: return reshape(part, whole.shape());
     case Op::Permute: return permute(part, ir::inverse(axesOf(view.attributes)));
     case Op::Surrogate: return surrogate(part, whole);
-    case Op::Slice: return withSlice(whole, view, part);
-    default: break;
+    default: return withSlice(whole, view, part);
   }
-  std::vector<Value> coordinates;
-  coordinates.reserve(whole.rank());
-  for (int axis = 0; axis < whole.rank(); ++axis) {
-    coordinates.push_back(view.op == Op::Gather ? Value{whole.graph, view.operands[axis + 1]}
-                                                : iota(*whole.graph, part.shape(), axis));
+}
+
+bool mayRepeatElements(const Node& view) { return view.op == Op::Broadcast || view.op == Op::Gather; }
+
+// The same for a chain of views that may show an element several times. Writing back all that the first of them shows
+// would put the element's old value over its new one, so only what the last shows is written.
+Value scatterThrough(Value whole, std::span<const Node> chain, Value part) {
+  const Size count = product(whole.shape());
+  Value places = reshape(ramp(*whole.graph, count), whole.shape());
+  bool isDetached = false;
+  for (Node view : chain) {
+    isDetached = isDetached || view.op == Op::Surrogate;
+    view.type.dtype = DType::I64;
+    if (view.op != Op::Surrogate) places = applyView(std::move(view), places);
   }
-  return ir::scatter(Op::ScatterSet, whole, part, coordinates);
+  const Value written = reshape(ir::scatter(Op::ScatterSet, reshape(whole, {count}), part, {places}), whole.shape());
+  return isDetached ? surrogate(written, whole) : written;
 }
 
 }  // namespace
@@ -123,10 +134,12 @@ void Memory::write(int64_t id, Value value) {
     if (storages_[twin].external) settle(storages_[twin]);
   }
   std::vector wholes{storage.value};
-  for (const Node& view : tensor.chain) wholes.push_back(applyView(view, wholes.back()));
+  const auto repeating = std::ranges::find_if(tensor.chain, mayRepeatElements);
+  for (const Node& view : std::span(tensor.chain.begin(), repeating)) wholes.push_back(applyView(view, wholes.back()));
   storage.value = tensor.value = value;
-  for (size_t i = tensor.chain.size(); i-- > 0;)
-    storage.value = writeThrough(wholes[i], tensor.chain[i], storage.value);
+  if (repeating != tensor.chain.end())
+    storage.value = scatterThrough(wholes.back(), {repeating, tensor.chain.end()}, value);
+  for (size_t i = wholes.size() - 1; i-- > 0;) storage.value = writeThrough(wholes[i], tensor.chain[i], storage.value);
   tensor.version = ++storage.version;
 }
 

@@ -1,9 +1,13 @@
-"""Puts a plan into autograd's graph, as a chain of nodes with one for each backward stage.
+"""Puts a plan into autograd's graph, with a node for each backward stage.
 
-Each hands over its gradients as it ends, so hooks and DistributedDataParallel get to work while later stages run.
+A pass from some results reaches the same inputs as it does in PyTorch's own graph, and frees what just those stages have
+saved. Each stage hands over its gradients as it ends, so hooks and DistributedDataParallel get to work while later
+ones run.
 """
 
-import threading
+import functools
+import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,22 +23,11 @@ from .pages import run_stage, shared_pool
 from .partition import Segment
 from .resident import on_host
 from .second_order import Rerun, needs_pytorch
+from .stages import Stage, stages_of
 from .tensors import allocate
 
+_ENGINE: Any = torch.autograd.Variable._execution_engine
 _PRESENCE = {present: torch.tensor(present, device="cpu") for present in (False, True)}
-
-
-@dataclass(frozen=True)
-class _Stage:
-    """As the plan has it, in a form that is quicker to read."""
-
-    number: int
-    inputs: list[int]
-    outputs: list[int]
-    saved: list[int]  # The inputs that the forward pass has.
-    seeds: list[tuple[int, int]]  # The output's buffer, and its cotangent's.
-    gradients: list[tuple[int, int, frozenset[int]]]  # Whose it is, its own buffer, and the outputs that it needs.
-    finished: set[int]  # The buffers that no later stage reads.
 
 
 class Backward:
@@ -49,16 +42,9 @@ class Backward:
         forward, *stages = plan.executable.stages
         first, end = len(forward.inputs), len(forward.inputs) + len(forward.outputs)
         self.presences = {seed.presence: first + seed.output for stage in stages for seed in stage.seeds}
-        self.stages: list[_Stage] = []
-        later: set[int] = set()
-        for number, stage in reversed(list(enumerate(stages, 1))):
-            seeds = [(first + seed.output, seed.cotangent) for seed in stage.seeds]
-            gradients = [(g.of, g.buffer, frozenset(first + output for output in g.sources)) for g in stage.gradients]
-            saved = [buffer for buffer in stage.inputs if buffer < end]
-            handed = [own for _, own, _ in gradients]
-            finished = {*stage.inputs, *stage.outputs, *handed, *(cotangent for _, cotangent in seeds)} - later
-            self.stages.append(_Stage(number, stage.inputs, stage.outputs, saved, seeds, gradients, finished))
-            later.update(stage.inputs, handed)
+        self.stages = stages_of(plan.executable)[::-1]  # In the order of the forward pass.
+        self.readers = Counter(buffer for stage in self.stages for buffer in stage.reads)
+        later = {buffer for stage in self.stages for buffer in stage.saved}
 
         nodes = dict(enumerate(segment.inputs)) | dict(enumerate(segment.outputs + segment.updates, first))
         self._public = range(first, first + len(segment.outputs) + len(segment.updates))
@@ -75,6 +61,7 @@ class Backward:
         ]
         self.copied = [b for b, node in nodes.items() if b in later and node in exposed and b not in self.overwritten]
         targets = [of for stage in self.stages for of, _, _ in stage.gradients]
+        self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
 
     def begin(self, inputs: list[torch.Tensor]) -> "Call | None":
@@ -89,7 +76,7 @@ class Backward:
 class _Flow:
     """What passes from stage to stage in one backward pass."""
 
-    task: int
+    unread: dict[int, int]  # By how many more stages each buffer may be read.
     present: set[int] = field(default_factory=set)  # The outputs that have got a gradient.
     buffers: dict[int, torch.Tensor] = field(default_factory=dict)
     rerun: Any = None
@@ -107,8 +94,8 @@ class Call:
         self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in map(on_host, inputs)]
         for buffer in plan.overwritten:
             self._inputs[buffer] = inputs[buffer].clone()
-        self._keeper: Any = None
-        self._flows: dict[int, _Flow] = {}  # By thread, or on a GPU, whose one thread serves all passes, by task.
+        self._used_results: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._flows: dict[int, _Flow] = {}  # By the number of autograd's task.
 
     def attach(self) -> list[torch.Tensor]:
         """Returns the outputs as autograd's."""
@@ -122,38 +109,39 @@ class Call:
             saved[buffer] = saved[buffer].detach().clone()
 
         # The result, because in older releases of PyTorch a node's Python object does not keep the node alive.
-        self._keeper = _Keeper.apply(*tracked[: plan.tensor_inputs])
-        link = None
+        keeper = _Keeper.apply(*tracked[: plan.tensor_inputs])
+        links: dict[int, torch.Tensor] = {}
         for stage in plan.stages:
-            parts = [saved[buffer] for buffer in stage.saved], [tracked[output] for output, _ in stage.seeds]
-            link, *made = SolStage.apply(self, stage, parts, link, *(tracked[of] for of, _, _ in stage.gradients))
+            parts = keeper, [saved[buffer] for buffer in stage.saved], [tracked[output] for output, _ in stage.seeds]
+            edges = *(links[number] for number in stage.feeds), *(tracked[of] for of, _, _ in stage.gradients)
+            links[stage.number], *made = SolStage.apply(self, stage, parts, *edges)
             for (output, _), tensor in zip(stage.seeds, made, strict=True):
                 tracked[output] = tensor
+        self._used_results = {buffer: weakref.ref(tracked[buffer]) for buffer in plan.used_results}
         return tracked[first:]
 
-    def pull_back(self, stage: _Stage, saved: Sequence[torch.Tensor], cotangents: Sequence[Any]) -> list[Any]:
+    def pull_back(
+        self, stage: Stage, saved: Sequence[torch.Tensor], keeper: Any, cotangents: Sequence[Any]
+    ) -> list[Any]:
         task = torch._C._current_graph_task_id()
-        owner = threading.get_ident() if self.device.type == "cpu" else task
-        if (flow := self._flows.get(owner)) is None or flow.task != task:
-            flow = self._flows[owner] = _Flow(task)
+        if (flow := self._flows.get(task)) is None:
+            flow = self._flows[task] = _Flow(dict(self._plan.readers))
+            _ENGINE.queue_callback(functools.partial(self._flows.pop, task))
         given = {seed: t.resolve_neg() for seed, t in zip(stage.seeds, cotangents, strict=True) if t is not None}
         if flow.rerun is None and given and (reason := needs_pytorch(given.values())):
-            flow.rerun = self._plan.rerun.start([*self._keeper.grad_fn.saved_tensors, *self._scalars], reason)
+            results = {buffer: result() for buffer, result in self._used_results.items()}
+            flow.rerun = self._plan.rerun.start([*keeper.grad_fn.saved_tensors, *self._scalars], results, reason)
 
         if flow.rerun is not None:
             flow.rerun.pull_back({output: tensor for (output, _), tensor in given.items()})
-            gradients = [flow.rerun.gradients.pop(of, None) for of, _, _ in stage.gradients]
-        else:
-            flow.present.update(output for output, _ in given)
-            flow.buffers.update((buffer, tensor) for (_, buffer), tensor in given.items())
-            gradients = self._run_stage(stage, saved, flow) if flow.present else [None] * len(stage.gradients)
-        if stage is self._plan.stages[0]:
-            del self._flows[owner]
-            if not torch._C._autograd._get_current_graph_task_keep_graph():
-                self._keeper = None
-        return gradients
+            return [flow.rerun.gradients.pop(of, None) for of, _, _ in stage.gradients]
+        flow.present.update(output for output, _ in given)
+        flow.buffers.update((buffer, tensor) for (_, buffer), tensor in given.items())
+        if flow.present.isdisjoint(stage.sources) or not (stage.outputs or stage.gradients):
+            return [None] * len(stage.gradients)
+        return self._run_stage(stage, saved, flow)
 
-    def _run_stage(self, stage: _Stage, saved: Sequence[torch.Tensor], flow: _Flow) -> list[Any]:
+    def _run_stage(self, stage: Stage, saved: Sequence[torch.Tensor], flow: _Flow) -> list[Any]:
         run, buffers = self._run, flow.buffers
         buffers.update(zip(stage.saved, saved, strict=True))
         for buffer in stage.inputs:
@@ -167,7 +155,9 @@ class Call:
         gradients = [
             None if flow.present.isdisjoint(needs) else on_host(buffers[own]) for _, own, needs in stage.gradients
         ]
-        for buffer in (*stage.finished, *stage.saved):
+        for buffer in stage.reads:
+            flow.unread[buffer] -= 1
+        for buffer in (*stage.saved, *(buffer for buffer in stage.reads if not flow.unread[buffer])):
             buffers.pop(buffer, None)
         return gradients
 
@@ -181,11 +171,11 @@ def _laid_out(tensor: torch.Tensor, blank: torch.Tensor) -> torch.Tensor:
 
 
 class SolStage(torch.autograd.Function):
-    """Its first result has no elements, and only makes the next stage wait for this one, in the same stream."""
+    """Its first result has no elements, and only makes this stage wait for those that feed it, in the same stream."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, stage: _Stage, parts: Any, _link: Any, *_targets: torch.Tensor) -> Any:
-        saved, outputs = parts
+    def forward(ctx: Any, call: Call, stage: Stage, parts: Any, *_edges: torch.Tensor) -> Any:
+        ctx.keeper, saved, outputs = parts
         ctx.call, ctx.stage = call, stage
         ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
@@ -193,7 +183,10 @@ class SolStage(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _link: Any, *cotangents: Any) -> Any:
-        return None, None, None, None, *ctx.call.pull_back(ctx.stage, ctx.saved_tensors, cotangents)
+        gradients = ctx.call.pull_back(ctx.stage, ctx.saved_tensors, ctx.keeper, cotangents)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.keeper = None
+        return *[None] * (3 + len(ctx.stage.feeds)), *gradients
 
 
 class _Keeper(torch.autograd.Function):

@@ -24,6 +24,7 @@ class GraphBuilder:
         self.inputs: list[torch.Tensor] = []  # Those of the graph.
         self.reachable: Mapping[int, torch.Tensor] = {}  # The tensors, by id, whose identity is guarded.
         self.outside: set[int] = set()  # The inputs' storages.
+        self._has_read_an_integer = False
         # Weak, so that recording needs no more memory than running.
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Node]] = {}
 
@@ -89,6 +90,8 @@ class GraphBuilder:
                 node.requires_grad = node.root.requires_grad = True
             if node in step.writes and node.obstacle is None and tensor.shape != node.shape:
                 raise NeedsDynamo(f"{schema.name} resizes a tensor in place")
+        step.follows_a_read = self._has_read_an_integer
+        self._has_read_an_integer |= any(type(value) is int for value in step.values)
         step.fallback = _fallback_of(step)
         self.graph.steps.append(step)
 

@@ -62,6 +62,7 @@ class Step:
     grad_enabled: bool = False
     differentiable: list[Node] = field(default_factory=list)  # The results to which autograd follows it.
     checkpoint: int = 0  # The number of the one that it lies in.
+    follows_a_read: bool = False  # Python has read an integer from a tensor before, so any of its own may be data.
     deliberate: bool = False  # It is a fallback because `framework_rng` asks for that, or the model's use of the CPU.
 
     @property

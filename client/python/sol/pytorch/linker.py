@@ -84,7 +84,7 @@ class Linker:
         launches: dict[Segment, Launch] = {}
         for stage in partition.stages:
             if isinstance(stage, Step):
-                labels.update(_guess_labels(stage, varying, symbols.retry))
+                labels.update(_guess_labels(stage, varying, symbols.retry, partition.real_views))
                 continue
             trace = Trace(graph, stage, labels)
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
@@ -143,11 +143,11 @@ def _reject(graph: Graph, rejected: Step, reason: str) -> None:
     raise _Rejected
 
 
-def _guess_labels(step: Step, varying: set[int], retry: bool) -> dict[Node, list[Hashable | None]]:
+def _guess_labels(step: Step, varying: set[int], retry: bool, views: set[Node]) -> dict[Node, list[Hashable | None]]:
     """Nothing says how the sizes of a fallback's results come about. After a wrong guess, all are variable."""
     unknown = retry or step.schema.sized_by_values
     return {
         node: [(node, axis) if unknown or size in varying else None for axis, size in enumerate(node.shape)]
         for node in step.results
-        if node.step is step and node.variable and step.fallback is not None
+        if node.step is step and node.variable and (step.fallback is not None or node in views)
     }

@@ -11,6 +11,9 @@ from typing import Any
 import torch
 
 from .graph import Graph, Node, Step
+from .tensors import may_repeat_elements
+
+_FILLS = ("aten::fill_", "aten::zero_")
 
 
 @dataclass(eq=False)
@@ -34,24 +37,48 @@ def _anchor_of(node: Node) -> Node:
     return node
 
 
+def _used_views(graph: Graph) -> dict[Step, list[Node]]:
+    """The results that are views and that later steps take gradients to, by the step that last changes them.
+
+    Autograd has to see such a view between those steps and its base, so a segment ends there.
+    """
+    views = [node for node in graph.outputs if node.requires_grad and node.step is not None and node.step.is_view]
+    found: dict[Step, list[Node]] = {}
+    used: set[Node] = set()
+    for step in reversed(graph.steps) if views else ():
+        written = {node.root for node in step.writes}
+        for view in [view for view in views if view.step is step or view.root in written]:
+            views.remove(view)
+            if view in used:
+                found.setdefault(step, []).append(view)
+        for node in step.operands if step.tracked and not step.is_view else ():
+            while node.source is not None:
+                used.add(node)
+                node = node.source
+    return found
+
+
 class Partition:
     def __init__(self, graph: Graph, overlapping: set[Node], compiles: bool = True) -> None:
         self.stages: list[Segment | Step] = []
         self.guards: list[Any] = []  # Those that no single segment can check.
         self.carriers: dict[Node, Node] = {}
+        self.real_views: set[Node] = set()  # Segments take these as PyTorch has made them.
         self._graph = graph
         self._homes: dict[Step | None, Segment] = {}
         self._real = set(graph.inputs)  # The tensors that exist in PyTorch by now.
         _leave_the_host_to_pytorch(graph)
         _leave_shared_writes_to_pytorch(graph, overlapping)
 
-        for compiled, group in itertools.groupby(graph.steps, lambda step: step.fallback is None):
-            steps = list(group)
-            if compiles and compiled and not all(step.is_view or step.values for step in steps):
-                self._add_segment(steps)
-            else:
-                for step in steps:
-                    self._replay(step)
+        used_views, steps = _used_views(graph), list[Step]()
+        for step, following in itertools.zip_longest(graph.steps, graph.steps[1:]):
+            steps.append(step)
+            if following is None or (following.fallback is None) != (step.fallback is None) or step in used_views:
+                self._add_stages(steps, compiles)
+                steps = []
+            for view in used_views.get(step, ()):
+                self._realize(view)
+                self.real_views.add(view)
         for guard in graph.guards:
             self._place(guard)
         for node in graph.outputs:
@@ -59,6 +86,13 @@ class Partition:
         for node in graph.measured_in([*graph.sizes, *self.guards]):
             self._measure(node)
         graph.reads_layout |= len(self.stages) > 1 and _writes_to_a_doubtful_copy(graph)
+
+    def _add_stages(self, steps: list[Step], compiles: bool) -> None:
+        if compiles and steps[0].fallback is None and not all(step.is_view or step.values for step in steps):
+            self._add_segment(steps)
+        else:
+            for step in steps:
+                self._replay(step)
 
     def _add_segment(self, steps: list[Step]) -> None:
         segment = Segment()
@@ -92,7 +126,7 @@ class Partition:
     def _provide(self, segment: Segment, node: Node) -> None:
         if node in segment.defined:
             return
-        if node.step is not None and node.step.is_view:
+        if node.step is not None and node.step.is_view and node not in self.real_views:
             self._include(segment, node.step)
         else:
             self._realize(node)
@@ -146,11 +180,16 @@ def _leave_the_host_to_pytorch(graph: Graph) -> None:
             step.fallback, step.deliberate = "it works on the CPU, in a model on a GPU", True
 
 
+def _adds_to_itself(step: Step, written: Node) -> bool:
+    """PyTorch goes through overlapping elements one by one, and each sees what the last has written."""
+    return step.schema.name not in _FILLS and may_repeat_elements(written.shape, written.strides)
+
+
 def _leave_shared_writes_to_pytorch(graph: Graph, overlapping: set[Node]) -> None:
     """A segment takes its inputs for separate memory, so it cannot write where that may not be so."""
     shared = set(overlapping)
     for step in graph.steps:
-        if step.fallback is None and any(node.root in shared for node in step.writes):
+        if step.fallback is None and any(node.root in shared or _adds_to_itself(step, node) for node in step.writes):
             step.fallback = "it writes to memory that several tensors share in a way that SOL cannot follow"
         if step.fallback is not None:
             shared.update(node.root for node in step.results if node.step is step and node.source is not None)

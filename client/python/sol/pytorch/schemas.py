@@ -14,6 +14,7 @@ from .dispatch_keys import AUTOCAST_KEYS
 _TRANSLATED = frozenset((Path(_native.__file__).parent / "pytorch" / "operators.txt").read_text().split())
 _VALUE_READS = {"aten::is_nonzero", "aten::item", "aten::_local_scalar_dense", "aten::equal"}
 _OUTSIDE_WORLD = {"c10d", "_c10d_functional", "c10d_functional", "symm_mem"}
+_NUMBERS = ("number", "Optional[number]", "Tensor")
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -22,6 +23,7 @@ class Schema:
     name: str
     arguments: tuple[str, ...]
     written: tuple[str, ...]  # The arguments that it declares to write.
+    numbers: frozenset[str]  # Those in which an integer is a value to compute with, and no size or dimension.
     statistics: tuple[str, ...]  # Those that it writes in training mode, declared or not.
     translated: bool
     composite: bool  # PyTorch's C++ has it as a sequence of other operators.
@@ -42,6 +44,7 @@ def own_schema(name: str, rate: str | None = None, written: tuple[str, ...] = ()
         name=name,
         arguments=(),
         written=written,
+        numbers=frozenset(),
         statistics=(),
         translated=rate is not None,
         composite=False,
@@ -78,6 +81,7 @@ def schema_of(func: Any) -> Schema:
         name=name,
         arguments=names,
         written=written,
+        numbers=frozenset(argument.name for argument in declared.arguments if str(argument.type) in _NUMBERS),
         statistics=statistics,
         translated=(functional in _TRANSLATED or name in _VALUE_READS) and written in ((), names[:1]),
         composite=builtin and has_kernel("CompositeImplicitAutograd"),

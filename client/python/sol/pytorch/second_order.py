@@ -1,5 +1,6 @@
 """For a backward pass that autograd must follow in turn, or that is batched: PyTorch runs the segment again."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from .._config import config
 from .._stats import count
 from .graph import Graph, Node, Step, tensors_in
 from .partition import Segment
-from .replay import Replay
+from .replay import Replay, Values
+
+_Terms = dict[int, torch.Tensor | None]  # By the buffer of the result that they belong to.
 
 
 def needs_pytorch(cotangents: Iterable[torch.Tensor]) -> str | None:
@@ -53,7 +56,8 @@ class Rerun:
         self._keys = keys
         self._warned = False
 
-    def start(self, inputs: Sequence[torch.Tensor], reason: str) -> "_Run":
+    def start(self, inputs: Sequence[torch.Tensor], results: Mapping[int, torch.Tensor | None], reason: str) -> "_Run":
+        """`results` are those that the model has gone on to use. Terms of second order go through them, if they live."""
         segment = self._segment
         if config["strict"]:
             raise _native.Error(f"the backward pass of {self._name} cannot run compiled: {reason}")
@@ -80,12 +84,16 @@ class Rerun:
             values.update((node, values[node].clone()) for node in segment.updates)
             for step in segment.steps:
                 key = {"random_key": inputs[self._keys[step]]} if step in self._keys else {}
-                results = Replay(step, self._graph, segment.carriers).call(values, **key)
-                values.update(zip(step.results, tensors_in(results), strict=True))
-                for buffer, node in later:
-                    if finishers.get(node.root) is step:
-                        run.outputs[buffer] = values[node]
-                        run.targets[buffer] = values[node] = _Gate.apply(values[node], run.closed)
+                finished = [(buffer, node) for buffer, node in later if finishers.get(node.root) is step]
+                real = {b: t for b, _ in finished if (t := results.get(b)) is not None and t._version == 0}
+                operands, detour = run.detoured(step, values, real)
+                made = Replay(step, self._graph, segment.carriers).call(operands, **key)
+                values.update(zip(step.results, tensors_in(made), strict=True))
+                for buffer, node in finished:
+                    run.outputs[buffer] = values[node]
+                    if detour is not None and buffer in real:
+                        values[node].register_hook(functools.partial(_divert, run.closed, detour, buffer))
+                    run.targets[buffer] = values[node] = _Gate.apply(real.get(buffer, values[node]), run.closed)
         run.outputs = {buffer: values[node] for buffer, node in self._nodes.items() if node in values} | run.outputs
         return run
 
@@ -96,6 +104,15 @@ class _Run:
         self.targets: dict[int, torch.Tensor] = {}
         self.gradients: dict[int, torch.Tensor] = {}
         self.closed = [False]
+
+    def detoured(self, step: Step, values: Values, results: Mapping[int, torch.Tensor]) -> tuple[Values, _Terms | None]:
+        """An operator's gradient may use its own result, as that of tanh does. The terms that come of that belong to the
+        real result, so they are taken off the operator, and handed over by a node that runs just after it."""
+        operand = next((node for node in step.operands if values[node].requires_grad), None)
+        if operand is None or not results or step.writes:
+            return values, None
+        terms: _Terms = dict.fromkeys(results)
+        return values | {operand: _Detour.apply(terms, values[operand], *results.values())}, terms
 
     def pull_back(self, cotangents: Mapping[int, torch.Tensor]) -> None:
         cotangents = {buffer: tensor for buffer, tensor in cotangents.items() if self.outputs[buffer].requires_grad}
@@ -117,6 +134,27 @@ class _Run:
         for buffer, gradient in zip(targets, found, strict=True):
             if gradient is not None:
                 self.gradients[buffer] = self.gradients[buffer] + gradient if buffer in self.gradients else gradient
+
+
+def _divert(closed: list[bool], terms: _Terms, buffer: int, cotangent: torch.Tensor | None) -> torch.Tensor | None:
+    if closed[0] or cotangent is None:
+        return None
+    terms[buffer] = cotangent
+    return torch.zeros_like(cotangent)
+
+
+class _Detour(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, terms: _Terms, operand: torch.Tensor, *_results: torch.Tensor) -> Any:
+        ctx.terms = terms
+        ctx.set_materialize_grads(False)
+        return operand.view_as(operand)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Any) -> Any:
+        diverted = list(ctx.terms.values())
+        ctx.terms.update(dict.fromkeys(ctx.terms))
+        return None, cotangent, *diverted
 
 
 class _Gate(torch.autograd.Function):

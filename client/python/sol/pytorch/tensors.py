@@ -70,13 +70,25 @@ def span_of(tensor: torch.Tensor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
+def may_repeat_elements(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """As an expanded tensor does, or one of sliding windows."""
+    span = 1
+    for stride, size in sorted(zip(strides, shape, strict=False)):
+        if size > 1 and stride < span:
+            return 0 not in shape
+        span += (size - 1) * stride
+    return False
+
+
 def overlapping(tensors: Sequence[torch.Tensor]) -> set[int]:
-    """The positions of those whose span of memory meets another's."""
+    """The positions of those whose span of memory meets another's, or whose elements may meet each other."""
     spans = []
+    found: set[int] = set()
     for position, tensor in enumerate(tensors):
         if tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0:
             spans.append((tensor.data_ptr(), tensor.data_ptr() + span_of(tensor) * tensor.itemsize, position))
-    found: set[int] = set()
+            if not tensor.is_contiguous() and may_repeat_elements(tensor.shape, tensor.stride()):
+                found.add(position)
     furthest = (0, 0)
     for start, end, position in sorted(spans):
         if start < furthest[0]:

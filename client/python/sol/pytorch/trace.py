@@ -42,6 +42,18 @@ def _is_literal(step: Step, name: str) -> bool:
     return name in _LITERALS or name == "p" or step.schema.name == "aten::arange"
 
 
+def _single_position(step: Step) -> int | None:
+    """The one that it selects along a dimension, if that is all it does."""
+    name, given = step.schema.name.removesuffix("_copy"), step.arguments
+    position = given.get("index" if name == "aten::select" else "start")
+    if type(position) is not int:
+        return None
+    is_thin_slice = name == "aten::slice" and position >= 0 and given.get("end") == position + 1
+    if is_thin_slice and step.results[0].shape[given.get("dim", 0)] == 1:
+        return position
+    return position if name == "aten::select" or (name == "aten::narrow" and given["length"] == 1) else None
+
+
 def _is_row_major_owner(node: Node) -> bool:
     """Reshaping one makes a view at every size."""
     axes = list(range(len(node.shape)))
@@ -124,6 +136,9 @@ class Trace:
         dtype = torch.float64 if whole or torch.float64 in dtypes else torch.float32
         return self._scalar(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(dtype))
 
+    def _integer(self, value: int) -> dict[str, Any]:
+        return self._scalar(torch.tensor(value, dtype=torch.int64 if value < 2**63 else torch.uint64, device="cpu"))
+
     def _scalar(self, tensor: torch.Tensor) -> dict[str, Any]:
         self.scalars.append(tensor)
         number = self._id(len(self.scalars))
@@ -137,6 +152,9 @@ class Trace:
             return [self._argument(item, step, name) for item in value]
         if isinstance(value, Computed):
             return {"size": self._expression(value.expression)}
+        may_be_data = step.schema.reads_value or (step.follows_a_read and name in step.schema.numbers)
+        if type(value) is int and may_be_data and not _is_literal(step, name):
+            return self._integer(value)
         if not isinstance(value, float):
             return value if value is None or isinstance(value, (int, str)) else str(value)
         if not _is_literal(step, name):
@@ -144,9 +162,11 @@ class Trace:
         return value if math.isfinite(value) else {"real": str(value)}
 
     def _call(self, step: Step) -> dict[str, Any]:
-        arguments = {
-            name: self._argument(value, step, name) for name, value in step.arguments.items() if name not in _IMPLIED
-        }
+        position = _single_position(step) if step.follows_a_read else None
+        names = step.arguments.keys() - _IMPLIED if position is None else {"self", "dim"}
+        arguments = {name: self._argument(value, step, name) for name, value in step.arguments.items() if name in names}
+        if position is not None:
+            arguments["index"] = self._integer(position)
         if step.schema.rate in arguments:
             self.keys[step] = len(self.scalars)
             arguments["random_key"] = self._scalar(torch.zeros((), dtype=torch.int64, device="cpu"))

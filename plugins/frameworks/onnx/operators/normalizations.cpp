@@ -26,8 +26,8 @@ Results layerNorm(Call& c) {
   const Value x = c[0];
   Results results = cast(affine(c, normalize(c, x, trailingAxes(c)), std::identity()), c.raw(0).dtype());
   if (c.results == 1) return results;
-  const auto [middle, variance] = momentsOf(x, trailingAxes(c));
-  for (const Value statistic : {middle, 1 / sqrt(variance + epsilonOf(c, x))})
+  const ir::Moments moments = momentsOf(x, trailingAxes(c));
+  for (const Value statistic : {moments.mean, moments.inverseDeviation(epsilonOf(c, x))})
     results.push_back(cast(statistic, c.dtype("stash_type", DType::F32)));
   return results;
 }
@@ -47,7 +47,7 @@ Results batchNorm(Call& c) {
     return reshape(standardized(c, x, 1, c[1], c[2], {c[3], c[4]}, epsilonOf(c, x)), c[0].shape());
   Axes axes = ir::axesBetween(1, x.rank());
   axes.front() = 0;
-  const auto [middle, variance] = momentsOf(x, axes);
+  const auto [middle, variance, scale, scaledVariance] = momentsOf(x, axes);
   const auto updated = [&](size_t i, Value seen) {
     return cast(c[i] * momentum + c.sizes.view(cast(seen, c[i].dtype()), c[i].shape()) * (1 - momentum),
                 c.raw(i).dtype());
@@ -92,8 +92,8 @@ Value toUnitLength(Call& c) {
 Value byMoments(Call& c) {
   Axes axes = settled(wrapped(c.has("axes") ? c.integers("axes") : std::vector<int64_t>{0, 2, 3}, c[0].rank()));
   if (axes.empty()) axes = ir::axesBetween(0, c[0].rank());
-  const auto [middle, variance] = momentsOf(c[0], axes);
-  return (c[0] - middle) / (sqrt(variance) + c.scalar("epsilon", 1e-9, c[0]));
+  const ir::Moments moments = momentsOf(c[0], axes);
+  return (c[0] - moments.mean) / (sqrt(moments.variance) + c.scalar("epsilon", 1e-9, c[0]));
 }
 
 }  // namespace

@@ -26,8 +26,8 @@ Value normalize(Call& c, Value x, const Axes& axes) {
 // The "native" forms also return the mean and the inverse of the deviation.
 Results withStatistics(Call& c, Value result, Value x, const Axes& axes, const std::function<Value(Value)>& shaped) {
   if (c.results == 1) return result;
-  const auto [middle, variance] = momentsOf(x, axes);
-  return {result, shaped(middle), shaped(1 / sqrt(variance + c.promoted("eps")))};
+  const ir::Moments moments = momentsOf(x, axes);
+  return {result, shaped(moments.mean), shaped(moments.inverseDeviation(c.promoted("eps")))};
 }
 
 Axes normalizedAxes(Call& c, Value x) {

@@ -81,7 +81,16 @@ Size boundOf(Call& c, const Size& given, const Size& extent) {
   return c.sizes.less(extent, position) ? extent : position;
 }
 
+// One position along a dimension, which is an input because Python may have read it from a tensor. The dimension
+// remains if `shape` is {1}.
+Value atInput(Call& c, const Shape& shape) {
+  const Value x = c.tensor();
+  const int axis = c.axis("dim", x.rank());
+  return lookUp(x, axis, reshape(c.checkedIndex(c.tensor("index"), x.shape().at(axis), true), shape));
+}
+
 Value sliceOf(Call& c) {
+  if (c.has("index")) return atInput(c, {1});
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
   const Size& extent = x.shape()[axis];
@@ -216,10 +225,12 @@ void addViews(Operators& table) {
   view("expand_as", [](Call& c) { return c.expand(c.tensor(), c.tensor("other").shape()); });
   view("slice slice_copy", sliceOf);
   view("select select_copy", [](Call& c) {
+    if (c.is<Value>("index")) return atInput(c, {});
     const int axis = c.axis("dim", c.tensor().rank());
     return take(c.tensor(), axis, startOf(c, c.size("index"), 1, c.tensor().shape().at(axis)));
   });
   view("narrow narrow_copy", [](Call& c) {
+    if (c.has("index")) return atInput(c, {1});
     const int axis = c.axis("dim", c.tensor().rank());
     const Size length = c.size("length");
     return slice(c.tensor(), axis, startOf(c, c.size("start"), length, c.tensor().shape().at(axis)), length);

@@ -90,7 +90,7 @@ Results batchNorm(Call& c) {
     return {cast(standardized(c, x, axis, c[1], c[2], {c[3], c[4]}, epsilon), c.raw(0).dtype()), c[3], c[4]};
   Axes others = ir::axesBetween(0, x.rank());
   others.erase(others.begin() + axis);
-  const auto [middle, variance] = momentsOf(x, others);
+  const auto [middle, variance, scale, scaledVariance] = momentsOf(x, others);
   const Value count = c.count(product(pick(x.shape(), others)), x.dtype());
   const auto blended = [&](size_t i, Value seen) {
     seen = detached(withoutAxes(seen, others));
