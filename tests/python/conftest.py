@@ -104,6 +104,13 @@ def lenient():
     sol.config["strict"] = False
 
 
+@pytest.fixture(params=["strict", "defaults"])
+def both_settings(request, settings):
+    """The test runs again as a user has it, verification included, and no call may then be left to the framework."""
+    if request.param == "defaults":
+        sol.config["strict"], sol.config["verify"] = False, True
+
+
 @pytest.fixture
 def gradients(settings):
     with torch.enable_grad():

@@ -72,13 +72,18 @@ FUNCTIONS = {
 }
 
 
+def copied(results):
+    return [each.copy() for each in results] if isinstance(results, list) else results
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_results_and_dtypes_are_numpys(name):
     function = FUNCTIONS[name]
     arguments = [ARRAYS[each] for each in inspect.signature(function).parameters]
     sol.config["verify"] = name in ("indices", "in place")
+    fast = sol.optimize(lambda *given: copied(function(*given)))  # A mere view would be left to NumPy.
     with counting() as added:
-        assert_close(sol.optimize(function)(*arguments), function(*arguments))
+        assert_close(fast(*arguments), function(*arguments))
     assert added["compiled_calls"] == 1
 
 

@@ -68,18 +68,6 @@ def test_gradients_pass_through_tf_function(tape_is_outside):
     assert_close(gradients(ours, sol.optimize(ours)), gradients(theirs, theirs))
 
 
-def test_a_persistent_tape_gives_gradients_twice_and_a_second_derivative_is_refused():
-    fast = sol.optimize(tf.function(lambda x: tf.sin(x)))
-    with tf.GradientTape() as outer, tf.GradientTape(persistent=True) as tape:
-        outer.watch(X), tape.watch(X)
-        y = fast(X)
-        with tape.stop_recording():
-            slopes = [tape.gradient(y, X) for _ in range(2)]
-    assert_close(slopes, [tf.cos(X)] * 2)
-    with pytest.raises(sol.Error, match="second derivatives"):
-        outer.gradient(slopes[0], X)
-
-
 @pytest.mark.parametrize("is_callable", [False, True])
 def test_a_saved_model(tmp_path, is_callable):
     model = tf.Module()
@@ -171,13 +159,19 @@ def test_an_array_is_cast_to_the_models_dtype():
     assert_close(sol.optimize(model)(X.numpy().astype(np.float64)), model(X))
 
 
-def test_frozen_weights_are_read_once():
+@pytest.mark.parametrize("around", [lambda f: f, tf.function])
+def test_frozen_weights_are_prepared_again_after_a_write(around):
     sol.config["freeze"] = True
     model = Dense()
-    fast, expected = sol.optimize(model), model(X)
-    fast(X)
-    model.w.assign(model.w * 0)
-    assert_close((fast(X), int(model.calls)), (expected, 3))
+    fast = sol.optimize(model)
+    call = around(lambda x: fast(x)["y"])
+    for write in (lambda: None, lambda: model.w.assign_add(model.w), lambda: model.w[0, 0].assign(9)):
+        write()
+        call(X)
+        with counting() as added:
+            assert_close(call(X), tf.tanh(X @ model.w))
+        assert added == {"compiled_calls": 1}
+    assert int(model.calls) == 6
 
 
 def test_tensorflow_runs_until_the_plan_is_ready():

@@ -104,7 +104,7 @@ def _named(exported: Exported, outputs: list[tuple[str, int]]) -> Exported:
 
 def _of_tensorflow(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
     from ..tensorflow import models
-    from ..tensorflow.dispatcher import is_tensor
+    from ..tensorflow.host import is_tensor
     from ..tensorflow.source import Model
 
     args, kwargs = examples if shapes is None else (models.examples_of(model, shapes), {})
@@ -124,13 +124,20 @@ def _of_tensorflow(model: Any, examples: Examples, shapes: Any, options: Options
 
 
 def _of_numpy(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    from ..numpy.effects import Effects
+
+    with Effects(model, examples).rehearsing():
+        return _of_function(model, examples, shapes, options)
+
+
+def _of_function(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
     from ..numpy.function import Function
     from ..numpy.lazy import is_array
 
     given, form = flatten(
         examples if shapes is None else (examples_for(ports_of(model, "float64"), shapes), {}), is_array
     )
-    function = Function(model, options)
+    function = Function(model, options, is_one_plan=True)
 
     def trace(arrays: list[Array]) -> tuple[Run, list[tuple[str, int]], list[int]]:
         args, kwargs = rebuild(form, arrays)

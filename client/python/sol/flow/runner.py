@@ -23,6 +23,20 @@ Backward = Callable[[Sequence[Array | None], bool], list[Array | None]]
 _MOST_PLANS_EXPLAINED = 64
 
 
+class Pullback(NamedTuple):
+    """The backward pass of a run. It holds the network, which the tape must not outlive."""
+
+    network: _native.Network
+    tape: _native.Tape
+
+    def __call__(
+        self, cotangents: Sequence[Array | None], stays: bool, stops: Sequence[int] = ()
+    ) -> list[Array | None]:
+        """What reaches a result in `stops` goes no further, and follows the inputs' gradients."""
+        made = self.tape.backward([None if x is None else lent(x) for x in cotangents], stays, list(stops))
+        return [None if x is None else received(x) for x in made]
+
+
 @functools.cache
 def default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -62,7 +76,7 @@ class Runner:
 
     def run(
         self, inputs: Sequence[Array], wanted: Sequence[bool] = (), seed: int = 0, mode: Mode | None = None
-    ) -> tuple[list[Array], Backward | None]:
+    ) -> tuple[list[Array], Pullback | None]:
         """`wanted` says which inputs get gradients."""
         network, plans = self._network(mode := mode or Mode())
         tape = _native.Tape(list(wanted)) if any(wanted) else None
@@ -70,7 +84,7 @@ class Runner:
         results = list(map(received, made))
         if (runs := watched_runs.get()) is not None:
             runs.append(Run(self._flow, list(inputs), list(results)))
-        return results, None if tape is None else functools.partial(_backward, network, tape)
+        return results, None if tape is None else Pullback(network, tape)
 
     def compile(self, inputs: Sequence[Array], wanted: Sequence[bool] = (), mode: Mode | None = None) -> None:
         """As far as the inputs' shapes decide the plans."""
@@ -121,11 +135,3 @@ class Runner:
             if job.result is not None:
                 return job.result
         raise NotYet("its plan is not ready yet")
-
-
-def _backward(
-    network: _native.Network, tape: _native.Tape, cotangents: Sequence[Array | None], stays: bool
-) -> list[Array | None]:
-    """It holds the network, which the tape must not outlive."""
-    made = tape.backward([None if x is None else lent(x) for x in cotangents], stays)
-    return [None if x is None else received(x) for x in made]

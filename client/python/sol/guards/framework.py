@@ -9,12 +9,13 @@ from .purity import MACHINERY, is_standard, package_of
 class Framework:
     package: str  # Its code reads the model's state. Of its own globals, only the identity counts.
     tensors: tuple[type, ...]
-    layer: type
+    layers: tuple[type, ...]
     tables: tuple[str, ...] = ()  # The attributes in which a layer keeps its layers and tensors.
     atoms: frozenset[type] = frozenset()  # Classes of values that never change.
     bookkeeping: tuple[str, ...] = ()  # The start of the names of the modules whose objects need no guard.
     unread: frozenset[str] = frozenset()  # A layer's attributes that the framework keeps for its own ends.
     machinery: frozenset[str] = frozenset()  # Packages under it, whose code and objects need no guard.
+    wrapped: tuple[str, ...] = ("__wrapped__",)  # The attributes in which such an object holds one of the user's.
     # Its functions, by module and name, that call whatever the user's code has named. There are such only if it runs
     # rewritten copies of the user's functions.
     callers: frozenset[tuple[str, str]] = frozenset()

@@ -59,6 +59,19 @@ def _entries(snapshot: Snapshot) -> tuple[dict[Any, Any], dict[Any, Any]]:
     return before, {key: table[key] for key in items[:1] if key in table} if kind == ITEM else table
 
 
+def changed_keys(snapshot: Snapshot) -> list[Any]:
+    before, now = _entries(snapshot)
+    return [key for key in before.keys() | now.keys() if before.get(key, ABSENT) is not now.get(key, ABSENT)]
+
+
+def renewed(snapshot: Snapshot) -> Snapshot:
+    """Of a DICT, as it is now."""
+    kind, target, items = snapshot
+    unread = {key for key, value in zip(items[::2], items[1::2], strict=True) if value is ANY}
+    pairs = ((key, ANY if key in unread else value) for key, value in dict.items(target))
+    return kind, target, tuple(itertools.chain(*pairs))
+
+
 def _write(snapshot: Snapshot, key: Any, value: Any) -> None:
     kind, target, _ = snapshot
     if kind in (CELL, MEMBERS):

@@ -49,6 +49,7 @@ class State:
         self._visited: dict[int, object] = {}
         self._named: dict[str, list[object]] = collections.defaultdict(list)  # Whether they are followed or not.
         self._opened: set[int] = set()
+        self._layers: dict[int, int] = {}  # From their ids to those of their attributes.
         self._namespaces: dict[int, dict[str, Any]] = {}  # Of modules, any of whose names may be read.
         self._libraries: dict[int, dict[str, Any]] = {}  # Of those whose functions alone may be read under any name.
         self._items: set[tuple[int, str]] = set()
@@ -122,6 +123,11 @@ class State:
             self._queue += (value for name, value in attributes.items() if name not in self._framework.unread)
         self.follow()
 
+    def closed_layers(self) -> set[int]:
+        """The ids of the dicts of those layers whose attributes have been read by name only."""
+        opened = {attributes for layer, attributes in self._layers.items() if layer in self._opened}
+        return set(self._layers.values()) - opened
+
     def under(self, names: Iterable[str]) -> list[Any]:
         return [value for name in names for value in self._named.get(name, ())]
 
@@ -159,7 +165,9 @@ class State:
         elif kind is types.FunctionType:
             self._follow_function(value)
         elif issubclass(kind, types.ModuleType):
-            if id(vars(value)) not in self._libraries:
+            if self._framework.is_machinery(str(vars(value).get("__name__"))):
+                self.read_module(value, ())
+            elif id(vars(value)) not in self._libraries:
                 self._add_namespace(vars(value))
         elif issubclass(kind, type):
             self._follow_class(value)
@@ -190,7 +198,7 @@ class State:
                 self.guard_probe(probes.of_order(value))
         elif issubclass(kind, (list, tuple, frozenset)):
             if issubclass(kind, list):
-                self.snapshots.append((LIST, value, tuple(value)))
+                self.snapshots.append((LIST, value, tuple(list.__iter__(value))))
             self._queue += value
         elif issubclass(kind, io.IOBase):
             return  # Any use of a file is noticed as it happens.
@@ -205,9 +213,10 @@ class State:
 
     def _follow_object(self, value: Any) -> None:
         kind, framework = type(value), self._framework
-        is_layer = issubclass(kind, framework.layer)
+        is_layer = issubclass(kind, framework.layers)
         if not is_layer and (framework.is_machinery(str(kind.__module__)) and package_of_class(kind)):
-            self._queue.append(_attributes_of(value).get("__wrapped__") or _attributes_of(value).get("python_function"))
+            held = (name for name in framework.wrapped if inspect.getattr_static(value, name, None) is not None)
+            self._queue += (getattr(value, name) for name in held)
             return
         if issubclass(kind, threading.local) and not kind.__flags__ & HEAP_TYPE:
             return
@@ -217,6 +226,7 @@ class State:
         if not issubclass(kind, threading.local):  # Its attributes are the calling thread's, and have a probe.
             self._guard_attributes(attributes, framework.unread if is_layer else frozenset())
         if is_layer:
+            self._layers[id(value)] = id(attributes)
             self._queue += (attributes.get(table) for table in framework.tables)
             return
         # The names in the standard library's pure code are not collected.
@@ -233,7 +243,7 @@ class State:
         framework = self._framework
         if not kind.__flags__ & HEAP_TYPE or framework.is_machinery(str(kind.__module__)):
             return
-        if issubclass(kind, framework.layer) or not framework.is_library(kind.__module__):
+        if issubclass(kind, framework.layers) or not framework.is_library(kind.__module__):
             self.snapshots.append(of_members(kind))
         elif kind not in framework.tensors:
             self._late.append(lambda: [of_members(kind)])
@@ -289,7 +299,7 @@ class State:
         self._follow_named(attributes)
 
     def _follow_named(self, attributes: Mapping[str, Any]) -> None:
-        at_once = (*self._framework.tensors, self._framework.layer)
+        at_once = (*self._framework.tensors, *self._framework.layers)
         for name, value in attributes.items():
             if type(value) in self._atoms:
                 continue

@@ -45,12 +45,13 @@ class Watch:
         self._seen: set[int] = set()
         self._imports: set[str] = set()
         self._getters: set[Callable[[], Any]] = set()
+        self._numpy_state: Any = None
         self._shadow: Callable[[dict[str, Any], str], None]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         previous: Any = sys.getprofile()
-        numpy_state = _numpy_state()
+        self._numpy_state = _numpy_state()
         collecting = gc.isenabled()
         gc.disable()  # The finalizers of unrelated garbage would pass for the model's own code.
         try:
@@ -65,10 +66,16 @@ class Watch:
                 previous.enable()
             if collecting:
                 gc.enable()
-            if drew := numpy_state is not None and repr(numpy_state) != repr(_numpy_state()):
-                sys.modules["numpy.random"].set_state(numpy_state)
-        if drew:
+        if self._has_drawn():
             self._give_up("the model draws random numbers from NumPy")
+
+    def undo_draws(self) -> None:
+        """From NumPy's own generator, which is noticed only when the run has ended."""
+        if self._has_drawn():
+            sys.modules["numpy.random"].set_state(self._numpy_state)
+
+    def _has_drawn(self) -> bool:
+        return self._numpy_state is not None and self._numpy_state != _numpy_state()
 
     def conditions(self) -> list[Snapshot]:
         """After the run: all that has to hold for another call to do the same."""
@@ -203,12 +210,12 @@ class Watch:
         self.users_names.update(owner for owner in owners if type(owner) is str)
         for owner in owners:
             if not issubclass(type(owner), types.ModuleType) or not self._framework.is_library(owner.__name__):
-                for each in self.layers_in(owner) if issubclass(type(owner), self._framework.layer) else [owner]:
+                for each in self.layers_in(owner) if issubclass(type(owner), self._framework.layers) else [owner]:
                     self.state.open(each)
 
     def layers_in(self, layer: Any) -> list[Any]:
         """With itself."""
-        raise NotImplementedError
+        return [layer]
 
 
 def _package_of(frame: types.FrameType) -> str:

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import gc
+import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ import numpy as np
 from ..flow.arrays import Array
 
 Replace = Callable[[str, Array], Any]
+_MOST_SEARCHED = 2000
+_HOLDERS = (types.MethodType, types.SimpleNamespace, functools.partial)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -79,11 +83,39 @@ class _Copier:
         return result
 
 
+def reachable_arrays(function: Callable[..., Any]) -> Iterator[Array]:
+    """Those in its closure, globals and defaults, and in what lies there, as far as a quick search finds them."""
+    home, pending, seen = _home_of(function), [function], {id(function)}
+    names: set[str] = set()
+    for value in pending:
+        parts: Iterable[Any] = ()
+        if type(value) is np.ndarray:
+            yield value
+        elif isinstance(value, types.FunctionType) and _is_own(value, home):
+            names.update(own := list(_names_in(value.__code__)))
+            parts = [*map(value.__globals__.get, own), *gc.get_referents(*value.__closure__ or ()), value.__defaults__]
+        elif type(value) is types.ModuleType:
+            parts = map(vars(value).get, names) if value is not np else ()
+        elif isinstance(value, (dict, list, tuple)):
+            parts = value.values() if isinstance(value, dict) else value
+        elif isinstance(value, _HOLDERS) or _is_own(type(value), home):
+            parts = [*gc.get_referents(value), *getattr(value, "__dict__", {}).values()]
+        elif isinstance(value, type) and _is_own(value, home):
+            parts = vars(value).values()
+        for part in itertools.islice(parts, max(_MOST_SEARCHED - len(pending), 0)):
+            if id(part) not in seen:
+                seen.add(id(part))
+                pending.append(part)
+
+
+def _home_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__module__", "")).partition(".")[0]
+
+
 def with_arrays(function: Callable[..., Any], replace: Replace) -> Callable[..., Any]:
     """It reaches floats in closures, globals and defaults, and in the containers and objects that lie there."""
-    inner: Any = function
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    copier = _Copier(replace, str(getattr(inner, "__module__", "")).partition(".")[0])
+    copier = _Copier(replace, _home_of(function))
     result: Callable[..., Any] = copier.copy(function, "")
     return result

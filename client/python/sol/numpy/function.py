@@ -1,5 +1,6 @@
 """Runs a function of NumPy arrays. Its Python runs in each call, so it needs no guards."""
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,67 +11,102 @@ import numpy as np
 from .._explain import Explanation, Fallback
 from .._options import Options
 from .._stats import count
-from ..flow.arrays import Array, converted, is_float
+from ..flow.arrays import Array, converted, is_float, short_name
 from ..flow.refusals import Refusals, Unsupported
 from ..flow.source import Call, Outcome, Source, Weight
-from ..flow.trees import flatten, rebuild
+from ..flow.trees import Form, flatten, rebuild
 from . import arithmetic, shapes
-from .captured import with_arrays
-from .lazy import Lazy, is_array
+from .captured import reachable_arrays, with_arrays
+from .effects import Effects
+from .lazy import Lazy, Run, is_array
 from .plans import Plans
-from .trace import NeedsNumPy, Trace
 
 arithmetic.add_rules()
 shapes.add_rules()
 
 
-def _traced(trace: Trace, arrays: Sequence[Array]) -> list[Lazy]:
+def _traced(trace: Run, arrays: Sequence[Array]) -> list[Lazy]:
     batch = next((x.shape[0] for x in arrays if x.ndim), None)
-    return [Lazy.of(trace, trace.locked(x), "batch" if x.shape[:1] == (batch,) else "argument") for x in arrays]
+    return [Lazy.over(trace, x, "batch" if x.shape[:1] == (batch,) else "argument") for x in arrays]
+
+
+def _needs_real_arrays(error: Exception) -> bool:
+    """Native code may insist on them. Or the fault is the caller's, which a run in NumPy shows."""
+    return isinstance(error, TypeError) or (isinstance(error, ValueError) and "read-only" in str(error))
 
 
 class Function(Source):
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, is_one_plan: bool = False) -> None:
         self.name = getattr(function, "__name__", type(function).__name__)
         self.function = function
+        self._is_one_plan = is_one_plan
         self._plans = Plans(self.name, options)
         self._refusals = Refusals(self.name, "NumPy")
         self._fallbacks: Counter[tuple[str, str]] = Counter()
         self._untraceable: Unsupported | None = None
+        self._has_effects: bool | None = False if is_one_plan else None  # Until a call has been watched.
         self._weights: list[Weight] = []
 
-    def call(self, args: Sequence[Any], kwargs: dict[str, Any], is_example: bool = False) -> Any:
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arrays, form = flatten((args, kwargs), is_array)
         if any(type(x) is Lazy and not x.trace.over for x in arrays):  # It is part of a larger function.
             return self.function(*args, **kwargs)
-        refusal = self._untraceable
-        if refusal is None:
-            trace = Trace(self._plans, verifies=not is_example)
+        arrays = [x.plain if type(x) is Lazy else x for x in arrays]
+        if (refusal := self._untraceable or _obstacle_in(arrays)) is None:
+            trace = Run(self._plans, is_one_plan=self._is_one_plan)
+            effects = Effects(self.function, (args, kwargs)) if self._has_effects is None else None
             try:
-                traced = rebuild(
-                    form, _traced(trace, [np.zeros_like(x) if is_example else np.asarray(x) for x in arrays])
-                )
-                results, shape = flatten(self.function(*traced[0], **traced[1]), lambda x: type(x) is Lazy)
-                trace.settle()
-            except Unsupported as error:
-                refusal = error
-            except TypeError as error:  # Native code may insist on real arrays.
-                refusal = Unsupported(f"it does not take traced arrays: {error}")
-            except (NeedsNumPy, ValueError) as error:
-                if isinstance(error, ValueError) and "read-only" not in str(error):
+                result = self._trace(trace, form, arrays, effects.watching() if effects else contextlib.nullcontext())
+            except (TypeError, ValueError) as error:
+                if not _needs_real_arrays(error) or not self._takes_back(trace, effects):
                     raise
-                reason = str(error) if isinstance(error, NeedsNumPy) else "it writes to an array that it has read"
-                refusal = self._untraceable = Unsupported(reason)
-            else:
-                self._account(trace, is_example)
-                return rebuild(shape, _distinct(results))
-            finally:
-                trace.end()
-        if is_example:
-            return self._refusals.report(refusal, "cannot be compiled from its examples")
-        result = self.function(*args, **kwargs)  # If the fault is the caller's, this raises.
+                refusal = Unsupported(f"it does not take traced arrays: {error}")
+                result = self.function(*args, **kwargs)
+                self._untraceable = refusal
+                self._refusals.count(refusal)
+                return result
+            self._has_effects = effects.has_any() if effects else self._has_effects
+            self._account(trace, is_example=False)
+            return result
+        result = self.function(*args, **kwargs)
         self._refusals.count(refusal)
         return result
+
+    def prepare_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Compiles for example arguments, and leaves no trace of them."""
+        arrays, form = flatten((args, kwargs), is_array)
+        trace, zeros = Run(self._plans, verifies=False), list(map(np.zeros_like, arrays))
+        try:
+            with np.errstate(all="ignore"):
+                self._trace(trace, form, zeros, Effects(self.function, (args, kwargs)).rehearsing())
+        except (Unsupported, TypeError) as error:
+            self._refusals.report(error, "cannot be compiled from its examples")
+        else:
+            self._account(trace, is_example=True)
+
+    def _trace(self, trace: Run, form: Form, arrays: list[Any], watch: contextlib.AbstractContextManager[None]) -> Any:
+        given = [x for x in arrays if type(x) is np.ndarray]
+        traced = iter(_traced(trace, given))
+        args, kwargs = rebuild(form, [next(traced) if type(x) is np.ndarray else x for x in arrays])
+        with watch:
+            try:
+                trace.memory.protect(given, () if self._is_one_plan else reachable_arrays(self.function))
+                results, shape = flatten(self.function(*args, **kwargs), lambda x: type(x) is Lazy)
+                trace.memory.settle()
+                values = [x.typed(trace.memory.read(x.place)) for x in results if self._is_one_plan]
+            finally:
+                trace.end()
+        return rebuild(shape, values if self._is_one_plan else [x.plain for x in results])
+
+    def _takes_back(self, trace: Run, effects: Effects | None) -> bool:
+        """Whether the function may start again, in NumPy. If not, the next call is watched, so that it may then."""
+        if effects is None:
+            has_effects, self._has_effects = self._has_effects, None
+            return not has_effects and not trace.memory.has_written
+        if can := effects.can_be_undone():
+            effects.undo()
+        self._untraceable = None if can else Unsupported("it does not take traced arrays")
+        return can
 
     def weights(self) -> list[Weight]:
         def note(name: str, array: Array) -> Array:
@@ -84,10 +120,10 @@ class Function(Source):
     def run(self, call: Call) -> Outcome:
         dtype = next((x.dtype for x in call.weights), None)
         inputs = [converted(x, dtype, "input") if dtype and is_float(x.dtype) else x for x in call.inputs]
-        trace = Trace(self._plans)
+        trace = Run(self._plans, is_one_plan=True)
         try:
             given = _traced(trace, [x.view() for x in inputs])
-            given += [Lazy.of(trace, x.view(), "parameter") for x in call.weights]
+            given += [Lazy.over(trace, x.view(), "parameter") for x in call.weights]
             ids = [x.id for x in given]
             trace.watched = {value for value, wanted in zip(ids, call.wanted, strict=False) if wanted}
             stand_ins = {id(w.array): x for w, x in zip(self.weights(), given[len(inputs) :], strict=True)}
@@ -96,10 +132,8 @@ class Function(Source):
             made, form = flatten(function(*args, **kwargs), lambda x: isinstance(x, (np.ndarray, np.generic)))
             goals = [x.id if type(x) is Lazy else trace.input(np.asarray(x), "argument") for x in made]
             results, backward, order = trace.evaluate(goals, gradients=True)
-        except NeedsNumPy as error:
-            raise Unsupported(f"{self.name} cannot be traced: {error}") from None
         finally:
-            trace.end()
+            trace.over = True
         self._account(trace, False)
 
         def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
@@ -112,7 +146,7 @@ class Function(Source):
         fallbacks = [Fallback(name, reason, calls) for (name, reason), calls in self._fallbacks.items()]
         return Explanation(self.name, self._plans.reports(), fallbacks, dict(self._refusals.reasons), "NumPy")
 
-    def _account(self, trace: Trace, is_example: bool) -> None:
+    def _account(self, trace: Run, is_example: bool) -> None:
         if trace.fallbacks:
             self._fallbacks |= trace.fallbacks
             listed = "; ".join(f"{name} ({reason})" for name, reason in trace.fallbacks)
@@ -128,15 +162,13 @@ class Function(Source):
             count("fallback_ops", trace.fallbacks.total())
 
 
-def _distinct(results: list[Lazy]) -> list[Any]:
-    """A copy has the id of its original, and must not have its memory."""
-    owners: dict[int, Lazy] = {}
-    arrays = []
-    for x in results:
-        array = x.trace.read(x.id)
-        borrowed = owners.setdefault(x.id, x) is not x or (x.trace.is_given(array) and None not in x.family)
-        arrays.append(array[()] if not x.shape else array.copy() if borrowed else array)
-    return arrays
+def _obstacle_in(arrays: list[Any]) -> Unsupported | None:
+    try:
+        for array in arrays:
+            short_name(array.dtype)
+    except Unsupported as error:
+        return error
+    return None
 
 
 def wrap(source: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
@@ -146,6 +178,5 @@ def wrap(source: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Calla
 
     vars(fast).update(_sol_explain=source.explain, _sol_original=source.function)
     if args or kwargs:
-        with np.errstate(all="ignore"):
-            source.call(args, kwargs, is_example=True)
+        source.prepare_for(args, kwargs)
     return fast

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..flow.arrays import short_name
 from ..flow.refusals import Unsupported
 from .arithmetic import cast, lifted, promoted
-from .lazy import RULES, Lazy, assigned, ghost
+from .lazy import RULES, Lazy, assigned, ghost, is_array
 
 # NumPy writes these in terms of what a Lazy has.
 _GENERIC: Any = (np.array_split, np.flip, np.hsplit, np.moveaxis, np.ndim, np.shape, np.size, np.split, np.vsplit)
@@ -23,6 +24,14 @@ def _sizes(x: Lazy, sizes: Any) -> int:
 
 def _copy(a: Lazy) -> Lazy:
     return Lazy(a.trace, a.id, a.shape, a.dtype)
+
+
+def _copy_by_rows(a: Lazy) -> Lazy:
+    if a.id not in a.trace.permuted:
+        return _copy(a)
+    result = a.then("astype", to=short_name(a.dtype))
+    a.trace.permuted.discard(result.id)
+    return result
 
 
 def _astype(a: Lazy, dtype: Any, *, copy: bool = True) -> Lazy:
@@ -110,14 +119,17 @@ def _pad(array: Lazy, pad_width: Any, mode: str = "constant", constant_values: f
     return array.then("pad", _sizes(array, amounts), filling, shape=shape, mode=mode)
 
 
-def _positions(x: Lazy) -> Lazy:
+def _positions(x: Lazy, size: int) -> Lazy:
+    """Those that are known are checked at once, so that NumPy raises where the function expects it."""
     if x.dtype.kind not in "iu":
         raise Unsupported("a mask makes its shape depend on the data")
+    if (known := x.trace.known.get(x.id)) is not None and known.size and not -size <= known.min() <= known.max() < size:
+        raise IndexError
     return cast(x, np.int64)
 
 
 def _indexed(a: Lazy, axis: int, indices: list[Any]) -> Lazy:
-    places = [_positions(x) for x in lifted((a, *indices))[1:]]
+    places = [_positions(x, a.shape[axis + i]) for i, x in enumerate(lifted((a, *indices))[1:])]
     shape = (*a.shape[:axis], *np.broadcast_shapes(*[x.shape for x in places]), *a.shape[axis + len(places) :])
     return a.then("index", *places, shape=shape, axis=axis)
 
@@ -143,7 +155,7 @@ def _getitem(a: Any, key: Any) -> Lazy:
     rest = a.ndim - sum(each is not None and each is not ... for each in given)
     items = [*given[:dots], *[slice(None)] * rest, *given[dots + 1 :]]
     # With its traced indices left out, NumPy can check the key.
-    ghost(a.shape)[tuple(slice(None) if isinstance(each, (np.ndarray, list)) else each for each in given)]
+    ghost(a.shape)[tuple(slice(None) if is_array(each) or isinstance(each, list) else each for each in given)]
     x = _sliced(a, [each if isinstance(each, slice) else slice(None) for each in items if each is not None])
     if added := tuple(i for i, each in enumerate(items) if each is None):
         x = _expand_dims(x, added)
@@ -151,7 +163,7 @@ def _getitem(a: Any, key: Any) -> Lazy:
     if all(isinstance(items[i], (int, np.integer)) for i in picked):
         for i in reversed(picked):
             x = _indexed(x, i, [items[i]])
-        return _copy(x) if picked and not x.shape else a.viewed_as(_copy(x))
+        return _copy(x) if not x.shape and dots == len(given) else a.viewed_as(_copy(x))
     places = [i for i, each in enumerate(given) if each is not None and each is not ... and not isinstance(each, slice)]
     if places[-1] - places[0] < len(places):
         return _indexed(x, picked[0], [items[i] for i in picked])
@@ -161,11 +173,8 @@ def _getitem(a: Any, key: Any) -> Lazy:
 
 
 def _assigned(a: Lazy, key: Any, value: Any) -> Any:
-    if isinstance(key, np.ndarray) and key.dtype == bool and key.shape == a.shape and np.ndim(value) == 0:
-        return np.where(key, _full_like(a, value), a)
-    if key is ... or (isinstance(key, slice) and key == slice(None) and a.shape):
-        return _full_like(a, value)
-    raise Unsupported("only the whole of an array, or a mask of it, can be set")
+    """For the keys that `covers_all` accepts."""
+    return np.where(key, _full_like(a, value), a) if is_array(key) else _full_like(a, value)
 
 
 def _take(a: Any, indices: Any, axis: int | None = None) -> Lazy:
@@ -179,7 +188,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Lazy:
     shape[axis := normalize_axis_index(axis, x.ndim)] = places.shape[axis]
     if np.broadcast_shapes(tuple(shape), places.shape) != tuple(shape) or places.ndim != x.ndim:
         raise ValueError
-    return x.then("take_along_axis", _positions(places), shape=shape, axis=axis)
+    return x.then("take_along_axis", _positions(places, x.shape[axis]), shape=shape, axis=axis)
 
 
 def _band(m: Lazy, **limit: int) -> Lazy:
@@ -197,6 +206,7 @@ def add_rules() -> None:
             np.ndarray.astype: _astype,
             np.astype: _astype,
             np.copy: _copy,
+            np.ndarray.copy: _copy_by_rows,
             np.result_type: lambda *given: np.result_type(*[x.dtype if type(x) is Lazy else x for x in given]),
             np.reshape: _reshape,
             np.ravel: lambda a: _reshape(a, -1),

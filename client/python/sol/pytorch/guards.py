@@ -20,7 +20,7 @@ from .symbolic import is_symbolic, pinned
 PYTORCH = Framework(
     package="torch",
     tensors=(torch.Tensor,),
-    layer=torch.nn.Module,
+    layers=(torch.nn.Module,),
     tables=("_modules", "_parameters", "_buffers"),
     atoms=frozenset({torch.dtype, torch.device, torch.layout, torch.memory_format}),
     bookkeeping=(

@@ -144,6 +144,7 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
             raise NeedsPlainDropout
     except BaseException as error:
         recording.undo(call)
+        watch.undo_draws()
         restore(state.snapshots)
         if recorder.failure is None or not recorder.gave_up or not isinstance(error, (Abandoned, Exception)):
             raise

@@ -1,129 +1,160 @@
-"""Makes a function of arrays one differentiable operation of TensorFlow's, eagerly and in graphs."""
+"""Makes a function of arrays a part of TensorFlow's computation, connected for gradients as the model's own would be."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.ops import gradients_util
 
 from .. import _native, _seed
 from ..flow.arrays import Array
-from ..flow.runner import Backward
+from .derivatives import with_derivatives
+from .host import is_recording, on_host, spec_of
+
+Positions = tuple[int, ...]
+
+
+class Pull(Protocol):
+    """As flow.runner.Pullback."""
+
+    def __call__(
+        self, cotangents: Sequence[Array | None], stays: bool, stops: Positions = ()
+    ) -> list[Array | None]: ...
+
 
 # From the inputs, which of them get gradients, and a seed. With the same ones it has to give the same results.
-Run = Callable[[list[Array], Sequence[bool], int], tuple[list[Array], Backward | None]]
-Function = TypeVar("Function")
+Run = Callable[[list[Array], Sequence[bool], int], tuple[list[Array], Pull | None]]
 
 # A backward pass that finds its forward pass gone runs that again.
 _MOST_PASSES_KEPT = 4
 
 
-def unconverted(function: Function) -> Function:
-    """AutoGraph leaves it alone. Unlike do_not_convert, this does not reach the model that it calls."""
-    vars(function)["autograph_info__"] = None
-    return function
+class Wiring:
+    """Which results depend on what. Here, where nothing is known, each depends on all inputs and on no other result.
+
+    A backward pass goes from the results in `seeded` to its sources: the inputs, and then the results in `stops`.
+    """
+
+    def __init__(self, inputs: int, results: Sequence[Any]) -> None:
+        self.inputs = inputs
+        # The results that have gradients. Each is made only from those on the levels before it.
+        self.levels = [level] if (level := tuple(i for i, x in enumerate(results) if x.dtype.is_floating)) else []
+
+    def reach(self, seeded: Positions, stops: Positions) -> Sequence[bool]:
+        """For each source, whether it gets a gradient."""
+        return [True] * (self.inputs + len(stops))
+
+    def gradients(self, seeded: Positions, stops: Positions, tensors: list[Any]) -> list[Any]:
+        """By TensorFlow, from the sources and then the cotangents."""
+        raise _native.Error("a model from another framework has no second derivatives in TensorFlow")
 
 
-def array_of(tensor: Any) -> Array:
-    """Without a copy, so nothing may write to it."""
-    return np.asarray(tensor._numpy())
+@dataclasses.dataclass
+class _Pass:
+    """One call, as its gradient functions know it."""
 
-
-def is_recording() -> bool:
-    return bool(record.could_possibly_record())
-
-
-def _on_host(function: Callable[[list[Array]], list[Array]], inputs: Sequence[Any], specs: Sequence[Any]) -> list[Any]:
-    def call(*tensors: Any) -> list[Any]:
-        with record.stop_recording():
-            made = function(list(map(array_of, tensors)))
-            return [
-                tf.convert_to_tensor(x.astype(s.dtype.as_numpy_dtype, copy=False))
-                for x, s in zip(made, specs, strict=True)
-            ]
-
-    if tf.executing_eagerly():
-        return call(*inputs)
-    with tf.device("/CPU:0"):
-        results = tf.py_function(call, list(inputs), [spec.dtype for spec in specs])
-    for result, spec in zip(results, specs, strict=True):
-        result.set_shape(spec.shape)
-    return list(results)
-
-
-def _once_differentiable(function: Callable[..., list[Any]], inputs: Sequence[Any]) -> list[Any]:
-    """It fails only when it runs, since tf.function builds second derivatives that nobody has asked for."""
-
-    def refuse(cotangents: list[Array]) -> list[Array]:
-        if any(x.any() for x in cotangents):
-            raise _native.Error("SOL has no second derivatives in TensorFlow; take those from the original model")
-        return [np.zeros((), bool)]
-
-    def again(*cotangents: Any) -> list[Any]:
-        given = [tf.stop_gradient(tf.convert_to_tensor(x)) for x in cotangents if x is not None]
-        _on_host(refuse, given, [tf.TensorSpec((), tf.bool)])
-        return [None] * len(inputs)
-
-    return list(tf.custom_gradient(lambda *given: (function(*given), again))(*inputs))
+    token: Any  # Its number and its seed.
+    asked: Callable[[], list[bool]]  # Which inputs get gradients.
 
 
 class Operation:
-    def __init__(self, run: Run, specs: Sequence[Any]) -> None:
+    def __init__(self, run: Run, specs: Sequence[Any], wiring: Wiring) -> None:
         """`specs` are those of the results."""
         self._run = run
         self._specs = [*specs, tf.TensorSpec([2], tf.int64)]
-        self._passes: dict[int, tuple[Sequence[bool], Backward]] = {}
+        self._wiring = wiring
+        self._passes: dict[int, tuple[Sequence[bool], Pull]] = {}
         self._numbers = itertools.count()
 
-    def apply(self, inputs: list[Any], learnable: Sequence[bool], seed: Any = None) -> list[Any]:
-        """`learnable` says which inputs a tape around a tf.function may ask for, long after this has been traced."""
-        floats = [x.dtype.is_floating for x in inputs]
-        wanted = (
-            [f and record.should_record_backprop([x]) for f, x in zip(floats, inputs, strict=True)]
-            if is_recording()
-            else []
-        )
+    def apply(self, inputs: list[Any], learnable: Sequence[bool] = (), seed: Any = None) -> list[Any]:
+        """`learnable` limits the inputs that a tape around a tf.function may ask for, long after this is traced."""
+        wanted = [_is_watched(x) for x in inputs] if is_recording() and self._wiring.levels else []
         extra = [] if seed is None else [seed]
 
         def forward(arrays: list[Array]) -> list[Array]:
             key, number = int(arrays.pop()) if extra else _seed.draw(), next(self._numbers)
-            results, backward = self._run(arrays, wanted, key)
-            if backward is not None:
-                self._passes[number] = wanted, backward
-                self._passes.pop(number - _MOST_PASSES_KEPT, None)
+            results, pull = self._run(arrays, wanted, key)
+            if pull is not None:
+                self._keep(number, wanted, pull)
             return [*results, np.array([number, key])]
 
-        if tf.executing_eagerly() and not any(wanted):
-            return _on_host(lambda arrays: forward(arrays)[:-1], inputs + extra, self._specs[:-1])
+        if (eager := tf.executing_eagerly()) and not any(wanted):
+            return on_host(lambda arrays: forward(arrays)[:-1], inputs + extra, self._specs[:-1])
         graph = tf.compat.v1.get_default_graph()
-        eager = tf.executing_eagerly()
 
         def asked() -> list[bool]:
             if any(wanted) and (eager or tf.compat.v1.get_default_graph() is graph):
                 return wanted
-            return [a and b for a, b in zip(floats, learnable, strict=True)]
+            return [x.dtype.is_floating and (not learnable or learnable[i]) for i, x in enumerate(inputs)]
 
-        def differentiated(*given: Any) -> Any:
-            *results, token = _on_host(forward, [*given, *extra], self._specs)
-            return results, lambda *cotangents: self._gradients(list(given), asked(), token, cotangents)
+        *results, token = on_host(forward, inputs + extra, self._specs)
+        stops: Positions = ()
+        for level in self._wiring.levels:
+            sources = inputs + [results[i] for i in stops]
+            gradients = functools.partial(self._gradients, _Pass(token, asked), sources, stops)
+            for position, result in zip(level, _tied(level, results, sources, gradients), strict=True):
+                results[position] = result
+            stops += level
+        return results
 
-        return list(tf.custom_gradient(differentiated)(*inputs))
+    def _keep(self, number: int, wanted: Sequence[bool], pull: Pull) -> None:
+        self._passes[number] = wanted, pull
+        for old in list(self._passes)[:-_MOST_PASSES_KEPT]:
+            self._passes.pop(old, None)
 
-    def _gradients(self, inputs: list[Any], wanted: Sequence[bool], token: Any, cotangents: Sequence[Any]) -> list[Any]:
-        seeds = {i: tf.convert_to_tensor(x) for i, x in enumerate(cotangents) if x is not None and x.dtype.is_floating}
-        chosen = [i for i, each in enumerate(wanted) if each]
+    def _gradients(self, call: _Pass, sources: list[Any], stops: Positions, seeds: dict[int, Any]) -> list[Any]:
+        count, seeded = self._wiring.inputs, tuple(seeds)
+        wanted, reach = call.asked(), self._wiring.reach(seeded, stops)
+        chosen = [i for i, is_reached in enumerate(reach) if is_reached and (i >= count or wanted[i])]
 
         def backward(arrays: list[Array]) -> list[Array]:
-            (number, key), given = arrays[0].tolist(), arrays[1 : 1 + len(inputs)]
+            (number, key), given = arrays[0].tolist(), arrays[1 : 1 + len(sources)]
             prepared, pull = self._passes.pop(number, ((), None))
-            pull = pull if prepared == wanted else self._run(given, wanted, key)[1]
-            seeded = dict(zip(seeds, arrays[1 + len(inputs) :], strict=True))
-            found = pull([seeded.get(i) for i in range(len(cotangents))], False) if pull else [None] * len(inputs)
+            pull = pull if prepared == wanted else self._run(given[:count], wanted, key)[1]
+            if pull is not None and stops:  # The levels before this one are still to come.
+                self._keep(number, wanted, pull)
+            cotangents = dict(zip(seeded, arrays[1 + len(sources) :], strict=True))
+            padded = list(map(cotangents.get, range(len(self._specs) - 1)))
+            found = pull(padded, bool(stops), stops) if pull else [None] * len(sources)
             return [np.zeros_like(given[i]) if (x := found[i]) is None else x for i in chosen]
 
-        specs = [tf.TensorSpec(inputs[i].shape, inputs[i].dtype) for i in chosen]
-        operands = [token, *inputs, *seeds.values()]
-        made = _once_differentiable(lambda *given: _on_host(backward, given, specs), operands) if chosen else []
-        return list(map(dict(zip(chosen, made, strict=True)).get, range(len(inputs))))
+        def reference(tensors: list[Any]) -> list[Any]:
+            found = self._wiring.gradients(seeded, stops, tensors)
+            return [found[i] for i in chosen]
+
+        operands = [*sources, *map(tf.convert_to_tensor, seeds.values())]
+        made = on_host(backward, [call.token, *operands], [spec_of(sources[i]) for i in chosen]) if chosen else []
+        if is_recording() or not tf.executing_eagerly():
+            made = with_derivatives(made, operands, reference)
+        return list(map(dict(zip(chosen, made, strict=True)).get, range(len(sources))))
+
+
+def _is_watched(tensor: Any) -> bool:
+    """By a tape, or by an accumulator of forward derivatives."""
+    return bool(tensor.dtype.is_floating and gradients_util.PossibleTapeGradientTypes([tensor]))
+
+
+def _tied(
+    level: Positions, results: list[Any], sources: list[Any], gradients: Callable[[dict[int, Any]], list[Any]]
+) -> list[Any]:
+    """The level's results, with one gradient function. That gets cotangents only for those that have been used.
+
+    TensorFlow would give it zeros for the others. So each result passes through a step of its own, which adds a
+    gradient of 1 to a marker.
+    """
+    own = [results[i] for i in level]
+    if len(level) == 1:
+        return [tf.custom_gradient(lambda *_: (own[0], lambda seed: gradients({level[0]: seed})))(*sources)]
+
+    def pull(*seeds: Any) -> list[Any]:
+        marks = [0 if mark is None else tf.get_static_value(mark) for mark in seeds[len(level) :]]
+        used = {i: seed for i, seed, mark in zip(level, seeds, marks, strict=False) if mark != 0}
+        return gradients(used) if used else [None] * len(sources)
+
+    tied = tf.custom_gradient(lambda *_: ([*own, *[tf.zeros(()) for _ in level]], pull))(*sources)
+    marking = tf.custom_gradient(lambda result, _: (result, lambda seed: (seed, tf.ones(()))))
+    return [marking(result, marker) for result, marker in zip(tied[: len(level)], tied[len(level) :], strict=True)]

@@ -26,8 +26,9 @@ Value = int | Handle
 
 
 class Conversion:
-    def __init__(self, builder: Builder, graph: Any, variables: Sequence[int]) -> None:
-        """`variables` are their values at the start."""
+    def __init__(self, builder: Builder, graph: Any, variables: Sequence[int], floats: Sequence[bool]) -> None:
+        """`variables` are their values at the start, and `floats` says which have gradients."""
+        self._starts = {number: value for number, value in enumerate(variables) if floats[number]}
         self.state = {ASSERTIONS: builder.constant(True), **dict(enumerate(variables))}
         self.lacking: list[int] = []  # What the flow has to yield, so that operations with effects are reported too.
         self.custom_gradient: str | None = None  # The name of a node that has one.
@@ -74,6 +75,8 @@ class Conversion:
             return [builder.constant(tf.make_ndarray(node.attr["value"].tensor))]
         if operands and isinstance(operands[0], Handle):
             variable, operands[0] = operands[0].variable, self.state[operands[0].variable]
+            if op == "ReadVariableOp" or op in _READS:
+                operands[0] = self._read(variable, name)
             if op == "ReadVariableOp":
                 return operands
             if op in _ASSIGNMENTS:
@@ -91,6 +94,18 @@ class Conversion:
         elif definition_of(op).is_stateful or any(isinstance(each, Handle) for each in operands):
             return self._lack(node, op, operands, results, name)
         return builder.add(op, operands, attributes_of(node), name=name, results=results)
+
+    def _read(self, variable: int, name: str) -> int:
+        """After a write, as in spectral normalization, the gradient is the variable's, and does not pass the write."""
+        value, start = self.state[variable], self._starts.get(variable)
+        if start is None or value == start:
+            return value
+
+        def made(op: str, *operands: int) -> int:
+            return self._builder.add(op, operands, name=name)[0]
+
+        finite = made("SelectV2", made("IsFinite", start), start, made("ZerosLike", start))
+        return made("Sub", made("StopGradient", value), made("Sub", made("StopGradient", finite), finite))
 
     def _lack(self, node: Any, title: str, operands: list[Value], results: int, name: str) -> list[int]:
         plain = [each for each in operands if isinstance(each, int)]

@@ -1,34 +1,30 @@
 """Finds the trace for each call of one function, and runs it in place of the function."""
 
 import contextlib
-import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from tensorflow.python.autograph.core import ag_ctx
-from tensorflow.python.autograph.impl import api as autograph
 
 from .. import _native
 from .._config import config
 from .._explain import Explanation
-from .._options import Options
-from ..flow.refusals import Refusals, Unsupported
-from ..flow.runner import Mode
-from ..flow.trees import Form, flatten, rebuild
+from ..flow.refusals import Unsupported
+from ..flow.trees import Form, flatten
+from ..guards.conditions import Conditions
 from . import modes
-from .bridge import Operation, array_of, is_recording, unconverted
+from .host import array_of, is_recording, is_tensor, unconverted
+from .results import notes_of
 from .trace import Trace
+from .tracing import Subject, Traced, is_tracing, trace_for
 
 _MOST_KINDS = 64
 _MOST_TRACES = 16  # Of one kind.
-
-
-def is_tensor(value: Any) -> bool:
-    return isinstance(value, (tf.Tensor, tf.Variable, np.ndarray, np.generic))
+# A kind of call is traced anew for this many changes of Python's state, and for one more in so many eager calls.
+_MOST_MISSES = 8
+_CALLS_PER_MISS = 200
 
 
 class _Compiled(BaseException):
@@ -36,51 +32,46 @@ class _Compiled(BaseException):
 
 
 @dataclass
-class Traced:
-    specs: list[Any]
-    trace: Trace | str = ""  # Or why there is none.
-    result: Any = None  # With a TensorSpec in place of each tensor.
-    operations: dict[tuple[str, bool, Mode], Operation] = field(default_factory=dict)
-
-    def packed(self, tensors: Sequence[Any]) -> Any:
-        rest = iter(tensors)
-        return tf.nest.map_structure(lambda x: next(rest) if isinstance(x, tf.TensorSpec) else x, self.result)
+class _Kind:
+    traces: list[Traced] = field(default_factory=list)
+    misses: float = 0
+    is_unsettled: bool = False  # As its latest trace.
 
 
 class Dispatcher:
-    def __init__(self, function: Callable[..., Any], name: str, options: Options) -> None:
-        self.function = function
-        self.refusals = Refusals(name, "TensorFlow")
-        self._options = options
-        self._kinds: dict[Any, list[Traced]] = {}
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._kinds: dict[Any, _Kind] = {}
         self._lock = threading.RLock()
         self._example = False
 
     @unconverted
     def call(self, args: Sequence[Any], kwargs: dict[str, Any], state: Any = None) -> Any:
-        """`state` is all else that the function's graph depends on."""
-        if modes.is_saving() or _tracing.depth:
-            return self.function(*args, **kwargs)
+        """`state` is what the function's graph depends on, and no guard covers."""
+        function, refusals = self._subject.function, self._subject.refusals
+        if modes.is_saving() or is_tracing():
+            return function(*args, **kwargs)
         try:
             if (reason := modes.obstacle()) is not None:
                 raise Unsupported(reason)
-            found, form = flatten((args, kwargs), lambda x: is_tensor(x) and not isinstance(x, tf.Variable))
-            tensors = list(map(tf.convert_to_tensor, found))
-            traced, trace = self.find(form, tensors, state)
-            mode = modes.current_mode()
-            if trace.custom_gradient is not None and is_recording():
-                raise Unsupported(f"{trace.custom_gradient!r} has a custom gradient")
+            found, form = flatten((args, kwargs), _is_argument)
+            noted, notes = flatten(list(map(notes_of, found)), _is_argument)
+            tensors = list(map(tf.convert_to_tensor, found + noted))
+            trace, mode = self.find(_with_notes(form, notes), tensors, state), modes.current_mode()
+            if (reason := trace.obstacle_to_gradients(tensors)) is not None:
+                raise Unsupported(reason)
             if self._example:
                 trace.compile(list(map(array_of, tensors)), config["freeze"], mode)
                 raise _Compiled
         except _native.Error as error:
             if self._example:
-                self.refusals.report(error, "cannot be compiled from its examples")
+                refusals.report(error, "cannot be compiled from its examples")
                 raise _Compiled from None
-            self.refusals.count(error)
+            refusals.count(error)
         else:
-            return traced.packed(self._run(traced, trace, tensors, mode))
-        return self.function(*args, **kwargs)
+            is_traced = is_recording() or not tf.executing_eagerly()
+            return trace.results.packed(trace.apply(tensors, mode), tensors, is_traced)
+        return function(*args, **kwargs)
 
     @contextlib.contextmanager
     def only_compiling(self) -> Iterator[None]:
@@ -93,7 +84,11 @@ class Dispatcher:
         finally:
             self._example = False
 
-    def find(self, form: Form, tensors: Sequence[Any], state: Any) -> tuple[Traced, Trace]:
+    def find_bare(self, form: Form, tensors: Sequence[Any]) -> Trace:
+        """For arrays, on which Keras has hung nothing."""
+        return self.find(_with_notes(form, flatten([], _is_argument)[1]), tensors, None)
+
+    def find(self, form: Form, tensors: Sequence[Any], state: Any) -> Trace:
         shapes = [tf.TensorShape(x.shape) for x in tensors]
         if any(shape.rank is None for shape in shapes):
             raise Unsupported("an argument's rank is not known")
@@ -102,100 +97,54 @@ class Dispatcher:
         except TypeError as error:
             raise Unsupported(f"an argument is no plain tensor or value: {error}") from None
         with self._lock:
-            known = self._kinds.setdefault(key, [])
-            fitting = (
-                each for each in known if all(s.is_subtype_of(t.shape) for s, t in zip(shapes, each.specs, strict=True))
-            )
-            if (traced := next(fitting, None)) is None:
+            kind = self._kinds.get(key) or self._kinds.setdefault(key, _Kind())
+            kind.misses = max(kind.misses - 1 / _CALLS_PER_MISS, 0)
+            if (traced := next((each for each in reversed(kind.traces) if each.fits(shapes)), None)) is None:
                 exact = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, tensors, strict=True)]
-                traced = self._traced(form, exact, known[-1].specs if known else exact)
-                known[:] = [*known[-_MOST_TRACES:], traced]
+                traced = self._add(kind, form, exact)
                 if len(self._kinds) > _MOST_KINDS:
                     del self._kinds[next(iter(self._kinds))]
-        if isinstance(traced.trace, str) or traced.trace.refusal is not None:
-            raise Unsupported(traced.trace if isinstance(traced.trace, str) else str(traced.trace.refusal))
-        return traced, traced.trace
+        return traced.usable()
 
     def variables(self) -> tuple[Any, ...]:
         """Those that calls have used so far."""
         return tuple({id(variable): variable for trace in self._traces() for variable in trace.variables}.values())
 
     def explain(self) -> Explanation:
-        reports = [report for trace in self._traces() for report in trace.reports()]
-        return Explanation(self.refusals.name, reports, [], dict(self.refusals.reasons), "TensorFlow")
+        reports, refusals = [report for trace in self._traces() for report in trace.reports()], self._subject.refusals
+        return Explanation(refusals.name, reports, [], dict(refusals.reasons), "TensorFlow")
 
     def _traces(self) -> list[Trace]:
-        return [each.trace for known in list(self._kinds.values()) for each in known if isinstance(each.trace, Trace)]
+        return [each.trace for kind in list(self._kinds.values()) for each in kind.traces if type(each.trace) is Trace]
 
-    def _run(self, traced: Traced, trace: Trace, tensors: list[Any], mode: Mode) -> list[Any]:
-        recording = is_recording()
-        frozen = config["freeze"] and not recording
-        run = trace.run if modes.can_stand_in() else trace.run_alone
-        if (operation := traced.operations.get(key := (run.__name__, frozen, mode))) is None:
-            operation = traced.operations[key] = Operation(functools.partial(run, frozen, mode), trace.outputs)
-        values = trace.read(frozen, recording)
-        learnable = [True] * len(tensors) + (
-            [False] * len(values) if frozen else [v.trainable for v in trace.variables]
-        )
-        seed = tf.random.uniform((), maxval=2**62, dtype=tf.int64) if trace.draws else None
-        outputs = operation.apply(tensors + values, learnable, seed)
-        for position, value in zip(trace.written, outputs[len(outputs) - len(trace.written) :], strict=True):
-            trace.variables[position].assign(value)
-        return outputs
-
-    def _traced(self, form: Form, exact: list[Any], before: list[Any]) -> Traced:
+    def _add(self, kind: _Kind, form: Form, exact: list[Any]) -> Traced:
         """The batch is left open, and so is any size that has changed, if the function can do without them."""
-        loose = [
-            tf.TensorSpec(
-                [
-                    size if axis and size == old else None
-                    for axis, (size, old) in enumerate(zip(a.shape, b.shape, strict=True))
-                ],
-                a.dtype,
-            )
-            for a, b in zip(exact, before, strict=True)
-        ]
-        for specs in (loose, exact):
-            traced = Traced(specs)
-            try:
-                traced.trace = Trace(self._flattened(form, traced), specs, self.refusals, self._options)
-            except _native.Error as error:
-                traced.trace = str(error)
-            except Exception as error:  # If the fault is the caller's, the function raises again when it runs.
-                traced.trace = f"TensorFlow cannot trace it: {' '.join(str(error).split())[-300:]}"
-                continue
-            break
+        before = kind.traces[-1].specs if kind.traces else exact
+        if tf.executing_eagerly() and all(a.is_subtype_of(b) for a, b in zip(exact, before, strict=True)):
+            if kind.misses > _MOST_MISSES - 1:
+                raise Unsupported("the Python state that it reads keeps changing")
+            kind.misses += 1
+        loose = [tf.TensorSpec(_loosened(a.shape, b.shape), a.dtype) for a, b in zip(exact, before, strict=True)]
+        traced = trace_for(self._subject, form, (loose, exact), self._example)
+        if traced.is_unsettled and kind.is_unsettled:
+            traced.is_unsettled, traced.conditions = False, Conditions()
+        kind.is_unsettled = traced.is_unsettled and not self._example
+        kind.traces = [*kind.traces[-_MOST_TRACES:], traced]
         return traced
 
-    def _flattened(self, form: Form, traced: Traced) -> Callable[..., list[Any]]:
-        @unconverted
-        def flat(*tensors: Any) -> list[Any]:
-            _tracing.depth += 1
-            try:
-                args, kwargs = rebuild(form, tensors)
-                result = _converted(self.function)(*args, **kwargs)
-            finally:
-                _tracing.depth -= 1
-            leaves = [tf.convert_to_tensor(x) if is_tensor(x) else x for x in tf.nest.flatten(result)]
-            if any((tf.is_tensor(x) and not isinstance(x, tf.Tensor)) or isinstance(x, tf.TensorArray) for x in leaves):
-                raise Unsupported("it returns a tensor that is sparse, ragged or a list")
-            specs = [tf.TensorSpec(x.shape, x.dtype) if isinstance(x, tf.Tensor) else x for x in leaves]
-            traced.result = tf.nest.pack_sequence_as(result, specs)
-            return [x for x in leaves if isinstance(x, tf.Tensor)]
 
-        return flat
+def _is_argument(value: Any) -> bool:
+    return is_tensor(value) and not isinstance(value, tf.Variable)
 
 
-class _Tracing(threading.local):
-    depth = 0  # An optimized model inside another becomes part of that.
+def _with_notes(form: Form, notes: Form) -> Form:
+    """Of the arguments, the keyword arguments, and the notes on each tensor among them."""
+    assert form is not None
+    return tuple, None, (*form[2], notes)
 
 
-_tracing = _Tracing()
-
-
-def _converted(function: Callable[..., Any]) -> Any:
-    """As tf.function does, so that Python's `if` and `for` work on tensors."""
-    return autograph.tf_convert(function, ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED))
+def _loosened(shape: Any, before: Any) -> list[int | None]:
+    return [size if axis and size == old else None for axis, (size, old) in enumerate(zip(shape, before, strict=True))]
 
 
 def _keyed(form: Form) -> Any:

@@ -10,12 +10,11 @@ import tensorflow as tf
 from .. import _native
 from .._explain import Explanation
 from ..flow.arrays import Array
-from ..flow.runner import Backward
 from ..flow.source import Call, Outcome, Source, unique_names
 from ..flow.trees import Form, flatten, rebuild
 from . import modes
-from .bridge import Operation, unconverted
-from .dispatcher import is_tensor
+from .bridge import Operation, Pull, Wiring
+from .host import is_tensor, unconverted
 
 # For the batch, and for other sizes that are not known when TensorFlow asks what the results will be.
 _PROBES = ((2, 64), (3, 96))
@@ -47,7 +46,7 @@ class Caller:
             outline = self._probe(form, kinds, variables, training)
             specs = outline.specs + [tf.TensorSpec(variables[i].shape, variables[i].dtype) for i in outline.written]
             run = functools.partial(self._run, form, len(inputs), training, outline)
-            self._known[key] = outline, Operation(run, specs)
+            self._known[key] = outline, Operation(run, specs, Wiring(len(inputs) + len(variables), outline.specs))
         return self._known[key]
 
     @unconverted
@@ -88,13 +87,15 @@ class Caller:
         arrays: list[Array],
         wanted: Sequence[bool],
         seed: int,
-    ) -> tuple[list[Array], Backward | None]:
+    ) -> tuple[list[Array], Pull | None]:
         outcome = self.source.run(Call(form, arrays[:count], arrays[count:], training, wanted, seed))
         if outcome.form != outline.form or not outcome.updates.keys() <= set(outline.written):
             raise _native.Error(f"{self.source.name} returns or changes other things than it did at first")
         updates = [outcome.updates.get(i, arrays[count + i]) for i in outline.written]
         pull = outcome.backward
-        return outcome.results + updates, pull and (lambda seeds, stays: pull(seeds[: len(outline.specs)], stays))
+        return outcome.results + updates, pull and (
+            lambda seeds, stays, stops=(): pull(seeds[: len(outline.specs)], stays)
+        )
 
 
 class Module(tf.Module):  # type: ignore[misc]

@@ -7,8 +7,8 @@ import keras
 from .._explain import Explanation
 from ..flow.source import Source, unique_names
 from ..flow.trees import flatten, rebuild
-from .bridge import unconverted
 from .foreign import Caller
+from .host import unconverted
 
 
 class Model(keras.Model):  # type: ignore[misc]

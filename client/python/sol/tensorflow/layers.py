@@ -6,56 +6,40 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras.src.backend.common import masking, stateless_scope
+from keras.src.backend.common import stateless_scope
 
 from .._options import Options
+from ..flow.refusals import Refusals
 from ..flow.trees import flatten, rebuild
-from .bridge import unconverted
-from .dispatcher import Dispatcher, is_tensor
+from .dispatcher import Dispatcher
+from .host import is_tensor, unconverted
+from .tracing import Subject
 
 _STEPS = ("train_function", "test_function", "predict_function")
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 
 
-def _masks_of(tree: Any) -> list[Any]:
-    return [masking.get_keras_mask(x) for x in flatten(tree, is_tensor)[0]]
-
-
-def _put_masks(tree: Any, masks: Sequence[Any]) -> None:
-    for x, mask in zip(flatten(tree, is_tensor)[0], masks, strict=True):
-        if mask is not None:
-            masking.set_keras_mask(x, mask)
-
-
 class Compiled:
-    """Keras passes masks, losses and the mode beside a call's arguments and results. Here they are among them."""
+    """Keras passes losses and the mode beside a call's arguments and results. Here they are among them."""
 
     def __init__(self, layer: Any, options: Options) -> None:
         self.layer = layer
-        self.dispatcher = Dispatcher(self._explicit, layer.name, options)
+        self.dispatcher = Dispatcher(Subject(self._explicit, layer, Refusals(layer.name, "TensorFlow"), options))
         self.steps: dict[str, tuple[Any, Any]] = {}  # Each with the loss that it was made for.
-        self._parts: list[Any] = []
 
     @unconverted
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if stateless_scope.in_stateless_scope():  # Keras only works out shapes, or has other values for the variables.
             return self.layer.call(*args, **kwargs)
-        result, masks, losses = self.dispatcher.call((args, kwargs, _masks_of((args, kwargs))), {}, self._state())
-        _put_masks(result, masks)
+        context = tuple([item for item in vars(self.layer._get_call_context()).items() if item[0] != "entry_layer"])
+        result, losses = self.dispatcher.call((args, kwargs), {}, context)
         self.layer._losses.extend(losses)
         return result
 
-    def _state(self) -> Any:
-        if not self._parts or not self.layer.built:
-            self._parts = self.layer._flatten_layers()
-        return self.layer._get_call_context().get_value("training"), *[part.trainable for part in self._parts]
-
-    def _explicit(self, args: Sequence[Any], kwargs: dict[str, Any], masks: Sequence[Any]) -> Any:
-        _put_masks((args, kwargs), masks)
+    def _explicit(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         parts = self.layer._flatten_layers()
         earlier = [len(part._losses) for part in parts]
-        result = self.layer.call(*args, **kwargs)
-        return result, _masks_of(result), _taken_losses(parts, earlier)
+        return self.layer.call(*args, **kwargs), _taken_losses(parts, earlier)
 
 
 @unconverted

@@ -9,10 +9,12 @@ import tensorflow as tf
 from .._explain import Explanation
 from .._options import Options
 from ..flow.arrays import Array, converted
+from ..flow.refusals import Refusals
 from ..flow.source import Port
-from .bridge import unconverted
 from .dispatcher import Dispatcher
+from .host import unconverted
 from .models import declared_inputs
+from .tracing import Subject
 
 
 def name_of(model: Any) -> str:
@@ -25,7 +27,7 @@ class Module(tf.Module):  # type: ignore[misc]
     def __init__(self, original: Any, options: Options) -> None:
         super().__init__(name="optimized")
         self.original = original
-        self._dispatcher = Dispatcher(original, name_of(original), options)
+        self._dispatcher = Dispatcher(Subject(original, original, Refusals(name_of(original), "TensorFlow"), options))
         self._ports: list[Port] = self._no_dependency((declared_inputs(original) or ([], None))[0])
 
     @unconverted

@@ -11,12 +11,15 @@ from .. import _native
 from .._explain import Explanation
 from .._options import Options
 from ..flow.arrays import Array, converted, is_float
+from ..flow.refusals import Refusals
 from ..flow.source import Call, Outcome, Source, Weight
 from ..flow.trees import Form, flatten, rebuild
-from .dispatcher import Dispatcher, is_tensor
+from .dispatcher import Dispatcher
+from .host import is_tensor
 from .models import declared_inputs, is_keras
 from .modes import current_mode
 from .modules import Module, name_of
+from .tracing import Subject
 
 
 def _takes_training(model: Any) -> bool:
@@ -35,13 +38,15 @@ class Model(Source):
         model = model.original if isinstance(model, Module) else model
         self.name = name_of(model)
         self._takes_training = _takes_training(model)
-        self._dispatcher = Dispatcher(model, self.name, options)
+        self._dispatcher = Dispatcher(
+            Subject(model, model, Refusals(self.name, "TensorFlow"), options, is_foreign=True)
+        )
         self._ports = (declared_inputs(model) or ([], None))[0]
         if args or kwargs:  # That makes the variables, and finds those of a function.
             tensors, form = flatten((args, kwargs), is_tensor)
             dtype = next((np.dtype(tf.as_dtype(v.dtype).as_numpy_dtype) for v in self._found_in(model)[:1]), None)
             arrays = self._converted(list(map(np.asarray, tensors)), dtype if dtype and is_float(dtype) else None)
-            self._dispatcher.find(self._form_of(form, len(arrays), False), arrays, None)
+            self._dispatcher.find_bare(self._form_of(form, len(arrays), False), arrays)
         elif is_keras(model) and not model.built:
             raise _native.Error(f"{self.name} has no weights yet; build it, or give example inputs")
         self._variables = [*getattr(model, "variables", ()), *self._found_in(model), *self._dispatcher.variables()]
@@ -56,7 +61,7 @@ class Model(Source):
 
     def run(self, call: Call) -> Outcome:
         inputs = self._converted(call.inputs, next((x.dtype for x in call.weights if is_float(x.dtype)), None))
-        traced, trace = self._dispatcher.find(self._form_of(call.form, len(inputs), call.training), inputs, None)
+        trace = self._dispatcher.find_bare(self._form_of(call.form, len(inputs), call.training), inputs)
         places = [self._places.get(id(variable.handle)) for variable in trace.variables]
         if strays := [v.name for v, place in zip(trace.variables, places, strict=True) if place is None]:
             raise _native.Error(f"{self.name} uses variables that it did not show, {strays}; give example inputs")
@@ -69,7 +74,7 @@ class Model(Source):
             origins[len(inputs) + i] - len(inputs): x for i, x in zip(trace.written, outputs[count:], strict=True)
         }
         # Dicts may come in another order than their tensors did.
-        order, form = flatten(traced.packed(list(map(np.array, range(count)))), lambda x: isinstance(x, np.ndarray))
+        order, form = flatten(trace.results.packed(list(map(np.array, range(count)))), is_tensor)
 
         def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
             seeds = dict(zip(map(int, order), cotangents, strict=True))

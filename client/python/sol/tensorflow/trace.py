@@ -1,13 +1,14 @@
 """A function as TensorFlow has traced it for one kind of arguments, and the flow that stands for it."""
 
-import threading
+import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.ops import gradients_util
 
 from .. import _native
 from .._config import config
@@ -17,10 +18,15 @@ from .._stats import count
 from ..flow.arrays import Array, short_name
 from ..flow.builder import STEADY, Builder
 from ..flow.refusals import NotYet, Refusals, Unsupported
-from ..flow.runner import Backward, Mode, Runner
-from ..flow.verification import tolerance_for, verify
-from .bridge import array_of
+from ..flow.runner import Mode, Runner
+from ..flow.verification import tolerance_for, verify, verify_gradients
+from . import modes
+from .bridge import Operation, Positions, Pull
 from .conversion import ASSERTIONS, Conversion, Handle, Value
+from .host import array_of, is_recording, spec_of
+from .reference import Reference
+from .results import Results
+from .stand_in import StandIn
 
 
 def _dtype_of(tensor: Any) -> Any:
@@ -35,93 +41,139 @@ def _name_of(tensor: Any) -> str:
 
 
 class Trace:
-    """It takes the arguments and then the variables, and gives the results and then the written variables."""
+    """It takes the arguments, the variables and the captured floats. It gives the results and the written variables."""
 
     def __init__(
-        self, function: Callable[..., list[Any]], specs: Sequence[Any], refusals: Refusals, options: Options
+        self, concrete: Any, specs: Sequence[Any], results: Results, refusals: Refusals, options: Options
     ) -> None:
-        with tf.init_scope():
-            self._concrete = concrete = tf.function(function).get_concrete_function(*specs)
         self.specs = specs
+        self.results = results
+        self.refusal: Unsupported | None = None
+        self.variables: list[Any] = []
+        self._captured: list[Any] = []
         self._refusals = refusals
         self._options = options
-        self._builder = builder = Builder("tensorflow", refusals.name)
-        given: dict[str, Value] = {}
-        for spec, placeholder in zip(specs, concrete.inputs, strict=False):
-            shape = [size if size is not None else STEADY if axis else "batch" for axis, size in enumerate(spec.shape)]
-            given[_name_of(placeholder)] = builder.input(_name_of(placeholder), _dtype_of(spec), shape)
-        known = {id(variable.handle): variable for variable in concrete.variables}
-        self.variables: list[Any] = []
-        values = []
-        for placeholder, captured in zip(concrete.inputs[len(specs) :], concrete.captured_inputs, strict=True):
-            if (variable := known.get(id(captured))) is not None:
-                given[_name_of(placeholder)] = Handle(len(self.variables))
-                self.variables.append(variable)
-                shape = [STEADY if size is None else size for size in variable.shape]
-                values.append(builder.input(variable.name, _dtype_of(variable), shape, parameter=True))
-            else:
-                _dtype_of(captured)
-                given[_name_of(placeholder)] = builder.constant(captured.numpy())
+        self._builder = Builder("tensorflow", refusals.name)
+        given, values = self._declare_inputs(concrete)
         graph = concrete.graph.as_graph_def()
-        conversion = Conversion(builder, graph, values)
+        conversion = Conversion(self._builder, graph, values, [each.dtype.is_floating for each in self.variables])
         always = conversion.state[ASSERTIONS]
-        results: list[Any] = conversion.run(graph.node, given, list(map(_name_of, concrete.outputs)))
+        made: list[Any] = conversion.run(graph.node, given, list(map(_name_of, concrete.outputs)))
         self.written = [i for i, value in enumerate(values) if conversion.state[i] != value]
-        self.draws = conversion.draws
-        self.outputs = [
-            tf.TensorSpec(x.shape, x.dtype) for x in (*concrete.outputs, *[self.variables[i] for i in self.written])
-        ]
-        self.custom_gradient = conversion.custom_gradient
+        self._outputs = list(map(spec_of, (*concrete.outputs, *[self.variables[i] for i in self.written])))
+        self._custom_gradient = conversion.custom_gradient
         self._asserts = conversion.state[ASSERTIONS] != always
         states = [conversion.state[key] for key in self.written + [ASSERTIONS] * self._asserts]
-        self._yielded = results + states + conversion.lacking
-        self._runner = Runner(builder.flow(self._yielded), refusals.name, options, can_wait=True)
-        self._frozen: Runner | None = None
+        self._yielded = made + states + conversion.lacking
+        self._runner = Runner(self._builder.flow(self._yielded), refusals.name, options, can_wait=True)
+        self._frozen: tuple[Runner, dict[int, Array]] | None = None  # With the values that it holds.
+        self._reference = Reference(
+            concrete, self.variables, self._captured, self.written, conversion.draws, bool(conversion.custom_gradient)
+        )
+        self._reference.find_levels(results.passed.keys() | results.activations.keys())
+        self._stand_in = StandIn(self._reference)
         self._dtypes = {tensor.dtype.name for op in concrete.graph.get_operations() for tensor in op.outputs}
         self._handles = [variable.handle for variable in self.variables]
         self._types = [variable.dtype.as_datatype_enum for variable in self.variables]
+        self._operations: dict[tuple[bool, bool, Mode], Operation] = {}
         self._verified: set[Any] = set()
-        self._lock = threading.Lock()
-        self.refusal: Unsupported | None = None
 
-    def read(self, frozen: bool, recording: bool) -> list[Any]:
-        """The variables that a call has to give."""
-        if frozen:
-            return [self.variables[i].value() for i in self.written]
-        if recording or not tf.executing_eagerly() or not self.variables:
-            return [variable.value() for variable in self.variables]
-        # One operation for all of them, which wakes none of TensorFlow's threads.
-        attributes = ("N", len(self._handles), "dtypes", self._types)
-        return list(
-            execute.execute(b"_ReadVariablesOp", len(self._handles), self._handles, attributes, context.context())
-        )
+    def obstacle_to_gradients(self, arguments: list[Any]) -> str | None:
+        """Why a tape that is recording needs TensorFlow's own operations."""
+        if not is_recording():
+            return None
+        if self._custom_gradient is not None:
+            return f"{self._custom_gradient!r} has a custom gradient"
+        if not self._reference.draws:
+            return None
+        if self._reference.has_merged_levels:
+            return "it draws random numbers, and makes one of its results from another"
+        orders = gradients_util.PossibleTapeGradientTypes(arguments + self._read(True))
+        if orders == gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER:
+            return "it draws random numbers, which a second derivative would have to draw again"
+        return None
+
+    def apply(self, arguments: list[Any], mode: Mode) -> list[Any]:
+        """As an operation of TensorFlow's."""
+        recording = is_recording()
+        frozen, is_alone = config["freeze"] and not recording, not modes.can_stand_in()
+        if (operation := self._operations.get(key := (is_alone, frozen, mode))) is None:
+            run = functools.partial(self._run_alone if is_alone else self.run, frozen, mode)
+            operation = self._operations[key] = Operation(run, self._outputs, self._reference)
+        seed = tf.random.uniform((), maxval=2**62, dtype=tf.int64) if self._reference.draws else None
+        outputs = operation.apply(arguments + self._read(recording), seed=seed)
+        for position, value in zip(self.written, outputs[len(outputs) - len(self.written) :], strict=True):
+            self.variables[position].assign(value)
+        return outputs
 
     def compile(self, arguments: list[Array], frozen: bool, mode: Mode) -> None:
-        self._runner_for(frozen).compile(arguments + list(map(array_of, self.read(frozen, False))), (), mode)
+        runner, inputs = self._runner_for(frozen, arguments + list(map(array_of, self._read(False))))
+        runner.compile(inputs, (), mode)
 
     def run(
         self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
-    ) -> tuple[list[Array], Backward | None]:
-        expected = None
+    ) -> tuple[list[Array], Pull | None]:
+        is_wrong = False
         try:
-            outputs, backward = self._compiled(frozen, mode, inputs, wanted, seed)
+            if self._stand_in.has_run(seed) and any(wanted):
+                return self._stand_in.run(inputs, wanted, seed)
+            outputs, pull = self._compiled(frozen, mode, inputs, wanted, seed)
             kind = (config.planning, mode, frozen, any(wanted))
-            if config["verify"] and not self.draws and kind not in self._verified:
-                expected = self._in_tensorflow(frozen, inputs, ())[0]
-                verify(outputs, expected, tolerance_for(self._dtypes, self._options, mode), "TensorFlow")
-                self._verified.add(kind)
+            if config["verify"] and not self._reference.draws:
+                if kind not in self._verified:
+                    expected, is_wrong = self._stand_in.run(inputs, (), seed)[0], True
+                    verify(outputs, expected, tolerance_for(self._dtypes, self._options, mode), "TensorFlow")
+                    self._verified.add(kind)
+                pull = pull and functools.partial(self._checked_pull, mode, inputs, outputs, wanted, pull)
         except _native.Error as error:
-            outcome = self._in_tensorflow(frozen, inputs, wanted)  # If the fault is the caller's, this raises.
-            if expected is not None or not (error.transient or isinstance(error, NotYet) or any(wanted)):
+            # If the fault is the caller's, this raises.
+            outcome = self._stand_in.run(inputs, wanted, seed)
+            if is_wrong or not (error.transient or isinstance(error, NotYet) or any(wanted)):
                 self.refusal = Unsupported(str(error))
             self._refusals.count(error)
             return outcome
+        self._stand_in.note(seed, has_run=False)
         count("compiled_calls")
-        return outputs, backward
+        return outputs, pull
 
-    def run_alone(
+    def reports(self) -> list[NetworkReport]:
+        return self._runner.reports() + (self._frozen[0].reports() if self._frozen else [])
+
+    def _declare_inputs(self, concrete: Any) -> tuple[dict[str, Value], list[int]]:
+        """By the names of their nodes, and then the variables' values."""
+        builder, values = self._builder, []
+        given: dict[str, Value] = {}
+        for spec, placeholder in zip(self.specs, concrete.inputs, strict=False):
+            shape = [size if size is not None else STEADY if axis else "batch" for axis, size in enumerate(spec.shape)]
+            given[_name_of(placeholder)] = builder.input(_name_of(placeholder), _dtype_of(spec), shape)
+        known = {id(variable.handle): variable for variable in concrete.variables}
+        captures = list(zip(map(_name_of, concrete.inputs[len(self.specs) :]), concrete.captured_inputs, strict=True))
+        for name, variable in [(name, known[id(x)]) for name, x in captures if id(x) in known]:
+            given[name] = Handle(len(self.variables))
+            self.variables.append(variable)
+            shape = [STEADY if size is None else size for size in variable.shape]
+            values.append(builder.input(variable.name, _dtype_of(variable), shape, parameter=True))
+        for name, tensor in [(name, x) for name, x in captures if id(x) not in known]:
+            dtype = _dtype_of(tensor)
+            if tensor.dtype.is_floating and not self.results.is_foreign:
+                given[name] = builder.input(f"captured_{len(self._captured)}", dtype, tensor.shape, parameter=True)
+                self._captured.append(tensor)
+            else:
+                given[name] = builder.constant(tensor.numpy())
+        return given, values
+
+    def _read(self, recording: bool) -> list[Any]:
+        """The inputs after the arguments."""
+        if recording or not tf.executing_eagerly() or not self.variables:
+            return [variable.value() for variable in self.variables] + self._captured
+        # One operation for all of them, which wakes none of TensorFlow's threads.
+        attributes = ("N", len(self._handles), "dtypes", self._types)
+        values = execute.execute(b"_ReadVariablesOp", len(self._handles), self._handles, attributes, context.context())
+        return [*values, *self._captured]
+
+    def _run_alone(
         self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
-    ) -> tuple[list[Array], Backward | None]:
+    ) -> tuple[list[Array], Pull | None]:
         """Where TensorFlow can neither verify the result nor stand in."""
         while True:
             try:
@@ -132,53 +184,58 @@ class Trace:
                 count("compiled_calls")
                 return outcome
 
-    def reports(self) -> list[NetworkReport]:
-        return self._runner.reports() + (self._frozen.reports() if self._frozen else [])
-
     def _compiled(
         self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
-    ) -> tuple[list[Array], Backward | None]:
+    ) -> tuple[list[Array], Pull | None]:
         if self.refusal is not None:
             raise Unsupported(str(self.refusal))
-        if any(wanted) and self.custom_gradient is not None:
-            raise Unsupported(f"{self.custom_gradient!r} has a custom gradient")
-        outputs, backward = self._runner_for(frozen).run(inputs, wanted, seed, mode)
+        if any(wanted) and self._custom_gradient is not None:
+            raise Unsupported(f"{self._custom_gradient!r} has a custom gradient")
+        runner, inputs = self._runner_for(frozen and not any(wanted), inputs)
+        outputs, pull = runner.run(inputs, wanted, seed, mode)
         if self._asserts and not outputs.pop():
             raise _native.Error("an assertion fails")
-        return outputs, backward
+        return outputs, pull
 
-    def _runner_for(self, frozen: bool) -> Runner:
+    def _checked_pull(
+        self,
+        mode: Mode,
+        inputs: list[Array],
+        outputs: list[Array],
+        wanted: Sequence[bool],
+        pull: Pull,
+        cotangents: Sequence[Array | None],
+        stays: bool,
+        stops: Positions = (),
+    ) -> list[Array | None]:
+        """The first pass of each kind is compared with TensorFlow's."""
+        found = pull(cotangents, stays, stops)
+        kind = (config.planning, mode, tuple(wanted), tuple([x is None for x in cotangents]), stops)
+        if kind in self._verified:
+            return found
+        expected = self._stand_in.gradients(inputs, outputs, wanted, cotangents, stays, stops)
+        tolerance = tolerance_for(self._dtypes, self._options, mode)
+        try:
+            verify_gradients(found, expected, cotangents, tolerance, "TensorFlow")
+        except Unsupported as error:
+            self.refusal = error.with_traceback(None)
+            self._refusals.report(error, "runs in TensorFlow")
+            return expected
+        self._verified.add(kind)
+        return found
+
+    def _runner_for(self, frozen: bool, inputs: list[Array]) -> tuple[Runner, list[Array]]:
+        """With the inputs that it takes."""
         if not frozen:
-            return self._runner
-        if self._frozen is None:
-            steady = {len(self.specs) + i: v.numpy() for i, v in enumerate(self.variables) if i not in self.written}
-            flow = self._builder.flow(self._yielded, {place: np.asarray(x) for place, x in steady.items()})
-            self._frozen = Runner(flow, self._refusals.name, self._options, can_wait=True)
-        return self._frozen
+            return self._runner, inputs
+        count, known = len(self.specs), self._frozen
+        if known is None or not all(_is_same(value, inputs[place]) for place, value in known[1].items()):
+            steady = {place: inputs[place] for place in range(count, len(inputs)) if place - count not in self.written}
+            flow = self._builder.flow(self._yielded, steady)
+            self._frozen = known = Runner(flow, self._refusals.name, self._options, can_wait=True), steady
+        return known[0], inputs[:count] + [inputs[count + i] for i in self.written]
 
-    def _in_tensorflow(
-        self, frozen: bool, inputs: list[Array], wanted: Sequence[bool]
-    ) -> tuple[list[Array], Backward | None]:
-        """The variables hold the given values only while it runs."""
-        written = [self.variables[i] for i in self.written]
-        variables = written if frozen else self.variables
-        arguments = list(map(tf.constant, inputs[: len(self.specs)]))
-        sources = [each for each, wants in zip(arguments + variables, wanted, strict=False) if wants]
-        with self._lock, tf.GradientTape(persistent=bool(sources), watch_accessed_variables=False) as tape:
-            saved = [variable.value() for variable in variables]
-            try:
-                for variable, value in zip(variables, inputs[len(self.specs) :], strict=True):
-                    variable.assign(value)
-                tape.watch(sources)
-                outputs = [*self._concrete(*arguments), *[variable.value() for variable in written]]
-            finally:
-                for variable, value in zip(variables, saved, strict=True):
-                    variable.assign(value)
 
-        def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
-            pairs = [(y, tf.constant(g)) for y, g in zip(outputs, cotangents, strict=False) if g is not None]
-            found = iter(tape.gradient([y for y, _ in pairs], sources, [g for _, g in pairs]))
-            gradients = [next(found) if wants else None for wants in wanted]
-            return [None if x is None else np.array(tf.convert_to_tensor(x)) for x in gradients]
-
-        return [np.array(x) for x in outputs], pull if sources else None
+def _is_same(held: Array, value: Array) -> bool:
+    """While a variable's memory is held, TensorFlow copies it for any write."""
+    return np.may_share_memory(held, value) or held.tobytes() == value.tobytes()

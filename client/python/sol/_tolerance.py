@@ -1,0 +1,40 @@
+"""How far each element of a compiled result may be from the framework's."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+# By the coarsest dtype in the graph.
+TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
+_FLOOR = 1e-3
+
+
+def absolute_tolerance(tolerance: float, largest_up_to: Callable[[float], float]) -> float:
+    """What an element may differ by, beside `tolerance` times its own magnitude.
+
+    An element near zero is a difference of ordinary ones, and has their error. Ordinary are the magnitudes up to 1, and
+    those that follow without a wide gap. So a fill value such as -1e9 widens no bound but its own. `largest_up_to` gives
+    the largest magnitude in the framework's result that is below a limit.
+    """
+    gap = 16 if tolerance < TOLERANCES["float16"] else 256
+    ordinary = largest_up_to(1)
+    while (larger := largest_up_to(gap * max(ordinary, 1))) > ordinary:
+        ordinary = larger
+    return tolerance * (ordinary + _FLOOR)
+
+
+class Spread(NamedTuple):
+    """Root mean squares over a gradient's elements, apart from those that are not finite in the framework's."""
+
+    error: float
+    size: float
+
+
+def first_wrong_gradient(spreads: Sequence[Spread], cotangent: float, tolerance: float) -> int | None:
+    """A gradient is bounded as a whole. Rounding decides on which side of a kink a value falls, and so any one element.
+
+    One that is 0 in theory, as that of a bias before a normalization, is noise in proportion to the others.
+    """
+    noise = tolerance * max([cotangent, *[spread.size for spread in spreads]])
+    right = [spread.error <= math.sqrt(tolerance) * spread.size + noise for spread in spreads]
+    return right.index(False) if False in right else None

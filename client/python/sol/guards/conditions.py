@@ -1,0 +1,29 @@
+"""All that has to hold for another call to do what a watched one did."""
+
+from collections.abc import Collection, Sequence
+
+from .. import _native
+from .snapshots import DICT, Snapshot, changed_keys, renewed
+
+
+class Conditions:
+    """For a framework that keeps adding attributes to its layers, as Keras does in `compile` and `fit`."""
+
+    def __init__(
+        self, snapshots: Sequence[Snapshot] = (), names: Collection[str] = (), layers: Collection[int] = ()
+    ) -> None:
+        """`layers` are the ids of the dicts of attributes in which only these `names` have been read."""
+        self._snapshots = list(snapshots)
+        self._names = frozenset(names)
+        self._layers = layers
+
+    def hold(self) -> bool:
+        if _native.snapshots_hold(self._snapshots):
+            return True
+        for position, snapshot in enumerate(self._snapshots):
+            if not _native.snapshots_hold([snapshot]):
+                kind, target, _ = snapshot
+                if kind != DICT or id(target) not in self._layers or not self._names.isdisjoint(changed_keys(snapshot)):
+                    return False
+                self._snapshots[position] = renewed(snapshot)
+        return True

@@ -1,0 +1,53 @@
+"""Calls a function of arrays from TensorFlow, eagerly and in graphs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import record
+
+from ..flow.arrays import Array
+
+Function = TypeVar("Function")
+
+
+def unconverted(function: Function) -> Function:
+    """AutoGraph leaves it alone. Unlike do_not_convert, this does not reach the model that it calls."""
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, (tf.Tensor, tf.Variable, np.ndarray, np.generic))
+
+
+def array_of(tensor: Any) -> Array:
+    """Without a copy, so nothing may write to it."""
+    return np.asarray(tensor._numpy())
+
+
+def is_recording() -> bool:
+    return bool(record.could_possibly_record())
+
+
+def spec_of(tensor: Any) -> Any:
+    return tf.TensorSpec(tensor.shape, tensor.dtype)
+
+
+def on_host(function: Callable[[list[Array]], Sequence[Any]], inputs: Sequence[Any], specs: Sequence[Any]) -> list[Any]:
+    """No tape sees it. Only eagerly may the function give None."""
+
+    def call(*tensors: Any) -> list[Any]:
+        return [
+            None if x is None else tf.convert_to_tensor(x.astype(spec.dtype.as_numpy_dtype, copy=False))
+            for x, spec in zip(function(list(map(array_of, tensors))), specs, strict=True)
+        ]
+
+    if tf.executing_eagerly():
+        return call(*inputs)
+    with tf.device("/CPU:0"), record.stop_recording():
+        results = tf.py_function(call, list(inputs), [spec.dtype for spec in specs])
+    for result, spec in zip(results, specs, strict=True):
+        result.set_shape(spec.shape)
+    return list(results)

@@ -1,0 +1,114 @@
+"""TensorFlow's own answers for a traced function: its results, its gradients, and what depends on what."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import record
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+from .. import _native
+from .bridge import Positions, Wiring
+from .host import spec_of
+
+
+class Reference(Wiring):
+    """Its inputs are the arguments, values for the variables, and captured tensors. The model's variables stay alone."""
+
+    def __init__(
+        self,
+        concrete: Any,
+        variables: Sequence[Any],
+        captured: Sequence[Any],
+        written: Sequence[int],
+        draws: bool,
+        has_custom_gradient: bool,
+    ) -> None:
+        self.draws = draws
+        self.has_merged_levels = False
+        self._has_custom_gradient = has_custom_gradient
+        self._concrete = concrete
+        self._arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+        self._held = [variable.handle for variable in variables] + list(captured)
+        self._written = written
+        # Behind the Identity that each result gets.
+        self._results = [result.op.inputs[0] for result in concrete.outputs]
+        self._functions: dict[tuple[Positions, Positions], Any] = {}
+        super().__init__(len(self._arguments) + len(self._held), concrete.outputs)
+
+    def find_levels(self, passed_over: Collection[int]) -> None:
+        """Of the results with gradients, but for those that the caller replaces."""
+        wanted = {self._results[i].ref(): i for level in self.levels for i in level if i not in passed_over}
+        depths: dict[Any, int] = {}  # The most results on a path to an operation.
+        for op in self._concrete.graph.get_operations():
+            depths[op] = max((depths.get(x.op, 0) + (x.ref() in wanted) for x in op.inputs), default=0)
+        found = sorted({depths[key.deref().op] for key in wanted})
+        self.levels = [tuple(i for key, i in wanted.items() if depths[key.deref().op] == depth) for depth in found]
+        # TensorFlow could not stand in for one level of such a graph.
+        if len(self.levels) > 1 and (self.draws or self._has_custom_gradient):
+            self.levels, self.has_merged_levels = [tuple(wanted.values())], True
+
+    def outputs(self, inputs: list[Any]) -> list[Any]:
+        """The results, and then the written variables."""
+        results, variables = self._call(self._concrete, inputs, [])
+        return [*results, *[variables[i].value() for i in self._written]]
+
+    def reach(self, seeded: Positions, stops: Positions) -> Sequence[bool]:
+        return [x is not None for x in self._function(seeded, stops).structured_outputs]
+
+    def gradients(self, seeded: Positions, stops: Positions, tensors: list[Any]) -> list[Any]:
+        if self.draws:
+            raise _native.Error(
+                "the model's random numbers cannot be drawn again for a second derivative;"
+                " call it inside both tapes, and TensorFlow runs it"
+            )
+        return list(self._call(self._function(seeded, stops), tensors[: self.inputs], tensors[self.inputs :])[0])
+
+    def _call(self, function: Any, inputs: list[Any], others: list[Any]) -> tuple[Any, dict[int, Any]]:
+        """With the variables that have stood in for the model's."""
+        count = len(self._arguments)
+        pairs = list(zip(self._held, inputs[count:], strict=True))
+        variables = {i: _variable_with(value) for i, (held, value) in enumerate(pairs) if held.dtype == tf.resource}
+        given = {id(held): variables[i].handle if i in variables else value for i, (held, value) in enumerate(pairs)}
+        captured = [given.get(id(each), each) for each in function.captured_inputs]
+        return function._call_flat(inputs[:count] + others, captured) or [], variables
+
+    def _function(self, seeded: Positions, stops: Positions) -> Any:
+        """From the arguments, the results in `stops` and the cotangents, to the gradients."""
+
+        def gradients(*given: Any) -> list[Any]:
+            graph, count = tf.compat.v1.get_default_graph(), len(self._arguments)
+            inputs = [*given[:count], *map(graph.capture, self._concrete.captured_inputs)]
+            fed, seeds = given[count : count + len(stops)], given[count + len(stops) :]
+            if self._has_custom_gradient:  # Its function would still use the tensors of the first graph.
+                results = self._concrete._call_flat(inputs[:count], inputs[count:])
+                results = [results[i] for i in seeded]
+            else:
+                names = [x.name for x in (*self._concrete.inputs, *[self._results[i] for i in stops])]
+                feeds = dict(zip(names, (*inputs, *fed), strict=True))
+                fetches = [self._concrete.outputs[i].name for i in seeded]
+                results = tf.graph_util.import_graph_def(self._plain_graph(), feeds, fetches)
+            found = tf.gradients(results, [*inputs[:count], *map(graph.capture, self._held), *fed], list(seeds))
+            return [None if x is None else tf.convert_to_tensor(x) for x in found]
+
+        if (seeded, stops) not in self._functions:
+            specs = map(spec_of, [*self._arguments, *[self._results[i] for i in stops + seeded]])
+            with tf.init_scope(), record.stop_recording():
+                self._functions[seeded, stops] = tf.function(gradients, autograph=False).get_concrete_function(*specs)
+        return self._functions[seeded, stops]
+
+    def _plain_graph(self) -> Any:
+        """Without the gradients that tf.nn.silu has of its own, which only save memory."""
+        graph = self._concrete.graph.as_graph_def()
+        for node in graph.node:
+            if node.op == "IdentityN":
+                node.attr.pop("_gradient_op_type", None)
+        return graph
+
+
+def _variable_with(value: Any) -> Any:
+    """Its gradient is the value's."""
+    with record.stop_recording():
+        variable = ResourceVariable(value, trainable=False)
+    record.record_operation("Variable", [variable.handle], [value], lambda seed: [tf.convert_to_tensor(seed)])
+    return variable

@@ -1,0 +1,132 @@
+"""Runs a function's Python to get a trace, and decides whether that may stand for it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.autograph.core import ag_ctx
+from tensorflow.python.autograph.impl import api as autograph
+
+from .. import _native
+from .._options import Options
+from ..flow.refusals import NotYet, Refusals, Unsupported
+from ..flow.trees import Form, rebuild
+from ..guards.conditions import Conditions
+from .guards import Abandoned, TracingWatch
+from .host import unconverted
+from .results import Results, put_notes
+from .trace import Trace
+
+
+class Subject(NamedTuple):
+    function: Callable[..., Any]
+    model: Any  # From which its state is reached.
+    refusals: Refusals
+    options: Options
+    is_foreign: bool = False  # Another framework gets it as it is traced, and cannot run its Python.
+
+
+@dataclass
+class Traced:
+    specs: list[Any]
+    conditions: Conditions | None = field(default_factory=Conditions)  # None if it is right for one call only.
+    trace: Trace | str = ""  # Or why there is none.
+    is_unsettled: bool = False  # The function has changed Python's state, which it may do in its first call only.
+
+    def fits(self, shapes: Sequence[Any]) -> bool:
+        fitting = all(shape.is_subtype_of(spec.shape) for shape, spec in zip(shapes, self.specs, strict=True))
+        return fitting and self.conditions is not None and self.conditions.hold()
+
+    def usable(self) -> Trace:
+        if isinstance(self.trace, str):
+            raise (NotYet if self.is_unsettled else Unsupported)(self.trace)
+        if self.trace.refusal is not None:
+            raise Unsupported(str(self.trace.refusal))
+        return self.trace
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+def is_tracing() -> bool:
+    """An optimized model inside another becomes part of that."""
+    return _nesting.depth > 0
+
+
+def trace_for(subject: Subject, form: Form, attempts: Sequence[list[Any]], is_example: bool) -> Traced:
+    """With the first of the specs in `attempts` for which TensorFlow can trace it."""
+    for specs in attempts:
+        attempt = _Attempt(subject, form, is_example)
+        try:
+            return attempt.traced(specs)
+        except Exception as error:  # If the fault is the caller's, the function raises again when it runs.
+            failed = attempt.refused(specs, f"TensorFlow cannot trace it: {' '.join(str(error).split())[-300:]}")
+    return failed
+
+
+class _Attempt:
+    def __init__(self, subject: Subject, form: Form, is_example: bool) -> None:
+        self._subject = subject
+        self._form = form
+        self._is_example = is_example
+        # A tf.function around the call runs its Python once too, so there its effects may stay.
+        self._keeps_effects = not tf.executing_eagerly() and not is_example
+        self._watch: TracingWatch | None = None
+        self._results: Results
+
+    def traced(self, specs: list[Any]) -> Traced:
+        subject = self._subject
+        try:
+            with tf.init_scope():
+                concrete = tf.function(self._run, autograph=False).get_concrete_function(*specs)
+            trace = Trace(concrete, specs, self._results, subject.refusals, subject.options)
+        except _native.Error as error:
+            return self.refused(specs, str(error))
+        except Abandoned:
+            assert self._watch is not None
+            if self._watch.lasting is not None:
+                return self.refused(specs, self._watch.lasting)
+            self._watch.undo()
+            return Traced(specs, None, "the model makes variables", is_unsettled=True)
+        if (watch := self._watch) is None:
+            return Traced(specs, trace=trace)
+        changed, has_stored_tensors = watch.change()
+        if changed is None and watch.lasting is None:
+            return Traced(specs, None if watch.has_built else watch.guards(), trace)
+        if (self._keeps_effects or watch.has_built) and not has_stored_tensors:
+            return Traced(specs, None, trace)
+        watch.undo()
+        return Traced(specs, None, f"the model changes {changed}", is_unsettled=not self._keeps_effects)
+
+    def refused(self, specs: list[Any], reason: str) -> Traced:
+        if (watch := self._watch) is None:
+            return Traced(specs, trace=reason)
+        is_steady = watch.change()[0] is None
+        watch.undo()
+        return Traced(specs, watch.guards() if is_steady else Conditions(), reason)
+
+    @unconverted
+    def _run(self, *tensors: Any) -> list[Any]:
+        subject = self._subject
+        args, kwargs, notes = rebuild(self._form, tensors)
+        for tensor, each in zip(tensors, notes, strict=False):
+            put_notes(tensor, each)
+        # As tf.function does, so that Python's `if` and `for` work on tensors.
+        function = autograph.tf_convert(subject.function, ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED))
+        if not subject.is_foreign:
+            self._watch = TracingWatch(tensors, self._keeps_effects, may_create=self._is_example)
+        _nesting.depth += 1
+        try:
+            with self._watch.tracing(subject.model, args, kwargs) if self._watch else contextlib.nullcontext():
+                returned = function(*args, **kwargs)
+        finally:
+            _nesting.depth -= 1
+        self._results = Results(returned, tensors, subject.is_foreign)
+        return self._results.tensors
