@@ -4,7 +4,7 @@ set_source_files_properties(flow/array.cpp PROPERTIES COMPILE_OPTIONS -ftree-vec
 add_library(sol SHARED ${sources})
 target_include_directories(sol PUBLIC include)
 sol_stage(sol lib "")
-target_link_libraries(sol PRIVATE sol_host sol_kit sol_trials nlohmann_json::nlohmann_json)
+target_link_libraries(sol PRIVATE sol_host sol_ir sol_kit sol_trials nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
 sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/models.cpp solctl/networks.cpp

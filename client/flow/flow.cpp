@@ -42,6 +42,8 @@ class Parser {
       flow_.main.out.push_back(use(output.at("id")));
       flow_.outputs.push_back(output.value("name", ""));
     }
+    for (const Json& value : given.value("names", Json::array()))
+      flow_.names.emplace(use(value.at("id")), value.at("name"));
     std::set<int> live;
     prune(flow_.main, live);
     if (lacking_.empty()) return;
@@ -140,6 +142,7 @@ class Parser {
     if (!counts && !demands.value("draws", false)) return;
     Node& before = block.nodes.emplace_back(counts ? node : Node{"sol.key", node.name});
     before.counting = counts;
+    flow_.draws = flow_.draws || !counts;
     before.out = {flow_.values++};
     node.in.push_back(before.out[0]);
     node.read.push_back(before.out[0]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 
 #include "client/flow/array.h"
@@ -73,8 +74,10 @@ struct Flow {
   std::vector<Port> inputs;
   std::vector<std::string> outputs;  // Their names.
   std::vector<Stored> stored;
+  std::map<int, std::string> names;  // Of the main block's values, where the model has given them any.
   Node::Block main;
-  int values = 0;  // All ids are less.
+  bool draws = false;  // One of its operators takes a random key.
+  int values = 0;      // All ids are less.
   client::Shelf shelf;
 };
 

@@ -4,6 +4,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "client/flow/interpretation.h"
 #include "sdk/error.h"
 
 namespace sol::flow {
@@ -36,8 +37,13 @@ class Network::Call {
         continue;
       }
       const Segment& segment = network_.schedule_.segments[std::get<size_t>(step)];
-      auto [variant, binding] = network_.variantFor(std::get<size_t>(step), inputsOf(segment), planner_);
-      std::vector<Array> made = variant->run(std::move(binding), tape_);
+      std::vector<Array> made;
+      if (planner_.plan) {
+        auto [variant, binding] = network_.variantFor(std::get<size_t>(step), inputsOf(segment), planner_);
+        made = variant->run(std::move(binding), tape_);
+      } else {
+        made = interpret(network_.flow_->framework, segment, inputsOf(segment));
+      }
       for (size_t i = 0; i < made.size(); ++i) values_[segment.outputs[i]] = std::move(made[i]);
     }
     return valuesOf(program.block->out);

@@ -15,7 +15,7 @@ struct PlanRequest {
 };
 
 struct Planner {
-  // For a device with memory of its own, a client::Offload.
+  // For a device with memory of its own, a client::Offload. Without it, the interpreter runs the segments.
   std::function<std::shared_ptr<client::Executable>(const PlanRequest&)> plan;
   std::function<void()> waiting;  // If it is there, each turn of a loop calls it. It may throw.
   uint64_t seed = 0;              // Of the call's random numbers.

@@ -12,6 +12,7 @@ import torch
 import sol
 from cluster import Machine, Redis
 from gpus import software_drivers
+from sol import _log
 from support import Site
 from workstation import Workstation, install
 
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
         default="cpu",
         help="where the drop_in tests have their models; emulated is the test driver, which must be preloaded",
     )
+    parser.addoption("--verify", action="store_true", help="turns verification on, to find its false alarms")
 
 
 def pytest_configure(config):
@@ -74,10 +76,10 @@ def own_daemon(tmp_path_factory, pytestconfig):
 
 
 @pytest.fixture(autouse=True)
-def settings():
+def settings(pytestconfig):
     """No fallback, and no verification, which would turn a wrong kernel into a fallback."""
     before = dict(sol.config)
-    sol.config["strict"], sol.config["verify"], sol.config["autotuning"] = True, False, False
+    sol.config["strict"], sol.config["verify"], sol.config["autotuning"] = True, pytestconfig.getoption("verify"), False
     torch.manual_seed(0)
     with torch.no_grad():
         yield
@@ -105,10 +107,14 @@ def lenient():
 
 
 @pytest.fixture(params=["strict", "defaults"])
-def both_settings(request, settings):
-    """The test runs again as a user has it, verification included, and no call may then be left to the framework."""
+def both_settings(request, settings, monkeypatch):
+    """The test runs again as a user has it. Verification must then find no fault, which a fallback would hide."""
     if request.param == "defaults":
         sol.config["strict"], sol.config["verify"] = False, True
+    warn, warned = _log.warn, []
+    monkeypatch.setattr(_log, "warn", lambda text: (warned.append(text), warn(text)))
+    yield
+    assert not [text for text in warned if "differs from" in text]
 
 
 @pytest.fixture

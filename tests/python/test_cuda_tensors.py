@@ -93,6 +93,17 @@ def test_training_with_dropout_autocast_and_a_scaler(run):
     """)
 
 
+def test_autocast_rounds_no_product_that_it_has_not_cast(run):
+    run("""
+        def angles(frequencies, positions):
+            with torch.autocast("cuda", enabled=False):
+                return frequencies @ positions
+        given = torch.rand(64, 16).to(gpu), (torch.rand(16, 64) * 8000).to(gpu)
+        with torch.autocast("cuda", torch.bfloat16):
+            close(sol.optimize(angles)(*given), angles(*given), 1e-6)
+    """)
+
+
 def test_tensors_on_the_host_and_on_other_cards(run):
     seen = run("""
         def mixed(x):

@@ -53,6 +53,34 @@ def test_changes_that_pytorch_counts_are_still_seen():
     assert added == {"compiled_calls": 2}
 
 
+def fused_step(model, fast, x):
+    weight = model[0][0].weight
+    weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW([weight], 0.1, fused=True).step()
+
+
+def in_training_mode(call):
+    def change(model, fast, x):
+        model.train()
+        call(model, fast)(x * 3 + 1)
+        model.eval()
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "change", [fused_step, in_training_mode(lambda model, _: model), in_training_mode(lambda _, fast: fast)]
+)
+def test_changes_that_pytorch_does_not_count_are_seen_by_old_plans_and_new_ones(change):
+    model, x = block(), torch.randn(2, 3, 33, 33)
+    fast = sol.optimize(model)
+    for later in (x, x.contiguous(memory_format=torch.channels_last)):
+        before = fast(x)
+        change(model, fast, x)
+        assert_matches(fast(later), model(later))
+        assert not torch.allclose(before, model(x))
+
+
 def test_a_write_through_data_is_seen_once_freeze_is_off():
     model, x = nn.Linear(8, 16), torch.randn(5, 8)
     fast = sol.optimize(model)

@@ -5,6 +5,8 @@ import contextvars
 import dataclasses
 import functools
 import gc
+import struct
+import subprocess
 import threading
 import time
 import types
@@ -183,6 +185,18 @@ def test_calls_that_differ_from_the_last_one_in_any_way(lenient):
     with torch.enable_grad():
         fast(a, b)
         assert fast(a.clone().requires_grad_(), b).requires_grad
+
+
+@pytest.mark.cpu_only
+def test_an_integer_that_python_reads_stays_out_of_the_cache(tmp_path):
+    token = 0x1234_5678_9AB
+    fast = sol.optimize(lambda x, ids: x * ids.tolist()[0] + x[int(ids[1])])
+    for ids in ([token, 1], [5, 0]):
+        assert_matches(fast(torch.ones(2), torch.tensor(ids)), torch.ones(2) * ids[0] + 1)
+    subprocess.run(["solctl", "cache", "export", tmp_path / "export"], check=True, capture_output=True)
+    stored = (tmp_path / "export").read_bytes()
+    forms = struct.pack("<q", token), struct.pack("<d", token), b"%d" % token
+    assert len(stored) > 1000 and not any(form in stored for form in forms)
 
 
 def test_a_sweep_over_a_float_shares_one_plan():

@@ -54,6 +54,8 @@ class Block(keras.Model):
 @pytest.mark.slow
 @pytest.mark.parametrize("make, inputs", [(convolutional, PICTURES), (recurrent, TOKENS), (Block, TOKENS)])
 def test_fit_evaluate_and_predict_follow_tensorflow(make, inputs):
+    sol.config["verify"] = make is convolutional
+
     def observe(optimize):
         keras.utils.set_random_seed(0)
         original = make()

@@ -58,6 +58,8 @@ MODELS = {
     "views of the input": lambda x: (x.T, x[:, 1], x[:1].expand(3, -1), x + 1),
     "views of one result": lambda x: (y := x.exp(), y[:, 0], y.T, *y.chunk(2, 1)),
     "contiguous": lambda x: (x.T.clone(memory_format=torch.contiguous_format) + 1).T.contiguous(),
+    "expanded": lambda x: (y := x.sum(1, keepdim=True).expand(-1, 4), y[:, 2].add_(1), y * 2)[::2],
+    "windows": lambda x: (y := x.exp().unfold(1, 2, 1), y[:, 1].zero_(), y + 1)[::2],
     "constant": lambda x: torch.tensor([1.0, 2, 3, 4]).add_(x[0]),
 }
 
@@ -70,10 +72,8 @@ def observe(model, x):
     return tensors, strides, [storages.index(storage) for storage in storages], [t is x for t in tensors]
 
 
-@pytest.mark.parametrize("verify", [False, True])
 @pytest.mark.parametrize("name", MODELS)
-def test_writes_and_views(name, verify):
-    sol.config["verify"] = verify
+def test_writes_and_views(name, both_settings):
     fast = sol.optimize(MODELS[name])
     with counting() as added:
         for batch in (1, 3, 3, 5):

@@ -77,10 +77,9 @@ def copied(results):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_results_and_dtypes_are_numpys(name):
+def test_results_and_dtypes_are_numpys(name, both_settings):
     function = FUNCTIONS[name]
     arguments = [ARRAYS[each] for each in inspect.signature(function).parameters]
-    sol.config["verify"] = name in ("indices", "in place")
     fast = sol.optimize(lambda *given: copied(function(*given)))  # A mere view would be left to NumPy.
     with counting() as added:
         assert_close(fast(*arguments), function(*arguments))
@@ -150,6 +149,66 @@ def test_writes_and_escapes_mean_what_they_do_in_numpy(function, lenient):
     result = sol.optimize(function)(ours)
     assert_close((result, ours), (function(theirs), theirs))
     assert ours.flags.writeable and (isinstance(result, list) or result.flags.writeable)
+
+
+def test_a_step_that_writes_its_argument_runs_once_and_its_example_leaves_nothing():
+    def observe(optimize):
+        state = {"velocity": np.zeros_like(X), "steps": 0}
+
+        def step(weights, gradient):
+            state["steps"] += 1
+            state["velocity"] = 0.9 * state["velocity"] + np.tanh(gradient)
+            weights -= state["velocity"]
+
+        call, weights = optimize(step), X.copy()
+        for _ in range(3):
+            call(weights, X)
+        return weights, np.asarray(state["velocity"]), state["steps"]
+
+    with counting() as added:
+        assert_close(observe(lambda step: sol.optimize(step, [X, X])), observe(lambda step: step))
+    assert added["compiled_calls"] == 3
+
+
+VIEWS = {
+    "diagonal": lambda y: np.diagonal(y, 0, 1, 2),
+    "slice": lambda y: y[1:, ::2],
+    "transpose": lambda y: y.T,
+    "reshape": lambda y: y.reshape(-1),
+    "copy by reshape": lambda y: y.T.reshape(-1),
+    "broadcast": lambda y: np.broadcast_to(y, (2, *y.shape)),
+    "windows": lambda y: np.lib.stride_tricks.sliding_window_view(y, 2, 1),
+    "bits": lambda y: y.view("i"),
+    "plain": np.asarray,
+    "scalar": lambda y: y[0, 0, 0],
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_sees_a_later_write(name, lenient):
+    def function(x):
+        y = np.abs(x)
+        view = VIEWS[name](y)
+        before = view + 0
+        y *= 2
+        return before, view + 0
+
+    assert_close(sol.optimize(function)(X), function(X))
+
+
+def test_errors_scalars_and_the_order_in_memory_are_numpys(lenient):
+    def strict_logarithm(x):
+        with np.errstate(invalid="raise"):
+            return np.log(x)
+
+    with pytest.raises(FloatingPointError):
+        sol.optimize(strict_logarithm)(X)
+
+    def function(x):
+        total, turned = x.sum(), np.exp(x.T)
+        return np.isscalar(total), np.isscalar(x), isinstance(total, np.floating), turned.ravel("K"), turned.ravel("A")
+
+    assert_close(sol.optimize(function)(X), function(X))
 
 
 def test_a_result_has_memory_of_its_own():

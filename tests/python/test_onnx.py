@@ -51,7 +51,7 @@ def test_one_node_test_in_eight():
         (12, [node("Unsqueeze", "x", "h", axes=[1]), node("Split", "h", "y other", axis=3, split=[2, 4])]),
     ],
 )
-def test_an_operator_means_what_it_does_in_its_opset(opset, nodes):
+def test_an_operator_means_what_it_does_in_its_opset(opset, nodes, both_settings):
     model = model_of(nodes, {"x": [5, 4, 6]}, {"y": None}, opset=opset)
     assert_close(sol.optimize(model)(X), in_onnx_runtime(model)(X))
 
@@ -71,7 +71,7 @@ def test_shape_arithmetic_needs_one_plan_for_all_sizes():
     assert requests(added) == 1
 
 
-def test_a_branch_inside_a_loop_and_a_function():
+def test_a_branch_inside_a_loop_and_a_function(both_settings):
     branches = {
         "then_branch": graph_of([node("Twice", "v", "a", domain="own")], {}, {"a": None}),
         "else_branch": graph_of([node("Add", "v x", "b")], {}, {"b": None}),

@@ -3,6 +3,8 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -11,6 +13,7 @@
 #include <deque>
 
 #include "client/flow/network.h"
+#include "client/flow/parts.h"
 
 namespace sol::python {
 namespace {
@@ -92,6 +95,7 @@ struct Recording {
 
 flow::Planner plannerOf(const nb::callable& plan, uint64_t seed) {
   using Clock = std::chrono::steady_clock;
+  if (!plan.is_valid()) return {};
   return {[&plan](const flow::PlanRequest& request) {
             const nb::gil_scoped_acquire locked;
             return nb::cast<std::shared_ptr<client::Executable>>(
@@ -128,6 +132,23 @@ nb::list run(const Network& network, const nb::list& inputs, const nb::callable&
   return outputs;
 }
 
+std::shared_ptr<Flow> part(const Flow& whole, size_t from, size_t to, const std::vector<std::string>& names) {
+  std::vector<DType> dtypes;
+  for (const std::string& name : names) {
+    const std::optional<DType> dtype = dtypeNamed(name);
+    if (!dtype) fail(SOL_INVALID, "there is no dtype {}", name);
+    dtypes.push_back(*dtype);
+  }
+  return flow::partOf(whole, from, to, dtypes);
+}
+
+// Each one's operator and name.
+std::vector<std::pair<std::string, std::string>> nodesOf(const Flow& whole) {
+  std::vector<std::pair<std::string, std::string>> nodes;
+  for (const flow::Node& node : whole.main.nodes) nodes.emplace_back(node.op, node.name);
+  return nodes;
+}
+
 }  // namespace
 
 void bindFlows(nb::module_& module) {
@@ -149,12 +170,17 @@ void bindFlows(nb::module_& module) {
           })
       .def_ro("framework", &Flow::framework)
       .def_ro("ports", &Flow::ports)
+      .def_ro("draws", &Flow::draws)
+      .def_prop_ro("nodes", nodesOf)
+      .def("names_across", flow::namesAcross)
+      .def("part", part, nb::keep_alive<0, 1>())
       .def_ro("stored", &Flow::stored);
   nb::class_<Recording>(module, "Tape").def(nb::init<std::vector<bool>>()).def("backward", &Recording::backward);
   nb::class_<Network>(module, "Network")
       .def(nb::init<std::shared_ptr<Flow>, std::vector<size_t>, std::vector<bool>>())
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("compile", callOn<&Network::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("interpret", [](const Network& self, const nb::list& inputs) { return run(self, inputs, {}, 0, nullptr); })
       .def("profile", &Network::profile, unlocked);
 }
 

@@ -2,10 +2,12 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "client/daemon.h"
+#include "client/python/native/contents.h"
 #include "client/python/native/deployment.h"
 #include "client/python/native/execution.h"
 #include "client/python/native/flows.h"
@@ -91,6 +93,9 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<sol::python::Guard>(module, "Guard", nb::type_slots(sol::python::Guard::kSlots.data()))
       .def(nb::init<nb::list>())
       .def("holds", &sol::python::Guard::holds);
+  nb::class_<sol::python::Contents>(module, "Contents")
+      .def(nb::init<std::vector<std::pair<uintptr_t, size_t>>>())
+      .def("unchanged", &sol::python::Contents::unchanged);
   module.def("watch_calls", sol::python::watchCalls);
   module.def("call_unwatched", sol::python::callUnwatched);
   module.def("set_member", sol::python::setMember, nb::arg(), nb::arg(), nb::arg().none());

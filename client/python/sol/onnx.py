@@ -9,10 +9,13 @@ import numpy as np
 
 from . import _native, _seed
 from ._choices import unknown
+from ._config import config
 from ._explain import Explanation
+from ._onnx_runtime import Peer, is_installed
 from ._options import Options
 from ._stats import count
 from .flow.arrays import Array, DType, converted, dtype_named, received
+from .flow.refusals import Refusals, Unsupported
 from .flow.runner import Backward, Runner
 from .flow.source import Call, Outcome, Port, Source, Weight
 from .flow.trees import Form, flatten, rebuild
@@ -36,9 +39,10 @@ def _port_of(port: dict[str, Any]) -> Port:
     return Port(port["name"], _dtype_of(port), shape)
 
 
-def _read(model: Any) -> _native.Flow:
+def _read(model: Any) -> tuple[_native.Flow, str | bytes]:
+    """With the model's path or its bytes."""
     if isinstance(model, (str, os.PathLike)):
-        return _native.Flow.open("onnx", model)
+        return _native.Flow.open("onnx", model), os.path.abspath(model)
     from google.protobuf.message import EncodeError
 
     try:
@@ -47,12 +51,12 @@ def _read(model: Any) -> _native.Flow:
         raise _native.Error(
             f"a model past 2 GB has to be saved with external data, and given by its path: {error}"
         ) from None
-    return _native.Flow.read("onnx", data)
+    return _native.Flow.read("onnx", data), data
 
 
 class Graph(Source):
     def __init__(self, model: Any, options: Options) -> None:
-        self.flow = _read(model)
+        self.flow, source = _read(model)
         ports, stored = json.loads(self.flow.ports), self.flow.stored
         self.name = self.flow.name or "ONNX model"
         self.inputs = list(map(_port_of, ports["inputs"]))
@@ -63,6 +67,9 @@ class Graph(Source):
         self._trainable = [i for i, each in enumerate(stored) if each.trainable]
         self._stored = [Weight(each.name, received(each.array), each.trainable) for each in stored]
         self._runners: dict[tuple[int, ...], Runner] = {}
+        self._refusals = Refusals(self.name, "ONNX Runtime")
+        self._peer = Peer(source, self.flow, self.name, options) if is_installed() else None
+        self._verdicts: dict[Any, Unsupported | None] = {}  # By the settings and the stored tensors that are replaced.
 
     def weights(self) -> list[Weight]:
         return [self._stored[i] for i in self._trainable]
@@ -93,35 +100,57 @@ class Graph(Source):
             converted(x, self._stored[i].array.dtype, self._stored[i].name) for i, x in live.items()
         ]
 
-    def finished(self, results: list[Array]) -> list[Array]:
-        count("compiled_calls")
+    def call(self, inputs: Sequence[Any], replaced: Mapping[int, Any]) -> list[Array]:
+        runner, arrays = self.bound(inputs, replaced)
+        if (fault := self._verdicts.get((config.planning, tuple(replaced)))) is None:
+            results = self._decoded(runner.run(arrays, (), _seed.draw())[0])
+            if (fault := self._fault_in(arrays, tuple(replaced), results)) is None:
+                count("compiled_calls")
+                return results
+        assert self._peer is not None
+        self._refusals.count(fault)
+        given = dict(zip([self._stored[i].name for i in replaced], arrays[len(self.inputs) :], strict=True))
+        return self._peer.run(arrays[: len(self.inputs)], given)
+
+    def _fault_in(self, arrays: list[Array], live: tuple[int, ...], results: list[Array]) -> Unsupported | None:
+        """The first results that come from the file's own weights are compared with ONNX Runtime's."""
+        if (kind := (config.planning, live)) in self._verdicts or self._peer is None or not config["verify"]:
+            return self._verdicts.get(kind)
+        inputs, weights = arrays[: len(self.inputs)], arrays[len(self.inputs) :]
+        is_comparable = all(np.array_equal(x, self._stored[i].array) for i, x in zip(live, weights, strict=True))
+        reason = self._peer.fault_in(inputs, results) if is_comparable and not self.flow.draws else None
+        return self._verdicts.setdefault(kind, Unsupported(f"verification failed: {reason}") if reason else None)
+
+    def _decoded(self, results: list[Array]) -> list[Array]:
         for position, dtype in self._coded.items():
             results[position] = results[position].view(dtype)
         return results
 
     def run(self, call: Call) -> Outcome:
-        runner, arrays, origins = self._bound_call(call)
+        runner, arrays, origins, live = self._bound_call(call)
         wanted = [origin is not None and call.wanted[origin] for origin in origins] if call.wanted else ()
         results, backward = runner.run(arrays, wanted, call.seed)
-        return Outcome(
-            self._form(), self.finished(results), backward and _rearranged(backward, origins, len(call.wanted))
-        )
+        if (fault := self._fault_in(arrays, live, results := self._decoded(results))) is not None:
+            raise _native.Error(f"{self.name} cannot run in another framework: {fault}")
+        count("compiled_calls")
+        return Outcome(self._form(), results, backward and _rearranged(backward, origins, len(call.wanted)))
 
     def prepare(self, call: Call) -> None:
-        runner, arrays, _ = self._bound_call(call)
+        runner, arrays, _, _ = self._bound_call(call)
         runner.compile(arrays)
 
     def declared(self) -> tuple[Form, list[Port]] | None:
         return (self._form(), list(map(_port_of, self.outputs))) if all("dtype" in p for p in self.outputs) else None
 
     def explain(self) -> Explanation:
-        return Explanation(self.name, [each for r in list(self._runners.values()) for each in r.reports()], [], {})
+        reports = [each for runner in list(self._runners.values()) for each in runner.reports()]
+        return Explanation(self.name, reports, [], dict(self._refusals.reasons), "ONNX Runtime")
 
     def _form(self) -> Form:
         return None if len(self.outputs) == 1 else flatten(tuple(self.outputs), lambda x: isinstance(x, dict))[1]
 
-    def _bound_call(self, call: Call) -> tuple[Runner, list[Array], list[int | None]]:
-        """With each array's position among the call's."""
+    def _bound_call(self, call: Call) -> tuple[Runner, list[Array], list[int | None], tuple[int, ...]]:
+        """With each array's position among the call's, and the stored tensors that are given."""
         given = [array.view() for array in (*call.inputs, *call.weights)]  # Each is an object of its own.
         args, kwargs = rebuild(call.form, given)
         if len(args) == 1 and len(self.inputs) > 1 and isinstance(args[0], (dict, list, tuple)):  # As Keras has them.
@@ -129,7 +158,7 @@ class Graph(Source):
         inputs, replaced = self.arranged(args, kwargs)
         live = dict(zip(self._trainable, given[len(call.inputs) :], strict=True)) | replaced
         positions = {id(array): position for position, array in enumerate(given)}
-        return *self.bound(inputs, live), [positions.get(id(value)) for value in (*inputs, *live.values())]
+        return *self.bound(inputs, live), [positions.get(id(value)) for value in (*inputs, *live.values())], tuple(live)
 
 
 def _rearranged(backward: Backward, origins: list[int | None], length: int) -> Backward:
@@ -153,9 +182,7 @@ class Model:
             array.flags.writeable = False  # The plans have folded them.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        graph = self.graph
-        runner, arrays = graph.bound(*graph.arranged(args, kwargs))
-        results = graph.finished(runner.run(arrays, (), _seed.draw())[0])
+        results = self.graph.call(*self.graph.arranged(args, kwargs))
         return results[0] if len(results) == 1 else tuple(results)
 
     def __repr__(self) -> str:

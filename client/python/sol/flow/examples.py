@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._choices import unknown
-from .arrays import Array
+from .arrays import Array, is_float
 from .source import Port
 
 _TYPICAL_SIZE = 128
@@ -47,6 +47,14 @@ def examples_for(ports: Sequence[Port], shapes: Any) -> list[Array]:
         if name not in names:
             raise ValueError(unknown("input", name, names) if names else f"the model has no input {name!r}")
     return [_example_of(port, shapes) for port in ports]
+
+
+def lively(array: Array, integers: bool) -> Array:
+    """In place of zeros, on which a wrong plan may well be right. The values suit logarithms, masks and indices."""
+    if array.any() or not (is_float(array.dtype) or (integers and array.ndim)):
+        return array
+    draws = np.random.default_rng(0).uniform(0.1, 0.9, array.shape)
+    return np.array(draws if is_float(array.dtype) else draws > 0.3, array.dtype)
 
 
 def ports_of(function: Callable[..., Any], dtype: str) -> list[Port]:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,14 +11,16 @@ from .. import _native
 from .._config import Placement, config
 from .._determinism import Determinism
 from .._exported import Exported, input_names, output_names
+from .._onnx_runtime import is_installed
 from .._options import Options
 from .._request import Network
 from .arrays import NAMES, Array, converted, is_float, short_name
-from .examples import examples_for, ports_of
+from .examples import examples_for, lively, ports_of
 from .runner import Mode, Run, watched_runs
 from .source import Call
 from .trees import Form, flatten, rebuild
 
+Result = TypeVar("Result")
 Examples = tuple[Sequence[Any], dict[str, Any]]
 
 
@@ -58,7 +60,23 @@ def _of_onnx(model: Any, examples: Examples, shapes: Any, options: Options) -> E
     if coded := [port.name for port in graph.inputs if port.dtype.name not in NAMES.values()]:
         raise _native.Error(f"C has no type for the input {coded[0]!r}")
     inputs = [(port.name, converted(x, port.dtype, port.name)) for x, port in zip(given, graph.inputs, strict=True)]
-    return _exported(graph.name, Run(graph.flow, [x for _, x in inputs], []), inputs, list(range(len(inputs))), options)
+    arrays = [x for _, x in inputs]
+    exported = _exported(graph.name, Run(graph.flow, arrays, []), inputs, list(range(len(inputs))), options)
+    if config["verify"] and is_installed():
+        with _rehearsal():
+            _on_lively(lambda given: graph.call(given, {}), arrays)
+    return exported
+
+
+def _on_lively(run: Callable[[list[Array]], Result], examples: list[Array]) -> Result:
+    """Runs the model on inputs that are not zeros, as far as it takes those."""
+    for integers in (True, False):
+        try:
+            return run([lively(x, integers) for x in examples])
+        except Exception as error:
+            if "differs from" in str(error):
+                raise
+    return run(examples)
 
 
 @contextlib.contextmanager
@@ -111,13 +129,13 @@ def _of_tensorflow(model: Any, examples: Examples, shapes: Any, options: Options
     source = Model(model, args, kwargs, options)
     given, form = flatten((tuple(args), kwargs), is_tensor)
 
-    def body() -> tuple[list[Array], Form]:
-        outcome = source.run(Call(form, list(map(np.asarray, given)), [weight.array for weight in source.weights()]))
+    def body(arrays: list[Array]) -> tuple[list[Array], Form]:
+        outcome = source.run(Call(form, arrays, [weight.array for weight in source.weights()]))
         if outcome.updates:
             raise _native.Error("it writes to its variables")
         return outcome.results, outcome.form
 
-    run, outputs = _only_run(body)
+    run, outputs = _on_lively(lambda arrays: _only_run(lambda: body(arrays)), list(map(np.asarray, given)))
     inputs = list(zip(input_names(getattr(model, "call", model), form), run.inputs, strict=False))
     origins = [i if i < len(inputs) else -1 for i in range(len(run.inputs))]
     return _named(_exported(source.name, run, inputs, origins, options), outputs)
@@ -145,8 +163,7 @@ def _of_function(model: Any, examples: Examples, shapes: Any, options: Options) 
         places = {id(array): place for place, array in enumerate(arrays)}
         return run, outputs, [places.get(id(x), -1) for x in run.inputs]
 
-    arrays = [np.array(x, order="C") for x in given]
-    run, outputs, origins = trace(arrays)
+    arrays, (run, outputs, origins) = _on_lively(lambda x: (x, trace(x)), [np.array(x, order="C") for x in given])
 
     def does_the_same(others: list[Array]) -> bool:
         with np.errstate(all="ignore"):

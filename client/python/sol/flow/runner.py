@@ -63,9 +63,16 @@ watched_runs: contextvars.ContextVar[list[Run] | None] = contextvars.ContextVar(
 
 class Runner:
     def __init__(
-        self, flow: _native.Flow, name: str, options: Options, live: Sequence[int] = (), can_wait: bool = False
+        self,
+        flow: _native.Flow,
+        name: str,
+        options: Options,
+        live: Sequence[int] = (),
+        can_wait: bool = False,
+        is_probe: bool = False,
     ) -> None:
-        """With `can_wait`, a framework can stand in until a plan is ready."""
+        """With `can_wait`, a framework can stand in until a plan is ready. A probe runs once, in search of a fault."""
+        self._is_probe = is_probe
         self._flow = flow
         self._name = name
         self._options = options
@@ -82,7 +89,7 @@ class Runner:
         tape = _native.Tape(list(wanted)) if any(wanted) else None
         made = network.run(list(map(lent, inputs)), functools.partial(self._plan, mode, plans), seed, tape)
         results = list(map(received, made))
-        if (runs := watched_runs.get()) is not None:
+        if (runs := watched_runs.get()) is not None and not self._is_probe:
             runs.append(Run(self._flow, list(inputs), list(results)))
         return results, None if tape is None else Pullback(network, tape)
 
@@ -120,6 +127,7 @@ class Runner:
         settings = Settings.current(mode.threads or default_threads(), mode.determinism if asked is None else asked)
         if mode.placement is not None and settings.placement == Placement():
             settings = Settings.current(1, settings.determinism).placed(mode.placement)
+        settings = settings.for_probes() if self._is_probe else settings
         network = Network(self._flow.framework, self._name, model, dimensions, parameter_bytes, outputs, tuple(frozen))
         waits = config["wait"] or not self._can_wait
         plans.append(plan := request_plan(network, settings) if waits else self._when_ready(network, settings))

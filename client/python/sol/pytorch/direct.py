@@ -252,6 +252,8 @@ class DirectWay:
         settings, slack = self._settings(capture.graph), list[float]()
         tolerance = tolerance_for(capture.graph, settings)
         races = not config["strict"] and can_race(recording, capture)
+        for launch in variant.program.launches:
+            launch.gradient_tolerance = tolerance if config["verify"] else None
         while (outputs := variant.run(call, journal := Journal())) is not None:
             results = outputs[: len(variant.program.graph.outputs)]
             alike = [tensor.requires_grad for tensor in results] == capture.differentiable
@@ -267,7 +269,7 @@ class DirectWay:
                 return variant, _finish(variant, call, outputs)
             journal.undo()
             del outputs, results
-            if alike and not slack and (slack := slack_for(capture)):
+            if alike and not slack and (slack := slack_for(capture, tolerance)):
                 continue
             kind.variants = [other for other in kind.variants if other is not variant]
             if not alike:

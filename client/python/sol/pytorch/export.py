@@ -23,6 +23,7 @@ from .dimensions import Dimensions, Symbols
 from .launch import Launch
 from .linker import Linker
 from .modes import determinism
+from .partition import Partition
 from .program import Program
 from .recording import Capture, record
 from .refusals import Unsupported
@@ -187,11 +188,34 @@ def _require_one_plan(program: Program) -> None:
 
 
 def _verify(program: Program, capture: Capture, settings: Settings) -> None:
+    """On the examples, and on others that are not zeros, for which a wrong plan may well be right."""
     if (results := program.run(capture.inputs)) is None:
         raise Unsupported("its plan does not hold for its own examples")
+    _compare(results, capture, settings)
+    graph, generator = capture.graph, torch.Generator().manual_seed(0)
+    for integers in (True, False):
+        inputs = [
+            tensor if node in graph.parameters else _lively(tensor, integers, generator)
+            for node, tensor in zip(graph.inputs, capture.inputs, strict=True)
+        ]
+        expected = Program(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs)
+        if expected is not None and (results := program.run(inputs)) is not None:
+            _compare(results, dataclasses.replace(capture, inputs=inputs, expected=expected), settings)
+            return
+
+
+def _lively(tensor: torch.Tensor, integers: bool, generator: torch.Generator) -> torch.Tensor:
+    """Whole numbers become 0 or 1, which suits both masks and indices."""
+    draws = torch.randn(tensor.shape, generator=generator, device="cpu")
+    if tensor.is_floating_point():
+        return torch.empty_like(tensor).copy_(draws)
+    return torch.empty_like(tensor).copy_(draws > -0.5) if integers and not tensor.any() else tensor
+
+
+def _compare(results: list[torch.Tensor], capture: Capture, settings: Settings) -> None:
     tolerance = tolerance_for(capture.graph, settings)
     if difference(results, capture.expected, tolerance) and (
-        found := difference(results, capture.expected, tolerance, slack_for(capture))
+        found := difference(results, capture.expected, tolerance, slack_for(capture, tolerance))
     ):
         raise Unsupported(f"verification failed: {found}")
 

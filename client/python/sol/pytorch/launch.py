@@ -7,10 +7,12 @@ from .._request import Plan
 from .backward import Backward
 from .draws import draw_keys, draws_key
 from .frozen import Frozen, Shelf
+from .gradient_check import GradientCheck
 from .graph import Graph, Node
 from .in_place import InPlaceRunner
 from .journal import Journal
 from .offload import Offloaded, Runner
+from .pages import release_freed_memory
 from .partition import Segment
 from .replay import Values
 from .tensors import allocate, dense_order, exact_order
@@ -32,6 +34,7 @@ class Launch:
             for step, place in trace.keys.items()
             if draws_key(step.schema.rate, step.arguments)
         }
+        self.gradient_tolerance: float | None = None  # If it is set, the next run first checks the backward pass.
         self.adopt(plan)
 
     def adopt(self, plan: Plan) -> None:
@@ -73,6 +76,10 @@ class Launch:
             for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
                 inputs[position] = key
 
+        if self.backward is not None and (tolerance := self.gradient_tolerance) is not None:
+            self.gradient_tolerance = None
+            GradientCheck(self._graph, segment, self.keys, inputs).require_agreement(self.backward, tolerance)
+            release_freed_memory()
         call = self.backward and self.backward.begin(inputs)
         outputs = call.outputs if call else None if self.backward else self.execute(inputs, allocate)
         if outputs is None:

@@ -1,6 +1,7 @@
 """Compares compiled results with PyTorch's, and finds the first operator at which they part."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from .. import _native
 from .._determinism import Determinism
 from .._request import Settings
+from .._tolerance import TOLERANCES, absolute_tolerance
 from .graph import Graph, Node, Step
 from .journal import Journal
 from .modes import determinism
@@ -18,9 +20,7 @@ from .refusals import Unsupported
 from .reproducer import write_reproducer
 from .tensors import obstacle_in
 
-# A result may differ from PyTorch's by this share of its largest finite element, plus a thousandth of the share. The
-# coarsest dtype in the graph counts.
-_TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+_TOLERANCES = {getattr(torch, name): tolerance for name, tolerance in TOLERANCES.items()}
 _ELEMENTS_AT_ONCE = 2**19
 _NUDGE = 4  # In units of the last place.
 _SLACK = 8  # Times what the nudge does.
@@ -57,6 +57,11 @@ def _parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
         yield part if part.itemsize > 2 else part.float()
 
 
+def _largest_below(tensor: torch.Tensor, limit: float) -> float:
+    magnitudes = (part.abs() for part in _parts_of(tensor))
+    return max(float(each.masked_fill_(~(each < limit), 0).max()) for each in magnitudes)
+
+
 def difference(
     compiled: Sequence[torch.Tensor], expected: Sequence[torch.Tensor], tolerance: float, slack: Sequence[float] = ()
 ) -> str | None:
@@ -71,10 +76,10 @@ def difference(
         if theirs.is_complex():
             ours, theirs = (torch.view_as_real(t.resolve_conj()) for t in (ours, theirs))
         if theirs.is_floating_point() and theirs.numel() > 0:
-            limit = tolerance * (max(float(part.nan_to_num(0, 0, 0).abs_().max()) for part in _parts_of(theirs)) + 1e-3)
-            limit += slack[position] if slack else 0
+            floor = absolute_tolerance(tolerance, functools.partial(_largest_below, theirs))
+            floor += slack[position] if slack else 0
             pairs = zip(_parts_of(ours), _parts_of(theirs), strict=True)
-            agrees = all(torch.allclose(a, b, rtol=0, atol=limit, equal_nan=True) for a, b in pairs)
+            agrees = all(torch.allclose(a, b, rtol=tolerance, atol=floor, equal_nan=True) for a, b in pairs)
         else:
             agrees = torch.equal(ours, theirs)
         if not agrees:
@@ -83,7 +88,7 @@ def difference(
     return None
 
 
-def slack_for(capture: Capture) -> list[float]:
+def slack_for(capture: Capture, tolerance: float) -> list[float]:
     """Some networks magnify rounding errors, as batch norm does over a few values. PyTorch shows by how much, when the
     last digits of its inputs change."""
     graph, generator, journal = capture.graph, torch.Generator().manual_seed(0), Journal()
@@ -107,18 +112,18 @@ def slack_for(capture: Capture) -> list[float]:
     written = [new for new, old in zip(inputs, capture.inputs, strict=True) if any(old is t for t in capture.written)]
     outputs = Program(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs, journal)
     pairs = zip(outputs[: len(graph.outputs)] + written, capture.expected, strict=True) if outputs else ()
-    slack = [_SLACK * _largest_gap(ours, theirs) for ours, theirs in pairs]
+    slack = [_SLACK * _largest_gap(ours, theirs, tolerance) for ours, theirs in pairs]
     journal.undo()
     return slack
 
 
-def _largest_gap(a: torch.Tensor, b: torch.Tensor) -> float:
+def _largest_gap(a: torch.Tensor, b: torch.Tensor, tolerance: float) -> float:
+    """Among the elements that move by more than a small part of their own bound, which a fill value does not."""
     if obstacle_in(b) or not b.is_floating_point() or a.shape != b.shape or b.numel() == 0:
         return 0
-    return max(
-        float((x - y).nan_to_num_(0, 0, 0).abs_().max())
-        for x, y in zip(_parts_of(a.detach()), _parts_of(b), strict=True)
-    )
+    pairs = zip(_parts_of(a.detach()), _parts_of(b), strict=True)
+    gaps = (((x - y).nan_to_num_(0, 0, 0).abs_(), y) for x, y in pairs)
+    return max(float(gap.masked_fill_(gap < y.abs() * (tolerance / _SLACK), 0).max()) for gap, y in gaps)
 
 
 def _up_to(graph: Graph, count: int) -> Graph:

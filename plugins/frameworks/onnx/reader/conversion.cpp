@@ -192,6 +192,9 @@ Json Conversion::run(const Message& whole) {
   }
   for (size_t i = 0; const Message& info : main.messages(graph::kOutputs))
     flow["outputs"].push_back(portOf(info, outputs[i++], false));
+  for (const auto& [name, id] : scope.names) {
+    if (id >= 0 && !name.empty()) flow["names"].push_back({{"id", id}, {"name", name}});
+  }
   flow["stored"] = std::move(stored_);
   return flow;
 }

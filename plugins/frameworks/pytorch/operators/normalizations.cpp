@@ -64,8 +64,13 @@ Results groupNorm(Call& c) {
   return withStatistics(c, result, grouped, axes, [&](Value values) { return withoutAxes(values, axes); });
 }
 
-// The factor is worked out once for each channel, so a convolution's epilogue gets three cheap steps.
+// The factor is worked out once for each channel, so a convolution's epilogue gets three cheap steps. With
+// gradients the weight stays a factor of its own, since PyTorch's backward pass reads it again.
 Value byRunningStatistics(Call& c, Value x) {
+  if (c.tracked) {
+    const Value inverse = number(x, 1) / sqrt(c.tensor("running_var") + c.promoted("eps"));
+    return affinePerChannel(c, (x - perChannel(c, c.tensor("running_mean"), x)) * perChannel(c, inverse, x));
+  }
   const Value factor =
       (c.has("weight") ? c.tensor("weight") : number(x, 1)) / sqrt(c.tensor("running_var") + c.promoted("eps"));
   const Value scaled = (x - perChannel(c, c.tensor("running_mean"), x)) * perChannel(c, factor, x);

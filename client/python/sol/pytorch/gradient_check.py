@@ -1,0 +1,120 @@
+"""Compares a plan's backward pass with PyTorch's, before the model's own first one."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+from .. import _log
+from .._tolerance import Spread, first_wrong_gradient
+from .backward import Backward
+from .graph import Graph, Step, tensors_in
+from .partition import Segment
+from .refusals import Unsupported
+from .replay import Replay
+from .resident import on_host
+
+_PERIOD = 4099  # Of the made-up cotangents. A prime, so that rows differ.
+_MOST_SAMPLED = 2**16  # Of a gradient's elements. So PyTorch's gradients are gone before SOL's are made.
+_NUDGE = 4  # In units of the last place.
+_SLACK = 8  # Times what the nudge does.
+
+_Forward = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
+_Samples = list[torch.Tensor | None]
+
+
+class GradientCheck:
+    """Both passes run on tensors of their own, so no hook of the model's hears of them."""
+
+    def __init__(self, graph: Graph, segment: Segment, keys: Mapping[Step, int], inputs: list[torch.Tensor]) -> None:
+        """`inputs` are all of the plan's."""
+        self._graph = graph
+        self._segment = segment
+        self._keys = keys
+        self._inputs = list(map(on_host, inputs))
+        self._noise = torch.randn(_PERIOD, generator=torch.Generator().manual_seed(0), device="cpu")
+        self._unseeded: dict[int, torch.Tensor] = {}  # Where PyTorch's outputs are not finite.
+
+    def require_agreement(self, backward: Backward, tolerance: float) -> None:
+        def compiled(inputs: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+            return call.attach() if (call := backward.begin(inputs)) else ()
+
+        try:
+            expected = self._gradients(self._in_pytorch)
+        except RuntimeError as error:  # The model's own pass may avoid that, or will meet it.
+            _log.debug(f"the gradients are not verified, because PyTorch cannot take them: {error}")
+            return
+        spreads = list(map(_spread_of, self._gradients(compiled), expected))
+        if first_wrong_gradient(spreads, 1, tolerance) is None:
+            return
+        # Some networks magnify rounding errors. PyTorch shows by how much, when the last digits of its inputs change.
+        drifts = map(_spread_of, self._gradients(self._in_pytorch, nudges=True), expected)
+        spreads = [Spread(a.error - _SLACK * b.error, a.size) for a, b in zip(spreads, drifts, strict=True)]
+        if (position := first_wrong_gradient(spreads, 1, tolerance)) is not None:
+            shape = list(self._inputs[position].shape)
+            raise Unsupported(f"verification failed: the gradient of a tensor of shape {shape} differs from PyTorch's")
+
+    def _gradients(self, forward: _Forward, nudges: bool = False) -> _Samples:
+        """For each input, some of its elements."""
+        inputs = [t.clone() if t.is_inference() else t.detach() for t in self._inputs]
+        wanted = [i for i, node in enumerate(self._segment.inputs) if node.requires_grad]
+        for i, tensor in enumerate(inputs[: len(self._segment.inputs)]):
+            if nudges and tensor.is_floating_point():
+                step = _NUDGE * torch.finfo(tensor.dtype).eps
+                inputs[i] = torch.empty_like(tensor).copy_(tensor * (1 + step * self._noise_like(tensor, 0)))
+            inputs[i].requires_grad_(i in wanted)
+        # A checkpoint around the model counts the tensors that are saved.
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda t: t):
+            made = forward(inputs)[: len(self._segment.outputs)]
+        outputs = {i: tensor for i, tensor in enumerate(made) if tensor.requires_grad}
+        if not outputs or not wanted:
+            return [None] * len(inputs)
+        seeds = [self._cotangent(i, tensor) for i, tensor in outputs.items()]
+        del made
+        found = torch.autograd.grad(list(outputs.values()), [inputs[i] for i in wanted], seeds, allow_unused=True)
+        samples = {i: _sample_of(gradient) for i, gradient in zip(wanted, found, strict=True) if gradient is not None}
+        return list(map(samples.get, range(len(inputs))))
+
+    def _in_pytorch(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        segment = self._segment
+        values = dict(zip(segment.inputs, inputs, strict=False))
+        values.update((node, values[node].clone()) for node in segment.updates)
+        last_uses = {node: step for step in segment.steps for node in step.operands}
+        kept = {*segment.outputs, *segment.carriers.values(), *self._measured()}
+        for step in segment.steps:
+            key = {"random_key": inputs[self._keys[step]]} if step in self._keys else {}
+            made = tensors_in(Replay(step, self._graph, segment.carriers).call(values, **key))
+            values.update(zip(step.results, made, strict=True))
+            for node in set(step.operands) - kept:
+                if last_uses[node] is step:
+                    del values[node]
+        return [values[node] for node in segment.outputs]
+
+    def _measured(self) -> list[object]:
+        return [node for step in self._segment.steps for node in self._graph.measured_in([*step.arguments.values()])]
+
+    def _cotangent(self, position: int, output: torch.Tensor) -> torch.Tensor:
+        cotangent = self._noise_like(output, position + 1)
+        if position not in self._unseeded:
+            is_finite = output.detach().isfinite()
+            self._unseeded[position] = is_finite.new_zeros(()) if is_finite.all() else ~is_finite
+        return cotangent.masked_fill_(self._unseeded[position], 0)
+
+    def _noise_like(self, tensor: torch.Tensor, shift: int) -> torch.Tensor:
+        period = self._noise.roll(shift * 97).to(tensor.device, tensor.dtype)
+        return period.repeat(math.ceil(tensor.numel() / _PERIOD))[: tensor.numel()].view(tensor.shape)
+
+
+def _sample_of(gradient: torch.Tensor) -> torch.Tensor:
+    flat = gradient.detach().to_dense().flatten()
+    step = len(flat) // _MOST_SAMPLED + 1
+    while math.gcd(step, len(flat)) > 1 and step > 1:  # Or it would miss whole columns.
+        step += 1
+    return flat[::step].to("cpu", torch.float64, copy=True)
+
+
+def _spread_of(ours: torch.Tensor | None, theirs: torch.Tensor | None) -> Spread:
+    if theirs is None or not theirs.numel():
+        return Spread(0, 0)
+    parts = theirs if ours is None else theirs - ours, theirs
+    return Spread(*[float(part.where(theirs.isfinite(), 0).square().mean().sqrt()) for part in parts])
