@@ -201,7 +201,8 @@ class Differentiation {
       NodeId computed = term.value.id;
       while (rearranges(graph(), graph()[computed])) computed = graph()[computed].operands[0];
       result_.handedOn[term.stage].push_back(computed);
-      values.push_back(select(anyPresent(term.sources), term.value, 0));
+      // The second test always holds. Without it, this could be one node with that of a stage that has not run.
+      values.push_back(select(anyPresent(term.sources) & anyPresent(total.sources), term.value, 0));
     }
     total.value = sumOf(values);
     return total;

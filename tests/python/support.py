@@ -52,7 +52,7 @@ def assert_close(ours, theirs, share=1e-4, floor=0):
         for key in theirs if isinstance(theirs, dict) else range(len(theirs)):
             assert_close(ours[key], theirs[key], share, floor)
     elif not hasattr(theirs, "dtype"):
-        assert ours == theirs
+        assert (ours is None) == (theirs is None) and ours == theirs
     else:
         assert (type(ours), ours.dtype, ours.shape) == (type(theirs), theirs.dtype, theirs.shape)
         a, b = np.asarray(ours), np.asarray(theirs)

@@ -38,6 +38,44 @@ def test_a_result_that_is_used_further_has_a_gradient(view):
     assert_same_training(script)
 
 
+def test_an_argument_that_is_written_and_then_used_has_a_gradient():
+    def script(optimize):
+        model = optimize(nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 2)))
+        leaf = torch.randn(3, 4, requires_grad=True)
+        yield torch.autograd.grad(model(x := leaf * 2).sum(), [x, leaf])
+
+    assert_same_training(script)
+
+
+def test_a_term_that_two_sets_of_results_share():
+    def forward(x):
+        shifted = x + 0.5
+        gate = x * shifted.tanh()
+        return gate, shifted.mean(0) - gate, x + shifted.mean(0)
+
+    def script(optimize):
+        model, x = optimize(forward), torch.randn(3, 6, requires_grad=True)
+        for used in (1, 2, 0):
+            yield torch.autograd.grad(model(x)[used].sum(), x)
+
+    assert_same_training(script)
+
+
+@pytest.mark.cpu_only
+def test_a_run_that_is_taken_back_leaves_an_argument_its_history():
+    def forward(x):
+        x *= 3
+        return x * 2 if x.sum() > 0 else x.sin()
+
+    def script(optimize):
+        model = optimize(forward)
+        for sign in (1.0, -1.0, 1.0):
+            leaf = torch.full((2,), sign, requires_grad=True)
+            yield torch.autograd.grad(model(leaf + 0).sum(), leaf)
+
+    assert_same_training(script)
+
+
 def test_each_head_has_a_backward_pass_of_its_own():
     def script(optimize):
         model = optimize(Lambda(lambda m, x: (m.left(x).exp(), m.right(x).exp()), **layers()))

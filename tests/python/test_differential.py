@@ -7,13 +7,14 @@ import itertools
 import os
 import random
 import time
+import traceback
 
 import numpy as np
 import pytest
 import torch
 
 import sol
-from random_programs import CHANGES, ENVIRONMENT, WIDTH, Program, State
+from random_programs import CHANGES, ENVIRONMENT, WIDTH, WRITES, Program, State
 from support import assert_close, counting, warnings_in
 
 CALLS = 6
@@ -64,10 +65,10 @@ def in_pytorch(program, seed, optimize):
             yield arrays([x, y, *results]), list(map(storages.index, storages)), len(tracked)
             for weight in weights:
                 weight.data.mul_(0.9)
+            # A write cuts one view off from another in PyTorch's graph, and not in SOL's.
+            asked = [each for each in tracked if each._base is None or WRITES.keys().isdisjoint(program.names)]
             for loss in losses:
-                yield arrays(
-                    torch.autograd.grad(loss, [leaf, *weights, *tracked], retain_graph=True, allow_unused=True)
-                )
+                yield arrays(torch.autograd.grad(loss, [leaf, *weights, *asked], retain_graph=True, allow_unused=True))
     yield state
 
 
@@ -130,7 +131,7 @@ def test_random_programs(framework, run, count, capsys, monkeypatch):
                 assert_close(list(run(program, seed, sol.optimize)), expected, floor=1e-5)
                 assert not [line for line in warnings_in(capsys) if "verification" in line or "differs" in line]
             except Exception as error:
-                faults.append(f"seed {seed}, {program}: {type(error).__name__} {' '.join(str(error).split())[:200]}")
+                faults.append(f"seed {seed}, {program}: {' '.join(traceback.format_exception(error)[-3:])[-600:]}")
     with capsys.disabled():
         print(f"{programs} programs, {dict(added)}" if "DIFFERENTIAL_SECONDS" in os.environ else "", end="")
     assert not faults, "\n".join(faults)

@@ -16,7 +16,7 @@ from support import assert_matches
 @pytest.mark.parametrize("fill", [-9999.0, 1e20, math.nan])
 def test_a_fill_value_stays_in_its_receptive_field(fill, freeze):
     sol.config["freeze"] = freeze
-    model, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(1, 64, 56, 56)
+    model, x = nn.Conv2d(64, 64, 3, padding=1), torch.randn(4, 56, 56, 64).permute(0, 3, 1, 2)
     x[0, :, 13, 13] = fill
     ours, theirs = sol.optimize(model)(x), model(x)
     by_definition = sol.optimize(model, determinism=sol.Determinism.PRECISE)(x)

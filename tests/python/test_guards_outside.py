@@ -137,6 +137,15 @@ def test_an_effect_happens_once_in_each_call_and_never_for_an_example(name, leni
     assert_matches(observe(lambda model: sol.optimize(model, [torch.empty(2)])), observe(lambda model: model))
 
 
+def test_a_first_step_that_changes_state_writes_its_argument_once(lenient, gradients):
+    def forward(m, x):
+        x[1:] *= 2
+        m.calls += 1
+        return x + m.calls
+
+    assert sol.optimize(Lambda(forward, calls=0))(torch.ones(2, requires_grad=True) * 1).tolist() == [2, 3]
+
+
 def test_the_clock_is_read_in_each_call(lenient):
     start = time.monotonic()
     fast = sol.optimize(lambda x: x + (time.monotonic() - start))

@@ -153,7 +153,7 @@ class DirectWay:
                 kind.copies_to = gpu
                 raise NeedsCopies(gpu)
             # If the input is at fault, PyTorch's own error comes out here, and nothing is held against the model.
-            recording.result = self._run(*call.args, **call.kwargs)
+            recording.result, recording.is_usable = self._run(*call.args, **call.kwargs), True
         try:
             served = self._serve(kind, call, recording)
         except Exception as error:

@@ -63,8 +63,9 @@ def through_dynamo(
         dispatcher = _dispatcher_of(graph, name, options._replace(vdims=()))
         if (alive := owned()) is not None:
             alive.graphs.append(dispatcher)
-        weak = weakref.proxy(dispatcher)
-        return lambda *args: weak.call(args, {})
+        weak = weakref.ref(dispatcher)
+        # Once a function has been compiled too often, Dynamo gives its graphs to any model that calls it.
+        return lambda *args: graph(*args) if (known := weak()) is None else known.call(args, {})
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         return run(*args, **kwargs)

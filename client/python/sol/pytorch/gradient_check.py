@@ -64,7 +64,7 @@ class GradientCheck:
                 inputs[i] = torch.empty_like(tensor).copy_(tensor * (1 + step * self._noise_like(tensor, 0)))
             inputs[i].requires_grad_(i in wanted)
         # A checkpoint around the model counts the tensors that are saved.
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda t: t):
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_packed, _unpacked):
             made = forward(inputs)[: len(self._segment.outputs)]
         outputs = {i: tensor for i, tensor in enumerate(made) if tensor.requires_grad}
         if not outputs or not wanted:
@@ -103,6 +103,17 @@ class GradientCheck:
     def _noise_like(self, tensor: torch.Tensor, shift: int) -> torch.Tensor:
         period = self._noise.roll(shift * 97).to(tensor.device, tensor.dtype)
         return period.repeat(math.ceil(tensor.numel() / _PERIOD))[: tensor.numel()].view(tensor.shape)
+
+
+def _packed(tensor: torch.Tensor) -> tuple[torch.Tensor, int]:
+    return tensor.detach(), tensor._version
+
+
+def _unpacked(saved: tuple[torch.Tensor, int]) -> torch.Tensor:
+    """Autograd makes this check only without hooks."""
+    if saved[0]._version != saved[1]:
+        raise RuntimeError("a tensor that was saved for the backward pass has been overwritten")
+    return saved[0]
 
 
 def _sample_of(gradient: torch.Tensor) -> torch.Tensor:

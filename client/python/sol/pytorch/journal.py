@@ -10,6 +10,7 @@ class Journal:
         self._random_state: torch.Tensor | None = None
         self._gpu_states: dict[Any, list[torch.Tensor]] = {}
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._histories: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def before_drawing(self, on_gpus: bool = True) -> None:
         if on_gpus and not self._gpu_states:
@@ -18,8 +19,13 @@ class Journal:
         if self._random_state is None:
             self._random_state = torch.get_rng_state()
 
-    def before_writing(self, tensor: torch.Tensor) -> None:
-        if id(tensor) not in self._saved:
+    def before_writing(self, tensor: torch.Tensor, tracked: bool = False) -> None:
+        """A write that is `tracked` gives the tensor another history."""
+        owner = tensor if tensor._base is None else tensor._base
+        if tracked and id(owner) not in self._histories and not (owner.is_leaf and owner.requires_grad):
+            with torch.enable_grad():
+                self._histories[id(owner)] = owner, owner.clone()
+        elif id(tensor) not in self._saved and id(owner) not in self._histories:
             self._saved[id(tensor)] = tensor, tensor.data.clone()
 
     def written(self) -> list[torch.Tensor]:
@@ -32,6 +38,10 @@ class Journal:
         while self._gpu_states:
             kind, states = self._gpu_states.popitem()
             kind.set_rng_state_all(states)
+        while self._histories:
+            owner, before = self._histories.popitem()[1]
+            with torch.enable_grad():
+                owner.detach_().copy_(before)
         while self._saved:
             tensor, before = self._saved.popitem()[1]
             with torch.inference_mode() if tensor.is_inference() else torch.no_grad():

@@ -101,6 +101,6 @@ class Launch:
 
     def _write(self, node: Node, target: torch.Tensor, value: torch.Tensor, journal: Journal) -> None:
         if node.root.step is None:
-            journal.before_writing(target)
+            journal.before_writing(target, self.backward is not None and node in self.segment.tracked_updates)
         # PyTorch does not count an update of running statistics as a change, though its backward pass saves them.
         (target if node in self.segment.visible_updates else target.data).copy_(value)

@@ -51,10 +51,27 @@ def _used_views(graph: Graph) -> dict[Step, list[Node]]:
             views.remove(view)
             if view in used:
                 found.setdefault(step, []).append(view)
-        for node in step.operands if step.tracked and not step.is_view else ():
-            while node.source is not None:
-                used.add(node)
-                node = node.source
+        # A write connects each earlier view straight to its base, so only later ones pass through others.
+        if not used.isdisjoint(step.results) if step.is_view else step.tracked:
+            used.update(step.operands)
+    return found
+
+
+def _used_writes(graph: Graph) -> dict[Step, list[Node]]:
+    """The arguments and results that later steps take gradients to, by the step that last writes them.
+
+    Autograd has to see the write before those steps if PyTorch has the tensor already, or if they could take the values
+    from the view that was written.
+    """
+    visible = {node.root for node in (*graph.inputs, *graph.outputs)}
+    found: dict[Step, list[Node]] = {}
+    used: set[Node] = set()
+    for step in reversed(graph.steps):
+        for root in visible.intersection(node.root for node in step.writes):
+            visible.remove(root)
+            if step.tracked and root in used:
+                found.setdefault(step, []).append(root)
+        used.update(node.root for node in step.operands if step.tracked and not step.is_view)
     return found
 
 
@@ -70,10 +87,15 @@ class Partition:
         _leave_the_host_to_pytorch(graph)
         _leave_shared_writes_to_pytorch(graph, overlapping)
 
-        used_views, steps = _used_views(graph), list[Step]()
+        used_views, used_writes, steps = _used_views(graph), _used_writes(graph), list[Step]()
         for step, following in itertools.zip_longest(graph.steps, graph.steps[1:]):
             steps.append(step)
-            if following is None or (following.fallback is None) != (step.fallback is None) or step in used_views:
+            is_seen = any(
+                root in self._real or root.step in self._homes or root not in step.writes
+                for root in used_writes.get(step, ())
+            )
+            changes_hands = following is None or (following.fallback is None) != (step.fallback is None)
+            if changes_hands or is_seen or step in used_views:
                 self._add_stages(steps, compiles)
                 steps = []
             for view in used_views.get(step, ()):

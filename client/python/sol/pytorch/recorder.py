@@ -191,7 +191,7 @@ class Recorder(TorchDispatchMode):
             release_freed_memory()
 
     def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: Autocast) -> Any:
-        """No journal can take back what autograd notes of a write to a tensor from outside."""
+        """A recording must leave no note of autograd's on a tensor from outside."""
         targets = [t for t in tensors_in([named.get(name) for name in schema.written]) if self.is_outside(t)]
         if targets and torch.is_grad_enabled() and any(t.requires_grad for t in tensors_in([*named.values()])):
             owners = [t if t._base is None else t._base for t in targets]
@@ -201,6 +201,7 @@ class Recorder(TorchDispatchMode):
             self.failure = self.failure or Unsupported(
                 "the model writes a value that needs gradients to an argument or a buffer"
             )
+            self.give_up(str(self.failure))
         return as_in_pytorch(autocast)
 
     def is_outside(self, tensor: torch.Tensor) -> bool:

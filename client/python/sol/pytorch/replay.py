@@ -31,7 +31,7 @@ class Replay:
             journal.before_drawing()
         for node in step.writes:
             if node.root.step is None:
-                journal.before_writing(values[node])
+                journal.before_writing(values[node], step.tracked)
         try:
             results = self.call(values)
         except Exception as error:

@@ -44,6 +44,10 @@ class Wiring:
         # The results that have gradients. Each is made only from those on the levels before it.
         self.levels = [level] if (level := tuple(i for i, x in enumerate(results) if x.dtype.is_floating)) else []
 
+    def follows(self, result: int, wanted: Sequence[bool]) -> bool:
+        """Whether a tape that watches these inputs records the operation that makes the result."""
+        return True
+
     def reach(self, seeded: Positions, stops: Positions) -> Sequence[bool]:
         """For each source, whether it gets a gradient."""
         return [True] * (self.inputs + len(stops))
@@ -93,7 +97,9 @@ class Operation:
 
         *results, token = on_host(forward, inputs + extra, self._specs)
         stops: Positions = ()
-        for level in self._wiring.levels:
+        for whole in self._wiring.levels:
+            if not (level := tuple(i for i in whole if not eager or self._wiring.follows(i, wanted))):
+                continue
             sources = inputs + [results[i] for i in stops]
             gradients = functools.partial(self._gradients, _Pass(token, asked), sources, stops)
             for position, result in zip(level, _tied(level, results, sources, gradients), strict=True):
@@ -109,7 +115,8 @@ class Operation:
     def _gradients(self, call: _Pass, sources: list[Any], stops: Positions, seeds: dict[int, Any]) -> list[Any]:
         count, seeded = self._wiring.inputs, tuple(seeds)
         wanted, reach = call.asked(), self._wiring.reach(seeded, stops)
-        chosen = [i for i, is_reached in enumerate(reach) if is_reached and (i >= count or wanted[i])]
+        asked = [*wanted, *[self._wiring.follows(i, wanted) for i in stops]]
+        chosen = [i for i, is_reached in enumerate(reach) if is_reached and asked[i]]
 
         def backward(arrays: list[Array]) -> list[Array]:
             (number, key), given = arrays[0].tolist(), arrays[1 : 1 + len(sources)]

@@ -1,10 +1,13 @@
 """TensorFlow's own answers for a traced function: its results, its gradients, and what depends on what."""
 
+import functools
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import record
+from tensorflow.python.eager.backprop_util import IsTrainable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from .. import _native
@@ -33,6 +36,7 @@ class Reference(Wiring):
         self._written = written
         # Behind the Identity that each result gets.
         self._results = [result.op.inputs[0] for result in concrete.outputs]
+        self._origins: list[int] = []  # For each result, a bit for each input that it is made from.
         self._functions: dict[tuple[Positions, Positions], Any] = {}
         super().__init__(len(self._arguments) + len(self._held), concrete.outputs)
 
@@ -40,8 +44,14 @@ class Reference(Wiring):
         """Of the results with gradients, but for those that the caller replaces."""
         wanted = {self._results[i].ref(): i for level in self.levels for i in level if i not in passed_over}
         depths: dict[Any, int] = {}  # The most results on a path to an operation.
+        places = {id(held): place for place, held in enumerate(self._held, len(self._arguments))}
+        places_in_graph = [*range(len(self._arguments)), *[places.get(id(x)) for x in self._concrete.captured_inputs]]
+        bits = {x.op: 1 << i for x, i in zip(self._concrete.inputs, places_in_graph, strict=True) if i is not None}
         for op in self._concrete.graph.get_operations():
+            carrying = (bits.get(x.op, 0) for x in op.inputs if IsTrainable(x) and op.type != "StopGradient")
+            bits[op] = functools.reduce(operator.or_, carrying, bits.get(op, 0))
             depths[op] = max((depths.get(x.op, 0) + (x.ref() in wanted) for x in op.inputs), default=0)
+        self._origins = [bits[x.op] for x in self._results]
         found = sorted({depths[key.deref().op] for key in wanted})
         self.levels = [tuple(i for key, i in wanted.items() if depths[key.deref().op] == depth) for depth in found]
         # TensorFlow could not stand in for one level of such a graph.
@@ -52,6 +62,10 @@ class Reference(Wiring):
         """The results, and then the written variables."""
         results, variables = self._call(self._concrete, inputs, [])
         return [*results, *[variables[i].value() for i in self._written]]
+
+    def follows(self, result: int, wanted: Sequence[bool]) -> bool:
+        origins = self._origins[result]
+        return any(is_wanted and origins >> position & 1 for position, is_wanted in enumerate(wanted))
 
     def reach(self, seeded: Positions, stops: Positions) -> Sequence[bool]:
         return [x is not None for x in self._function(seeded, stops).structured_outputs]
