@@ -506,3 +506,17 @@ def test_saved_tensors_are_freed_with_the_pass_or_the_result(runs_backward):
                 references.append(weakref.ref(y.untyped_storage()))
                 del y
             assert [reference() for reference in references] == [None] * len(references)
+
+
+@pytest.mark.slow
+@pytest.mark.cpu_only
+def test_a_deep_recorded_graph_is_freed_without_recursion(site):
+    script = """if True:
+        import sol, threading, torch
+        sol.config["compile"] = False
+        model = sol.optimize(torch.nn.Sequential(*[torch.nn.Linear(4, 4) for _ in range(3000)]))
+        threading.stack_size(1 << 18)
+        thread = threading.Thread(target=lambda: print(model(torch.ones(4)).requires_grad))
+        thread.start(), thread.join()"""
+    process = site.python("-c", script)
+    assert (process.communicate()[0], process.returncode) == ("True\n", 0)

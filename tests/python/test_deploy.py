@@ -466,8 +466,9 @@ def test_a_numpy_function_with_a_state_or_random_numbers_is_refused(tmp_path):
         return state["sum"]
 
     for function in (total, lambda x: x + rng.random(3), lambda x: x * rng.random(), lambda x: x + next(counter)):
-        with pytest.raises(sol.Error, match="something else in each call"):
+        with pytest.raises(sol.Error, match=r"something else in each call|may advance a count"):
             sol.deploy(function, [np.zeros(3)], path=tmp_path)
+    assert (state["sum"].any(), rng.random(), next(counter)) == (False, np.random.default_rng(0).random(), 0)
 
 
 def test_tensors_in_a_dataclass_are_refused_by_its_name(tmp_path):

@@ -62,7 +62,7 @@ CASES = {
     "Generator": lambda: lambda x, source=torch.Generator(): x.exp() + torch.rand(4, generator=source),  # noqa: B008
     "changes Python state as it runs: 'steps'": Counter,
     "changes Python state": with_a_hook_that_collects,
-    "changes Python state as": lambda: with_a_queue(queue.Queue),
+    "lock.acquire": lambda: with_a_queue(queue.Queue),
     "SimpleQueue.put": lambda: with_a_queue(queue.SimpleQueue),
     "whose effect": with_a_thread,
     "results of class set": lambda: lambda x: (x + 1, {1, 2}),

@@ -99,7 +99,8 @@ def test_batch_norm_of_huge_values():
         return F.batch_norm(x, None, None, training=True)
 
     x = torch.randn(1000, 2) * 1e18
-    assert_as_exact(sol.optimize(function)(x), function(x), function(x.double()))
+    sol.config["verify"] = False  # PyTorch's own sums overflow.
+    assert_matches(sol.optimize(function)(x), function(x.double()).float())
 
 
 def test_the_slope_of_sinc_near_zero(gradients):

@@ -162,6 +162,10 @@ def test_a_function_of_two_numbers(name):
     expect_pytorchs_gradients(BINARY[name], *torch.cartesian_prod(STEPS, STEPS).T)
 
 
+def test_a_masked_logarithm_of_zero():
+    expect_pytorchs_gradients(lambda x: torch.where(x > 0, 0, x.xlogy(torch.zeros_like(x))), STEPS)
+
+
 @pytest.mark.parametrize("name", cases(ALONG_ROWS, not_emulated="rms_norm"))
 def test_rows_with_zeros_and_ties(name):
     expect_pytorchs_gradients(ALONG_ROWS[name], ROWS)

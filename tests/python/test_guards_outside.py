@@ -100,6 +100,17 @@ def test_a_change_is_noticed_and_the_model_stays_compiled(name, monkeypatch, bot
     assert not torch.allclose(model(x), before[0]) and added["compiled_calls"] == 3
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["environment", "weak table"])
+def test_a_model_that_moves_to_dynamo_follows_what_that_does_not_guard(name, monkeypatch, lenient):
+    function, change = GUARDED[name]
+    model, x = model_with(lambda m, x: setattr(m, "last", function(m, x)) or m.last), torch.randn(3, 4)
+    fast = sol.optimize(model)
+    before = [fast(x) for _ in range(5)][-1]
+    change(model, monkeypatch)
+    assert_matches(fast(x), before * 3)
+
+
 def lookup(m, x):
     return m.seen.setdefault(id(x), x * (len(m.seen) + 1))
 
@@ -113,6 +124,7 @@ EFFECTS = {
     "random": lambda m, x: x * random.random(),
     "NumPy's generator": lambda m, x: x * np.random.rand(),
     "a generator of its own": lambda m, x: x * m.generator.random(),
+    "one of NumPy's": lambda m, x: x * m.numbers.random(),
     "counter in C": lambda m, x: x * next(m.counter),
     "stream": lambda m, x: x * m.stream.write("ab") * m.stream.tell(),
     "file": lambda m, x: x * len(m.file.read_text()) * m.file.write_text(m.file.read_text() + "a"),
@@ -128,7 +140,7 @@ def test_an_effect_happens_once_in_each_call_and_never_for_an_example(name, leni
     def observe(optimize):
         random.seed(0), np.random.seed(0), Path(tmp_path, "file").write_text("a")
         members = {"generator": random.Random(0), "counter": itertools.count(1), "stream": io.StringIO()}
-        model = Lambda(EFFECTS[name], seen={}, file=tmp_path / "file", **members)
+        model = Lambda(EFFECTS[name], seen={}, numbers=np.random.default_rng(0), file=tmp_path / "file", **members)
         xs = [torch.full((2,), 1.0 + step) for step in range(2)]
         with decimal.localcontext():
             call = optimize(model)

@@ -62,12 +62,12 @@ def test_progress_an_interrupt_a_new_class_and_del(cell):
 
 
 def test_an_interrupt_during_the_recording(cell):
-    cell("import itertools, sys\nspins = [True]\nbefore = dict(vars(torch.Tensor))")
+    cell("import logging, sys\nspins = [True]\nbefore = dict(vars(torch.Tensor))")
     cell("""
 def plain(x):
     y = x.add_(1) * 2
     if spins:
-        print("spinning", flush=True)
+        logging.warning("spinning")
     while spins:
         y = y + 0
     return y

@@ -101,7 +101,7 @@ def test_the_flags_follow_pytorchs_switches(switches):
         torch.set_float32_matmul_precision(precision)
         assert sol.pytorch.determinism() & products == expected
     with torch.autocast("cpu", torch.float16):
-        assert sol.pytorch.determinism() & products == flags.GEMM_FP16
+        assert sol.pytorch.determinism() & products == 0
     assert flags.Conv_NonDeterministic in sol.pytorch.determinism()
     torch.use_deterministic_algorithms(True)
     assert flags.Conv_NonDeterministic not in sol.pytorch.determinism()

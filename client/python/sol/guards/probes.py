@@ -8,6 +8,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+import pickle
 import sys
 import threading
 import types
@@ -15,12 +16,13 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .snapshots import ABSENT, Probe
+from .snapshots import ABSENT, Probe, Snapshot
 
 Read = Callable[[Any], Iterable[Any]]
 Write = Callable[[Any, Sequence[Any]], object]
 
 _CTYPES_DATA = ctypes.Array.__mro__[1]
+_WEAK_TABLES = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 
 
 def _probe(value: Any, read: Read, write: Write | None) -> Callable[[], Iterable[Any]]:
@@ -73,10 +75,23 @@ def _rewrite_array(value: Any, items: Sequence[Any]) -> None:
         value.flat[position] = element
 
 
+def _read_generator(value: Any) -> Iterable[Any]:
+    state = value.get_state(legacy=False) if hasattr(value, "get_state") else value.bit_generator.state
+    return (pickle.dumps(state),)
+
+
+def _rewind_generator(value: Any, items: Sequence[Any]) -> None:
+    state = pickle.loads(items[0])
+    if hasattr(value, "set_state"):
+        value.set_state(state)
+    else:
+        value.bit_generator.state = state
+
+
 # The first class that fits counts.
 _WAYS: tuple[tuple[Any, Read, Write | None], ...] = (
     ((set, collections.deque, weakref.WeakSet), iter, _refill),
-    ((weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _pairs_of, _refill_table),
+    (_WEAK_TABLES, _pairs_of, _refill_table),
     ((bytearray, array.array, memoryview, mmap.mmap, _CTYPES_DATA), lambda value: (bytes(value),), _rewrite_bytes),
     (weakref.ref, lambda value: (value(),), None),
     (contextvars.ContextVar, lambda value: (value.get(ABSENT),), _reset_variable),
@@ -90,7 +105,13 @@ def of_contents(value: Any) -> Callable[[], Iterable[Any]] | None:
     kind, numpy = type(value), sys.modules.get("numpy")
     if numpy is not None and issubclass(kind, numpy.ndarray):
         return _probe(value, _read_array, _rewrite_array)
+    if (random := sys.modules.get("numpy.random")) and issubclass(kind, (random.Generator, random.RandomState)):
+        return _probe(value, _read_generator, _rewind_generator)
     return next((_probe(value, read, write) for classes, read, write in _WAYS if issubclass(kind, classes)), None)
+
+
+def has_weak_table(snapshots: Iterable[Snapshot]) -> bool:
+    return any(isinstance(target, Probe) and isinstance(target.args[0], _WEAK_TABLES) for _, target, _ in snapshots)
 
 
 def of_order(table: collections.OrderedDict[Any, Any]) -> Callable[[], Iterable[Any]]:

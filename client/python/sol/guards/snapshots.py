@@ -29,6 +29,10 @@ class Probe(functools.partial[Iterable[Any]]):
     write: Callable[..., object]  # It takes the partial's arguments, and then the items.
 
 
+def of_dict(target: dict[Any, Any]) -> Snapshot:
+    return DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()
+
+
 def of_item(target: dict[Any, Any], key: Any) -> Snapshot:
     return ITEM, target, (key, target[key]) if key in target else (key,)
 

@@ -24,7 +24,7 @@ from . import probes
 from .framework import Framework
 from .purity import HEAP_TYPE, has_unknown_state, package_of, package_of_class
 from .shadows import is_shadow
-from .snapshots import ANY, CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_item, of_members, of_probe
+from .snapshots import ANY, CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_dict, of_item, of_members, of_probe
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial, functools.partialmethod)
@@ -308,7 +308,7 @@ class State:
                 self._queue.append(value)
 
     def _guard_dict(self, target: dict[Any, Any]) -> None:
-        self.snapshots.append((DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()))
+        self.snapshots.append(of_dict(target))
 
     def _guard_item(self, namespace: dict[str, Any], name: str) -> None:
         value = namespace.get(name)

@@ -11,7 +11,7 @@ from .refusals import NeedsDynamo, Unsupported
 from .schemas import Schema
 from .symbolic import Size, SizeNode, expression_of, is_symbolic
 from .tensors import PLAIN_TYPES, obstacle_in, storage_of
-from .tracking import FunctionCall, comes_from_a_function
+from .tracking import FunctionCall, FunctionWatch, comes_from_a_function
 
 _EVERY_AXIS = range(64)
 # When these return their argument itself, they do so at every size.
@@ -24,6 +24,7 @@ class GraphBuilder:
         self.inputs: list[torch.Tensor] = []  # Those of the graph.
         self.reachable: Mapping[int, torch.Tensor] = {}  # The tensors, by id, whose identity is guarded.
         self.outside: set[int] = set()  # The inputs' storages.
+        self._functions = FunctionWatch()
         self._has_read_an_integer = False
         # Weak, so that recording needs no more memory than running.
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Node]] = {}
@@ -34,7 +35,7 @@ class GraphBuilder:
 
     def node_of(self, tensor: torch.Tensor) -> Node:
         if (node := self.known(tensor)) is not None:
-            if not node.from_function and comes_from_a_function(tensor):
+            if not node.from_function and self._functions.has_made(tensor):
                 raise NeedsDynamo("the model calls an autograd.Function through another name than its apply")
             return node
         if id(tensor) not in self.reachable:
@@ -43,6 +44,7 @@ class GraphBuilder:
 
     def add_input(self, tensor: torch.Tensor, parameter: bool) -> Node:
         node = self._add_node(tensor)
+        node.from_function = comes_from_a_function(tensor)
         self.inputs.append(tensor)
         self.outside.add(storage_of(tensor))
         self.graph.inputs.append(node)
@@ -60,6 +62,7 @@ class GraphBuilder:
 
     def begin(self, func: Any, schema: Schema, named: dict[str, Any], written: list[torch.Tensor]) -> Step:
         """To be called before the operator runs, which may change its arguments."""
+        self._functions.look()
         operands: list[Node] = []
         arguments = {name: self._encode(value, operands) for name, value in named.items()}
         writes = [self.node_of(tensor) for tensor in written]
@@ -68,6 +71,7 @@ class GraphBuilder:
     def finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
         """`tensors` are those of the step's operands."""
         schema = step.schema
+        self._functions.note_operator(isinstance(step.func, FunctionCall))
         if schema.name in _IDENTITIES and result is tensors[0] and step.arguments.get("memory_format") is None:
             return
         owners = {storage_of(tensor): node for tensor, node in zip(tensors[::-1], step.operands[::-1], strict=True)}
@@ -108,7 +112,7 @@ class GraphBuilder:
         elif not tensor.is_cpu:
             raise Unsupported(f"tensors on the device {tensor.device} are not supported")
         node = Node(len(self.graph.nodes), tensor.dtype, obstacle=obstacle_in(tensor), on_host=tensor.is_cpu)
-        node.requires_grad, node.from_function = tensor.requires_grad, comes_from_a_function(tensor)
+        node.requires_grad, node.from_function = tensor.requires_grad, self._functions.has_made(tensor)
         if not tensor.is_nested:
             node.shape = tuple(tensor.shape)
             node.strides = tensor.stride() if tensor.layout == torch.strided else ()

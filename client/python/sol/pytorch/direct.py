@@ -19,6 +19,7 @@ from .._options import Options
 from .._pytorch_releases import if_untried
 from .._request import Settings
 from .._stats import count
+from ..guards.probes import has_weak_table
 from ..guards.snapshots import restore
 from .arguments import Call
 from .dimensions import Dimensions, Symbols
@@ -308,6 +309,8 @@ class DirectWay:
         retries = not snapshots or getattr(error, "transient", False)
         expires = time.monotonic() + _RETRY_SECONDS if retries else math.inf
         refused = type(error) if isinstance(error, Unsupported) else Unsupported
+        if refused is NeedsDynamo and has_weak_table(recording.conditions):  # Dynamo misses an entry that is added.
+            refused = Unsupported
         kind.refusals = [Refusal(refused, reason, snapshots, expires, dict(config)), *kind.refusals][:_MOST_VARIANTS]
         return refused(reason)
 

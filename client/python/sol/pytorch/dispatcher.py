@@ -1,5 +1,6 @@
 """Sends each call of one model the direct way, through Dynamo, or to PyTorch, and says when it is not the first."""
 
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from .. import _log, _native
 from .._config import config
 from .._options import Options
 from .._stats import count
+from ..guards.snapshots import Snapshot, of_dict
 from .arguments import Call
 from .direct import DirectWay
 from .interception import current
@@ -19,6 +21,8 @@ from .refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from .resident import with_plain_tensors
 from .results import with_tensors
 from .variant import Variant
+
+_MOST_RESTARTS = 8
 
 
 class _Outer(threading.local):
@@ -52,6 +56,8 @@ class Dispatcher:
         self._run = run
         self._is_graph = is_graph
         self._through_dynamo: Callable[..., Any] | None = None
+        self._environment: list[Snapshot] = []  # As the latest call through Dynamo has left it.
+        self._restarts = 0
         self._warned: set[str] = set()
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,6 +128,13 @@ class Dispatcher:
         return self.call(*with_tensors((args, kwargs), copies | {id(each): each for each in kept}))
 
     def _call_through_dynamo(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not _native.snapshots_hold(self._environment):  # Dynamo takes what `os.getenv` gives for a constant.
+            self._through_dynamo, self._restarts = None, self._restarts + 1
+            self.graphs.clear()
+        if self._restarts > _MOST_RESTARTS:
+            self.report("it goes through torch.compile, and the environment keeps changing", "runs in PyTorch")
+            _count_call("eager_calls")
+            return self._run(*args, **kwargs)
         if self._through_dynamo is None:
             from .dynamo import through_dynamo
 
@@ -133,5 +146,7 @@ class Dispatcher:
             result = self._through_dynamo(*args, **kwargs)
         finally:
             calls, _outer.calls = _outer.calls, enclosing
+            if not (self._environment and _native.snapshots_hold(self._environment)):
+                self._environment = [of_dict(vars(os.environ)["_data"])]
         _count_call("compiled_calls" if "compiled_calls" in calls else "eager_calls")
         return result

@@ -8,7 +8,7 @@ import torch
 from .. import _log
 from .._tolerance import Spread, first_wrong_gradient
 from .backward import Backward
-from .graph import Graph, Step, tensors_in
+from .graph import Graph, Node, Step, tensors_in
 from .partition import Segment
 from .refusals import Unsupported
 from .replay import Replay
@@ -88,9 +88,9 @@ class GradientCheck:
             for node in set(step.operands) - kept:
                 if last_uses[node] is step:
                     del values[node]
-        return [values[node] for node in segment.outputs]
+        return [torch.empty(0) if node in segment.carried else values[node] for node in segment.outputs]
 
-    def _measured(self) -> list[object]:
+    def _measured(self) -> list[Node]:
         return [node for step in self._segment.steps for node in self._graph.measured_in([*step.arguments.values()])]
 
     def _cotangent(self, position: int, output: torch.Tensor) -> torch.Tensor:

@@ -46,6 +46,28 @@ def comes_from_a_function(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and isinstance(_GRAD_FN.__get__(tensor), torch.autograd.function.BackwardCFunction)
 
 
+class FunctionWatch:
+    """Looks at a tensor's `grad_fn` only once an autograd.Function may have run, which makes a node between operators.
+
+    Looking gives the node a Python object, and a long chain of those overflows the stack when it is freed.
+    """
+
+    def __init__(self) -> None:
+        self._nodes = _AUTOGRAD._get_sequence_nr()
+        self._may_have_run = False
+
+    def look(self) -> None:
+        self._may_have_run |= _AUTOGRAD._get_sequence_nr() != self._nodes
+
+    def note_operator(self, is_function: bool) -> None:
+        self._nodes = _AUTOGRAD._get_sequence_nr()
+        self._may_have_run |= is_function
+
+    def has_made(self, tensor: torch.Tensor) -> bool:
+        self.look()
+        return self._may_have_run and comes_from_a_function(tensor)
+
+
 def changes_the_past(graph: Graph, written: Node, unversioned: set[Node]) -> bool:
     """Autograd does not notice a write through ``data``, and its backward pass then reads the new values."""
     view: Node | None = written

@@ -60,7 +60,10 @@ Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & 
 // The same, where `logarithm` is that of y. The result is 0 along x = 0, and still has a slope across that line.
 Value timesLogarithm(Value x, Value y, Value logarithm) {
   const Value sloping = select(equal(x, 0) & lessEqual(y, 0), 0, x);
-  return surrogate(weighted(x, y, logarithm), sloping * detached(logarithm) + y * detached(x / y));
+  // At y = 0 the slope is two finite factors, which overflow any gradient but that of a masked element, which is 0.
+  const Value huge = select(equal(y, 0), number(y, y.dtype() == DType::F64 ? 1e308 : 3e38), 1);
+  const Value along = sloping * detached(select(equal(y, 0), -huge, logarithm)) * huge;
+  return surrogate(weighted(x, y, logarithm), along + y * detached(x / y));
 }
 
 // Near 0 the terms of its slope's formula cancel, so there it is a series.
