@@ -41,7 +41,8 @@ void requireSmall(const ir::Graph& graph) {
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     int64_t count = 1;
     for (const ir::Size& size : graph[id].type.shape) count *= size.constant();
-    if ((elements += count) > kMostElements) fail(SOL_UNSUPPORTED, "it is too large for the interpreter");
+    elements += count;
+    if (elements > kMostElements) fail(SOL_UNSUPPORTED, "it is too large for the interpreter");
   }
 }
 
@@ -55,10 +56,12 @@ std::vector<Array> interpret(const std::string& framework, const Segment& segmen
   const ir::Graph graph = ir::fromBytes(callPlugin(plugin.parse, borrow(signature.request(segment).model)));
   requireSmall(ir::decompose(graph, {}));
   std::vector<ir::Tensor> tensors;
+  tensors.reserve(inputs.size());
   for (const Array& x : inputs) tensors.push_back(tensorOf(x));
   const std::optional<std::vector<ir::Tensor>> made = ir::interpret(graph, tensors, {});
   if (!made) fail(SOL_INVALID, "an index is out of range");
   std::vector<Array> outputs;
+  outputs.reserve(made->size());
   for (size_t i = 0; i < made->size(); ++i)
     outputs.push_back(arrayOf((*made)[i], graph[graph.outputs()[i].node].type.dtype));
   return outputs;

@@ -1,6 +1,6 @@
 """Seeded programs of operators, views, writes and reads of Python state, for PyTorch, Keras and NumPy.
 
-A program works on a list of matrices of shape [batch, WIDTH]. Each step picks some of them, and adds one or writes to one.
+A program works on a list of matrices of shape [batch, WIDTH]. Each step picks two, and adds one or writes to one.
 """
 
 import os

@@ -52,7 +52,7 @@ def test_a_nan_spreads_no_further_than_in_pytorch(name):
     function, fast = SPREADING[name], sol.optimize(SPREADING[name])
     for place in ((0, 0), (5, 6), (11, 4)):
         x = torch.randn(1, 2, 12, 12)
-        x[0, 0, *place] = math.nan
+        x[0, 0][place] = math.nan
         assert not (fast(x).isnan() & ~function(x).isnan()).any()
 
 

@@ -63,7 +63,7 @@ GUARDED = {
     "ctypes": (lambda m, x: x * m.cell.value, lambda m, patch: setattr(m.cell, "value", 3)),
     "weak table": (lambda m, x: x * m.weak.get(m.key, 1.0), lambda m, patch: m.weak.update({m.key: 3.0})),
     "argv": (lambda m, x: x * len(sys.argv), lambda m, patch: patch.setattr(sys, "argv", [*sys.argv, "more"])),
-    "folder": (lambda m, x: x * len(os.getcwd()), lambda m, patch: patch.chdir("/")),  # noqa: PTH109
+    "folder": (lambda m, x: x * len(os.getcwd()), lambda m, patch: patch.chdir("/")),
 }
 
 

@@ -1,4 +1,5 @@
 import inspect
+import types
 
 import numpy as np
 import pytest
@@ -209,6 +210,40 @@ def test_errors_scalars_and_the_order_in_memory_are_numpys(lenient):
         return np.isscalar(total), np.isscalar(x), isinstance(total, np.floating), turned.ravel("K"), turned.ravel("A")
 
     assert_close(sol.optimize(function)(X), function(X))
+
+
+@pytest.mark.parametrize("shuffle", [lambda x: np.random.shuffle(x), lambda x: np.random.default_rng(1).shuffle(x)])
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_a_shuffle_loses_no_row(shuffle, lenient):
+    def observe(optimize):
+        np.random.seed(3)
+        call, x = optimize(lambda x: (shuffle(x), x * 2)[1]), X.copy()
+        return call(x), call(x), x
+
+    assert_close(observe(sol.optimize), observe(lambda function: function))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_an_operand_of_another_class_may_take_the_operator_over(lenient):
+    from scipy.sparse import csr_array
+
+    def function(x):
+        return np.asarray(x[0] * np.matrix(M)), x[0] @ csr_array(M), x[0] + np.ma.array(x[1], mask=x[1] > 0).filled(0)
+
+    assert_close(sol.optimize(function)(X), function(X))
+
+
+def test_what_the_function_stores_is_a_plain_array_afterwards():
+    state = types.SimpleNamespace(history=[])
+
+    def step(x):
+        state.loss = (x * x).mean()
+        state.history.append(x + 1)
+
+    fast = sol.optimize(step)
+    for _ in range(12):
+        fast(X)
+    assert type(state.loss) is np.float32 and {type(each) for each in state.history} == {np.ndarray}
 
 
 def test_a_result_has_memory_of_its_own():

@@ -51,6 +51,38 @@ def test_each_result_has_gradients_of_its_own_and_none_for_what_it_does_not_depe
     assert_as_in_tensorflow(script)
 
 
+def test_a_picture_that_is_a_result_and_is_used_further():
+    def script(optimize):
+        picture = keras.Input((6, 2, 1))
+        maps = layers.Conv2D(4, 2, activation="relu")(picture)
+        pooled = layers.GlobalAveragePooling2D()(layers.Conv2D(3, 1)(maps))
+        model = optimize(keras.Model(picture, [maps, pooled]))
+        with tf.GradientTape() as tape:
+            maps, scores = model(tf.reshape(X, (1, 6, 2, 1)))
+        return tape.gradient(scores, [maps, *model.trainable_variables])
+
+    assert_as_in_tensorflow(script)
+
+
+@MODES
+def test_an_embeddings_gradient_is_sparse_so_adam_takes_the_same_step(around):
+    def script(optimize):
+        model = optimize(keras.Sequential([keras.Input((4,), dtype="int32"), layers.Embedding(5, 3), layers.Dense(2)]))
+        optimizer = keras.optimizers.Adam(0.1)
+        optimizer.build(model.trainable_variables)
+
+        def step(tokens):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sin(model(tokens) + X[:2, :, None]))
+            gradients = tape.gradient(loss, model.trainable_variables)
+            optimizer.apply(gradients, model.trainable_variables)
+            return gradients[0].indices, gradients[0].values
+
+        return around(step)(tf.constant([[0, 1, 1, 3], [1, 0, 0, 1]])), model.get_weights()
+
+    assert_as_in_tensorflow(script)
+
+
 @MODES
 def test_a_gradient_penalty_and_a_third_derivative(around):
     def script(optimize):

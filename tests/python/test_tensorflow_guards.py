@@ -103,12 +103,26 @@ def test_an_effect_happens_once_in_each_call_and_never_for_an_example(effect, le
     assert_close(observe(lambda model: sol.optimize(model, [X])), observe(lambda model: model))
 
 
-def test_in_a_graph_an_effect_happens_once_for_each_trace_as_it_does_without_sol():
+def test_in_a_graph_an_effect_happens_once_for_each_trace_as_it_does_without_sol(lenient):
     model = Counting(counts)
-    call = tf.function(sol.optimize(model))
+    fast = sol.optimize(model)
+    fast(X), fast(X)
+    call, model.calls = tf.function(fast), 0
     with counting() as added:
         assert_close([call(X), call(X), call(X[:1])], [X, X, X[:1] * 2])
     assert (added["compiled_calls"], model.calls) == (3, 2)
+
+
+def test_an_attribute_that_is_set_on_the_result_is_the_originals():
+    fast = sol.optimize(model := Counting(lambda self, x: self.calls))
+    fast(X)
+    fast.calls = 3
+    assert_close((fast(X), model.calls), (X * 3, 3))
+
+
+def test_in_a_graph_a_result_has_the_sizes_that_tensorflow_would_know():
+    fast = sol.optimize(keras.Sequential([keras.Input((4,)), layers.Dense(2, "softmax")]))
+    assert tf.function(fast).get_concrete_function(X).structured_outputs.shape == (3, 2)
 
 
 class Lazy(tf.Module):

@@ -145,6 +145,7 @@ std::shared_ptr<Flow> part(const Flow& whole, size_t from, size_t to, const std:
 // Each one's operator and name.
 std::vector<std::pair<std::string, std::string>> nodesOf(const Flow& whole) {
   std::vector<std::pair<std::string, std::string>> nodes;
+  nodes.reserve(whole.main.nodes.size());
   for (const flow::Node& node : whole.main.nodes) nodes.emplace_back(node.op, node.name);
   return nodes;
 }

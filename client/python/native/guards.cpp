@@ -25,7 +25,7 @@ bool sameDict(PyObject* dict, PyObject* items) {
   PyObject* value = nullptr;
   for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &key, &value) != 0; i += 2) {
     PyObject* known = PyTuple_GET_ITEM(items, i + 1);
-    if (!same(key, PyTuple_GET_ITEM(items, i)) || !(same(value, known) || known == Py_NotImplemented)) return false;
+    if (!same(key, PyTuple_GET_ITEM(items, i)) || (!same(value, known) && known != Py_NotImplemented)) return false;
   }
   return true;
 }

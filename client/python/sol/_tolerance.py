@@ -9,16 +9,16 @@ TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-
 _FLOOR = 1e-3
 
 
-def absolute_tolerance(tolerance: float, largest_up_to: Callable[[float], float]) -> float:
+def absolute_tolerance(tolerance: float, largest_below: Callable[[float], float]) -> float:
     """What an element may differ by, beside `tolerance` times its own magnitude.
 
     An element near zero is a difference of ordinary ones, and has their error. Ordinary are the magnitudes up to 1, and
-    those that follow without a wide gap. So a fill value such as -1e9 widens no bound but its own. `largest_up_to` gives
-    the largest magnitude in the framework's result that is below a limit.
+    those that follow without a wide gap. So a fill value such as -1e9 widens no bound but its own. `largest_below`
+    gives the largest magnitude in the framework's result that is below a limit.
     """
     gap = 16 if tolerance < TOLERANCES["float16"] else 256
-    ordinary = largest_up_to(1)
-    while (larger := largest_up_to(gap * max(ordinary, 1))) > ordinary:
+    ordinary = largest_below(1)
+    while (larger := largest_below(gap * max(ordinary, 1))) > ordinary:
         ordinary = larger
     return tolerance * (ordinary + _FLOOR)
 

@@ -56,6 +56,7 @@ class Rewriter {
   }
 
   static bool commutes(const Node& node) {
+    if (node.op == Op::Surrogate && !node.attributes.empty()) return false;  // It keeps an output apart.
     return node.family() == Family::Elementwise || node.op == Op::Pad || node.op == Op::Concat ||
            node.op == Op::Slice || node.op == Op::Broadcast ||
            (node.family() == Family::Reduction && !infoOf(node.op).composite);

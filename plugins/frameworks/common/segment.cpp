@@ -25,6 +25,7 @@ class Translation {
 
   ir::Graph run(const Json& segment) {
     requireFewNodes(segment.at("inputs").size() + segment.at("nodes").size());
+    outputs_ = segment.at("outputs").get<std::vector<int64_t>>();
     for (const Json& input : segment.at("inputs")) addInput(input);
     sizes_.requireWithinLimit(0);
     for (const Json& node : segment.at("nodes")) {
@@ -121,15 +122,24 @@ class Translation {
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs.at(i) == -1) continue;
       if (i >= results.size()) fail(SOL_UNSUPPORTED, "its output {} is not supported", i);
-      values_.insert_or_assign(outputs.at(i).get<int64_t>(),
-                               results[i].dtype() == DType::F32 ? cast(results[i], single) : results[i]);
+      const auto id = outputs.at(i).get<int64_t>();
+      const Value x = results[i].dtype() == DType::F32 ? cast(results[i], single) : results[i];
+      values_.insert_or_assign(id, keptApart(x, id));
     }
+  }
+
+  // A backward pass may stop at an output, so all that uses one must go through a node that nothing sees through.
+  Value keptApart(Value x, int64_t id) {
+    const auto output = std::ranges::find(outputs_, id);
+    if (!tracked_ || output == outputs_.end() || !isFloat(x.dtype()) || folding_.knows(x)) return x;
+    return {&graph_, graph_.add({Op::Surrogate, {x.id, x.id}, {output - outputs_.begin()}, x.node().type})};
   }
 
   Sizes& sizes_;
   ir::Graph graph_;
   Folding folding_;
   std::map<int64_t, Value> values_;
+  std::vector<int64_t> outputs_;
   bool tracked_ = false;
 };
 

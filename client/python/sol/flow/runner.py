@@ -5,6 +5,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import _native
@@ -23,7 +24,8 @@ Backward = Callable[[Sequence[Array | None], bool], list[Array | None]]
 _MOST_PLANS_EXPLAINED = 64
 
 
-class Pullback(NamedTuple):
+@dataclass(frozen=True)
+class Pullback:
     """The backward pass of a run. It holds the network, which the tape must not outlive."""
 
     network: _native.Network

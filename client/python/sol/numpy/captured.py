@@ -85,7 +85,7 @@ class _Copier:
 
 def reachable_arrays(function: Callable[..., Any]) -> Iterator[Array]:
     """Those in its closure, globals and defaults, and in what lies there, as far as a quick search finds them."""
-    home, pending, seen = _home_of(function), [function], {id(function)}
+    home, pending, seen = _home_of(function), list[Any]([function]), {id(function)}
     names: set[str] = set()
     for value in pending:
         parts: Iterable[Any] = ()

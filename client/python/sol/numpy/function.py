@@ -18,6 +18,7 @@ from ..flow.trees import Form, flatten, rebuild
 from . import arithmetic, shapes
 from .captured import reachable_arrays, with_arrays
 from .effects import Effects
+from .kept import Keepers
 from .lazy import Lazy, Run, is_array
 from .plans import Plans
 
@@ -46,6 +47,7 @@ class Function(Source):
         self._untraceable: Unsupported | None = None
         self._has_effects: bool | None = False if is_one_plan else None  # Until a call has been watched.
         self._weights: list[Weight] = []
+        self._keepers = Keepers()
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arrays, form = flatten((args, kwargs), is_array)
@@ -66,6 +68,7 @@ class Function(Source):
                 self._refusals.count(refusal)
                 return result
             self._has_effects = effects.has_any() if effects else self._has_effects
+            self._keepers.replace(trace.memory.holders())
             self._account(trace, is_example=False)
             return result
         result = self.function(*args, **kwargs)

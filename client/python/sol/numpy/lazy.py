@@ -1,8 +1,10 @@
 """The arrays that a traced function works on. They follow NumPy's protocols, and are computed when they must be."""
 
 import contextlib
+import dis
 import math
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +26,9 @@ sum swapaxes take var"""
 
 # These give an array where others give a scalar, and so do those that make a view.
 _KEEPING_ARRAYS: Any = (np.where, np.tensordot, np.copy, np.full_like, np.zeros_like, np.ones_like, np.empty_like)
+_STORES = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_COMPARISONS = "lt le eq ne gt ge"
 _SHARING_NOTHING = (type(None), int, float, complex, str, bytes, np.generic, np.dtype)
 
 
@@ -131,7 +136,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        target = kwargs["out"][0] if len(kwargs.get("out", ())) == 1 else None
+        target: Any = kwargs["out"][0] if len(kwargs.get("out", ())) == 1 else None
         if type(target) is Lazy and target.is_scalar and args[0] is target:
             return function(*args)
         if is_array(target) and len(kwargs) == 1 and function in RULES and not self.trace.over:
@@ -153,6 +158,10 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return apply(operator.getitem, RULES[operator.getitem], (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        # Native code that does not know it for an array swaps rows as it would a list's, and loses one.
+        caller = sys._getframe(1)
+        if self.ndim > 1 and caller.f_code.co_code[caller.f_lasti] not in _STORES and not self.trace.over:
+            raise TypeError("native code, such as `shuffle`, sets the items of an array")
         if covers_all(self, key, value) and not self.trace.over:
             _overwrite(self.trace, self, apply(assigned, RULES[assigned], (self, key, value), {}))
         else:
@@ -229,6 +238,22 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     __bool__, __int__, __float__, __index__ = map(_by_value, (bool, int, float, operator.index))
     __repr__, __str__, __format__, __round__ = _by_value(repr), _by_value(str), _by_value(format), _by_value(round)
     item, tolist = _by_value(lambda x, *at: x.item(*at)), _by_value(lambda x: x.tolist())
+
+
+def _yielding(name: str) -> Callable[[Lazy, Any], Any]:
+    """An operand of another class, such as a sparse matrix, may take the operator over from a real array."""
+    own, plain = getattr(np.lib.mixins.NDArrayOperatorsMixin, name), getattr(operator, name)
+
+    def method(self: Lazy, other: Any) -> Any:
+        if is_array(other) or isinstance(other, (int, float, complex, list, tuple, np.generic)):
+            return own(self, other)
+        return apply(plain, None, (self, other), {}, reason=f"an operand is a {type(other).__name__}")
+
+    return method
+
+
+for _name in (*_COMPARISONS.split(), *_OPERATORS.split(), *[f"i{each}" for each in _OPERATORS.split()]):
+    setattr(Lazy, f"__{_name}__", _yielding(f"__{_name}__"))
 
 
 def ghost(shape: Any) -> Array:

@@ -119,10 +119,14 @@ class Memory:
             self._unlock()
             self._arguments, self._exposed, self._copies = [], [], {}
 
-    def _places(self) -> list[Place]:
+    def holders(self) -> list[Any]:
+        """The function's arrays that are still alive."""
         holders = [holder for each in self._holders if (holder := each()) is not None]
         self._holders = list(map(weakref.ref, holders))
-        return [holder.place for holder in holders]
+        return holders
+
+    def _places(self) -> list[Place]:
+        return [holder.place for holder in self.holders()]
 
     def _realize(self, wanted: list[Place], as_laid_out: bool) -> None:
         self.settle()

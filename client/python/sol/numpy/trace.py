@@ -41,9 +41,9 @@ class Trace:
 
     def add(self, value: Input | Step | Constant, rank: int = 0) -> int:
         self.values.append(value)
-        if isinstance(value, Step) and rank > 1 and (value.op, rank) != ("matmul", 2):
-            if value.op in _PERMUTING or not self.permuted.isdisjoint(value.operands):
-                self.permuted.add(len(self.values) - 1)
+        step = value if isinstance(value, Step) and rank > 1 and (value.op, rank) != ("matmul", 2) else None
+        if step is not None and (step.op in _PERMUTING or not self.permuted.isdisjoint(step.operands)):
+            self.permuted.add(len(self.values) - 1)
         return len(self.values) - 1
 
     def input(self, array: Array, role: str) -> int:

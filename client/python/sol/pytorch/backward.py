@@ -1,7 +1,7 @@
 """Puts a plan into autograd's graph, with a node for each backward stage.
 
-A pass from some results reaches the same inputs as it does in PyTorch's own graph, and frees what just those stages have
-saved. Each stage hands over its gradients as it ends, so hooks and DistributedDataParallel get to work while later
+A pass from some results reaches the same inputs as it does in PyTorch's own graph, and frees what just those stages
+have saved. Each stage hands over its gradients as it ends, so hooks and DistributedDataParallel get to work while later
 ones run.
 """
 

@@ -61,7 +61,7 @@ class RecordingWatch(Watch):
         self._switches: set[Any] = set()
 
     def on_code(self, frame: types.FrameType) -> int:
-        module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
         if module == f"{__package__}.journal" or (package_of(module), name) == _LAZY_IMPORT:
             return MUTE
         if (module, name) in _UNRECORDABLE:

@@ -57,7 +57,7 @@ class Rerun:
         self._warned = False
 
     def start(self, inputs: Sequence[torch.Tensor], results: Mapping[int, torch.Tensor | None], reason: str) -> "_Run":
-        """`results` are those that the model has gone on to use. Terms of second order go through them, if they live."""
+        """`results` are those that the model has gone on to use. Terms of second order go through any that live."""
         segment = self._segment
         if config["strict"]:
             raise _native.Error(f"the backward pass of {self._name} cannot run compiled: {reason}")
@@ -92,7 +92,7 @@ class Rerun:
                 for buffer, node in finished:
                     run.outputs[buffer] = values[node]
                     if detour is not None and buffer in real:
-                        values[node].register_hook(functools.partial(_divert, run.closed, detour, buffer))
+                        values[node].register_hook(functools.partial(_divert, run.closed, detour, buffer))  # type: ignore[no-untyped-call]
                     run.targets[buffer] = values[node] = _Gate.apply(real.get(buffer, values[node]), run.closed)
         run.outputs = {buffer: values[node] for buffer, node in self._nodes.items() if node in values} | run.outputs
         return run
@@ -106,8 +106,8 @@ class _Run:
         self.closed = [False]
 
     def detoured(self, step: Step, values: Values, results: Mapping[int, torch.Tensor]) -> tuple[Values, _Terms | None]:
-        """An operator's gradient may use its own result, as that of tanh does. The terms that come of that belong to the
-        real result, so they are taken off the operator, and handed over by a node that runs just after it."""
+        """An operator's gradient may use its own result, as that of tanh does. The terms that come of that belong to
+        the real result, so they are taken off the operator, and handed over by a node that runs just after it."""
         operand = next((node for node in step.operands if values[node].requires_grad), None)
         if operand is None or not results or step.writes:
             return values, None

@@ -1,10 +1,10 @@
-"""Makes a function of arrays a part of TensorFlow's computation, connected for gradients as the model's own would be."""
+"""Makes a function of arrays part of TensorFlow's computation, connected for gradients as the model's own would be."""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -33,6 +33,15 @@ Run = Callable[[list[Array], Sequence[bool], int], tuple[list[Array], Pull | Non
 _MOST_PASSES_KEPT = 4
 
 
+class Lookup(NamedTuple):
+    """A result that is rows of an input. TensorFlow takes them again, because optimizers treat its sparse gradient in
+    their own way."""
+
+    rows: int
+    table: int
+    indices: int  # Among the results.
+
+
 class Wiring:
     """Which results depend on what. Here, where nothing is known, each depends on all inputs and on no other result.
 
@@ -41,6 +50,7 @@ class Wiring:
 
     def __init__(self, inputs: int, results: Sequence[Any]) -> None:
         self.inputs = inputs
+        self.lookups: list[Lookup] = []
         # The results that have gradients. Each is made only from those on the levels before it.
         self.levels = [level] if (level := tuple(i for i, x in enumerate(results) if x.dtype.is_floating)) else []
 
@@ -76,7 +86,9 @@ class Operation:
 
     def apply(self, inputs: list[Any], learnable: Sequence[bool] = (), seed: Any = None) -> list[Any]:
         """`learnable` limits the inputs that a tape around a tf.function may ask for, long after this is traced."""
-        wanted = [_is_watched(x) for x in inputs] if is_recording() and self._wiring.levels else []
+        wanted = (
+            [_is_watched(x) for x in inputs] if is_recording() and (self._wiring.levels or self._wiring.lookups) else []
+        )
         extra = [] if seed is None else [seed]
 
         def forward(arrays: list[Array]) -> list[Array]:
@@ -97,6 +109,10 @@ class Operation:
 
         *results, token = on_host(forward, inputs + extra, self._specs)
         stops: Positions = ()
+        for rows, table, indices in self._wiring.lookups:
+            if not eager or wanted[table]:
+                results[rows] = tf.cast(tf.gather(inputs[table], results[indices]), results[rows].dtype)
+                stops += (rows,)
         for whole in self._wiring.levels:
             if not (level := tuple(i for i in whole if not eager or self._wiring.follows(i, wanted))):
                 continue
@@ -122,11 +138,12 @@ class Operation:
             (number, key), given = arrays[0].tolist(), arrays[1 : 1 + len(sources)]
             prepared, pull = self._passes.pop(number, ((), None))
             pull = pull if prepared == wanted else self._run(given[:count], wanted, key)[1]
-            if pull is not None and stops:  # The levels before this one are still to come.
+            stays = len(stops) > len(self._wiring.lookups)  # The levels before this one are still to come.
+            if pull is not None and stays:
                 self._keep(number, wanted, pull)
             cotangents = dict(zip(seeded, arrays[1 + len(sources) :], strict=True))
             padded = list(map(cotangents.get, range(len(self._specs) - 1)))
-            found = pull(padded, bool(stops), stops) if pull else [None] * len(sources)
+            found = pull(padded, stays, stops) if pull else [None] * len(sources)
             return [np.zeros_like(given[i]) if (x := found[i]) is None else x for i in chosen]
 
         def reference(tensors: list[Any]) -> list[Any]:

@@ -15,10 +15,10 @@ from ..flow.refusals import Unsupported
 from ..flow.trees import Form, flatten
 from ..guards.conditions import Conditions
 from . import modes
-from .host import array_of, is_recording, is_tensor, unconverted
+from .host import array_of, is_recording, is_tensor, spec_of, unconverted
 from .results import notes_of
 from .trace import Trace
-from .tracing import Subject, Traced, is_tracing, trace_for
+from .tracing import Subject, Traced, is_tracing, result_shapes, trace_for
 
 _MOST_KINDS = 64
 _MOST_TRACES = 16  # Of one kind.
@@ -57,7 +57,8 @@ class Dispatcher:
             found, form = flatten((args, kwargs), _is_argument)
             noted, notes = flatten(list(map(notes_of, found)), _is_argument)
             tensors = list(map(tf.convert_to_tensor, found + noted))
-            trace, mode = self.find(_with_notes(form, notes), tensors, state), modes.current_mode()
+            form = _with_notes(form, notes)
+            trace, mode = self.find(form, tensors, state), modes.current_mode()
             if (reason := trace.obstacle_to_gradients(tensors)) is not None:
                 raise Unsupported(reason)
             if self._example:
@@ -69,8 +70,11 @@ class Dispatcher:
                 raise _Compiled from None
             refusals.count(error)
         else:
-            is_traced = is_recording() or not tf.executing_eagerly()
-            return trace.results.packed(trace.apply(tensors, mode), tensors, is_traced)
+            outputs, in_graph = trace.apply(tensors, mode), not tf.executing_eagerly()
+            if in_graph and trace.has_open_sizes() and (specs := list(map(spec_of, tensors))) != trace.specs:
+                for output, shape in zip(outputs, result_shapes(self._subject, form, specs), strict=False):
+                    output.set_shape(shape)
+            return trace.results.packed(outputs, tensors, in_graph or is_recording())
         return function(*args, **kwargs)
 
     @contextlib.contextmanager
@@ -127,7 +131,7 @@ class Dispatcher:
         loose = [tf.TensorSpec(_loosened(a.shape, b.shape), a.dtype) for a, b in zip(exact, before, strict=True)]
         traced = trace_for(self._subject, form, (loose, exact), self._example)
         if traced.is_unsettled and kind.is_unsettled:
-            traced.is_unsettled, traced.conditions = False, Conditions()
+            traced.is_unsettled, traced.conditions, traced.is_for_graphs = False, Conditions(), False
         kind.is_unsettled = traced.is_unsettled and not self._example
         kind.traces = [*kind.traces[-_MOST_TRACES:], traced]
         return traced

@@ -13,7 +13,7 @@ from ..flow.arrays import Array
 from ..flow.source import Call, Outcome, Source, unique_names
 from ..flow.trees import Form, flatten, rebuild
 from . import modes
-from .bridge import Operation, Pull, Wiring
+from .bridge import Operation, Positions, Pull, Wiring
 from .host import is_tensor, unconverted
 
 # For the batch, and for other sizes that are not known when TensorFlow asks what the results will be.
@@ -92,10 +92,13 @@ class Caller:
         if outcome.form != outline.form or not outcome.updates.keys() <= set(outline.written):
             raise _native.Error(f"{self.source.name} returns or changes other things than it did at first")
         updates = [outcome.updates.get(i, arrays[count + i]) for i in outline.written]
-        pull = outcome.backward
-        return outcome.results + updates, pull and (
-            lambda seeds, stays, stops=(): pull(seeds[: len(outline.specs)], stays)
-        )
+        if (backward := outcome.backward) is None:
+            return outcome.results + updates, None
+
+        def pull(cotangents: Sequence[Array | None], stays: bool, stops: Positions = ()) -> list[Array | None]:
+            return backward(cotangents[: len(outline.specs)], stays)
+
+        return outcome.results + updates, pull
 
 
 class Module(tf.Module):  # type: ignore[misc]

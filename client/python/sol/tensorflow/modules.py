@@ -22,7 +22,7 @@ def name_of(model: Any) -> str:
 
 
 class Module(tf.Module):  # type: ignore[misc]
-    """Any attribute that it lacks is the original's."""
+    """Any attribute that it lacks is the original's, to read and to set."""
 
     def __init__(self, original: Any, options: Options) -> None:
         super().__init__(name="optimized")
@@ -45,9 +45,28 @@ class Module(tf.Module):  # type: ignore[misc]
         return array if dtype is None else array.astype(dtype.as_numpy_dtype, copy=False)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "original" not in vars(self):
+        if not self._is_originals(name) or (
+            name.startswith("_") and name not in getattr(self.original, "__dict__", ())
+        ):
             raise AttributeError(name)
         return getattr(self.original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_originals(name):
+            setattr(self.original, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if self._is_originals(name):
+            delattr(self.original, name)
+        else:
+            super().__delattr__(name)
+
+    def _is_originals(self, name: str) -> bool:
+        """Its own are those that it has got when it was made, and TensorFlow's notes for checkpoints."""
+        is_own = name in vars(self) or name.startswith(("_self_", "_tf_", "__")) or hasattr(tf.Module, name)
+        return "_ports" in vars(self) and not is_own
 
     @property
     def variables(self) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -11,12 +11,13 @@ from tensorflow.python.eager.backprop_util import IsTrainable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from .. import _native
-from .bridge import Positions, Wiring
+from .bridge import Lookup, Positions, Wiring
 from .host import spec_of
+from .results import Results
 
 
 class Reference(Wiring):
-    """Its inputs are the arguments, values for the variables, and captured tensors. The model's variables stay alone."""
+    """Its inputs are the arguments, values for the variables, and captured tensors. It writes none of the model's."""
 
     def __init__(
         self,
@@ -40,13 +41,19 @@ class Reference(Wiring):
         self._functions: dict[tuple[Positions, Positions], Any] = {}
         super().__init__(len(self._arguments) + len(self._held), concrete.outputs)
 
-    def find_levels(self, passed_over: Collection[int]) -> None:
-        """Of the results with gradients, but for those that the caller replaces."""
+    def find_levels(self, results: Results) -> None:
+        """Of the results with gradients, but for those that are replaced by TensorFlow's own."""
+        places = {id(held): place for place, held in enumerate(self._held, len(self._arguments))}
+        origins = [*range(len(self._arguments)), *[places.get(id(x)) for x in self._concrete.captured_inputs]]
+        inputs = {x.op: place for x, place in zip(self._concrete.inputs, origins, strict=True) if place is not None}
+        # TensorFlow could not stand in for one level of such a graph.
+        is_one_piece = self.draws or self._has_custom_gradient
+        lookups = [Lookup(rows, inputs[handle.op], at) for rows, handle, at in results.lookups if handle.op in inputs]
+        self.lookups = [] if is_one_piece else lookups
+        passed_over = {*results.passed, *results.activations, *[each.rows for each in self.lookups], *results.hidden}
         wanted = {self._results[i].ref(): i for level in self.levels for i in level if i not in passed_over}
         depths: dict[Any, int] = {}  # The most results on a path to an operation.
-        places = {id(held): place for place, held in enumerate(self._held, len(self._arguments))}
-        places_in_graph = [*range(len(self._arguments)), *[places.get(id(x)) for x in self._concrete.captured_inputs]]
-        bits = {x.op: 1 << i for x, i in zip(self._concrete.inputs, places_in_graph, strict=True) if i is not None}
+        bits = {op: 1 << place for op, place in inputs.items()}
         for op in self._concrete.graph.get_operations():
             carrying = (bits.get(x.op, 0) for x in op.inputs if IsTrainable(x) and op.type != "StopGradient")
             bits[op] = functools.reduce(operator.or_, carrying, bits.get(op, 0))
@@ -54,8 +61,7 @@ class Reference(Wiring):
         self._origins = [bits[x.op] for x in self._results]
         found = sorted({depths[key.deref().op] for key in wanted})
         self.levels = [tuple(i for key, i in wanted.items() if depths[key.deref().op] == depth) for depth in found]
-        # TensorFlow could not stand in for one level of such a graph.
-        if len(self.levels) > 1 and (self.draws or self._has_custom_gradient):
+        if len(self.levels) > 1 and is_one_piece:
             self.levels, self.has_merged_levels = [tuple(wanted.values())], True
 
     def outputs(self, inputs: list[Any]) -> list[Any]:

@@ -25,6 +25,22 @@ def put_notes(tensor: Any, notes: dict[str, Any]) -> None:
         setattr(tensor, name, note)
 
 
+def _table_of(op: Any) -> Any:
+    """The handle of the variable to which the operation gives a sparse gradient."""
+    if (
+        op.type not in ("GatherV2", "ResourceGather")
+        or op.get_attr("batch_dims")
+        or not op.outputs[0].dtype.is_floating
+    ):
+        return None
+    if op.type == "GatherV2" and tf.get_static_value(op.inputs[2]) != 0:
+        return None
+    table = op.inputs[0]
+    while table.op.type in ("Cast", "Identity", "ReadVariableOp"):
+        table = table.op.inputs[0]
+    return table if table.dtype == tf.resource else None
+
+
 @dataclasses.dataclass
 class _Slot:
     position: int
@@ -41,6 +57,14 @@ class Results:
         self._notes: dict[int, Any] = {}
         self._used_activations: dict[int, int] = {}  # Those that the function goes on to compute with.
         self._form = tf.nest.map_structure(self._taken, returned)
+        returned_count = len(self.tensors)
+        # Rows that are taken from a variable, as by an embedding: their position, the handle, and that of the indices.
+        self.lookups = [
+            (self._taken(op.outputs[0]).position, handle, self._taken(op.inputs[1]).position)
+            for op in ([] if is_foreign else tf.compat.v1.get_default_graph().get_operations())
+            if (handle := _table_of(op)) is not None
+        ]
+        self.hidden = range(returned_count, len(self.tensors))  # Those that only the lookups need.
 
     def packed(self, tensors: Sequence[Any], arguments: Sequence[Any] = (), is_traced: bool = False) -> Any:
         """Where a tape or a graph `is_traced`, a last softmax or sigmoid is TensorFlow's own operation."""

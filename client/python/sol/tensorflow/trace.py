@@ -70,13 +70,16 @@ class Trace:
         self._reference = Reference(
             concrete, self.variables, self._captured, self.written, conversion.draws, bool(conversion.custom_gradient)
         )
-        self._reference.find_levels(results.passed.keys() | results.activations.keys())
+        self._reference.find_levels(results)
         self._stand_in = StandIn(self._reference)
         self._dtypes = {tensor.dtype.name for op in concrete.graph.get_operations() for tensor in op.outputs}
         self._handles = [variable.handle for variable in self.variables]
         self._types = [variable.dtype.as_datatype_enum for variable in self.variables]
         self._operations: dict[tuple[bool, bool, Mode], Operation] = {}
         self._verified: set[Any] = set()
+
+    def has_open_sizes(self) -> bool:
+        return not all(spec.shape.is_fully_defined() for spec in self._outputs)
 
     def obstacle_to_gradients(self, arguments: list[Any]) -> str | None:
         """Why a tape that is recording needs TensorFlow's own operations."""

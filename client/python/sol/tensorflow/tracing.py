@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -35,8 +35,11 @@ class Traced:
     conditions: Conditions | None = field(default_factory=Conditions)  # None if it is right for one call only.
     trace: Trace | str = ""  # Or why there is none.
     is_unsettled: bool = False  # The function has changed Python's state, which it may do in its first call only.
+    is_for_graphs: bool = True  # A refusal that comes of the function's effects is not.
 
     def fits(self, shapes: Sequence[Any]) -> bool:
+        if not (self.is_for_graphs or tf.executing_eagerly()):
+            return False
         fitting = all(shape.is_subtype_of(spec.shape) for shape, spec in zip(shapes, self.specs, strict=True))
         return fitting and self.conditions is not None and self.conditions.hold()
 
@@ -71,6 +74,12 @@ def trace_for(subject: Subject, form: Form, attempts: Sequence[list[Any]], is_ex
     return failed
 
 
+def result_shapes(subject: Subject, form: Form, specs: list[Any]) -> list[Any]:
+    """As TensorFlow knows them in a graph with these arguments. The run leaves nothing behind, or finds none."""
+    with tf.init_scope():
+        return _Attempt(subject, form, is_example=False).shapes(specs)
+
+
 class _Attempt:
     def __init__(self, subject: Subject, form: Form, is_example: bool) -> None:
         self._subject = subject
@@ -92,7 +101,7 @@ class _Attempt:
         except Abandoned:
             assert self._watch is not None
             if self._watch.lasting is not None:
-                return self.refused(specs, self._watch.lasting)
+                return replace(self.refused(specs, self._watch.lasting), is_for_graphs=False)
             self._watch.undo()
             return Traced(specs, None, "the model makes variables", is_unsettled=True)
         if (watch := self._watch) is None:
@@ -104,6 +113,15 @@ class _Attempt:
             return Traced(specs, None, trace)
         watch.undo()
         return Traced(specs, None, f"the model changes {changed}", is_unsettled=not self._keeps_effects)
+
+    def shapes(self, specs: list[Any]) -> list[Any]:
+        try:
+            return [x.shape for x in tf.function(self._run, autograph=False).get_concrete_function(*specs).outputs]
+        except (Abandoned, Exception):
+            return []
+        finally:
+            if self._watch is not None:
+                self._watch.undo()
 
     def refused(self, specs: list[Any], reason: str) -> Traced:
         if (watch := self._watch) is None:
