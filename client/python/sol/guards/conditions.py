@@ -14,16 +14,19 @@ class Conditions:
     ) -> None:
         """`layers` are the ids of the dicts of attributes in which only these `names` have been read."""
         self._snapshots = list(snapshots)
+        self._guard = _native.Guard(self._snapshots)
         self._names = frozenset(names)
         self._layers = layers
 
     def hold(self) -> bool:
-        if _native.snapshots_hold(self._snapshots):
+        if self._guard.holds():
             return True
-        for position, snapshot in enumerate(self._snapshots):
+        snapshots = list(self._snapshots)
+        for position, snapshot in enumerate(snapshots):
             if not _native.snapshots_hold([snapshot]):
                 kind, target, _ = snapshot
                 if kind != DICT or id(target) not in self._layers or not self._names.isdisjoint(changed_keys(snapshot)):
                     return False
-                self._snapshots[position] = renewed(snapshot)
+                snapshots[position] = renewed(snapshot)
+        self._snapshots, self._guard = snapshots, _native.Guard(snapshots)
         return True

@@ -26,7 +26,7 @@ from .purity import HEAP_TYPE, has_unknown_state, package_of, package_of_class
 from .shadows import is_shadow
 from .snapshots import ANY, CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_dict, of_item, of_members, of_probe
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.GenericAlias, types.UnionType})
 _WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial, functools.partialmethod)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _NAME_HOLDERS = (operator.attrgetter, operator.methodcaller)
