@@ -26,7 +26,9 @@ from .purity import HEAP_TYPE, has_unknown_state, package_of, package_of_class
 from .shadows import is_shadow
 from .snapshots import ANY, CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_dict, of_item, of_members, of_probe
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, types.GenericAlias, types.UnionType})
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_ANNOTATIONS = (types.GenericAlias, types.UnionType)  # They never change, and there are hundreds.
+_DICTS = (dict, collections.OrderedDict)
 _WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial, functools.partialmethod)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _NAME_HOLDERS = (operator.attrgetter, operator.methodcaller)
@@ -67,7 +69,10 @@ class State:
             value = self._queue.pop()
             if type(value) not in self._atoms and id(value) not in self._visited:
                 self._visited[id(value)] = value
-                self._follow(value)
+                if type(value) in _DICTS and not value:  # Each layer has a dozen, for hooks.
+                    self.snapshots.append((DICT, value, ()))
+                else:
+                    self._follow(value)
 
     def runs(self, code: types.CodeType) -> None:
         self._ran.add(id(code))
@@ -154,9 +159,11 @@ class State:
 
     def _follow(self, value: Any) -> None:
         kind = type(value)
+        if issubclass(kind, _ANNOTATIONS):
+            return
         if value is sys.modules:
             self.reaches_modules = True
-        elif kind in (dict, collections.OrderedDict):
+        elif kind in _DICTS:
             self._follow_contents(value)
         elif issubclass(kind, self._framework.tensors):
             self.tensors[id(value)] = value
@@ -205,7 +212,7 @@ class State:
         elif _runs_unseen(kind, "__call__", self._framework):
             self._give_up(f"the model may call a {kind.__name__}, whose effect cannot be recorded")
         elif probe := probes.of_contents(value):
-            self._queue += self.guard_probe(probe)
+            self._queue += [item for item in self.guard_probe(probe) if type(item) is not str]
         elif str(kind.__module__).startswith("numpy.random") or hasattr(kind, "__next__"):
             self._give_up(f"the model may advance a {kind.__name__}, which cannot be recorded")
         elif _runs_unseen(kind, "__getitem__", self._framework):

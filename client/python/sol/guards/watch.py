@@ -26,6 +26,12 @@ MUTE = 2  # Report nothing until it returns.
 RESULT = 4  # Report what it returns.
 
 _CODE_HOLDERS = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
+# Each with the number of flags below the name's index.
+_GLOBAL_USES = {
+    dis.opmap["LOAD_GLOBAL"]: int(sys.version_info >= (3, 11)),
+    dis.opmap["STORE_GLOBAL"]: 0,
+    dis.opmap["LOAD_NAME"]: 0,
+}
 _IMPORTERS = ("_find_and_load", "import_module")
 # Code that mentions one of these may read an attribute of any name.
 _REFLECTION = frozenset({"__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"})
@@ -239,13 +245,18 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 
 def _global_names(code: types.CodeType, scope: dict[str, Any]) -> list[str]:
-    """Disassembling is slow, so it is kept for code in which a name might be a variable, or just an attribute."""
+    """The bytecode is read only where a name might be a variable, or just an attribute. `dis` would take too long."""
     names = [name for name in code.co_names if name in scope and not is_shadow(name, scope[name])]
     stores = dis.opmap["STORE_GLOBAL"] in code.co_code[::2]
     if not stores and all(issubclass(type(scope[name]), _CODE_HOLDERS) for name in names):
         return names
-    uses = ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
-    return [step.argval for step in dis.get_instructions(code) if step.opname in uses]
+    found, high = [], 0
+    for operation, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        argument = high | low
+        high = argument << 8 if operation == dis.EXTENDED_ARG else 0
+        if operation in _GLOBAL_USES:
+            found.append(code.co_names[argument >> _GLOBAL_USES[operation]])
+    return found
 
 
 def _imports_of(code: types.CodeType, scope: dict[str, Any]) -> Iterator[str]:

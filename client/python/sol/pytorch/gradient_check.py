@@ -1,7 +1,9 @@
 """Compares a plan's backward pass with PyTorch's, before the model's own first one."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
@@ -9,13 +11,14 @@ from .. import _log
 from .._tolerance import Spread, first_wrong_gradient
 from .backward import Backward
 from .graph import Graph, Node, Step, tensors_in
+from .pages import release_freed_memory
 from .partition import Segment
 from .refusals import Unsupported
 from .replay import Replay
 from .resident import on_host
 
 _PERIOD = 4099  # Of the made-up cotangents. A prime, so that rows differ.
-_MOST_SAMPLED = 2**16  # Of a gradient's elements. So PyTorch's gradients are gone before SOL's are made.
+_MOST_SAMPLED = 2**16  # Of a gradient's elements. So no gradient has to be kept.
 _NUDGE = 4  # In units of the last place.
 _SLACK = 8  # Times what the nudge does.
 
@@ -33,18 +36,30 @@ class GradientCheck:
         self._keys = keys
         self._inputs = list(map(on_host, inputs))
         self._noise = torch.randn(_PERIOD, generator=torch.Generator().manual_seed(0), device="cpu")
-        self._unseeded: dict[int, torch.Tensor] = {}  # Where PyTorch's outputs are not finite.
+        self._unseeded: dict[int, torch.Tensor] = {}  # Where the outputs are not finite.
 
-    def require_agreement(self, backward: Backward, tolerance: float) -> None:
-        def compiled(inputs: list[torch.Tensor]) -> Sequence[torch.Tensor]:
-            return call.attach() if (call := backward.begin(inputs)) else ()
-
+    def require_agreement(self, backward: Backward, variables: Callable[[int], list[int]], tolerance: float) -> None:
+        """On a part of the batch if that will do, since PyTorch's pass takes more memory than the plan's."""
+        whole = self._inputs
+        for part in _smaller(whole, variables):
+            self._inputs, self._unseeded = part, {}
+            with contextlib.suppress(Unsupported, RuntimeError, IndexError, ValueError):
+                return self._compare(backward, tolerance)
+        self._inputs, self._unseeded = whole, {}
         try:
-            expected = self._gradients(self._in_pytorch)
-        except RuntimeError as error:  # The model's own pass may avoid that, or will meet it.
-            _log.debug(f"the gradients are not verified, because PyTorch cannot take them: {error}")
-            return
-        spreads = list(map(_spread_of, self._gradients(compiled), expected))
+            self._compare(backward, tolerance)
+        except (RuntimeError, IndexError) as error:  # The model's own pass may avoid that, or will meet it.
+            _log.debug(f"the gradients are not verified, because they cannot be taken: {error}")
+        return None
+
+    def _compare(self, backward: Backward, tolerance: float) -> None:
+        def compiled(inputs: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+            if (call := backward.begin(inputs)) is None:
+                raise RuntimeError("the plan does not hold for these inputs")
+            return call.attach()
+
+        found, expected = self._gradients(compiled), self._gradients(self._in_pytorch)
+        spreads = list(map(_spread_of, found, expected))
         if first_wrong_gradient(spreads, 1, tolerance) is None:
             return
         # Some networks magnify rounding errors. PyTorch shows by how much, when the last digits of its inputs change.
@@ -56,6 +71,7 @@ class GradientCheck:
 
     def _gradients(self, forward: _Forward, nudges: bool = False) -> _Samples:
         """For each input, some of its elements."""
+        release_freed_memory()
         inputs = [t.clone() if t.is_inference() else t.detach() for t in self._inputs]
         wanted = [i for i, node in enumerate(self._segment.inputs) if node.requires_grad]
         for i, tensor in enumerate(inputs[: len(self._segment.inputs)]):
@@ -66,14 +82,13 @@ class GradientCheck:
         # A checkpoint around the model counts the tensors that are saved.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_packed, _unpacked):
             made = forward(inputs)[: len(self._segment.outputs)]
-        outputs = {i: tensor for i, tensor in enumerate(made) if tensor.requires_grad}
-        if not outputs or not wanted:
-            return [None] * len(inputs)
-        seeds = [self._cotangent(i, tensor) for i, tensor in outputs.items()]
+            totals = [(each * self._cotangent(i, each)).sum() for i, each in enumerate(made) if each.requires_grad]
         del made
-        found = torch.autograd.grad(list(outputs.values()), [inputs[i] for i in wanted], seeds, allow_unused=True)
-        samples = {i: _sample_of(gradient) for i, gradient in zip(wanted, found, strict=True) if gradient is not None}
-        return list(map(samples.get, range(len(inputs))))
+        samples: _Samples = [None] * len(inputs)
+        for i in wanted:
+            inputs[i].register_post_accumulate_grad_hook(functools.partial(_take_sample, samples, i))  # type: ignore[no-untyped-call]
+        torch.autograd.backward(totals)
+        return samples
 
     def _in_pytorch(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         segment = self._segment
@@ -116,16 +131,33 @@ def _unpacked(saved: tuple[torch.Tensor, int]) -> torch.Tensor:
     return saved[0]
 
 
-def _sample_of(gradient: torch.Tensor) -> torch.Tensor:
-    flat = gradient.detach().to_dense().flatten()
+def _smaller(inputs: list[torch.Tensor], variables: Callable[[int], list[int]]) -> Iterator[list[torch.Tensor]]:
+    """With a quarter and with half of the first variable size."""
+    numbers = list(map(variables, range(len(inputs))))
+    first = next((number for own in numbers for number in own if number >= 0), None)
+    axes = [[axis for axis, number in enumerate(own) if number == first] for own in numbers]
+    size = next((tensor.shape[own[0]] for tensor, own in zip(inputs, axes, strict=True) if own), 0)
+    for part in sorted({size // 4, size // 2} - {0}):
+        slices = [
+            tuple(slice(part if axis in own else None) for axis in range(t.ndim))
+            for t, own in zip(inputs, axes, strict=True)
+        ]
+        yield [t.detach()[key].clone() if own else t for t, key, own in zip(inputs, slices, axes, strict=True)]
+
+
+def _take_sample(samples: _Samples, position: int, leaf: torch.Tensor) -> None:
+    if leaf.grad is None:
+        return
+    flat, leaf.grad = leaf.grad.to_dense().flatten(), None
     step = len(flat) // _MOST_SAMPLED + 1
     while math.gcd(step, len(flat)) > 1 and step > 1:  # Or it would miss whole columns.
         step += 1
-    return flat[::step].to("cpu", torch.float64, copy=True)
+    samples[position] = flat[::step].to("cpu", torch.promote_types(flat.dtype, torch.float32), copy=True)
 
 
 def _spread_of(ours: torch.Tensor | None, theirs: torch.Tensor | None) -> Spread:
     if theirs is None or not theirs.numel():
         return Spread(0, 0)
+    theirs = theirs.double()
     parts = theirs if ours is None else theirs - ours, theirs
     return Spread(*[float(part.where(theirs.isfinite(), 0).square().mean().sqrt()) for part in parts])

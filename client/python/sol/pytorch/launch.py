@@ -78,7 +78,8 @@ class Launch:
 
         if self.backward is not None and (tolerance := self.gradient_tolerance) is not None:
             self.gradient_tolerance = None
-            GradientCheck(self._graph, segment, self.keys, inputs).require_agreement(self.backward, tolerance)
+            check = GradientCheck(self._graph, segment, self.keys, inputs)
+            check.require_agreement(self.backward, self.plan.executable.variables, tolerance)
             release_freed_memory()
         call = self.backward and self.backward.begin(inputs)
         outputs = call.outputs if call else None if self.backward else self.execute(inputs, allocate)
