@@ -4,8 +4,10 @@ import types
 import weakref
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._dynamo.variables.misc import RandomVariable
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.utils.checkpoint import checkpoint
 
@@ -83,5 +85,8 @@ class _Owner:
         self.graphs = graphs
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with torch._dynamo.config.patch(_SETTINGS):
+        # Dynamo's copy of a `random.Random` keeps the state that it had when it was traced (in PyTorch 2.11 and older).
+        # Without the copy, a draw ends the graph and runs in Python.
+        draws_in_python = mock.patch.object(RandomVariable, "is_supported_random_obj", staticmethod(lambda _: False))
+        with torch._dynamo.config.patch(_SETTINGS), draws_in_python:
             return self.compiled(*args, **kwargs)
