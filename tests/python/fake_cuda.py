@@ -3,6 +3,7 @@
 Their memory, allocator, streams, autograd and DLPack are PyTorch's own. Its CPU kernels stand in, on copies.
 """
 
+import functools
 import time
 import warnings
 
@@ -88,7 +89,7 @@ def _on_cpu(operator):
         with observing(None):
             return kernel(*args, **kwargs)
 
-    return lambda *args, **kwargs: call_unwatched(lambda: unseen(*args, **kwargs))
+    return functools.partial(call_unwatched, unseen)
 
 
 def _replace_kernels():

@@ -199,3 +199,12 @@ def test_models_that_are_spread_compile_or_say_why_not(run):
     assert (seen["ddp"], seen["fully_shard"], seen["device_map"]) == (5, 5, 0)
     assert "FullyShardedDataParallel goes through torch.compile" in seen["log"]
     assert "Sequential runs in PyTorch: its forward is TorchScript, or has been replaced" in seen["log"]
+
+
+def test_a_constant_that_the_model_puts_on_the_card_compiles(run):
+    seen = run("""
+        sol.config["strict"] = True
+        fast = sol.optimize(lambda x: x * torch.tensor([1.0, 2.0], device=x.device))
+        out["result"] = fast(torch.full((2,), 3.0, device=gpu)).tolist()
+    """)
+    assert (seen["result"], seen["compiled_calls"]) == ([3, 6], 1)

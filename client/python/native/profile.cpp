@@ -85,13 +85,13 @@ void watchCalls(const nb::callable& onCode, const nb::callable& onBuiltin, const
   PyEval_SetProfile(onEvent, watch.ptr());
 }
 
-nb::object callUnwatched(const nb::callable& function, const nb::args& arguments) {
+nb::object callUnwatched(const nb::callable& function, const nb::args& arguments, const nb::kwargs& keywords) {
 #if PY_VERSION_HEX >= 0x030B0000
   PyThreadState_EnterTracing(PyThreadState_Get());
   const std::unique_ptr<PyThreadState, void (*)(PyThreadState*)> resume(PyThreadState_Get(),
                                                                         PyThreadState_LeaveTracing);
 #endif
-  return function(*arguments);
+  return function(*arguments, **keywords);
 }
 
 }  // namespace sol::python

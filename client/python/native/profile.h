@@ -14,6 +14,7 @@ void watchCalls(const nanobind::callable& onCode, const nanobind::callable& onBu
                 const nanobind::callable& onResult);
 
 // Calls `function` with no report of what it does. Reports also slow all Python down to half its speed.
-nanobind::object callUnwatched(const nanobind::callable& function, const nanobind::args& arguments);
+nanobind::object callUnwatched(const nanobind::callable& function, const nanobind::args& arguments,
+                               const nanobind::kwargs& keywords);
 
 }  // namespace sol::python

@@ -210,7 +210,8 @@ class State:
         elif issubclass(kind, io.IOBase):
             return  # Any use of a file is noticed as it happens.
         elif _runs_unseen(kind, "__call__", self._framework):
-            self._give_up(f"the model may call a {kind.__name__}, whose effect cannot be recorded")
+            callee = getattr(value, "__name__", f"a {kind.__name__}")
+            self._give_up(f"the model may call {callee}, whose effect cannot be recorded")
         elif probe := probes.of_contents(value):
             self._queue += [item for item in self.guard_probe(probe) if type(item) is not str]
         elif str(kind.__module__).startswith("numpy.random") or hasattr(kind, "__next__"):
