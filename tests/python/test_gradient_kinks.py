@@ -162,8 +162,9 @@ def test_a_function_of_two_numbers(name):
     expect_pytorchs_gradients(BINARY[name], *torch.cartesian_prod(STEPS, STEPS).T)
 
 
-def test_a_masked_logarithm_of_zero():
-    expect_pytorchs_gradients(lambda x: torch.where(x > 0, 0, x.xlogy(torch.zeros_like(x))), STEPS)
+@pytest.mark.parametrize("y", [0, -1])
+def test_a_masked_logarithm_that_is_not_finite(y):
+    expect_pytorchs_gradients(lambda x: torch.where(x > 0, 0, x.xlogy(torch.full_like(x, y))), STEPS)
 
 
 @pytest.mark.parametrize("name", cases(ALONG_ROWS, not_emulated="rms_norm"))

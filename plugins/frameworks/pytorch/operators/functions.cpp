@@ -60,9 +60,12 @@ Value weighted(Value x, Value y, Value logarithm) { return select(equal(x, 0) & 
 // The same, where `logarithm` is that of y. The result is 0 along x = 0, and still has a slope across that line.
 Value timesLogarithm(Value x, Value y, Value logarithm) {
   const Value sloping = select(equal(x, 0) & lessEqual(y, 0), 0, x);
-  // At y = 0 the slope is two finite factors, which overflow any gradient but that of a masked element, which is 0.
-  const Value huge = select(equal(y, 0), number(y, y.dtype() == DType::F64 ? 1e308 : 3e38), 1);
-  const Value along = sloping * detached(select(equal(y, 0), -huge, logarithm)) * huge;
+  // The slope is -inf at y = 0 and NaN below, but a masked element, whose gradient is 0, has to keep that. So infinity
+  // is two finite factors, which overflow any other gradient, and NaN is the sum of -inf and inf.
+  const Value huge = number(y, y.dtype() == DType::F64 ? 1e308 : 3e38);
+  const Value infinite = (select(less(y, 0), sloping, 0) - select(lessEqual(y, 0), sloping, 0)) *
+                         detached(select(lessEqual(y, 0), huge, 1));
+  const Value along = sloping * detached(select(lessEqual(y, 0), 0, logarithm)) + infinite * huge;
   return surrogate(weighted(x, y, logarithm), along + y * detached(x / y));
 }
 
