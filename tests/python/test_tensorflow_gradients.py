@@ -83,6 +83,74 @@ def test_an_embeddings_gradient_is_sparse_so_adam_takes_the_same_step(around):
     assert_as_in_tensorflow(script)
 
 
+def in_a_branch(take, tokens):
+    if tf.reduce_sum(tokens) > 0:  # In a graph this needs AutoGraph, also where TensorFlow runs the model.
+        return take(tokens)
+    return -take(tokens)
+
+
+def in_a_loop(take, tokens):
+    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y + take(tokens)), (0, tf.zeros((4, 4))))[1]
+
+
+HIDDEN_LOOKUPS = {
+    "beside a draw": lambda take, tokens: take(tokens) + 0 * tf.random.uniform(()),
+    "in a tf.function": lambda take, tokens: tf.function(take)(tokens),
+    "in a branch": in_a_branch,
+    "in a loop": in_a_loop,
+}
+
+
+@MODES
+@pytest.mark.parametrize("name", HIDDEN_LOOKUPS)
+@pytest.mark.parametrize("read", [lambda table: table, tf.convert_to_tensor], ids=["variable", "value"])
+def test_tensorflow_trains_an_embedding_whose_gradient_sol_would_make_dense(around, name, read, lenient):
+    def script(optimize):
+        table, optimizer = tf.Variable(X), keras.optimizers.Adam(0.1)
+        optimizer.build([table])
+        model = optimize(lambda tokens: HIDDEN_LOOKUPS[name](lambda rows: tf.gather(read(table), rows), tokens))
+
+        def step(tokens):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sin(model(tokens)))
+            optimizer.apply(tape.gradient(loss, [table]), [table])
+
+        around(step)(tf.constant([1, 1, 1, 0]))
+        return table.value()
+
+    assert_as_in_tensorflow(script, compiled=False)
+
+
+@MODES
+@pytest.mark.parametrize("place", [lambda take, tokens: take(tokens), in_a_branch, in_a_loop])
+def test_a_nested_tf_function_has_gradients_that_only_python_knows(around, place):
+    def script(optimize):
+        frozen, weight = tf.Variable(X, trainable=False), tf.Variable(X[0])
+        inner = tf.function(lambda tokens: tf.cumsum(tf.gather(frozen, tokens) * weight))
+        model = optimize(lambda tokens: place(inner, tokens))
+
+        def step(tokens):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sin(model(tokens)))
+            return tape.gradient(loss, weight)
+
+        return around(step)(tf.constant([1, 1, 2, 0]))
+
+    assert_as_in_tensorflow(script)
+
+
+def test_a_result_of_a_function_with_a_call_in_a_branch_has_none_for_the_others_weight(lenient):
+    def script(optimize):
+        weights = tf.Variable(X[0]), tf.Variable(X[1])
+        inner = tf.function(lambda x: x * weights[0])
+        model = optimize(lambda x: (in_a_branch(inner, x), x * weights[1]))
+        with tf.GradientTape() as tape:
+            first, _ = model(X)
+        return tape.gradient(first, weights)
+
+    assert_as_in_tensorflow(script, compiled=False)
+
+
 @MODES
 def test_a_gradient_penalty_and_a_third_derivative(around):
     def script(optimize):

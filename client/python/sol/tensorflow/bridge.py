@@ -8,12 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import gradients_util
 
 from .. import _native, _seed
 from ..flow.arrays import Array
 from .derivatives import with_derivatives
-from .host import is_recording, on_host, spec_of
+from .host import is_recording, is_watched, on_host, spec_of
 
 Positions = tuple[int, ...]
 
@@ -87,7 +86,7 @@ class Operation:
     def apply(self, inputs: list[Any], learnable: Sequence[bool] = (), seed: Any = None) -> list[Any]:
         """`learnable` limits the inputs that a tape around a tf.function may ask for, long after this is traced."""
         wanted = (
-            [_is_watched(x) for x in inputs] if is_recording() and (self._wiring.levels or self._wiring.lookups) else []
+            [is_watched(x) for x in inputs] if is_recording() and (self._wiring.levels or self._wiring.lookups) else []
         )
         extra = [] if seed is None else [seed]
 
@@ -155,11 +154,6 @@ class Operation:
         if is_recording() or not tf.executing_eagerly():
             made = with_derivatives(made, operands, reference)
         return list(map(dict(zip(chosen, made, strict=True)).get, range(len(sources))))
-
-
-def _is_watched(tensor: Any) -> bool:
-    """By a tape, or by an accumulator of forward derivatives."""
-    return bool(tensor.dtype.is_floating and gradients_util.PossibleTapeGradientTypes([tensor]))
 
 
 def _tied(

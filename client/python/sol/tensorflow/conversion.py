@@ -12,6 +12,7 @@ from . import lists
 from .protos import attributes_of, definition_of, foreign_type, in_order, outputs_of
 
 _PASSING = ("Identity", "IdentityN", "Snapshot", "EnsureShape", "GuaranteeConst", "NoOp", "DisableCopyOnRead")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _DRAWS = ("RandomUniform", "RandomStandardNormal")
 _ASSIGNMENTS = {"AssignVariableOp": None, "AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 _READS = {"ResourceGather": "Gather", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
@@ -33,6 +34,9 @@ class Conversion:
         self.lacking: list[int] = []  # What the flow has to yield, so that operations with effects are reported too.
         self.custom_gradient: str | None = None  # The name of a node that has one.
         self.draws = False
+        self.inner_tables: set[int] = set()  # The variables from which a nested function, branch or loop takes rows.
+        self.has_call_in_control_flow = False  # A branch or a loop of the graph's own calls a tf.function.
+        self._outermost = ""  # The operator of the graph's own node that is being converted.
         self._builder = builder
         self._functions = {function.signature.name: function for function in graph.library.function}
 
@@ -58,9 +62,12 @@ class Conversion:
 
     def _convert(self, node: Any, operands: list[Any], results: int, name: str) -> Sequence[Value]:
         op, builder = node.op, self._builder
+        if not (is_nested := name != node.name):
+            self._outermost = op
         if op in _PASSING:
             return self._with_own_gradient(operands, name) if "_gradient_op_type" in node.attr else operands
-        if op in ("PartitionedCall", "StatefulPartitionedCall"):
+        if op in CALLS:
+            self.has_call_in_control_flow |= self._outermost not in CALLS
             return self._call(node, "f", operands, name)
         if op in ("If", "StatelessIf"):
             return self._branch(node, operands, name)
@@ -73,6 +80,8 @@ class Conversion:
             return self._lack(node, f"{op} of {unknown}", operands, results, name)
         if op == "Const":
             return [builder.constant(tf.make_ndarray(node.attr["value"].tensor))]
+        if is_nested and (table := self._table_of(node, operands)) is not None:
+            self.inner_tables.add(table)
         if operands and isinstance(operands[0], Handle):
             variable, operands[0] = operands[0].variable, self.state[operands[0].variable]
             if op == "ReadVariableOp" or op in _READS:
@@ -94,6 +103,22 @@ class Conversion:
         elif definition_of(op).is_stateful or any(isinstance(each, Handle) for each in operands):
             return self._lack(node, op, operands, results, name)
         return builder.add(op, operands, attributes_of(node), name=name, results=results)
+
+    def _table_of(self, node: Any, operands: list[Any]) -> int | None:
+        """The variable to which the node gives a sparse gradient."""
+        if node.op not in ("GatherV2", "ResourceGather") or node.attr["batch_dims"].i:
+            return None
+        if isinstance(table := operands[0], Handle):
+            return table.variable
+        if not np.array_equal(self._builder.constants.get(operands[2], -1), 0):
+            return None
+        table = self._uncast(table)
+        return next((variable for variable, start in self._starts.items() if start == table), None)
+
+    def _uncast(self, value: Any) -> Any:
+        while (maker := self._builder.makers.get(value, {})).get("op") == "Cast":
+            value = maker["in"][0]
+        return value
 
     def _read(self, variable: int, name: str) -> int:
         """After a write, as in spectral normalization, the gradient is the variable's, and does not pass the write."""
@@ -120,9 +145,7 @@ class Conversion:
         x = operands[min(1, len(operands) - 1)]
         gate = self._other_factor(operands[0], x)
         if gate is not None and (sigmoid := self._builder.makers.get(gate, {})).get("op") == "Sigmoid":
-            slope = self._other_factor(sigmoid["in"][0], x)
-            while slope in self._builder.makers and self._builder.makers[slope]["op"] == "Cast":
-                slope = self._builder.makers[slope]["in"][0]
+            slope = self._uncast(self._other_factor(sigmoid["in"][0], x))
             if slope in self._builder.constants and np.array_equal(self._builder.constants[slope], 1):
                 return [*self._builder.add("Silu", [x], name=name), *operands[1:]]
         self.custom_gradient = name

@@ -15,7 +15,7 @@ from ..flow.refusals import Unsupported
 from ..flow.trees import Form, flatten
 from ..guards.conditions import Conditions
 from . import modes
-from .host import array_of, is_recording, is_tensor, spec_of, unconverted
+from .host import array_of, as_the_caller_would, is_recording, is_tensor, spec_of, unconverted
 from .results import notes_of
 from .trace import Trace
 from .tracing import Subject, Traced, is_tracing, result_shapes, trace_for
@@ -50,7 +50,7 @@ class Dispatcher:
         """`state` is what the function's graph depends on, and no guard covers."""
         function, refusals = self._subject.function, self._subject.refusals
         if modes.is_saving() or is_tracing():
-            return function(*args, **kwargs)
+            return as_the_caller_would(function)(*args, **kwargs)
         try:
             if (reason := modes.obstacle()) is not None:
                 raise Unsupported(reason)
@@ -75,7 +75,7 @@ class Dispatcher:
                 for output, shape in zip(outputs, result_shapes(self._subject, form, specs), strict=False):
                     output.set_shape(shape)
             return trace.results.packed(outputs, tensors, in_graph or is_recording())
-        return function(*args, **kwargs)
+        return as_the_caller_would(function)(*args, **kwargs)
 
     @contextlib.contextmanager
     def only_compiling(self) -> Iterator[None]:

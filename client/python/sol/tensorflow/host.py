@@ -5,7 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.autograph.core import ag_ctx
+from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import record
+from tensorflow.python.ops import gradients_util
 
 from ..flow.arrays import Array
 
@@ -16,6 +19,13 @@ def unconverted(function: Function) -> Function:
     """AutoGraph leaves it alone. Unlike do_not_convert, this does not reach the model that it calls."""
     vars(function)["autograph_info__"] = None
     return function
+
+
+def as_the_caller_would(function: Callable[..., Any]) -> Any:
+    """For a call from code that is `unconverted`: AutoGraph converts the function if it has converted the caller."""
+    if tf.executing_eagerly():
+        return function
+    return autograph.tf_convert(function, ag_ctx.control_status_ctx(), convert_by_default=False)
 
 
 def is_tensor(value: Any) -> bool:
@@ -29,6 +39,11 @@ def array_of(tensor: Any) -> Array:
 
 def is_recording() -> bool:
     return bool(record.could_possibly_record())
+
+
+def is_watched(tensor: Any) -> bool:
+    """By a tape, or by an accumulator of forward derivatives."""
+    return bool(tensor.dtype.is_floating and gradients_util.PossibleTapeGradientTypes([tensor]))
 
 
 def spec_of(tensor: Any) -> Any:

@@ -12,6 +12,7 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from .. import _native
 from .bridge import Lookup, Positions, Wiring
+from .conversion import CALLS
 from .host import spec_of
 from .results import Results
 
@@ -26,11 +27,13 @@ class Reference(Wiring):
         captured: Sequence[Any],
         written: Sequence[int],
         draws: bool,
-        has_custom_gradient: bool,
+        is_opaque: bool,
     ) -> None:
+        """A graph `is_opaque` if a copy of it could not be differentiated, so that it has to be called whole."""
         self.draws = draws
         self.has_merged_levels = False
-        self._has_custom_gradient = has_custom_gradient
+        self.dense_tables: set[int] = set()  # The inputs whose lookups it cannot give their sparse gradients.
+        self._is_opaque = is_opaque
         self._concrete = concrete
         self._arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
         self._held = [variable.handle for variable in variables] + list(captured)
@@ -47,9 +50,12 @@ class Reference(Wiring):
         origins = [*range(len(self._arguments)), *[places.get(id(x)) for x in self._concrete.captured_inputs]]
         inputs = {x.op: place for x, place in zip(self._concrete.inputs, origins, strict=True) if place is not None}
         # TensorFlow could not stand in for one level of such a graph.
-        is_one_piece = self.draws or self._has_custom_gradient
+        is_one_piece = self.draws or self._is_opaque
         lookups = [Lookup(rows, inputs[handle.op], at) for rows, handle, at in results.lookups if handle.op in inputs]
-        self.lookups = [] if is_one_piece else lookups
+        if is_one_piece:
+            self.dense_tables = {lookup.table for lookup in lookups}
+        else:
+            self.lookups = lookups
         passed_over = {*results.passed, *results.activations, *[each.rows for each in self.lookups], *results.hidden}
         wanted = {self._results[i].ref(): i for level in self.levels for i in level if i not in passed_over}
         depths: dict[Any, int] = {}  # The most results on a path to an operation.
@@ -100,14 +106,18 @@ class Reference(Wiring):
             graph, count = tf.compat.v1.get_default_graph(), len(self._arguments)
             inputs = [*given[:count], *map(graph.capture, self._concrete.captured_inputs)]
             fed, seeds = given[count : count + len(stops)], given[count + len(stops) :]
-            if self._has_custom_gradient:  # Its function would still use the tensors of the first graph.
+            if self._is_opaque:
                 results = self._concrete._call_flat(inputs[:count], inputs[count:])
                 results = [results[i] for i in seeded]
             else:
                 names = [x.name for x in (*self._concrete.inputs, *[self._results[i] for i in stops])]
                 feeds = dict(zip(names, (*inputs, *fed), strict=True))
                 fetches = [self._concrete.outputs[i].name for i in seeded]
-                results = tf.graph_util.import_graph_def(self._plain_graph(), feeds, fetches)
+                results = tf.graph_util.import_graph_def(self._plain_graph(), feeds, fetches, name="model")
+                # A GraphDef loses the Python that differentiates a nested tf.function, and C++ lacks many gradients.
+                for op in self._concrete.graph.get_operations():
+                    if op.type in CALLS:
+                        graph.get_operation_by_name(f"model/{op.name}")._gradient_function = op._gradient_function
             found = tf.gradients(results, [*inputs[:count], *map(graph.capture, self._held), *fed], list(seeds))
             return [None if x is None else tf.convert_to_tensor(x) for x in found]
 

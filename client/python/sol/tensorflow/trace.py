@@ -23,7 +23,7 @@ from ..flow.verification import tolerance_for, verify, verify_gradients
 from . import modes
 from .bridge import Operation, Positions, Pull
 from .conversion import ASSERTIONS, Conversion, Handle, Value
-from .host import array_of, is_recording, spec_of
+from .host import array_of, is_recording, is_watched, spec_of
 from .reference import Reference
 from .results import Results
 from .stand_in import StandIn
@@ -67,10 +67,13 @@ class Trace:
         self._yielded = made + states + conversion.lacking
         self._runner = Runner(self._builder.flow(self._yielded), refusals.name, options, can_wait=True)
         self._frozen: tuple[Runner, dict[int, Array]] | None = None  # With the values that it holds.
+        # A custom gradient's function would still use the first graph's tensors. A copied branch loses its calls' own.
+        self._is_opaque = conversion.custom_gradient is not None or conversion.has_call_in_control_flow
         self._reference = Reference(
-            concrete, self.variables, self._captured, self.written, conversion.draws, bool(conversion.custom_gradient)
+            concrete, self.variables, self._captured, self.written, conversion.draws, self._is_opaque
         )
         self._reference.find_levels(results)
+        self._dense_tables = conversion.inner_tables | {i - len(specs) for i in self._reference.dense_tables}
         self._stand_in = StandIn(self._reference)
         self._dtypes = {tensor.dtype.name for op in concrete.graph.get_operations() for tensor in op.outputs}
         self._handles = [variable.handle for variable in self.variables]
@@ -87,6 +90,11 @@ class Trace:
             return None
         if self._custom_gradient is not None:
             return f"{self._custom_gradient!r} has a custom gradient"
+        if self._is_opaque and sum(map(len, self._reference.levels)) > 1:
+            return "it has several results, and calls a tf.function in a branch or a loop"
+        for table in map(self.variables.__getitem__, self._dense_tables):
+            if is_watched(table.value()):
+                return f"the gradient of {table.name!r} would not be sparse, which changes an optimizer's step"
         if not self._reference.draws:
             return None
         if self._reference.has_merged_levels:
