@@ -7,6 +7,9 @@ from typing import NamedTuple
 # By the coarsest dtype in the graph.
 TOLERANCES = {"float64": 1e-8, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
 _FLOOR = 1e-3
+# To see how far a network magnifies rounding errors, the framework runs it again on slightly changed inputs.
+NUDGE = 4  # That change, in units of the last place.
+SLACK = 8  # A result may differ by this many times what the change does to it.
 
 
 def absolute_tolerance(tolerance: float, largest_below: Callable[[float], float]) -> float:

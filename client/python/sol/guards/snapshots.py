@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from .. import _native
@@ -29,7 +29,11 @@ class Probe(functools.partial[Iterable[Any]]):
     write: Callable[..., object]  # It takes the partial's arguments, and then the items.
 
 
-def of_dict(target: dict[Any, Any]) -> Snapshot:
+def of_dict(target: dict[Any, Any], unread: Collection[Any] = ()) -> Snapshot:
+    """The keys in `unread` have to stay, and may have any value."""
+    if unread:
+        pairs = ((key, ANY if key in unread else value) for key, value in dict.items(target))
+        return DICT, target, tuple(itertools.chain(*pairs))
     return DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()
 
 
@@ -70,10 +74,8 @@ def changed_keys(snapshot: Snapshot) -> list[Any]:
 
 def renewed(snapshot: Snapshot) -> Snapshot:
     """Of a DICT, as it is now."""
-    kind, target, items = snapshot
-    unread = {key for key, value in zip(items[::2], items[1::2], strict=True) if value is ANY}
-    pairs = ((key, ANY if key in unread else value) for key, value in dict.items(target))
-    return kind, target, tuple(itertools.chain(*pairs))
+    _, target, items = snapshot
+    return of_dict(target, {key for key, value in zip(items[::2], items[1::2], strict=True) if value is ANY})
 
 
 def _write(snapshot: Snapshot, key: Any, value: Any) -> None:

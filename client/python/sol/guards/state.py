@@ -10,7 +10,6 @@ import functools
 import gc
 import inspect
 import io
-import itertools
 import operator
 import sys
 import threading
@@ -24,7 +23,7 @@ from . import probes
 from .framework import Framework
 from .purity import HEAP_TYPE, has_unknown_state, package_of, package_of_class
 from .shadows import is_shadow
-from .snapshots import ANY, CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_dict, of_item, of_members, of_probe
+from .snapshots import CELL, CLASS, DICT, FUNCTION, LIST, Snapshot, of_dict, of_item, of_members, of_probe
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _ANNOTATIONS = (types.GenericAlias, types.UnionType)  # They never change, and there are hundreds.
@@ -198,7 +197,7 @@ class State:
     def _follow_contents(self, value: Any) -> None:
         kind = type(value)
         if issubclass(kind, dict):
-            self._guard_dict(value)
+            self.snapshots.append(of_dict(value))
             self._queue += dict.values(value)
             self._queue += (key for key in dict.keys(value) if type(key) is not str)
             if issubclass(kind, collections.OrderedDict) and len(value) > 1:
@@ -298,12 +297,9 @@ class State:
                 self._guard_item(namespace, name)
 
     def _guard_attributes(self, attributes: dict[str, Any], unread: frozenset[str] = frozenset()) -> None:
+        self.snapshots.append(of_dict(attributes, unread))
         if unread:
-            pairs = ((name, ANY if name in unread else value) for name, value in attributes.items())
-            self.snapshots.append((DICT, attributes, tuple(itertools.chain(*pairs))))
             attributes = {name: value for name, value in attributes.items() if name not in unread}
-        else:
-            self._guard_dict(attributes)
         self._follow_named(attributes)
 
     def _follow_named(self, attributes: Mapping[str, Any]) -> None:
@@ -314,9 +310,6 @@ class State:
             self._named[name].append(value)
             if name in self.names or str(name).startswith("__") or issubclass(type(value), at_once):
                 self._queue.append(value)
-
-    def _guard_dict(self, target: dict[Any, Any]) -> None:
-        self.snapshots.append(of_dict(target))
 
     def _guard_item(self, namespace: dict[str, Any], name: str) -> None:
         value = namespace.get(name)

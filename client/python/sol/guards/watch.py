@@ -37,6 +37,13 @@ _IMPORTERS = ("_find_and_load", "import_module")
 _REFLECTION = frozenset({"__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"})
 
 
+class Abandoned(BaseException):
+    """The model is about to do what could not be taken back, so the run that does it has to be a plain one.
+
+    It is no Exception, so that the model does not catch it.
+    """
+
+
 class Watch:
     """For one run. `give_up` gets the reason why its Python cannot be skipped, and should end it by raising."""
 

@@ -7,13 +7,9 @@ from typing import Any
 from ..flow.refusals import Unsupported
 from ..guards.framework import Framework
 from ..guards.snapshots import can_be_restored, first_change, restore
-from ..guards.watch import Watch
+from ..guards.watch import Abandoned, Watch
 
 _NUMPY = Framework(package="numpy", tensors=(), layers=())
-
-
-class _Abandoned(BaseException):
-    """It is no Exception, so that the function does not catch it."""
 
 
 class Effects:
@@ -38,7 +34,7 @@ class Effects:
         try:
             with self.watching():
                 yield
-        except _Abandoned:
+        except Abandoned:
             raise Unsupported(self.lasting) from None
         finally:
             self.undo()
@@ -56,4 +52,4 @@ class Effects:
     def _note(self, reason: str) -> None:
         self.lasting = self.lasting or reason.replace("the model", "it").replace("recorded", "taken back")
         if not self._may_last:
-            raise _Abandoned
+            raise Abandoned

@@ -10,6 +10,7 @@ from .lazy import Lazy
 # A search goes through all of Python's objects. One that is left behind still passes for an array nearly everywhere.
 _MOST_SEARCHES = 8
 _MOST_CONTAINERS = 64
+_MOST_LIST_ITEMS = 64
 
 
 class Keepers:
@@ -34,7 +35,7 @@ class Keepers:
 
 def _replace_in(container: dict[Any, Any] | list[Any]) -> set[int]:
     """Returns the ids of those that it has replaced. In a long list it looks only at the end."""
-    keys = list(container) if isinstance(container, dict) else range(len(container))[-_MOST_CONTAINERS:]
+    keys = list(container) if isinstance(container, dict) else range(len(container))[-_MOST_LIST_ITEMS:]
     found = {
         key: x for key in keys if type(x := container[key]) is Lazy and x.place.memory is not None and x.trace.over
     }

@@ -12,11 +12,10 @@ from .. import _native
 from .graph import Graph, Node, Step
 from .offload import Runner
 from .partition import Segment
-from .tensors import dense_order
+from .tensors import PLAIN_TYPES, dense_order
 from .trace import Trace
 
 _version_of = operator.attrgetter("_version")
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def frozen_inputs(graph: Graph, segment: Segment, trace: Trace) -> tuple[int, ...]:
@@ -124,7 +123,7 @@ def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     if torch.compiler.is_compiling() or not (watchers := [each for each in list(_all_frozen()) if each.storages]):
         return
     tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
-    stepped = {t.untyped_storage().data_ptr() for t in tensors if type(t) in _PLAIN and t.layout == torch.strided}
+    stepped = {t.untyped_storage().data_ptr() for t in tensors if type(t) in PLAIN_TYPES and t.layout == torch.strided}
     for frozen in watchers:
         if not frozen.storages.isdisjoint(stepped):
             frozen.shelf.clear()

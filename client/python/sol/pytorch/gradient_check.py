@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import torch
 
 from .. import _log
-from .._tolerance import Spread, first_wrong_gradient
+from .._tolerance import NUDGE, SLACK, Spread, first_wrong_gradient
 from .backward import Backward
 from .graph import Graph, Node, Step, tensors_in
 from .pages import release_freed_memory
@@ -19,8 +19,6 @@ from .resident import on_host
 
 _PERIOD = 4099  # Of the made-up cotangents. A prime, so that rows differ.
 _MOST_SAMPLED = 2**16  # Of a gradient's elements. So no gradient has to be kept.
-_NUDGE = 4  # In units of the last place.
-_SLACK = 8  # Times what the nudge does.
 
 _Forward = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 _Samples = list[torch.Tensor | None]
@@ -64,7 +62,7 @@ class GradientCheck:
             return
         # Some networks magnify rounding errors. PyTorch shows by how much, when the last digits of its inputs change.
         drifts = map(_spread_of, self._gradients(self._in_pytorch, nudges=True), expected)
-        spreads = [Spread(a.error - _SLACK * b.error, a.size) for a, b in zip(spreads, drifts, strict=True)]
+        spreads = [Spread(a.error - SLACK * b.error, a.size) for a, b in zip(spreads, drifts, strict=True)]
         if (position := first_wrong_gradient(spreads, 1, tolerance)) is not None:
             shape = list(self._inputs[position].shape)
             raise Unsupported(f"verification failed: the gradient of a tensor of shape {shape} differs from PyTorch's")
@@ -76,7 +74,7 @@ class GradientCheck:
         wanted = [i for i, node in enumerate(self._segment.inputs) if node.requires_grad]
         for i, tensor in enumerate(inputs[: len(self._segment.inputs)]):
             if nudges and tensor.is_floating_point():
-                step = _NUDGE * torch.finfo(tensor.dtype).eps
+                step = NUDGE * torch.finfo(tensor.dtype).eps
                 inputs[i] = torch.empty_like(tensor).copy_(tensor * (1 + step * self._noise_like(tensor, 0)))
             inputs[i].requires_grad_(i in wanted)
         # A checkpoint around the model counts the tensors that are saved.

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
 from .._config import config
+from ..guards.watch import Abandoned
 from . import draws, randomness
 from .builder import GraphBuilder
 from .dispatch_keys import Autocast, as_if_unobserved, as_in_pytorch, autocast_of_caller, current_autocast
@@ -18,7 +19,7 @@ from .graph import Node, Step, leaves_of, tensors_in
 from .interception import observing
 from .journal import Journal
 from .pages import release_freed_memory
-from .refusals import Abandoned, NeedsDynamo, NeedsPlainDropout, Unsupported
+from .refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from .rewrites import COMPUTATIONS, VIEWS
 from .schemas import Schema, own_schema, schema_of
 from .symbolic import pinned, plain

@@ -12,6 +12,7 @@ from .. import _log
 from .._config import config
 from .._pytorch_releases import if_untried
 from ..guards.snapshots import Snapshot, can_be_restored, first_change, restore
+from ..guards.watch import Abandoned
 from .arguments import Call
 from .builder import GraphBuilder
 from .dimensions import Symbols
@@ -23,7 +24,7 @@ from .journal import Journal
 from .modes import current_mode
 from .pages import release_pool
 from .recorder import Recorder
-from .refusals import NO_RESULT, Abandoned, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
+from .refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
 from .results import Template, without_symbols
 from .symbolic import expression_of
 from .tensors import size_carrier

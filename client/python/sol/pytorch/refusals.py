@@ -33,10 +33,6 @@ class NeedsCopies(Exception):
 # These end a recording. They are no Exceptions, so that the model does not catch them.
 
 
-class Abandoned(BaseException):
-    """The model is about to do what could not be taken back, so the run that does it has to be a plain one."""
-
-
 class NeedsPlainDropout(BaseException):
     """It matters to the model that dropout with a rate of 0 returns its argument itself."""
 

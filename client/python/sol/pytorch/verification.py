@@ -9,7 +9,7 @@ import torch
 from .. import _native
 from .._determinism import Determinism
 from .._request import Settings
-from .._tolerance import TOLERANCES, absolute_tolerance
+from .._tolerance import NUDGE, SLACK, TOLERANCES, absolute_tolerance
 from .graph import Graph, Node, Step
 from .journal import Journal
 from .modes import determinism
@@ -22,9 +22,7 @@ from .tensors import obstacle_in
 
 _TOLERANCES = {getattr(torch, name): tolerance for name, tolerance in TOLERANCES.items()}
 _ELEMENTS_AT_ONCE = 2**19
-_NUDGE = 4  # In units of the last place.
-_SLACK = 8  # Times what the nudge does.
-_MOST_NUDGED = 2**16  # Larger parameters would take too much memory to copy.
+_MOSTNUDGED = 2**16  # Larger parameters would take too much memory to copy.
 # cuDNN rounds their operands as it does a convolution's.
 _RECURRENT = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
 _LIBERTIES = {
@@ -97,10 +95,10 @@ def slack_for(capture: Capture, tolerance: float) -> list[float]:
         if (
             node.obstacle
             or not tensor.is_floating_point()
-            or (node in graph.parameters and tensor.numel() > _MOST_NUDGED)
+            or (node in graph.parameters and tensor.numel() > _MOSTNUDGED)
         ):
             return tensor.detach()
-        step = _NUDGE * torch.finfo(tensor.dtype).eps
+        step = NUDGE * torch.finfo(tensor.dtype).eps
         return (
             torch.empty_like(tensor, device="cpu")
             .uniform_(1 - step, 1 + step, generator=generator)
@@ -112,7 +110,7 @@ def slack_for(capture: Capture, tolerance: float) -> list[float]:
     written = [new for new, old in zip(inputs, capture.inputs, strict=True) if any(old is t for t in capture.written)]
     outputs = Program(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs, journal)
     pairs = zip(outputs[: len(graph.outputs)] + written, capture.expected, strict=True) if outputs else ()
-    slack = [_SLACK * _largest_gap(ours, theirs, tolerance) for ours, theirs in pairs]
+    slack = [SLACK * _largest_gap(ours, theirs, tolerance) for ours, theirs in pairs]
     journal.undo()
     return slack
 
@@ -123,7 +121,7 @@ def _largest_gap(a: torch.Tensor, b: torch.Tensor, tolerance: float) -> float:
         return 0
     pairs = zip(_parts_of(a.detach()), _parts_of(b), strict=True)
     gaps = (((x - y).nan_to_num_(0, 0, 0).abs_(), y) for x, y in pairs)
-    return max(float(gap.masked_fill_(gap < y.abs() * (tolerance / _SLACK), 0).max()) for gap, y in gaps)
+    return max(float(gap.masked_fill_(gap < y.abs() * (tolerance / SLACK), 0).max()) for gap, y in gaps)
 
 
 def _up_to(graph: Graph, count: int) -> Graph:

@@ -13,7 +13,7 @@ from ..guards.conditions import Conditions
 from ..guards.framework import Framework
 from ..guards.shadows import SHADOWS
 from ..guards.snapshots import DICT, can_be_restored, changed_keys, equivalent, first_change, restore
-from ..guards.watch import MUTE, Watch
+from ..guards.watch import MUTE, Abandoned, Watch
 from .host import unconverted
 
 _AUTOGRAPH = "tensorflow.python.autograph"
@@ -52,10 +52,6 @@ _BUILDS = ("keras.src.layers.layer", "_build_from_call_spec"), ("keras.src.layer
 
 for _shadow in SHADOWS.values():
     unconverted(_shadow)
-
-
-class Abandoned(BaseException):
-    """It is no Exception, so that the model does not catch it."""
 
 
 class TracingWatch(Watch):

@@ -239,12 +239,12 @@ class Trace:
         """With the inputs that it takes."""
         if not frozen:
             return self._runner, inputs
-        count, known = len(self.specs), self._frozen
+        first, known = len(self.specs), self._frozen
         if known is None or not all(_is_same(value, inputs[place]) for place, value in known[1].items()):
-            steady = {place: inputs[place] for place in range(count, len(inputs)) if place - count not in self.written}
+            steady = {place: inputs[place] for place in range(first, len(inputs)) if place - first not in self.written}
             flow = self._builder.flow(self._yielded, steady)
             self._frozen = known = Runner(flow, self._refusals.name, self._options, can_wait=True), steady
-        return known[0], inputs[:count] + [inputs[count + i] for i in self.written]
+        return known[0], inputs[:first] + [inputs[first + i] for i in self.written]
 
 
 def _is_same(held: Array, value: Array) -> bool:

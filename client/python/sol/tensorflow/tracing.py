@@ -15,7 +15,8 @@ from .._options import Options
 from ..flow.refusals import NotYet, Refusals, Unsupported
 from ..flow.trees import Form, rebuild
 from ..guards.conditions import Conditions
-from .guards import Abandoned, TracingWatch
+from ..guards.watch import Abandoned
+from .guards import TracingWatch
 from .host import unconverted
 from .results import Results, put_notes
 from .trace import Trace
