@@ -47,6 +47,20 @@ def test_an_argument_that_is_written_and_then_used_has_a_gradient():
     assert_same_training(script)
 
 
+def test_a_tensor_that_needs_gradients_only_after_a_write():
+    def forward(x, y):
+        plain, shown = y * 1, (x * 2).T
+        before = plain * 3
+        plain += shown.T
+        return shown, before, plain
+
+    def script(optimize):
+        x = torch.randn(3, 6, requires_grad=True)
+        yield torch.autograd.grad(optimize(forward)(x, torch.randn(3, 6))[2].sin().sum(), x)
+
+    assert_same_training(script)
+
+
 def test_a_term_that_two_sets_of_results_share():
     def forward(x):
         shifted = x + 0.5

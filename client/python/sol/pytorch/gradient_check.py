@@ -33,6 +33,8 @@ class GradientCheck:
         self._segment = segment
         self._keys = keys
         self._inputs = list(map(on_host, inputs))
+        # A node's own flag is set too if only a write in the segment makes it need a gradient.
+        self._wanted = [i for i, node in enumerate(segment.inputs) if node.requires_grad and inputs[i].requires_grad]
         self._noise = torch.randn(_PERIOD, generator=torch.Generator().manual_seed(0), device="cpu")
         self._unseeded: dict[int, torch.Tensor] = {}  # Where the outputs are not finite.
 
@@ -71,19 +73,18 @@ class GradientCheck:
         """For each input, some of its elements."""
         release_freed_memory()
         inputs = [t.clone() if t.is_inference() else t.detach() for t in self._inputs]
-        wanted = [i for i, node in enumerate(self._segment.inputs) if node.requires_grad]
         for i, tensor in enumerate(inputs[: len(self._segment.inputs)]):
             if nudges and tensor.is_floating_point():
                 step = NUDGE * torch.finfo(tensor.dtype).eps
                 inputs[i] = torch.empty_like(tensor).copy_(tensor * (1 + step * self._noise_like(tensor, 0)))
-            inputs[i].requires_grad_(i in wanted)
+            inputs[i].requires_grad_(i in self._wanted)
         # A checkpoint around the model counts the tensors that are saved.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_packed, _unpacked):
             made = forward(inputs)[: len(self._segment.outputs)]
             totals = [(each * self._cotangent(i, each)).sum() for i, each in enumerate(made) if each.requires_grad]
         del made
         samples: _Samples = [None] * len(inputs)
-        for i in wanted:
+        for i in self._wanted:
             inputs[i].register_post_accumulate_grad_hook(functools.partial(_take_sample, samples, i))  # type: ignore[no-untyped-call]
         torch.autograd.backward(totals)
         return samples
