@@ -55,8 +55,18 @@ def solctl(*words: str) -> Any:
 
 def ask(request: Request) -> tuple[bool, float]:
     """Whether it was a hit, and the seconds from connecting to having the plan's bytes."""
-    message, start = _native.CompileRequest(**request), time.perf_counter()
-    return _native.compile(message, Quiet()).hit, time.perf_counter() - start
+    message = _native.CompileRequest(
+        framework="pytorch",
+        name="Ensemble",
+        network=_native.NetworkRequest(request["model"], request["dimensions"]),
+        place=_native.Place("cpu", request["threads"]),
+        autotuning=False,
+        compile=True,
+        budget=0,
+        determinism=request.get("determinism", 0),
+    )
+    start = time.perf_counter()
+    return _native.request_plan(message, Quiet()).hit, time.perf_counter() - start
 
 
 @contextlib.contextmanager
@@ -110,7 +120,7 @@ def fill_store() -> None:
 
     kernel = encoded("sdk/schemas/device.capnp", "KernelObject", {"code": list(b"?" * 4000)})
     entry = {"kind": ord("k"), "record": {"fields": [{"label": "kernel", "value": "!" * 64}], "value": list(kernel)}}
-    pattern, checksum = encoded("cache/records.capnp", "Exported", {"entries": [entry] * 100}), b""
+    pattern, checksum = encoded("cache/store/records.capnp", "Exported", {"entries": [entry] * 100}), b""
     file, draw = Path(os.environ["SOL_CWD"], "export"), random.Random(0)
     with file.open("wb") as out:
         out.write(b"SOL cache export 1\n")

@@ -15,7 +15,7 @@ import peers
 import sol
 from models import from_torchvision, load
 from rounds import Runner, in_turns, time_over
-from sol import _roofline
+from sol._core import roofline
 
 # The tokens, and the widths that a stack of layers goes round.
 STACKS = {
@@ -38,7 +38,7 @@ def matmul() -> dict[str, float]:
         operations[name] = 2 * tokens * sum(inputs * outputs for inputs, outputs in pairs)
     rounds = []
     for _ in range(7):  # The clock's rate changes, so each round has a peak of its own.
-        machine = _roofline.ceilings.__wrapped__(torch.get_num_threads())
+        machine = roofline.ceilings.__wrapped__(torch.get_num_threads())
         seconds = in_turns(products, 0.5).medians()
         shares = {name: operations[name] / seconds[name] / machine.operations for name in products}
         rounds.append(

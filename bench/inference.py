@@ -12,7 +12,7 @@ import sol
 import summary
 from models import Workload, load
 from rounds import Runner, in_turns, time_over
-from sol._roofline import ceilings
+from sol._core.roofline import ceilings
 
 TIMED_SECONDS = 8
 PAIRED_SECONDS = 4

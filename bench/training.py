@@ -102,7 +102,7 @@ def _status(field: str) -> int:
 
 def memory(task: Task, peer: str) -> dict[str, float]:
     """The process's peak from the first step on, and what the weights and a later step take."""
-    from sol.pytorch.pages import release_freed_memory
+    from sol.pytorch.base.pages import release_freed_memory
 
     weights = 0
     for parameter in task.model.parameters():  # They may be mapped from a file, and not yet read.

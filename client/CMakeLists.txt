@@ -1,10 +1,11 @@
-# libsol links no LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp api/*.cpp deploy/*.cpp flow/*.cpp remote/*.cpp)
-set_source_files_properties(flow/array.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+# libsol links no IR, LLVM, RocksDB or framework, so it loads in milliseconds and clashes with nothing.
+sol_glob(sources api/*.cpp connection/*.cpp deploy/*.cpp execution/*.cpp plans/*.cpp program/*.cpp remote/*.cpp
+         reports/*.cpp)
+set_source_files_properties(program/array.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 add_library(sol SHARED ${sources})
 target_include_directories(sol PUBLIC include)
 sol_stage(sol lib "")
-target_link_libraries(sol PRIVATE sol_host sol_ir sol_kit sol_trials nlohmann_json::nlohmann_json)
+target_link_libraries(sol PRIVATE sol_host sol_timing nlohmann_json::nlohmann_json)
 target_link_options(sol PRIVATE LINKER:--no-undefined)
 
 sol_program(solctl solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/models.cpp solctl/networks.cpp

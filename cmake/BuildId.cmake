@@ -5,7 +5,7 @@ foreach(source IN LISTS SOURCES)
   string(APPEND hashes "${hash}")
 endforeach()
 string(SHA256 id "${hashes}")
-file(WRITE build_id.cpp "#include \"sdk/installation.h\"
+file(WRITE build_id.cpp "#include \"support/host/installation.h\"
 std::string_view sol::version() { return \"${VERSION}\"; }
 std::string_view sol::buildId() { return \"${id}\"; }
 ")

@@ -1,12 +1,10 @@
 # What other people build against: headers, libraries, the examples, and their descriptions for CMake and pkg-config.
-sol_stage_files(include ${PROJECT_SOURCE_DIR}/sdk/include sol/plugin.h sol/reader.h)
+sol_stage_files(include ${PROJECT_SOURCE_DIR}/sdk/include sol/dtypes.h sol/plan.h sol/plugin.h sol/reader.h)
 sol_stage_files(include ${PROJECT_SOURCE_DIR}/client/include sol/sol.h sol/sol.hpp)
 sol_stage_files(include ${DLPACK_INCLUDE} dlpack/dlpack.h)
 
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ir/*.h sdk/schemas/*.capnp)
-foreach(name arithmetic determinism digest dtype error export size_steps wire)
-  list(APPEND headers sdk/${name}.h)
-endforeach()
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ir/*.h sdk/*.h sdk/schemas/*.capnp)
+list(FILTER headers EXCLUDE REGEX "^sdk/(examples|include)/")
 sol_stage_files(include/sol-sdk ${PROJECT_SOURCE_DIR} ${headers})
 list(FILTER headers INCLUDE REGEX \\.capnp$)
 list(TRANSFORM headers APPEND .h)

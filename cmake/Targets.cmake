@@ -6,6 +6,11 @@ function(sol_warnings target)
                                            $<$<BOOL:${SOL_WERROR}>:-Werror>)
 endfunction()
 
+# The files that match, in subfolders too. The build notices new ones.
+macro(sol_glob variable)
+  file(GLOB_RECURSE ${variable} CONFIGURE_DEPENDS ${ARGN})
+endmacro()
+
 function(sol_library target)
   add_library(${target} STATIC ${ARGN})
   sol_warnings(${target})

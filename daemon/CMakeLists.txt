@@ -2,13 +2,13 @@ sol_schemas(sol_task_schema worker/task.capnp)
 target_link_libraries(sol_task_schema PUBLIC sol_schemas)
 
 # It does not link the IR: only workers look inside a graph.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
+sol_glob(sources *.cpp)
+list(FILTER sources EXCLUDE REGEX "/(worker/[^/]*|main.cpp)$")
 sol_library(sol_daemon ${sources})
 target_link_libraries(sol_daemon PUBLIC sol_cache sol_host sol_task_schema PkgConfig::uv spdlog::spdlog
                       nlohmann_json::nlohmann_json PRIVATE tomlplusplus::tomlplusplus)
 
-sol_program(sold main.cpp)
+sol_program(sold server/main.cpp)
 target_link_libraries(sold PRIVATE sol_daemon CLI11::CLI11)
 
 sol_library(sol_outline worker/outline.cpp)
@@ -19,4 +19,4 @@ target_link_libraries(sol_confinement PUBLIC sol_host sol_task_schema PkgConfig:
 
 # It does not link the cache.
 sol_program(sol-worker worker/main.cpp worker/tasks.cpp)
-target_link_libraries(sol-worker PRIVATE sol_confinement sol_outline sol_trials Threads::Threads)
+target_link_libraries(sol-worker PRIVATE sol_confinement sol_outline sol_timing Threads::Threads)

@@ -21,11 +21,11 @@ UNUSED = [
     "include",
     "share",
     "lib/sdk",
-    "lib/kit/aarch64-linux",
+    "lib/runtime/aarch64-linux",
     *(f"lib/plugins/*_{n}.*" for n in ("amd", "intel", "ve")),
 ]
 LOADERS = ["libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0"]
-CHECKS = ["pyproject.toml", "bench", "examples", "tests/python"]
+CHECKS = ["pyproject.toml", "bench", "examples", "tests/*.py"]
 
 
 def tracked(*paths: str) -> list[Path]:

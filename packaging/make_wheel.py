@@ -18,6 +18,9 @@ PLATFORM = "manylinux_2_28_x86_64"
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|pthread|rt|gcc_s|z)\.so")
 # LLVM has libxml2, and through it ICU, for the manifests of Windows programs.
 UNUSED_BY_LLVM = re.compile(r"libxml2\.so")
+# The bundled OpenSSL would look for certificate authorities where the build machine has them. Red Hat's systems have
+# the first, and Debian's and SUSE's the second. SSL_CERT_FILE and SSL_CERT_DIR still take their places.
+CERTIFICATES = {rb"/ssl/cert\.pem": b"/etc/pki/tls/cert.pem", rb"/ssl/certs": b"/etc/ssl/certs"}
 REPLACING = """\
 The shared libraries, those under the LGPL among them, lie in sol_compiler.libs. To use a build of your own, put it
 there under the name of the file that it replaces. In C++ libraries, the symbol versions of libstdc++ are renamed, as
@@ -82,6 +85,20 @@ def system_libraries(files: list[Path]) -> dict[str, Path]:
     return {name: path for name, path in known.items() if not SYSTEM_LIBRARIES.match(name) and name not in stay}
 
 
+def use_system_certificates(wheel: Path, work: Path) -> None:
+    run("wheel", "unpack", "--dest", work, wheel)
+    (library,) = work.glob("*/*.libs/libcrypto*")
+    contents = library.read_bytes()
+    for ending, path in CERTIFICATES.items():
+        (old,) = set(re.findall(rb"\0(/[^\0]*" + ending + rb")\0", contents))
+        if len(old) < len(path):
+            sys.exit(f"wheel: {library.name} has no room for {path.decode()} in place of {old.decode()}")
+        # Slashes fill the front, because the linker may have let another string share the end.
+        contents = contents.replace(b"\0" + old + b"\0", b"\0" + path.rjust(len(old), b"/") + b"\0")
+    library.write_bytes(contents)
+    run("wheel", "pack", "--dest-dir", wheel.parent, library.parents[1])
+
+
 def write_notices(tree: Path, build: Path, libraries: dict[str, Path]) -> None:
     archives, remarks = notices.static_runner(build)
     bundled = [file for file in libraries.values() if not file.is_relative_to(build)]
@@ -103,7 +120,7 @@ def main() -> None:
         print("wheel: adding its libraries and their licences", file=sys.stderr)
         files = [file for file in sorted(tree.rglob("*")) if file.is_file() and elf_files.is_native(file)]
         libraries = gather_libraries(files, work / "libraries") if options.portable else system_libraries(files)
-        for file in [*tree.glob("sol/lib/kit/*/*.so"), *tree.glob("sol/lib/kit/*/sol-runner")]:
+        for file in [*tree.glob("sol/lib/runtime/*/*.so"), *tree.glob("sol/lib/runtime/*/sol-runner")]:
             search_in(file)
         write_notices(tree, options.build, libraries)
         run("wheel", "pack", "--dest-dir", work, tree)
@@ -111,6 +128,7 @@ def main() -> None:
         flags = ["--disable-isa-ext-check", *(["--plat", PLATFORM, "--only-plat"] if options.portable else [])]
         run("auditwheel", "repair", *flags, "--wheel-dir", work / "done", *work.glob("*.whl"))
         (wheel,) = work.glob("done/*.whl")
+        use_system_certificates(wheel, work / "repaired")
         options.folder.mkdir(parents=True, exist_ok=True)
         print(shutil.move(wheel, options.folder / wheel.name))
 

@@ -68,12 +68,13 @@ def text_of(packages: list[Package], remarks: Iterable[str] = ()) -> str:
 def static_runner(build: Path) -> tuple[list[Path], list[str]]:
     """The C library inside the runner for AArch64, if the build has one, and what has to be said of it."""
     cache = (build / "CMakeCache.txt").read_text()
-    if not (build / "kit-aarch64/complete").exists() or not (found := re.search(r"SOL_AARCH64_C:\w+=(.*)", cache)):
+    if not (build / "runtime-aarch64/complete").exists() or not (found := re.search(r"SOL_AARCH64_C:\w+=(.*)", cache)):
         return [], []
     archive = subprocess.check_output([found[1], "-print-file-name=libc.a"], text=True).strip()
     remark = (
-        "lib/kit/aarch64-linux/sol-runner-static has the GNU C Library linked in, so that it runs on a board that has\n"
-        "another. To link it with a C library of your own, build lib/kit/source with -DSOL_STATIC_RUNNER=ON."
+        "lib/runtime/aarch64-linux/sol-runner-static has the GNU C Library linked in, so that it runs on a board\n"
+        "that has another. To link it with a C library of your own, build lib/runtime/source with\n"
+        "-DSOL_STATIC_RUNNER=ON."
     )
     return [Path(archive)], [remark]
 

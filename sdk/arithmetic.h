@@ -19,7 +19,7 @@ inline int64_t checkedMul(int64_t a, int64_t b) {
   return product;
 }
 
-// Rounds down. Only an empty tensor divides by zero, so any result would do: it is the numerator.
+// Division that rounds down. Only an empty tensor divides by zero, so any result would do; it returns `a`.
 inline int64_t floorQuotient(int64_t a, int64_t b) {
   if (b == 0) return a;
   if (b == -1) return checkedMul(a, -1);

@@ -1,68 +1,68 @@
+// The table of sol/dtypes.h, for C++.
 #pragma once
+
+#include <sol/dtypes.h>
 
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace sol {
 
-// Numbered as in graph.capnp.
-enum class DType : uint8_t { Bool, U8, I32, I64, F32, I8, I16, U16, U32, U64, F16, BF16, F64 };
+#define SOL_ENUMERATOR(enumerator, ...) enumerator,
+enum class DType : uint8_t { SOL_DTYPES(SOL_ENUMERATOR) };
+#undef SOL_ENUMERATOR
 
 struct DTypeInfo {
-  enum Kind : uint8_t { Unsigned, Signed, Float };
-  std::string_view name;
+  DType dtype;
+  std::string_view name;      // In the IR, such as "bf16".
+  std::string_view longName;  // As frameworks spell it, such as "bfloat16".
+  uint8_t code;               // DLPack's type code.
   int bytes;
-  Kind kind;
 };
 
-inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
-    {"bool", 1, DTypeInfo::Unsigned},
-    {"u8", 1, DTypeInfo::Unsigned},
-    {"i32", 4, DTypeInfo::Signed},
-    {"i64", 8, DTypeInfo::Signed},
-    {"f32", 4, DTypeInfo::Float},
-    {"i8", 1, DTypeInfo::Signed},
-    {"i16", 2, DTypeInfo::Signed},
-    {"u16", 2, DTypeInfo::Unsigned},
-    {"u32", 4, DTypeInfo::Unsigned},
-    {"u64", 8, DTypeInfo::Unsigned},
-    {"f16", 2, DTypeInfo::Float},
-    {"bf16", 2, DTypeInfo::Float},
-    {"f64", 8, DTypeInfo::Float},
-});
+#define SOL_INFO(enumerator, ...) DTypeInfo{DType::enumerator, __VA_ARGS__},
+inline constexpr std::array kDTypes{SOL_DTYPES(SOL_INFO)};
+#undef SOL_INFO
 
 // Kernels index a tensor's elements with 32-bit lanes.
 inline constexpr int64_t kMaxElements = INT32_MAX;
 
-constexpr std::string_view nameOf(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).name; }
-constexpr int bytesOf(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).bytes; }
-constexpr bool isFloat(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).kind == DTypeInfo::Float; }
-constexpr bool isSigned(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)).kind != DTypeInfo::Unsigned; }
+constexpr const DTypeInfo& infoOf(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)); }
+constexpr std::string_view nameOf(DType dtype) { return infoOf(dtype).name; }
+constexpr std::string_view longNameOf(DType dtype) { return infoOf(dtype).longName; }
+constexpr int bytesOf(DType dtype) { return infoOf(dtype).bytes; }
+constexpr bool isFloat(DType dtype) {
+  return infoOf(dtype).code == SOL_CODE_FLOAT || infoOf(dtype).code == SOL_CODE_BFLOAT;
+}
+constexpr bool isSigned(DType dtype) { return isFloat(dtype) || infoOf(dtype).code == SOL_CODE_INT; }
 
 // The 16-bit floats are only stored and moved. Arithmetic is done in the widened dtype.
-constexpr bool isHalf(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+constexpr bool isHalf(DType dtype) { return isFloat(dtype) && bytesOf(dtype) == 2; }
 constexpr DType widened(DType dtype) { return isHalf(dtype) ? DType::F32 : dtype; }
-
-// As frameworks spell it, such as "bfloat16".
-inline std::string longNameOf(DType dtype) {
-  const std::string_view name = nameOf(dtype);
-  if (dtype == DType::Bool) return std::string(name);
-  const char* family = dtype == DType::BF16 ? "bfloat" : isFloat(dtype) ? "float" : isSigned(dtype) ? "int" : "uint";
-  return family + std::to_string(8 * bytesOf(dtype));
-}
 
 constexpr DType signedOfWidth(int bytes) {
   return bytes == 8 ? DType::I64 : bytes == 4 ? DType::I32 : bytes == 2 ? DType::I16 : DType::I8;
 }
 
 constexpr std::optional<DType> dtypeNamed(std::string_view name) {
-  for (size_t i = 0; i < kDTypes.size(); ++i) {
-    if (kDTypes[i].name == name) return static_cast<DType>(i);
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.name == name) return info.dtype;
   }
   return std::nullopt;
 }
+
+constexpr std::optional<DType> dtypeOfDlpack(int code, int bits) {
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.code == code && 8 * info.bytes == bits) return info.dtype;
+  }
+  return std::nullopt;
+}
+
+// The value of a floating-point element, from the low bytes of `bits`.
+double decodeFloat(DType dtype, uint64_t bits);
+// Rounds to the nearest, and for a 16-bit float by way of float32, as the frameworks do.
+uint64_t encodeFloat(DType dtype, double value);
 
 }  // namespace sol

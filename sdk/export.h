@@ -26,7 +26,7 @@ SolStatus guarded(const SolSink* sink, Body&& body) noexcept {
   }
 }
 
-// A function from bytes to bytes, as a SolCall.
+// Wraps a function from bytes to bytes as a SolCall.
 template <std::string (*function)(std::string_view)>
 SolStatus exported(SolBytes request, const SolSink* answer) noexcept {
   return guarded(answer, [&] { writeTo(answer, function({request.data, request.size})); });

@@ -23,7 +23,7 @@ inline capnp::Data::Reader dataOf(std::string_view bytes) {
 }
 
 template <class T, class List>
-std::vector<T> vectorOf(List list) {
+std::vector<T> vectorOf(const List& list) {
   std::vector<T> items;
   items.reserve(list.size());
   for (auto item : list) items.emplace_back(item);

@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
+sol_glob(sources unit/*.cpp)
 add_executable(sol_tests ${sources})
 sol_warnings(sol_tests)
 set_target_properties(sol_tests PROPERTIES INSTALL_RPATH ${SOL_STAGE}/lib)
@@ -16,23 +16,24 @@ gtest_discover_tests(sol_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FIL
 
 # Plugins that misbehave, for the daemon's tests. They see nothing but the C header.
 foreach(name faulty outdated)
-  add_library(sol_framework_${name} MODULE plugins/${name}.cpp)
+  add_library(sol_framework_${name} MODULE fakes/plugins/${name}.cpp)
   sol_warnings(sol_framework_${name})
   target_include_directories(sol_framework_${name} PRIVATE ${PROJECT_SOURCE_DIR}/sdk/include)
   set_target_properties(sol_framework_${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-plugins)
 endforeach()
 
-add_subdirectory(drivers)
+add_subdirectory(fakes/drivers)
 
 # Never built here. It tells clang-tidy how to read the files that tests build outside the tree.
 file(GLOB_RECURSE outside CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/sdk/examples/*.c ${PROJECT_SOURCE_DIR}/sdk/examples/*.cpp
-     programs/*.c ${PROJECT_SOURCE_DIR}/bench/*.c)
+     deploy/programs/*.c ${PROJECT_SOURCE_DIR}/bench/*.c)
 add_library(sol_outside_sources OBJECT EXCLUDE_FROM_ALL ${outside})
 target_link_libraries(sol_outside_sources PRIVATE sol sol_ir)
-set(TYPES "#include \"kit/types.h\"")
+set(TYPES "#include \"runtime/deployed/types.h\"")
+set(ELEMENTS "SOL_BOOL, SOL_INT64, SOL_FLOAT32")
 set(INPUTS 1)
 set(OUTPUTS 1)
 foreach(NAME first second)
-  configure_file(${PROJECT_SOURCE_DIR}/kit/templates/model.h.in deployed/${NAME}.h @ONLY)
+  configure_file(${PROJECT_SOURCE_DIR}/runtime/templates/model.h.in deployed/${NAME}.h @ONLY)
 endforeach()
 target_include_directories(sol_outside_sources SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/deployed)

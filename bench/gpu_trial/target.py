@@ -34,7 +34,7 @@ class Target:
         env = {_VARIABLE: json.dumps(asdict(self))}
         if self.kind == "emulated" and with_pytorch:
             driver = Path(os.environ["SOL_CUDA_LIBRARY"])
-            tests = f"{os.environ['PYTHONPATH']}:{ROOT / 'tests/python'}"
+            tests = f"{os.environ['PYTHONPATH']}:{ROOT / 'tests/support'}"
             env |= {"LD_PRELOAD": str(driver), "LD_LIBRARY_PATH": str(driver.parent), "PYTHONPATH": tests}
         return env
 

@@ -1,38 +1,33 @@
 #include "cache/remote/address.h"
 
+#include <uriparser/Uri.h>
 #include <charconv>
+#include <memory>
 #include <optional>
 #include <regex>
 
-#include "sdk/ascii.h"
 #include "sdk/error.h"
+#include "support/text/ascii.h"
 
 namespace sol::cache {
 namespace {
 
-constexpr std::string_view kHostLetters = "0123456789abcdefghijklmnopqrstuvwxyz.-_";
-constexpr std::string_view kIpv6Letters = "0123456789abcdef.:";
-
-std::optional<unsigned> numberIn(std::string_view text, int base = 10) {
+std::optional<unsigned> numberIn(std::string_view text) {
   unsigned number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
 std::string unescaped(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const auto code = text[at] == '%' && at + 2 < text.size() ? numberIn(text.substr(at + 1, 2), 16) : std::nullopt;
-    if (text[at] == '%' && !code) fail(SOL_INVALID, "a % in a URL is written %25");
-    plain += code ? static_cast<char>(*code) : text[at];
-    at += code ? 2 : 0;
-  }
+  std::string plain(text);
+  if (std::regex_search(plain, std::regex("%(?![0-9A-Fa-f]{2})"))) fail(SOL_INVALID, "a % in a URL is written %25");
+  plain.resize(uriUnescapeInPlaceA(plain.data()) - plain.data());
   return plain;
 }
 
 // Takes `separator` and all after it off `text`, and returns what came after.
-std::optional<std::string_view> split(std::string_view& text, char separator, size_t from = 0) {
-  const size_t at = text.find(separator, from);
+std::optional<std::string_view> split(std::string_view& text, char separator) {
+  const size_t at = text.find(separator);
   if (at == std::string_view::npos) return std::nullopt;
   const std::string_view tail = text.substr(at + 1);
   text = text.substr(0, at);
@@ -45,19 +40,27 @@ unsigned databaseIn(std::string_view text) {
   return *number;
 }
 
+// From "host:port/database".
 void readHost(Address& address, std::string_view text) {
+  constexpr const char* kBadPort = "the URL's port must be a number from 1 to 65535";
+  constexpr const char* kBadHost = "the URL needs one host, as in redis://cache:6379 or redis://[fd00::1]";
   if (const auto path = split(text, '/'); path && !path->empty())
     address.database = databaseIn(path->substr(0, path->find_last_not_of('/') + 1));
-  const bool bracketed = text.starts_with('[');
-  if (const auto port = split(text, ':', bracketed ? text.find(']') : 0)) {
-    const unsigned number = numberIn(*port).value_or(0);
-    if (number < 1 || number > UINT16_MAX) fail(SOL_INVALID, "the URL's port must be a number from 1 to 65535");
-    address.port = std::to_string(number);
+  const std::string authority = "//" + lowered(text);
+  UriUriA uri;
+  if (uriParseSingleUriA(&uri, authority.c_str(), nullptr) != URI_SUCCESS) {
+    const size_t colon = text.rfind(':');
+    fail(SOL_INVALID, "{}", colon != std::string_view::npos && !text.ends_with(']') ? kBadPort : kBadHost);
   }
-  address.host = lowered(bracketed && text.ends_with(']') ? text.substr(1, text.size() - 2) : text);
-  if (address.host.empty() ||
-      address.host.find_first_not_of(bracketed ? kIpv6Letters : kHostLetters) != std::string::npos)
-    fail(SOL_INVALID, "the URL needs one host, as in redis://cache:6379 or redis://[fd00::1]");
+  const std::unique_ptr<UriUriA, void (*)(UriUriA*)> owner(&uri, uriFreeUriMembersA);
+  address.host.assign(uri.hostText.first, uri.hostText.afterLast);
+  if (address.host.empty() || uri.fragment.first != nullptr ||
+      address.host.find_first_of("!$%&'()*+,;=~") != std::string::npos)
+    fail(SOL_INVALID, "{}", kBadHost);
+  if (uri.portText.first == nullptr) return;
+  const unsigned port = numberIn({uri.portText.first, uri.portText.afterLast}).value_or(0);
+  if (port < 1 || port > UINT16_MAX) fail(SOL_INVALID, "{}", kBadPort);
+  address.port = std::to_string(port);
 }
 
 }  // namespace
@@ -79,11 +82,11 @@ void Address::readUrl(std::string_view url) {
   if (url.find("${") != std::string_view::npos) fail(SOL_INVALID, "variables are not expanded; there is password_file");
   if (std::regex_search(url.begin(), url.end(), std::regex("[?&,;]pass[a-z]{0,4}=", std::regex::icase)))
     fail(SOL_INVALID, "a password stands before the host, as in redis://:password@cache");
-  // By the last @, so that a password may hold any other sign as it is.
+  // Splits at the last @, so that a password may contain any character unescaped.
   if (const size_t at = url.rfind('@'); at != std::string_view::npos && (scheme != "unix" || !url.starts_with('/'))) {
     std::string_view name = url.substr(0, at);
     const auto secret = split(name, ':');
-    password = unescaped(secret.value_or(name));  // As redis-cli has it.
+    password = unescaped(secret.value_or(name));  // As in redis-cli, a lone name is the password.
     loneName = !secret;
     user = secret ? unescaped(name) : "";
     url.remove_prefix(at + 1);

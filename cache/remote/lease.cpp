@@ -11,7 +11,7 @@ constexpr double kRenewalsInTerm = 3.5;
 
 std::string termOf(const RemoteTier& tier) { return fmt::format("{:.0f}", 1000 * tier.settings().leaseSeconds); }
 
-// A token starts with its holder's public key.
+// A token starts with its owner's public key.
 bool isOfTrustedKey(std::string_view token, const Keyring& keyring) {
   try {
     return keyring.trusts(PublicKey::parse(token.substr(0, token.find(' '))));
@@ -22,7 +22,7 @@ bool isOfTrustedKey(std::string_view token, const Keyring& keyring) {
 
 }  // namespace
 
-// Looking and then acting is two commands, and not a script, so that the server's ACL need not allow scripts.
+// The check and the deletion are two commands, and not a script, so that the server's ACL need not allow scripts.
 Lease::~Lease() {
   if (!held()) return;
   renewing_ = {};
@@ -42,12 +42,12 @@ std::optional<std::string> Lease::claim(std::string& trouble) {
   }
   const auto answers = tier_.ask(commands, trouble);
   if (!answers) return std::nullopt;
-  const std::optional<std::string>& holder = answers->back().value;
-  if (tier_.writes() && (answers->front().value || holder == token_)) {
+  const std::optional<std::string>& owner = answers->back().value;
+  if (tier_.writes() && (answers->front().value || owner == token_)) {
     renewing_ = std::jthread([this](const std::stop_token& stop) { renew(stop); });
     return std::nullopt;
   }
-  return holder && isOfTrustedKey(*holder, tier_.keyring()) ? holder : std::nullopt;
+  return owner && isOfTrustedKey(*owner, tier_.keyring()) ? owner : std::nullopt;
 }
 
 bool Lease::isWith(const std::string& token, std::string& trouble) const {

@@ -6,8 +6,8 @@
 
 namespace sol::cache {
 
-// The right to make one entry for the cluster. The server drops it unless its holder renews it, so it ends with a
-// machine that dies or hangs. It only saves work: with two holders, an entry is made twice.
+// A cluster-wide lock on making one entry. It expires unless its owner renews it, so a machine that dies or hangs loses
+// it. It only saves work: with two owners, the entry is merely made twice.
 class Lease {
  public:
   Lease(RemoteTier& tier, const Slot& slot) : tier_(tier), name_(slot.name("lease")) {}
@@ -15,10 +15,10 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease();
 
-  // Takes it if it is free and the tier writes. Returns the token of another holder, if that one's entries would be
-  // accepted, and so are worth waiting for.
+  // Takes the lease if it is free and the tier is writable. If another machine has it, and that machine's key is
+  // trusted so that its entry is worth waiting for, returns that machine's token.
   std::optional<std::string> claim(std::string& trouble);
-  // Whether that holder has it still.
+  // Whether the owner with that token still has the lease.
   bool isWith(const std::string& token, std::string& trouble) const;
   bool held() const { return renewing_.joinable(); }
 

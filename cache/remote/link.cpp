@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "sdk/channel.h"
-#include "sdk/quantity.h"
+#include "support/os/channel.h"
+#include "support/text/quantity.h"
 
 namespace sol::cache {
 namespace {
@@ -25,7 +25,7 @@ constexpr auto kMeanings = std::to_array<std::pair<std::string_view, std::string
     {"MOVED", "it is part of a Redis Cluster, and SOL needs a single server"},
 });
 
-// hiredis allocates a list's room on the server's word, so lists are not read at all.
+// hiredis allocates an array at whatever length the server claims, so this reader rejects arrays.
 std::shared_ptr<redisReader> makeReader() {
   std::shared_ptr<redisReader> reader(redisReaderCreate(), redisReaderFree);
   if (!reader) throw std::bad_alloc();
@@ -52,7 +52,7 @@ std::string textOf(const Link::Command& command) {
   return {text, static_cast<size_t>(size)};
 }
 
-// The rest of an error may quote the command, and so the password.
+// Keeps only an error's prefix, because the rest may quote the command, and so the password.
 Link::Answer answerOf(const redisReply& reply) {
   if (reply.type == REDIS_REPLY_NIL) return {};
   if (reply.str == nullptr) return {std::to_string(reply.integer)};
@@ -95,7 +95,7 @@ std::vector<Link::Answer> Link::exchange(const std::vector<Command>& commands, D
       fail(SOL_UNAVAILABLE, "it does not answer as Redis does");
     if (const std::unique_ptr<void, void (*)(void*)> reply(next, freeReplyObject); reply) {
       answers.push_back(answerOf(*static_cast<const redisReply*>(next)));
-      // Such a server hangs up on a long command.
+      // Fails at once, because a server that wants a password hangs up on a long command.
       if (answers.back().error == "NOAUTH") fail(SOL_UNAVAILABLE, "{}", meaningOf("NOAUTH"));
       continue;
     }

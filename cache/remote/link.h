@@ -9,20 +9,20 @@ struct redisReader;
 
 namespace sol::cache {
 
-// One connection to Redis or Valkey, for one thread at a time. After a failure it is of no use.
+// One connection to Redis or Valkey, for one thread at a time. It cannot be used after a failure.
 class Link {
  public:
   using Command = std::vector<std::string>;
 
   struct Answer {
     std::optional<std::string> value;  // Nothing for nil, and for an error.
-    std::string error;                 // The server's word for its kind, such as OOM.
+    std::string error;                 // The error's prefix, such as OOM.
   };
 
   // Logs in, and selects the database.
   Link(const Address& address, Deadline deadline);
 
-  // All in one round trip. None of them may have a list for its answer.
+  // Pipelines the commands in one round trip. None of them may answer with an array.
   std::vector<Answer> exchange(const std::vector<Command>& commands, Deadline deadline);
 
  private:

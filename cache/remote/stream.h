@@ -1,5 +1,5 @@
-// A socket whose every step, from looking the name up on, ends by a deadline. hiredis's own has a timeout for each
-// read only, which a trickle never meets, and before release 1.0 no TLS.
+// A connection on which every step, including name lookup, ends by a deadline. It is built on Asio and OpenSSL.
+// hiredis's own connection only times out each read, which a slow trickle never triggers, and has no TLS before 1.0.
 #pragma once
 
 #include <chrono>
@@ -7,10 +7,7 @@
 #include <span>
 
 #include "cache/remote/address.h"
-#include "sdk/descriptor.h"
 #include "sdk/error.h"
-
-struct ssl_st;
 
 namespace sol::cache {
 
@@ -21,22 +18,18 @@ class TimedOut : public Error {
   TimedOut() : Error(SOL_UNAVAILABLE, "it did not answer in time (remote.timeout)") {}
 };
 
-// Each call fails with the cause, and the stream is of no use after that.
+// Each call throws on failure, and the stream cannot be used after that.
 class Stream {
  public:
   Stream(const Address& address, Deadline deadline);
 
   void write(std::string_view bytes, Deadline deadline);
-  // Returns how much it has read, which is never nothing.
+  // Returns the number of bytes read, which is never 0.
   size_t read(std::span<char> buffer, Deadline deadline);
 
  private:
-  void secure(const Address& address, Deadline deadline);
-  // Repeats a call of the socket or of OpenSSL until it has done something.
-  size_t persist(short events, const std::function<ssize_t()>& call, Deadline deadline);
-
-  Descriptor socket_;
-  std::shared_ptr<ssl_st> tls_;
+  struct Connection;
+  std::shared_ptr<Connection> connection_;
 };
 
 }  // namespace sol::cache

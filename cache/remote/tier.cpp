@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "sdk/digest.h"
+#include "support/crypto/digest.h"
 
 namespace sol::cache {
 namespace {
@@ -65,7 +65,7 @@ std::optional<std::vector<Link::Answer>> RemoteTier::ask(const std::vector<Link:
       if (trouble.empty()) trouble = outage_;
       return std::nullopt;
     }
-    outageUntil_ = after(settings_.timeoutSeconds);  // One caller finds out for all.
+    outageUntil_ = after(settings_.timeoutSeconds);  // Only this caller retries; others still skip it.
   }
   std::string cause;
   try {
@@ -91,23 +91,23 @@ std::string RemoteTier::probe() {
   return trouble;
 }
 
-std::optional<Parcel> RemoteTier::open(const Slot& slot, std::string_view bytes, std::string& trouble) {
-  std::vector<Parcel> parcels;
+std::optional<ExportedEntry> RemoteTier::open(const Slot& slot, std::string_view bytes, std::string& trouble) {
+  std::vector<ExportedEntry> exports;
   try {
-    parcels = unpack(bytes);
+    exports = unpack(bytes);
   } catch (...) {
-    parcels.clear();
+    exports.clear();
   }
-  std::string fault = parcels.size() == 1 ? distrustOf(parcels.front(), keyring_) : "is malformed";
-  if (fault.empty() && (parcels.front().key.id() != slot.id || parcels.front().tunedOn != slot.tunedOn))
+  std::string fault = exports.size() == 1 ? distrustOf(exports.front(), keyring_) : "is malformed";
+  if (fault.empty() && (exports.front().key.id() != slot.id || exports.front().tunedOn != slot.tunedOn))
     fault = "is filed under another entry's key";
-  if (fault.empty()) return std::move(parcels.front());
+  if (fault.empty()) return std::move(exports.front());
   complain(fmt::format("an entry was refused, because it {}", fault), trouble);
   return std::nullopt;
 }
 
-std::vector<std::optional<Parcel>> RemoteTier::fetch(const std::vector<Slot>& slots, std::string& trouble) {
-  std::vector<std::optional<Parcel>> found(slots.size());
+std::vector<std::optional<ExportedEntry>> RemoteTier::fetch(const std::vector<Slot>& slots, std::string& trouble) {
+  std::vector<std::optional<ExportedEntry>> found(slots.size());
   std::vector<Link::Command> commands;
   commands.reserve(slots.size());
   for (const Slot& slot : slots) commands.push_back({"GET", slot.name(kEntries)});
@@ -116,17 +116,19 @@ std::vector<std::optional<Parcel>> RemoteTier::fetch(const std::vector<Slot>& sl
     const std::optional<std::string>& bytes = (*answers)[i].value;
     if (bytes) found[i] = open(slots[i], *bytes, trouble);
     const std::scoped_lock lock(mutex_);
-    ++(found[i] ? status_.hits : bytes ? status_.refused : status_.misses);
+    uint64_t& count = found[i] ? status_.hits : bytes ? status_.refused : status_.misses;
+    ++count;
     status_.bytesRead += bytes ? bytes->size() : 0;
   }
   return found;
 }
 
-bool RemoteTier::publish(const std::vector<Parcel>& parcels, std::string& trouble, bool insists) {
+bool RemoteTier::publish(const std::vector<ExportedEntry>& exports, std::string& trouble, bool insists) {
   std::vector<Link::Command> commands;
   uint64_t bytes = 0;
-  for (const Parcel& parcel : parcels) {
-    commands.push_back({"SET", Slot{parcel.key.id(), parcel.tunedOn}.name(kEntries), pack({&parcel, 1}, keyring_)});
+  for (const ExportedEntry& exported : exports) {
+    commands.push_back(
+        {"SET", Slot{exported.key.id(), exported.tunedOn}.name(kEntries), pack({&exported, 1}, keyring_)});
     bytes += commands.back().back().size();
   }
   if (!commands.empty() && !ask(commands, trouble, insists)) return false;

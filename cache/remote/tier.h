@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cache/parcel.h"
 #include "cache/remote/link.h"
+#include "cache/transfer/exported_entry.h"
 
 namespace sol::cache {
 
@@ -16,7 +16,7 @@ struct RemoteSettings {
   double longestWaitSeconds = 600;
 };
 
-// Where an entry lies in the remote tier.
+// An entry's key in the remote tier.
 struct Slot {
   std::string id;
   std::string tunedOn;
@@ -24,24 +24,24 @@ struct Slot {
   std::string name(std::string_view space) const;
 };
 
-// The entries that machines share, on a server that nobody trusts. Any thread may call it.
+// The cache tier that machines share, on an untrusted server. Thread-safe.
 //
-// No call fails, or takes longer than the timeout. What goes wrong makes a miss, and its cause goes into `trouble`
-// unless that has one already. A server that has not answered is left alone for a while.
+// No call throws, or takes longer than the timeout. A failure is a miss, and its cause goes into `trouble` if that is
+// still empty. After the server has failed to answer, calls skip it for `retrySeconds`.
 class RemoteTier {
  public:
   struct Status {
     uint64_t hits = 0;
     uint64_t misses = 0;
     uint64_t errors = 0;   // Round trips that failed, and entries that were refused.
-    uint64_t refused = 0;  // Those entries.
+    uint64_t refused = 0;  // Entries that were refused.
     uint64_t published = 0;
     uint64_t bytesRead = 0;
     uint64_t bytesWritten = 0;
     std::string problem;  // The latest.
   };
 
-  // `warn` hears of each cause once, and again if the server has been well in between.
+  // `warn` is called once for each cause, and again if the server has recovered in between.
   RemoteTier(RemoteSettings settings, const Keyring& keyring, std::function<void(const std::string&)> warn)
       : settings_(std::move(settings)), keyring_(keyring), warn_(std::move(warn)) {}
 
@@ -49,15 +49,15 @@ class RemoteTier {
   bool writes() const { return enabled() && keyring_.own && !settings_.readOnly; }
 
   // For each slot, an entry that a trusted key has signed for that very slot, or nothing.
-  std::vector<std::optional<Parcel>> fetch(const std::vector<Slot>& slots, std::string& trouble);
-  // In their order, for a tier that writes(). False if not all have arrived.
-  bool publish(const std::vector<Parcel>& parcels, std::string& trouble, bool insists);
-  // Nothing if the server cannot be reached, or refuses any of them. Whoever `insists` tries one that is being left
-  // alone, as a lease's holder does, because others are waiting for it.
+  std::vector<std::optional<ExportedEntry>> fetch(const std::vector<Slot>& slots, std::string& trouble);
+  // Uploads the entries in order. Only for a tier that writes(). False unless all have arrived.
+  bool publish(const std::vector<ExportedEntry>& exports, std::string& trouble, bool insists);
+  // Sends commands, and returns nothing if the server is unreachable or refuses any of them. With `insists`, it tries
+  // even a server that is being skipped. A lease's owner does so, because others are waiting for it.
   std::optional<std::vector<Link::Answer>> ask(const std::vector<Link::Command>& commands, std::string& trouble,
                                                bool insists = false);
 
-  // Tries the server at once. Returns what is wrong with it.
+  // Tries the server at once, even during an outage. Returns the problem, or an empty string.
   std::string probe();
 
   Status status() const;
@@ -66,7 +66,7 @@ class RemoteTier {
 
  private:
   std::vector<Link::Answer> roundTrip(const std::vector<Link::Command>& commands);
-  std::optional<Parcel> open(const Slot& slot, std::string_view bytes, std::string& trouble);
+  std::optional<ExportedEntry> open(const Slot& slot, std::string_view bytes, std::string& trouble);
   void complain(const std::string& cause, std::string& trouble);
 
   const RemoteSettings settings_;

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "sdk/arithmetic.h"
-#include "sdk/installation.h"
+#include "support/host/installation.h"
 
 namespace sol::api {
 namespace {
@@ -17,14 +17,7 @@ std::string& message() {
   return text;
 }
 
-DLDataType inDlpack(DType dtype) {
-  const int code = dtype == DType::Bool   ? SOL_DL_BOOL
-                   : dtype == DType::BF16 ? int{kDLBfloat}
-                   : isFloat(dtype)       ? kDLFloat
-                   : isSigned(dtype)      ? kDLInt
-                                          : kDLUInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * bytesOf(dtype)), 1};
-}
+DLDataType inDlpack(DType dtype) { return {infoOf(dtype).code, static_cast<uint8_t>(8 * bytesOf(dtype)), 1}; }
 
 std::vector<int64_t> shapeOf(const DLTensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > kMostDimensions)
@@ -58,17 +51,17 @@ const SolSink* lastError() {
 }
 
 DType dtypeOf(DLDataType dtype) {
-  for (size_t i = 0; i < kDTypes.size(); ++i) {
-    const DLDataType own = inDlpack(static_cast<DType>(i));
-    if (own.code == dtype.code && own.bits == dtype.bits && dtype.lanes == 1) return static_cast<DType>(i);
-  }
+  if (const std::optional<DType> known = dtypeOfDlpack(dtype.code, dtype.bits); known && dtype.lanes == 1)
+    return *known;
   fail(SOL_UNSUPPORTED, "tensors of DLPack's code {} with {} bits and {} lanes are not supported", dtype.code,
        dtype.bits, dtype.lanes);
 }
 
-flow::Array zerosLike(const DLTensor& tensor) { return flow::Array::zeros(dtypeOf(tensor.dtype), shapeOf(tensor)); }
+program::Array zerosLike(const DLTensor& tensor) {
+  return program::Array::zeros(dtypeOf(tensor.dtype), shapeOf(tensor));
+}
 
-flow::Array arrayOf(const DLTensor& tensor) {
+program::Array arrayOf(const DLTensor& tensor) {
   if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost)
     fail(SOL_UNSUPPORTED, "a tensor lies on DLPack's device {}, and not on the host",
          static_cast<int>(tensor.device.device_type));
@@ -77,9 +70,9 @@ flow::Array arrayOf(const DLTensor& tensor) {
   const DType dtype = dtypeOf(tensor.dtype);
   const int width = bytesOf(dtype);
   char* const start = static_cast<char*>(given(tensor.data, "a tensor's data")) + tensor.byte_offset;
-  const flow::Array borrowed = flow::Array::borrowed(dtype, shape, start);
+  const program::Array borrowed = program::Array::borrowed(dtype, shape, start);
   if (isRowMajor(tensor)) return std::bit_cast<uintptr_t>(start) % width == 0 ? borrowed : borrowed.copy();
-  flow::Array dense = flow::Array::blank(dtype, shape);
+  program::Array dense = program::Array::blank(dtype, shape);
   for (int64_t position = 0, count = dense.count(); position < count; ++position) {
     int64_t offset = 0;
     for (int64_t axis = tensor.ndim - 1, rest = position; axis >= 0; rest /= shape[axis--])
@@ -89,17 +82,27 @@ flow::Array arrayOf(const DLTensor& tensor) {
   return dense;
 }
 
-DLManagedTensor* exported(flow::Array array) {
+DLManagedTensor* exported(program::Array array) {
   struct Owner {
-    flow::Array array;
+    program::Array array;
+    std::vector<int64_t> strides;
     DLManagedTensor tensor;
   };
-  auto* owner = new Owner{std::move(array), {.dl_tensor = {.device = {kDLCPU, 0}}}};
-  flow::Array& x = owner->array;
-  owner->tensor = {
-      {x.data.get(), {kDLCPU, 0}, static_cast<int>(x.shape.size()), inDlpack(x.dtype), x.shape.data(), nullptr, 0},
-      owner,
-      [](DLManagedTensor* self) { delete static_cast<Owner*>(self->manager_ctx); }};
+  auto* owner = new Owner{std::move(array), {}, {.dl_tensor = {.device = {kDLCPU, 0}}}};
+  program::Array& x = owner->array;
+  // DLPack forbids null strides, so a scalar has one that nothing reads.
+  owner->strides.resize(std::max<size_t>(x.shape.size(), 1), 1);
+  for (size_t axis = x.shape.size(); axis > 1; --axis)
+    owner->strides[axis - 2] = owner->strides[axis - 1] * x.shape[axis - 1];
+  owner->tensor = {{x.data.get(),
+                    {kDLCPU, 0},
+                    static_cast<int>(x.shape.size()),
+                    inDlpack(x.dtype),
+                    x.shape.data(),
+                    owner->strides.data(),
+                    0},
+                   owner,
+                   [](DLManagedTensor* self) { delete static_cast<Owner*>(self->manager_ctx); }};
   return &owner->tensor;
 }
 

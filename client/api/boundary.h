@@ -1,9 +1,9 @@
-// What crosses the C API: failures, and DLPack's tensors.
+// Conversions at the C API's boundary: exceptions to statuses, and DLPack tensors to and from arrays.
 #pragma once
 
 #include <sol/sol.h>
 
-#include "client/flow/array.h"
+#include "client/program/array.h"
 #include "sdk/export.h"
 
 namespace sol::api {
@@ -25,9 +25,9 @@ T* given(T* pointer, const char* what) {
 
 DType dtypeOf(DLDataType dtype);
 // Zeros of its dtype and shape.
-flow::Array zerosLike(const DLTensor& tensor);
-// It borrows the memory if that is in row-major order.
-flow::Array arrayOf(const DLTensor& tensor);
-DLManagedTensor* exported(flow::Array array);
+program::Array zerosLike(const DLTensor& tensor);
+// Borrows the tensor's memory if it is aligned and in row-major order, and copies it otherwise.
+program::Array arrayOf(const DLTensor& tensor);
+DLManagedTensor* exported(program::Array array);
 
 }  // namespace sol::api

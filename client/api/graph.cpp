@@ -35,9 +35,9 @@ Json attributesIn(const char* text) {
 
 client::Model SolGraph::model() const {
   if (read) return *read;
-  if (flow.at("outputs").empty()) fail(SOL_INVALID, "the graph has no output");
-  return {"onnx", flow.at("name"),
-          flow::Flow::parse("onnx", flow.dump(-1, ' ', false, Json::error_handler_t::replace), memory)};
+  if (program.at("outputs").empty()) fail(SOL_INVALID, "the graph has no output");
+  return {"onnx", program.at("name"),
+          program::Program::parse("onnx", program.dump(-1, ' ', false, Json::error_handler_t::replace), memory)};
 }
 
 SolStatus sol_graph_load(const char* path, SolGraph** graph) {
@@ -59,9 +59,9 @@ SolStatus sol_graph_create(const char* name, int opset, SolGraph** graph) {
   return attempt([&] {
     SolGraph*& result = *given(graph, "the place for the graph");
     if (opset < kOldestOpset) fail(SOL_UNSUPPORTED, "opsets start at {}, and not at {}", kOldestOpset, opset);
-    Json flow{{"name", given(name, "the name")}};
-    for (const char* list : {"inputs", "stored", "nodes", "outputs"}) flow[list] = Json::array();
-    result = new SolGraph{.flow = std::move(flow), .opset = opset};
+    Json program{{"name", given(name, "the name")}};
+    for (const char* list : {"inputs", "stored", "nodes", "outputs"}) program[list] = Json::array();
+    result = new SolGraph{.program = std::move(program), .opset = opset};
   });
 }
 
@@ -75,10 +75,10 @@ SolStatus sol_graph_add_input(SolGraph* graph, const char* name, DLDataType dtyp
     Json sizes = Json::array();
     for (const int64_t size : std::span(rank > 0 ? given(shape, "the shape") : shape, rank))
       sizes.push_back(size >= 0 ? Json(size) : Json(fmt::format("#{}", -1 - size)));
-    own.flow["inputs"].push_back({{"id", own.values},
-                                  {"name", given(name, "the name")},
-                                  {"dtype", nameOf(api::dtypeOf(dtype))},
-                                  {"shape", sizes}});
+    own.program["inputs"].push_back({{"id", own.values},
+                                     {"name", given(name, "the name")},
+                                     {"dtype", nameOf(api::dtypeOf(dtype))},
+                                     {"shape", sizes}});
     result = own.values++;
   });
 }
@@ -87,8 +87,8 @@ SolStatus sol_graph_add_constant(SolGraph* graph, const DLTensor* tensor, SolVal
   return attempt([&] {
     SolGraph& own = beingBuilt(graph);
     SolValue& result = *given(value, "the place for the value");
-    const flow::Array copy = api::arrayOf(*given(tensor, "the tensor")).copy();
-    own.flow["stored"].push_back({{"id", own.values}, {"dtype", nameOf(copy.dtype)}, {"shape", copy.shape}});
+    const program::Array copy = api::arrayOf(*given(tensor, "the tensor")).copy();
+    own.program["stored"].push_back({{"id", own.values}, {"dtype", nameOf(copy.dtype)}, {"shape", copy.shape}});
     own.memory.push_back(copy.data);
     result = own.values++;
   });
@@ -107,19 +107,19 @@ SolStatus sol_graph_add_node(SolGraph* graph, const char* op, const SolValue* in
       if (value != SOL_NO_VALUE) requireValue(own, value);
     }
     Json node{{"op", op},
-              {"name", fmt::format("node {}", own.flow["nodes"].size())},
+              {"name", fmt::format("node {}", own.program["nodes"].size())},
               {"version", own.opset},
               {"in", in},
               {"attributes", attributesIn(attributes)}};
     for (SolValue& value : std::span(given(outputs, "the place for the outputs"), outputCount))
       node["out"].push_back(value = own.values++);
-    own.flow["nodes"].push_back(std::move(node));
+    own.program["nodes"].push_back(std::move(node));
   });
 }
 
 SolStatus sol_graph_add_output(SolGraph* graph, const char* name, SolValue value) {
   return attempt([&] {
     requireValue(beingBuilt(graph), value);
-    graph->flow["outputs"].push_back({{"id", value}, {"name", given(name, "the name")}});
+    graph->program["outputs"].push_back({{"id", value}, {"name", given(name, "the name")}});
   });
 }

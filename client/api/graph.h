@@ -4,14 +4,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "client/model.h"
+#include "client/program/model.h"
 
-// It was read, or else it is being built as a flow.
+// Either a model that was read from a file or from bytes, or a program that is being built as JSON.
 struct SolGraph {
   sol::client::Model model() const;
 
   std::optional<sol::client::Model> read;
-  nlohmann::json flow;
+  nlohmann::json program;
   std::vector<std::shared_ptr<char>> memory;
   int opset = 0;
   SolValue values = 0;

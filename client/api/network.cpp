@@ -19,8 +19,9 @@ client::CompileRequest settingsOf(const client::Model& model, const SolNetworkOp
   return settings;
 }
 
-std::vector<flow::Array> arraysOf(const DLTensor* tensors, size_t count, flow::Array (*convert)(const DLTensor&)) {
-  std::vector<flow::Array> arrays(count);
+std::vector<program::Array> arraysOf(const DLTensor* tensors, size_t count,
+                                     program::Array (*convert)(const DLTensor&)) {
+  std::vector<program::Array> arrays(count);
   if (count > 0) std::transform(given(tensors, "the list of inputs"), tensors + count, arrays.begin(), convert);
   return arrays;
 }
@@ -30,29 +31,30 @@ std::vector<flow::Array> arraysOf(const DLTensor* tensors, size_t count, flow::A
 struct SolNetwork {
   SolNetwork(client::Model read, const SolNetworkOptions& options)
       : model(std::move(read)),
-        place(client::Place::find(options.device == nullptr ? "cpu" : options.device, options.index, options.threads,
-                                  options.via == nullptr ? "" : options.via)),
+        place(client::findPlace(options.device == nullptr ? "cpu" : options.device, options.index, options.threads,
+                                options.via == nullptr ? "" : options.via)),
         plans(settingsOf(model, options), {}) {
-    if (!model.flow) return;
-    network.emplace(model.flow, std::vector<size_t>(), std::vector<bool>());
-    outputs = model.flow->outputs;
+    if (!model.program) return;
+    network.emplace(model.program, std::vector<size_t>(), std::vector<bool>());
+    outputs = model.program->outputs;
   }
 
-  // The one plan of a model that is no flow.
-  const client::Offload& whole(std::span<const flow::Array> inputs) {
+  // The one plan of a model whose framework has no reader, and which is therefore not a Program.
+  const client::Executable& whole(std::span<const program::Array> inputs) {
     const std::scoped_lock lock(mutex);
     if (plan) return *plan;
-    plan = place.load(plans.compile(client::requestFor(model, inputs), place), {});
-    while (outputs.size() < plan->outputCount()) outputs.push_back(fmt::format("output_{}", outputs.size()));
+    plan = plans.load(client::requestFor(model, inputs), place);
+    const size_t count = plan->plan().items(plan->plan().stages()[0].outputs).size();
+    while (outputs.size() < count) outputs.push_back(fmt::format("output_{}", outputs.size()));
     return *plan;
   }
 
   const client::Model model;
   const client::Place place;
   client::PlanSource plans;
-  std::optional<flow::Network> network;
-  mutable std::mutex mutex;  // For the rest.
-  std::shared_ptr<client::Offload> plan;
+  std::optional<program::Runner> network;
+  mutable std::mutex mutex;  // Guards the members below.
+  std::shared_ptr<client::Executable> plan;
   std::vector<std::string> outputs;
 };
 
@@ -68,8 +70,8 @@ SolStatus sol_network_create(const SolGraph* graph, const SolNetworkOptions* opt
 void sol_network_free(SolNetwork* network) { delete network; }
 
 const char* sol_network_input_name(const SolNetwork* network, size_t number) {
-  const bool known = network != nullptr && network->model.flow && number < network->model.flow->inputs.size();
-  return known ? network->model.flow->inputs[number].name.c_str() : nullptr;
+  const bool known = network != nullptr && network->model.program && number < network->model.program->inputs.size();
+  return known ? network->model.program->inputs[number].name.c_str() : nullptr;
 }
 
 const char* sol_network_output_name(const SolNetwork* network, size_t number) {
@@ -81,8 +83,8 @@ const char* sol_network_output_name(const SolNetwork* network, size_t number) {
 SolStatus sol_network_compile(SolNetwork* network, const DLTensor* inputs, size_t inputCount) {
   return attempt([&] {
     SolNetwork& own = *given(network, "the network");
-    const std::vector<flow::Array> arrays = arraysOf(inputs, inputCount, api::zerosLike);
-    if (own.network) own.network->compile(arrays, own.plans.planner(own.place));
+    const std::vector<program::Array> arrays = arraysOf(inputs, inputCount, api::zerosLike);
+    if (own.network) own.network->compile(arrays, program::Planner::of(own.plans, own.place));
     if (!own.network) own.whole(arrays);
   });
 }
@@ -92,9 +94,10 @@ SolStatus sol_network_run(SolNetwork* network, const DLTensor* inputs, size_t in
   return attempt([&] {
     SolNetwork& own = *given(network, "the network");
     given(outputs, "the place for the outputs");
-    const std::vector<flow::Array> arrays = arraysOf(inputs, inputCount, api::arrayOf);
-    const std::vector<flow::Array> results = own.network ? own.network->run(arrays, own.plans.planner(own.place))
-                                                         : client::runWhole(own.whole(arrays), arrays);
+    const std::vector<program::Array> arrays = arraysOf(inputs, inputCount, api::arrayOf);
+    const std::vector<program::Array> results =
+        own.network ? own.network->run(arrays, program::Planner::of(own.plans, own.place))
+                    : client::runWhole(own.whole(arrays), arrays);
     if (results.size() != outputCount)
       fail(SOL_INVALID, "the model has {} outputs, and there is room for {}", results.size(), outputCount);
     std::ranges::transform(results, outputs, api::exported);
@@ -103,7 +106,7 @@ SolStatus sol_network_run(SolNetwork* network, const DLTensor* inputs, size_t in
 
 int64_t sol_network_counter(const SolNetwork* network, const char* name) {
   if (network == nullptr || name == nullptr) return -1;
-  for (const auto& [each, count] : network->plans.counters()) {
+  for (const auto& [each, count] : network->plans.counters().list()) {
     if (each == name) return static_cast<int64_t>(count);
   }
   return -1;

@@ -1,20 +1,20 @@
-// Writes a model as a library that needs nothing of SOL's. docs/deployment.md describes the result.
+// Writes a model as a standalone library. docs/deployment.md describes the result.
 #pragma once
 
-#include "client/deploy/network.h"
+#include "client/deploy/frozen_model.h"
 #include "client/deploy/targets.h"
-#include "client/plan_source.h"
+#include "client/plans/plan_source.h"
 
 namespace sol::deploy {
 
-struct Order {
-  std::string name;  // Any text.
+struct Options {
+  std::string name;  // Any text. nameInC() turns it into an identifier.
   std::string folder;
   Destination destination;
   bool isStatic = false;
 };
 
 // Returns the folder's description, as JSON.
-std::string deploy(const Network& network, const Order& order, client::PlanSource& plans);
+std::string deploy(const FrozenModel& frozen, const Options& options, client::PlanSource& plans);
 
 }  // namespace sol::deploy

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "sdk/checksum.h"
 #include "sdk/error.h"
+#include "support/crypto/checksum.h"
 
 namespace sol::deploy {
 namespace {
@@ -65,7 +65,7 @@ Folder::Folder(fs::path path, const std::string& name) : path_(std::move(path)),
   }
 }
 
-client::DraftFile& Folder::add(const fs::path& file, unsigned mode) {
+DraftFile& Folder::add(const fs::path& file, unsigned mode) {
   const fs::path folder = (path_ / file).parent_path();
   if (std::error_code error; fs::create_directories(folder, error), error)
     fail(SOL_INVALID, "cannot make {}: {}", folder.string(), error.message());

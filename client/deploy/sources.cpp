@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "client/kit.h"
-#include "sdk/checksum.h"
-#include "sdk/installation.h"
-#include "sdk/text.h"
+#include "client/remote/runtime_files.h"
+#include "support/crypto/checksum.h"
+#include "support/host/installation.h"
+#include "support/text/text.h"
 
 namespace sol::deploy {
 namespace {
 
 constexpr size_t kLongestName = 64;
-// NAME_open, libNAME.so or NAME.h would hide one of the system's or of SOL's.
+// Reserved names: NAME_open, libNAME.so or NAME.h would collide with one of the system's or of SOL's.
 constexpr std::string_view kTaken =
     " assert c complex ctype dl elf errno error fcntl features float gcc gcc_s iconv limits link locale log m math "
     "memory mq "
@@ -22,7 +22,7 @@ bool isPlain(char letter) {
   return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') || (letter >= '0' && letter <= '9');
 }
 
-// So that it cannot end a comment.
+// Sanitizes text so that it cannot end a C comment.
 std::string inComment(std::string_view text) {
   std::string safe = clipped(text, 100);
   std::ranges::replace_if(
@@ -32,9 +32,9 @@ std::string inComment(std::string_view text) {
   return safe;
 }
 
-// With a value for each @KEY@. Values are not looked into.
+// Reads a template and substitutes each @KEY@. The values are not scanned for further keys.
 std::string filled(const char* file, const std::map<std::string, std::string, std::less<>>& values) {
-  const std::string form = client::contentsOf(client::kitFolder() / "templates" / file);
+  const std::string form = client::contentsOf(client::runtimeFolder() / "templates" / file);
   std::string text;
   for (size_t at = 0; at < form.size(); ++at) {
     const size_t end = form[at] == '@' ? form.find('@', at + 1) : std::string::npos;
@@ -44,6 +44,16 @@ std::string filled(const char* file, const std::map<std::string, std::string, st
     if (value != values.end()) at = end;
   }
   return text;
+}
+
+// The enumerators of SolElement.
+std::string enumerators() {
+  std::vector<std::string> names;
+  for (const DTypeInfo& info : kDTypes) {
+    std::string& name = names.emplace_back("  SOL_");
+    for (const char letter : info.longName) name += letter >= 'a' ? static_cast<char>(letter - 'a' + 'A') : letter;
+  }
+  return fmt::format("{}", fmt::join(names, ",\n"));
 }
 
 std::string constantOf(std::string_view bytes) {
@@ -60,7 +70,7 @@ std::string nameInC(std::string_view title) {
   for (const char letter : title) {
     if (isPlain(letter) || (!name.empty() && name.back() != '_')) name += isPlain(letter) ? letter : '_';
   }
-  // Long names, and those in other scripts, stay apart.
+  // A name that is truncated or not ASCII gets a hash suffix, so that different titles stay different.
   const bool lossy =
       name.size() > kLongestName || std::ranges::any_of(title, [](unsigned char letter) { return letter >= 0x80; });
   name.resize(std::min(name.size(), kLongestName));
@@ -74,17 +84,19 @@ std::string Sources::library() const { return fmt::format("lib{}.{}", name, isSt
 
 std::string Sources::header() const {
   std::string ports;
-  for (const auto& [kind, list] : {std::pair("input", &program.inputs), std::pair("output", &program.outputs)}) {
+  for (const auto& [kind, list] : {std::pair("input", &tables.inputs), std::pair("output", &tables.outputs)}) {
     for (size_t i = 0; i < list->size(); ++i)
       ports += fmt::format(" * {} {}, {}: {}\n", kind, i, inComment((*list)[i].name), (*list)[i].type());
   }
-  return filled("model.h.in", {{"NAME", name},
-                               {"VERSION", std::string(version())},
-                               {"TARGETS", inComment(fmt::format("{} on {}", fmt::join(targets, " and "), system))},
-                               {"PORTS", ports},
-                               {"TYPES", client::contentsOf(client::kitFolder() / "source" / "kit" / "types.h")},
-                               {"INPUTS", std::to_string(program.inputs.size())},
-                               {"OUTPUTS", std::to_string(program.outputs.size())}});
+  return filled("model.h.in",
+                {{"NAME", name},
+                 {"VERSION", std::string(version())},
+                 {"TARGETS", inComment(fmt::format("{} on {}", fmt::join(targets, " and "), system))},
+                 {"PORTS", ports},
+                 {"TYPES", client::contentsOf(client::runtimeFolder() / "source/runtime/deployed/types.h")},
+                 {"ELEMENTS", enumerators()},
+                 {"INPUTS", std::to_string(tables.inputs.size())},
+                 {"OUTPUTS", std::to_string(tables.outputs.size())}});
 }
 
 std::string Sources::example() const { return filled("example.c.in", {{"NAME", name}}); }
@@ -95,15 +107,15 @@ std::string Sources::package() const {
 
 std::string Sources::project() const {
   return fmt::format("set(SOL_MODEL {})\nset(SOL_MODEL_KIND {})\nset(SOL_RUNTIMES {})\n", name,
-                     isStatic ? "STATIC" : "SHARED", program.runtime);
+                     isStatic ? "STATIC" : "SHARED", tables.runtime);
 }
 
 std::string Sources::exports() const {
   const bool runsInPlace = std::ranges::any_of(targets, client::isProcessor);
   return filled("exports.ll.in", {{"NAME", name},
                                   {"TRIPLE", system == "android" ? "aarch64-unknown-linux-android" : system + "-gnu"},
-                                  {"PROGRAM", constantOf(program.tables)},
-                                  {"IMAGES", constantOf(program.images)},
+                                  {"TABLES", constantOf(tables.bytes)},
+                                  {"CODE", constantOf(tables.code)},
                                   {"SECTION", runsInPlace ? ".text" : ".rodata"}});
 }
 

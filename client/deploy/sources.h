@@ -1,11 +1,11 @@
-// The text of a deployed model's files, from the kit's templates.
+// The text of a deployed model's files, from the runtime's templates.
 #pragma once
 
-#include "client/deploy/program.h"
+#include "client/deploy/tables.h"
 
 namespace sol::deploy {
 
-// What any text comes to as the start of symbols and of files' names.
+// Turns any text into a C identifier, which prefixes the model's symbols and file names.
 std::string nameInC(std::string_view title);
 
 struct Sources {
@@ -13,7 +13,7 @@ struct Sources {
   std::string header() const;
   std::string example() const;
   std::string package() const;
-  // For the kit's CMake project.
+  // For the runtime's CMake project.
   std::string project() const;
   // LLVM IR, for sol-pack.
   std::string exports() const;
@@ -22,7 +22,7 @@ struct Sources {
   std::string system;
   std::vector<std::string> targets;
   bool isStatic;
-  const Program& program;
+  const Tables& tables;
 };
 
 }  // namespace sol::deploy

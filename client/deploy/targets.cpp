@@ -4,21 +4,23 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "client/kit.h"
 #include "client/remote/remote.h"
-#include "kit/processor.h"
-#include "sdk/text.h"
+#include "client/remote/runtime_files.h"
+#include "runtime/host/processor.h"
+#include "sdk/error.h"
+#include "support/text/text.h"
 
 namespace sol::deploy {
 namespace {
 
+using client::findPlace;
 using client::isProcessor;
 using client::Place;
 
 constexpr auto kSystems = std::to_array<std::string_view>({"x86_64-linux", "aarch64-linux", "android"});
 constexpr auto kBestFirst =
     std::to_array<std::string_view>({"x86:avx512", "x86:avx2", "arm64:sve512", "arm64:sve", "arm64:sve128"});
-// Of another kind of machine, whose cores are not known.
+// The default for a different kind of machine, whose core count is unknown.
 constexpr unsigned kUsualThreads = 4;
 
 std::vector<std::string> split(const std::string& text, char separator) {
@@ -49,7 +51,7 @@ std::vector<std::string> namedTargets(const client::Observer& observer) {
   return all;
 }
 
-// Empty if it leaves that open.
+// The system that a device implies. Empty if it implies none.
 std::string systemOf(const std::string& device) {
   return device == "arm64:android"     ? "android"
          : device.starts_with("arm64") ? "aarch64-linux"
@@ -95,7 +97,7 @@ Place placeOf(const std::string& device, const Destination& destination, const s
   const bool foreign = system != SOL_SYSTEM && destination.via.empty();
   const unsigned threads = destination.threads == 0 && foreign ? kUsualThreads : destination.threads;
   if (!destination.via.empty() || device == "cpu")
-    return Place::find(device, isProcessor(device) ? 0 : destination.index, threads, destination.via, observer.waiting);
+    return findPlace(device, isProcessor(device) ? 0 : destination.index, threads, destination.via, observer.waiting);
   std::vector<std::string> named = namedTargets(observer);
   if (device.find(':') != std::string::npos) {
     if (!named.empty() && std::ranges::count(named, device) == 0) {
@@ -103,20 +105,20 @@ Place placeOf(const std::string& device, const Destination& destination, const s
            printable(clipped(device, 64)),
            nearestWord(clipped(device, 64), std::vector<std::string_view>(named.begin(), named.end())));
     }
-    return Place::find(device, 0, threads, "");
+    return findPlace(device, 0, threads, "");
   }
   std::erase_if(named, [&](const std::string& target) { return !target.starts_with(device + ":"); });
   std::string absence =
       fmt::format("this machine's {} device says nothing about one under {}", printable(device), system);
   try {
-    if (!foreign) return Place::find(device, destination.index, threads, "");
+    if (!foreign) return findPlace(device, destination.index, threads, "");
   } catch (const Error& error) {
     absence = error.what();
   }
   if (named.size() != 1)
     fail(SOL_UNAVAILABLE, "{}{}{}", absence, named.empty() ? "" : "; name one of ", fmt::join(named, ", "));
   if (observer.notice) observer.notice(fmt::format("{}; it is compiled for {} all the same", absence, named.front()));
-  return Place::find(named.front(), 0, threads, "");
+  return findPlace(named.front(), 0, threads, "");
 }
 
 }  // namespace

@@ -1,12 +1,12 @@
 // What a library is made for.
 #pragma once
 
-#include "client/place.h"
+#include "client/plans/place.h"
 
 namespace sol::deploy {
 
 struct Destination {
-  std::string devices;  // Names and targets between commas. A target may have several architectures, between pluses.
+  std::string devices;  // Comma-separated names and targets. A target may join several architectures with "+".
   std::string system;   // By default, what the devices imply, or else this machine's.
   std::string via;
   unsigned index = 0;
@@ -18,7 +18,7 @@ struct Targets {
   std::vector<client::Place> places;  // In the order in which the library tries them.
 };
 
-// With `extended`, this machine's processor keeps the extensions that it has beyond its architecture.
+// With `extended`, the target "cpu" keeps this machine's extensions beyond its architecture, such as bfloat16.
 Targets targetsFor(const Destination& destination, bool extended, const client::Observer& observer);
 
 }  // namespace sol::deploy

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
-#include "kit/program.h"
-#include "sdk/checksum.h"
-#include "sdk/text.h"
+#include "runtime/deployed/tables.h"
+#include "support/crypto/checksum.h"
+#include "support/text/text.h"
 
 namespace sol::deploy {
 namespace {
@@ -31,7 +30,7 @@ WeightsFile::WeightsFile(const std::string& model, const std::vector<Tensor>& we
   std::string tensors;
   std::string sums;
   for (const Tensor* weight : order_) {
-    const flow::Array& x = weight->array;
+    const program::Array& x = weight->array;
     const size_t number = weight - weights.data();
     std::string name =
         weight->name.empty() ? fmt::format("constant.{}", number) : printable(clipped(weight->name, 1024));
@@ -54,7 +53,7 @@ WeightsFile::WeightsFile(const std::string& model, const std::vector<Tensor>& we
   bytes += std::ssize(header);
 }
 
-void WeightsFile::writeTo(client::DraftFile& file) const {
+void WeightsFile::writeTo(DraftFile& file) const {
   file.write(header);
   for (const Tensor* weight : order_)
     file.write({weight->array.data.get(), static_cast<size_t>(weight->array.bytes())});

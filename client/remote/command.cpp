@@ -12,13 +12,13 @@
 #include <thread>
 
 #include "sdk/error.h"
-#include "sdk/process.h"
-#include "sdk/text.h"
+#include "support/os/process.h"
+#include "support/text/text.h"
 
 namespace sol::client {
 namespace {
 
-// A runner speaks each second for as long as it works.
+// A runner sends a heartbeat every second while it works.
 constexpr std::chrono::seconds kLongestSilence(20);
 constexpr std::chrono::seconds kLongestLogin(120);
 constexpr size_t kLongestBanner = 1U << 16U;
@@ -78,7 +78,7 @@ void RemoteCommand::abandon(const std::string& why) {
   throw Error(SOL_UNAVAILABLE, failure_);
 }
 
-// It counts its waits, and not the time, which also passes while this process is suspended.
+// The timeout counts polls instead of reading a clock, so that time while this process is suspended does not count.
 void RemoteCommand::await(short events, std::chrono::seconds limit, const Waiting& waiting) {
   if (!failure_.empty()) throw Error(SOL_UNAVAILABLE, failure_);
   if (owner_ != getpid())

@@ -1,14 +1,15 @@
 // A user's command, whose standard streams lead to another machine.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "sdk/channel.h"
+#include "support/os/channel.h"
 
 namespace sol::client {
 
-// Each failure ends the command, and says what became of it. So does every later call.
+// Any failure ends the command and throws the cause. Every later call throws the same.
 class RemoteCommand {
  public:
   // `shown` is how messages name it.
@@ -19,8 +20,7 @@ class RemoteCommand {
 
   void write(std::string_view bytes);
   void read(std::span<char> bytes);
-  // The rest of the first line that starts so. It passes over what a login prints, and waits long enough for a
-  // password.
+  // Returns the rest of the first line with this prefix. It skips login banners, and leaves time to type a password.
   std::string awaitLine(std::string_view start, const Waiting& waiting);
 
   // False in a forked child too.
@@ -41,7 +41,18 @@ class RemoteCommand {
   std::string failure_;
 };
 
-// As a shell would split it. It runs no other command to do so.
+// Splits a command as a shell would, without command substitution.
 std::vector<std::string> wordsOf(const std::string& command);
+
+struct Launched {
+  std::unique_ptr<RemoteCommand> command;  // The runner has greeted.
+  std::string system;
+};
+
+// Starts sol-runner at the other end of a user's command.
+//
+// A command that names sol-runner is run as it is, and a qemu command gets this installation's runner appended. Any
+// other gets `sh` appended, through which the runner is copied into a temporary folder for as long as it runs.
+Launched launchRunner(const std::string& via, const std::string& runtime, const Waiting& waiting);
 
 }  // namespace sol::client

@@ -1,19 +1,18 @@
-#include "client/remote/launching.h"
-
 #include <algorithm>
 
-#include "client/kit.h"
-#include "kit/runner.h"
-#include "kit/runtimes.h"
+#include "client/remote/command.h"
+#include "client/remote/runtime_files.h"
+#include "runtime/host/runtimes.h"
+#include "runtime/runner/runner.h"
 #include "sdk/error.h"
-#include "sdk/text.h"
+#include "support/text/text.h"
 
 namespace sol::client {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The runner, and then the runtime half if it needs one. `machine` is as uname has it.
+// The runner, and then the runtime half if it needs one. `machine` is the output of `uname -m`.
 std::vector<fs::path> filesFor(const std::string& machine, const std::string& runtime) {
   const bool known = machine == "x86_64" || machine == "aarch64";
   const std::string system = machine + "-linux";
@@ -21,13 +20,13 @@ std::vector<fs::path> filesFor(const std::string& machine, const std::string& ru
   if (!known)
     fail(SOL_UNSUPPORTED, "the other machine is {}, and SOL runs on x86_64 and aarch64",
          printable(clipped(machine, 40)));
-  if (const auto plain = alone ? kitFile(system, "sol-runner-static") : std::nullopt) return {*plain};
-  const auto runner = kitFile(system, "sol-runner");
+  if (const auto plain = alone ? runtimeFileFor(system, "sol-runner-static") : std::nullopt) return {*plain};
+  const auto runner = runtimeFileFor(system, "sol-runner");
   const auto half = alone ? std::nullopt : runtimeHalf(system, runtime);
   if (!runner || (!alone && !half)) {
     fail(SOL_UNAVAILABLE,
          "this installation has no runner for {} on {}; build one from {}, and end the command with its path", runtime,
-         system, (kitFolder() / "source").string());
+         system, (runtimeFolder() / "source").string());
   }
   return alone ? std::vector{*runner} : std::vector{*runner, *half};
 }

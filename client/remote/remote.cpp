@@ -2,12 +2,12 @@
 
 #include <sstream>
 
-#include "client/kit.h"
-#include "kit/runner.h"
-#include "kit/runtimes.h"
+#include "client/remote/runtime_files.h"
+#include "runtime/host/runtimes.h"
+#include "runtime/runner/runner.h"
 #include "sdk/schemas/device.capnp.h"
-#include "sdk/text.h"
 #include "sdk/wire.h"
+#include "support/text/text.h"
 
 namespace sol::client {
 namespace {
@@ -62,7 +62,11 @@ Remote::Remote(const Choice& choice, const Waiting& waiting)
     enqueue(SOL_ORDER_START, {}, runtimeOf(choice.device), true);
     const auto [cores, bytes] = awaitAnswer();
     cores_ = std::clamp<uint64_t>(cores, 1, kMostCores);
-    isProcessor(choice.device) ? identifyProcessor(readText(bytes)) : identifyDevice(readText(bytes));
+    if (isProcessor(choice.device)) {
+      identifyProcessor(readText(bytes));
+    } else {
+      identifyDevice(readText(bytes));
+    }
   } catch (...) {
     const Error error = currentError();
     fail(error.status(), "the remote {} cannot run: {}", choice.device, error.what());
@@ -92,17 +96,17 @@ void Remote::identifyDevice(const std::string& survey) {
   target_ = fmt::format("{}:{}", choice_.device, viewOf(device.getArchitecture()));
   model_ = device.getModel();
   extensions_ = device.getExtensions();
-  imageExtents_ = {device.getImageWidth(), device.getImageHeight()};
+  textureExtents_ = {device.getTextureWidth(), device.getTextureHeight()};
 }
 
 void Remote::describe(wire::Remote::Builder out) const {
   out.setModel(model_);
   out.setExtensions(extensions_);
-  out.setImageWidth(imageExtents_[0]);
-  out.setImageHeight(imageExtents_[1]);
+  out.setTextureWidth(textureExtents_[0]);
+  out.setTextureHeight(textureExtents_[1]);
 }
 
-// One that is in use is taken to be.
+// A connection that another thread is using is assumed to be alive.
 bool Remote::isAlive() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   return !lock || launched_.command->isAlive();

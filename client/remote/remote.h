@@ -1,4 +1,4 @@
-// A device of another machine, behind a runner: see kit/runner.h.
+// A device of another machine, behind a runner: see runtime/runner/runner.h.
 #pragma once
 
 #include <sol/plugin.h>
@@ -6,7 +6,7 @@
 #include <array>
 #include <mutex>
 
-#include "client/remote/launching.h"
+#include "client/remote/command.h"
 #include "sdk/schemas/protocol.capnp.h"
 
 namespace sol::client {
@@ -18,13 +18,13 @@ class Remote {
     std::string via;
     std::string device;  // A name. For a processor, an architecture may follow.
     uint32_t index = 0;
-    uint32_t threads = 0;  // 0 for one on each of its cores.
+    uint32_t threads = 0;  // 0 for one thread per core.
 
     friend bool operator==(const Choice&, const Choice&) = default;
   };
   using Arguments = std::array<uint64_t, 4>;
 
-  // The one that is connected already, if it is still alive.
+  // Connects, or reuses a live connection with the same choice.
   static Remote& reach(const Choice& choice, const Waiting& waiting);
   static Remote& numbered(uint32_t number);
 
@@ -37,7 +37,7 @@ class Remote {
   void describe(wire::Remote::Builder out) const;
   bool isAlive();
 
-  // It may wait here until the next question.
+  // Sends an order that gets no answer. It may be buffered until the next ask().
   void tell(uint64_t kind, Arguments arguments, std::string_view payload = {});
   // Returns the answer's value. Its payload must be as long as `room`.
   uint64_t ask(uint64_t kind, Arguments arguments, std::string_view payload = {}, std::span<char> room = {});
@@ -46,7 +46,7 @@ class Remote {
   Remote(const Choice& choice, const Waiting& waiting);
 
   void enqueue(uint64_t kind, Arguments arguments, std::string_view payload, bool flushes);
-  // Of the next answer that is one, with its payload still to be read.
+  // Skips heartbeats, and returns the next answer's value and payload length. The payload is still to be read.
   std::pair<uint64_t, uint64_t> awaitAnswer();
   std::string readText(uint64_t bytes);
   void identifyProcessor(const std::string& lines);
@@ -60,7 +60,7 @@ class Remote {
   std::string target_;
   std::string model_;
   std::string extensions_;
-  std::array<uint16_t, 2> imageExtents_{};
+  std::array<uint16_t, 2> textureExtents_{};
   std::mutex mutex_;
   std::string unsent_;
 };

@@ -1,11 +1,11 @@
-// A remote device as a runtime plugin, and as a place for trials.
+// A remote device as a runtime plugin, and as a timing backend.
 #include <bit>
 
 #include "client/remote/remote.h"
-#include "kit/runner.h"
+#include "runtime/runner/runner.h"
 #include "sdk/export.h"
-#include "sdk/trials/trials.h"
 #include "sdk/wire.h"
+#include "timing/backend.h"
 
 namespace sol::client {
 namespace {
@@ -19,7 +19,7 @@ struct Handle {
 Handle& handleOf(void* opaque) { return *static_cast<Handle*>(opaque); }
 uint64_t numberOf(const void* address) { return std::bit_cast<uint64_t>(address); }
 
-// What is let go of after the connection is lost has gone with the runner.
+// Ignores failures: once the connection is lost, whatever was to be released has gone with the runner.
 void tellIfAlive(const Handle& handle, uint64_t kind, const void* address = nullptr) {
   const SolSink ignored{sizeof(SolSink), nullptr, [](void*, SolBytes) {}};
   guarded(&ignored, [&] { handle.remote.tell(kind, {handle.there, numberOf(address)}); });
@@ -40,7 +40,7 @@ void fillThere(SolQueue* queue, void* memory, size_t bytes, std::string_view pat
                               pattern.substr(0, bytes));
 }
 
-// Plans share one queue, so it has the remote's threads whatever is asked for.
+// Plans share one queue, so it always has the remote's thread count.
 SolStatus open(uint32_t number, uint32_t /*threads*/, SolQueue** queue, const SolSink* error) {
   return guarded(error, [&] {
     Remote& remote = Remote::numbered(number);
@@ -49,10 +49,10 @@ SolStatus open(uint32_t number, uint32_t /*threads*/, SolQueue** queue, const So
   });
 }
 
-SolStatus load(uint32_t number, SolBytes image, SolModule** module, const SolSink* error) {
+SolStatus load(uint32_t number, SolBytes binary, SolModule** module, const SolSink* error) {
   return guarded(error, [&] {
     Remote& remote = Remote::numbered(number);
-    const uint64_t there = remote.ask(SOL_ORDER_LOAD, {remote.index()}, {image.data, image.size});
+    const uint64_t there = remote.ask(SOL_ORDER_LOAD, {remote.index()}, {binary.data, binary.size});
     *module = reinterpret_cast<SolModule*>(new Handle{remote, there});
   });
 }
@@ -73,7 +73,6 @@ SolStatus download(SolQueue* queue, void* host, const void* device, size_t bytes
 
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
   return guarded(error, [&] {
-    if (launch->buffer_count == 0) fail(SOL_INTERNAL, "a remote launch has to count its arguments");
     std::vector<uint64_t> words(launch->buffer_count);
     std::transform(launch->buffers, launch->buffers + words.size(), words.begin(), numberOf);
     words.insert(words.end(), launch->sizes, launch->sizes + launch->size_count);
@@ -83,9 +82,9 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
   });
 }
 
-class RemoteVenue : public trials::Venue {
+class RemoteBackend : public timing::Backend {
  public:
-  explicit RemoteVenue(Remote& remote) : Venue(remoteRuntime(), remote.number()), remote_(remote) {}
+  explicit RemoteBackend(Remote& remote) : Backend(remoteRuntime(), remote.number()), remote_(remote) {}
 
   void fill(Queue& queue, void* memory, size_t bytes, std::string_view pattern) override {
     fillThere(queue.handle(), memory, bytes, pattern);
@@ -128,15 +127,15 @@ const SolRuntimePlugin& remoteRuntime() {
       .launch = launch,
       .finish = [](SolQueue* queue,
                    const SolSink* error) { return guarded(error, [&] { ask(queue, SOL_ORDER_FINISH); }); },
-      // That says that it has memory of its own.
+      // Having this entry tells the client that the device has memory of its own.
       .devices =
           [](SolBytes, const SolSink* error) {
             return guarded(error, [] { fail(SOL_UNSUPPORTED, "remote devices are not listed"); });
           },
       .allocate_image =
-          [](SolQueue* queue, size_t width, size_t height, size_t elementBytes, void** image, const SolSink* error) {
+          [](SolQueue* queue, size_t width, size_t height, size_t elementBytes, void** texture, const SolSink* error) {
             return guarded(error, [&] {
-              *image = std::bit_cast<void*>(ask(queue, SOL_ORDER_ALLOCATE_IMAGE, width, height, elementBytes));
+              *texture = std::bit_cast<void*>(ask(queue, SOL_ORDER_ALLOCATE_TEXTURE, width, height, elementBytes));
             });
           },
   };
@@ -144,9 +143,9 @@ const SolRuntimePlugin& remoteRuntime() {
 }
 
 std::string runTrial(Remote& remote, wire::Trial::Reader trial) {
-  RemoteVenue venue(remote);
-  if (trial.isPlans()) return trials::race(*Decoded<wire::PlanRace>(viewOf(trial.getPlans())), venue);
-  return trials::measure(*Decoded<wire::MeasureRequest>(viewOf(trial.getKernels())), venue);
+  RemoteBackend backend(remote);
+  if (trial.isPlans()) return timing::benchmarkPlans(*Decoded<wire::PlanBenchmark>(viewOf(trial.getPlans())), backend);
+  return timing::benchmarkKernels(*Decoded<wire::MeasureRequest>(viewOf(trial.getKernels())), backend);
 }
 
 }  // namespace sol::client

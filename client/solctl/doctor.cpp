@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "client/solctl/commands.h"
-#include "sdk/descriptor.h"
-#include "sdk/installation.h"
-#include "sdk/library.h"
-#include "sdk/process.h"
+#include "support/host/installation.h"
+#include "support/host/plugin_library.h"
+#include "support/os/descriptor.h"
+#include "support/os/process.h"
 
 namespace sol::solctl {
 namespace {
@@ -29,8 +29,8 @@ std::string checkLoading() {
   return fmt::format("this process can load kernels for {}", fmt::join(names, ", "));
 }
 
-// In a process of its own, since a plugin or a driver may crash. Without `captured`, it prints as it goes. Returns
-// whether it has passed, and what else there is to say.
+// Runs sol-conformance as a child, since a plugin or a driver may crash. Without `captured`, it prints as it goes.
+// Returns whether it passed, and its output or the signal that killed it.
 std::pair<bool, std::string> runSuite(std::vector<std::string> words, bool captured) {
   const Descriptor output(memfd_create("output", MFD_CLOEXEC));
   if (!output) failSystem("cannot run the suite");

@@ -1,20 +1,19 @@
 #include <CLI/CLI.hpp>
 
+#include "client/reports/table.h"
 #include "client/solctl/commands.h"
-#include "client/solctl/models.h"
-#include "client/table.h"
 #include "sdk/error.h"
-#include "sdk/installation.h"
-#include "sdk/quantity.h"
-#include "sdk/signing.h"
-#include "sdk/text.h"
+#include "support/crypto/signing.h"
+#include "support/host/installation.h"
+#include "support/text/quantity.h"
+#include "support/text/text.h"
 
 namespace sol::solctl {
 namespace {
 
-// What was typed, whichever command it belongs to.
+// The options and arguments of all commands.
 struct Choices {
-  client::Manner manner;
+  client::QueryOptions query;
   bool json = false;
   bool prometheus = false;
   bool source = false;
@@ -31,10 +30,18 @@ struct Choices {
   ModelJob job;
 };
 
+// A failure to parse is an error in the command line.
+template <class Value>
+Value parseOption(Value (*parse)(std::string_view), const std::string& text) try {
+  return parse(text);
+} catch (const Error& error) {
+  throw CLI::ValidationError(error.what());
+}
+
 class Solctl {
  public:
   Solctl() {
-    choices_.manner.notice = [this](const std::string& text) {
+    choices_.query.notice = [this](const std::string& text) {
       if (std::exchange(noticed_, text) != text) fmt::print(stderr, "solctl: warning: {}\n", printable(text));
     };
     app_.set_version_flag("--version", std::string(version()));
@@ -84,7 +91,7 @@ class Solctl {
   CLI::App* addScoped(CLI::App& parent, const std::string& name, const std::string& help,
                       std::function<void()> action) {
     CLI::App* command = add(parent, name, help, std::move(action));
-    command->add_flag("--all", choices_.manner.all, "Every user's, and not only yours; for administrators");
+    command->add_flag("--all", choices_.query.all, "Every user's, and not only yours; for administrators");
     return command;
   }
 
@@ -97,26 +104,27 @@ class Solctl {
   }
 
   std::function<void()> printing(client::Topic topic) {
-    return [this, topic] { print(client::report(topic, choices_.manner)); };
+    return [this, topic] { print(client::report(topic, choices_.query)); };
   }
 
   void addDaemonCommands() {
     CLI::App* status = add(app_, "status", "Show the running daemon; fails if there is none", [this] {
-      const std::optional<std::string> report = client::status(choices_.manner.notice);
+      const std::optional<std::string> report = client::status(choices_.query.notice);
       if (!report) fail(SOL_UNAVAILABLE, "no daemon is running at {}", client::socketPath());
       print(*report, choices_.prometheus ? metricsOf : client::renderReport);
     });
     status->add_flag("--prometheus", choices_.prometheus, "Print Prometheus's text format")->excludes("--json");
     addScoped(app_, "top", "Watch the jobs, the hit rate and the compile time saved", [this] {
-      choices_.json ? printing(client::Topic::Activity)() : top(choices_.manner, choices_.once);
+      if (choices_.json) return print(client::report(client::Topic::Activity, choices_.query));
+      top(choices_.query, choices_.once);
     })->add_flag("--once", choices_.once, "Print once, even on a terminal");
     CLI::App* doctor =
-        add(app_, "doctor", "Check the client, the daemon, its plugins and its store; fails if any is unwell", [this] {
+        add(app_, "doctor", "Check the client, the daemon, its plugins and its store; fails if any is failing", [this] {
           Json checks = diagnose();
           if (!choices_.subject.empty()) checks.push_back(diagnoseDevice(choices_.subject, choices_.index));
           failed_ =
               std::any_of(checks.begin(), checks.end(), [](const Json& check) { return !check.value("ok", false); });
-          print(checks.dump(-1, ' ', false, Json::error_handler_t::replace));
+          print(textOf(checks));
         });
     doctor->add_option("--device", choices_.subject, "Also run kernels on this device, and check their results")
         ->type_name("NAME");
@@ -125,7 +133,7 @@ class Solctl {
     add(app_, "devices", "List the devices, and why any cannot run", printing(client::Topic::Devices));
     CLI::App* explaining =
         addScoped(app_, "explain", "Show a compiled network's kernels, and why it was compiled",
-                  [this] { explain(choices_.subject, choices_.manner, choices_.json, choices_.source); });
+                  [this] { explain(choices_.subject, choices_.query, choices_.json, choices_.source); });
     require(explaining, "HASH", "The start of the network's hash");
     explaining->add_flag("--source", choices_.source, "Add the generated code");
     app_.add_subcommand("stop", "Let the daemon finish its jobs, and wait until it has exited")->callback([] {
@@ -139,7 +147,7 @@ class Solctl {
                             printing(client::Topic::Plugins)();
                         })->require_subcommand(0, 1);
     add(*plugins, "reload", "Look at the plugin folders again, while clients go on; for administrators",
-        [this] { print(client::reloadPlugins(choices_.manner.notice)); });
+        [this] { print(client::reloadPlugins(choices_.query.notice)); });
     CLI::App* checking = add(*plugins, "check", "Run the conformance suite on a plugin; fails if it does", [this] {
       failed_ = !checkPlugin(choices_.subject,
                              {"--index", std::to_string(choices_.index), "--every", std::to_string(choices_.every)},
@@ -158,10 +166,10 @@ class Solctl {
     addScoped(cache, "list", "List the compiled networks", printing(client::Topic::CacheList));
     addScoped(cache, "stats", "Count the entries of each kind", printing(client::Topic::CacheStats));
     require(addScoped(cache, "show", "Show a network's plans and its graph",
-                      [this] { print(client::show(choices_.subject, choices_.manner), renderNetwork); }),
+                      [this] { print(client::show(choices_.subject, choices_.query), renderNetwork); }),
             "HASH", "The start of the network's hash");
     addScoped(cache, "clear", "Make your next requests compile afresh, and free what nobody else holds", [this] {
-      client::clearCache({}, choices_.manner);
+      client::clearCache({}, choices_.query);
       fmt::print("{}\n", choices_.json ? R"({"cleared":true})" : "cleared");
     });
     CLI::App* pruning =
@@ -171,16 +179,16 @@ class Solctl {
     pruning->add_option("--keep", choices_.keep, "The least recently used, down to this size, such as 2G")
         ->type_name("SIZE");
     addScoped(cache, "verify", "Read every entry, and drop those that are damaged; fails if any was", [this] {
-      const std::string report = client::verify(choices_.manner);
+      const std::string report = client::verify(choices_.query);
       failed_ = Json::parse(report).value("damaged", 0) > 0;
       print(report);
     });
     require(addScoped(cache, "export", "Write the entries to a file",
-                      [this] { print(client::exportCache(choices_.subject, choices_.manner)); }),
+                      [this] { print(client::exportCache(choices_.subject, choices_.query)); }),
             "FILE", "The file to write");
     CLI::App* importing =
         add(cache, "import", "Add an export's entries, which are machine code; for administrators",
-            [this] { print(client::importCache(choices_.subject, choices_.manner.notice, choices_.unverified)); });
+            [this] { print(client::importCache(choices_.subject, choices_.query.notice, choices_.unverified)); });
     require(importing, "FILE", "An export that you trust");
     importing->add_flag("--unverified", choices_.unverified, "Take entries that no trusted key has signed");
   }
@@ -191,7 +199,8 @@ class Solctl {
                 [this, show] { show(SigningKey::generate(choices_.subject)); }),
             "FILE", "A new file, which stays secret");
     add(keys, "show", "Print a file's public key, or the daemon's own and those that it trusts", [this, show] {
-      choices_.subject.empty() ? printing(client::Topic::Keys)() : show(SigningKey::read(choices_.subject));
+      if (choices_.subject.empty()) return print(client::report(client::Topic::Keys, choices_.query));
+      show(SigningKey::read(choices_.subject));
     })->add_option("FILE", choices_.subject, "A signing key");
   }
 
@@ -221,11 +230,11 @@ class Solctl {
 
   void addModelCommands() {
     CLI::App* compiling = add(app_, "compile", "Compile an ONNX model into the cache",
-                              [this] { print(compileModel(choices_.subject, choices_.job, choices_.manner)); });
+                              [this] { print(compileModel(choices_.subject, choices_.job, choices_.query)); });
     CLI::App* running = add(app_, "run", "Run an ONNX model on .npy files",
-                            [this] { print(runModel(choices_.subject, choices_.job, choices_.manner)); });
+                            [this] { print(runModel(choices_.subject, choices_.job, choices_.query)); });
     CLI::App* deploying = add(app_, "deploy", "Write an ONNX model as a C library that needs nothing of SOL's",
-                              [this] { print(deployModel(choices_.subject, choices_.job, choices_.manner)); });
+                              [this] { print(deployModel(choices_.subject, choices_.job, choices_.query)); });
     deploying->add_option("-o,--output", choices_.job.folder, "Where its files go")
         ->type_name("FOLDER")
         ->capture_default_str();
@@ -246,20 +255,15 @@ class Solctl {
   void addTuningCommands() {
     CLI::App* tuning =
         add(app_, "tune", "Search further for a network's schedules and layouts; it goes on where it stopped", [this] {
-          double seconds = HUGE_VAL;
-          try {
-            if (!choices_.time.empty()) seconds = parseSeconds(choices_.time);
-          } catch (const Error& error) {
-            throw CLI::ValidationError(error.what());
-          }
-          const std::vector<std::string> hashes = hashesOf(choices_.subject, choices_.job, choices_.manner);
+          const double seconds = choices_.time.empty() ? HUGE_VAL : parseOption(parseSeconds, choices_.time);
+          const std::vector<std::string> hashes = hashesOf(choices_.subject, choices_.job, choices_.query);
           Json plans = Json::array();
           for (const std::string& hash : hashes) {
-            const Json own = tuneInSlices(hash, choices_.exhaustive, seconds / hashes.size(), choices_.manner,
+            const Json own = tuneInSlices(hash, choices_.exhaustive, seconds / hashes.size(), choices_.query,
                                           remoteOf(choices_.job));
             plans.insert(plans.end(), own.begin(), own.end());
           }
-          print(plans.dump(-1, ' ', false, Json::error_handler_t::replace));
+          print(textOf(plans));
         });
     require(tuning, "MODEL-OR-HASH", "An ONNX model's file, or the start of a network's hash");
     addModelOptions(tuning);
@@ -268,10 +272,10 @@ class Solctl {
     tuning->add_option("--time", choices_.time, "Stop after about this long, such as 10m")->type_name("TIME");
     CLI::App& records = *app_.add_subcommand("tuning", "Move tuning records between machines")->require_subcommand(1);
     require(addScoped(records, "export", "Write the records to a JSON file, without the provisional ones",
-                      [this] { print(client::exportTuning(choices_.subject, choices_.manner)); }),
+                      [this] { print(client::exportTuning(choices_.subject, choices_.query)); }),
             "FILE", "The file to write");
     require(add(records, "import", "Add the records of such a file; for administrators",
-                [this] { print(client::importTuning(choices_.subject, choices_.manner.notice)); }),
+                [this] { print(client::importTuning(choices_.subject, choices_.query.notice)); }),
             "FILE", "The file to read");
   }
 
@@ -282,14 +286,10 @@ class Solctl {
       throw CLI::ValidationError(
           fmt::format("--unused-for {0} needs a unit, as in {0}d or {0}h", printable(choices_.unusedFor)));
     }
-    try {
-      if (!choices_.keep.empty()) bytes = parseBytes(choices_.keep);
-      if (!choices_.unusedFor.empty() || choices_.keep.empty())
-        seconds = parseSeconds(choices_.unusedFor.empty() ? "30d" : choices_.unusedFor);
-    } catch (const Error& error) {
-      throw CLI::ValidationError(error.what());
-    }
-    print(client::prune(seconds, bytes, choices_.manner));
+    if (!choices_.keep.empty()) bytes = parseOption(parseBytes, choices_.keep);
+    if (!choices_.unusedFor.empty() || choices_.keep.empty())
+      seconds = parseOption(parseSeconds, choices_.unusedFor.empty() ? "30d" : choices_.unusedFor);
+    print(client::prune(seconds, bytes, choices_.query));
   }
 
   CLI::App app_{"Looks at SOL's daemon and its cache. SOL_SOCKET or SOL_CWD chooses another daemon.", "solctl"};

@@ -1,19 +1,16 @@
-#include "client/solctl/models.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "client/deploy/deploy.h"
-#include "client/model.h"
+#include "client/program/model.h"
 #include "client/solctl/commands.h"
 #include "client/solctl/npy.h"
-#include "sdk/text.h"
 
 namespace sol::solctl {
 namespace {
 
 namespace fs = std::filesystem;
-using flow::Array;
+using program::Array;
 
 std::vector<int64_t> shapeIn(std::string_view text) {
   std::vector<int64_t> shape;
@@ -35,21 +32,21 @@ client::CompileRequest settingsOf(const client::Model& model, const ModelJob& jo
 }
 
 // A model with the inputs that were typed for it.
-class Call {
+class Command {
  public:
-  Call(const std::string& path, const ModelJob& job, const client::Manner& manner)
+  Command(const std::string& path, const ModelJob& job, const client::QueryOptions& query)
       : model_(client::Model::open(path)),
-        flow_(model_.flow),
+        program_(model_.program),
         job_(job),
-        plans_(settingsOf(model_, job), {.notice = manner.notice}) {
-    if (!flow_) {
+        plans_(settingsOf(model_, job), {.notice = query.notice}) {
+    if (!program_) {
       if (!job.shapes.empty()) fail(SOL_INVALID, "a {} model takes files, and no shapes", model_.framework);
       for (const auto* list : {&job.inputs, &job.files})
         std::ranges::transform(*list, std::back_inserter(inputs_),
                                [](const std::string& file) { return readNpy(file); });
       return;
     }
-    inputs_.resize(flow_->inputs.size());
+    inputs_.resize(program_->inputs.size());
     for (const auto* list : {&job.inputs, &job.files}) {
       for (const std::string& given : *list) {
         const auto [position, file] = claim(given);
@@ -59,9 +56,9 @@ class Call {
     real_ = std::ranges::all_of(inputs_, [](const Array& x) { return x.data != nullptr; });
     for (const std::string& given : job.shapes) {
       const auto [position, text] = claim(given);
-      const size_t own = flow_->inputs.size();
+      const size_t own = program_->inputs.size();
       inputs_[position] = Array::zeros(
-          position < own ? flow_->inputs[position].dtype : flow_->stored[live_[position - own]].array.dtype,
+          position < own ? program_->inputs[position].dtype : program_->stored[live_[position - own]].array.dtype,
           shapeIn(text));
     }
   }
@@ -69,15 +66,15 @@ class Call {
   // With real inputs, it can reach the plans that depend on values.
   Json compile() {
     const client::Place place = findPlace();
-    if (!flow_) {
+    if (!program_) {
       plans_.compile(client::requestFor(model_, inputs_), place);
       return report(0);
     }
     addExamples();
-    const flow::Network network(flow_, live_, {});
-    bool complete = network.compile(inputs_, plans_.planner(place));
+    const program::Runner network(program_, live_, {});
+    bool complete = network.compile(inputs_, program::Planner::of(plans_, place));
     if (!complete && real_ && (place.remote || job_.device.find(':') == std::string::npos)) {
-      network.run(inputs_, plans_.planner(place));
+      network.run(inputs_, program::Planner::of(plans_, place));
       complete = true;
     }
     if (!complete && plans_.observer().notice)
@@ -87,11 +84,11 @@ class Call {
   }
 
   Json deploy() {
-    const deploy::Order order{job_.name.empty() ? fs::path(model_.name).stem().string() : job_.name,
-                              job_.folder,
-                              {job_.device, job_.system, job_.via, job_.index, job_.threads},
-                              job_.isStatic};
-    const Json description = Json::parse(deploy::deploy(networkToDeploy(), order, plans_));
+    const deploy::Options options{job_.name.empty() ? fs::path(model_.name).stem().string() : job_.name,
+                                  job_.folder,
+                                  {job_.device, job_.system, job_.via, job_.index, job_.threads},
+                                  job_.isStatic};
+    const Json description = Json::parse(deploy::deploy(frozenModel(), options, plans_));
     Json result = report(0);
     for (const char* const key : {"name", "system", "targets"}) result[key] = description[key];
     for (const char* const key : {"library", "weights"})
@@ -106,7 +103,7 @@ class Call {
     Json result = report(1);
     std::set<std::string> taken;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::string name = flow_ ? flow_->outputs[i] : fmt::format("output_{}", i);
+      const std::string name = program_ ? program_->outputs[i] : fmt::format("output_{}", i);
       std::string stem = name.substr(0, 200);
       const auto isOdd = [](unsigned char letter) {
         return std::isalnum(letter) == 0 && letter != '.' && letter != '-';
@@ -122,53 +119,54 @@ class Call {
   }
 
  private:
-  client::Place findPlace() const { return client::Place::find(job_.device, job_.index, job_.threads, job_.via); }
+  client::Place findPlace() const { return client::findPlace(job_.device, job_.index, job_.threads, job_.via); }
 
   std::vector<Array> results() {
-    for (size_t i = 0; flow_ && i < flow_->inputs.size(); ++i) {
-      const flow::Port& port = flow_->inputs[i];
+    for (size_t i = 0; program_ && i < program_->inputs.size(); ++i) {
+      const program::Port& port = program_->inputs[i];
       if (!inputs_[i].data)
         fail(SOL_INVALID, "the input \"{0}\" is missing; give {1} as --input \"{0}=FILE.npy\"", port.name, port.text());
     }
     const client::Place place = findPlace();
-    if (flow_) return flow::Network(flow_, live_, {}).run(inputs_, plans_.planner(place));
-    return client::runWhole(*place.load(plans_.compile(client::requestFor(model_, inputs_), place), {}), inputs_);
+    if (program_) return program::Runner(program_, live_, {}).run(inputs_, program::Planner::of(plans_, place));
+    return client::runWhole(*plans_.load(client::requestFor(model_, inputs_), place), inputs_);
   }
 
-  deploy::Network networkToDeploy() try {
+  deploy::FrozenModel frozenModel() try {
     if (!live_.empty())
-      fail(SOL_INVALID, "\"{}\" is a weight, which keeps its value", flow_->stored[live_.front()].name);
-    if (flow_) addExamples();
+      fail(SOL_INVALID, "\"{}\" is a weight, which keeps its value", program_->stored[live_.front()].name);
+    if (program_) addExamples();
     std::vector<deploy::Tensor> inputs;
     std::vector<int> origins;
     for (int i = 0; i < std::ssize(inputs_); ++i) {
-      inputs.push_back({flow_ ? flow_->inputs[i].name : fmt::format("input_{}", i), inputs_[i]});
+      inputs.push_back({program_ ? program_->inputs[i].name : fmt::format("input_{}", i), inputs_[i]});
       origins.push_back(i);
     }
-    if (flow_) return deploy::networkOf(flow_, {}, inputs, inputs_, origins);
+    if (program_) return deploy::frozenModelOf(program_, {}, inputs, inputs_, origins);
     return {model_.bytes, inputs, {}, {origins.begin(), origins.end()}};
   } catch (const Error& error) {
     fail(error.status(), "{} cannot be deployed: {}", model_.name, error.what());
   }
 
   void addExamples() {
-    for (size_t i = 0; i < flow_->inputs.size(); ++i) {
-      if (!inputs_[i].data) inputs_[i] = exampleOf(flow_->inputs[i]);
+    for (size_t i = 0; i < program_->inputs.size(); ++i) {
+      if (!inputs_[i].data) inputs_[i] = exampleOf(program_->inputs[i]);
     }
   }
 
-  // The input that NAME=REST names, or else the first that has no value yet; and the rest.
+  // Parses NAME=REST into the input's position and REST. Without a name, it takes the first input that has no value.
   std::pair<size_t, std::string> claim(const std::string& given) {
     const auto names = [&](const std::string& name) { return given.starts_with(name + "="); };
-    const auto port = std::ranges::find_if(flow_->inputs, names, &flow::Port::name);
+    const auto port = std::ranges::find_if(program_->inputs, names, &program::Port::name);
     const auto stored =
-        std::ranges::find_if(flow_->stored, [&](const auto& each) { return each.optional && names(each.name); });
-    if (port != flow_->inputs.end()) {
-      if (inputs_[port - flow_->inputs.begin()].data) fail(SOL_INVALID, "the input \"{}\" is given twice", port->name);
-      return {port - flow_->inputs.begin(), given.substr(port->name.size() + 1)};
+        std::ranges::find_if(program_->stored, [&](const auto& each) { return each.optional && names(each.name); });
+    if (port != program_->inputs.end()) {
+      if (inputs_[port - program_->inputs.begin()].data)
+        fail(SOL_INVALID, "the input \"{}\" is given twice", port->name);
+      return {port - program_->inputs.begin(), given.substr(port->name.size() + 1)};
     }
-    if (stored != flow_->stored.end()) {
-      live_.push_back(stored - flow_->stored.begin());
+    if (stored != program_->stored.end()) {
+      live_.push_back(stored - program_->stored.begin());
       inputs_.emplace_back();
       return {inputs_.size() - 1, given.substr(stored->name.size() + 1)};
     }
@@ -177,14 +175,15 @@ class Call {
         free != inputs_.end() && (given.find('=') == std::string::npos || fs::exists(given, ignored)))
       return {free - inputs_.begin(), given};
     std::vector<std::string> all;
-    for (const flow::Port& each : flow_->inputs) all.push_back(fmt::format("\"{}\" ({})", each.name, each.text()));
+    for (const program::Port& each : program_->inputs)
+      all.push_back(fmt::format("\"{}\" ({})", each.name, each.text()));
     fail(SOL_INVALID, "no input is left for \"{}\"; the model has {}", given, fmt::join(all, ", "));
   }
 
   // A variable batch is 1. Any other variable size decides which schedules are tuned, so the user has to give it.
-  static Array exampleOf(const flow::Port& port) {
+  static Array exampleOf(const program::Port& port) {
     std::vector<int64_t> shape;
-    for (const auto& [size, name] : port.shape.value_or(std::vector<flow::Port::Dimension>(2)))
+    for (const auto& [size, name] : port.shape.value_or(std::vector<program::Port::Dimension>(2)))
       shape.push_back(size < 0 && shape.empty() ? 1 : size);
     if (std::ranges::count(shape, -1) == 0) return Array::zeros(port.dtype, shape);
     std::ranges::replace(shape, -1, 128);
@@ -198,12 +197,12 @@ class Call {
                 {"compiled_calls", calls},
                 {"eager_calls", 0},
                 {"fallback_ops", 0}};
-    for (const auto& [name, count] : plans_.counters()) result[name] = count;
+    for (const auto& [name, count] : plans_.counters().list()) result[name] = count;
     return result;
   }
 
   client::Model model_;
-  std::shared_ptr<flow::Flow> flow_;
+  std::shared_ptr<program::Program> program_;
   const ModelJob& job_;
   client::PlanSource plans_;
   std::vector<Array> inputs_;
@@ -211,30 +210,28 @@ class Call {
   bool real_ = false;
 };
 
-std::string textOf(const Json& report) { return report.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 }  // namespace
 
-std::string compileModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
-  return textOf(Call(path, job, manner).compile());
+std::string compileModel(const std::string& path, const ModelJob& job, const client::QueryOptions& query) {
+  return textOf(Command(path, job, query).compile());
 }
 
-std::string runModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
-  return textOf(Call(path, job, manner).run());
+std::string runModel(const std::string& path, const ModelJob& job, const client::QueryOptions& query) {
+  return textOf(Command(path, job, query).run());
 }
 
-std::string deployModel(const std::string& path, const ModelJob& job, const client::Manner& manner) {
-  return textOf(Call(path, job, manner).deploy());
+std::string deployModel(const std::string& path, const ModelJob& job, const client::QueryOptions& query) {
+  return textOf(Command(path, job, query).deploy());
 }
 
 std::optional<uint32_t> remoteOf(const ModelJob& job) {
-  return job.via.empty() ? std::nullopt : client::Place::find(job.device, job.index, job.threads, job.via).remote;
+  return job.via.empty() ? std::nullopt : client::findPlace(job.device, job.index, job.threads, job.via).remote;
 }
 
-std::vector<std::string> hashesOf(const std::string& subject, const ModelJob& job, const client::Manner& manner) {
+std::vector<std::string> hashesOf(const std::string& subject, const ModelJob& job, const client::QueryOptions& query) {
   std::error_code ignored;
   if (subject.find_first_of("./") == std::string::npos && !fs::is_regular_file(subject, ignored)) return {subject};
-  return Call(subject, job, manner).compile().at("networks");
+  return Command(subject, job, query).compile().at("networks");
 }
 
 }  // namespace sol::solctl

@@ -1,18 +1,18 @@
 #include <fmt/format.h>
 
+#include "client/reports/table.h"
 #include "client/solctl/commands.h"
-#include "client/table.h"
 
 namespace sol::solctl {
 
-void explain(const std::string& prefix, const client::Manner& manner, bool json, bool withSource) {
-  Json plans = Json::parse(client::explain(prefix, manner));
+void explain(const std::string& prefix, const client::QueryOptions& query, bool json, bool withSource) {
+  Json plans = Json::parse(client::explain(prefix, query));
   for (Json& plan : plans) {
     Json kernels = plan.value("kernels", Json::array());
     std::string sources;
     for (size_t i = 0; i < kernels.size(); ++i) {
       const std::string symbol = kernels[i]["symbol"];
-      const std::string source = withSource ? client::kernelSource(symbol, manner) : "";
+      const std::string source = withSource ? client::kernelSource(symbol, query) : "";
       if (withSource) plan["kernels"][i]["source"] = source;
       if (withSource) sources += fmt::format("\n; {}\n{}", symbol, source);
       kernels[i]["symbol"] = symbol.substr(0, 9);

@@ -4,13 +4,13 @@
 #include <charconv>
 #include <fstream>
 
-#include "client/draft_file.h"
 #include "sdk/error.h"
+#include "support/os/draft_file.h"
 
 namespace sol::solctl {
 namespace {
 
-using flow::Array;
+using program::Array;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr uint32_t kLongestHeader = 1U << 16U;
@@ -24,7 +24,7 @@ std::string codeOf(DType dtype) {
                      bytesOf(dtype));
 }
 
-// In the header, which is a Python dict: from the start of that key's value on.
+// The rest of the header, which is a Python dict, from the start of that key's value.
 std::string_view after(std::string_view header, std::string_view key) {
   const size_t colon = header.find(':', header.find(key));
   const size_t start = header.find_first_not_of(" '\"(", colon == std::string_view::npos ? colon : colon + 1);
@@ -97,7 +97,7 @@ void writeNpy(const std::filesystem::path& path, const Array& array) {
   const size_t before = kMagic.size() + 4;
   header.resize((before + header.size()) / 64 * 64 + 63 - before, ' ');
   header += '\n';
-  client::DraftFile file(path);
+  DraftFile file(path);
   file.write(std::string(kMagic) +
              std::string{1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8U)} + header);
   file.write({array.data.get(), static_cast<size_t>(array.bytes())});

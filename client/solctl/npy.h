@@ -1,14 +1,14 @@
-// NumPy's files of one array.
+// Reads and writes NumPy's .npy files.
 #pragma once
 
 #include <filesystem>
 
-#include "client/flow/array.h"
+#include "client/program/array.h"
 
 namespace sol::solctl {
 
-flow::Array readNpy(const std::filesystem::path& path);
+program::Array readNpy(const std::filesystem::path& path);
 // The format lacks bfloat16, which becomes float32.
-void writeNpy(const std::filesystem::path& path, const flow::Array& array);
+void writeNpy(const std::filesystem::path& path, const program::Array& array);
 
 }  // namespace sol::solctl

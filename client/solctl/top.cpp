@@ -4,15 +4,15 @@
 
 #include <sstream>
 
+#include "client/reports/table.h"
 #include "client/solctl/commands.h"
-#include "client/table.h"
-#include "sdk/quantity.h"
-#include "sdk/text.h"
+#include "support/text/quantity.h"
+#include "support/text/text.h"
 
 namespace sol::solctl {
 namespace {
 
-std::string pictureOf(const Json& activity) {
+std::string screenOf(const Json& activity) {
   const Json& status = activity.at("status");
   const auto number = [&](const char* key) { return status.value(key, uint64_t{0}); };
   const auto time = [&](const char* key) { return secondsText(status.value(key, 0.0)); };
@@ -30,25 +30,25 @@ std::string pictureOf(const Json& activity) {
       activity.at("jobs").empty() ? "no jobs\n" : client::renderReport(activity.at("jobs").dump()));
 }
 
-// Over the last picture, and within the window, so that nothing scrolls.
-void redraw(const std::string& picture) {
+// Over the last screen, and within the window, so that nothing scrolls.
+void redraw(const std::string& screen) {
   winsize window{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row < 2 || window.ws_col < 10) window = {24, 80};
-  std::string screen = "\x1b[H";
-  std::istringstream lines(picture);
+  std::string drawn = "\x1b[H";
+  std::istringstream lines(screen);
   std::string line;
   for (int row = 1; row < window.ws_row && std::getline(lines, line); ++row)
-    screen += clipped(line, window.ws_col - 1) + "\x1b[K\n";
-  fmt::print("{}\x1b[J", screen);
+    drawn += clipped(line, window.ws_col - 1) + "\x1b[K\n";
+  fmt::print("{}\x1b[J", drawn);
   std::fflush(stdout);
 }
 
 }  // namespace
 
-void top(const client::Manner& manner, bool once) {
-  const auto picture = [&] { return pictureOf(Json::parse(client::report(client::Topic::Activity, manner))); };
-  if (once || isatty(STDOUT_FILENO) == 0) return fmt::print("{}", picture());
-  for (;; sleep(1)) redraw(picture());
+void top(const client::QueryOptions& query, bool once) {
+  const auto screen = [&] { return screenOf(Json::parse(client::report(client::Topic::Activity, query))); };
+  if (once || isatty(STDOUT_FILENO) == 0) return fmt::print("{}", screen());
+  for (;; sleep(1)) redraw(screen());
 }
 
 }  // namespace sol::solctl

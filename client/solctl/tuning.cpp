@@ -20,7 +20,7 @@ uint64_t sumOf(const Json& plans, const char* count) {
 
 }  // namespace
 
-Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::Manner& manner,
+Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, const client::QueryOptions& query,
                   std::optional<uint32_t> remote) {
   const auto start = std::chrono::steady_clock::now();
   const auto left = [&] {
@@ -28,7 +28,7 @@ Json tuneInSlices(const std::string& prefix, bool exhaustive, double seconds, co
   };
   std::vector<uint64_t> trials;
   for (int vain = 0;;) {
-    Json plans = Json::parse(client::tune(prefix, exhaustive, std::clamp(left(), 0.0, kSliceSeconds), manner, remote));
+    Json plans = Json::parse(client::tune(prefix, exhaustive, std::clamp(left(), 0.0, kSliceSeconds), query, remote));
     const bool busy =
         std::any_of(plans.begin(), plans.end(), [](const Json& plan) { return plan.at("busy").get<bool>(); });
     vain = busy || sumOf(plans, "trials") == 0 ? vain + 1 : 0;

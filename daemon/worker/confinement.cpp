@@ -17,9 +17,9 @@
 
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/landlock.h"
-#include "sdk/descriptor.h"
 #include "sdk/error.h"
-#include "sdk/installation.h"
+#include "support/host/installation.h"
+#include "support/os/descriptor.h"
 
 namespace sol::worker {
 namespace {
@@ -29,7 +29,7 @@ namespace fs = std::filesystem;
 // On a busy machine that is a tenth of a core. With less, a compile could outlast the job that waits for it.
 constexpr int kNiceness = 10;
 
-// By name, because some exist on one architecture only.
+// The system calls that every worker may make. They go by name, because some exist on one architecture only.
 constexpr const char* kFreeCalls =
     "read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 ftruncate memfd_create recvmsg sendmsg "
     "poll ppoll stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat "
@@ -54,7 +54,7 @@ void limit(int resource, rlim_t most) {
   setrlimit(resource, &now);
 }
 
-// Even if it is stopped, or in the middle of a task that hangs.
+// The kernel sends SIGKILL when the lifeline closes, so this works even if the worker is stopped or hangs.
 void dieWithTheDaemon() {
   fcntl(kLifeline, F_SETOWN, getpid());
   fcntl(kLifeline, F_SETSIG, SIGKILL);
@@ -62,7 +62,7 @@ void dieWithTheDaemon() {
   if (pollfd closed{kLifeline, 0, 0}; poll(&closed, 1, 0) != 0) _exit(0);
 }
 
-// With the shortest slice, which Linux heeds from 6.12 on, a worker holds a hit up until the next tick at most.
+// Lowers the priority. From Linux 6.12 on, the short time slice lets a worker delay a cache hit by one tick at most.
 void giveWay() {
   struct {
     uint32_t size;
@@ -81,7 +81,7 @@ bool liesIn(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(path, folder).in2 == folder.end();
 }
 
-// Landlock can only allow. So of a folder that holds something hidden, it allows the other things in it.
+// Landlock has no deny rules. So if a folder contains a hidden path, this allows the folder's other entries one by one.
 void allow(const Descriptor& rules, const fs::path& asked, const std::vector<fs::path>& hidden, uint64_t access) {
   std::error_code error;
   const fs::path path = fs::canonical(asked, error);
@@ -97,7 +97,7 @@ void allow(const Descriptor& rules, const fs::path& asked, const std::vector<fs:
   landlock::allowBeneath(rules.get(), place.get(), access | listing);
 }
 
-// This and the two filters return an errno.
+// Returns an errno or 0, as the two seccomp functions below do.
 int hideFiles(wire::Setup::Reader setup) {
   const landlock::Rights offered = landlock::offered();
   const Descriptor rules(landlock::createRuleset(offered));
@@ -170,7 +170,7 @@ int filterCalls(bool forDriver) {
     filter.add(SCMP_ACT_ALLOW, "fcntl", {{1, SCMP_CMP_EQ, command}});
   }
   filter.add(SCMP_ACT_ALLOW, "clone", {{0, SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD}});
-  // A filter cannot read its flags. The C library then tries clone.
+  // seccomp cannot read clone3's flags. After ENOSYS, the C library falls back to clone.
   filter.add(SCMP_ACT_ERRNO(ENOSYS), "clone3", {});
   filter.add(SCMP_ACT_ALLOW, "tgkill", {{0, SCMP_CMP_EQ, static_cast<scmp_datum_t>(getpid())}});
   filter.add(SCMP_ACT_ALLOW, "prlimit64", {{2, SCMP_CMP_EQ, 0}});

@@ -6,11 +6,11 @@
 
 namespace sol::worker {
 
-// Memory, priority, and death with the daemon. It comes before the plugin is loaded.
+// Sets the worker's resource limits and priority, and makes it die with the daemon. Call it before loading the plugin.
 void restrain(wire::Setup::Reader setup);
 
-// From here on the process cannot write a file, read the store or a secret, open a socket, start a program or signal
-// another process. Returns which of that the kernel would not enforce, for people; empty if it enforces all.
+// Sandboxes the process: it can no longer write a file, read the store or a secret, open a socket, start a program or
+// signal another process. Returns a description of what the kernel would not enforce; empty if it enforces all.
 std::string confine(wire::Setup::Reader setup);
 
 }  // namespace sol::worker

@@ -2,12 +2,11 @@
 // The numbers are the same on every architecture. Each call returns -1 and sets errno if it fails.
 #pragma once
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
 
-#include "sdk/descriptor.h"
+#include "support/os/descriptor.h"
 
 namespace sol::worker::landlock {
 
@@ -26,8 +25,8 @@ struct Rights {
   uint64_t scopes = 0;
 };
 
-// Those above, and making, removing and moving files, and connecting to a socket file; binding and connecting by TCP
-// and UDP; abstract sockets and signals that lead out of the sandbox. A newer kernel's could be ones that drivers need.
+// The rights that SOL restricts. Files: those above, plus making, removing and moving files, and connecting to socket
+// files. Network: TCP and UDP. Scopes: abstract sockets and signals. Drivers may need any newer rights.
 inline constexpr Rights kKnown{(1U << 17U) - 1, (1U << 4U) - 1, (1U << 2U) - 1};
 
 inline constexpr long kCreateRuleset = 444;
@@ -39,7 +38,7 @@ inline int createRuleset(const Rights& denied) {
   return static_cast<int>(syscall(kCreateRuleset, &denied, sizeof denied, 0));
 }
 
-// The known rights that this kernel has. It refuses a ruleset with any other.
+// The known rights that this kernel supports. It rejects a ruleset with any other.
 inline Rights offered() {
   Rights all;
   for (uint64_t Rights::* const kind : {&Rights::files, &Rights::network, &Rights::scopes}) {

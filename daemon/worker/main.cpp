@@ -4,25 +4,25 @@
 #include "daemon/worker/confinement.h"
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/tasks.h"
-#include "sdk/channel.h"
+#include "sdk/refusals.h"
 #include "sdk/wire.h"
+#include "support/os/channel.h"
 
 namespace {
 
 std::string answer(const sol::worker::Tasks& tasks, std::string_view message) {
-  SolStatus status = SOL_OK;
-  std::string payload;
+  using sol::wire::TaskResult;
   try {
-    payload = tasks.run(*sol::Decoded<sol::wire::Task>(message));
+    const std::string payload = tasks.run(*sol::Decoded<sol::wire::Task>(message));
+    return sol::encode<TaskResult>([&](auto out) { out.setPayload(sol::dataOf(payload)); });
   } catch (...) {
     const sol::Error error = sol::currentError();
-    status = error.status();
-    payload = error.what();
+    return sol::encode<TaskResult>([&](auto out) {
+      out.setStatus(error.status());
+      out.setPayload(sol::dataOf(error.what()));
+      writeRefusals(out, error.refusals());
+    });
   }
-  return sol::encode<sol::wire::TaskResult>([&](auto out) {
-    out.setStatus(status);
-    out.setPayload(sol::dataOf(payload));
-  });
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ int main() try {
   sol::Channel daemon{sol::Descriptor(sol::worker::kSocket)};
   const sol::Decoded<sol::wire::Setup> setup(daemon.receive().value_or(""));
   sol::worker::restrain(*setup);
-  // The plugin is the administrator's, and may need libraries from anywhere. No client's byte has been looked at yet.
+  // The plugin loads before the sandbox, as it may need libraries from anywhere. No client's input has been read yet.
   sol::worker::Tasks tasks(*setup);
   if (setup->getConfined()) tasks.confinementGaps = sol::worker::confine(*setup);
   while (const auto message = daemon.receive()) daemon.send(answer(tasks, *message));

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/text.h"
-#include "sdk/digest.h"
-#include "sdk/text.h"
+#include "ir/core/text.h"
+#include "support/crypto/digest.h"
+#include "support/text/text.h"
 
 namespace sol::worker {
 namespace {
@@ -28,7 +28,7 @@ std::array<Group, 3> groupsOf(const ir::Graph& graph) {
   const auto traits = [&](const ir::Port& port) {
     const ir::Type& type = graph[port.node].type;
     return Traits{
-        longNameOf(type.dtype), textOf(type.shape),
+        std::string(longNameOf(type.dtype)), textOf(type.shape),
         std::ranges::is_sorted(port.order) ? "row-major" : fmt::format("order [{}]", fmt::join(port.order, ", ")),
         port.differentiable ? "gradient" : "no gradient"};
   };
@@ -81,7 +81,7 @@ void compareOperators(Lines& lines, const ir::Graph& before, const ir::Graph& af
   addFirstFew(lines, std::move(found), "operator");
 }
 
-// Such as a constant, or what is assumed of a size.
+// The first line at which two graphs' texts differ, such as a constant or an assumption about a size.
 std::string firstOtherLine(const std::string& before, const std::string& after) {
   const size_t same = std::ranges::mismatch(before, after).in1 - before.begin();
   const size_t start = same == 0 ? 0 : before.rfind('\n', same - 1) + 1;
@@ -110,7 +110,7 @@ std::string operatorsOf(const ir::Graph& kernel) {
 std::string sketchOf(const ir::Graph& network) {
   auto operators = workOf(network);
   std::erase(operators, infoOf(ir::Op::Cast).name);
-  Lines parts(2, fmt::format("{}", fmt::join(operators, " ")));  // They count twice.
+  Lines parts(2, fmt::format("{}", fmt::join(operators, " ")));  // The operators count twice.
   for (const Group& group : groupsOf(network)) {
     std::string shapes;
     std::string others;

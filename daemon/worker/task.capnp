@@ -2,9 +2,9 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("sol::wire");
 
-# Private to one build: what the daemon and its workers say to each other.
+# The messages between the daemon and its workers. Private to one build, so the format may change freely.
 using import "/sdk/schemas/device.capnp".Description;
-using import "/sdk/schemas/plan.capnp".Plan;
+using import "/sdk/schemas/graph.capnp".Refusal;
 using import "/sdk/schemas/protocol.capnp".CompileOptions;
 using import "/sdk/schemas/trial.capnp".Operand;
 
@@ -15,11 +15,11 @@ struct Setup {
   confined @3 :Bool;
   shared @4 :Bool;
   hidden @5 :List(Text);  # The paths that it must not read.
-  driverHome @6 :Text;  # If its runtime uses a driver, the folder that this may write to.
+  driverHome @6 :Text;  # If its runtime uses a driver, the folder that the driver may write to.
 
   enum Role {
     parser @0;  # Has a framework plugin.
-    checker @1;  # Has none.
+    checker @1;  # Has no plugin.
     compiler @2;
     timer @3;  # Has a runtime plugin, and runs generated code.
   }
@@ -42,7 +42,7 @@ struct Task {
     compile @9;
     link @10;
     measure @11;  # MeasureRequest -> Measurement
-    race @12;  # PlanRace -> Measurement
+    benchmarkPlans @12;  # PlanBenchmark -> Measurement
     survey @13;  # As a runtime's `devices`
     inspectRuntime @14;  # Nothing -> nothing, if it has loaded
   }
@@ -50,7 +50,8 @@ struct Task {
 
 struct TaskResult {
   status @0 :UInt32;
-  payload @1 :Data;
+  payload @1 :Data;  # For a failure, its message.
+  refusals @2 :List(Refusal);
 }
 
 struct Inspection {
@@ -80,8 +81,8 @@ struct CompareRequest {
 # With the network, all that a plan is made from.
 struct Recipe {
   options @0 :CompileOptions;
-  sizes @1 :List(Int64);  # These two are as in RequestPolicy.
-  dimensions @2 :List(Int64);
+  retiredSizes @1 :List(Int64);
+  dimensions @2 :List(Int64);  # As in RequestPolicy.
   unfinished @3 :Bool;  # Some of its tuning records were missing or provisional.
   effort @4 :UInt8;  # The Effort that its tuning has completed.
 }
@@ -91,22 +92,22 @@ struct LowerRequest {
   description @1 :Description;
   recipe @2 :Recipe;
   otherLayouts @3 :Bool;
-  imageWidth @4 :UInt16;  # These two are the device's.
-  imageHeight @5 :UInt16;
+  textureWidth @4 :UInt16;  # The device's texture limits.
+  textureHeight @5 :UInt16;
 }
 
 struct Lowered {
-  plan @0 :Plan;
+  plan @0 :Data;  # As sol/plan.h lays it out.
   kernels @1 :List(Kernel);
-  symbols @2 :List(Int64);  # The network's, at the request's sizes.
+  symbols @2 :List(Int64);  # The values of the network's symbols, at the request's sizes.
 
   struct Kernel {
     graph @0 :Data;  # In canonical form.
     operators @1 :Text;
-    sizes @2 :List(Int64);  # Its own symbols, at the request's sizes.
+    sizes @2 :List(Int64);  # The values of its own symbols, at the request's sizes.
     launches @3 :UInt32;
     output @4 :Text;
-    prepares @5 :Bool;  # It runs only in the preparation.
-    operands @6 :List(Operand);  # At those sizes.
+    prepacks @5 :Bool;  # It runs only in the prepacking.
+    operands @6 :List(Operand);  # Its inputs and its output, at the request's sizes.
   }
 }

@@ -4,14 +4,15 @@
 
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/outline.h"
-#include "ir/image.h"
-#include "ir/plan_wire.h"
-#include "ir/serialize.h"
-#include "ir/text.h"
-#include "sdk/descriptor.h"
-#include "sdk/digest.h"
-#include "sdk/trials/trials.h"
+#include "ir/core/text.h"
+#include "ir/core/texture.h"
+#include "ir/plan/flatten.h"
+#include "ir/wire/options.h"
+#include "ir/wire/serialize.h"
 #include "sdk/wire.h"
+#include "support/crypto/digest.h"
+#include "support/os/descriptor.h"
+#include "timing/backend.h"
 
 namespace sol::worker {
 namespace {
@@ -42,10 +43,10 @@ std::string compare(wire::CompareRequest::Reader request) {
   return fmt::format("{}", fmt::join(found, "; "));
 }
 
-// Those of the caller, for tuning trials.
+// The values of the network's symbols at the caller's input shapes, for tuning trials.
 std::vector<int64_t> symbolValues(const ir::Graph& network, wire::Recipe::Reader request) {
   const auto dimensions = request.getDimensions();
-  auto values = vectorOf<int64_t>(request.getSizes());
+  std::vector<int64_t> values;
   unsigned position = 0;
   for (const ir::Port& port : network.inputs()) {
     for (const ir::Size& size : network[port.node].type.shape) {
@@ -69,26 +70,26 @@ void writeOperands(wire::Lowered::Kernel::Builder out, const ir::Graph& kernel) 
   for (unsigned i = 0; i < ports.size(); ++i) {
     const ir::Type& type = kernel[ports[i].node].type;
     ir::Size elements = product(type.shape);
-    if (ports[i].image > 0) {
-      const auto [width, height] = imageExtents(type.shape, ports[i].image);
-      operands[i].setImageWidth(width.evaluate(sizes));
-      operands[i].setImageHeight(height.evaluate(sizes));
+    if (ports[i].texture > 0) {
+      const auto [width, height] = textureExtents(type.shape, ports[i].texture);
+      operands[i].setTextureWidth(width.evaluate(sizes));
+      operands[i].setTextureHeight(height.evaluate(sizes));
       elements = width * height * ir::kTexel;
     }
     operands[i].setDtype(static_cast<wire::DType>(type.dtype));
     operands[i].setBytes((elements * bytesOf(type.dtype)).evaluate(sizes));
     operands[i].setParameter(ports[i].parameter);
   }
-} catch (const Error&) {  // Sizes that overflow cost the trials, and not the plan.
+} catch (const Error&) {  // If a size overflows, the kernel cannot be timed, but the plan is still made.
   out.initOperands(0);
 }
 
 template <class Request>
-std::string runTrial(std::string (*trial)(typename Request::Reader, trials::Venue&), std::string_view bytes,
+std::string runTrial(std::string (*trial)(typename Request::Reader, timing::Backend&), std::string_view bytes,
                      const SolRuntimePlugin& runtime) {
   const Decoded<Request> request(bytes);
-  trials::Venue venue(runtime, request->getDevice());
-  return trial(*request, venue);
+  timing::Backend backend(runtime, request->getDevice());
+  return trial(*request, backend);
 }
 
 std::string lower(wire::LowerRequest::Reader request) {
@@ -96,8 +97,8 @@ std::string lower(wire::LowerRequest::Reader request) {
   ir::LoweringOptions options = ir::readOptions(request.getRecipe().getOptions());
   if (request.getOtherLayouts()) options.layouts = ir::Layouts::Other;
   ir::DeviceTraits traits = ir::readTraits(request.getDescription());
-  traits.imageWidth = request.getImageWidth();
-  traits.imageHeight = request.getImageHeight();
+  traits.textureWidth = request.getTextureWidth();
+  traits.textureHeight = request.getTextureHeight();
   const ir::Plan plan = ir::lower(network, traits, options);
   const std::vector<int64_t> symbols = symbolValues(network, request.getRecipe());
   const auto sizeAt = [&](const ir::Size& size) {
@@ -105,22 +106,21 @@ std::string lower(wire::LowerRequest::Reader request) {
     return used.empty() || *used.rbegin() < std::ssize(symbols) ? size.evaluate(symbols) : size.nominal();
   };
   return encode<wire::Lowered>([&](auto out) {
-    writePlan(out.initPlan(), plan);
+    out.setPlan(dataOf(flattenPlan(plan)));
     auto kernels = out.initKernels(plan.kernels.size());
     fillList(out.initSymbols(symbols.size()), symbols);
     for (const ir::Step& step : plan.steps) {
-      const auto* launch = std::get_if<ir::Launch>(&step);
-      if (launch == nullptr) continue;
-      auto kernel = kernels[launch->kernel];
+      if (!step.isLaunch()) continue;
+      auto kernel = kernels[step.kernel];
       kernel.setLaunches(kernel.getLaunches() + 1);
-      kernel.setPrepares(&step - plan.steps.data() < plan.preparation);
+      kernel.setPrepacks(&step - plan.steps.data() < plan.prepacking);
       if (kernel.getLaunches() > 1) continue;
-      const ir::Graph graph = removeDeadCode(plan.kernels[launch->kernel]);
+      const ir::Graph graph = removeDeadCode(plan.kernels[step.kernel]);
       kernel.setGraph(dataOf(toBytes(graph)));
-      kernel.setOperators(operatorsOf(plan.kernels[launch->kernel]));
+      kernel.setOperators(operatorsOf(plan.kernels[step.kernel]));
       kernel.setOutput(graph[graph.outputs().front().node].type.text());
-      auto sizes = kernel.initSizes(launch->sizes.size());
-      for (unsigned i = 0; i < sizes.size(); ++i) sizes.set(i, sizeAt(launch->sizes[i]));
+      auto sizes = kernel.initSizes(step.sizes.size());
+      for (unsigned i = 0; i < sizes.size(); ++i) sizes.set(i, sizeAt(step.sizes[i]));
       writeOperands(kernel, graph);
     }
   });
@@ -158,8 +158,8 @@ std::string Tasks::run(wire::Task::Reader task) const {
                                              : callPlugin(compiler_->schedules, borrow(payload));
     case COMPILE: return callPlugin(compiler_->compile, borrow(payload));
     case LINK: return callPlugin(compiler_->link, borrow(payload));
-    case MEASURE: return runTrial<wire::MeasureRequest>(trials::measure, payload, *runtime_);
-    case RACE: return runTrial<wire::PlanRace>(trials::race, payload, *runtime_);
+    case MEASURE: return runTrial<wire::MeasureRequest>(timing::benchmarkKernels, payload, *runtime_);
+    case BENCHMARK_PLANS: return runTrial<wire::PlanBenchmark>(timing::benchmarkPlans, payload, *runtime_);
     case INSPECT_RUNTIME: return "";
     case SURVEY: return surveyDevices(*runtime_, payload);
   }

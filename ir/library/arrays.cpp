@@ -7,7 +7,7 @@
 namespace sol::ir {
 namespace {
 
-// Integers in the order of the floats, in which the zeros are equal.
+// Integer keys that sort as the floats do. Both zeros get the same key, and NaN the largest.
 Value sortKeys(Value x) {
   if (!isFloat(x.dtype())) return x.dtype() == DType::Bool ? cast(x, DType::I8) : x;
   const DType dtype = signedOfWidth(bytesOf(x.dtype()));
@@ -78,11 +78,8 @@ Value spaced(Value x, int axis, int64_t step) {
 }
 
 std::vector<Value> coordinatesAlong(Value index, int axis) {
-  std::vector<Value> coordinates;
-  coordinates.reserve(index.rank());
-  for (int i = 0; i < index.rank(); ++i)
-    coordinates.push_back(i == axis ? index : iota(*index.graph, index.shape(), i));
-  return coordinates;
+  const auto coordinate = [&](int i) { return i == axis ? index : iota(*index.graph, index.shape(), i); };
+  return mapped(axesBetween(0, index.rank()), coordinate);
 }
 
 std::vector<Value> coordinatesInPlaceOf(const Shape& shape, int first, const std::vector<Value>& indices) {

@@ -1,7 +1,7 @@
 // Ways to rearrange and search tensors, made of primitives, for framework plugins.
 #pragma once
 
-#include "ir/value.h"
+#include "ir/core/value.h"
 
 namespace sol::ir {
 
@@ -20,11 +20,12 @@ Value spaced(Value x, int axis, int64_t step);
 
 // The coordinates for a gather or a scatter that follows `index` along one axis, and stays in place along the others.
 std::vector<Value> coordinatesAlong(Value index, int axis);
-// Those for putting the indices' dimensions in place of as many of `shape`'s as there are indices, from `first` on.
+// The coordinates for advanced indexing, as in NumPy: `indices` index consecutive dimensions of `shape` from `first`
+// on, and their own shape replaces those dimensions.
 std::vector<Value> coordinatesInPlaceOf(const Shape& shape, int first, const std::vector<Value>& indices);
 Value gather(Value x, std::vector<Value> coordinates);
 Value scatter(Op op, Value x, Value updates, std::vector<Value> coordinates);
-// Puts the index's dimensions in place of `axis`.
+// An embedding lookup: gathers along `axis`, which the index's dimensions replace.
 Value lookUp(Value x, int axis, Value index);
 
 // The positions of the `count` first elements in stable order. NaN is the largest number.
@@ -40,9 +41,9 @@ struct Slide {
 inline Slide slideOf(const Window& window, size_t i) {
   return {window.extents[i], window.strides[i], window.dilations[i], window.padding[i]};
 }
-// Splits `axis` into the window's taps and its `count` positions.
+// im2col along one axis: splits it into the window's taps and its `count` positions.
 Value patches(Value x, int axis, const Slide& slide, const Size& count, Value filling);
-// The reverse: sums the taps at `axis` and the positions after it into one dimension of `size`.
+// The reverse (col2im): sums the taps at `axis` and the positions after it into one dimension of `size`.
 Value overlapAdd(Value x, int axis, const Slide& slide, const Size& size);
 
 }  // namespace sol::ir

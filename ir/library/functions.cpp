@@ -20,7 +20,7 @@ Value halfExp(Value x) {
   return root * 0.5 * root;
 }
 
-// Of the exponential function.
+// sinh(x), the odd part of the exponential function.
 Value oddPart(Value x) {
   const Value growth = expm1(abs(x));
   return copySign(select(less(abs(x), 20), (growth + growth / (growth + 1)) * 0.5, halfExp(x)), x);
@@ -69,7 +69,7 @@ Value logarithm(Value x, double base) {
   const Value result = cast(log(cast(x, DType::F64)) / std::log(base), x.dtype());
   if (x.dtype() != DType::F64) return result;
   const Value whole = make(Op::Round, {result});
-  return surrogate(select(equal(binary(Op::Pow, base, whole), x), whole, result), result);
+  return customGradient(select(equal(binary(Op::Pow, base, whole), x), whole, result), result);
 }
 
 Value asin(Value x) { return withSlope(binary(Op::Atan2, x, cosineOf(x)), x, 1 / cosineOf(x)); }
@@ -98,14 +98,16 @@ Value hypot(Value a, Value b) {
   const Value high = larger(abs(a), abs(b));
   const Value ratio = select(equal(high, 0), 0, smaller(abs(a), abs(b)) / high);
   const Value length = select(isInfinite(a) | isInfinite(b), HUGE_VAL, high * sqrt(ratio * ratio + 1));
-  return surrogate(length, a * detached(a / length) + b * detached(b / length));
+  return customGradient(length, a * detached(a / length) + b * detached(b / length));
 }
 
 Value logAddExp(Value a, Value b) {
   const Value sum = select(isInfinite(a) & equal(a, b), a, larger(a, b) + log1p(exp(-abs(a - b))));
-  return surrogate(sum, a * detached(sigmoid(a - b)) + b * detached(sigmoid(b - a)));
+  return customGradient(sum, a * detached(sigmoid(a - b)) + b * detached(sigmoid(b - a)));
 }
 
 Value logSigmoid(Value x) { return withSlope(smaller(x, 0) - log1p(exp(-abs(x))), x, sigmoid(-x)); }
+
+Value erfSlope(Value x) { return exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi); }
 
 }  // namespace sol::ir

@@ -1,7 +1,7 @@
 // Elementwise functions made of primitives, for composites and framework plugins.
 #pragma once
 
-#include "ir/value.h"
+#include "ir/core/value.h"
 
 namespace sol::ir {
 
@@ -42,5 +42,8 @@ Value hypot(Value a, Value b);
 // log(exp(a) + exp(b))
 Value logAddExp(Value a, Value b);
 Value logSigmoid(Value x);
+
+// The derivative of erf.
+Value erfSlope(Value x);
 
 }  // namespace sol::ir

@@ -1,9 +1,8 @@
 #include "ir/library/layers.h"
-#include <algorithm>
-#include <cmath>
-#include <utility>
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/library/arrays.h"
 #include "ir/library/functions.h"
@@ -11,19 +10,16 @@
 namespace sol::ir {
 namespace {
 
-// Each is a kernel of its own.
+// Each phase of a strided transposed convolution is a kernel of its own.
 constexpr int64_t kMostPhases = 8;
 
-Value turned(Value x) { return transpose(x, x.rank() - 2, x.rank() - 1); }
-Value times(Value a, Value b) { return make(Op::Matmul, {a, b}); }
-
-// Works out what each position gives to each tap, as a convolution with a window of 1, and sums those.
+// A transposed convolution as a pointwise convolution, with an output channel for each tap, followed by col2im.
 Value transposedByTaps(Value x, Value weights, const Window& window, int64_t groups, const Shape& sizes) {
   const Size inputs = weights.shape()[0];
   const Size filters = weights.shape()[1] * product(window.extents);
   Shape shape{filters * groups, inputs / groups};
   shape.resize(x.rank(), 1);
-  const Value flat = reshape(turned(reshape(weights, {groups, inputs / groups, filters})), shape);
+  const Value flat = reshape(swapLastAxes(reshape(weights, {groups, inputs / groups, filters})), shape);
   const Shape ones(sizes.size(), 1);
   const Value parts =
       make(Op::Conv, {x, flat}, attributesOf({ones, ones, ones, Shape(sizes.size())}, {groups}), x.shape());
@@ -33,8 +29,9 @@ Value transposedByTaps(Value x, Value weights, const Window& window, int64_t gro
   return fold(reshape(parts, split), window, sizes);
 }
 
-// The positions with one remainder by the stride are all reached by the same taps, and so are a plain convolution.
-// The dimensions before `done` have been given their phase: `window` and `sizes` are that convolution's there.
+// A transposed convolution as interleaved plain ones. A phase is the output positions with one remainder by the stride,
+// and the same taps reach all of those. It recurses over the spatial dimensions: for those before `done`, `window` and
+// `shape` already describe one phase.
 Value transposedByPhases(Value x, Value weights, const Window& window, int64_t groups, Shape shape, size_t done) {
   if (done == window.extents.size()) {
     const bool reached = product(window.extents) != 0;
@@ -86,52 +83,12 @@ Moments momentsOf(Value x, const Axes& axes) {
   return {middle, scaled / scale / scale, scale, scaled};
 }
 
+Value normalized(Value x, Value epsilon, const Axes& axes) {
+  const Moments moments = momentsOf(x, axes);
+  return (x - moments.mean) * moments.inverseDeviation(epsilon);
+}
+
 Value Moments::inverseDeviation(Value epsilon) const { return scale / sqrt(scaledVariance + epsilon * scale * scale); }
-
-AttentionKind attentionKind(const Node& node) {
-  return node.attributes.empty() ? AttentionKind::Plain : static_cast<AttentionKind>(node.attributes[0].constant());
-}
-
-Shape attributesOf(AttentionKind kind) {
-  return kind == AttentionKind::Plain ? Shape() : Shape{static_cast<int>(kind)};
-}
-
-Value attentionWeights(const std::vector<Value>& operands, AttentionKind kind) {
-  Value scores = times(operands[0], turned(operands[1])) * operands[3] + operands[4];
-  const Axes keys{scores.rank() - 1};
-  if (kind == AttentionKind::Softmax) return softmaxOf(scores, keys);
-  if (kind == AttentionKind::Causal) {
-    const Shape square(scores.shape().end() - 2, scores.shape().end());
-    scores = select(lessEqual(iota(*scores.graph, square, 1), iota(*scores.graph, square, 0)), scores, -HUGE_VAL);
-  }
-  return select(equal(reduce(Op::ReduceMax, scores, keys), -HUGE_VAL), 0, softmaxOf(scores, keys));
-}
-
-Value attentionGradient(const std::vector<Value>& operands, AttentionKind kind, Value cotangent, size_t operand) {
-  const Value weights = attentionWeights(operands, kind);
-  const Value factors = operands.size() > 5 ? operands[5] : number(weights, 1);
-  const Value ofWeights = times(cotangent, turned(operands[2]));
-  const Value kept = ofWeights * factors;
-  const Value ofScores = (kept - reduce(Op::ReduceSum, kept * weights, {weights.rank() - 1})) * weights;
-  switch (operand) {
-    case 0: return times(ofScores, operands[1]) * operands[3];
-    case 1: return times(turned(ofScores), operands[0]) * operands[3];
-    case 2: return times(turned(weights * factors), cotangent);
-    case 3:
-      return reshape(reduce(Op::ReduceSum, times(ofScores, operands[1]) * operands[0], axesBetween(0, weights.rank())),
-                     {});
-    case 4: return ofScores;
-    default: return ofWeights * weights;
-  }
-}
-
-Shape attributesOf(const Window& window, const Shape& last) {
-  Shape attributes;
-  for (const Shape& part : {window.strides, window.dilations, window.padding, last}) {
-    attributes.insert(attributes.end(), part.begin(), part.end());
-  }
-  return attributes;
-}
 
 Value fold(Value x, const Window& window, const Shape& sizes) {
   const auto spatial = static_cast<int>(sizes.size());

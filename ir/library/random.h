@@ -1,7 +1,7 @@
 // Counter-based random numbers: each is a function of a key and its position, so it can be made again, in any order.
 #pragma once
 
-#include "ir/value.h"
+#include "ir/core/value.h"
 
 namespace sol::ir {
 

@@ -1,11 +1,15 @@
-// Reverse mode. All nodes of a backward stage get their gradients from the same outputs, so a pass from some outputs
-// runs just the stages that a framework's own graph would reach. A stage also ends once it has done its share of the
-// work. An output that the network goes on to use is a boundary: the caller sees its whole gradient, and may change it,
-// before the stages behind it start.
+// Reverse-mode automatic differentiation, with the backward pass cut into stages.
+//
+// A stage's sources are the outputs whose gradients reach it, and all its nodes have the same sources. So a backward
+// pass from some of the outputs runs just the stages that a framework's own graph would reach. A stage also ends once
+// it has its share of the memory. An output that the network goes on to use is a boundary too: the caller sees its
+// whole gradient, and may change it, before the stages behind it start.
 #include <algorithm>
 #include <utility>
-#include "ir/gradients/rules.h"
-#include "ir/gradients/sum.h"
+
+#include "ir/library/layers.h"
+#include "ir/ops/rows.h"
+#include "ir/passes/activity.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -14,9 +18,9 @@ namespace {
 constexpr int64_t kMostStages = 16;
 constexpr int64_t kLeastStageBytes = 1 << 20;
 
-using Sources = std::set<int>;  // Outputs.
+using Sources = std::set<int>;  // Positions of outputs.
 
-// What one user gives to a cotangent.
+// The term that one user of a node adds to that node's gradient.
 struct Term {
   Value value;
   Sources sources;
@@ -27,7 +31,7 @@ struct Term {
 struct OpenStage {
   int number;
   int64_t bytes = 0;
-  bool afterMatmul = false;  // And at most views and casts of its weights.
+  bool afterMatmul = false;  // Whether the last node with several operands was a contraction.
 };
 
 // Whether the node only rearranges its first operand's elements, and reads no other tensor.
@@ -48,12 +52,13 @@ class Differentiation {
       total += weightOf(id);
       for (const NodeId operand : network_[id].operands) firstUser_[operand] = id;
     }
-    for (const Port& port : network_.outputs()) firstUser_[port.node] = port.node;  // Its seed is yet to come.
+    for (const Port& port : network_.outputs())
+      firstUser_[port.node] = port.node;  // It is not finished before its output gradient is added.
     const int64_t share = std::max(total / kMostStages, kLeastStageBytes);
 
     for (NodeId id = network_.size() - 1; id >= 0; --id) {
       if (!activity_.of(id)) continue;
-      seed(id);
+      addOutputGradients(id);
       if (network_[id].op == Op::Input) finish(id);
       if (terms_[id].empty()) continue;
       const Sources sources = pullBack(id);
@@ -84,22 +89,19 @@ class Differentiation {
   }
 
   std::vector<Value> operandsOf(const Node& node) {
-    std::vector<Value> operands;
-    operands.reserve(node.operands.size());
-    for (const NodeId operand : node.operands) operands.push_back(moved_[operand]);
-    return operands;
+    return mapped(node.operands, [&](NodeId operand) { return moved_[operand]; });
   }
 
-  // A framework saves what it has made of a weight, so the weight may change before the backward pass without that
-  // changing. This pass may compute such a value again, and so it comes from a Surrogate of the weight, which is
-  // saved if it is needed. A checkpoint does read the weight again.
+  // A weight may be updated between the forward and the backward pass, and what a framework has computed from it keeps
+  // its old value. SOL may rematerialize such a value. So the weight is read through a CustomGradient node, which is
+  // saved if the backward pass needs it. Inside a checkpoint, the weight itself is read again.
   Value ofFirstValue(NodeId id) {
     Node node = network_[id];
     if (node.op == Op::Input) {
-      const Port& port = network_.inputs()[node.attributes[0].constant()];
-      return port.parameter && activity_.of(id) ? make(Op::Surrogate, {moved_[id], moved_[id]}) : moved_[id];
+      const Port& port = network_.portOf(node);
+      return port.parameter && activity_.of(id) ? make(Op::CustomGradient, {moved_[id], moved_[id]}) : moved_[id];
     }
-    if (node.op == Op::Surrogate) return ofFirstValue(node.operands[0]);
+    if (node.op == Op::CustomGradient) return ofFirstValue(node.operands[0]);
     if (!isAlias(network_, node)) return moved_[id];
     node.operands[0] = ofFirstValue(node.operands[0]).id;
     return {&graph(), graph().add(std::move(node))};
@@ -125,12 +127,12 @@ class Differentiation {
       const std::vector<Value> in = operandsOf(node);
       graph().setCheckpoint(node.checkpoint);
       if (node.op == Op::Input) {
-        const Port& port = network_.inputs()[node.attributes[0].constant()];
+        const Port& port = network_.portOf(node);
         moved_.push_back({&graph(), graph().addInput(node.type, port.order, port.parameter)});
-      } else if (node.op == Op::Surrogate) {
+      } else if (node.op == Op::CustomGradient) {
         moved_.push_back(in[0]);
       } else if (node.op == Op::Normalize && activity_.of(id)) {
-        moved_.push_back(normalizeInSteps(in[0], in[1], axesOf(node.attributes)));
+        moved_.push_back(normalized(in[0], in[1], axesOf(node)));
       } else {
         moved_.push_back({&graph(), graph().add(forwardNode(id))});
       }
@@ -139,13 +141,13 @@ class Differentiation {
     for (const NodeId check : network_.checks()) graph().addCheck(moved_[check].id);
     for (const Port& port : network_.outputs()) {
       graph().addOutput(moved_[port.node].id, port.order);
-      if (port.differentiable && activity_.of(port.node)) ++seeded_;
+      if (port.differentiable && activity_.of(port.node)) ++differentiableOutputs_;
     }
     result_.forward = graph();
   }
 
-  // Makes the cotangents of the outputs that this node is into inputs.
-  void seed(NodeId id) {
+  // For each differentiable output that is this node, adds its output gradient as an input of the graph.
+  void addOutputGradients(NodeId id) {
     bool mayDivert = network_[id].op != Op::Input;
     for (int output = 0; output < std::ssize(network_.outputs()); ++output) {
       const Port& port = network_.outputs()[output];
@@ -153,21 +155,21 @@ class Differentiation {
       if (std::exchange(mayDivert, false) && !terms_[id].empty())
         addGradient(id, static_cast<int>(network_.inputs().size()) + output, port.order);
       const Type& type = network_[id].type;
-      Seed seed{output, stageFor({output}), static_cast<int>(graph().inputs().size())};
-      const Value given{&graph(), graph().addInput(type, port.order)};
-      if (seeded_ > 1) {
-        seed.presence = seed.cotangent + 1;
+      OutputGradient given{output, stageFor({output}), static_cast<int>(graph().inputs().size())};
+      const Value gradient{&graph(), graph().addInput(type, port.order)};
+      if (differentiableOutputs_ > 1) {
+        given.presence = given.buffer + 1;
         presence_[output] = {&graph(), graph().addInput({DType::Bool, {}}, {})};
       }
-      result_.seeds.push_back(seed);
-      terms_[id].push_back({cast(given, widened(type.dtype)), {output}, seed.stage});
+      result_.outputGradients.push_back(given);
+      terms_[id].push_back({cast(gradient, widened(type.dtype)), {output}, given.stage});
     }
   }
 
-  // Of an input. False if it gets no gradient.
+  // Adds an input's gradient as an output of the graph. False if it gets none.
   bool finish(NodeId id) {
     if (terms_[id].empty()) return false;
-    const auto input = static_cast<int>(network_[id].attributes[0].constant());
+    const auto input = positionOf(network_[id]);
     addGradient(id, input, network_.inputs()[input].order);
     return true;
   }
@@ -187,7 +189,8 @@ class Differentiation {
     return stage->second.number;
   }
 
-  // What comes from absent cotangents alone may be anything, and is left out where it meets the rest.
+  // Sums the terms of a node's gradient. A term holds garbage if none of its sources was given a gradient, so it is
+  // masked where it meets terms with other sources.
   Term collect(NodeId id) {
     Term total{};
     for (const Term& term : terms_[id]) total.sources.insert(term.sources.begin(), term.sources.end());
@@ -201,7 +204,8 @@ class Differentiation {
       NodeId computed = term.value.id;
       while (rearranges(graph(), graph()[computed])) computed = graph()[computed].operands[0];
       result_.handedOn[term.stage].push_back(computed);
-      // The second test always holds. Without it, this could be one node with that of a stage that has not run.
+      // The second test always holds. It keeps this node from being merged with an equal one of a stage that has not
+      // run.
       values.push_back(select(anyPresent(term.sources) & anyPresent(total.sources), term.value, 0));
     }
     total.value = sumOf(values);
@@ -219,14 +223,10 @@ class Differentiation {
     Axes order = axesBetween(0, static_cast<int>(result_.sources.size()));
     std::ranges::stable_sort(order, {}, rank);
     const Axes numbers = inverse(order);
-    for (Seed& seed : result_.seeds) seed.stage = numbers[seed.stage];
+    for (OutputGradient& given : result_.outputGradients) given.stage = numbers[given.stage];
     for (Gradient& gradient : result_.gradients) gradient.stage = numbers[gradient.stage];
-    const std::vector sources = result_.sources;
-    const std::vector handedOn = result_.handedOn;
-    for (size_t i = 0; i < sources.size(); ++i) {
-      result_.sources[i] = sources[order[i]];
-      result_.handedOn[i] = handedOn[order[i]];
-    }
+    result_.sources = mapped(order, [&](int stage) { return result_.sources[stage]; });
+    result_.handedOn = mapped(order, [&](int stage) { return result_.handedOn[stage]; });
   }
 
   Value anyPresent(const Sources& outputs) {
@@ -240,9 +240,11 @@ class Differentiation {
     graph().setCheckpoint(node.checkpoint);
     const Term total = collect(id);
     const Pullback pullback{movedNode(id), operandsOf(node), moved_[id], total.value};
+    const OpInfo& info = infoOf(node.op);
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      if (activity_.flows(node, i))
-        terms_[node.operands[i]].push_back({gradientOf(pullback, i), total.sources, total.stage});
+      if (!activity_.flows(node, i)) continue;
+      if (info.gradient == nullptr) fail(SOL_UNSUPPORTED, "{}: SOL lacks its gradient", info.name);
+      terms_[node.operands[i]].push_back({info.gradient(pullback, i), total.sources, total.stage});
     }
     return total.sources;
   }
@@ -254,7 +256,7 @@ class Differentiation {
   std::vector<std::vector<Term>> terms_;
   std::vector<NodeId> firstUser_;
   std::map<int, Value> presence_;
-  int seeded_ = 0;
+  int differentiableOutputs_ = 0;
   std::map<Sources, OpenStage> open_;
 };
 

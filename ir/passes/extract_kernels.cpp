@@ -1,25 +1,12 @@
 #include <algorithm>
 
+#include "ir/core/text.h"
 #include "ir/passes/passes.h"
-#include "ir/text.h"
 
 namespace sol::ir {
 namespace {
 
 constexpr int kNowhere = -1;
-
-// For each element of the result, with a multiply-add counting as two.
-Size operationsOf(const Graph& graph, const Node& node) {
-  const auto shape = [&](int operand) { return std::span(graph[node.operands[operand]].type.shape); };
-  switch (node.op) {
-    case Op::Matmul: return shape(0).back() * 2;
-    case Op::Conv: return product(shape(1).subspan(1)) * 2;
-    case Op::ConvGradient: return product(shape(1).subspan(2)) * (node.attributes.end()[-2] == 1 ? shape(1)[0] : 1) * 2;
-    case Op::Attention: return shape(1).end()[-2] * 4;
-    case Op::AttentionGradient: return shape(1).end()[-2] * 10 / 3;
-    default: return 0;
-  }
-}
 
 // Copies into one kernel a node and all that it needs, down to the nodes that are already in buffers.
 class Extraction {
@@ -35,7 +22,7 @@ class Extraction {
       renumber(node.type.shape);
       return copies_[id] = kernel.addInput(node.type, plan_.buffers[buffer].order, plan_.buffers[buffer].parameter);
     }
-    launch.operations = launch.operations + operationsOf(graph_, node);
+    if (const auto cost = infoOf(node.op).cost) launch.operations = launch.operations + cost(graph_, node);
     if (node.op == Op::Gather && bufferOf_[node.operands[0]] != kNowhere)
       launch.sampled.push_back(bufferOf_[node.operands[0]]);
     for (NodeId& operand : node.operands) operand = copy(operand);
@@ -46,7 +33,7 @@ class Extraction {
   }
 
   Kernel kernel;
-  Launch launch{};
+  Step launch{SOL_STEP_LAUNCH};
 
  private:
   void renumber(Shape& sizes) {
@@ -71,14 +58,13 @@ class Planner {
   explicit Planner(const DeviceTraits& device) : device_(device) {}
 
   Plan run(const Graph& network, const std::set<int>& frozen) {
-    std::vector<int> inputs;
-    std::vector<int> outputs;
-    for (const Port& port : network.inputs()) inputs.push_back(addBuffer(network[port.node].type, port.order));
-    for (const Port& port : network.outputs()) outputs.push_back(addBuffer(network[port.node].type, port.order));
+    const auto addPort = [&](const Port& port) { return addBuffer(network[port.node].type, port.order); };
+    const std::vector<int> inputs = mapped(network.inputs(), addPort);
+    const std::vector<int> outputs = mapped(network.outputs(), addPort);
     begin(network, outputs.size());
     addSteps(network, inputs, outputs, frozen);
-    plan_.preparation = static_cast<int>(preparation_.size());
-    plan_.steps.insert(plan_.steps.begin(), preparation_.begin(), preparation_.end());
+    plan_.prepacking = static_cast<int>(prepacking_.size());
+    plan_.steps.insert(plan_.steps.begin(), prepacking_.begin(), prepacking_.end());
     return std::move(plan_);
   }
 
@@ -110,7 +96,7 @@ class Planner {
 
   void addSteps(const Graph& graph, const std::vector<int>& inputs, const std::vector<int>& outputs,
                 const std::set<int>& frozenInputs = {}) {
-    const std::vector<bool> stored = fuse(graph, device_, frozenInputs);
+    const std::vector<bool> materialized = fuse(graph, device_, frozenInputs);
     const std::vector<bool> frozen = frozenNodes(graph, frozenInputs);
     const std::vector<Axes> layouts = chooseLayouts(graph, device_);
     std::vector<int> bufferOf(graph.size(), kNowhere);
@@ -120,22 +106,23 @@ class Planner {
     for (size_t i = 0; i < outputs.size(); ++i) targets[graph.outputs()[i].node].push_back(outputs[i]);
 
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (stored[id] && graph[id].op == Op::Recur) bufferOf[id] = addRepeat(graph, graph[id], bufferOf);
-      if (stored[id] && bufferOf[id] == kNowhere && frozen[id]) {
+      if (materialized[id] && graph[id].op == Op::Scan) bufferOf[id] = addScan(graph, graph[id], bufferOf);
+      if (materialized[id] && bufferOf[id] == kNowhere && frozen[id]) {
         const int target = addBuffer(graph[id].type, layouts[id]);
-        addLaunch(graph, id, bufferOf, target, preparation_);
+        addLaunch(graph, id, bufferOf, target, prepacking_);
         plan_.buffers[target].parameter = true;
         bufferOf[id] = target;
       }
-      if (stored[id] && bufferOf[id] == kNowhere && targets[id].empty()) {
+      if (materialized[id] && bufferOf[id] == kNowhere && targets[id].empty()) {
         targets[id] = {addBuffer(graph[id].type, layouts[id])};
       }
       for (const int target : targets[id]) {
         addLaunch(graph, id, bufferOf, target, plan_.steps);
-        // The preparation cannot read an output.
+        // The prepacking cannot read an output.
         if (!frozen[id]) bufferOf[id] = targets[id].front();
       }
-      if (std::ranges::find(graph.checks(), id) != graph.checks().end()) plan_.steps.emplace_back(Check{bufferOf[id]});
+      if (std::ranges::count(graph.checks(), id) > 0)
+        plan_.steps.push_back({.kind = SOL_STEP_CHECK, .buffers = {bufferOf[id]}, .fillsLast = false});
     }
   }
 
@@ -152,7 +139,7 @@ class Planner {
   }
 
   // Returns the buffer of the result.
-  int addRepeat(const Graph& graph, const Node& node, const std::vector<int>& bufferOf) {
+  int addScan(const Graph& graph, const Node& node, const std::vector<int>& bufferOf) {
     const auto inRows = [&](NodeId id) {
       if (std::ranges::is_sorted(plan_.buffers[bufferOf[id]].order)) return bufferOf[id];
       const int copy = addRowMajor(graph[id].type);
@@ -161,25 +148,24 @@ class Planner {
     };
     const Graph& region = *node.regions[0];
     const auto addCursor = [&](size_t input) { return addRowMajor(region[region.inputs()[input].node].type); };
-    Repeat repeat{0,
-                  inRows(node.operands[0]),
-                  inRows(node.operands[1]),
-                  addRowMajor(node.type),
-                  addCursor(0),
-                  addCursor(1),
-                  addCursor(0)};
-    std::vector inputs{repeat.state, repeat.item};
+    const int initial = inRows(node.operands[0]);
+    const int sequence = inRows(node.operands[1]);
+    const int result = addRowMajor(node.type);
+    const int state = addCursor(0);
+    const int row = addCursor(1);
+    const int next = addCursor(0);
+    std::vector inputs{state, row};
     for (size_t i = 2; i < node.operands.size(); ++i) inputs.push_back(bufferOf[node.operands[i]]);
-    const auto start = std::ssize(plan_.steps);
-    addSteps(region, inputs, {repeat.next});
-    repeat.steps = static_cast<int>(std::ssize(plan_.steps) - start);
-    plan_.steps.insert(plan_.steps.begin() + start, repeat);
-    return repeat.result;
+    const size_t start = plan_.steps.size();
+    plan_.steps.push_back({SOL_STEP_SCAN, {initial, sequence, state, row, next, result}});
+    addSteps(region, inputs, {next});
+    plan_.steps[start].body = static_cast<int>(plan_.steps.size() - start - 1);
+    return result;
   }
 
   const DeviceTraits& device_;
   Plan plan_;
-  std::vector<Step> preparation_;
+  std::vector<Step> prepacking_;
   std::map<std::string, int> known_;
 };
 

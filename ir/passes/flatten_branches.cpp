@@ -1,5 +1,4 @@
 #include "ir/passes/passes.h"
-#include "ir/value.h"
 
 namespace sol::ir {
 namespace {

@@ -1,15 +1,12 @@
-#include <algorithm>
-
 #include "ir/passes/passes.h"
-#include "ir/value.h"
 
 namespace sol::ir {
 namespace {
 
 // The value of all of a node's elements, if that is known.
 std::optional<Scalar> uniformValue(const Graph& graph, const Node& node) {
-  if (node.op == Op::Extent && node.attributes[0].isConstant()) return Scalar{node.attributes[0].constant()};
-  if (node.op == Op::Iota && node.type.shape[node.attributes[0].constant()] == 1) return Scalar{};
+  if (node.op == Op::Extent && ExtentView{node}.size().isConstant()) return Scalar{ExtentView{node}.size().constant()};
+  if (node.op == Op::Iota && node.type.shape[axisOf(node)] == 1) return Scalar{};
   std::vector<Scalar> operands;
   for (const NodeId operand : node.operands) {
     if (graph[operand].op != Op::Constant) break;
@@ -17,7 +14,7 @@ std::optional<Scalar> uniformValue(const Graph& graph, const Node& node) {
   }
   if (operands.empty() || node.family() == Family::Control) return std::nullopt;
   if (node.family() == Family::View || node.op == Op::Gather) return operands.front();
-  if (operands.size() < node.operands.size() || infoOf(node.op).composite) return std::nullopt;
+  if (operands.size() < node.operands.size() || infoOf(node.op).isComposite()) return std::nullopt;
   if (node.family() == Family::Elementwise) {
     return apply(node.op, graph[node.operands.back()].type.dtype, node.type.dtype, operands);
   }

@@ -21,7 +21,7 @@ struct Layer {
   }
 };
 
-// Whether `operand` stretches a frozen number for each feature, or one for all.
+// Whether `operand` broadcasts a frozen vector along the channel `axis`, or a frozen scalar.
 bool isPerFeature(const Graph& graph, NodeId operand, int axis, const std::vector<bool>& frozen) {
   if (graph[operand].op != Op::Broadcast) return false;
   const NodeId source = graph[operand].operands.front();

@@ -11,7 +11,7 @@ std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen) {
     const bool fixedSizes = std::ranges::all_of(node.type.shape, &Size::isConstant) &&
                             std::ranges::all_of(node.attributes, &Size::isConstant);
     if (!fixedSizes || node.family() == Family::Control) continue;
-    result[id] = node.op == Op::Input ? frozen.contains(static_cast<int>(node.attributes.front().constant()))
+    result[id] = node.op == Op::Input ? frozen.contains(positionOf(node))
                                       : std::ranges::all_of(node.operands, [&](NodeId x) { return result[x]; });
   }
   return result;

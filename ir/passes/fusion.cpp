@@ -1,5 +1,5 @@
 // Walks from the outputs to the inputs. A node joins the kernel that uses it if that kernel would compute each of its
-// elements just once; otherwise it is stored, and starts a kernel of its own.
+// elements just once; otherwise it is materialized, and starts a kernel of its own.
 #include <algorithm>
 
 #include "ir/passes/passes.h"
@@ -9,15 +9,15 @@ namespace {
 
 constexpr NodeId kNone = -1;
 
-// The most operators that are repeated wherever needed, when they read no memory.
+// A node that reads no memory and takes at most this many operators is recomputed wherever it is needed.
 constexpr int kFreeOperators = 6;
 
 struct Use {
   NodeId kernel = kNone;
   // The nearest node on the way from the kernel's output that changes the coordinates, if any.
   NodeId via = kNone;
-  bool shared = false;  // By several kernels, or along several ways in one.
-  bool reread = false;  // Each element several times over, as a broadcast or a contraction does.
+  bool shared = false;  // Whether several kernels use it, or one kernel by several paths.
+  bool reread = false;  // Whether each element is read several times, as by a broadcast or a contraction.
 
   void add(const Use& other) {
     shared = shared || other.shared || (kernel != kNone && (kernel != other.kernel || via != other.via));
@@ -27,14 +27,14 @@ struct Use {
   }
 };
 
-// Such a gather only moves a base address, as when a product chooses among the weights of several experts.
+// Such a gather only moves a base address, as when a matmul chooses among the weights of several experts.
 bool picksWholeMatrices(const Graph& graph, const Node& node) {
   if (node.op != Op::Gather || node.type.rank() != 3 || node.operands.size() != 4) return false;
   const Node& choice = graph[node.operands[1]];
   const auto staysInPlace = [&](int axis) {
     const Node& coordinate = graph[node.operands[axis + 1]];
     const bool isConstantAlong = choice.op == Op::Broadcast && graph[choice.operands[0]].type.shape[axis] == 1;
-    return coordinate.op == Op::Iota && coordinate.attributes.front() == axis && isConstantAlong;
+    return coordinate.op == Op::Iota && axisOf(coordinate) == axis && isConstantAlong;
   };
   return staysInPlace(1) && staysInPlace(2);
 }
@@ -45,14 +45,15 @@ bool costsNothing(const Graph& graph, const Node& node) {
 
 // A kernel that packs weights can round them on the way.
 bool roundsWeights(const Graph& graph, const Node& node, const DeviceTraits& device) {
-  if (device.featureBlock == 0 || node.op != Op::Cast || !isHalf(node.type.dtype)) return false;
+  if (device.channelBlock == 0 || node.op != Op::Cast || !isHalf(node.type.dtype)) return false;
   const Node& source = graph[node.operands.front()];
-  return source.op == Op::Input && graph.inputs()[source.attributes.front().constant()].parameter;
+  return source.op == Op::Input && graph.portOf(source).parameter;
 }
 
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
-  if ((node.op == Op::Attention || node.op == Op::AttentionGradient) && operand == 5) return false;
-  if (node.op == Op::Attention && operand == 4 && graph[node.operands[4]].op == Op::Add) return false;
+  if (isAttention(node) && operand == AttentionView::kFactors) return false;
+  const bool isBias = node.op == Op::Attention && operand == AttentionView::kBias;
+  if (isBias && graph[node.operands[operand]].op == Op::Add) return false;
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
   if (node.op == Op::Gather) return operand == 0;
   if (node.family() == Family::Scatter) return false;
@@ -71,8 +72,8 @@ std::vector<int> costWithoutMemory(const Graph& graph) {
   return cost;
 }
 
-// The nodes that a few plain operators make of one tensor that is in memory anyway. Several kernels that each compute
-// such a node read no more than if it were stored.
+// The nodes that a few cheap operators compute from one tensor that is in memory anyway. Recomputing such a node in
+// each kernel reads no more memory than materializing it would.
 std::vector<bool> cheapToRepeat(const Graph& graph) {
   constexpr int kMostOperators = 12;
   constexpr std::array kPlain{Op::Add,  Op::Sub,       Op::Mul,   Op::Neg, Op::Max, Op::Min, Op::Relu,  Op::Clamp,
@@ -109,7 +110,8 @@ std::vector<bool> epilogues(const Graph& graph) {
   return result;
 }
 
-// The last frozen nodes on the way to those that change, apart from views and what costs next to nothing.
+// The frozen nodes that prepacking materializes: those that feed a node which is not frozen. It looks through views,
+// and leaves out what costs next to nothing.
 std::vector<bool> frozenResults(const Graph& graph, const std::set<int>& inputs, const std::vector<int>& cost) {
   const std::vector<bool> frozen = frozenNodes(graph, inputs);
   std::vector<bool> results(graph.size());
@@ -129,10 +131,10 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std
   const std::vector<int> cost = costWithoutMemory(graph);
   const std::vector<bool> epilogue = epilogues(graph);
   const std::vector<bool> cheap = cheapToRepeat(graph);
-  std::vector<bool> stored = frozenResults(graph, frozen, cost);
-  for (const Port& port : graph.inputs()) stored[port.node] = true;
-  for (const Port& port : graph.outputs()) stored[port.node] = true;
-  for (const NodeId check : graph.checks()) stored[check] = true;
+  std::vector<bool> materialized = frozenResults(graph, frozen, cost);
+  for (const Port& port : graph.inputs()) materialized[port.node] = true;
+  for (const Port& port : graph.outputs()) materialized[port.node] = true;
+  for (const NodeId check : graph.checks()) materialized[check] = true;
 
   std::vector<Use> uses(graph.size());
   std::vector<bool> anchored(graph.size());
@@ -140,18 +142,21 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     Use use = uses[id];
-    if (use.kernel == kNone && !stored[id]) continue;
-    if (node.family() == Family::Scatter || node.op == Op::Recur || node.op == Op::Pack) stored[id] = true;
-    for (const NodeId operand : node.operands) stored[operand] = stored[operand] || node.op == Op::Recur;
-    if (!stored[id] && cheap[id]) {
-      stored[id] = use.reread;
-    } else if (!stored[id] && !costsNothing(graph, node) && !roundsWeights(graph, node, device) &&
-               cost[id] > kFreeOperators) {
-      const bool needsTheOutput = isAnchor(node) || epilogue[id];
-      stored[id] = use.shared || use.reread || operators[use.kernel] >= device.fusionLimit ||
-                   (needsTheOutput && use.via != kNone) || (isAnchor(node) && anchored[use.kernel]);
+    if (use.kernel == kNone && !materialized[id]) continue;
+    if (node.family() == Family::Scatter || node.op == Op::Scan || node.op == Op::Pack) materialized[id] = true;
+    for (const NodeId operand : node.operands) materialized[operand] = materialized[operand] || node.op == Op::Scan;
+    const bool negligible =
+        costsNothing(graph, node) || roundsWeights(graph, node, device) || cost[id] <= kFreeOperators;
+    if (!materialized[id] && cheap[id]) {
+      materialized[id] = use.reread;
+    } else if (!materialized[id] && !negligible) {
+      const bool wouldBeRecomputed = use.shared || use.reread;
+      const bool kernelIsFull = operators[use.kernel] >= device.fusionLimit;
+      const bool needsOutputCoordinates = (isAnchor(node) || epilogue[id]) && use.via != kNone;
+      const bool isSecondAnchor = isAnchor(node) && anchored[use.kernel];
+      materialized[id] = wouldBeRecomputed || kernelIsFull || needsOutputCoordinates || isSecondAnchor;
     }
-    if (stored[id]) use = {id};
+    if (materialized[id]) use = {id};
     if (!costsNothing(graph, node)) ++operators[use.kernel];
     if (isAnchor(node)) anchored[use.kernel] = true;
     if (node.family() != Family::Elementwise) use.via = id;
@@ -159,7 +164,7 @@ std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std
       uses[node.operands[i]].add({use.kernel, use.via, use.shared, use.reread || readsRepeatedly(graph, node, i)});
     }
   }
-  return stored;
+  return materialized;
 }
 
 }  // namespace sol::ir

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/passes/passes.h"
-#include "ir/value.h"
 
 namespace sol::ir {
 namespace {
@@ -13,12 +12,12 @@ bool isTensor(const Node& node) { return node.type.dtype == DType::F32 && node.t
 // Which results may be kept at 16 bits.
 std::vector<bool> narrowResults(const Graph& graph, const Precision& precision) {
   std::vector<bool> narrow(graph.size());
-  // Weights, constants and what is stretched from a small tensor do not hold an operator back.
+  // Weights, constants and broadcasts are neutral: as operands, they do not keep a result from being 16 bits wide.
   std::vector<bool> neutral(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const auto isNeutral = [&](NodeId x) { return neutral[x] || !isTensor(graph[x]); };
-    neutral[id] = node.op == Op::Input ? graph.inputs()[node.attributes.front().constant()].parameter
+    neutral[id] = node.op == Op::Input ? graph.portOf(node).parameter
                                        : node.op == Op::Broadcast || std::ranges::all_of(node.operands, isNeutral);
     const bool follows =
         precision.follow.contains(node.op) || node.family() == Family::View || node.family() == Family::Assembly;
@@ -43,7 +42,7 @@ std::vector<bool> wantedWhole(const Graph& graph, const Precision& precision) {
   return whole;
 }
 
-// Below the views, so that the kernel that makes the tensor can round it.
+// Rounds `x` to `dtype` and widens it again. The casts go before any views, to fuse with the kernel that makes `x`.
 Value rounded(Value x, DType dtype) {
   Node node = x.node();
   if (node.op == Op::Cast && (*x.graph)[node.operands.front()].type.dtype == dtype) return x;
@@ -54,14 +53,14 @@ Value rounded(Value x, DType dtype) {
 
 // Attention's scale, bias and dropout factors are not multiplied as matrices.
 bool isRounded(const Node& node, size_t operand) {
-  return (node.op != Op::Attention && node.op != Op::AttentionGradient) || operand < 3 || operand == 6;
+  return !isAttention(node) || operand <= AttentionView::kValue || operand == AttentionView::kOutputGradient;
 }
 
 }  // namespace
 
 Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device) {
   if (precision.dtype == DType::F32) return graph;
-  const std::vector<bool> stored = fuse(graph, device);
+  const std::vector<bool> materialized = fuse(graph, device);
   const std::vector<bool> narrow = narrowResults(graph, precision);
   const std::vector<bool> whole = wantedWhole(graph, precision);
   return rewriteInformed(graph, [&](Graph& out, Node node, NodeId id) {
@@ -75,7 +74,7 @@ Graph lowerPrecision(const Graph& graph, const Precision& precision, const Devic
     if (narrow[id] && accumulator != precision.accumulators.end() && accumulator->second != DType::F32) {
       result = rounded(result, accumulator->second);
     }
-    return narrow[id] && stored[id] && !whole[id] ? rounded(result, precision.dtype).id : result.id;
+    return narrow[id] && materialized[id] && !whole[id] ? rounded(result, precision.dtype).id : result.id;
   });
 }
 

@@ -26,27 +26,20 @@ Slot* bestSlot(std::vector<Slot>& slots, size_t step, int64_t bytes) {
   return best;
 }
 
-// The buffers that a step touches. One that it fills comes last.
-std::vector<int> buffersOf(const Step& step) {
-  if (const auto* repeat = std::get_if<Repeat>(&step)) return {repeat->initial, repeat->sequence, repeat->result};
-  const auto* launch = std::get_if<Launch>(&step);
-  return launch != nullptr ? launch->buffers : std::vector{std::get<Check>(step).buffer};
-}
-
 std::vector<size_t> lastUses(const Plan& plan) {
   std::vector<size_t> last(plan.buffers.size());
   std::vector<size_t> first(plan.buffers.size(), SIZE_MAX);
   for (size_t step = 0; step < plan.steps.size(); ++step) {
-    for (const int buffer : buffersOf(plan.steps[step])) {
+    for (const int buffer : plan.steps[step].buffers) {
       first[buffer] = std::min(first[buffer], step);
       last[buffer] = step;
     }
   }
   // What a loop takes from outside lasts to the loop's end.
   for (size_t step = 0; step < plan.steps.size(); ++step) {
-    const auto* repeat = std::get_if<Repeat>(&plan.steps[step]);
-    for (size_t buffer = 0; repeat != nullptr && buffer < last.size(); ++buffer) {
-      if (first[buffer] <= step && last[buffer] >= step) last[buffer] = std::max(last[buffer], step + repeat->steps);
+    const size_t end = step + plan.steps[step].body;
+    for (size_t buffer = 0; end > step && buffer < last.size(); ++buffer) {
+      if (first[buffer] <= step && last[buffer] >= step) last[buffer] = std::max(last[buffer], end);
     }
   }
   return last;
@@ -57,9 +50,9 @@ Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t beg
   std::vector<Slot> slots;
   std::map<int, size_t> slotOf;
   for (size_t step = begin; step < end; ++step) {
-    const int buffer = buffersOf(plan.steps[step]).back();
-    if (std::holds_alternative<Check>(plan.steps[step]) || buffer < plan.firstTemporary) continue;
-    if (plan.buffers[buffer].image >= 0) continue;
+    const int buffer = plan.steps[step].buffers.back();
+    if (!plan.steps[step].fillsLast || buffer < plan.firstTemporary) continue;
+    if (plan.buffers[buffer].texture >= 0) continue;
     const Type& type = plan.buffers[buffer].type;
     const Size bytes = product(type.shape) * bytesOf(type.dtype);
     Slot* slot = bestSlot(slots, step, bytes.nominal());
@@ -78,41 +71,45 @@ Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t beg
   return bytes;
 }
 
-// Until now each has had one of its own. They share one if that takes less memory than two do.
-void shareImages(Plan& plan, const std::vector<size_t>& lastUse) {
-  const auto area = [](const Image& image) { return image.width.nominal() * image.height.nominal(); };
-  std::vector<Image> shared;
+// On entry, each buffer has its own texture. Two with disjoint lifetimes share one, unless that takes more memory.
+void shareTextures(Plan& plan, const std::vector<size_t>& lastUse) {
+  const auto area = [](const Texture& texture) { return texture.width.nominal() * texture.height.nominal(); };
+  std::vector<Texture> shared;
   std::vector<size_t> busyUntil;
-  for (size_t step = 0; step < plan.steps.size() && !plan.images.empty(); ++step) {
-    const int buffer = buffersOf(plan.steps[step]).back();
-    if (plan.buffers[buffer].image < 0) continue;
-    const Image& own = plan.images[plan.buffers[buffer].image];
+  for (size_t step = 0; step < plan.steps.size() && !plan.textures.empty(); ++step) {
+    const int buffer = plan.steps[step].buffers.back();
+    if (plan.buffers[buffer].texture < 0) continue;
+    const Texture& own = plan.textures[plan.buffers[buffer].texture];
     size_t slot = 0;
-    Image both = own;
+    Texture both = own;
     for (; slot < shared.size(); ++slot) {
       both = {own.dtype, max(own.width, shared[slot].width), max(own.height, shared[slot].height)};
-      if (busyUntil[slot] < step && shared[slot].dtype == own.dtype && area(both) <= area(own) + area(shared[slot]))
-        break;
+      const bool available = busyUntil[slot] < step && shared[slot].dtype == own.dtype;
+      if (available && area(both) <= area(own) + area(shared[slot])) break;
     }
-    (slot == shared.size() ? shared.emplace_back() : shared[slot]) = slot == busyUntil.size() ? own : both;
+    if (slot == shared.size()) {
+      shared.push_back(own);
+    } else {
+      shared[slot] = both;
+    }
     busyUntil.resize(shared.size());
     busyUntil[slot] = lastUse[buffer];
-    plan.buffers[buffer].image = static_cast<int>(slot);
+    plan.buffers[buffer].texture = static_cast<int>(slot);
   }
-  plan.images = std::move(shared);
+  plan.textures = std::move(shared);
 }
 
 }  // namespace
 
 void planMemory(Plan& plan) {
   const std::vector<size_t> lastUse = lastUses(plan);
-  shareImages(plan, lastUse);
+  shareTextures(plan, lastUse);
   size_t end = plan.steps.size();
   for (auto stage = plan.backward.rbegin(); stage != plan.backward.rend(); ++stage) {
     stage->arenaBytes = placeTemporaries(plan, lastUse, stage->firstStep, end);
     end = stage->firstStep;
   }
-  plan.arenaBytes = placeTemporaries(plan, lastUse, plan.preparation, end);
+  plan.arenaBytes = placeTemporaries(plan, lastUse, plan.prepacking, end);
 }
 
 }  // namespace sol::ir

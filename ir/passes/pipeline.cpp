@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "ir/core/verifier.h"
 #include "ir/passes/passes.h"
-#include "ir/verifier.h"
 
 namespace sol::ir {
 namespace {
@@ -23,7 +23,7 @@ bool roundsAttentionAsItsParts(const Precision& precision) {
 }
 
 Plan lowerTraining(const Graph& graph, DeviceTraits device, const LoweringOptions& options) {
-  device.featureBlock = 0;
+  device.channelBlock = 0;
   Stages stages = splitStages(differentiate(graph), device);
   for (Graph& stage : stages.graphs) stage = optimize(stage, device, options.precision);
   return extractKernels(graph, stages, device);
@@ -31,9 +31,9 @@ Plan lowerTraining(const Graph& graph, DeviceTraits device, const LoweringOption
 
 Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& options) {
   const std::set<int>& frozen = options.frozen;
-  graph = removeDeadCode(unflattenProducts(tidy(graph)));
-  if (device.featureBlock > 0 && suitsFeatureLanes(graph, device.featureBlock) == (options.layouts == Layouts::Other)) {
-    device.featureBlock = 0;
+  graph = removeDeadCode(unflattenMatmuls(tidy(graph)));
+  if (device.channelBlock > 0 && suitsChannelsLast(graph, device.channelBlock) == (options.layouts == Layouts::Other)) {
+    device.channelBlock = 0;
   }
   if (device.composites.contains(Op::Attention) && roundsAttentionAsItsParts(options.precision)) {
     graph = removeDeadCode(recognizeAttention(graph));
@@ -41,7 +41,7 @@ Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& opt
   }
   if (!frozen.empty()) graph = removeDeadCode(foldScales(graph, frozen));
   graph = optimize(graph, device, options.precision);
-  if (!frozen.empty() && device.featureBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device));
+  if (!frozen.empty() && device.channelBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device));
   return extractKernels(graph, device, frozen);
 }
 
@@ -50,13 +50,13 @@ Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& opt
 Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& options) {
   verifyNetwork(network);
   if (options.layouts == Layouts::RowMajor) {
-    device.featureMajor = false;
-    device.featureBlock = 0;
+    device.channelsFirst = false;
+    device.channelBlock = 0;
   }
   const Graph graph = flattenBranches(network);
   const bool trains = std::ranges::any_of(graph.outputs(), &Port::differentiable);
   Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options);
-  if (options.images && device.imageWidth > 0) placeInImages(plan, device);
+  if (options.textures && device.textureWidth > 0) placeInTextures(plan, device);
   planMemory(plan);
   return plan;
 }

@@ -1,18 +1,17 @@
-// Finds softmax(query @ key * scale + biases) @ value. A selection among the scores is not taken for a bias, because it
-// hides a NaN where a sum does not.
+// Finds softmax(query @ key * scale + biases) @ value. A mask that is applied with a select is not turned into a bias:
+// the select would hide a NaN score, and an addition would not.
 #include <algorithm>
 
 #include "ir/library/layers.h"
 #include "ir/passes/passes.h"
-#include "ir/value.h"
 
 namespace sol::ir {
 namespace {
 
-// Attention's loops do not divide a head's features into blocks, as a product's do.
+// Attention's loops do not divide a head's features into blocks, as a matmul's do.
 constexpr int64_t kWidestHead = 256;
 
-// A tensor times scalars, and over others.
+// A tensor that is multiplied or divided by scalars.
 struct Scaled {
   NodeId tensor;
   std::vector<std::pair<Op, NodeId>> factors;
@@ -38,7 +37,7 @@ class Matcher {
   explicit Matcher(const Graph& graph) : graph_(graph), uses_(useCounts(graph)) {}
 
   std::optional<Match> at(NodeId id) const {
-    if (!isStackOfProducts(id) || !isNarrow(id)) return std::nullopt;
+    if (!isBatchedMatmul(id) || !isNarrow(id)) return std::nullopt;
     const NodeId weights = ungrouped(graph_[id].operands[0]);
     const Node& softmax = graph_[weights];
     if (softmax.op != Op::Softmax || uses_[weights] > 1 || softmax.attributes != Shape{softmax.type.rank() - 1})
@@ -46,7 +45,7 @@ class Matcher {
     return scores(softmax.operands[0], kMostBiases);
   }
 
-  // Looks through what nothing else reads.
+  // Peels scalar factors and reshapes off a node, for as long as the node has no other user.
   Scaled unscaled(NodeId id) const {
     Scaled found{ungrouped(id)};
     while (uses_[found.tensor] == 1) {
@@ -63,7 +62,7 @@ class Matcher {
  private:
   static constexpr int kMostBiases = 4;
 
-  bool isStackOfProducts(NodeId id) const {
+  bool isBatchedMatmul(NodeId id) const {
     return graph_[id].op == Op::Matmul && graph_[graph_[id].operands[1]].type.rank() > 2;
   }
 
@@ -81,7 +80,7 @@ class Matcher {
     const Scaled found = unscaled(id);
     const Node& node = graph_[found.tensor];
     if (uses_[found.tensor] > 1) return std::nullopt;
-    if (isStackOfProducts(found.tensor) && isNarrow(node.operands[0])) return Match{found};
+    if (isBatchedMatmul(found.tensor) && isNarrow(node.operands[0])) return Match{found};
     for (int side = 0; side < 2 && node.op == Op::Add && found.factors.empty() && biases > 0; ++side) {
       if (std::optional<Match> match = scores(node.operands[side], biases - 1)) {
         match->biases.push_back(node.operands[1 - side]);
@@ -107,7 +106,7 @@ Value alongQueries(Value bias) {
   const Value shared{bias.graph, bias.node().operands[0]};
   const int last = shared.rank() - 1;
   if (shared.shape()[last] == 1 || shared.shape()[last - 1] == 1) return bias;
-  return broadcast(transpose(make(Op::Pack, {transpose(shared, last - 1, last)}), last - 1, last), bias.shape());
+  return broadcast(swapLastAxes(make(Op::Pack, {swapLastAxes(shared)})), bias.shape());
 }
 
 }  // namespace

@@ -1,7 +1,4 @@
-#include <array>
-
 #include "ir/passes/passes.h"
-#include "ir/value.h"
 
 namespace sol::ir {
 namespace {
@@ -24,8 +21,6 @@ constexpr auto kNeutrals = std::to_array<Neutral>({
     {Op::Xor, 0, true, false},
 });
 
-using Rewrite = std::optional<NodeId> (*)(Graph&, const Node&);
-
 std::optional<NodeId> dropNeutralOperand(Graph& graph, const Node& node) {
   for (const Neutral& neutral : kNeutrals) {
     if (neutral.op != node.op || (isFloat(node.type.dtype) && !neutral.holdsForFloats)) continue;
@@ -41,7 +36,8 @@ std::optional<NodeId> dropNeutralOperand(Graph& graph, const Node& node) {
 
 std::optional<NodeId> dropIdentity(Graph& graph, const Node& node) {
   const bool typeTellsAll = node.op == Op::Cast || node.op == Op::Reshape || node.op == Op::Broadcast ||
-                            node.op == Op::Concat || (node.family() == Family::Reduction && !infoOf(node.op).composite);
+                            node.op == Op::Concat ||
+                            (node.family() == Family::Reduction && !infoOf(node.op).isComposite());
   const bool padsNothing = node.op == Op::Pad && node.attributes == Shape(node.attributes.size());
   if ((typeTellsAll || padsNothing) && graph[node.operands[0]].type == node.type) return node.operands[0];
   return std::nullopt;
@@ -61,7 +57,7 @@ std::optional<NodeId> mergeRepeats(Graph& graph, const Node& node) {
     case Op::Not: return source.id;
     case Op::Reshape: return reshape(source, node.type.shape).id;
     case Op::Broadcast: return broadcast(source, node.type.shape).id;
-    case Op::Permute: return permute(source, axesOf(pick(inner.attributes, axesOf(node.attributes)))).id;
+    case Op::Permute: return permute(source, axesOf(pick(inner.attributes, axesOf(node)))).id;
     default: return std::nullopt;
   }
 }
@@ -74,13 +70,11 @@ std::optional<NodeId> decideSelection(Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
-constexpr auto kRewrites = std::to_array<Rewrite>({dropNeutralOperand, dropIdentity, mergeRepeats, decideSelection});
-
 }  // namespace
 
 Graph simplify(const Graph& graph) {
   return rewrite(graph, [](Graph& out, Node node) {
-    for (const Rewrite attempt : kRewrites) {
+    for (const auto attempt : {dropNeutralOperand, dropIdentity, mergeRepeats, decideSelection}) {
       if (const std::optional<NodeId> result = attempt(out, node)) return *result;
     }
     return out.add(std::move(node));

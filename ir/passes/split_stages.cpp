@@ -1,6 +1,8 @@
-// Each stage computes what its results need and no earlier stage has left for it.
+// Cuts a Derivative into one graph for each stage. A stage computes what its results need, except for the values that
+// an earlier stage has left in buffers.
 #include <algorithm>
 #include <utility>
+
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -22,11 +24,12 @@ class Split {
       : derivative_(derivative),
         graph_(derivative.graph),
         device_(device),
-        saved_(chooseSaved(derivative, device)),
-        late_(dependOnSeeds(derivative)),
+        saved_(rematerialize(derivative, device)),
+        late_(dependOnOutputGradients(derivative)),
         home_(graph_.size(), kNone),
         bufferOf_(graph_.size(), kNone) {
-    // Anything scalar that is made of presences alone is made afresh, since the stage before may not have run.
+    // The booleans that test which output gradients are present are recomputed in each stage that needs them, since the
+    // stage that computed them first may not have run.
     for (NodeId id = 0; id < graph_.size(); ++id) late_[id] = late_[id] && graph_[id].type.dtype != DType::Bool;
   }
 
@@ -66,8 +69,8 @@ class Split {
     return derivative_.sources[part - 1] == derivative_.sources[other - 1];
   }
 
-  // A stage with other sources may not have run. What it would have handed on is then anything, which does no harm only
-  // if it comes from its cotangents.
+  // Whether `part` reads the node from a buffer. A stage with other sources may not have run, and its buffers then hold
+  // garbage. That is harmless only for values that depend on its output gradients, because those are masked.
   bool isLeftFor(NodeId id, int part) const {
     const Node& node = graph_[id];
     if (saved_[id]) return true;
@@ -77,9 +80,7 @@ class Split {
 
   void gatherNodes(int part) {
     Part& own = parts_[part];
-    std::vector<NodeId> open;
-    open.reserve(own.ports.size());
-    for (const int port : own.ports) open.push_back(graph_.outputs()[port].node);
+    std::vector<NodeId> open = mapped(own.ports, [&](int port) { return graph_.outputs()[port].node; });
     if (part > 0)
       std::ranges::copy_if(derivative_.handedOn[part - 1], std::back_inserter(open),
                            [&](NodeId id) { return late_[id]; });
@@ -108,15 +109,15 @@ class Split {
     return static_cast<int>(result_.buffers.size()) - 1;
   }
 
-  void addSeeds(int part, Stage& stage) {
-    for (Seed seed : derivative_.seeds) {
-      if (seed.stage + 1 != part) continue;
-      for (int* input : {&seed.cotangent, &seed.presence}) {
+  void addOutputGradients(int part, Stage& stage) {
+    for (OutputGradient given : derivative_.outputGradients) {
+      if (given.stage + 1 != part) continue;
+      for (int* input : {&given.buffer, &given.presence}) {
         if (*input == kNone) continue;
         const Port& port = graph_.inputs()[*input];
         *input = bufferOf_[port.node] = addBuffer(port.node, port.order);
       }
-      stage.seeds.push_back(seed);
+      stage.outputGradients.push_back(given);
     }
   }
 
@@ -125,7 +126,7 @@ class Split {
     std::map<NodeId, NodeId> moved;
     for (const NodeId id : parts_[part].reads) {
       const Node& node = graph_[id];
-      const bool parameter = node.op == Op::Input && graph_.inputs()[node.attributes[0].constant()].parameter;
+      const bool parameter = node.op == Op::Input && graph_.portOf(node).parameter;
       moved[id] = out.addInput(node.type, result_.buffers[bufferOf_[id]].order, parameter);
       stage.inputs.push_back(bufferOf_[id]);
     }
@@ -141,7 +142,7 @@ class Split {
   void addStage(int part) {
     Stage& stage = result_.stages.emplace_back();
     Graph& out = result_.graphs.emplace_back();
-    addSeeds(part, stage);
+    addOutputGradients(part, stage);
     const std::map<NodeId, NodeId> moved = copyNodes(part, out, stage);
     const std::vector<Axes> layouts = chooseLayouts(out, device_);
 

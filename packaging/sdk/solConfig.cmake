@@ -1,5 +1,5 @@
 # find_package(sol) gives sol::client for programs, and sol::abi, the C headers, for plugins. With COMPONENTS sdk it also
-# gives sol::sdk, the IR and the C++ helpers, which need Cap'n Proto, fmt and libsodium.
+# gives sol::sdk, the IR and the C++ helpers, which need Cap'n Proto and fmt.
 get_filename_component(sol_PREFIX "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
 get_filename_component(sol_PREFIX "${sol_PREFIX}/../../.." ABSOLUTE)
 
@@ -12,7 +12,7 @@ endif()
 
 if("sdk" IN_LIST sol_FIND_COMPONENTS AND NOT TARGET sol::sdk)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(sol_needs REQUIRED QUIET IMPORTED_TARGET capnp fmt libsodium)
+  pkg_check_modules(sol_needs REQUIRED QUIET IMPORTED_TARGET capnp fmt)
   add_library(sol::sdk INTERFACE IMPORTED)
   target_compile_features(sol::sdk INTERFACE cxx_std_20)
   target_include_directories(sol::sdk INTERFACE "${sol_PREFIX}/include/sol-sdk")

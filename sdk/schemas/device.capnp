@@ -8,11 +8,11 @@ struct Device {
   architecture @2 :Text;
   unavailable @3 :Text;  # Why it cannot run here; empty if it can.
   runs @4 :List(Text);  # Every architecture whose code it can run, its own first.
-  extensions @5 :Text;  # What it has beyond its architecture, in the plugin's own words.
-  imageWidth @6 :UInt16;  # The most texels of an image. 0 if it has none.
-  imageHeight @7 :UInt16;
-  uuid @8 :Text;  # The same in every process, whichever devices that sees. Empty if the driver has none.
-  load @9 :Float32;  # The share of the last moment that it has worked, if that was asked for. NaN if unknown.
+  extensions @5 :Text;  # Features beyond its architecture, in the plugin's own notation.
+  textureWidth @6 :UInt16;  # The largest texture width, in texels. 0 if the device has no textures.
+  textureHeight @7 :UInt16;
+  uuid @8 :Text;  # The same in every process, whichever devices are visible to it. Empty if the driver has none.
+  load @9 :Float32;  # Recent utilization as a fraction, if it was requested. NaN if unknown.
 }
 
 # All that the core's passes know about a device.
@@ -20,18 +20,18 @@ struct Description {
   devices @0 :List(Device);
   runtime @1 :Text;  # The runtime half is sol_runtime_<runtime>.so.
   composites @2 :List(Text);  # The composite operators that it compiles whole.
-  featureMajor @3 :Bool;  # Contractions want their features outermost in memory.
+  featureMajor @3 :Bool;  # Contractions prefer channels-first layouts.
   fusionLimit @4 :UInt32;  # The most operators in one kernel.
   scheduleVersion @5 :UInt32;  # Changes when old schedules lose their meaning.
-  # If it is not 0, inference wants features innermost instead, and frozen weights in blocks of this many features.
-  pairsBFloat @7 :Bool;  # In such a block, bfloat16 weights lie with two consecutive channels together, for the devices that have
-                          # extensions.
+  # Whether the bfloat16 weights in a `featureBlock` interleave pairs of channels, on devices that have extensions.
+  pairsBFloat @7 :Bool;
+  # If not 0, inference prefers channels-last instead, with frozen weights packed in blocks of this many features.
   featureBlock @6 :UInt32;
-  # Its devices are behind a driver, which is slow to start and needs more of the system than a compiler may have. It
-  # then lists none, and its runtime half's `devices` is asked when somebody wants one.
+  # Its devices are behind a driver, which is slow to start and needs more system access than a compiler is given.
+  # `devices` is then empty, and the runtime half's `devices` entry is called on demand.
   usesDriver @8 :Bool;
-  targets @9 :List(Device);  # Those that it can compile for by their architecture's name, without the device.
-  options @10 :List(Text);  # The words that Target.options may have.
+  targets @9 :List(Device);  # The architectures that it can compile for by name, without having the device.
+  options @10 :List(Text);  # The flags that Target.options may contain.
 }
 
 struct Target {
@@ -59,7 +59,7 @@ struct SchedulesRequest {
 struct Schedules {
   problem @0 :Text;  # Equal for kernels that should share a tuning record.
   cost @1 :Float64;  # Rough operation count, to find the hottest kernels.
-  candidates @2 :List(Text);  # Rivals of the heuristic schedule, most promising first.
+  candidates @2 :List(Text);  # Alternatives to the heuristic schedule, most promising first.
   # Problems of one family differ only in their extents, and take each other's schedules.
   family @3 :Text;
   extents @4 :List(Int64);

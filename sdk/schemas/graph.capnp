@@ -2,6 +2,7 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("sol::wire");
 
+# As sol/dtypes.h lists them.
 enum DType {
   bool @0;
   u8 @1;
@@ -18,7 +19,7 @@ enum DType {
   f64 @12;
 }
 
-# One row of a table of symbolic sizes. Other structs name a size by its row.
+# One row of a table of symbolic size expressions. Other structs refer to a size by its row number.
 struct SizeStep {
   kind @0 :Kind;
   a @1 :Int64;  # The value of a constant, the number of a symbol, or an earlier row.
@@ -44,15 +45,23 @@ struct Node {
   integer @5 :Int64;  # The value of an integer or boolean constant.
   real @6 :Float64;  # The value of a floating-point constant.
   regions @7 :List(Graph);
-  checkpoint @8 :UInt16;  # Nodes that share one other than 0 are computed again for the backward pass.
+  checkpoint @8 :UInt16;  # If not 0, the node's checkpoint group, which is rematerialized in the backward pass.
 }
 
 struct Port {
   node @0 :UInt32;
-  order @1 :List(UInt32);  # The dimensions as they lie in memory, outermost first.
+  order @1 :List(UInt32);  # The dimensions in memory order, outermost first.
   parameter @2 :Bool;
   differentiable @3 :Bool;
-  image @4 :UInt16;  # Only in a kernel. If it is not 0, the tensor lies in an image, as ir/image.h describes.
+  texture @4 :UInt16;  # Only in a kernel. If not 0, the tensor is in a texture, as ir/core/texture.h describes.
+}
+
+# A node of a model that its framework's plugin cannot translate.
+struct Refusal {
+  node @0 :UInt32;  # Its position in the model.
+  status @1 :UInt32;  # A SolStatus.
+  subject @2 :Text;  # The node, as a message names it.
+  reason @3 :Text;
 }
 
 # A network, a region or a kernel.
@@ -63,4 +72,5 @@ struct Graph {
   outputs @3 :List(Port);
   assumptions @4 :List(UInt32);  # Sizes that must not be negative.
   checks @5 :List(UInt32);  # Boolean scalars that must be true.
+  refusals @6 :List(Refusal);  # If a plugin lists any, it has made no network, and the other fields are empty.
 }

@@ -2,24 +2,26 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("sol::wire");
 
-# A frame is a little-endian 32-bit length and one message. Each side starts with a hello.
+using import "graph.capnp".Refusal;
+
+# A frame is a little-endian 32-bit length and one message. The client and the daemon each start with a hello.
 const protocolVersion :UInt32 = 1;
 
-# Grows when clients come to rely on something that an older daemon would pass over: a request, or a field of one or of
-# a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 4;
-# Grows when plans come to need something that older clients lack.
-const oldestClient :UInt16 = 0;
+# Raised when clients start to rely on something that an older daemon would ignore: a new request, or a new field of a
+# request or a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
+const revision :UInt16 = 5;
+# Raised when plans start to need something that older clients lack.
+const oldestClient :UInt16 = 5;
 
-# How the failure of a request starts if the daemon has the plugin, and not that architecture.
+# The prefix of the error message when the daemon has the plugin, but not the requested architecture.
 const noSuchDevice :Text = "the daemon has no device";
 
-# Which operators work on 16-bit floats. They go by their names in the IR, and those in neither list keep float32.
+# Mixed precision: which operators, by their IR names, work on 16-bit floats. Those in neither list keep float32.
 struct Precision {
   dtype @0 :Text;  # "float16" or "bfloat16".
-  always @1 :List(Text);  # Their operands are rounded, and their results may be kept so.
-  follow @2 :List(Text);  # Their results may be kept so if their operands are.
-  accumulators @3 :List(Accumulator);  # For those that need not sum in float32.
+  always @1 :List(Text);  # Their operands are rounded to `dtype`, and their results may stay in it.
+  follow @2 :List(Text);  # Their results may stay in `dtype` if their operands are in it.
+  accumulators @3 :List(Accumulator);  # For operators that need not accumulate in float32.
 
   struct Accumulator {
     operator @0 :Text;
@@ -27,38 +29,37 @@ struct Precision {
   }
 }
 
-# From revision 4 on. A device that only the client can reach, and whose trials it therefore runs. The daemon takes its
-# word, so the plans and the tuning records are that user's alone.
+# A device that only the client can reach, so the client runs its tuning trials. The daemon cannot check the timings, so
+# the plans and tuning records are private to that user. The fields are those of Device in device.capnp.
 struct Remote {
-  model @0 :Text;  # These four are as in a Device.
+  model @0 :Text;
   extensions @1 :Text;
-  imageWidth @2 :UInt16;
-  imageHeight @3 :UInt16;
+  textureWidth @2 :UInt16;
+  textureHeight @3 :UInt16;
 }
 
 # Hashed whole into the plan's key.
 struct CompileOptions {
-  device @0 :Text;  # A name, or from revision 3 on "name:architecture".
+  device @0 :Text;  # A name, or "name:architecture".
   threads @1 :UInt32;
   autotuning @2 :Bool;
-  determinism @3 :UInt32;  # The liberties that a device may take, as the bits of sol.Determinism.
-  # The rest is from revision 2 on.
+  determinism @3 :UInt32;  # The fast-math flags that a device may use, as the bits of sol.Determinism.
   frozen @4 :List(UInt32);  # The inputs whose values stay the same from call to call.
   precision @5 :Precision;  # Null for float32.
   keepLayouts @6 :Bool;  # Contractions write in row-major order, and not in the one that suits the device.
-  compilerOptions @7 :Text;  # From revision 3 on. Words for the device's plugin, which refuses those that it lacks.
+  compilerOptions @7 :Text;  # Flags for the device's plugin, which rejects any that it does not know.
   remote @8 :Remote;  # Null for one of the daemon's own devices or targets.
 }
 
-# Never hashed.
+# Options that control how a request is served. They are never hashed into a key.
 struct RequestPolicy {
   compile @0 :Bool = true;
   budgetSeconds @1 :Float64;
-  sizes @2 :List(Int64);  # The caller's values of #0, #1..., which tuning trials use.
+  retiredSizes @2 :List(Int64);
   name @3 :Text;
-  dimensions @4 :List(Int64);  # In place of `sizes`: the shapes of the caller's inputs, one after another.
+  dimensions @4 :List(Int64);  # The shapes of the caller's inputs, one after another, which tuning trials use.
   tuneMore @5 :Bool;  # A stored plan whose tuning is unfinished is tuned further, and replaced.
-  card @6 :Text;  # The UUID of the caller's device, which tuning prefers to others like it.
+  gpu @6 :Text;  # The UUID of the caller's device, which tuning prefers to others like it.
 }
 
 struct CompileRequest {
@@ -69,16 +70,16 @@ struct CompileRequest {
 }
 
 struct Pruning {
-  unusedSeconds @0 :Float64;  # Lets go of what has not been used for this long,
-  keepBytes @1 :UInt64;  # and then of the least recently used, until no more than this is left.
+  unusedSeconds @0 :Float64;  # First releases the entries that have been unused for this long.
+  keepBytes @1 :UInt64;  # After that, releases the least recently used entries until at most this much is left.
 }
 
-# Goes on from where the tuning of a network's plans stands. The answer is a report.
+# Continues tuning a network's plans from their current state. The answer is a report.
 struct TuningRequest {
-  network @0 :Text;  # The start of its hash.
+  network @0 :Text;  # A prefix of its hash.
   exhaustive @1 :Bool;
   seconds @2 :Float64;
-  device @3 :Text;  # With these two, it is for the plans of that remote device. Without them, for no remote one's.
+  device @3 :Text;  # Set together with `remote` to tune that remote device's plans. If unset, remote plans are skipped.
   remote @4 :Remote;
 }
 
@@ -86,7 +87,7 @@ struct TuningRequest {
 struct Timed {
   ticket @0 :Data;
   measurement @1 :Data;
-  failure @2 :Text;  # In its place, if the device has refused.
+  failure @2 :Text;  # Set in place of `measurement` if the trial failed on the device.
 }
 
 struct ClientMessage {
@@ -94,11 +95,11 @@ struct ClientMessage {
     hello @0 :UInt32;
     compile @1 :CompileRequest;
     report @2 :Topic;
-    clearCache @3 :Text;  # A job's token, which clears once; empty always clears.
+    clearCache @3 :Text;  # A job's token, so that the job clears only once. An empty one always clears.
     stop @4 :Void;
-    explain @5 :Text;  # The start of a network's hash. The answer is a report.
+    explain @5 :Text;  # A prefix of a network's hash. The answer is a report.
     source @6 :Text;  # A kernel's symbol. The report is its generated code, and not JSON.
-    show @9 :Text;  # The start of a network's hash. The answer is a report, like those of the next two.
+    show @9 :Text;  # A prefix of a network's hash. The answer is a report, as it is for `prune` and `verify`.
     prune @10 :Pruning;
     verify @11 :Void;
     exportAfter @12 :Text;  # The `last` of the batch before; empty at first.
@@ -110,8 +111,8 @@ struct ClientMessage {
     reloadPlugins @18 :Text;  # For a private daemon, a new SOL_PLUGIN_PATH unless it is empty. The answer is a report.
   }
   revision @7 :UInt16;  # With the hello.
-  all @8 :Bool;  # About every user, and not only the caller. For administrators, like `stop` and the imports.
-  unverified @19 :Bool;  # With importBatch: its signatures do not count.
+  all @8 :Bool;  # Applies the request to all users. Only for administrators, like `stop` and the imports.
+  unverified @19 :Bool;  # With importBatch: signatures are not checked.
 
   enum Topic {
     status @0;
@@ -152,6 +153,7 @@ struct Compiled {
 struct Failure {
   status @0 :UInt32;  # A SolStatus.
   message @1 :Text;
+  refusals @2 :List(Refusal);
 }
 
 struct Greeting {
@@ -160,12 +162,12 @@ struct Greeting {
   revision @2 :UInt16;
   oldestClient @3 :UInt16;
   frameworks @4 :List(Text);
-  devices @5 :List(Text);  # Those that can run or have targets, under each of their names, and the plugins that use drivers.
+  devices @5 :List(Text);  # Every name of a device that can run or be targeted, and the plugins that use drivers.
   adminSocket @6 :Text;  # Empty if this connection is an administrator's already.
 }
 
 struct Batch {
-  entries @0 :Data;  # As cache/records.capnp describes them. Empty after the last batch.
+  entries @0 :Data;  # As cache/store/records.capnp describes them. Empty after the last batch.
   count @1 :UInt32;
   last @2 :Text;
 }
@@ -175,7 +177,7 @@ struct Trial {
   ticket @0 :Data;
   union {
     kernels @1 :Data;  # A MeasureRequest.
-    plans @2 :Data;  # A PlanRace.
+    plans @2 :Data;  # A PlanBenchmark.
   }
 }
 
@@ -188,9 +190,9 @@ struct DaemonMessage {
     failure @4 :Failure;
     report @5 :Text;  # JSON.
     done @6 :Void;
-    alive @8 :Void;  # Every few seconds of a wait, to clients from revision 1 on.
+    alive @8 :Void;  # A heartbeat, sent every few seconds while the client waits.
     batch @9 :Batch;
     trial @10 :Trial;
   }
-  greeting @7 :Greeting;  # With the hello, from revision 1 on.
+  greeting @7 :Greeting;  # With the hello.
 }

@@ -9,16 +9,16 @@ struct Operand {
   dtype @0 :DType;
   bytes @1 :UInt64;
   parameter @2 :Bool;
-  imageWidth @3 :UInt32;  # 0 unless it lies in an image.
-  imageHeight @4 :UInt32;
+  textureWidth @3 :UInt32;  # 0 unless the operand is a texture.
+  textureHeight @4 :UInt32;
 }
 
-# Rival builds of one kernel.
+# Candidate builds of one kernel.
 struct MeasureRequest {
   threads @0 :UInt32;
   operands @1 :List(Operand);  # The inputs, and then the output.
   sizes @2 :List(Int64);
-  image @3 :Data;
+  code @3 :Data;
   symbols @4 :List(Text);  # The first is the reference.
   seconds @5 :Float64;  # How long to repeat the timings.
   limitSeconds @6 :Float64;  # What is left of the budget.
@@ -26,7 +26,7 @@ struct MeasureRequest {
 }
 
 # Whole plans of one network.
-struct PlanRace {
+struct PlanBenchmark {
   executables @0 :List(Data);
   symbols @1 :List(Int64);
   seconds @2 :Float64;

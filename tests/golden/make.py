@@ -13,7 +13,7 @@ from pathlib import Path
 
 import sol
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from bare_client import trace
 from golden import WEIGHTS, X, network, shape_of
 from protocol import Peer, as_json, framed

@@ -2,9 +2,9 @@
 #include <cstdlib>
 
 #include "daemon/worker/outline.h"
-#include "ir/limits.h"
-#include "ir/serialize.h"
-#include "ir/text.h"
+#include "ir/core/limits.h"
+#include "ir/core/text.h"
+#include "ir/wire/serialize.h"
 #include "sdk/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

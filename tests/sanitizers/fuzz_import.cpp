@@ -1,9 +1,9 @@
 // `solctl cache import`: the input as a file and, since no mutation gets past its checksums, as one batch. What was
 // taken is then listed, explained and exported again.
-#include "cache/transfer.h"
-#include "client/archive.h"
-#include "daemon/explanations.h"
-#include "sdk/process.h"
+#include "cache/transfer/transfer.h"
+#include "client/connection/archive.h"
+#include "daemon/reports/explanations.h"
+#include "support/os/process.h"
 #include "tests/sanitizers/scratch.h"
 
 namespace {
@@ -27,11 +27,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     while (const auto batch = archive.next()) importBatch(store, *batch);
   });
   tolerating([&] { importBatch(store, {data, size}); });
-  if (store.ledger().usage(std::nullopt).entries == 0) return 0;
+  if (store.usageIndex().usage(std::nullopt).entries == 0) return 0;
 
   tolerating([&] { daemon::explainNetwork(store, std::nullopt, ""); });
   if (importBatch(store, exportBatch(store, std::nullopt, "").entries).added > 0) std::abort();
   store.prune(std::nullopt, 0, 0);
-  if (store.ledger().usage(std::nullopt).bytes > 0) std::abort();
+  if (store.usageIndex().usage(std::nullopt).bytes > 0) std::abort();
   return 0;
 }

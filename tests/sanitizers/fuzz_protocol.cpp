@@ -5,7 +5,7 @@
 
 #include <thread>
 
-#include "daemon/server.h"
+#include "daemon/server/server.h"
 #include "tests/sanitizers/scratch.h"
 
 namespace {
@@ -22,7 +22,7 @@ std::string startDaemon() {
                 .storeBytes = 8U << 20U};
   config.limits.compileSeconds = 2;
   auto* sockets = new Sockets(config);
-  auto* server = new Server(*new Services(config), *sockets, 0);
+  auto* server = new Server(*new CompileServices(config), *sockets, 0);
   std::thread(&Server::run, server).detach();
   return config.socket;
 }

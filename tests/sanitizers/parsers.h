@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "sdk/library.h"
+#include "support/host/plugin_library.h"
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t most);
 

@@ -42,7 +42,7 @@ fuzz() {
   cp -r build/dev/stage/sol/{bin,lib} build/fuzz/stage/sol/bin "$work/sol"
   chmod -R go-w "$work"
   (
-    export SOL_CWD=$work/store SOL_LOG=error PYTHONPATH=tests/python:$PYTHONPATH
+    export SOL_CWD=$work/store SOL_LOG=error PYTHONPATH=tests/support:$PYTHONPATH
     trap 'solctl stop >/dev/null' EXIT
     python tests/sanitizers/seeds.py "$work" "$@"
   )

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 import sol
 from bare_client import trace
-from protocol import HELLO, compile_request, framed
+from protocol import compile_request, current_hello, framed
 from sol import _native
 
 X, IMAGE, INDEX = torch.randn(3, 4, 6), torch.randn(2, 4, 6, 6), torch.tensor([2, 0, 1])
@@ -40,16 +40,16 @@ class Bytes(ctypes.Structure):
 
 def requests_of(work):
     """What it has the daemon parse."""
-    models, original = [], _native.CompileRequest
+    models, original = [], _native.NetworkRequest
 
-    def noting(**request):
-        models.append(json.dumps(json.loads(request["model"]), separators=(",", ":")).encode())
-        return original(**request)
+    def noting(model, *rest):
+        models.append(json.dumps(json.loads(model), separators=(",", ":")).encode())
+        return original(model, *rest)
 
-    _native.CompileRequest = noting
+    _native.NetworkRequest = noting
     sol.config["autotuning"] = sol.config["verify"] = False
     work()
-    _native.CompileRequest = original
+    _native.NetworkRequest = original
     return models
 
 
@@ -102,7 +102,7 @@ def conversations():
     questions += [{"report": topic} for topic in ("status", "plugins", "cacheList", "cacheStats", "activity", "health")]
     questions += [{"prune": {"unusedSeconds": 1, "keepBytes": 9999}}, {"clearCache": "job"}, {"stop": None}]
     questions += [{"importBatch": [0] * 8}, {"report": "devices", "all": True}]
-    return [HELLO + compiling, *(HELLO + framed(question) for question in questions)]
+    return [current_hello() + message for message in (compiling, *map(framed, questions))]
 
 
 if __name__ == "__main__":

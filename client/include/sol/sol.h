@@ -1,7 +1,7 @@
 /* SOL's client API: build or load a graph, have the daemon compile it, and run it on DLPack tensors.
  *
- * A function that fails leaves its results alone, and its message in sol_last_error(). A graph is for one thread at a
- * time, and a network for any number at once. Tensors lie on the host, whichever device does the work.
+ * A function that fails leaves its results unchanged, and its message in sol_last_error(). A graph is for one thread at
+ * a time, and a network for any number at once. Tensors are in host memory, whichever device does the work.
  */
 #ifndef SOL_SOL_H
 #define SOL_SOL_H
@@ -14,7 +14,7 @@ extern "C" {
 #endif
 
 SOL_EXPORT const char* sol_version(void);
-/* Of this thread's last failure. It lasts until its next one. */
+/* The message of this thread's last failure. It is valid until the thread's next failure. */
 SOL_EXPORT const char* sol_last_error(void);
 
 /* DLPack's code for booleans, which its header names only from 0.8 on. */
@@ -22,18 +22,18 @@ SOL_EXPORT const char* sol_last_error(void);
 
 typedef struct SolGraph SolGraph;
 
-/* A file's ending names its framework's plugin. With any other, it is read as ONNX. */
+/* The file's extension selects the framework plugin. A file with an unknown extension is read as ONNX. */
 SOL_EXPORT SolStatus sol_graph_load(const char* path, SolGraph** graph);
-/* What such a file would hold. */
+/* Like sol_graph_load, from a file's contents in memory. */
 SOL_EXPORT SolStatus sol_graph_parse(const char* framework, const void* bytes, size_t size, SolGraph** graph);
-/* An empty one, to be built from ONNX's operators with their meaning in `opset`. */
+/* Creates an empty graph, to be built from ONNX operators as `opset` defines them. */
 SOL_EXPORT SolStatus sol_graph_create(const char* name, int opset, SolGraph** graph);
 SOL_EXPORT void sol_graph_free(SolGraph* graph);
 
 /* A tensor of a graph that is being built. */
 typedef int32_t SolValue;
 #define SOL_NO_VALUE (-1) /* For an optional input that is left out. */
-/* A size that may differ from call to call. Those with one number are equal. */
+/* A size that may differ from call to call. Sizes with the same number are equal. */
 #define SOL_VARIABLE(number) (-1 - (int64_t)(number))
 
 SOL_EXPORT SolStatus sol_graph_add_input(SolGraph* graph, const char* name, DLDataType dtype, const int64_t* shape,
@@ -63,13 +63,13 @@ typedef struct SolNetwork SolNetwork;
 SOL_EXPORT SolStatus sol_network_create(const SolGraph* graph, const SolNetworkOptions* options, SolNetwork** network);
 SOL_EXPORT void sol_network_free(SolNetwork* network);
 
-/* Null past the last. A framework without a reader names no inputs, and its outputs only once it is compiled. */
+/* Null past the last. If the framework has no reader, inputs have no names, and outputs only after compiling. */
 SOL_EXPORT const char* sol_network_input_name(const SolNetwork* network, size_t number);
 SOL_EXPORT const char* sol_network_output_name(const SolNetwork* network, size_t number);
 
-/* Asks the daemon now, for inputs of these dtypes and shapes. It reads no `data`. */
+/* Compiles ahead of time, for inputs of these dtypes and shapes. It does not read their `data`. */
 SOL_EXPORT SolStatus sol_network_compile(SolNetwork* network, const DLTensor* inputs, size_t input_count);
-/* Asks the daemon if it has to. Inputs may have any strides. The caller ends each output with its `deleter`. */
+/* Compiles first if needed. Inputs may have any strides. The caller frees each output with its `deleter`. */
 SOL_EXPORT SolStatus sol_network_run(SolNetwork* network, const DLTensor* inputs, size_t input_count,
                                      DLManagedTensor** outputs, size_t output_count);
 

@@ -1,4 +1,4 @@
-// sol.h for C++17: handles that own, and failures as exceptions.
+// A C++17 wrapper for sol.h, with owning handles, and exceptions for failures.
 #pragma once
 
 #include <sol/sol.h>
@@ -26,7 +26,7 @@ inline void check(SolStatus status) {
 inline constexpr DLDataType kFloat32{kDLFloat, 32, 1};
 inline constexpr DLDataType kInt64{kDLInt, 64, 1};
 
-// Of the caller's memory, in row-major order. It borrows the shape too.
+// A row-major view of the caller's memory. It borrows the shape too.
 inline DLTensor view(const void* data, DLDataType dtype, const std::vector<int64_t>& shape) {
   return {const_cast<void*>(data),
           {kDLCPU, 0},

@@ -1,98 +1,29 @@
-#include "client/python/native/execution.h"
-
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <sys/mman.h>
 
-#include <numeric>
+#include <bit>
 
-#include "client/daemon.h"
-#include "client/python/native/tensors.h"
-#include "sdk/error.h"
-#include "sdk/installation.h"
+#include "client/python/native/allocator.h"
+#include "client/python/native/bindings.h"
+#include "support/host/installation.h"
 
 namespace sol::python {
 namespace {
 
 namespace nb = nanobind;
 using client::Executable;
+using client::Prepacked;
 
-// Also appends each input's address.
-std::optional<Executable::Sizes> bind(const Executable& executable, const nb::list& inputs,
-                                      std::vector<void*>& addresses) {
-  std::vector<client::TensorView> views;
-  views.reserve(inputs.size());
-  addresses.reserve(inputs.size() + executable.outputCount());
-  for (const nb::handle input : inputs) {
-    const std::optional<client::TensorView> view = viewTensor(input);
-    if (!view) return std::nullopt;
-    views.push_back(*view);
-    addresses.push_back(view->data);
-  }
-  return executable.bind(views);
-}
+// A GPU's kernels load vectors of this many bytes.
+constexpr uintptr_t kAlignment = 16;
 
-// Also appends its address.
-nb::object allocateOne(const client::Layout& layout, nb::handle allocate, std::vector<void*>& addresses) {
-  nb::object tensor = nb::isinstance<Allocator>(allocate)
-                          ? nb::cast<const Allocator&>(allocate)(layout)
-                          : allocate(layout.shape, layout.strides, static_cast<int>(layout.dtype));
-  const std::optional<client::TensorView> view = viewTensor(tensor);
-  if (!view) fail(SOL_UNSUPPORTED, "the framework made an output that is not in the host's memory");
-  addresses.push_back(view->data);
-  return tensor;
-}
-
-nb::list allocateOutputs(const Executable& executable, const Executable::Sizes& sizes, nb::handle allocate,
-                         std::vector<void*>& addresses) {
-  nb::list outputs;
-  for (size_t i = 0; i < executable.outputCount(); ++i)
-    outputs.append(allocateOne(executable.outputLayout(i, sizes), allocate, addresses));
-  return outputs;
-}
-
-std::optional<client::Prepared> prepare(const Executable& executable, const nb::list& inputs,
-                                        const std::map<uint32_t, int64_t>& versions, client::Shelf& shelf) {
-  std::vector<void*> addresses;
-  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  if (!sizes) return std::nullopt;
-  const nb::gil_scoped_release unlocked;
-  return executable.prepare(*sizes, addresses, versions, shelf);
-}
-
-nb::object run(const Executable& executable, const nb::list& inputs, nb::handle allocate,
-               const client::Prepared* prepared) {
-  std::vector<void*> addresses;
-  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  if (!sizes) return nb::none();
-  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
-  bool finished = false;
-  {
-    const nb::gil_scoped_release unlocked;
-    finished = executable.run(*sizes, addresses, prepared);
-  }
-  return finished ? nb::object(outputs) : nb::none();
-}
-
-std::vector<client::Timing> profile(const Executable& executable, const nb::list& inputs, nb::handle allocate,
-                                    const client::Prepared* prepared) {
-  std::vector<void*> addresses;
-  const std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  if (!sizes) fail(SOL_INVALID, "the plan does not hold for these inputs");
-  const nb::list outputs = allocateOutputs(executable, *sizes, allocate, addresses);
-  const nb::gil_scoped_release unlocked;
-  return executable.profile(*sizes, addresses, prepared);
-}
-
-int64_t bytesIn(const client::Layout& layout) {
-  return std::accumulate(layout.shape.begin(), layout.shape.end(), int64_t{bytesOf(layout.dtype)}, std::multiplies<>());
-}
-
-// From this size on, malloc maps a tensor afresh each time, and small pages would cost more than filling them.
+// malloc maps a tensor of 32 MiB or more afresh each time, and faulting in small pages costs more than filling them.
 void askForHugePages(void* memory, int64_t bytes) {
   constexpr int64_t kAlwaysMapped = 32 << 20;
   constexpr uintptr_t kHugePage = 2U << 20U;
@@ -101,77 +32,247 @@ void askForHugePages(void* memory, int64_t bytes) {
   if (bytes >= kAlwaysMapped) madvise(static_cast<char*>(memory) + skipped, whole * kHugePage, MADV_HUGEPAGE);
 }
 
-// One call's way through the stages of a plan.
-struct Pass {
-  bool fits(size_t buffer, nb::handle tensor) const {
-    const std::optional<client::TensorView> view = viewTensor(tensor);
-    return view && executable->fits(buffer, *view, sizes);
+// The tensors of one stage.
+struct Operands {
+  std::vector<SolView> views;
+  std::vector<nb::object> held;  // Whatever the views point into, beside the caller's own tensors.
+};
+
+// The state of one call as it goes through the stages of a plan.
+class Execution {
+ public:
+  // Nothing if the plan does not fit these inputs. `seen` gets their views.
+  static std::optional<Execution> begin(const Executable& executable, const nb::list& inputs,
+                                        const Allocator& allocator, Operands& seen) {
+    Execution execution(executable, allocator);
+    seen.views.reserve(inputs.size());
+    for (const nb::handle input : inputs) {
+      const std::optional<SolView> view = execution.viewOf(input, seen);
+      const std::optional<ZeroCopy>& zeroCopy = allocator.zeroCopy;
+      if (!view || (zeroCopy && view->on_device == zeroCopy->hostInputs.contains(seen.views.size())))
+        return std::nullopt;
+      seen.views.push_back(*view);
+    }
+    std::optional<PlanSizes> sizes = executable.bind(seen.views);
+    if (!sizes) return std::nullopt;
+    execution.sizes_ = std::move(*sizes);
+    return execution;
   }
 
-  nb::object blank(size_t buffer, nb::handle allocate) const {
-    std::vector<void*> addresses;
-    const client::Layout layout = executable->layout(buffer, sizes);
-    nb::object tensor = allocateOne(layout, allocate, addresses);
-    askForHugePages(addresses.front(), bytesIn(layout));
+  bool fits(int32_t buffer, nb::handle tensor) const {
+    Operands unused;
+    const std::optional<SolView> view = viewOf(tensor, unused);
+    return view && executable_->fits(buffer, *view, sizes_);
+  }
+
+  int64_t bytesIn(int32_t buffer) const { return plan().bytesIn(buffer, sizes_); }
+  int64_t arenaBytes(size_t stage) const { return executable_->arenaBytes(stage, sizes_); }
+  bool isOnHost() const { return executable_->memory() == Executable::Memory::Host; }
+
+  // An uninitialized tensor for a buffer. `allocate`, if given, takes a shape, strides and a dtype's number.
+  nb::object blank(int32_t buffer, nb::handle allocate) const {
+    nb::object tensor = make(plan().layoutOf(buffer, sizes_), allocate);
+    if (isOnHost()) askForHugePages(viewOfOwn(tensor).data, bytesIn(buffer));
     return tensor;
   }
 
-  bool run(size_t number, const nb::list& inputs, const nb::dict& outputs, nb::handle allocate) {
-    const client::Stage& stage = executable->stages().at(number);
-    std::vector<void*> addresses;
-    const auto add = [&](size_t buffer, nb::handle tensor) {
-      const std::optional<client::TensorView> view = viewTensor(tensor);
-      if (!view || !executable->fits(buffer, *view, sizes))
-        fail(SOL_INVALID, "a tensor does not fit buffer {}", buffer);
-      addresses.push_back(view->data);
-    };
-    for (size_t i = 0; i < stage.inputs.size(); ++i) add(stage.inputs[i], inputs[i]);
-    for (const uint32_t buffer : stage.outputs) add(buffer, outputs[nb::int_(buffer)]);
-    std::vector<void*> base;
-    const nb::object arena = allocateOne(
-        {DType::U8, {std::max<int64_t>(sizes[stage.arenaBytes], bytesOf(DType::F64))}, {1}}, allocate, base);
-    const nb::gil_scoped_release unlocked;
-    return executable->runStage(number, sizes, addresses, base.front(), timings ? &*timings : nullptr);
+  // The forward pass's outputs, for the inputs that begin() has seen. None if a check fails.
+  nb::object forward(const nb::list& inputs, Operands& seen, const Prepacked* prepacked) {
+    const std::optional<Residency>& residency = allocator_->residency;
+    return runOn(0, inputs, seen, {.prepacked = prepacked}, {}, {}, residency ? &residency->outputs : nullptr);
   }
 
-  const Executable* executable;
-  Executable::Sizes sizes;
-  std::optional<std::vector<client::Timing>> timings;
+  // Runs a stage. Returns its outputs by buffer, reusing those in `given`. The `resident` ones stay on the device.
+  nb::object runStage(size_t stage, const nb::list& inputs, const nb::dict& given, const std::set<int32_t>& resident,
+                      nb::handle allocateArena) {
+    Operands seen;
+    for (const int32_t buffer : plan().items(plan().stages()[stage].inputs))
+      seen.views.push_back(requireFit(buffer, inputs[seen.views.size()], seen));
+    const nb::object made = runOn(stage, inputs, seen, {}, given, allocateArena, &resident);
+    if (made.is_none()) return nb::none();
+    nb::dict outputs;
+    for (size_t i = 0; const int32_t buffer : plan().items(plan().stages()[stage].outputs))
+      outputs[nb::int_(buffer)] = made[i++];
+    return outputs;
+  }
+
+  // Inputs are identified by their original addresses, since a temporary copy's address may soon be reused.
+  Prepacked prepack(const nb::list& inputs, Operands& seen, const std::map<uint32_t, int64_t>& counts,
+                    client::PrepackCache& cache) const {
+    std::vector<client::InputVersion> versions(seen.views.size());
+    for (uint32_t i = 0; i < versions.size(); ++i)
+      versions[i] = {seen.views[i].data, counts.contains(i) ? counts.at(i) : 0};
+    void* const stream = bringToDevice(inputs, seen);
+    const nb::gil_scoped_release unlocked;
+    return executable_->prepack(sizes_, seen.views, cache, versions, stream);
+  }
+
+  std::optional<std::vector<client::Timing>> timings;  // If it is set, each run appends its launches to it.
+
+ private:
+  Execution(const Executable& executable, const Allocator& allocator)
+      : executable_(&executable), allocator_(&allocator) {}
+
+  const FlatPlan& plan() const { return executable_->plan(); }
+
+  // A view of the tensor on the device if the plan can use it there, and otherwise on the host.
+  std::optional<SolView> viewOf(nb::handle tensor, Operands& operands) const {
+    if (const std::optional<ZeroCopy>& zeroCopy = allocator_->zeroCopy) {
+      if (std::optional<SolView> there = viewTensor(tensor, zeroCopy->device)) {
+        there->on_device = true;
+        return there;
+      }
+    } else if (const std::optional<Residency>& residency = allocator_->residency) {
+      tensor = operands.held.emplace_back(residency->unwrap(tensor, nb::find(executable_)));
+      if (nb::isinstance<Resident>(tensor)) {
+        const auto& resident = nb::cast<const Resident&>(tensor);
+        return resident.layout.viewAt(resident.memory.get(), true);
+      }
+    }
+    return viewTensor(tensor);
+  }
+
+  SolView requireFit(int32_t buffer, nb::handle tensor, Operands& operands) const {
+    const std::optional<SolView> view = viewOf(tensor, operands);
+    if (!view || !executable_->fits(buffer, *view, sizes_))
+      fail(SOL_INVALID, "a tensor does not fit buffer {}", buffer);
+    return *view;
+  }
+
+  nb::object make(const Layout& layout, nb::handle allocate) const {
+    if (!allocate.is_valid() || allocate.is_none()) return (*allocator_)(layout);
+    return allocate(layout.shape, layout.strides, static_cast<int>(layout.dtype));
+  }
+
+  SolView viewOfOwn(nb::handle made) const {
+    const std::optional<SolView> view = viewTensor(made, allocator_->zeroCopy ? allocator_->zeroCopy->device : kHost);
+    if (!view) fail(SOL_UNSUPPORTED, "the framework made a tensor that is not where the plan runs");
+    return *view;
+  }
+
+  // For a zero-copy plan, copies the inputs that are on the host or misaligned. Returns the framework's stream.
+  void* bringToDevice(const nb::list& inputs, Operands& operands) const {
+    const std::optional<ZeroCopy>& zeroCopy = allocator_->zeroCopy;
+    if (!zeroCopy) return nullptr;
+    for (size_t i = 0; i < operands.views.size(); ++i) {
+      SolView& view = operands.views[i];
+
+      if (hasNoElements(view)) {
+        view.data = nullptr;
+      } else if (!view.on_device || std::bit_cast<uintptr_t>(view.data) % kAlignment != 0) {
+        view = viewOfOwn(operands.held.emplace_back(zeroCopy->copy(inputs[i])));
+      }
+    }
+    return std::bit_cast<void*>(nb::cast<uintptr_t>(zeroCopy->stream()));
+  }
+
+  Resident allocateResident(int32_t buffer) const {
+    const nb::gil_scoped_release unlocked;
+    client::Device& device = executable_->device();
+    const client::Device::Lock lock = device.lock();
+    return {plan().layoutOf(buffer, sizes_), &device, device.heap().allocate(bytesIn(buffer))};
+  }
+
+  // A list of the outputs. Without `allocateArena`, a plan on the host has an arena of its own.
+  nb::object runOn(size_t stage, const nb::list& inputs, Operands& seen, Executable::RunOptions options,
+                   nb::handle given, nb::handle allocateArena, const std::set<int32_t>* resident) {
+    options.stream = bringToDevice(inputs, seen);
+    const std::span buffers = plan().items(plan().stages()[stage].outputs);
+    nb::list outputs;
+    std::vector<SolView> views;
+    views.reserve(buffers.size());
+    for (const int32_t buffer : buffers) {
+      if (given.is_valid() && nb::borrow<nb::dict>(given).contains(buffer)) {
+        const nb::object tensor = given[nb::int_(buffer)];
+        views.push_back(requireFit(buffer, tensor, seen));
+        outputs.append(tensor);
+      } else if (const std::optional<Residency>& residency = allocator_->residency;
+                 residency && resident->contains(buffer)) {
+        const nb::object place = nb::cast(allocateResident(buffer));
+        const auto& made = nb::cast<const Resident&>(seen.held.emplace_back(place));
+        views.push_back(made.layout.viewAt(made.memory.get(), true));
+        outputs.append(residency->wrap(place));
+      } else {
+        const nb::object tensor = (*allocator_)(plan().layoutOf(buffer, sizes_));
+        views.push_back(viewOfOwn(tensor));
+        outputs.append(tensor);
+      }
+    }
+    if (allocator_->zeroCopy || (allocateArena.is_valid() && isOnHost()))
+      options.arena =
+          viewOfOwn(seen.held.emplace_back(make({DType::U8, {arenaBytes(stage)}, {1}}, allocateArena))).data;
+    if (timings) options.timings = &*timings;
+    bool complete = false;
+    {
+      const nb::gil_scoped_release unlocked;
+      complete = executable_->run(stage, sizes_, seen.views, views, options);
+    }
+    return complete ? nb::object(outputs) : nb::none();
+  }
+
+  const Executable* executable_;
+  const Allocator* allocator_;
+  PlanSizes sizes_;
 };
 
-std::optional<Pass> begin(const Executable& executable, const nb::list& inputs) {
-  std::vector<void*> addresses;
-  std::optional<Executable::Sizes> sizes = bind(executable, inputs, addresses);
-  return sizes ? std::optional(Pass{&executable, std::move(*sizes)}) : std::nullopt;
+nb::object run(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
+               const Prepacked* prepacked) {
+  Operands seen;
+  std::optional<Execution> execution = Execution::begin(executable, inputs, allocator, seen);
+  return execution ? execution->forward(inputs, seen, prepacked) : nb::none();
 }
 
-void bindStages(nb::module_& module) {
-  using client::Gradient;
-  using client::Seed;
-  using client::Stage;
-  nb::class_<Seed>(module, "Seed")
-      .def_ro("output", &Seed::output)
-      .def_ro("cotangent", &Seed::cotangent)
-      .def_ro("presence", &Seed::presence);
-  nb::class_<Gradient>(module, "Gradient")
-      .def_ro("of", &Gradient::of)
-      .def_ro("buffer", &Gradient::buffer)
-      .def_ro("sources", &Gradient::sources);
-  nb::class_<Stage>(module, "Stage")
-      .def_ro("inputs", &Stage::inputs)
-      .def_ro("outputs", &Stage::outputs)
-      .def_ro("seeds", &Stage::seeds)
-      .def_ro("gradients", &Stage::gradients);
-  nb::class_<Pass>(module, "Pass")
-      .def("fits", &Pass::fits)
-      .def("blank", &Pass::blank)
-      .def("run", &Pass::run)
-      .def("bytes",
-           [](const Pass& self, size_t buffer) { return bytesIn(self.executable->layout(buffer, self.sizes)); })
-      .def("arena_bytes",
-           [](const Pass& self, size_t stage) { return self.sizes[self.executable->stages().at(stage).arenaBytes]; })
-      .def("prepared_bytes", [](const Pass& self) { return self.executable->preparedBytes(self.sizes); })
-      .def_rw("timings", &Pass::timings);
+std::vector<client::Timing> profile(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
+                                    const Prepacked* prepacked) {
+  Operands seen;
+  std::optional<Execution> execution = Execution::begin(executable, inputs, allocator, seen);
+  if (!execution) fail(SOL_INVALID, "the plan does not hold for these inputs");
+  const std::vector<client::Timing>& timings = execution->timings.emplace();
+  execution->forward(inputs, seen, prepacked);
+  return timings;
+}
+
+std::optional<Prepacked> prepack(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
+                                 const std::map<uint32_t, int64_t>& versions, client::PrepackCache& cache) {
+  Operands seen;
+  const std::optional<Execution> execution = Execution::begin(executable, inputs, allocator, seen);
+  return execution ? std::optional(execution->prepack(inputs, seen, versions, cache)) : std::nullopt;
+}
+
+std::optional<Execution> begin(const Executable& executable, const nb::list& inputs, const Allocator& allocator) {
+  Operands seen;
+  return Execution::begin(executable, inputs, allocator, seen);
+}
+
+// As sol/_native.pyi describes them.
+auto stagesOf(const Executable& executable) {
+  using Buffers = std::vector<int32_t>;
+  const FlatPlan& plan = executable.plan();
+  const auto listOf = [&](SolList list) { return Buffers(plan.items(list).begin(), plan.items(list).end()); };
+  std::vector<std::tuple<Buffers, Buffers, std::vector<std::tuple<int32_t, int32_t, int32_t>>,
+                         std::vector<std::tuple<int32_t, int32_t, Buffers>>>>
+      stages;
+  for (const SolStage& stage : plan.stages()) {
+    auto& [inputs, outputs, given, gradients] = stages.emplace_back();
+    inputs = listOf(stage.inputs);
+    outputs = listOf(stage.outputs);
+    for (const auto& each : plan.items<SolOutputGradient>(stage.output_gradients))
+      given.emplace_back(each.output, each.buffer, each.presence);
+    for (const auto& each : plan.items<SolGradient>(stage.gradients))
+      gradients.emplace_back(each.of, each.buffer, listOf(each.sources));
+  }
+  return stages;
+}
+
+// The bytes of each buffer, of each stage's arena, and of all that is prepacked.
+auto bytesAt(const Executable& executable, const std::vector<int64_t>& dimensions) {
+  const FlatPlan& plan = executable.plan();
+  const PlanSizes sizes = executable.sizesAt(dimensions);
+  std::vector<int64_t> buffers(plan.buffers().size());
+  for (int32_t i = 0; i < std::ssize(buffers); ++i) buffers[i] = plan.bytesIn(i, sizes);
+  std::vector<int64_t> arenas;
+  for (const SolStage& stage : plan.stages()) arenas.push_back(sizes[stage.arena_bytes]);
+  return std::tuple(std::move(buffers), std::move(arenas), executable.prepackedBytes(sizes));
 }
 
 void bindTimings(nb::module_& module) {
@@ -192,36 +293,39 @@ void bindTimings(nb::module_& module) {
 
 }  // namespace
 
-void bindExecutable(nb::module_& module) {
+void bindExecution(nb::module_& module) {
   bindTimings(module);
-  bindStages(module);
-  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::tuple>());
-  nb::class_<client::Shelf>(module, "Shelf").def(nb::init<>());
-  const nb::class_<client::Prepared> opaque(module, "Prepared");
+  nb::class_<client::PrepackCache>(module, "PrepackCache").def(nb::init<>());
+  const nb::class_<Prepacked> opaque(module, "Prepacked");
+  nb::class_<Execution>(module, "Execution")
+      .def("fits", &Execution::fits)
+      .def("blank", &Execution::blank, nb::arg(), nb::arg("allocate") = nb::none())
+      .def("run", &Execution::runStage, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("bytes", &Execution::bytesIn)
+      .def("arena_bytes", &Execution::arenaBytes)
+      .def_prop_ro("is_on_host", &Execution::isOnHost)
+      .def_rw("timings", &Execution::timings);
+  using enum Executable::Memory;
   nb::class_<Executable>(module, "Executable")
-      .def("__init__",
-           [](Executable* self, const client::Compiled& compiled) { new (self) Executable(compiled.executable); })
-      .def("run", run, nb::arg(), nb::arg(), nb::arg("prepared") = nb::none())
-      .def("profile", profile, nb::arg(), nb::arg(), nb::arg("prepared") = nb::none())
-      .def("prepare", prepare)
-      .def_prop_ro("prepared_from", &Executable::preparedFrom)
-      .def("begin", begin, nb::keep_alive<0, 1>())
-      .def(
-          "pass_at",
-          [](const Executable& self, const std::vector<int64_t>& dimensions) {
-            return Pass{&self, self.sizesAt(dimensions)};
-          },
-          nb::keep_alive<0, 1>())
-      .def_prop_ro("stages", &Executable::stages)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg("prepacked") = nb::none())
+      .def("profile", profile, nb::arg(), nb::arg(), nb::arg("prepacked") = nb::none())
+      .def("prepack", prepack)
+      .def("begin", begin, nb::keep_alive<0, 1>(), nb::keep_alive<0, 3>())
+      .def("bytes_at", bytesAt)
       .def("variables", &Executable::variables)
+      .def(
+          "copy_costs",
+          [](const Executable& self) {
+            const client::CopyCosts costs = self.copyCosts();
+            return std::tuple(costs.checksumBytes, costs.checksumSeconds, costs.copiedBytes);
+          },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("is_on_host", [](const Executable& self) { return self.memory() == Host; })
+      .def_prop_ro("copies", [](const Executable& self) { return self.memory() == Copied; })
+      .def_prop_ro("prepacked_from", &Executable::prepackedFrom)
+      .def_prop_ro("stages", stagesOf)
       .def_prop_ro("threads", &Executable::threads)
-      .def_prop_ro("notes", &Executable::notes)
-      .def("arena_bytes_at", &Executable::arenaBytesAt)
-      .def("arena_bytes", [](const Executable& self, const nb::list& inputs) {
-        std::vector<void*> addresses;
-        const std::optional<Executable::Sizes> sizes = bind(self, inputs, addresses);
-        return sizes ? self.arenaBytes(*sizes) : 0;
-      });
+      .def_prop_ro("notes", &Executable::notes);
 }
 
 }  // namespace sol::python

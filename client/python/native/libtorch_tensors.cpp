@@ -1,10 +1,10 @@
 // The functions are those of torch/csrc/inductor/aoti_torch/c/shim.h. They are found in the library that the process
 // has loaded already, so SOL links none of PyTorch.
-#include "client/python/native/libtorch_tensors.h"
-
 #include <dlfcn.h>
 
 #include <map>
+
+#include "client/python/native/tensors.h"
 
 namespace sol::python {
 namespace {
@@ -34,13 +34,11 @@ struct Libtorch {
 
   std::map<int32_t, DType> dtypesByCode() const {
     std::map<int32_t, DType> found;
-    for (const DType dtype : {DType::Bool, DType::U8, DType::U16, DType::U32, DType::U64, DType::I8, DType::I16,
-                              DType::I32, DType::I64, DType::F16, DType::BF16, DType::F32, DType::F64})
-      found[constant(fmt::format("dtype_{}", longNameOf(dtype)))] = dtype;
+    for (const DTypeInfo& info : kDTypes) found[constant(fmt::format("dtype_{}", info.longName))] = info.dtype;
     return found;
   }
 
-  // PyTorch's numbers are those of c10/core/DeviceType.h. Under ROCm, it calls AMD's cards CUDA devices too.
+  // PyTorch's numbers are those of c10/core/DeviceType.h. Under ROCm, it calls AMD's GPUs CUDA devices too.
   static std::map<int32_t, int32_t> dlpackDevicesByCode() {
     enum : uint8_t { kCpu = 0, kCuda = 1, kXpu = 12 };
     enum : uint8_t { kDlCuda = 2, kDlRocm = 10, kDlOneApi = 14 };
@@ -94,7 +92,7 @@ std::optional<PlacedTensor> readThroughLibtorch(nb::handle tensor) {
   if (torch.data(&impl, &data) != 0 || torch.rank(&impl, &rank) != 0 || torch.shape(&impl, &shape) != 0 ||
       torch.strides(&impl, &strides) != 0)
     return std::nullopt;
-  return PlacedTensor{{data, dtype->second, {shape, shape + rank}, {strides, strides + rank}},
+  return PlacedTensor{{data, false, static_cast<int32_t>(dtype->second), static_cast<int32_t>(rank), shape, strides},
                       {device->second, deviceIndex}};
 }
 

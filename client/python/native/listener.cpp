@@ -1,7 +1,7 @@
-#include "client/python/native/listener.h"
-
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include "client/python/native/bindings.h"
 
 namespace sol::python {
 

@@ -1,4 +1,4 @@
-#include "client/python/native/members.h"
+#include "client/python/native/bindings.h"
 
 namespace sol::python {
 namespace {
@@ -17,8 +17,8 @@ void restoreSlots(nb::handle type, nb::handle root, const PySequenceMethods& sav
     restoreSlots(subclass, root, saved);
 }
 
-}  // namespace
-
+// setattr() on a class, or delattr() for None, that preserves the sequence slots of the class and its subclasses. A
+// plain setattr() of __getitem__ fills them for good, and torch.tensor() then takes a scalar tensor for a list.
 void setMember(const nb::type_object& type, const nb::str& name, nb::handle value) {
   if (PyType_HasFeature(reinterpret_cast<PyTypeObject*>(type.ptr()), Py_TPFLAGS_HEAPTYPE) == 0) {
     throw nb::type_error("only a class made in Python can be changed");
@@ -31,5 +31,9 @@ void setMember(const nb::type_object& type, const nb::str& name, nb::handle valu
   }
   restoreSlots(type, type, saved);
 }
+
+}  // namespace
+
+void bindMembers(nb::module_& module) { module.def("set_member", setMember, nb::arg(), nb::arg(), nb::arg().none()); }
 
 }  // namespace sol::python

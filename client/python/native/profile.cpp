@@ -1,16 +1,15 @@
-#include "client/python/native/profile.h"
-
 #include <memory>
 #include <unordered_map>
 #include <unordered_set>
-#include <vector>
+
+#include "client/python/native/bindings.h"
 
 namespace sol::python {
 namespace {
 
 namespace nb = nanobind;
 
-// What `onCode` may ask for, as sol/guards/watch.py has it.
+// The flags that `onCode` returns, as in sol/_core/guards/watch.py.
 enum Verdict : uint8_t { kAgain = 1, kMute = 2, kResult = 4 };
 
 class Watch {
@@ -44,7 +43,7 @@ class Watch {
 
  private:
   struct Code {
-    nb::object alive;  // So that no other comes to lie at its address.
+    nb::object alive;  // Keeps the code object alive, so that its address is not reused.
     unsigned verdict = kAgain;
     std::unordered_set<const PyMethodDef*> settledCallees;
   };
@@ -77,14 +76,19 @@ int onEvent(PyObject* capsule, PyFrameObject* frame, int event, PyObject* argume
   return -1;
 }
 
-}  // namespace
-
+// Installs a profile hook on this thread, which sys.setprofile() removes. A hook written in Python would run on every
+// call and double the time of a recording; this one calls into Python only for what is new.
+//
+// `onCode(frame)` runs before each code object first does. It returns flags: report later calls too, report nothing
+// until the code returns, or pass its result to `onResult(frame, result)`. `onBuiltin(frame, callee)` runs before a
+// built-in function is called, until it returns false for that function and that caller.
 void watchCalls(const nb::callable& onCode, const nb::callable& onBuiltin, const nb::callable& onResult) {
   const nb::capsule watch(new Watch(onCode, onBuiltin, onResult),
                           [](void* owned) noexcept { delete static_cast<Watch*>(owned); });
   PyEval_SetProfile(onEvent, watch.ptr());
 }
 
+// Calls `function` with the profile hook suspended. An active hook also halves the speed of all Python code.
 nb::object callUnwatched(const nb::callable& function, const nb::args& arguments, const nb::kwargs& keywords) {
 #if PY_VERSION_HEX >= 0x030B0000
   PyThreadState_EnterTracing(PyThreadState_Get());
@@ -92,6 +96,13 @@ nb::object callUnwatched(const nb::callable& function, const nb::args& arguments
                                                                         PyThreadState_LeaveTracing);
 #endif
   return function(*arguments, **keywords);
+}
+
+}  // namespace
+
+void bindProfile(nb::module_& module) {
+  module.def("watch_calls", watchCalls);
+  module.def("call_unwatched", callUnwatched);
 }
 
 }  // namespace sol::python

@@ -4,9 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-
-#include "client/python/native/libtorch_tensors.h"
 
 namespace sol::python {
 namespace {
@@ -34,22 +31,6 @@ struct ExchangeTable {
   int (*view)(void* tensor, DlTensor* out);
 };
 
-std::optional<DType> dtypeOf(const DlTensor& tensor) {
-  enum : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBrainFloat = 4, kBool = 6 };
-  const auto byWidth = [&](const std::array<std::optional<DType>, 4>& dtypes) {
-    const auto position = static_cast<size_t>(std::countr_zero(tensor.bits) - 3);
-    return std::has_single_bit(tensor.bits) && position < dtypes.size() ? dtypes[position] : std::nullopt;
-  };
-  switch (tensor.typeCode) {
-    case kFloat: return byWidth({std::nullopt, DType::F16, DType::F32, DType::F64});
-    case kInt: return byWidth({DType::I8, DType::I16, DType::I32, DType::I64});
-    case kUnsigned: return byWidth({DType::U8, DType::U16, DType::U32, DType::U64});
-    case kBrainFloat: return DType::BF16;
-    case kBool: return DType::Bool;
-    default: return std::nullopt;
-  }
-}
-
 // Null if the type offers none that SOL can use.
 const ExchangeTable* tableOf(nb::handle type) {
   // The tensors of one call nearly all have one type. The cache keeps that type alive, and the GIL guards it.
@@ -71,40 +52,29 @@ std::optional<PlacedTensor> readThrough(const ExchangeTable& table, nb::handle t
     PyErr_Clear();
     return std::nullopt;
   }
-  const std::optional<DType> dtype = dtypeOf(found);
+  const std::optional<DType> dtype = dtypeOfDlpack(found.typeCode, found.bits);
   if (!dtype) return std::nullopt;
-  const auto rank = static_cast<size_t>(found.rank);
+
   char* const data = found.data == nullptr ? nullptr : found.data + found.byteOffset;
-  return PlacedTensor{{data, *dtype, {found.shape, rank}, {found.strides, rank}},
+  return PlacedTensor{{data, false, static_cast<int32_t>(*dtype), found.rank, found.shape, found.strides},
                       {found.deviceType, found.deviceIndex}};
 }
 
-bool liesIn(Place actual, Place wanted) {
+bool liesIn(DlpackDevice actual, DlpackDevice wanted) {
   const bool anyIndex = wanted == kHost || wanted.second < 0;
   return actual.first == wanted.first && (anyIndex || actual.second == wanted.second);
 }
 
-nb::object tupleOf(const std::vector<int64_t>& numbers) {
-  nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
-  if (!tuple.is_valid()) throw nb::python_error();
-  for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i)
-    PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(numbers[i]).release().ptr());
-  return tuple;
-}
-
 }  // namespace
 
-nb::object Allocator::operator()(const client::Layout& layout) const {
-  return empty(tupleOf(layout.shape), tupleOf(layout.strides), dtypes[static_cast<size_t>(layout.dtype)]);
-}
+bool hasNoElements(const SolView& tensor) { return std::count(tensor.shape, tensor.shape + tensor.rank, 0) > 0; }
 
-std::optional<client::TensorView> viewTensor(nb::handle tensor, Place place) {
+std::optional<SolView> viewTensor(nb::handle tensor, DlpackDevice device) {
   const ExchangeTable* const table = tableOf(tensor.type());
   const std::optional<PlacedTensor> found =
       table != nullptr ? readThrough(*table, tensor) : readThroughLibtorch(tensor);
-  if (!found || !liesIn(found->place, place)) return std::nullopt;
-  const bool empty = std::ranges::find(found->view.shape, 0) != found->view.shape.end();
-  return found->view.data != nullptr || empty ? std::optional(found->view) : std::nullopt;
+  if (!found || !liesIn(found->device, device)) return std::nullopt;
+  return found->view.data != nullptr || hasNoElements(found->view) ? std::optional(found->view) : std::nullopt;
 }
 
 }  // namespace sol::python

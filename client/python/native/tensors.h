@@ -1,30 +1,33 @@
+// Reads a framework's tensors.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
-#include "client/executable.h"
+#include <optional>
+
+#include "runtime/executor/sizes.h"
+#include "sdk/dtype.h"
+#include "sdk/error.h"
 
 namespace sol::python {
 
 // DLPack's number for a kind of device, and an index, or -1 for any.
-using Place = std::pair<int32_t, int32_t>;
-inline constexpr Place kHost{1, 0};
+using DlpackDevice = std::pair<int32_t, int32_t>;
+inline constexpr DlpackDevice kHost{1, 0};
 
 struct PlacedTensor {
-  client::TensorView view;
-  Place place;
+  SolView view;
+  DlpackDevice device;
 };
 
-// A view that lasts while the tensor is alive and unchanged. Nothing for a tensor that is in another place, or whose
+bool hasNoElements(const SolView& tensor);
+
+// A view that lasts while the tensor is alive and unchanged. Nothing for a tensor that is on another device, or whose
 // dtype SOL lacks.
-std::optional<client::TensorView> viewTensor(nanobind::handle tensor, Place place = kHost);
+std::optional<SolView> viewTensor(nanobind::handle tensor, DlpackDevice device = kHost);
 
-// Makes a plan's outputs with a function of the framework's, which takes a shape, strides and a dtype.
-struct Allocator {
-  nanobind::object operator()(const client::Layout& layout) const;
-
-  nanobind::callable empty;
-  nanobind::tuple dtypes;  // The framework's, by SOL's numbers.
-};
+// Reads a tensor through libtorch's stable C interface, for PyTorch before 2.10, which has no DLPack exchange table.
+// Nothing for a tensor that is not a plain strided one, or whose dtype or device SOL lacks.
+std::optional<PlacedTensor> readThroughLibtorch(nanobind::handle tensor);
 
 }  // namespace sol::python

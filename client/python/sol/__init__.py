@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _log as _log  # Checks SOL_LOG.
 from . import autotune, cache, device
-from ._config import config
+from ._core.config import config
+from ._core.seed import set_seed
+from ._core.stats import stats
 from ._deploy import deploy
 from ._determinism import Determinism
 from ._explain import explain
@@ -14,8 +15,6 @@ from ._load import load
 from ._native import Error
 from ._native import version as __version__
 from ._optimize import optimize
-from ._seed import set_seed
-from ._stats import stats
 
 if TYPE_CHECKING:
     from . import pytorch as pytorch
@@ -44,7 +43,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """An adapter imports its framework, so it is loaded on first use."""
+    """Imports an adapter on first use, because an adapter imports its framework."""
     if name not in ("pytorch", "tensorflow"):
         raise AttributeError(f"module 'sol' has no attribute {name!r}")
     return importlib.import_module(f".{name}", __name__)

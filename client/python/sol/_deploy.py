@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _frameworks, _log, _native, _pytorch_releases, cache
-from ._choices import unknown
-from ._config import config
+from . import _native
+from ._adapters import adapter_for
+from ._core import frameworks, log
+from ._core.choices import unknown
+from ._core.config import config
+from ._core.exported import Exported
+from ._core.options import Examples, Options, checked_examples, checked_options
+from ._core.request import Narration, Settings, native_request
 from ._determinism import Determinism
-from ._exported import Exported
-from ._options import Options, checked_examples, checked_options
-from ._request import Narration, Settings, native_request
-from ._stats import count
 from .device import command_of
 
 _PARAMETERS = ("device", "name", "path", "determinism", "vdims", "static", "threads", "system", "via", "shapes")
@@ -62,27 +63,24 @@ def deploy(
     exported = _exported(
         model, checked_examples(args, kwargs), fwargs.get("shapes"), checked_options(vdims, determinism)
     )
-    cache._clear_if_asked()
     request = native_request(exported.about, Settings.current(1, exported.determinism))
     if name is None:
         name = Path(model).stem if isinstance(model, (str, os.PathLike)) else exported.about.name
     title = name.encode(errors="replace").decode()
-    text, counters = _native.deploy(
+    text = _native.deploy(
         exported.network, title, folder, destination, bool(static), request, Narration(exported.about, False, None)
     )
-    for counter, added in counters:
-        count(counter, added)
     description = json.loads(text)
-    _log.info(f"deployed {title} for {', '.join(description['targets'])} as {folder / description['library']}")
+    log.info(f"deployed {title} for {', '.join(description['targets'])} as {folder / description['library']}")
     for port in description["inputs"]:
-        _log.info(f"  {port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]")
+        log.info(f"  {port['name']}: {port['dtype']}[{', '.join(map(str, port['shape']))}]")
     return folder / f"{description['name']}.json"
 
 
 def _destination(device: object, system: object, via: object, threads: object) -> _native.Destination:
     chosen, index = config.planning.placement, 0
     if device is None:
-        # A device that is here goes by its name, since only the daemon knows its architecture as a target.
+        # A local device is passed by name, since only the daemon knows which target its architecture is.
         named = {target for plugin in json.loads(_native.plugins()) for target in plugin.get("targets", "").split()}
         device = chosen.device if chosen.device in named else chosen.device.partition(":")[0]
         via, index = via or chosen.via or None, chosen.number
@@ -96,19 +94,10 @@ def _destination(device: object, system: object, via: object, threads: object) -
     )
 
 
-def _exported(model: Any, examples: Any, shapes: Any, options: Options) -> Exported:
-    model = _frameworks.original_of(getattr(model, "_orig_mod", model))  # The first is torch.compile's.
+def _exported(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    model = frameworks.original_of(getattr(model, "_orig_mod", model))  # torch.compile sets _orig_mod.
     home = type(model).__module__
     if home.startswith("sol.") and ".foreign" in home:
         raise _native.Error("a model that has changed its framework cannot be deployed; deploy its original")
-    source = "onnx" if home == "sol.onnx" else _frameworks.framework_of(model, examples, True) or "numpy"
-    if source != "pytorch":
-        from .flow.export import export_flow
-
-        return export_flow(_frameworks.loaded(model, source), source, examples, shapes, options)
-    _pytorch_releases.require_support()
-    from .pytorch.export import export
-
-    if not any(examples):
-        raise TypeError("a PyTorch model is deployed with example inputs, such as [torch.empty(1, 3, 224, 224)]")
-    return export(model, examples, options)
+    source = "onnx" if home.startswith("sol.onnx") else frameworks.framework_of(model, examples, True) or "numpy"
+    return adapter_for(source).export(model, examples, None if any(examples) else shapes or {}, options)

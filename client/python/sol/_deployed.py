@@ -1,4 +1,4 @@
-"""Calls a deployed library, whose types kit/types.h has."""
+"""Calls a deployed library through ctypes. runtime/deployed/types.h declares its types."""
 
 import ctypes
 import os
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._choices import unknown
-from ._stats import count
-from .flow.arrays import NAMES, Array, converted, dtype_named, lent
+from ._core.choices import unknown
+from ._core.program.arrays import Array, converted, dtype_named, lent
+from ._core.stats import count
 
 _MOST_DIMENSIONS = 16
-_DTYPES = list(NAMES.values())
+_DTYPES = list(_native.dtypes.values())
 _descriptors: dict[tuple[int, int], int] = {}  # By the files' devices and inodes.
 
 
@@ -40,7 +40,7 @@ class _Options(ctypes.Structure):
 
 
 def _pinned(file: Path) -> str:
-    """The loader takes a path that it has seen for the library that it had there, so each gets a path of its own."""
+    """A path that is unique to this inode. For a path that it has seen, dlopen would return the old library."""
     try:
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -64,7 +64,7 @@ def _library_in(folder: Path, about: dict[str, Any]) -> ctypes.CDLL:
 
 
 class Deployed:
-    """Several threads may call it at once."""
+    """A deployed model as a function of NumPy arrays. Several threads may call it at once."""
 
     def __init__(self, folder: Path, about: dict[str, Any], target: str | None, threads: int, index: int) -> None:
         self.name: str = about["name"]
@@ -84,12 +84,8 @@ class Deployed:
         arrays = self._arranged(args, kwargs)
         inputs = (_Tensor * len(arrays))()
         for tensor, x, dtype in zip(inputs, arrays, self._dtypes, strict=True):
-            tensor.data, tensor.bytes, tensor.dtype, tensor.rank = (
-                x.ctypes.data,
-                x.nbytes,
-                _DTYPES.index(dtype.name),
-                x.ndim,
-            )
+            tensor.data, tensor.bytes = x.ctypes.data, x.nbytes
+            tensor.dtype, tensor.rank = _DTYPES.index(dtype.name), x.ndim
             tensor.shape = x.shape[:_MOST_DIMENSIONS]
         outputs = (_Tensor * len(self.output_names))()
         self._call("shapes", self._model, inputs, outputs)

@@ -1,3 +1,5 @@
+"""sol.plugins and sol.devices: what the daemon can compile from and for."""
+
 import json
 from typing import Any
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._choices import unknown
+from ._core.choices import unknown
 
 if TYPE_CHECKING:
     from ._deployed import Deployed

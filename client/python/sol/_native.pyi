@@ -1,38 +1,51 @@
+"""Type stubs for the extension module in client/python/native."""
+
 import os
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
 
 version: str
+dtypes: dict[str, str]  # From their names in the IR to those in the frameworks, in the order of their numbers.
 
 class Error(RuntimeError):
     transient: bool  # The same request may succeed later.
+    refusals: dict[int, str]  # The reason for each node that a framework's plugin cannot translate.
 
 class Precision:
     def __init__(self, dtype: str, always: list[str], follow: list[str], accumulators: dict[str, str], /) -> None: ...
 
+# The next three are as in client/connection/daemon.h.
+class NetworkRequest:
+    def __init__(self, model: str, dimensions: list[int] = ..., frozen: list[int] = ...) -> None: ...
+
+class Place:
+    def __init__(
+        self,
+        device: str,
+        threads: int,
+        gpu: str = "",
+        remote: int | None = None,
+        index: int = 0,
+        zero_copy: bool = False,
+    ) -> None: ...
+
 class CompileRequest:
-    remote: int | None
     def __init__(
         self,
         *,
         framework: str,
-        model: str,
         name: str,
-        device: str,
-        threads: int,
+        network: NetworkRequest,
+        place: Place,
         autotuning: bool,
         compile: bool,
         budget: float,
-        sizes: list[int] = ...,
-        dimensions: list[int] = ...,
         determinism: int = 0,
-        frozen: list[int] = ...,
         precision: Precision = ...,
         keep_layouts: bool = False,
         tune_more: bool = False,
         compiler_options: str = "",
-        card: str = "",
     ) -> None: ...
 
 class Compiled:
@@ -43,11 +56,29 @@ class Compiled:
     tuning_trials: int
     miss: str
 
-class Allocator:
-    # `empty` takes a shape and strides, as tuples, and the one of `dtypes` that has the output's number.
-    def __init__(self, empty: Callable[..., Any], dtypes: tuple[Any, ...]) -> None: ...
+# The next three are as in native/allocator.h.
+class ZeroCopy:
+    def __init__(
+        self, device: tuple[int, int], copy: Callable[[Any], Any], stream: Callable[[], int], host_inputs: set[int], /
+    ) -> None: ...
 
-_Allocate = Allocator | Callable[[list[int], list[int], int], Any]
+class Residency:
+    def __init__(
+        self, wrap: Callable[[Resident], Any], unwrap: Callable[[Any, Executable], Any], outputs: set[int], /
+    ) -> None: ...
+
+class Allocator:
+    def __init__(
+        self,
+        empty: Callable[..., Any],
+        dtypes: tuple[Any, ...],
+        /,
+        zero_copy: ZeroCopy | None = None,
+        residency: Residency | None = None,
+    ) -> None: ...
+
+# An allocator for one call, in place of the Allocator. It takes a shape, strides and a dtype's number.
+_Allocate = Callable[[list[int], list[int], int], Any]
 
 class Contents:
     def __init__(self, ranges: list[tuple[int, int]], /) -> None: ...
@@ -57,24 +88,7 @@ class Guard:
     def __init__(self, snapshots: list[tuple[int, Any, tuple[Any, ...]]]) -> None: ...
     def holds(self) -> bool: ...
 
-# These three are as in plan.capnp.
-class Seed:
-    output: int
-    cotangent: int
-    presence: int
-
-class Gradient:
-    of: int
-    buffer: int
-    sources: list[int]
-
-class Stage:
-    inputs: list[int]
-    outputs: list[int]
-    seeds: list[Seed]
-    gradients: list[Gradient]
-
-# As in executable.h.
+# As in client/execution/executable.h.
 class Timing:
     kernel: int
     seconds: float
@@ -88,91 +102,60 @@ def usable_cores() -> int: ...
 # The fields of SolCeilings.
 def measure_ceilings(runtime: str, threads: int) -> tuple[float, float, float, int]: ...
 
-# One call's way through the stages of a plan.
-class Pass:
-    timings: list[Timing] | None  # If it is a list, stages add their launches to it, and pass over their checks.
-    def fits(self, buffer: int, tensor: Any) -> bool: ...
-    def blank(self, buffer: int, allocate: _Allocate) -> Any: ...
-    # The outputs go by their buffers, and `allocate` makes the arena. False if a check fails.
-    def run(self, stage: int, inputs: list[Any], outputs: dict[int, Any], allocate: _Allocate) -> bool: ...
-    def bytes(self, buffer: int) -> int: ...
-    def arena_bytes(self, stage: int) -> int: ...
-    def prepared_bytes(self) -> int: ...
+# The state of one call as it goes through the stages of a plan.
+class Execution:
+    timings: list[Timing] | None  # If it is a list, stages append their launches to it, and skip their checks.
+    is_on_host: bool
+    def fits(self, buffer: int, tensor: Any, /) -> bool: ...
+    def blank(self, buffer: int, /, allocate: _Allocate | None = None) -> Any: ...
+    # Returns the outputs by buffer, or None if a check fails. It writes into the tensors in `given`, and the `resident`
+    # outputs may stay on the device.
+    def run(
+        self, stage: int, inputs: list[Any], given: dict[int, Any], resident: set[int], arena: _Allocate | None, /
+    ) -> dict[int, Any] | None: ...
+    def bytes(self, buffer: int, /) -> int: ...
+    def arena_bytes(self, stage: int, /) -> int: ...
 
-class Prepared: ...
-class Shelf: ...
+class Prepacked: ...
+class PrepackCache: ...
 
+# A plan that is loaded on its device. `run`, `prepack` and `begin` return None if it does not fit the inputs.
 class Executable:
-    prepared_from: list[int]
+    is_on_host: bool
+    copies: bool  # Whether its tensors are on the host, and are copied to and from its device.
+    prepacked_from: list[int]
+    stages: list[tuple[list[int], list[int], list[Any], list[Any]]]  # sol/_core/stages.py names their fields.
     threads: int
-    def __init__(self, compiled: Compiled) -> None: ...
-    # None if the plan does not hold for these inputs. `allocate` takes a shape, strides and a dtype's number.
-    def run(self, inputs: list[Any], allocate: _Allocate, prepared: Prepared | None = None) -> list[Any] | None: ...
-    def prepare(self, inputs: list[Any], versions: dict[int, int], shelf: Shelf) -> Prepared | None: ...
-    def profile(self, inputs: list[Any], allocate: _Allocate, prepared: Prepared | None = None) -> list[Timing]: ...
-    def arena_bytes(self, inputs: list[Any]) -> int: ...
-    def arena_bytes_at(self, dimensions: list[int]) -> int: ...
-    def variables(self, buffer: int) -> list[int]: ...
-    def begin(self, inputs: list[Any]) -> Pass | None: ...
-    def pass_at(self, dimensions: list[int]) -> Pass: ...
-    stages: list[Stage]  # The forward pass, and then those of the backward pass.
     notes: str
+    def run(self, inputs: list[Any], allocator: Allocator, prepacked: Prepacked | None = None) -> list[Any] | None: ...
+    def profile(self, inputs: list[Any], allocator: Allocator, prepacked: Prepacked | None = None) -> list[Timing]: ...
+    def prepack(
+        self, inputs: list[Any], allocator: Allocator, versions: dict[int, int], cache: PrepackCache, /
+    ) -> Prepacked | None: ...
+    def begin(self, inputs: list[Any], allocator: Allocator, /) -> Execution | None: ...
+    # The bytes of each buffer, of each stage's arena, and of all that is prepacked.
+    def bytes_at(self, dimensions: list[int], /) -> tuple[list[int], list[int], int]: ...
+    def variables(self, buffer: int, /) -> list[int]: ...
+    # The fields of CopyCosts, over all its calls.
+    def copy_costs(self) -> tuple[int, float, int]: ...
 
 # A result that has stayed on its device.
 class Resident:
     layout: tuple[list[int], list[int], int]  # Its shape, its strides and its dtype's number.
-    def serves(self, plan: Offload) -> bool: ...
-    def fetch(self, allocate: Allocator) -> Any: ...
-
-# As a Pass. An input is a tensor or a Resident, and so is an output, which is one if its buffer is `staying`.
-class Visit:
-    timings: list[Timing] | None
-    def fits(self, buffer: int, tensor: Any) -> bool: ...
-    def blank(self, buffer: int, allocate: Allocator) -> Any: ...
-    def prepare(self, inputs: list[Any], shelf: Shelf) -> Prepared: ...
-    def run(
-        self, stage: int, inputs: list[Any], staying: set[int], allocate: Allocator, prepared: Prepared | None = None
-    ) -> list[Any] | None: ...
-
-# A plan for a device with memory of its own. It runs only through a Visit.
-class Offload(Executable):
-    frozen: list[int]
-    def __init__(self, compiled: Compiled, device: int, frozen: list[int], remote: bool = False) -> None: ...
-    def visit(self, inputs: list[Any]) -> Visit | None: ...
-    # The fields of OffloadCosts, over all its calls.
-    def costs(self) -> tuple[int, float, int]: ...
-
-# As in native/in_place.cpp.
-class Lender:
-    def __init__(
-        self, place: tuple[int, int], allocate: Allocator, bring: Callable[[Any], Any], stream: Callable[[], int], /
-    ) -> None: ...
-
-# As a Pass. An input that is on the host or misaligned is copied.
-class Stay:
-    timings: list[Timing] | None
-    def fits(self, buffer: int, tensor: Any) -> bool: ...
-    def blank(self, buffer: int) -> Any: ...
-    def prepare(self, inputs: list[Any], versions: dict[int, int], shelf: Shelf) -> Prepared: ...
-    def run(self, stage: int, inputs: list[Any], prepared: Prepared | None = None) -> list[Any] | None: ...
-
-# A plan for tensors that the framework has on a device. It runs only through a Stay.
-class InPlace(Executable):
-    def __init__(self, compiled: Compiled, device: int) -> None: ...
-    # None unless the plan holds for these inputs, and just those at the positions `guests` are on the host.
-    def stay(self, inputs: list[Any], lender: Lender, guests: set[int]) -> Stay | None: ...
+    def serves(self, plan: Executable, /) -> bool: ...
+    def fetch(self, allocator: Allocator, /) -> Any: ...
 
 # An array of unsigned integers that have the elements' width, and the dtype's number.
 _Exported = tuple[Any, int]
 
-# These four are as in client/flow.
+# These four are as in client/program.
 class Stored:
     name: str
     trainable: bool
     optional: bool
     array: _Exported
 
-class Flow:
+class Program:
     name: str
     framework: str
     ports: str
@@ -180,20 +163,20 @@ class Flow:
     draws: bool
     nodes: list[tuple[str, str]]  # Each one's operator and name.
     def names_across(self, cut: int, /) -> list[str] | None: ...
-    def part(self, start: int, end: int, dtypes: list[str], /) -> Flow: ...
+    def part(self, start: int, end: int, dtypes: list[str], /) -> Program: ...
     @staticmethod
-    def parse(framework: str, json: str, arrays: list[Any], /) -> Flow: ...
+    def parse(framework: str, json: str, arrays: list[Any], /) -> Program: ...
     @staticmethod
-    def open(framework: str, path: str | os.PathLike[str], /) -> Flow: ...
+    def open(framework: str, path: str | os.PathLike[str], /) -> Program: ...
     @staticmethod
-    def read(framework: str, data: bytes, /) -> Flow: ...
+    def read(framework: str, data: bytes, /) -> Program: ...
 
 class Tape:
     def __init__(self, wanted: list[bool], /) -> None: ...
     def backward(self, cotangents: list[Any], stays: bool, stops: list[int], /) -> list[_Exported | None]: ...
 
-class Network:
-    def __init__(self, flow: Flow, live: list[int], vdims: list[bool], /) -> None: ...
+class Runner:
+    def __init__(self, program: Program, live: list[int], vdims: list[bool], /) -> None: ...
     # `plan` takes the fields of PlanRequest.
     def run(
         self, inputs: list[Any], plan: Callable[..., Executable], seed: int, tape: Tape | None, /
@@ -202,18 +185,24 @@ class Network:
     def interpret(self, inputs: list[Any], /) -> list[_Exported]: ...
     def profile(self, plan: Executable, /) -> list[Timing]: ...
 
-# The fields of Traffic.
-def traffic() -> tuple[int, int, int]: ...
+class LocalDevice:
+    model: str
+    architecture: str
+    unavailable: str  # Why it cannot run.
+    uuid: str
 
-# Each one's model, architecture, why it cannot run, and UUID. None unless such a runtime lists its devices.
-def local_devices(runtime: str) -> list[tuple[str, str, str, str]] | None: ...
+# None unless such a runtime lists its devices.
+def local_devices(runtime: str) -> list[LocalDevice] | None: ...
+def default_threads() -> int: ...
+def counters() -> list[tuple[str, int]]: ...
 
-# It may also have waiting(), missed(text) and notice(text), as client/daemon.h describes them.
+# It may also have waiting(), missed(text) and notice(text), as client/connection/daemon.h describes them.
 class _Listener(Protocol):
     def compiling(self, network: str, inputs: list[str], outputs: list[str]) -> None: ...
     def progress(self, stage: str, done: int, total: int) -> None: ...
 
-def compile(request: CompileRequest, listener: _Listener) -> Compiled: ...
+def request_plan(request: CompileRequest, listener: _Listener, /) -> Compiled: ...
+def load_plan(request: CompileRequest, compiled: Compiled, /) -> Executable: ...
 def kernel_source(symbol: str) -> str: ...
 def plugins() -> str: ...
 def devices() -> str: ...
@@ -235,7 +224,7 @@ def reach(via: str, device: str, index: int, /) -> tuple[int, str, int]: ...
 class DeployedTensor:
     def __init__(self, name: str, dtype: str, shape: list[int], address: int, /) -> None: ...
 
-class DeployedNetwork:
+class FrozenModel:
     outputs: list[tuple[str, int]]
     def __init__(
         self,
@@ -247,16 +236,21 @@ class DeployedNetwork:
         /,
     ) -> None: ...
     @staticmethod
-    def of_flow(
-        flow: Flow, vdims: list[bool], inputs: list[DeployedTensor], given: list[DeployedTensor], origins: list[int], /
-    ) -> DeployedNetwork: ...
+    def of_program(
+        program: Program,
+        vdims: list[bool],
+        inputs: list[DeployedTensor],
+        given: list[DeployedTensor],
+        origins: list[int],
+        /,
+    ) -> FrozenModel: ...
 
 class Destination:
     def __init__(self, devices: str, system: str, via: str, index: int, threads: int, /) -> None: ...
 
-# Returns the folder's description, and what to add to the counters.
+# Returns the folder's description.
 def deploy(
-    network: DeployedNetwork,
+    network: FrozenModel,
     name: str,
     folder: os.PathLike[str],
     destination: Destination,
@@ -264,4 +258,4 @@ def deploy(
     settings: CompileRequest,
     listener: object,
     /,
-) -> tuple[str, list[tuple[str, int]]]: ...
+) -> str: ...

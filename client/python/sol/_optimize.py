@@ -1,12 +1,15 @@
+"""sol.optimize: finds a model's framework, and hands the model to that framework's adapter."""
+
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from . import _frameworks, _pytorch_releases
-from ._choices import environment_switch, unknown
+from ._adapters import adapter_for, pytorch_is_unusable
+from ._core import frameworks
+from ._core.choices import environment_switch, unknown
+from ._core.options import Examples, Options, checked_examples, checked_options
+from ._core.seed import hand_over_seed
 from ._determinism import Determinism
-from ._options import Options, checked_examples, checked_options
-from ._seed import hand_over_seed
 
 Model = TypeVar("Model", bound=Callable[..., Any])
 
@@ -48,49 +51,49 @@ def optimize(
             has copies of the weights as its parameters.
         vdims: One entry for each variable dimension ``#0``, ``#1``...; ``True`` keeps it variable from the start,
             and ``False`` compiles for each size of it.
-        determinism: The liberties that the device may take. By default, those that the framework's switches allow.
+        determinism: The fast-math flags. By default, those that the framework's switches allow.
         fwargs: Options for the framework's parser. All but PyTorch's take ``shapes={"name": [1, 224, 224, 3]}`` in
             place of example inputs.
     """
     fwargs = {**fwargs.pop("fwargs", {}), **fwargs}
     for name in fwargs.keys() - {"shapes"}:
         raise TypeError(unknown("argument", name, _PARAMETERS))
-    if framework not in (None, *_frameworks.RESULTS):
-        raise ValueError(unknown("framework", framework, _frameworks.RESULTS))
+    if framework not in (None, *frameworks.RESULTS):
+        raise ValueError(unknown("framework", framework, frameworks.RESULTS))
     options = checked_options(vdims, determinism)
     examples = checked_examples(args, kwargs)
     must_know = bool(framework or fwargs or any(examples)) or environment_switch("SOL_DISABLE")
-    source = _frameworks.framework_of(model, examples, must_know)
+    source = frameworks.framework_of(model, examples, must_know)
     if source is None and not must_know:
         return _undecided(model, options)
     if source is None:
         source = "numpy" if fwargs else "tensorflow" if framework == "keras" else framework
-    source = source or _frameworks.framework_of_call((), {})
+    source = source or frameworks.framework_of_call((), {})
     return _optimized(model, source, framework, examples, fwargs.get("shapes"), options)
 
 
-def _optimized(model: Any, source: str, result: str | None, examples: Any, shapes: Any, options: Options) -> Any:
-    if source == "pytorch" and shapes is not None:
-        raise TypeError(
-            "a PyTorch model takes example inputs in place of shapes, such as [torch.empty(1, 3, 224, 224)]"
-        )
-    model = _frameworks.loaded(model, source)
+def _optimized(model: Any, source: str, result: str | None, examples: Examples, shapes: Any, options: Options) -> Any:
+    is_disabled = environment_switch("SOL_DISABLE")
+    if source == "pytorch" and result in (None, "pytorch") and (is_disabled or pytorch_is_unusable()):
+        hand_over_seed()
+        return model
+    adapter = adapter_for(source)
+    model = adapter.load(model, options)
     hand_over_seed()
-    if environment_switch("SOL_DISABLE") and _frameworks.is_already(model, source, result):
+    if is_disabled and adapter.runs_unchanged(model, result):
         return model
-    if source != "pytorch" or result not in (None, "pytorch"):
-        if "pytorch" in (source, result):
-            _pytorch_releases.require_support()
-        return _frameworks.optimized(model, source, result, examples, shapes, options)
-    if _pytorch_releases.leaves_models_unchanged():
-        return model
-    from .pytorch.wrappers import wrap
-
-    return wrap(model, examples[0], examples[1], options)
+    if shapes is not None and not any(examples):
+        examples = adapter.examples_for(model, shapes)
+    if result is None or adapter.returns(model, result):
+        return adapter.optimize(model, result, examples, options)
+    host, foreign = adapter_for(result), adapter.source(model, examples, options)
+    if any(examples):
+        foreign.prepare_examples(examples)
+    return host.adopt(foreign, result)
 
 
 def _undecided(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
-    """A function that names no framework runs in that of each call's tensors."""
+    """Wraps a function whose framework is unknown. Each call picks the framework of its tensors."""
     chosen: dict[str, Any] = {}
 
     def choose(source: str) -> Any:
@@ -103,8 +106,8 @@ def _undecided(function: Callable[..., Any], options: Options) -> Callable[..., 
 
     @functools.wraps(function, updated=())
     def fast(*args: Any, **kwargs: Any) -> Any:
-        return choose(_frameworks.framework_of_call(args, kwargs))(*args, **kwargs)
+        return choose(frameworks.framework_of_call(args, kwargs))(*args, **kwargs)
 
     vars(fast)["_sol_original"] = function
-    choose(_frameworks.framework_of_call((), {}))
+    choose(frameworks.framework_of_call((), {}))
     return fast

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from . import _pytorch_releases
-from ._choices import environment_switch
+from ._adapters import pytorch_is_unusable
+from ._core.choices import environment_switch
+from ._core.options import Options
 
 
 def backend(graph: Any, example_inputs: list[Any], mode: str | None = None) -> Any:
-    """All of Inductor's modes are one to SOL."""
-    if environment_switch("SOL_DISABLE") or _pytorch_releases.leaves_models_unchanged():
+    """Compiles a graph from Dynamo. Inductor's `mode` is accepted and ignored."""
+    if environment_switch("SOL_DISABLE") or pytorch_is_unusable():
         return graph.forward
-    from .pytorch.dynamo import compile_graph
+    from .pytorch.dispatch.dispatcher import dispatcher_of_graph
 
-    return compile_graph(graph)
+    dispatcher = dispatcher_of_graph(graph, "torch.compile's graph", Options())
+    return lambda *args: dispatcher.call(args, {})

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ._choices import unknown
-from ._config import config as _settings
+from ._core.choices import unknown
+from ._core.config import config as _settings
 
 __all__ = ["set_config"]
 

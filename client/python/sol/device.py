@@ -4,11 +4,11 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 from . import _native
-from ._choices import unknown
-from ._config import Placement, config
+from ._core.choices import unknown
+from ._core.config import Placement, config
+from ._core.devices import absence, listed_devices, local_placement
 
 _NAME_LETTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_")
 
@@ -65,27 +65,6 @@ def _options(family: str, text: str) -> str:
     return " ".join(sorted(frozenset(text.split())))
 
 
-def _listed() -> list[dict[str, Any]]:
-    return list(json.loads(_native.devices()))
-
-
-def _absent(reason: str) -> _native.Error:
-    present = [f"{each['name']} {each['index']} ({each['model']})" for each in _listed() if each["available"]]
-    return _native.Error(f"{reason}; the devices here are: {', '.join(present)}")
-
-
-def local_placement(family: str, index: int) -> Placement:
-    """For a device behind a driver. Its index is this process's, and the daemon knows it by its UUID."""
-    if (local := _native.local_devices(family)) is None:
-        raise _native.Error(f"this build of SOL has no {family} plugin")
-    model, architecture, obstacle, uuid = local[min(index, len(local) - 1)]
-    if model and index >= len(local):
-        raise _absent(f"there is no {family} device {index}")
-    if obstacle:
-        raise _absent(f"{family} {index} ({model}) cannot run: {obstacle}" if model else f"{family}: {obstacle}")
-    return Placement(f"{family}:{architecture}", index, offloads=True, card=uuid)
-
-
 def _target(family: str, target: str) -> str:
     known = [name for plugin in json.loads(_native.plugins()) for name in plugin.get("targets", "").split()]
     if (name := f"{family}:{target}") not in known:
@@ -97,9 +76,9 @@ def _target(family: str, target: str) -> str:
 
 def _host(name: str, index: int) -> Placement:
     if (name, index) != ("cpu", 0):
-        devices = [each for each in _listed() if each["available"]]
+        devices = [each for each in listed_devices() if each["available"]]
         if not any((each["name"], each["index"]) == (name, index) for each in devices):
             if name == "cpu" or any(each["name"] == name for each in devices):
-                raise _absent(f"there is no {name} device {index}")
-            raise _absent(unknown("device", name, ["cpu", *(each["name"] for each in devices)]))
+                raise absence(f"there is no {name} device {index}")
+            raise absence(unknown("device", name, ["cpu", *(each["name"] for each in devices)]))
     return Placement("cpu" if name in ("x86", "arm64") else name)

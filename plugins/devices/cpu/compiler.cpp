@@ -1,30 +1,38 @@
 // The compiler half's entry points.
-#include <algorithm>
-
-#include "ir/serialize.h"
-#include "ir/text.h"
-#include "plugins/devices/cpu/backend.h"
-#include "plugins/devices/cpu/schedule.h"
+#include "plugins/devices/cpu/emit.h"
 #include "plugins/devices/llvm/machine.h"
+#include "runtime/host/processor.h"
 #include "sdk/determinism.h"
 #include "sdk/export.h"
-#include "sdk/schemas/device.capnp.h"
-#include "sdk/wire.h"
 
 namespace sol::cpu {
 namespace {
 
 Machine machineOf(wire::Target::Reader target) {
   if (target.getOptions().size() > 0) fail(SOL_INVALID, "the CPU plugin takes no compiler options");
-  return {isaNamed(viewOf(target.getArchitecture())), std::max(static_cast<int>(target.getThreads()), 1),
+  const std::string_view name = viewOf(target.getArchitecture());
+  const auto* const isa = std::ranges::find(kIsas, name, &Isa::name);
+  if (isa == kIsas.end()) fail(SOL_INVALID, "the CPU plugin knows no architecture \"{}\"", name);
+  return {*isa, std::max(static_cast<int>(target.getThreads()), 1),
           (target.getDeterminism() & kConvNonDeterministic) != 0, viewOf(target.getExtensions()) == kBFloat};
+}
+
+// Those that this machine can run, its own first.
+std::vector<const Isa*> hostIsas() {
+  std::vector<const Isa*> found;
+  for (const Isa& isa : kIsas) {
+    if (sol_processor_has(std::string(isa.needs).c_str())) found.push_back(&isa);
+  }
+  return found;
 }
 
 std::string describe(std::string_view /*request*/) {
   return encode<wire::Description>([](auto out) {
     const std::vector<const Isa*> isas = hostIsas();
     auto device = out.initDevices(1)[0];
-    device.setModel(hostModel());
+    std::array<char, 256> model{};
+    sol_processor_model(model.data(), model.size());
+    device.setModel(model.data());
     if (isas.empty()) {
       device.setName("cpu");
       device.setUnavailable("this processor has neither SSE4.2 nor NEON");
@@ -32,22 +40,20 @@ std::string describe(std::string_view /*request*/) {
       device.setName(std::string(isas.front()->device));
       device.setArchitecture(std::string(isas.front()->name));
     }
-    std::vector<std::string> architectures;
-    architectures.reserve(isas.size());
-    for (const Isa* isa : isas) architectures.emplace_back(isa->name);
-    fillList(device.initRuns(architectures.size()), architectures);
-    auto targets = out.initTargets(std::ranges::count_if(allIsas(), [](const Isa& isa) { return !isa.model.empty(); }));
+    auto runs = device.initRuns(isas.size());
+    for (unsigned i = 0; i < runs.size(); ++i) runs.set(i, std::string(isas[i]->name));
+    auto targets = out.initTargets(std::ranges::count_if(kIsas, [](const Isa& isa) { return !isa.model.empty(); }));
     for (unsigned i = 0; i < targets.size(); ++i) {
-      targets[i].setName(std::string(allIsas()[i].device));
-      targets[i].setModel(std::string(allIsas()[i].model));
-      targets[i].setArchitecture(std::string(allIsas()[i].name));
+      targets[i].setName(std::string(kIsas[i].device));
+      targets[i].setModel(std::string(kIsas[i].model));
+      targets[i].setArchitecture(std::string(kIsas[i].name));
     }
     out.setRuntime("cpu");
     out.setComposites({"softmax", "normalize", "attention", "attention_gradient"});
     out.setFeatureMajor(true);
     out.setFeatureBlock(16);  // A cache line.
-    out.setPairsBFloat(hostHasBFloat());
-    if (hostHasBFloat()) device.setExtensions(kBFloat);
+    out.setPairsBFloat(sol_processor_has(kBFloat));
+    if (sol_processor_has(kBFloat)) device.setExtensions(kBFloat);
     out.setFusionLimit(48);
     out.setScheduleVersion(kScheduleVersion);
   });
@@ -60,17 +66,12 @@ std::string schedules(std::string_view bytes) {
 
 std::string compile(std::string_view bytes) {
   const Decoded<wire::KernelRequest> request(bytes);
-  const Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
   const Machine machine = machineOf(request->getTarget());
-  const std::vector<Function> functions = functionsOf(kernel, machine, *request);
-  return encode<wire::KernelObject>([&](auto out) {
-    out.setCode(dataOf(compileObject(functions, machine.isa, machine.pairsBFloat)));
-    out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));
-  });
+  return objectFor(*request, machine, [&](auto functions) { return compileObject(functions, machine); });
 }
 
 std::string link(std::string_view bytes) {
-  return codegen::linkFlatImage(viewsOf(Decoded<wire::LinkRequest>(bytes)->getObjects()));
+  return codegen::linkFlatCode(viewsOf(Decoded<wire::LinkRequest>(bytes)->getObjects()));
 }
 
 }  // namespace

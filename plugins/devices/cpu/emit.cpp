@@ -1,20 +1,21 @@
-// The CPU's own instructions: whole vectors, masks, and the arguments of a SolEntry.
+// The CPU's part of the translation from loop IR to machine code: vectors, masks, the arguments of a SolEntry, and
+// the ways around the faults of LLVM's x86 back end.
 #include "plugins/devices/cpu/emit.h"
 
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsAArch64.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
-#include <map>
-#include <numeric>
-
 #include "plugins/devices/llvm/emitter.h"
+#include "plugins/devices/llvm/machine.h"
+#include "runtime/host/code_object.h"
 
 namespace sol::cpu {
 namespace {
 
-using ir::Op;
 using ir::loop::Code;
 using ir::loop::Instruction;
 using llvm::Value;
@@ -150,16 +151,64 @@ class CpuEmitter : public codegen::Emitter {
   std::map<int, Value*> buffers_;
 };
 
+void declareNeed(llvm::Module& module, std::string_view feature) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto* mark = llvm::cast<llvm::GlobalVariable>(
+      module.getOrInsertGlobal(SOL_NEEDS_PREFIX + std::string(feature), b.getInt8Ty()));
+  mark->setInitializer(b.getInt8(1));
+  mark->setConstant(true);
+  mark->setLinkage(llvm::GlobalValue::WeakAnyLinkage);
+}
+
+// For AVX2, LLVM 22 splits a masked access that is wider than a register. If it then finds a part of a variable mask to
+// be all false, it accesses that part with no mask at all. So each such mask gains a term that LLVM cannot know is
+// false.
+void hideSplitMasks(llvm::Function& function) {
+  constexpr unsigned kRegisterBits = 256;
+  const auto isMask = [](const llvm::Value* x) {
+    return x->getType()->isIntOrIntVectorTy(1) && !llvm::isa<llvm::Constant>(x);
+  };
+  for (llvm::Instruction& instruction : llvm::instructions(function)) {
+    auto* access = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (access == nullptr || !access->getCalledFunction()->getName().starts_with("llvm.masked.")) continue;
+    const llvm::Value* data = access->getType()->isVoidTy() ? access->getArgOperand(0) : access;
+    if (data->getType()->getPrimitiveSizeInBits() <= kRegisterBits) continue;
+    for (llvm::Use& operand : access->args()) {
+      if (!isMask(operand)) continue;
+      llvm::IRBuilder<> b(access);
+      llvm::Value* never = b.CreateIsNeg(function.getArg(2));  // The task's number.
+      const auto lanes = llvm::cast<llvm::VectorType>(operand->getType())->getElementCount();
+      operand.set(b.CreateOr(operand, b.CreateVectorSplat(lanes, never)));
+    }
+  }
+}
+
 }  // namespace
 
-llvm::Function* emitFunction(llvm::Module& module, const std::string& symbol, const ir::loop::Program& program) {
-  llvm::IRBuilder<> types(module.getContext());
-  auto* type = llvm::FunctionType::get(
-      types.getVoidTy(), {types.getPtrTy(), types.getPtrTy(), types.getInt64Ty(), types.getPtrTy()}, false);
-  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module);
-  function->addFnAttr(llvm::Attribute::NoUnwind);
-  CpuEmitter(*function, program).run();
-  return function;
+std::string compileObject(std::span<const Entry> functions, const Machine& target) {
+  const Isa& isa = target.isa;
+  codegen::registerProcessors();
+  const bool extended = target.pairsBFloat && !isa.withBFloat.empty();
+  const codegen::Machine machine(
+      {std::string(isa.triple), std::string(isa.processor), std::string(extended ? isa.withBFloat : isa.features)});
+  llvm::LLVMContext context;
+  llvm::Module module("kernel", context);
+  machine.adopt(module);
+  declareNeed(module, isa.needs);
+  if (extended) declareNeed(module, kBFloat);
+  for (const Entry& function : functions) {
+    llvm::Function* emitted = codegen::addEntry(module, function.symbol);
+    CpuEmitter(*emitted, function.program).run();
+    // Or LLVM splits 512-bit vectors in two.
+    emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
+    emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));
+    if (isa.features == "+sve") emitted->addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(context, isa.lanes / 4, 16));
+  }
+  machine.optimize(module, codegen::kUsualPasses);
+  if (isa.processor == "x86-64-v3") {
+    for (llvm::Function& function : module) hideSplitMasks(function);
+  }
+  return machine.object(module);
 }
 
 }  // namespace sol::cpu

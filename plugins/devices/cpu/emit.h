@@ -1,17 +1,10 @@
 #pragma once
 
-#include <string>
-
-#include "ir/kernel/loop.h"
-
-namespace llvm {
-class Function;
-class Module;
-}  // namespace llvm
+#include "plugins/devices/cpu/kinds.h"
 
 namespace sol::cpu {
 
-// Adds `program` to `module` as a SolEntry.
-llvm::Function* emitFunction(llvm::Module& module, const std::string& symbol, const ir::loop::Program& program);
+// Compiles the functions into one ELF object.
+std::string compileObject(std::span<const Entry> functions, const Machine& target);
 
 }  // namespace sol::cpu

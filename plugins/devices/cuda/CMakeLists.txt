@@ -26,7 +26,7 @@ endif()
 set(SOL_CUDA_INCLUDES ${SOL_CUDA_INCLUDES} PARENT_SCOPE)
 
 sol_llvm_plugin(nvidia backend.cpp ptx.cpp toolkit.cpp)
-target_link_libraries(sol_device_nvidia PRIVATE sol_host)
+target_link_libraries(sol_device_nvidia PRIVATE sol_support)
 sol_plugin(sol_runtime_nvidia runtime/api.cpp runtime/blas.cpp runtime/driver.cpp runtime/graphs.cpp runtime/stream.cpp)
 target_link_libraries(sol_runtime_nvidia PRIVATE sol_gpu_runtime)
 foreach(half sol_device_nvidia sol_runtime_nvidia)
@@ -37,5 +37,5 @@ if(NOT CUDA_cublasLt_h STREQUAL CUDA_cuda_h OR NOT CUDA_crt_host_defines_h STREQ
 else()
   target_compile_definitions(sol_runtime_nvidia PRIVATE SOL_CUBLASLT)
 endif()
-# Without CUDA_VISIBLE_DEVICES: a daemon serves jobs that see different cards.
+# Without CUDA_VISIBLE_DEVICES: a daemon serves jobs that see different GPUs.
 sol_plugin_variables(nvidia CUDA_HOME SOL_CUBLASLT_LIBRARY SOL_CUDA_LIBRARY SOL_NVML_LIBRARY)

@@ -1,18 +1,11 @@
-#include <llvm/Support/TargetSelect.h>
-
-#include <algorithm>
-
-#include "plugins/devices/cuda/cards.h"
+#include "plugins/devices/cuda/limits.h"
 #include "plugins/devices/cuda/ptx.h"
 
 namespace sol::gpu {
 namespace {
 
 void startLlvm() {
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
+  SOL_REGISTER_TARGET(NVPTX);
   codegen::setOption("-nvptx-short-ptr");  // Addresses in shared memory then take one register.
 }
 

@@ -1,15 +1,13 @@
-// NVIDIA's table. The fragments are those of mma.m16n8k16, and for TF32 of mma.m16n8k8.
+// The codegen::Vendor for NVIDIA, which compiles to PTX. The fragments are those of mma.m16n8k16, and for TF32 of
+// mma.m16n8k8.
 #include "plugins/devices/cuda/ptx.h"
 
 namespace sol::cuda {
 namespace {
 
-using codegen::Holding;
+using codegen::FragmentLayout;
 
-constexpr const char* kPasses =
-    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
-
-// Without the least count of blocks, ptxas spills registers to fit more of them.
+// Without a minimum of blocks per SM, ptxas spills registers to raise the occupancy.
 constexpr const char* kModel = R"(declare ptx_kernel void @model() "nvvm.minctasm"="1" )";
 
 constexpr const char* kThreads = R"(
@@ -39,7 +37,7 @@ define void @await_copies() {
 }
 )";
 
-// Only whole lines of 16 bytes can pass the first cache by.
+// cp.async. Only copies of 16 bytes can bypass the L1 cache.
 std::string copy(int bytes) {
   return fmt::format(R"(
 define void @copy{0}(ptr addrspace(3) %to, ptr addrspace(1) %from, i32 %filled) {{
@@ -125,7 +123,7 @@ std::string multiply(const char* dtype, const char* instruction, const char* reg
 std::string matrices(int capability) {
   const std::string loads = load("left_along", 4, false, 16, 16) + load("left_across", 4, true, 8, 8) +
                             load("right_along", 2, false, 8, 8) + load("right_across", 2, true, 16, 0);
-  // Turing's instruction is half as deep.
+  // Turing's instruction has half the K.
   if (capability < 80)
     return loads + multiply("f16", "m16n8k8.row.col.f32.f32", "<2 x half>", {{"a0", "a1", "b0"}, {"a2", "a3", "b1"}});
   const std::vector all{"a0", "a1", "a2", "a3", "b0", "b1"};
@@ -139,14 +137,14 @@ std::string matrices(int capability) {
 codegen::Vendor vendorFor(const gpu::Request& request) {
   const int capability = request.limits.isa;
   const gpu::Limits& needs = request.part.needs;
-  constexpr Holding::Origin kGroup{4, 8, 1};
-  // The oldest PTX that has all that is used, so that the most drivers can read it. It serves every later card.
+  constexpr FragmentLayout::Origin kGroup{4, 8, 1};
+  // The oldest PTX that has all that is used, so that the most drivers can read it. It serves every later GPU.
   return {.processor = {"nvptx64-nvidia-cuda", capability >= 80 ? "sm_80" : "sm_75", "+ptx70"},
-          .passes = kPasses,
+          .passes = codegen::kUsualPasses,
           .library = fmt::format("{}\"nvvm.reqntid\"=\"{}\"{}{}{}{}{}", kModel, needs.threads, kThreads, copy(4),
-                                 copy(8), copy(16), needs.matrixRows == 0 ? "" : matrices(capability)),
-          .singles = {Holding{{kGroup, {1, 4, 1}}, {{0, 0}, {8, 0}, {0, 4}, {8, 4}}},
-                      Holding{{kGroup, {1, 4, 1}}, {{0, 0}, {0, 4}}}},
+                                 copy(8), copy(16), needs.mmaM == 0 ? "" : matrices(capability)),
+          .singles = {FragmentLayout{{kGroup, {1, 4, 1}}, {{0, 0}, {8, 0}, {0, 4}, {8, 4}}},
+                      FragmentLayout{{kGroup, {1, 4, 1}}, {{0, 0}, {0, 4}}}},
           .sums = {{kGroup, {1, 4, 2}}, {{0, 0}, {0, 1}, {8, 0}, {8, 1}}},
           .writesText = true};
 }

@@ -16,5 +16,5 @@ if(ROCBLAS_INCLUDE)
 else()
   message(WARNING "The HIP plugin will not use rocBLAS. That needs librocblas-dev, or ROCm's headers.")
 endif()
-# Without HIP_VISIBLE_DEVICES and its kin: a daemon serves jobs that see different cards.
+# Without HIP_VISIBLE_DEVICES and its kin: a daemon serves jobs that see different GPUs.
 sol_plugin_variables(amd HSA_OVERRIDE_GFX_VERSION SOL_HIP_LIBRARY SOL_ROCBLAS_LIBRARY)

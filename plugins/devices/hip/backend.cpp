@@ -1,15 +1,13 @@
-// AMD's table. The fragments are those of MFMA's 16 x 16 x 16 and 16 x 16 x 4, or of RDNA 3's WMMA.
-#include <llvm/Support/TargetSelect.h>
-
-#include "plugins/devices/hip/cards.h"
+// The codegen::Vendor for AMD. The fragments are those of MFMA's 16 x 16 x 16 and 16 x 16 x 4, or of RDNA 3's WMMA.
+#include "plugins/devices/hip/limits.h"
 #include "plugins/devices/llvm/simt.h"
 
 namespace sol::gpu {
 namespace {
 
-using codegen::Holding;
+using codegen::FragmentLayout;
 
-// The last one finds that the kernel needs none of the hidden arguments, some of which need PCIe's atomics.
+// The last pass finds that the kernel needs none of the hidden arguments, some of which need PCIe's atomics.
 constexpr const char* kPasses =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce),amdgpu-attributor";
 
@@ -74,34 +72,27 @@ codegen::Vendor vendorFor(const Request& request) {
                          fmt::format("declare amdgpu_kernel void @model() \"amdgpu-flat-work-group-size\"=\"{0},{0}\" "
                                      "\"uniform-work-group-size\"=\"true\"{1}",
                                      request.part.needs.threads, threads)};
-  constexpr Holding::Origin kSixteenth{1, 16, 1};
+  constexpr FragmentLayout::Origin kSixteenth{1, 16, 1};
   if (hip::hasMfma(generation)) {
     vendor.library += multiply("f16", "mfma.f32.16x16x16f16", "<4 x i16>", "<4 x half>", true) +
                       multiply("bf16", "mfma.f32.16x16x16bf16.1k", "<4 x i16>", "<4 x i16>", true) +
                       multiply("f32", "mfma.f32.16x16x4f32", "<1 x float>", "float", true);
     vendor.halves.fill({{kSixteenth, {16, 4, 4}}, line(1, 4)});
     vendor.singles.fill({{kSixteenth, {16, 4, 1}}, line(1, 1)});
-    vendor.sums = {{Holding::Origin{16, 4, 4}, kSixteenth}, line(0, 4)};
+    vendor.sums = {{FragmentLayout::Origin{16, 4, 4}, kSixteenth}, line(0, 4)};
   } else if (hip::hasWmma(generation)) {
     vendor.library += multiply("f16", "wmma.f32.16x16x16.f16.v8f32.v16f16", "<16 x i16>", "<16 x half>", false) +
                       multiply("bf16", "wmma.f32.16x16x16.bf16.v8f32.v16i16", "<16 x i16>", "<16 x i16>", false);
     vendor.halves.fill({{kSixteenth, {1, 1, 0}}, line(1, 16)});
-    vendor.sums = {{Holding::Origin{16, 2, 1}, kSixteenth}, line(0, 8, 2)};
+    vendor.sums = {{FragmentLayout::Origin{16, 2, 1}, kSixteenth}, line(0, 8, 2)};
   }
   return vendor;
 }
 
-void startLlvm() {
-  LLVMInitializeAMDGPUTargetInfo();
-  LLVMInitializeAMDGPUTarget();
-  LLVMInitializeAMDGPUTargetMC();
-  LLVMInitializeAMDGPUAsmPrinter();
-}
-
 Emitted emit(const Request& request) {
-  [[maybe_unused]] static const bool started = (startLlvm(), true);
+  [[maybe_unused]] static const bool started = (SOL_REGISTER_TARGET(AMDGPU), true);
   Emitted emitted = codegen::emitProgram(request, vendorFor(request));
-  if (!codegen::isEmulated(request)) emitted.code = codegen::linkImage(std::array{std::string_view(emitted.code)});
+  if (!codegen::isEmulated(request)) emitted.code = codegen::linkCode(emitted.code);
   return emitted;
 }
 
@@ -116,11 +107,8 @@ std::vector<Target> namedTargets() {
 }  // namespace
 
 const Backend& backend() {
-  static const Backend own{"amd",
-                           fmt::format("{} (LLVM {})", SOL_VERSION, codegen::llvmVersion()),
-                           namedTargets(),
-                           {codegen::kEmulated},
-                           emit};
+  static const std::string version = fmt::format("{} (LLVM {})", SOL_VERSION, codegen::llvmVersion());
+  static const Backend own{"amd", version, namedTargets(), {codegen::kEmulated}, emit};
   return own;
 }
 

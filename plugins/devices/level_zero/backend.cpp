@@ -1,6 +1,4 @@
-// Intel's table. The code is SPIR-V 1.2, which is the newest that its older drivers read.
-#include <llvm/Support/TargetSelect.h>
-
+// The codegen::Vendor for Intel. The code is SPIR-V 1.2, which is the newest that its older drivers read.
 #include <cstring>
 #include <spirv-tools/libspirv.hpp>
 
@@ -43,14 +41,11 @@ define i32 @shuffle(i32 %value, i32 %bits) convergent {
 )";
 
 void startLlvm() {
-  LLVMInitializeSPIRVTargetInfo();
-  LLVMInitializeSPIRVTarget();
-  LLVMInitializeSPIRVTargetMC();
-  LLVMInitializeSPIRVAsmPrinter();
+  SOL_REGISTER_TARGET(SPIRV);
   codegen::setOption("-spirv-ext=+SPV_INTEL_subgroups");
 }
 
-// Drivers take it on trust.
+// Drivers do not validate SPIR-V themselves.
 void requireValid(const std::string& code) {
   std::vector<uint32_t> words(code.size() / sizeof(uint32_t));
   std::memcpy(words.data(), code.data(), words.size() * sizeof(uint32_t));
@@ -82,11 +77,8 @@ std::vector<Target> namedTargets() {
 }  // namespace
 
 const Backend& backend() {
-  static const Backend own{"intel",
-                           fmt::format("{} (LLVM {})", SOL_VERSION, codegen::llvmVersion()),
-                           namedTargets(),
-                           {codegen::kEmulated},
-                           emit};
+  static const std::string version = fmt::format("{} (LLVM {})", SOL_VERSION, codegen::llvmVersion());
+  static const Backend own{"intel", version, namedTargets(), {codegen::kEmulated}, emit};
   return own;
 }
 

@@ -1,13 +1,19 @@
 #include "plugins/devices/llvm/emitter.h"
 
-#include "sdk/error.h"
+#include <llvm/IR/Module.h>
 
 namespace sol::codegen {
 
-using ir::Op;
-using ir::loop::Code;
-using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
+
+llvm::Function* addEntry(llvm::Module& module, const std::string& symbol) {
+  llvm::IRBuilder<> types(module.getContext());
+  auto* type = llvm::FunctionType::get(
+      types.getVoidTy(), {types.getPtrTy(), types.getPtrTy(), types.getInt64Ty(), types.getPtrTy()}, false);
+  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  return function;
+}
 
 void Emitter::run() {
   llvm::BasicBlock* entry = newBlock();

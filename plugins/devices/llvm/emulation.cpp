@@ -1,9 +1,9 @@
-// The module is the one that the GPU would get, so the vendor's table and LLVM's passes are tested with it.
+// Compiles a GPU's LLVM module for the host. It is the module that the GPU would get, so tests that run it cover the
+// vendor's library of functions and LLVM's passes.
 #include "plugins/devices/llvm/emulation.h"
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Module.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 
 #include "plugins/devices/llvm/simt.h"
@@ -123,8 +123,7 @@ std::string emulated(llvm::Module& module, const gpu::Limits& needs) {
   machine.adopt(module);
   Converter(module).convert(needs);
   machine.optimize(module, "globaldce");
-  const std::string object = machine.object(module);
-  return linkImage(std::array{std::string_view(object)});
+  return linkCode(machine.object(module));
 }
 
 }  // namespace sol::codegen

@@ -23,7 +23,7 @@ struct SharedArray {
 };
 
 // The symbol `program`. Both lists end with a null.
-struct Program {
+struct EmulatedKernel {
   void (*thread)(void* const* parameters);  // Each points to an address or a number.
   Instruction* instructions;
   const SharedArray* shared;

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "plugins/devices/llvm/machine.h"
-#include "sdk/descriptor.h"
 #include "sdk/error.h"
+#include "support/os/descriptor.h"
 
 LLD_HAS_DRIVER(elf)
 
@@ -35,18 +35,18 @@ std::string archiveOf(std::span<const std::string_view> objects) {
   return archive;
 }
 
-std::string linkImage(std::span<const std::string_view> objects) { return linkShared(objects, {}); }
+std::string linkCode(std::string_view object) { return linkShared(std::array{object}, {}); }
 
-std::string linkFlatImage(std::span<const std::string_view> objects) {
-  std::string image = linkShared(objects, {"--no-rosegment"});
-  if (image.empty()) return image;
-  const auto file = llvm::cantFail(llvm::object::ELF64LEFile::create(image));
+std::string linkFlatCode(std::span<const std::string_view> objects) {
+  std::string binary = linkShared(objects, {"--no-rosegment"});
+  if (binary.empty()) return binary;
+  const auto file = llvm::cantFail(llvm::object::ELF64LEFile::create(binary));
   for (const auto& section : llvm::cantFail(file.sections())) {
     const bool elsewhere = (section.sh_flags & llvm::ELF::SHF_ALLOC) != 0 && section.sh_addr != section.sh_offset;
     if (section.sh_type == llvm::ELF::SHT_RELA || (elsewhere && section.sh_type == llvm::ELF::SHT_PROGBITS))
       fail(SOL_INTERNAL, "the kernels need a loader");
   }
-  return image;
+  return binary;
 }
 
 std::string runLinker(const std::vector<std::string>& words) {
@@ -56,13 +56,14 @@ std::string runLinker(const std::vector<std::string>& words) {
   llvm::raw_string_ostream errors(complaint);
 
   // lld writes to a folder or to descriptor 1, and a worker needs no folder. So descriptor 1 is a file for a moment.
-  const Descriptor image(memfd_create("image", MFD_CLOEXEC));
+  const Descriptor binary(memfd_create("kernels", MFD_CLOEXEC));
   const Descriptor standardOutput(dup(STDOUT_FILENO));
-  if (!image || !standardOutput || dup2(image.get(), STDOUT_FILENO) < 0) failSystem("cannot take the linker's output");
+  if (!binary || !standardOutput || dup2(binary.get(), STDOUT_FILENO) < 0)
+    failSystem("cannot take the linker's output");
   const int status = lld::lldMain(arguments, errors, errors, {{lld::Gnu, &lld::elf::link}}).retCode;
   llvm::outs().flush();
   dup2(standardOutput.get(), STDOUT_FILENO);
-  std::string bytes = readWhole(image);
+  std::string bytes = readWhole(binary);
   if (status != 0 || bytes.empty()) fail(SOL_INTERNAL, "linking failed: {}", complaint);
   return bytes;
 }

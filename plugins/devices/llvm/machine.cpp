@@ -10,7 +10,6 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <deque>
@@ -28,7 +27,11 @@ class PassesWithOwnAddresses : public llvm::legacy::PassManager {
   void add(llvm::Pass* pass) override {
     if (pass->getPassID() == &llvm::MachineModuleInfoWrapperPass::ID)
       owner_ = static_cast<llvm::MachineModuleInfoWrapperPass*>(pass);
-    pass->getPassName() == "Free MachineFunction" ? delete pass : PassManager::add(pass);
+    if (pass->getPassName() == "Free MachineFunction") {
+      delete pass;
+    } else {
+      PassManager::add(pass);
+    }
   }
 
   void keepAddresses(const llvm::Module& module) const {
@@ -87,17 +90,7 @@ std::string Machine::write(llvm::Module& module, bool binary) const {
 }
 
 void registerProcessors() {
-  [[maybe_unused]] static const bool registered = [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-    return true;
-  }();
+  [[maybe_unused]] static const bool registered = (SOL_REGISTER_TARGET(X86), SOL_REGISTER_TARGET(AArch64), true);
 }
 
 void setOption(const char* option) {

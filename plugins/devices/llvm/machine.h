@@ -1,6 +1,8 @@
 // LLVM and lld, as libraries.
 #pragma once
 
+#include <llvm/Support/TargetSelect.h>
+
 #include <memory>
 #include <span>
 #include <string>
@@ -20,6 +22,10 @@ struct Processor {
   std::string features;
 };
 
+// The loop IR is already vectorised, unrolled and hoisted, so a few passes do as well as -O2 in a fraction of its time.
+inline constexpr const char* kUsualPasses =
+    "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),adce)";
+
 // Its target must have been registered.
 class Machine {
  public:
@@ -29,7 +35,7 @@ class Machine {
   void adopt(llvm::Module& module) const;
   // Verifies the module first.
   void optimize(llvm::Module& module, const char* passes) const;
-  // These two use the module up.
+  // These two consume the module: it cannot be compiled again.
   std::string object(llvm::Module& module) const { return write(module, true); }
   std::string assembly(llvm::Module& module) const { return write(module, false); }
 
@@ -39,7 +45,11 @@ class Machine {
   std::unique_ptr<llvm::TargetMachine> machine_;
 };
 
-// x86-64 and AArch64.
+// Registers one of LLVM's targets, by its name in llvm/Support/TargetSelect.h.
+#define SOL_REGISTER_TARGET(name)                                                                        \
+  (LLVMInitialize##name##TargetInfo(), LLVMInitialize##name##Target(), LLVMInitialize##name##TargetMC(), \
+   LLVMInitialize##name##AsmPrinter())
+// Registers LLVM's targets for x86-64 and AArch64.
 void registerProcessors();
 
 // For what LLVM takes only as from a command line. It holds for the whole process.
@@ -48,11 +58,11 @@ void setOption(const char* option);
 std::string llvmVersion();
 
 // A shared object that needs no other library.
-std::string linkImage(std::span<const std::string_view> objects);
-// One whose bytes run as they are: see kit/image.h.
-std::string linkFlatImage(std::span<const std::string_view> objects);
+std::string linkCode(std::string_view object);
+// A shared object that runs as it is, without a loader: see runtime/host/code_object.h.
+std::string linkFlatCode(std::span<const std::string_view> objects);
 
-// One file with all the objects, and without an index.
+// An `ar` archive of the objects, without a symbol index.
 std::string archiveOf(std::span<const std::string_view> objects);
 // Returns what lld makes of these options and files.
 std::string runLinker(const std::vector<std::string>& words);

@@ -1,7 +1,7 @@
 // sol-pack: makes a deployed model's library, so that a user needs no compiler. It is a program because libsol links no
 // LLVM, and it is no task of the daemon's because it reads what a client has made.
 //
-// usage: sol-pack object | static KIT | shared KIT SONAME
+// usage: sol-pack object | static RUNTIME | shared RUNTIME SONAME
 // It reads LLVM IR from standard input, and writes the file to standard output.
 #include <llvm/AsmParser/Parser.h>
 #include <llvm/IR/Module.h>
@@ -12,9 +12,9 @@
 #include <unistd.h>
 
 #include "plugins/devices/llvm/machine.h"
-#include "sdk/descriptor.h"
 #include "sdk/error.h"
-#include "sdk/process.h"
+#include "support/os/descriptor.h"
+#include "support/os/process.h"
 
 namespace sol::codegen {
 namespace {
@@ -25,12 +25,13 @@ T taken(llvm::Expected<T> result) {
   return std::move(*result);
 }
 
-// The library names those of the C library, of which a glibc before 2.34 has three. Empty ones stand in for them.
-std::string sharedLibrary(const Descriptor& object, const Descriptor& empty, const std::string& kit,
+// The library must name the C library's files as dependencies, and a glibc before 2.34 has three. It is linked against
+// empty stand-ins with their names.
+std::string sharedLibrary(const Descriptor& object, const Descriptor& empty, const std::string& runtime,
                           const std::string& name) {
   // Its threads never end, so it must stay loaded.
   std::vector<std::string> words{
-      "-shared", "-soname", name, "-z", "now", "-z", "nodelete", "-Bsymbolic", descriptorPath(object.get()), kit};
+      "-shared", "-soname", name, "-z", "now", "-z", "nodelete", "-Bsymbolic", descriptorPath(object.get()), runtime};
   std::vector<Descriptor> standIns;
   for (const char* needed : {"libc.so.6", "libdl.so.2", "libpthread.so.0"}) {
     standIns.push_back(sealedFile(runLinker({"-shared", "-soname", needed, descriptorPath(empty.get())})));
@@ -39,9 +40,9 @@ std::string sharedLibrary(const Descriptor& object, const Descriptor& empty, con
   return runLinker(words);
 }
 
-// One object in which the kit's symbols are local, so that any two models link into one program.
-std::string staticLibrary(const Descriptor& object, const std::string& kit) {
-  const std::string merged = runLinker({"-r", descriptorPath(object.get()), kit});
+// One object in which the runtime's symbols are local, so that any two models link into one program.
+std::string staticLibrary(const Descriptor& object, const std::string& runtime) {
+  const std::string merged = runLinker({"-r", descriptorPath(object.get()), runtime});
   llvm::objcopy::ConfigManager settings;
   settings.ELF.LocalizeHidden = true;
   std::string closed;

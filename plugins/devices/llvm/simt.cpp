@@ -9,16 +9,13 @@
 namespace sol::codegen {
 namespace {
 
-using ir::Op;
-using ir::loop::Code;
 using ir::loop::Fragment;
-using llvm::Value;
 
-// All three vendors number them alike.
+// LLVM's address spaces, which all three vendors number alike.
 constexpr unsigned kGlobalMemory = 1;
 constexpr unsigned kSharedMemory = 3;
 constexpr int kWidestAccess = 16;
-// The least that any of them allows.
+// The smallest of the three vendors' limits.
 constexpr size_t kMostParameterBytes = 2048;
 
 class SimtEmitter : public Emitter {
@@ -30,7 +27,7 @@ class SimtEmitter : public Emitter {
         vendor_(vendor) {
     for (const auto& [dtype, length] : program_.shared) {
       llvm::Type* type = llvm::ArrayType::get(storedType(dtype, 1), length);
-      // PoCL knows an array of the workgroup's by the kernel's name before its own.
+      // PoCL recognizes a workgroup's array by the kernel's name as a prefix.
       shared_.push_back(new llvm::GlobalVariable(
           module_, type, false, llvm::GlobalValue::InternalLinkage, llvm::UndefValue::get(type),
           fmt::format("run.shared{}", shared_.size()), nullptr, llvm::GlobalValue::NotThreadLocal, kSharedMemory));
@@ -38,7 +35,7 @@ class SimtEmitter : public Emitter {
     }
   }
 
-  // Once it has run: spare workgroups leave before the body.
+  // Call it after run(). It makes the grid's spare workgroups return at once.
   void guard() {
     b_.SetInsertPoint(preamble_);
     llvm::BasicBlock* leave = llvm::BasicBlock::Create(b_.getContext(), "", &function_);
@@ -102,17 +99,12 @@ class SimtEmitter : public Emitter {
     return vector;
   }
 
-  // In words of 32 bits.
+  // As a word of 32 bits. Wider values and booleans go through shared memory instead.
   Value* shuffle(Value* x, int bits) {
     llvm::Type* whole = b_.getIntNTy(x->getType()->getScalarSizeInBits());
-    const auto word = [&](Value* part) {
-      Value* moved = call("shuffle", {b_.CreateZExtOrTrunc(part, b_.getInt32Ty()), b_.getInt32(bits)});
-      return whole->isIntegerTy(1) ? b_.CreateIsNotNull(moved) : b_.CreateZExtOrTrunc(moved, whole);
-    };
-    Value* own = b_.CreateBitCast(x, whole);
-    Value* other = word(own);
-    if (whole->isIntegerTy(64)) other = b_.CreateOr(other, b_.CreateShl(word(b_.CreateLShr(own, 32)), 32));
-    return b_.CreateBitCast(other, x->getType());
+    Value* word = b_.CreateZExt(b_.CreateBitCast(x, whole), b_.getInt32Ty());
+    Value* moved = call("shuffle", {word, b_.getInt32(bits)});
+    return b_.CreateBitCast(b_.CreateTrunc(moved, whole), x->getType());
   }
 
   Value* address(int buffer, DType dtype, Value* offset) {
@@ -146,16 +138,16 @@ class SimtEmitter : public Emitter {
     if (in.code == Code::Splat) return b_.CreateVectorSplat(sums, operand(in, 0));
     if (in.code == Code::Variable)
       return llvm::IRBuilder<>(preamble_).CreateAlloca(llvm::FixedVectorType::get(b_.getFloatTy(), sums));
-    if (in.code == Code::FragmentProduct) {
+    if (in.code == Code::Mma) {
       return call(fmt::format("multiply_{}", nameOf(program_.instructions[in.operands[0]].dtype)),
                   {operand(in, 0), operand(in, 1), operand(in, 2)});
     }
-    const bool left = in.fragment == Fragment::Left;
-    const std::string quick = fmt::format("{}_{}", left ? "left" : "right", in.alongDepth ? "along" : "across");
+    const bool left = in.fragment == Fragment::A;
+    const std::string quick = fmt::format("{}_{}", left ? "left" : "right", in.alongK ? "along" : "across");
     if (isHalf(in.dtype) && module_.getFunction(quick) != nullptr)
       return call(quick, {address(in.buffer, in.dtype, operand(in, 0)), b_.getInt32(in.immediate)});
     const auto places = placesOf((isHalf(in.dtype) ? vendor_.halves : vendor_.singles).at(left ? 0 : 1), in,
-                                 operand(in, 0), in.alongDepth ? 1 : 0);
+                                 operand(in, 0), in.alongK ? 1 : 0);
     return gathered(places.size(), [&](int i) {
       return b_.CreateAlignedLoad(storedType(in.dtype, 1), places[i].first, places[i].second);
     });
@@ -167,14 +159,14 @@ class SimtEmitter : public Emitter {
     return nullptr;
   }
 
-  // Of the thread's elements, where neighbours differ in the coordinate `inner`. LLVM joins accesses by their
-  // alignments.
-  std::vector<std::pair<Value*, llvm::Align>> placesOf(const Holding& holding, const Instruction& in, Value* start,
-                                                       size_t inner) {
+  // The addresses and alignments of the thread's elements of a fragment, which is contiguous along the coordinate
+  // `inner`. LLVM needs the alignments to merge accesses.
+  std::vector<std::pair<Value*, llvm::Align>> placesOf(const FragmentLayout& layout, const Instruction& in,
+                                                       Value* start, size_t inner) {
     Value* lane = b_.CreateURem(call("thread"), b_.getInt32(limits_.subgroup));
     const auto stride = [&](size_t axis) { return axis == inner ? 1 : static_cast<int>(in.immediate); };
     llvm::Align aligned(kWidestAccess);
-    for (size_t axis = 0; const auto [divisor, count, scale] : holding.origin) {
+    for (size_t axis = 0; const auto [divisor, count, scale] : layout.origin) {
       const int step = scale * stride(axis++);
       Value* index = b_.CreateURem(b_.CreateUDiv(lane, b_.getInt32(divisor)), b_.getInt32(count));
       start = b_.CreateAdd(start, b_.CreateMul(index, b_.getInt32(step)));
@@ -182,8 +174,8 @@ class SimtEmitter : public Emitter {
     }
     Value* first = address(in.buffer, in.dtype, start);
     std::vector<std::pair<Value*, llvm::Align>> places;
-    places.reserve(holding.elements.size());
-    for (const auto& [a, b] : holding.elements) {
+    places.reserve(layout.elements.size());
+    for (const auto& [a, b] : layout.elements) {
       const int further = a * stride(0) + b * stride(1);
       places.emplace_back(b_.CreateConstGEP1_32(storedType(in.dtype, 1), first, further),
                           llvm::commonAlignment(aligned, int64_t{further} * bytesOf(in.dtype)));

@@ -1,27 +1,26 @@
 // One emitter for all the GPUs that LLVM compiles for.
 //
-// A program becomes the kernel `run`, with a parameter for each of the addresses and numbers in common/code.h. Its
+// A program becomes the kernel `run`, with a parameter for each of the addresses and numbers in gpu/format/code.h. Its
 // workgroups fill rows of kGroupsInRow, of which the last may have some to spare.
 #pragma once
 
 #include <array>
 
-#include "plugins/devices/common/compiler.h"
+#include "plugins/devices/gpu/compiler.h"
 #include "plugins/devices/llvm/machine.h"
 
 namespace sol::codegen {
 
-// Which elements of a fragment a thread holds. The coordinates are a position and a step, or for sums a row and a
-// column.
-struct Holding {
-  // Its first lies at lane / divisor % count * scale,
+// Which elements of an MMA fragment a thread holds. The coordinates are (M or N, K) for A and B, and (M, N) for C.
+struct FragmentLayout {
+  // One coordinate of the thread's first element: lane / divisor % count * scale.
   struct Origin {
     int divisor;
     int count;
     int scale;
   };
   std::array<Origin, 2> origin;
-  std::vector<std::array<int, 2>> elements;  // and these count from there.
+  std::vector<std::array<int, 2>> elements;  // The coordinates of each element, relative to the origin.
 };
 
 struct Vendor {
@@ -35,14 +34,14 @@ struct Vendor {
   // It may have a quicker way to 16-bit fragments:
   //   left @left_along(shared, i32 pitch), @left_across, @right_along and @right_across
   std::string library;
-  // The left operand's and the right one's.
-  std::array<Holding, 2> halves;
-  std::array<Holding, 2> singles;
-  Holding sums;
-  bool writesText = false;  // Whether the code is assembly, which is then the source too.
+  // The fragments of A and B, for 16-bit operands.
+  std::array<FragmentLayout, 2> halves;
+  std::array<FragmentLayout, 2> singles;  // The same for float32.
+  FragmentLayout sums;                    // The fragment of C.
+  bool writesText = false;                // Whether the code is assembly, which is then the source too.
 };
 
-// The compiler option for code that runs on the host, under the drivers in tests/drivers.
+// The compiler option for code that runs on the host, under the drivers in tests/fakes/drivers.
 inline constexpr const char* kEmulated = "emulated";
 bool isEmulated(const gpu::Request& request);
 

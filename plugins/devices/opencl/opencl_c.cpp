@@ -4,18 +4,18 @@
 // A buffer comes as an allocation and an offset, since OpenCL has no addresses on the host.
 #include <algorithm>
 
-#include "plugins/devices/common/compiler.h"
+#include "plugins/devices/gpu/compiler.h"
 
 namespace sol::gpu {
 namespace {
 
 class OpenClC : public Source {
  public:
-  explicit OpenClC(const Request& request) : Source(request.part.program), request_(request) {}
+  using Source::Source;
 
   std::string text() const {
-    std::string text = fmt::format("// {}\n#pragma OPENCL FP_CONTRACT OFF\n", fmt::join(request_.options, " "));
-    if (request_.part.needs.float64 != 0) text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+    std::string text = fmt::format("// {}\n#pragma OPENCL FP_CONTRACT OFF\n", fmt::join(request.options, " "));
+    if (request.part.needs.float64 != 0) text += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
     if (std::ranges::count(program.instructions, Code::Texel, &Instruction::code) > 0)
       text +=
           "constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | "
@@ -23,15 +23,16 @@ class OpenClC : public Source {
     text += "#ifndef MULTIPLY_ADD\n#define MULTIPLY_ADD fma\n#endif\n";
     text += "float widen(ushort bits) { return vload_half(0, (const half*)&bits); }\n";
     text +=
-        fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1))) void run(\n", request_.part.needs.threads);
+        fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1))) void run(\n", request.part.needs.threads);
     for (int i = 0; i <= program.inputs; ++i) {
       const bool input = i < program.inputs;
-      const bool image = (input ? request_.kernel.inputs()[i] : request_.kernel.outputs().front()).image > 0;
-      text += image ? fmt::format("    {}_only image2d_t buffer{},\n", input ? "read" : "write", i)
-                    : fmt::format("    global {0}char* buffer{1}, ulong buffer{1}_start,\n", input ? "const " : "", i);
+      const bool texture = (input ? request.kernel.inputs()[i] : request.kernel.outputs().front()).texture > 0;
+      text += texture
+                  ? fmt::format("    {}_only image2d_t buffer{},\n", input ? "read" : "write", i)
+                  : fmt::format("    global {0}char* buffer{1}, ulong buffer{1}_start,\n", input ? "const " : "", i);
     }
     text += "    global char* scratch, ulong scratch_start, uint groups, uint turn";
-    for (int i = 0; i < request_.symbols; ++i) text += fmt::format(", uint size{}", i);
+    for (int i = 0; i < request.symbols; ++i) text += fmt::format(", uint size{}", i);
     text += ") {\n";
     for (size_t i = 0; const auto& [dtype, length] : program.shared)
       text += fmt::format("  local {} shared{}[{}] __attribute__((aligned(64)));\n", typeOf(dtype), i++, length);
@@ -64,8 +65,7 @@ class OpenClC : public Source {
     return fmt::format("{}{}", bytesOf(in.dtype) == 1 ? "uchar" : "ushort", lanes == 1 ? "" : std::to_string(lanes));
   }
   std::string pointerType(const Instruction& in, int lanes) const {
-    const bool input = in.buffer >= 0 && in.buffer < program.inputs;
-    return fmt::format("{} {}{}*", in.buffer <= ir::loop::kShared ? "local" : "global", input ? "const " : "",
+    return fmt::format("{} {}{}*", in.buffer <= ir::loop::kShared ? "local" : "global", isInput(in) ? "const " : "",
                        storedType(in, lanes));
   }
   static std::string argumentOf(const Instruction& in) {
@@ -101,8 +101,6 @@ class OpenClC : public Source {
       default: fail(SOL_INTERNAL, "a program has an instruction that the OpenCL plugin lacks");
     }
   }
-
-  const Request& request_;
 };
 
 Emitted emit(const Request& request) {

@@ -1,12 +1,8 @@
 // The compiler half for NEC's SX-Aurora: the CPU's loops and schedules, with vectors of 256 lanes.
-#include "ir/serialize.h"
-#include "ir/text.h"
-#include "plugins/devices/cpu/schedule.h"
 #include "plugins/devices/llvm/machine.h"
 #include "plugins/devices/ve/emit.h"
 #include "plugins/devices/ve/vectors.h"
 #include "sdk/export.h"
-#include "sdk/wire.h"
 
 namespace sol::ve {
 namespace {
@@ -47,15 +43,12 @@ std::string schedules(std::string_view bytes) {
 
 std::string compile(std::string_view bytes) {
   const Decoded<wire::KernelRequest> request(bytes);
-  const ir::Kernel kernel = ir::fromBytes(viewOf(request->getKernel()));
-  const std::vector<cpu::Function> functions = functionsOf(kernel, machineOf(request->getTarget()), *request);
-  return encode<wire::KernelObject>([&](auto out) {
-    out.setCode(dataOf(compileObject(functions, viewOf(request->getTarget().getOptions()) == kEmulate)));
-    out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));
-  });
+  const bool emulated = viewOf(request->getTarget().getOptions()) == kEmulate;
+  return objectFor(*request, machineOf(request->getTarget()),
+                   [&](auto functions) { return compileObject(functions, emulated); });
 }
 
-// lld cannot link for it, so an image is an archive. The runtime half has NEC's toolchain do the rest.
+// lld cannot link for it, so a code object is an archive. The runtime half has NEC's toolchain do the rest.
 std::string link(std::string_view bytes) {
   return codegen::archiveOf(viewsOf(Decoded<wire::LinkRequest>(bytes)->getObjects()));
 }

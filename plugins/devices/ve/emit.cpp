@@ -2,14 +2,12 @@
 #include "plugins/devices/ve/emit.h"
 
 #include <llvm/IR/Module.h>
-#include <llvm/Support/TargetSelect.h>
 #include <llvm/TargetParser/Host.h>
 
 #include "plugins/devices/llvm/emitter.h"
 #include "plugins/devices/llvm/machine.h"
 #include "plugins/devices/ve/spilling.h"
 #include "plugins/devices/ve/vectors.h"
-#include "sdk/error.h"
 
 namespace sol::ve {
 namespace {
@@ -20,7 +18,7 @@ using ir::loop::Instruction;
 
 class VeEmitter : public codegen::Emitter {
  public:
-  VeEmitter(llvm::Function& function, const ir::loop::Program& program, bool emulated)
+  VeEmitter(llvm::Function& function, const ir::loop::Function& program, bool emulated)
       : Emitter(function, program), v_(b_, emulated) {}
 
  private:
@@ -123,7 +121,7 @@ class VeEmitter : public codegen::Emitter {
     return b_.CreateBitCast(b_.CreateTrunc(word, b_.getIntNTy(type->getPrimitiveSizeInBits())), type);
   }
 
-  // Of three registers' words on the stack.
+  // The address of a word in a stack buffer that holds three registers.
   Value* spareWord(Value* position) {
     if (spare_ == nullptr) spare_ = llvm::IRBuilder<>(preamble_).CreateAlloca(b_.getInt64Ty(), b_.getInt32(3 * kLanes));
     return b_.CreateGEP(b_.getInt64Ty(), spare_, position);
@@ -215,10 +213,7 @@ class VeEmitter : public codegen::Emitter {
 };
 
 void registerTarget() {
-  LLVMInitializeVETargetInfo();
-  LLVMInitializeVETarget();
-  LLVMInitializeVETargetMC();
-  LLVMInitializeVEAsmPrinter();
+  SOL_REGISTER_TARGET(VE);
   codegen::registerProcessors();
   // Each of these would keep more vectors alive than spillVectors() has counted.
   for (const char* option : {"-disable-machine-licm", "-disable-machine-cse", "-disable-machine-sink", "-disable-cgp",
@@ -228,19 +223,15 @@ void registerTarget() {
 
 }  // namespace
 
-std::string compileObject(std::span<const cpu::Function> functions, bool emulated) {
+std::string compileObject(std::span<const cpu::Entry> functions, bool emulated) {
   [[maybe_unused]] static const bool registered = (registerTarget(), true);
   const codegen::Machine machine(emulated ? codegen::Processor{llvm::sys::getProcessTriple()}
                                           : codegen::Processor{"ve-unknown-linux-gnu", "", "+vpu"});
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
   machine.adopt(module);
-  llvm::IRBuilder<> types(context);
-  auto* type = llvm::FunctionType::get(
-      types.getVoidTy(), {types.getPtrTy(), types.getPtrTy(), types.getInt64Ty(), types.getPtrTy()}, false);
   for (const auto& [symbol, program] : functions) {
-    llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module);
-    function->addFnAttr(llvm::Attribute::NoUnwind);
+    llvm::Function* function = codegen::addEntry(module, symbol);
     if (emulated) function->addFnAttr(llvm::Attribute::OptimizeNone);
     if (emulated) function->addFnAttr(llvm::Attribute::NoInline);
     VeEmitter(*function, program, emulated).run();

@@ -2,8 +2,6 @@
 
 #include <llvm/IR/Module.h>
 
-#include "sdk/error.h"
-
 namespace sol::ve {
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
-#include "ir/scalar.h"
+#include "ir/core/scalar.h"
 
 namespace sol::ve {
 
@@ -19,9 +19,9 @@ class Vectors {
   // With `emulated`, a register is memory, and an instruction a call of ve_NAME(result, operands...), for tests.
   Vectors(llvm::IRBuilder<>& b, bool emulated) : b_(b), emulated_(emulated) {}
 
-  // That the next instructions work on.
+  // Sets the vector length of the instructions that follow.
   void setLanes(int lanes) { lanes_ = lanes; }
-  // By its intrinsic's name. The vector length is added if that ends in l.
+  // Emits an instruction by its intrinsic's name. If the name ends in "l", the vector length is added as an operand.
   Value* call(const std::string& name, std::vector<Value*> operands);
   // A register's copy in memory, for variables.
   Value* newVariable(llvm::Instruction* preamble);

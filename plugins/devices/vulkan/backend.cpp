@@ -1,4 +1,4 @@
-#include "plugins/devices/common/compiler.h"
+#include "plugins/devices/gpu/compiler.h"
 #include "plugins/devices/vulkan/shader.h"
 
 namespace sol::gpu {
@@ -10,7 +10,7 @@ Emitted emit(const Request& request) {
   return {std::move(source), std::move(code)};
 }
 
-// Each has no more than the card offers with any of its usual drivers.
+// Each has no more than the GPU offers with any of its usual drivers.
 std::vector<Target> namedTargets() {
   return {{"AMD Radeon RX 7900", "rdna3-7900-linux", {1024, 65536, 64, 4, 1, 16, 16, 16}},
           {"NVIDIA GeForce RTX 3080", "ampere-rtx3080-linux", {1024, 49152, 32, 4, 1, 16, 16, 16}},
@@ -21,11 +21,8 @@ std::vector<Target> namedTargets() {
 }  // namespace
 
 const Backend& backend() {
-  static const Backend own{"vulkan",
-                           fmt::format("{} (glslang {})", SOL_VERSION, vulkan::glslangVersion()),
-                           namedTargets(),
-                           {"-g", "-O", "-Os"},
-                           emit};
+  static const std::string version = fmt::format("{} (glslang {})", SOL_VERSION, vulkan::glslangVersion());
+  static const Backend own{"vulkan", version, namedTargets(), {"-g", "-O", "-Os"}, emit};
   return own;
 }
 

@@ -1,5 +1,5 @@
-// Tensors are reached by their addresses and through no descriptor, so none is too large for a binding. The push
-// constants are the addresses of the arguments, and of the alarm.
+// The loop IR as GLSL. Tensors are reached by buffer device addresses and not by descriptors, so none is too large for
+// a binding. The push constants are the addresses of the arguments, and of the flag that kAlarm raises.
 #include <algorithm>
 
 #include "plugins/devices/vulkan/shader.h"
@@ -43,6 +43,7 @@ spirv_instruction(id = 80) Sums sumsOf(float x);
 )";
 
 // Older versions of lavapipe end each loop after one turn, silently, once a thread's loops have taken 65535 together.
+// This last loop detects that, and raises a flag for the runtime.
 constexpr const char* kAlarm = R"(  uint turns = 0u;
   while (turns < alarm.two) ++turns;
   if (turns != 2u) alarm.raised = 1u;
@@ -50,14 +51,13 @@ constexpr const char* kAlarm = R"(  uint turns = 0u;
 
 class Glsl : public gpu::Source {
  public:
-  explicit Glsl(const gpu::Request& request) : Source(request.part.program), request_(request) {}
+  using Source::Source;
 
   std::string text() const {
-    const gpu::Limits& needs = request_.part.needs;
+    const gpu::Limits& needs = request.part.needs;
     std::string text = fmt::format("#version 460\n{}", kPreamble);
     if (needs.subgroup != 0) text += "#extension GL_KHR_shader_subgroup_shuffle : require\n";
-    if (needs.matrixRows != 0)
-      text += fmt::format(kFragments, needs.matrixRows, needs.matrixColumns, needs.matrixDepth);
+    if (needs.mmaM != 0) text += fmt::format(kFragments, needs.mmaM, needs.mmaN, needs.mmaK);
     text += fmt::format("layout(local_size_x = {}) in;\n", needs.threads);
     std::set<std::string> views;
     std::set<std::string> buffers;
@@ -74,7 +74,7 @@ class Glsl : public gpu::Source {
     text += "layout(buffer_reference, std430) readonly buffer Launch {";
     for (int i = 0; i < program.inputs + 2; ++i) text += fmt::format(" ulong address{};", i);
     text += " uint groups; uint turn;";
-    for (int i = 0; i < request_.symbols; ++i) text += fmt::format(" uint size{};", i);
+    for (int i = 0; i < request.symbols; ++i) text += fmt::format(" uint size{};", i);
     text +=
         " };\n"
         "layout(buffer_reference, std430) buffer Alarm { uint two; uint raised; };\n"
@@ -89,9 +89,9 @@ class Glsl : public gpu::Source {
     text += needs.subgroup == 0
                 ? "  uint thread = gl_LocalInvocationID.x;\n"
                 : fmt::format("  uint thread = gl_SubgroupID * {}u + gl_SubgroupInvocationID;\n", needs.subgroup);
-    for (int i = 0; i < request_.symbols; ++i) text += fmt::format("  uint size{0} = launch.size{0};\n", i);
+    for (int i = 0; i < request.symbols; ++i) text += fmt::format("  uint size{0} = launch.size{0};\n", i);
     const bool watches =
-        request_.limits.processor != 0 && std::ranges::count(program.instructions, Code::Loop, &Instruction::code) > 0;
+        request.limits.processor != 0 && std::ranges::count(program.instructions, Code::Loop, &Instruction::code) > 0;
     return fmt::format("{}{}{}{}}}\n", text, fmt::join(buffers, ""), statements(), watches ? kAlarm : "");
   }
 
@@ -116,12 +116,10 @@ class Glsl : public gpu::Source {
   // Drivers reorder arithmetic that is not `precise`, and the expanded functions depend on its order.
   std::string declared(const Instruction& in) const override {
     if (in.fragment != Fragment::None)
-      return in.fragment == Fragment::Left ? "Left" : in.fragment == Fragment::Right ? "Right" : "Sums";
+      return in.fragment == Fragment::A ? "Left" : in.fragment == Fragment::B ? "Right" : "Sums";
     const bool rounds = (in.code == Code::Compute || in.code == Code::Fma) && isFloat(in.dtype) && !isHalf(in.dtype);
     return (rounds ? "precise " : "") + typeOf(in.dtype, in.lanes);
   }
-
-  bool isInput(const Instruction& in) const { return in.buffer >= 0 && in.buffer < program.inputs; }
 
   static std::string storedType(const Instruction& in) {
     if (bytesOf(in.dtype) >= 4) return typeOf(in.dtype, in.lanes);
@@ -183,17 +181,15 @@ class Glsl : public gpu::Source {
       case Code::Load:
       case Code::Store: return access(in);
       case Code::Splat: return converted("sumsOf", x(0));
-      case Code::FragmentProduct: return fmt::format("multiply({}, {}, {})", x(0), x(1), x(2));
+      case Code::Mma: return fmt::format("multiply({}, {}, {})", x(0), x(1), x(2));
       case Code::LoadFragment:
         return fmt::format("load{}({}[{}], {}, {}, NON_PRIVATE)", declared(in), arrayOf(in), x(0),
-                           (in.fragment == Fragment::Left) != in.alongDepth ? "BY_COLUMNS" : "BY_ROWS", in.immediate);
+                           (in.fragment == Fragment::A) != in.alongK ? "BY_COLUMNS" : "BY_ROWS", in.immediate);
       case Code::StoreFragment:
         return fmt::format("storeSums({}[{}], {}, BY_ROWS, {}, NON_PRIVATE)", arrayOf(in), x(1), x(0), in.immediate);
       default: fail(SOL_INTERNAL, "a program has an instruction that the Vulkan plugin lacks");
     }
   }
-
-  const gpu::Request& request_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // The last step for Vulkan: a program as GLSL, and that as SPIR-V.
 #pragma once
 
-#include "plugins/devices/common/source.h"
+#include "plugins/devices/gpu/source.h"
 
 namespace sol::vulkan {
 

@@ -90,7 +90,11 @@ std::string toSpirv(const std::string& glsl, const std::vector<std::string>& opt
     words = withMatrixTypes(words);
   } else if (has("-O") || has("-Os")) {
     spvtools::Optimizer optimizer(SPV_ENV_VULKAN_1_2);
-    has("-O") ? optimizer.RegisterPerformancePasses() : optimizer.RegisterSizePasses();
+    if (has("-O")) {
+      optimizer.RegisterPerformancePasses();
+    } else {
+      optimizer.RegisterSizePasses();
+    }
     if (!optimizer.Run(words.data(), words.size(), &words)) fail(SOL_INTERNAL, "the SPIR-V optimiser refuses a kernel");
   }
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};

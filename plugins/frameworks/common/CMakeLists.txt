@@ -1,8 +1,8 @@
-sol_library(sol_frontend arithmetic.cpp arrays.cpp call.cpp folding.cpp json.cpp pictures.cpp products.cpp
-            recurrence.cpp resizing.cpp sizes.cpp table.cpp windows.cpp)
+sol_glob(operators operators/*.cpp)
+sol_library(sol_frontend call.cpp channels_first.cpp folding.cpp json.cpp sizes.cpp ${operators})
 target_link_libraries(sol_frontend PUBLIC sol_ir nlohmann_json::nlohmann_json)
 
-# The entry points of a plugin for flows, and of the program that lists its operators.
+# The entry points of a plugin for programs, and of the program that lists its operators.
 foreach(entry segment list_operators)
   add_library(sol_frontend_${entry} OBJECT ${entry}.cpp)
   sol_warnings(sol_frontend_${entry})
@@ -11,7 +11,7 @@ endforeach()
 target_compile_definitions(sol_frontend_segment PRIVATE SOL_VERSION="${PROJECT_VERSION}")
 set_target_properties(sol_frontend_segment PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-function(sol_flow_plugin name)
+function(sol_program_plugin name)
   sol_library(sol_${name}_operators ${ARGN})
   target_link_libraries(sol_${name}_operators PUBLIC sol_frontend)
   sol_plugin(sol_framework_${name})

@@ -1,7 +1,5 @@
 #include "plugins/frameworks/common/call.h"
 
-#include <algorithm>
-
 namespace sol::frontend {
 namespace {
 

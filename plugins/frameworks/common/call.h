@@ -1,4 +1,4 @@
-// One node of a flow, as the function that translates it sees it. docs/formats.md describes flows.
+// One node of a program, as the function that translates it sees it. docs/formats.md describes programs.
 #pragma once
 
 #include <variant>
@@ -6,10 +6,11 @@
 #include "ir/library/arrays.h"
 #include "ir/library/functions.h"
 #include "plugins/frameworks/common/folding.h"
+#include "plugins/frameworks/common/translation.h"
 
 namespace sol::frontend {
 
-// A single item is a list of one. A tensor is a float that the client keeps to itself.
+// A single item is a list of one. A Value is a float attribute whose value stays in the client, as an input.
 using Attribute = std::variant<std::vector<int64_t>, std::vector<double>, std::vector<std::string>, Value>;
 
 class Call {
@@ -19,10 +20,12 @@ class Call {
   // Operands go by their positions. An optional one may be missing.
   bool given(size_t i) const { return i < operands.size() && operands[i].graph != nullptr; }
   Value raw(size_t i) const;
-  // A 16-bit float is widened. Results then go back to it, unless `narrows` is turned off.
+  // The operand, widened if it is a 16-bit float. Results are narrowed back, unless `narrows` is turned off.
   Value operator[](size_t i) const { return cast(raw(i), widened(raw(i).dtype())); }
+  // The operand of a unary function.
+  Value input() const { return (*this)[0]; }
   std::vector<Value> all() const;
-  // The contents of an operand that the operator's entry in the table asks for.
+  // The values of an operand that is listed in the operator's Demands.
   Shape sizesIn(size_t i) const;
   Size sizeIn(size_t i) const;
   std::vector<int64_t> integersIn(size_t i) const;
@@ -31,13 +34,13 @@ class Call {
 
   bool has(const std::string& name) const { return attributes.contains(name); }
   void ignore(std::initializer_list<const char*> names) { read_.insert(names.begin(), names.end()); }
-  // Fails if the translation has not looked at some attribute, so that no node is ever half understood.
+  // Fails if the translation has not read some attribute, so that none is silently ignored.
   void requireAllRead() const;
   // Empty if it is missing.
   std::vector<int64_t> integers(const std::string& name);
   std::vector<double> reals(const std::string& name);
   std::vector<std::string> texts(const std::string& name);
-  // Of 32 bits at most, so that a product of two cannot overflow.
+  // Fails beyond 32 bits, so that a product of two cannot overflow.
   int64_t integer(const std::string& name, int64_t fallback);
   bool flag(const std::string& name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
   double real(const std::string& name, double fallback);

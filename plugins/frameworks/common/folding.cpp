@@ -9,10 +9,10 @@ using ir::Family;
 using ir::Node;
 using ir::NodeId;
 
-// Of all that one network has folded.
+// The limit on the elements that one network folds in total.
 constexpr int64_t kMostElements = 1 << 20;
 
-// One node alone, on operands of these dtypes.
+// Interprets a single node. With `positions`, its operands and its result are i64.
 ir::Tensor interpretOne(const ir::Graph& source, Node node, const std::vector<ir::Tensor>& operands,
                         bool positions = false) {
   ir::Graph graph;
@@ -28,7 +28,7 @@ ir::Tensor interpretOne(const ir::Graph& source, Node node, const std::vector<ir
   return results->front();
 }
 
-// Where arithmetic on sizes does not wrap.
+// The dtypes in which arithmetic on sizes does not wrap.
 bool holdsSizes(DType dtype) { return dtype == DType::I64 || dtype == DType::I32 || dtype == DType::Bool; }
 
 }  // namespace
@@ -92,7 +92,7 @@ Elements Folding::evaluate(const Node& node) {
   return result;
 }
 
-// The interpreter moves the elements' positions.
+// Folds a data-movement node by interpreting it on the elements' positions, so that symbolic values survive.
 Elements Folding::rearrange(const Node& node) {
   const size_t moved = node.op == Op::Gather ? 1 : node.op == Op::ScatterSet ? 2 : node.operands.size();
   Elements pool;
@@ -150,7 +150,7 @@ std::optional<Size> Folding::apply(const Node& node, const Shape& operands) {
 
 std::optional<Elements> Folding::symbolically(const Node& node) {
   const auto suits = [&](NodeId id) { return holdsSizes(graph_[id].type.dtype); };
-  if (!holdsSizes(node.type.dtype) || !std::ranges::all_of(node.operands, suits) || infoOf(node.op).composite)
+  if (!holdsSizes(node.type.dtype) || !std::ranges::all_of(node.operands, suits) || infoOf(node.op).isComposite())
     return std::nullopt;
   const int64_t count = product(node.type.shape).constant();
   if (node.family() == Family::Reduction && count == 1 && node.type.dtype != DType::Bool) {

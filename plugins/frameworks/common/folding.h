@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "plugins/frameworks/common/sizes.h"
 
 namespace sol::frontend {
@@ -14,16 +14,16 @@ struct Element {
 };
 using Elements = std::vector<Element>;
 
-// Works out the tensors that follow from constants and shapes. Integer arithmetic keeps variable sizes variable, and
-// all else fixes them.
+// Constant folding, for the tensors that follow from constants and shapes. Integer arithmetic keeps variable sizes
+// symbolic, and any other operator fixes them.
 class Folding {
  public:
   Folding(const ir::Graph& graph, Sizes& sizes) : graph_(graph), sizes_(sizes) {}
 
-  // For an input.
+  // Gives the known values of an input.
   void declare(Value x, Elements elements);
   bool knows(Value x);
-  // In row-major order. Fails unless it knows.
+  // The elements in row-major order. Fails unless knows(x).
   const Elements& of(Value x);
 
  private:

@@ -12,7 +12,7 @@ namespace sol::frontend {
 template <class T, class = void>
 struct Conversion : nlohmann::adl_serializer<T> {};
 
-// The library would cast a float, or cut a large number short.
+// A checked conversion to integers. The library's own would cast a float, or truncate a large number.
 template <std::integral T>
   requires(!std::same_as<T, bool> && !std::same_as<T, char>)
 struct Conversion<T> : nlohmann::adl_serializer<T> {

@@ -4,7 +4,8 @@
 int main() try {
   std::vector<std::string> entries;
   for (const auto& [name, op] : sol::frontend::operators()) {
-    const auto& [needs, wants, looks, draws, count] = op.demands;
+    const auto& [translate, demands] = op;
+    const auto& [needs, wants, looks, draws, count] = demands;
     entries.push_back(fmt::format(R"("{}": {{"needs": [{}], "wants": [{}], "looks": [{}], "draws": {}, "counts": {}}})",
                                   name, fmt::join(needs, ", "), fmt::join(wants, ", "), fmt::join(looks, ", "), draws,
                                   count != nullptr));

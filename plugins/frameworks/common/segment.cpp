@@ -1,11 +1,10 @@
-// Reads one segment of a flow, which docs/formats.md describes, into a graph.
+// Reads one segment of a program, which docs/formats.md describes, into a graph.
 #include <algorithm>
 
-#include "ir/limits.h"
-#include "ir/serialize.h"
-#include "ir/verifier.h"
+#include "ir/core/verifier.h"
+#include "ir/wire/serialize.h"
+#include "plugins/frameworks/common/channels_first.h"
 #include "plugins/frameworks/common/json.h"
-#include "plugins/frameworks/common/pictures.h"
 #include "plugins/frameworks/common/table.h"
 #include "sdk/export.h"
 
@@ -23,24 +22,32 @@ class Translation {
  public:
   explicit Translation(Sizes& sizes) : sizes_(sizes), folding_(graph_, sizes) { sizes.begin(graph_); }
 
-  ir::Graph run(const Json& segment) {
+  // Empty if there are refusals.
+  ir::Graph run(const Json& segment, Refusals& refusals) {
     requireFewNodes(segment.at("inputs").size() + segment.at("nodes").size());
     outputs_ = segment.at("outputs").get<std::vector<int64_t>>();
     for (const Json& input : segment.at("inputs")) addInput(input);
     sizes_.requireWithinLimit(0);
-    for (const Json& node : segment.at("nodes")) {
-      const auto blame = [&](SolStatus status, std::string_view reason) {
-        fail(status, "{:.80} \"{:.200}\": {}", node.at("op").get<std::string>(), node.value("name", ""), reason);
+    std::set<int64_t> missing;  // The tensors that depend on a refused node.
+    const auto isMissing = [&](const Json& id) { return missing.contains(id.get<int64_t>()); };
+    for (size_t number = 0; const Json& node : segment.at("nodes")) {
+      const auto subject = [&] {
+        return fmt::format("{:.80} \"{:.200}\"", node.at("op").get<std::string>(), node.value("name", ""));
       };
-      try {
-        addNode(node);
-      } catch (const Error& error) {
-        blame(error.status(), error.what());
-      } catch (const std::logic_error&) {
-        blame(SOL_UNSUPPORTED, "this form is not supported");
+      const bool starved = !missing.empty() && std::any_of(node.at("in").begin(), node.at("in").end(), isMissing);
+      // Without its operands, only its name can be checked.
+      const bool translated = refusals.attempt(number++, subject, [&] {
+        const auto& [translate, demands] = operatorOf(node);
+        if (!starved) addNode(translate, demands, node);
+      });
+      if (refusals.isFull()) break;
+      if (starved || !translated) {
+        for (const Json& id : node.at("out")) missing.insert(id.get<int64_t>());
+        missing.erase(-1);
       }
       requireFewNodes(graph_.size());
     }
+    if (!refusals.empty()) return {};
     for (const Json& id : segment.at("outputs")) {
       const Value x = valueOf(id);
       graph_.addOutput(x.id, ir::axesBetween(0, x.rank()), tracked_ && isFloat(x.dtype()));
@@ -49,10 +56,6 @@ class Translation {
   }
 
  private:
-  static void requireFewNodes(size_t count) {
-    if (count > ir::kMaxNodes) fail(SOL_INVALID, "the network is past the limit of {} nodes", ir::kMaxNodes);
-  }
-
   Value valueOf(const Json& id) const {
     const auto found = values_.find(id.get<int64_t>());
     if (found == values_.end()) fail(SOL_INVALID, "tensor {} is used before it is made", id.dump());
@@ -98,11 +101,15 @@ class Translation {
     return reals;
   }
 
-  void addNode(const Json& node) {
+  static const Operators::mapped_type& operatorOf(const Json& node) {
     const auto found = operators().find(node.at("op").get<std::string>());
     require(found != operators().end(), "SOL lacks this operator");
+    return found->second;
+  }
+
+  void addNode(const Translate& usual, const Demands& demands, const Json& node) {
     const bool counting = node.value("counting", false);
-    const Translate& translate = counting ? found->second.demands.count : found->second.translate;
+    const Translate& translate = counting ? demands.count : usual;
     require(translate != nullptr, "it has nothing to count");
     Call call(graph_, sizes_, folding_);
     for (const Json& id : node.at("in")) call.operands.push_back(id == -1 ? Value{} : valueOf(id));
@@ -128,11 +135,11 @@ class Translation {
     }
   }
 
-  // A backward pass may stop at an output, so all that uses one must go through a node that nothing sees through.
+  // Wraps an output in a node that no pass looks through, because a backward pass may stop at an output.
   Value keptApart(Value x, int64_t id) {
     const auto output = std::ranges::find(outputs_, id);
     if (!tracked_ || output == outputs_.end() || !isFloat(x.dtype()) || folding_.knows(x)) return x;
-    return {&graph_, graph_.add({Op::Surrogate, {x.id, x.id}, {output - outputs_.begin()}, x.node().type})};
+    return {&graph_, graph_.add({Op::CustomGradient, {x.id, x.id}, {output - outputs_.begin()}, x.node().type})};
   }
 
   Sizes& sizes_;
@@ -150,16 +157,18 @@ std::string parse(std::string_view bytes) try {
          kSegmentVersion);
   }
   Sizes sizes(segment.at("symbols").get<std::vector<int64_t>>());
-  for (;;) {  // Each round but the last two does away with a symbol.
+  for (;;) {  // Each round but the last two eliminates a symbol.
     try {
-      const ir::Graph graph = Translation(sizes).run(segment);
+      Refusals refusals;
+      const ir::Graph graph = Translation(sizes).run(segment, refusals);
+      if (!refusals.empty()) return refusedGraph(refusals);
       if (!sizes.renumber([](size_t, int) { return true; })) return toBytes(withChannelsFirst(graph));
     } catch (const Respecialized&) {
       continue;
     }
   }
 } catch (const Json::exception& error) {
-  fail(SOL_INVALID, "not a segment of a flow: {}", error.what());
+  fail(SOL_INVALID, "not a segment of a program: {}", error.what());
 }
 
 }  // namespace

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "sdk/error.h"
-
 namespace sol::frontend {
 
 int wrapped(int64_t axis, int rank) {
@@ -57,7 +55,7 @@ void Sizes::requireEqual(const Size& a, const Size& b) {
   if (a == b) return;
   if (recorded(a) != recorded(b)) fail(SOL_UNSUPPORTED, "the sizes {} and {} differ", recorded(a), recorded(b));
   const std::set<int> involved = (a - b).symbols();
-  // A mask's length may be the cache's plus the input's.
+  // Solves for one symbol. For example, a mask's length may be the KV cache's plus the input's.
   for (auto id = involved.rbegin(); id != involved.rend(); ++id) {
     const auto gapAt = [&](const Size& value) {
       return (a - b).substitute(
@@ -137,8 +135,11 @@ Value Sizes::view(Value x, Shape shape) {
     Shape above = x.shape();
     Shape below;
     for (const Size& size : shape) {
-      const auto same = std::ranges::find(above, size);
-      same == above.end() ? below.push_back(size) : void(above.erase(same));
+      if (const auto same = std::ranges::find(above, size); same != above.end()) {
+        above.erase(same);
+      } else {
+        below.push_back(size);
+      }
     }
     *open = product(above) / product(below);
   }
@@ -151,7 +152,7 @@ void Sizes::requireWithinLimit(ir::NodeId first) const {
     const int64_t elements = recorded(product((*graph_)[id].type.shape));
     if (elements > kMaxElements)
       fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
-    for (const Size& size : (*graph_)[id].type.shape) {  // An empty one's.
+    for (const Size& size : (*graph_)[id].type.shape) {  // An empty tensor's dimension may still be too large.
       require(recorded(requireShort(size)) <= kMaxElements, "a dimension is past the limit on elements");
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "ir/value.h"
+#include "ir/core/value.h"
+#include "sdk/error.h"
 
 namespace sol::frontend {
 
@@ -23,12 +24,11 @@ inline int64_t countOf(double real) {
 // Negative axes count from the end. A scalar counts as a vector.
 int wrapped(int64_t axis, int rank);
 
-// Thrown once a symbol has turned out to be fixed, or to follow from others. The trace is then read again from its
-// start.
+// Thrown when a symbol turns out to be fixed, or to follow from others. Translation then restarts from the beginning.
 struct Respecialized {};
 
-// Decides questions about variable sizes the way they came out in the recorded call, and keeps the graph from being
-// used where they would come out otherwise.
+// Answers comparisons of symbolic sizes as they came out in the recorded call, and adds assumptions that keep the graph
+// from being used where they would come out otherwise.
 class Sizes {
  public:
   explicit Sizes(std::vector<int64_t> recorded);
@@ -36,8 +36,8 @@ class Sizes {
   // Assumptions go to this graph from now on.
   void begin(ir::Graph& graph) { graph_ = &graph; }
 
-  // Numbers the symbols that are still variable from 0, and fixes those that `keep` refuses. It gets their new and
-  // their old number. False if that changes nothing.
+  // Renumbers the symbols that are still variable from 0, and fixes those that `keep` refuses. `keep` gets each one's
+  // new and old number. False if nothing changes.
   bool renumber(const std::function<bool(size_t now, int before)>& keep);
 
   const Size& symbol(size_t id) const;
@@ -52,8 +52,8 @@ class Sizes {
   Size broadcast(const Size& a, const Size& b);
   Shape commonShape(const std::vector<Shape>& shapes);
 
-  // As ir::broadcast, ir::elementwise and ir::reshape, but able to settle what variable sizes leave open. A size of -1
-  // is what the others leave.
+  // Like ir::broadcast, ir::elementwise and ir::reshape, but these resolve variable sizes from the recorded call. A
+  // size of -1 is inferred from the others.
   Value expand(Value x, const Shape& shape);
   Value elementwise(Op op, std::vector<Value> operands);
   Value view(Value x, Shape shape);

@@ -1,1 +1,1 @@
-sol_flow_plugin(numpy arrays.cpp table.cpp ufuncs.cpp)
+sol_program_plugin(numpy arrays.cpp table.cpp ufuncs.cpp)

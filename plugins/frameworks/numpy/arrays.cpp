@@ -1,5 +1,5 @@
-// Reductions, products, and what only moves elements. Sizes are operands, so that they can become variable.
-#include "plugins/frameworks/common/products.h"
+// Reductions, contractions and data movement. Sizes are operands, so that they can become variable.
+#include "plugins/frameworks/common/operators/matmuls.h"
 #include "plugins/frameworks/numpy/table.h"
 
 namespace sol::numpy {
@@ -26,7 +26,7 @@ Value slicing(Call& c) {
   return x;
 }
 
-// The indices stand for dimensions in a row.
+// The indices stand for consecutive dimensions.
 Value indexed(Call& c) {
   const Value x = c.raw(0);
   const int first = axisOf(c);
@@ -34,7 +34,7 @@ Value indexed(Call& c) {
   std::vector<Value> indices;
   Shape shape;
   for (size_t i = 1; i < c.operands.size(); ++i) {
-    indices.push_back(checkedIndex(c, c[i], x.shape()[first + i - 1]));
+    indices.push_back(checkedIndex(c[i], x.shape()[first + i - 1]));
     shape = c.sizes.commonShape({shape, c[i].shape()});
   }
   for (Value& index : indices) index = broadcast(index, shape);
@@ -94,8 +94,7 @@ void addArrays(Operators& table) {
     const int axis = axisOf(c);
     Shape shape = c.raw(0).shape();
     shape[axis] = c.raw(1).shape()[axis];
-    return gather(c.raw(0),
-                  coordinatesAlong(c.sizes.expand(checkedIndex(c, c[1], c.raw(0).shape()[axis]), shape), axis));
+    return gather(c.raw(0), coordinatesAlong(c.sizes.expand(checkedIndex(c[1], c.raw(0).shape()[axis]), shape), axis));
   });
   table.define("band", [](Call& c) {
     return banded(c[0], extent(c.graph, c.integer("lowest", -kMaxElements)),

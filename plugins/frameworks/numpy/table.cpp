@@ -3,11 +3,6 @@
 const char* const sol::frontend::kFramework = "numpy";
 
 const sol::frontend::Operators& sol::frontend::operators() {
-  static const Operators table = [] {
-    Operators all;
-    numpy::addArrays(all);
-    numpy::addUfuncs(all);
-    return all;
-  }();
+  static const Operators table{numpy::addArrays, numpy::addUfuncs};
   return table;
 }

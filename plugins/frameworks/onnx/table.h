@@ -1,24 +1,24 @@
 // ONNX's operators. Each file in operators/ adds one kind.
 #pragma once
 
-#include "plugins/frameworks/common/arithmetic.h"
-#include "plugins/frameworks/common/arrays.h"
-#include "plugins/frameworks/common/products.h"
+#include "plugins/frameworks/common/operators/arithmetic.h"
+#include "plugins/frameworks/common/operators/arrays.h"
+#include "plugins/frameworks/common/operators/matmuls.h"
+#include "plugins/frameworks/common/operators/windows.h"
 #include "plugins/frameworks/common/table.h"
-#include "plugins/frameworks/common/windows.h"
 
 namespace sol::onnx {
 
 using namespace frontend;
 
-// A list that was an attribute until it became an input.
+// A list that is an attribute in older opsets, and an input in newer ones.
 inline std::vector<int64_t> listed(Call& c, const char* attribute, size_t operand) {
   return c.has(attribute) ? c.integers(attribute) : c.integersIn(operand);
 }
 
 Sweep sweepOf(Call& c, Shape extents);
 
-// The types of 8 bits and fewer that the IR lacks lie one to a byte, as u8. The reader names them in attributes.
+// The types of 8 bits and fewer that the IR lacks are stored one per byte, as u8. The reader names them in attributes.
 Value decoded(Value x, const std::string& type);
 Value encoded(Value x, const std::string& type, bool saturates);
 // Of an integer type.

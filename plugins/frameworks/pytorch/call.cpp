@@ -101,11 +101,7 @@ std::vector<Value> Call::tensors(const std::string& name) {
 
 Value Call::checkedIndex(Value index, const Size& size, bool wraps) {
   require(!isFloat(index.dtype()) && isSigned(index.dtype()), "a mask makes sizes depend on values");
-  index = cast(index, DType::I64);
-  const Value limit = extent(graph, size);
-  if (wraps) index = select(less(index, 0), index + limit, index);
-  check(lessEqual(0, index) & less(index, limit));
-  return index;
+  return indexInRange(index, size, wraps);
 }
 
 Value Call::promoted(const std::string& name, double fallback) {
@@ -151,7 +147,7 @@ Shape Call::perDimension(const std::string& name, int count, int64_t fallback) {
 
 Axes Call::axes(const std::string& name, int rank) {
   Axes result;
-  for (const Size& axis : shape(name)) result.push_back(wrap(sizes.fix(axis), rank));
+  for (const Size& axis : shape(name)) result.push_back(wrapped(sizes.fix(axis), rank));
   return result;
 }
 

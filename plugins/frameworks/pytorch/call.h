@@ -1,24 +1,14 @@
 // One recorded ATen call, as the function that translates it sees it.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <variant>
 
-#include "ir/value.h"
-#include "plugins/frameworks/common/sizes.h"
-#include "sdk/error.h"
+#include "plugins/frameworks/common/translation.h"
 
 namespace sol::pytorch {
 
-using frontend::countOf;
-using frontend::require;
-using frontend::Sizes;
-using ir::Axes;
-using ir::Op;
-using ir::Shape;
-using ir::Size;
-using ir::Value;
+using namespace frontend;
 
 // Booleans are the sizes 0 and 1. A float is a scalar input of the graph, unless its value selects an algorithm.
 struct Argument {
@@ -33,7 +23,7 @@ class Call {
   // Arguments go by their names in the operator's schema. One that is None is not there.
   void bind(std::string name, Argument argument);
   bool has(const std::string& name) const { return arguments_.contains(name); }
-  // Fails if the translation has not looked at some argument, so that no overload is ever half understood.
+  // Fails if the translation has not read some argument, so that none is silently ignored.
   void requireAllRead() const;
 
   void ignore(const std::string& name) { read_.insert(name); }
@@ -50,10 +40,12 @@ class Call {
   // A number becomes a scalar. A 16-bit float is widened, except for a view.
   Value tensor(const std::string& name = "self") { return tensorOf(argument(name)); }
   Value tensorOf(const Argument& argument);
-  // Converted to the result's dtype, which is where PyTorch's type promotion has led.
+  // The argument in the result's dtype, which follows PyTorch's type promotion.
   Value promoted(const std::string& name = "self") { return promotedOf(argument(name)); }
   Value promotedOf(const Argument& argument);
   Value promoted(const std::string& name, double fallback);
+  // The operand of a unary function.
+  Value input() { return promoted(); }
   // Two promoted arguments, broadcast against each other.
   std::pair<Value, Value> pair(const std::string& a = "self", const std::string& b = "other");
   // The dtype that PyTorch would compute in.
@@ -64,10 +56,10 @@ class Call {
   std::vector<Argument> list(const std::string& name);
   Size size(const std::string& name);
   Size size(const std::string& name, const Size& fallback) { return has(name) ? size(name) : fallback; }
-  // Of 32 bits at most, like the numbers of perDimension(), so that a product of two cannot overflow.
+  // Fails beyond 32 bits, as perDimension() does, so that a product of two cannot overflow.
   int64_t integer(const std::string& name, int64_t fallback) { return modest(size(name, fallback), name); }
   bool flag(const std::string& name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
-  // Of an argument that the recorder left in the trace.
+  // The value of a float argument that is a literal in the trace, and not an input.
   double literal(const std::string& name);
   double literal(const std::string& name, double fallback) { return has(name) ? literal(name) : fallback; }
   std::string text(const std::string& name, const std::string& fallback);
@@ -76,9 +68,8 @@ class Call {
   Shape perDimension(const std::string& name, int count, int64_t fallback);
 
   // Negative axes count from the end. A scalar counts as a vector.
-  int axis(const std::string& name, int rank, int64_t fallback = 0) { return wrap(integer(name, fallback), rank); }
+  int axis(const std::string& name, int rank, int64_t fallback = 0) { return wrapped(integer(name, fallback), rank); }
   Axes axes(const std::string& name, int rank);
-  static int wrap(int64_t axis, int rank) { return frontend::wrapped(axis, rank); }
 
   Shape commonShape(const std::vector<Shape>& shapes) const { return sizes.commonShape(shapes); }
   Value expand(Value x, const Shape& shape) const { return sizes.expand(x, shape); }
@@ -88,7 +79,7 @@ class Call {
   // A run in which any of these is false has no result, so that PyTorch runs and raises its own error.
   void check(Value conditions) { graph.addCheck(allOf(conditions).id); }
   // As i64. An index out of range fails a check. With `wraps`, negative ones count from the end.
-  Value checkedIndex(Value index, const Size& size, bool wraps);
+  static Value checkedIndex(Value index, const Size& size, bool wraps);
 
   void setResultType(DType recorded) {
     stored = recorded;
@@ -99,8 +90,8 @@ class Call {
   Sizes& sizes;
   bool widens = true;
   bool tracked = false;                  // A gradient will go through it.
-  DType stored = DType::F32;             // Of the first recorded result.
-  DType dtype = DType::F32;              // What that is computed in.
+  DType stored = DType::F32;             // The dtype of the first recorded result.
+  DType dtype = DType::F32;              // The dtype that the result is computed in.
   std::map<std::string, Value> updates;  // New values for arguments that the operator changes on the side.
   int results = 0;                       // How many tensors the recorded call returned.
 

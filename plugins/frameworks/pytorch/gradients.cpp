@@ -1,4 +1,5 @@
 #include "plugins/frameworks/pytorch/gradients.h"
+
 #include <algorithm>
 
 #include "plugins/frameworks/pytorch/call.h"
@@ -15,7 +16,7 @@ Value Gradients::connect(Value result, const std::vector<Value>& operands, ir::N
   for (ir::NodeId id = result.id; id >= first; --id) {
     const ir::Node& node = graph_[id];
     if (!reached.contains(id) || !activity_.of(id)) continue;
-    require(hasGradient(node.op), "SOL lacks its gradient");
+    require(!lacksGradient(node.op), "SOL lacks its gradient");
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (activity_.flows(node, i)) reached.insert(node.operands[i]);
     }
@@ -32,11 +33,11 @@ Value Gradients::connect(Value result, const std::vector<Value>& operands, ir::N
     standIn = standIn + reshape(reduce(Op::ReduceSum, none, ir::axesBetween(0, none.rank())), {});
     level = true;
   }
-  return level ? surrogate(result, cast(standIn, result.dtype())) : result;
+  return level ? customGradient(result, cast(standIn, result.dtype())) : result;
 }
 
 Value Gradients::distinct(int64_t id, Value value) {
-  return exposed_.contains(id) && activity_.of(value.id) ? make(Op::Surrogate, {value, value}, {tags_++}) : value;
+  return exposed_.contains(id) && activity_.of(value.id) ? make(Op::CustomGradient, {value, value}, {tags_++}) : value;
 }
 
 }  // namespace sol::pytorch

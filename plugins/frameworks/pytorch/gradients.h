@@ -1,7 +1,7 @@
 // Makes the graph's gradients go where autograd's would.
 #pragma once
 
-#include "ir/gradients/rules.h"
+#include "ir/passes/activity.h"
 
 namespace sol::pytorch {
 
@@ -13,8 +13,8 @@ class Gradients {
   void expose(int64_t id) { exposed_.insert(id); }
   bool reach(const std::vector<ir::Value>& operands);
 
-  // For a result that autograd tracks, whose nodes start at `first`. It fails if one of those has no gradient. If it is
-  // level, as a sign is, the operands get zeros, which an optimizer does not take for no gradient.
+  // For a result that autograd tracks, whose nodes start at `first`. It fails if one of those has no gradient. If the
+  // result is piecewise constant, as a sign is, the operands get zeros, which to an optimizer is not the same as None.
   ir::Value connect(ir::Value result, const std::vector<ir::Value>& operands, ir::NodeId first);
 
   // An exposed tensor's hooks see its own gradient alone, even if another tensor is computed in the same way.

@@ -3,14 +3,11 @@
 #include <algorithm>
 
 #include "ir/library/arrays.h"
-#include "sdk/error.h"
 
 namespace sol::pytorch {
 namespace {
 
 using ir::Node;
-using ir::Op;
-using ir::Value;
 
 Value applyView(Node view, Value source) {
   view.operands.at(0) = source.id;
@@ -21,8 +18,8 @@ Value withSlice(Value whole, const Node& slice, Value part) {
   ir::Graph& graph = *whole.graph;
   Value inside = constant(graph, {DType::Bool, {}}, {1});
   for (int axis = 0; axis < whole.rank(); ++axis) {
-    const Size& start = slice.attributes[axis];
-    const int64_t step = slice.attributes[whole.rank() + axis].constant();
+    const Size start = ir::SliceView{slice}.start(axis);
+    const int64_t step = ir::SliceView{slice}.step(axis);
     const Size& size = whole.shape()[axis];
     const Size span = part.shape()[axis] * step;
     if (start == 0 && step == 1 && span == size) continue;
@@ -41,27 +38,27 @@ Value withSlice(Value whole, const Node& slice, Value part) {
 Value writeThrough(Value whole, const Node& view, Value part) {
   switch (view.op) {
     case Op::Reshape: return reshape(part, whole.shape());
-    case Op::Permute: return permute(part, ir::inverse(axesOf(view.attributes)));
-    case Op::Surrogate: return surrogate(part, whole);
+    case Op::Permute: return permute(part, ir::inverse(axesOf(view)));
+    case Op::CustomGradient: return customGradient(part, whole);
     default: return withSlice(whole, view, part);
   }
 }
 
 bool mayRepeatElements(const Node& view) { return view.op == Op::Broadcast || view.op == Op::Gather; }
 
-// The same for a chain of views that may show an element several times. Writing back all that the first of them shows
-// would put the element's old value over its new one, so only what the last shows is written.
+// writeThrough for a chain of views that may repeat elements. Writing back the whole first view would put an element's
+// old value over its new one, so only the elements of the last view are scattered.
 Value scatterThrough(Value whole, std::span<const Node> chain, Value part) {
   const Size count = product(whole.shape());
   Value places = reshape(ramp(*whole.graph, count), whole.shape());
   bool isDetached = false;
   for (Node view : chain) {
-    isDetached = isDetached || view.op == Op::Surrogate;
+    isDetached = isDetached || view.op == Op::CustomGradient;
     view.type.dtype = DType::I64;
-    if (view.op != Op::Surrogate) places = applyView(std::move(view), places);
+    if (view.op != Op::CustomGradient) places = applyView(std::move(view), places);
   }
   const Value written = reshape(ir::scatter(Op::ScatterSet, reshape(whole, {count}), part, {places}), whole.shape());
-  return isDetached ? surrogate(written, whole) : written;
+  return isDetached ? customGradient(written, whole) : written;
 }
 
 }  // namespace
@@ -90,7 +87,8 @@ void Memory::addView(int64_t id, Value value, int64_t source) {
                                                      Node{Op::Broadcast, {0}, {}, step.node().type}});
       break;
     }
-    if (step.node().family() != ir::Family::View && step.node().op != Op::Gather && step.node().op != Op::Surrogate) {
+    if (step.node().family() != ir::Family::View && step.node().op != Op::Gather &&
+        step.node().op != Op::CustomGradient) {
       fail(SOL_UNSUPPORTED, "this form of view is not supported");
     }
     view.chain.insert(view.chain.begin() + known, step.node());

@@ -3,17 +3,14 @@
 
 #include <map>
 
-#include "ir/value.h"
 #include "plugins/frameworks/common/sizes.h"
 
 namespace sol::pytorch {
 
-using frontend::Sizes;
-using ir::Shape;
-using ir::Size;
+using namespace frontend;
 
-// A tensor is a chain of views of a storage. A write works its way back along the chain to give the storage a new
-// value, and any other tensor of that storage is made again from that when it is next read.
+// Functionalizes views and in-place writes. A tensor is a chain of views of a storage. A write goes back along the
+// chain to give the storage a new value, and the storage's other tensors are rebuilt from that when they are next read.
 class Memory {
  public:
   explicit Memory(Sizes& sizes) : sizes_(sizes) {}
@@ -27,8 +24,6 @@ class Memory {
   void doubt(int64_t id, int64_t source);
 
   const Shape& shapeOf(int64_t id) { return find(id).value.shape(); }
-  bool isOfInput(int64_t id) { return storages_[find(id).storage].external; }
-  bool isOutdated(int64_t id) { return find(id).version != storages_[find(id).storage].version; }
   ir::Value read(int64_t id);
   void write(int64_t id, ir::Value value);
 

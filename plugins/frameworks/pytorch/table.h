@@ -1,38 +1,22 @@
 // The operators that the plugin translates. Each file in operators/ adds one kind.
 #pragma once
 
-#include "ir/library/arrays.h"
-#include "ir/library/functions.h"
+#include "plugins/frameworks/common/operators/arithmetic.h"
+#include "plugins/frameworks/common/operators/matmuls.h"
 #include "plugins/frameworks/pytorch/call.h"
 
 namespace sol::pytorch {
 
-// One tensor or several.
-struct Results : std::vector<Value> {
-  using vector::vector;
-  Results(Value one) : vector{one} {}  // NOLINT(google-explicit-constructor)
-};
-
 // Whether results share memory with the first argument.
 enum class Sharing : uint8_t { Never, Always, IfStridesAllow };
 
-struct Operator {
-  std::function<Results(Call&)> translate;
-  Sharing sharing = Sharing::Never;
-};
-
 // By the schema's name, without "aten::", the overload, or the underscore of an in-place form.
-using Operators = std::map<std::string, Operator>;
+using Operators = OperatorTable<Call, Sharing>;
 
 const Operators& operators();
 
-// Enters one translation under several names, which are separated by spaces.
-void define(Operators& table, std::string_view names, const std::function<Results(Call&)>& translate,
-            Sharing sharing = Sharing::Never);
-// The same for a function of the argument "self", in the result's dtype.
-void defineUnary(Operators& table, std::string_view names, Value (*function)(Value));
-// And of "self" and "other".
-void defineBinary(Operators& table, std::string_view names, Value (*function)(Value, Value));
+// As torch.nn.functional.linear, with the arguments of these names. The bias may be missing.
+Value linear(Call& c, Value x, const std::string& weight, const std::string& bias);
 
 void addViews(Operators& table);
 void addAssembly(Operators& table);
@@ -46,7 +30,7 @@ void addReductions(Operators& table);
 void addSequences(Operators& table);
 void addNormalizations(Operators& table);
 void addLosses(Operators& table);
-void addProducts(Operators& table);
+void addMatmuls(Operators& table);
 void addAttention(Operators& table);
 void addConvolutions(Operators& table);
 void addPools(Operators& table);

@@ -1,6 +1,5 @@
 // Reads the recorder's trace, which docs/formats.md describes, into a graph.
-#include "ir/limits.h"
-#include "ir/serialize.h"
+#include "ir/wire/serialize.h"
 #include "plugins/frameworks/common/json.h"
 #include "plugins/frameworks/pytorch/gradients.h"
 #include "plugins/frameworks/pytorch/memory.h"
@@ -10,15 +9,9 @@
 namespace sol::pytorch {
 namespace {
 
-using frontend::Json;
-
 constexpr int kTraceVersion = 2;
 
-void requireFewNodes(size_t count) {
-  if (count > ir::kMaxNodes) fail(SOL_INVALID, "the network is past the limit of {} nodes", ir::kMaxNodes);
-}
-
-const Operator& operatorOf(const Json& call) {
+const Operators::mapped_type& operatorOf(const Json& call) {
   const std::string whole = call.at("op");
   std::string name = whole.starts_with("aten::") || whole.starts_with("sol::") ? whole.substr(whole.find(':') + 2) : "";
   if (call.contains("writes") && name.ends_with('_') && !name.ends_with("__")) name.pop_back();
@@ -36,52 +29,60 @@ DType dtypeOf(const Json& tensor) {
 
 class Translation {
  public:
-  Translation(Sizes& sizes, int version) : sizes_(sizes), memory_(sizes), gradients_(graph_), knowsViews_(version > 1) {
-    sizes.begin(graph_);
-  }
+  explicit Translation(Sizes& sizes) : sizes_(sizes), memory_(sizes), gradients_(graph_) { sizes.begin(graph_); }
 
-  ir::Graph run(const Json& trace) {
+  // A Graph message.
+  std::string run(const Json& trace) {
     requireFewNodes(trace.at("inputs").size() + trace.at("calls").size());
     for (const Json& input : trace.at("inputs")) addInput(input);
     sizes_.requireWithinLimit(0);
     for (const Json& output : trace.at("outputs")) {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
+    Refusals refusals;
     for (size_t number = 0; const Json& call : trace.at("calls")) {
-      const auto blame = [&](SolStatus status, std::string_view reason) {
-        fail(status, "call {}: {}: {}", number, call.at("op").get<std::string>(), reason);
-      };
-      try {
+      const auto subject = [&] { return fmt::format("call {}: {}", number, call.at("op").get<std::string>()); };
+      const bool translated = refusals.attempt(number, subject, [&] {
         graph_.setCheckpoint(call.value("checkpoint", uint16_t{0}));
-        call.contains("value") ? addValueGuard(call) : addCall(call);
-      } catch (const Error& error) {
-        blame(error.status(), error.what());
-      } catch (const std::logic_error&) {
-        blame(SOL_UNSUPPORTED, "this form is not supported");
-      }
+        if (call.contains("value")) return addValueGuard(call);
+        addCall(call);
+      });
+      if (!translated && (refusals.isFull() || !standInFor(call))) break;
       requireFewNodes(graph_.size());
       ++number;
     }
+    if (!refusals.empty()) return refusedGraph(refusals);
     graph_.setCheckpoint(0);
     for (const Json& guard : trace.at("guards")) addSizeGuard(guard);
     for (const Json& output : trace.at("outputs")) addOutput(output);
-    return std::move(graph_);
+    return toBytes(graph_);
   }
 
  private:
-  // Version 1 does not say which results are views, so it cannot have anything depend on that.
-  Value read(int64_t id) {
-    require(knowsViews_ || !memory_.isOutdated(id),
-            "a tensor is used after it was changed in place through another view");
-    return memory_.read(id);
+  // Makes inputs of a refused call's results, so that the calls after it can be tried too. False if later calls depend
+  // on more than its results' types.
+  bool standInFor(const Json& entry) try {
+    if (entry.contains("value")) return true;
+    if (entry.contains("writes") || entry.contains("view")) return false;
+    const bool tracked = gradients_.reach(callOf(entry).operands()) && !entry.contains("detached");
+    for (const Json& result : entry.at("results")) {
+      const ir::Type type{dtypeOf(result), shapeOf(result.at("shape"))};
+      const bool differentiable = tracked && !result.contains("detached");
+      memory_.addResult(result.at("id"),
+                        {&graph_, graph_.addInput(type, ir::axesBetween(0, type.rank()), false, differentiable)});
+    }
+    return true;
+  } catch (const std::exception&) {
+    return false;
   }
+
+  Value read(int64_t id) { return memory_.read(id); }
 
   // Autograd does not see a write that is `detached`, so the gradient still goes to what was there before.
   void write(int64_t id, Value value, bool detached) {
-    require(knowsViews_ || !memory_.isOfInput(id), "it writes to an input, a parameter or a buffer");
     const Value target = read(id);
     value = Call(graph_, sizes_).expand(cast(value, target.dtype()), target.shape());
-    memory_.write(id, detached ? surrogate(value, target) : gradients_.distinct(id, value));
+    memory_.write(id, detached ? customGradient(value, target) : gradients_.distinct(id, value));
   }
 
   Size sizeOf(const Json& expression) {
@@ -135,7 +136,6 @@ class Translation {
       graph_.addOutput(carrier.id, ir::axesBetween(0, carrier.rank()));
       return;
     }
-    require(knowsViews_ || !memory_.isOfInput(output.at("id")), "the model returns a view of an input or a parameter");
     graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>(), output.value("differentiable", false));
   }
 
@@ -158,12 +158,12 @@ class Translation {
   }
 
   void addCall(const Json& entry) {
-    const Operator& op = operatorOf(entry);
+    const auto& [translate, sharing] = operatorOf(entry);
     const Json& arguments = entry.at("arguments");
     const Json& recorded = entry.at("results");
     const ir::NodeId first = graph_.size();
     Call call = callOf(entry);
-    call.widens = op.sharing == Sharing::Never;
+    call.widens = sharing == Sharing::Never;
     call.results = static_cast<int>(recorded.size());
     if (!recorded.empty()) call.setResultType(dtypeOf(recorded.front()));
     // In place, PyTorch computes in the operands' common dtype, and converts only the result.
@@ -171,7 +171,7 @@ class Translation {
       call.setResultType(call.commonType("self", "other"));
     }
     call.tracked = gradients_.reach(call.operands()) && !entry.contains("detached");
-    Results results = op.translate(call);
+    Results results = translate(call);
     call.requireAllRead();
     sizes_.requireWithinLimit(first);
     if (results.size() != recorded.size())
@@ -180,29 +180,32 @@ class Translation {
     for (size_t i = 0; i < results.size(); ++i) {
       const bool detached = entry.contains("detached") || recorded[i].contains("detached");
       if (detached && !entry.contains("writes")) results[i] = ir::detached(results[i]);
-      if (!detached && call.tracked && op.sharing == Sharing::Never)
+      if (!detached && call.tracked && sharing == Sharing::Never)
         results[i] = gradients_.connect(results[i], call.operands(), first);
     }
 
     if (entry.contains("writes")) {
       const int64_t target = entry.at("writes");
-      require(op.sharing == Sharing::Never || results.at(0).id == read(target).id,
-              "it changes a tensor's shape in place");
-      if (op.sharing == Sharing::Never) write(target, results.at(0), entry.contains("detached"));
+      require(sharing == Sharing::Never || results.at(0).id == read(target).id, "it changes a tensor's shape in place");
+      if (sharing == Sharing::Never) write(target, results.at(0), entry.contains("detached"));
       memory_.addView(recorded.at(0).at("id"), asRecorded(read(target), recorded[0]), target);
       return;
     }
-    require(op.sharing != Sharing::Never || !entry.contains("view"), "its result shares memory with its argument");
+    require(sharing != Sharing::Never || !entry.contains("view"), "its result shares memory with its argument");
     for (size_t i = 0; i < results.size(); ++i) {
       const int64_t id = recorded[i].at("id");
       const Value value = asRecorded(results[i], recorded[i]);
       const int64_t source =
-          op.sharing == Sharing::Never ? 0 : arguments.at(call.which({"self", "input"})).at("id").get<int64_t>();
-      const bool mayShare = op.sharing != Sharing::Never && read(source).dtype() == value.dtype();
-      const bool shares = knowsViews_ ? entry.contains("view") : !entry.contains("copies");
+          sharing == Sharing::Never ? 0 : arguments.at(call.which({"self", "input"})).at("id").get<int64_t>();
+      const bool mayShare = sharing != Sharing::Never && read(source).dtype() == value.dtype();
+
       require(mayShare || !entry.contains("view"), "viewing a tensor as another dtype is not supported");
-      mayShare&& shares ? memory_.addView(id, value, source) : memory_.addResult(id, gradients_.distinct(id, value));
-      if (mayShare && op.sharing == Sharing::IfStridesAllow && !entry.contains("always")) memory_.doubt(id, source);
+      if (entry.contains("view")) {
+        memory_.addView(id, value, source);
+      } else {
+        memory_.addResult(id, gradients_.distinct(id, value));
+      }
+      if (mayShare && sharing == Sharing::IfStridesAllow && !entry.contains("always")) memory_.doubt(id, source);
     }
   }
 
@@ -241,37 +244,34 @@ class Translation {
   ir::Graph graph_;
   Memory memory_;
   Gradients gradients_;
-  bool knowsViews_;
 };
 
-ir::Graph translate(const Json& trace, Sizes& sizes) {
-  for (;;) {  // Each round does away with a symbol.
+std::string translate(const Json& trace, Sizes& sizes) {
+  for (;;) {  // Each round eliminates a symbol.
     try {
-      return Translation(sizes, trace.at("version")).run(trace);
-    } catch (const frontend::Respecialized&) {
+      return Translation(sizes).run(trace);
+    } catch (const Respecialized&) {
       continue;
     }
   }
 }
 
-std::string parse(std::string_view bytes) {
-  try {
-    const Json trace = frontend::parseJson(bytes);
-    const Json& version = trace.at("version");
-    if (version != 1 && version != kTraceVersion) {
-      fail(SOL_INVALID, "the trace has version {}, and this plugin reads 1 to {}", version.dump(), kTraceVersion);
-    }
-    Sizes sizes(trace.at("symbols").get<std::vector<int64_t>>());
-    const ir::Graph graph = translate(trace, sizes);
-    const auto vdims = trace.value("vdims", std::vector<bool>());
-    const auto tentative = trace.value("tentative", std::set<int>());
-    const auto keep = [&](size_t now, int before) {
-      return now < vdims.size() ? vdims[now] : !tentative.contains(before);
-    };
-    return version != 1 && sizes.renumber(keep) ? toBytes(translate(trace, sizes)) : toBytes(graph);
-  } catch (const Json::exception& error) {
-    fail(SOL_INVALID, "not a PyTorch trace: {}", error.what());
+std::string parse(std::string_view bytes) try {
+  const Json trace = parseJson(bytes);
+  const Json& version = trace.at("version");
+  if (version != kTraceVersion) {
+    fail(SOL_INVALID, "the trace has version {}, and this plugin reads {}", version.dump(), kTraceVersion);
   }
+  Sizes sizes(trace.at("symbols").get<std::vector<int64_t>>());
+  const std::string graph = translate(trace, sizes);
+  const auto vdims = trace.value("vdims", std::vector<bool>());
+  const auto tentative = trace.value("tentative", std::set<int>());
+  const auto keep = [&](size_t now, int before) {
+    return now < vdims.size() ? vdims[now] : !tentative.contains(before);
+  };
+  return sizes.renumber(keep) ? translate(trace, sizes) : graph;
+} catch (const Json::exception& error) {
+  fail(SOL_INVALID, "not a PyTorch trace: {}", error.what());
 }
 
 }  // namespace

@@ -1,2 +1,2 @@
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
-sol_flow_plugin(tensorflow table.cpp ${operators})
+sol_program_plugin(tensorflow table.cpp ${operators})

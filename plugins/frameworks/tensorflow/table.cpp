@@ -3,11 +3,7 @@
 const char* const sol::frontend::kFramework = "tensorflow";
 
 const sol::frontend::Operators& sol::frontend::operators() {
-  static const Operators table = [] {
-    using namespace tensorflow;
-    Operators all;
-    for (const auto add : {addArithmetic, addIndexing, addLayers, addRandom, addShapes}) add(all);
-    return all;
-  }();
+  using namespace tensorflow;
+  static const Operators table{addArithmetic, addIndexing, addLayers, addRandom, addShapes};
   return table;
 }

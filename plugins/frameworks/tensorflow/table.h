@@ -2,8 +2,8 @@
 // and "dtype" stands for whichever gives the result's type.
 #pragma once
 
-#include "plugins/frameworks/common/arithmetic.h"
-#include "plugins/frameworks/common/arrays.h"
+#include "plugins/frameworks/common/operators/arithmetic.h"
+#include "plugins/frameworks/common/operators/arrays.h"
 #include "plugins/frameworks/common/table.h"
 
 namespace sol::tensorflow {

@@ -1,4 +1,4 @@
-// Spells the loop IR in C. By now exp, tanh and their kin have become arithmetic, so few instructions are left.
+// Prints the loop IR as C. exp, tanh and the like are already expanded into arithmetic, so few instructions are left.
 #include <map>
 
 #include "sdk/error.h"
@@ -50,9 +50,9 @@ std::string expressionOf(const Instruction& in, DType from, const std::vector<st
 
 class Writer {
  public:
-  explicit Writer(const ir::loop::Program& program) : program_(program) {}
+  explicit Writer(const ir::loop::Function& program) : program_(program) {}
 
-  // A value is made in a block that holds all its uses, so C's scopes suit it.
+  // A value is defined in a block that encloses all its uses, so blocks map directly to C's scopes.
   std::string block(const std::vector<int>& ids, const std::string& indent) const {
     std::string text = "{\n";
     for (const int id : ids) text += indent + "  " + statement(id, indent + "  ") + "\n";
@@ -95,12 +95,12 @@ class Writer {
     }
   }
 
-  const ir::loop::Program& program_;
+  const ir::loop::Function& program_;
 };
 
 }  // namespace
 
-std::string functionOf(const std::string& symbol, const ir::loop::Program& program) {
+std::string functionOf(const std::string& symbol, const ir::loop::Function& program) {
   return fmt::format("void {}(void* const* buffers, const int64_t* sizes) {}\n", symbol,
                      Writer(program).block(program.body, ""));
 }

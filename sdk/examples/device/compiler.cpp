@@ -1,5 +1,5 @@
 // The compiler half. The daemon's workers load it, and store what it makes.
-#include "ir/serialize.h"
+#include "ir/wire/serialize.h"
 #include "sdk/export.h"
 #include "sdk/schemas/device.capnp.h"
 #include "sdk/wire.h"
@@ -9,7 +9,7 @@ namespace {
 
 using namespace sol;
 
-// This is all that steers the core's passes. It names no composites, so softmax and its kin arrive taken apart.
+// The description is all that steers the core's passes. It lists no composites, so softmax and the like are decomposed.
 std::string describe(std::string_view /*request*/) {
   return encode<wire::Description>([](auto out) {
     auto device = out.initDevices(1)[0];
@@ -32,12 +32,12 @@ std::string compile(std::string_view bytes) {
   });
 }
 
-// An image is whatever the runtime half can load. Here that is one file of C.
+// A code object is whatever the runtime half can load. Here that is one file of C.
 std::string link(std::string_view bytes) {
   const Decoded<wire::LinkRequest> request(bytes);
-  std::string image = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n";
-  for (const auto object : request->getObjects()) image += viewOf(object);
-  return image;
+  std::string binary = "#include <math.h>\n#include <stdint.h>\n#include <string.h>\n";
+  for (const auto object : request->getObjects()) binary += viewOf(object);
+  return binary;
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 // The SDK supplies each element of what feeds the anchor (elementOf), and of what follows it (writeOutput).
 #include <utility>
 
-#include "ir/kernel/elements.h"
+#include "ir/loop/elements.h"
 #include "toy.h"
 
 namespace toy {
@@ -17,7 +17,7 @@ class Loops {
  public:
   explicit Loops(const Kernel& kernel) : kernel_(kernel), b_(static_cast<int>(kernel.inputs().size())) {}
 
-  loop::Program finish() {
+  loop::Function finish() {
     const std::optional<NodeId> anchor = loop::anchorOf(kernel_);
     const Shape& shape = kernel_[anchor.value_or(kernel_.outputs().front().node)].type.shape;
     const Node* node = anchor ? &kernel_[*anchor] : nullptr;
@@ -61,13 +61,13 @@ class Loops {
     return cast(b_.read(total), dtype);
   }
 
-  // Nothing for convolutions and pools, which the SDK can compute itself.
+  // The anchor's element at `at`. Returns nothing for convolutions and pools, which the SDK computes itself.
   std::optional<Value> anchorAt(const Node& node, const Shape& at) {
     if (node.op == Op::Matmul) return matmul(node, at);
     if (node.op == Op::ConvGradient) return weightGradient(node, at);
     if (node.family() == Family::Scatter) return element(node, 0, at);  // The updates follow.
     if (node.family() != Family::Reduction && node.family() != Family::Serial) return std::nullopt;
-    const Axes axes = axesOf(node.attributes);
+    const Axes axes = axesOf(node);
     const Shape extents = node.family() == Family::Reduction
                               ? pick(shapeOf(node, 0), axes)
                               : Shape{b_.name(at[axes[0]] + 1, shapeOf(node, 0)[axes[0]] + 1)};
@@ -88,10 +88,10 @@ class Loops {
     });
   }
 
-  // `at` is a filter of one of the parts, a channel and a tap.
+  // `at` indexes the output: the filter (counted over all parts), the input channel and the kernel tap.
   Value weightGradient(const Node& node, const Shape& at) {
-    const Size& groups = node.attributes.back();
-    const Size& parts = node.attributes[node.attributes.size() - 2];
+    const Size& groups = ir::ConvView{node}.groups();
+    const Size& parts = ir::ConvView{node}.parts();
     Shape extents = shapeOf(node, 1);
     const Size filters = std::exchange(extents[1], 1);
     if (parts != 1) extents[0] = 1;
@@ -106,16 +106,16 @@ class Loops {
     });
   }
 
-  // A key's place is the number of keys that go before it.
+  // A rank sort: each key's position is the number of keys that sort before it.
   void sort(const Node& node) {
-    const auto axis = static_cast<int>(node.attributes.front().constant());
+    const auto axis = axisOf(node);
     forEach(shapeOf(node, 0), [&](const Shape& at) {
       const Value key = element(node, 0, at);
       const Value place = fold(Op::Add, DType::I64, {shapeOf(node, 0)[axis]}, [&](const Shape& other) {
         Shape there = at;
         there[axis] = other[0];
-        const Value rival = element(node, 0, there);
-        return cast(less(rival, key) | (equal(rival, key) & b_.less(other[0], at[axis])), DType::I64);
+        const Value candidate = element(node, 0, there);
+        return cast(less(candidate, key) | (equal(candidate, key) & b_.less(other[0], at[axis])), DType::I64);
       });
       b_.branch(less(place, b_.lower(node.type.shape[axis])), [&] {
         Shape target = at;
@@ -131,6 +131,6 @@ class Loops {
 
 }  // namespace
 
-loop::Program loopsOf(const Kernel& kernel) { return Loops(kernel).finish(); }
+loop::Function loopsOf(const Kernel& kernel) { return Loops(kernel).finish(); }
 
 }  // namespace toy

@@ -1,7 +1,7 @@
 /* The runtime half. It runs in the user's process, and is copied beside deployed libraries, so it is small and needs
  * only the ABI's header. It has no `devices` entry, which says that kernels read the host's memory in place.
  *
- * Like a GPU's driver, it builds an image as it loads it. A shared daemon's workers could start no compiler.
+ * Like a GPU's driver, it builds a code object as it loads it. A shared daemon's workers could start no compiler.
  */
 #include <dlfcn.h>
 #include <sol/plugin.h>
@@ -21,7 +21,7 @@ static SolStatus fail(const SolSink* error, const char* message) {
   return SOL_UNAVAILABLE;
 }
 
-/* Launches run at once, so a queue has no state. */
+/* Launches are synchronous, so a queue has no state. */
 static SolStatus open_queue(uint32_t device, uint32_t threads, SolQueue** queue, const SolSink* error) {
   static char nothing;
   (void)threads;
@@ -52,11 +52,11 @@ static SolStatus copy(SolQueue* queue, void* to, const void* from, size_t bytes,
   return finish(queue, error);
 }
 
-static int build(SolBytes image, char* source, char* library) {
+static int build(SolBytes binary, char* source, char* library) {
   FILE* file = fopen(source, "w");
   if (!file) return 0;
-  const size_t written = fwrite(image.data, 1, image.size, file);
-  if (fclose(file) != 0 || written != image.size) return 0;
+  const size_t written = fwrite(binary.data, 1, binary.size, file);
+  if (fclose(file) != 0 || written != binary.size) return 0;
   /* The IR's integers wrap, and its floats are rounded after each operation. */
   char* const words[] = {"cc",    "-O1", "-fwrapv", "-ffp-contract=off", "-shared", "-fPIC", source, "-o",
                          library, "-lm", NULL};
@@ -66,7 +66,7 @@ static int build(SolBytes image, char* source, char* library) {
          status == 0;
 }
 
-static SolStatus load(uint32_t device, SolBytes image, SolModule** module, const SolSink* error) {
+static SolStatus load(uint32_t device, SolBytes binary, SolModule** module, const SolSink* error) {
   (void)device;
   char folder[] = "/tmp/toy-XXXXXX";
   if (!mkdtemp(folder)) return fail(error, "cannot make a folder in /tmp");
@@ -74,7 +74,7 @@ static SolStatus load(uint32_t device, SolBytes image, SolModule** module, const
   char library[64];
   snprintf(source, sizeof source, "%s/kernels.c", folder);
   snprintf(library, sizeof library, "%s/kernels.so", folder);
-  *module = build(image, source, library) ? dlopen(library, RTLD_NOW) : NULL;
+  *module = build(binary, source, library) ? dlopen(library, RTLD_NOW) : NULL;
   unlink(source);
   unlink(library);
   rmdir(folder);
@@ -85,7 +85,7 @@ static void unload(SolModule* module) { dlclose(module); }
 
 static SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, const SolSink* error) {
   *kernel = dlsym(module, symbol);
-  return *kernel ? SOL_OK : fail(error, "the image lacks a kernel");
+  return *kernel ? SOL_OK : fail(error, "the code object lacks a kernel");
 }
 
 static SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {

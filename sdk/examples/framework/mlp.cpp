@@ -5,8 +5,8 @@
 #include <map>
 #include <sstream>
 
-#include "ir/serialize.h"
-#include "ir/value.h"
+#include "ir/core/value.h"
+#include "ir/wire/serialize.h"
 #include "sdk/export.h"
 
 namespace {
@@ -59,7 +59,7 @@ class Parser {
     } else if (kActivations.contains(layer)) {
       x_ = ir::make(kActivations.at(layer), {x_});
     } else if (layer == "softmax") {
-      // Composites stay whole for the devices that have a kernel for them, and are taken apart for the others.
+      // Composites stay whole on devices that have a kernel for them, and are decomposed for the others.
       x_ = ir::make(Op::Softmax, {x_}, {1});
     } else if (layer == "normalize") {
       x_ = ir::make(Op::Normalize, {x_, ir::number(x_, 1e-5)}, {1});

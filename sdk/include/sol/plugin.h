@@ -60,7 +60,7 @@ typedef struct SolCompilerPlugin {
   SolCall describe;  /* Nothing -> Description */
   SolCall schedules; /* SchedulesRequest -> Schedules. Null if there is nothing to tune. */
   SolCall compile;   /* KernelRequest -> KernelObject */
-  SolCall link;      /* LinkRequest -> an image for the runtime's `load` */
+  SolCall link;      /* LinkRequest -> a code object for the runtime's `load` */
 } SolCompilerPlugin;
 
 typedef struct SolQueue SolQueue;
@@ -72,18 +72,18 @@ typedef struct SolLaunch {
   const SolKernel* kernel;
   void* const* buffers; /* Device addresses: the kernel's inputs, then its output. */
   const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
-  void* scratch;        /* May be missing or null. Otherwise the bytes that `scratch_bytes` asks for. */
-  size_t buffer_count;  /* These two may be missing, or both 0. They are for a runtime that only passes launches on. */
+  void* scratch;        /* Null, or the bytes that `scratch_bytes` asks for. */
+  size_t buffer_count;  /* The two counts are for runtimes that forward launches elsewhere. */
   size_t size_count;
 } SolLaunch;
 
-/* What the device can do at best, with a queue's threads. */
+/* The device's peak rates with a queue's threads, for the roofline. */
 typedef struct SolCeilings {
   size_t struct_size;
   double operations_per_second; /* In float32. A multiply-add counts as two. */
   double memory_bytes_per_second;
-  double cache_bytes_per_second; /* From the largest cache that cores do not share. */
-  size_t cache_bytes;            /* Of the last level. */
+  double cache_bytes_per_second; /* The bandwidth of the largest per-core cache. */
+  size_t cache_bytes;            /* The size of the last-level cache. */
 } SolCeilings;
 
 /* The half of a device plugin that runs code, inside the user's process. A queue serves one thread at a time and keeps
@@ -97,29 +97,33 @@ typedef struct SolRuntimePlugin {
   SolStatus (*upload)(SolQueue* queue, void* device, const void* host, size_t bytes, const SolSink* error);
   /* Waits for the queue's earlier work. */
   SolStatus (*download)(SolQueue* queue, void* host, const void* device, size_t bytes, const SolSink* error);
-  SolStatus (*load)(uint32_t device_index, SolBytes image, SolModule** module, const SolSink* error);
+  SolStatus (*load)(uint32_t device_index, SolBytes binary, SolModule** module, const SolSink* error);
   void (*unload)(SolModule* module);
   /* The kernel belongs to the module. */
   SolStatus (*find)(SolModule* module, const char* symbol, const SolKernel** kernel, const SolSink* error);
   SolStatus (*launch)(SolQueue* queue, const SolLaunch* launch, const SolSink* error);
   SolStatus (*finish)(SolQueue* queue, const SolSink* error);
-  /* A table may end here, or have null from here on. */
+  /* The entries from here on are optional: a table may end before them, or hold null. */
   SolStatus (*measure)(SolQueue* queue, SolCeilings* ceilings, const SolSink* error);
-  /* Nothing, or "load" to have that measured -> a Description with only its devices, in the order of their indices. A
-   * runtime that has this entry has memory of its own, which the host reaches only through `upload` and `download`. It
-   * may add to its addresses, and use them with any queue of the device. */
+  /* Nothing, or "load" to measure utilization too -> a Description with only its devices, in index order. A runtime
+   * with this entry has device memory, which the host reaches only through `upload` and `download`. The host may add
+   * offsets to device addresses, and use them with any queue of the device. */
   SolCall devices;
-  /* Of texels with four float32 or float16 elements. Its address serves only as it is: in a launch, to release it, and
-   * to copy all its texels, row by row. */
-  SolStatus (*allocate_image)(SolQueue* queue, size_t width, size_t height, size_t element_bytes, void** image,
+  /* Allocates a texture with four float32 or float16 elements per texel. Its address is an opaque handle: it can only
+   * be passed to a launch, released, or copied whole, row by row. */
+  SolStatus (*allocate_image)(SolQueue* queue, size_t width, size_t height, size_t element_bytes, void** texture,
                               const SolSink* error);
-  /* These three are for a framework that has tensors on the device itself. From `follow` on, the queue's work goes to
-   * that stream of the vendor's, and may use the framework's addresses. It is there by the end of `submit`, which does
-   * not wait for it. A SYCL queue lends only its context: its work must be over, and `submit` waits. */
+  /* The last three entries are for zero-copy calls on a framework's device tensors. After `follow`, the queue's work
+   * goes to that vendor stream and may use the framework's addresses. `submit` ensures that all work is enqueued there,
+   * and does not wait. A SYCL queue lends only its context: its own work must be finished, and `submit` waits. */
   SolStatus (*follow)(SolQueue* queue, void* stream, const SolSink* error);
   SolStatus (*submit)(SolQueue* queue, const SolSink* error);
   SolStatus (*scratch_bytes)(const SolKernel* kernel, const int64_t* sizes, size_t* bytes, const SolSink* error);
 } SolRuntimePlugin;
+
+/* Whether a runtime's table is long enough for an optional entry, and has it. */
+#define SOL_HAS_ENTRY(runtime, entry) \
+  ((runtime)->header.struct_size > offsetof(SolRuntimePlugin, entry) && (runtime)->entry != NULL)
 
 SOL_EXPORT const SolFrameworkPlugin* sol_framework_plugin(void);
 SOL_EXPORT const SolCompilerPlugin* sol_compiler_plugin(void);

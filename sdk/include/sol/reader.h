@@ -1,6 +1,6 @@
-/* The half of a framework plugin that reads model files, in the client. It parts the weights from the structure, which
- * it gives as a flow: see docs/formats.md. Its file is sol_reader_NAME.so, for models whose names end in .NAME.
- */
+/* The half of a framework plugin that reads model files, in the client. It separates the weights from the structure,
+ * which it returns as a program (docs/formats.md). Its file is sol_reader_NAME.so, for model files that end in
+ * .NAME. */
 #ifndef SOL_READER_H
 #define SOL_READER_H
 
@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* Gives the memory for each of a flow's stored tensors in turn, or null if there is too little. The host owns it. */
+/* Allocates host-owned memory for each of a program's stored tensors in turn. Returns null if out of memory. */
 typedef struct SolStorage {
   size_t struct_size;
   void* context;
@@ -20,7 +20,7 @@ typedef struct SolStorage {
 typedef struct SolReaderPlugin {
   SolPluginHeader header;
   /* `path` is where the model came from, or null. Several threads may call it. */
-  SolStatus (*read)(SolBytes model, const char* path, const SolStorage* storage, const SolSink* flow);
+  SolStatus (*read)(SolBytes model, const char* path, const SolStorage* storage, const SolSink* program);
 } SolReaderPlugin;
 
 SOL_EXPORT const SolReaderPlugin* sol_reader_plugin(void);

@@ -1,1 +1,1 @@
-"""The NumPy adapter: runs a function on arrays that only note what is done to them, and compiles that."""
+"""The NumPy adapter: traces a function on lazy arrays, and compiles the operations that they record."""

@@ -1,4 +1,4 @@
-"""Rules for ufuncs, reductions and products. NumPy itself says which dtype each works in."""
+"""Rules for ufuncs, reductions and contractions. NumPy itself decides which dtype each works in."""
 
 import functools
 import math
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..flow.arrays import short_name
-from ..flow.refusals import Unsupported
+from sol._core.program.arrays import short_name
+from sol._core.program.refusals import Unsupported
+
 from .lazy import RULES, Lazy
 from .plans import Constant
 
@@ -28,7 +29,7 @@ def cast(x: Lazy, dtype: Any) -> Lazy:
 
 
 def lifted(values: Any, dtypes: Any = None) -> list[Lazy]:
-    """One of them has to be traced. Python's numbers are inputs, so another value needs no other plan."""
+    """Turns all values into Lazy arrays; one must be already. Python numbers become inputs, so plans are reused."""
     trace = next(x.trace for x in values if type(x) is Lazy)
     result = []
     for x, dtype in zip(values, dtypes or [None] * len(values), strict=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..flow.arrays import Array
+from sol._core.program.arrays import Array
 
 Replace = Callable[[str, Array], Any]
 _MOST_SEARCHED = 2000
@@ -36,7 +36,7 @@ class _Copier:
         self._copies: dict[int, Any] = {}
 
     def copy(self, value: Any, name: str) -> Any:
-        """What holds no array stays itself."""
+        """A copy with the arrays replaced. A value that holds no array is returned as it is."""
         if id(value) not in self._copies:
             self._copies[id(value)] = value
             self._copies[id(value)] = self._copy(value, name)
@@ -66,7 +66,8 @@ class _Copier:
         if not (changes := self._changes(list(members.items()), name)):
             return value
         result = copy.copy(value)
-        (result if isinstance(value, dict) else vars(result)).update(changes)
+        copied_members = result if isinstance(value, dict) else vars(result)
+        copied_members.update(changes)
         return result
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
@@ -84,7 +85,7 @@ class _Copier:
 
 
 def reachable_arrays(function: Callable[..., Any]) -> Iterator[Array]:
-    """Those in its closure, globals and defaults, and in what lies there, as far as a quick search finds them."""
+    """The arrays that a bounded search finds from the function's closure, globals and defaults."""
     home, pending, seen = _home_of(function), list[Any]([function]), {id(function)}
     names: set[str] = set()
     for value in pending:
@@ -115,7 +116,7 @@ def _home_of(function: Any) -> str:
 
 
 def with_arrays(function: Callable[..., Any], replace: Replace) -> Callable[..., Any]:
-    """It reaches floats in closures, globals and defaults, and in the containers and objects that lie there."""
+    """A copy of the function with `replace` applied to the float arrays in its closure, globals and defaults."""
     copier = _Copier(replace, _home_of(function))
     result: Callable[..., Any] = copier.copy(function, "")
     return result

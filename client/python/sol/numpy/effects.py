@@ -1,13 +1,13 @@
-"""Takes back what a run of a NumPy function did to Python's state."""
+"""Undoes what a run of a NumPy function did to Python's state."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..flow.refusals import Unsupported
-from ..guards.framework import Framework
-from ..guards.snapshots import can_be_restored, first_change, restore
-from ..guards.watch import Abandoned, Watch
+from sol._core.guards.framework import Framework
+from sol._core.guards.snapshots import can_be_restored, first_change, restore
+from sol._core.guards.watch import Abandoned, Watch
+from sol._core.program.refusals import Unsupported
 
 _NUMPY = Framework(package="numpy", tensors=(), layers=())
 
@@ -16,7 +16,7 @@ class Effects:
     """Watches one run. That takes a copy of each array which the function can reach, so it is for first calls."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any) -> None:
-        self.lasting: str | None = None  # One that cannot be taken back.
+        self.lasting: str | None = None  # An effect that cannot be undone.
         self._may_last = True
         self._watch = Watch(_NUMPY, self._note)
         self._roots = function, arguments
@@ -29,7 +29,7 @@ class Effects:
 
     @contextlib.contextmanager
     def rehearsing(self) -> Iterator[None]:
-        """The run leaves nothing behind. It is ended, by Unsupported, before it would."""
+        """Undoes the run afterwards. Raises Unsupported before any effect that cannot be undone."""
         self._may_last = False
         try:
             with self.watching():

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._explain import Explanation, Fallback
-from .._options import Options
-from .._stats import count
-from ..flow.arrays import Array, converted, is_float, short_name
-from ..flow.refusals import Refusals, Unsupported
-from ..flow.source import Call, Outcome, Source, Weight
-from ..flow.trees import Form, flatten, rebuild
+from sol._core.explanation import Explanation, Fallback
+from sol._core.options import Options
+from sol._core.program.arrays import Array, converted, is_float, short_name
+from sol._core.program.refusals import Refusals, Unsupported
+from sol._core.program.runner import rearranged
+from sol._core.program.source import ForeignCall, Outcome, Source, Weight
+from sol._core.stats import count
+from sol._core.trees import Form, flatten, rebuild
+
 from . import arithmetic, shapes
 from .captured import reachable_arrays, with_arrays
 from .effects import Effects
@@ -32,7 +34,7 @@ def _traced(trace: Run, arrays: Sequence[Array]) -> list[Lazy]:
 
 
 def _needs_real_arrays(error: Exception) -> bool:
-    """Native code may insist on them. Or the fault is the caller's, which a run in NumPy shows."""
+    """Whether native code may have rejected a traced array. If the fault is the caller's, NumPy will show it."""
     return isinstance(error, TypeError) or (isinstance(error, ValueError) and "read-only" in str(error))
 
 
@@ -45,7 +47,7 @@ class Function(Source):
         self._refusals = Refusals(self.name, "NumPy")
         self._fallbacks: Counter[tuple[str, str]] = Counter()
         self._untraceable: Unsupported | None = None
-        self._has_effects: bool | None = False if is_one_plan else None  # Until a call has been watched.
+        self._has_effects: bool | None = False if is_one_plan else None  # None until a call has been watched.
         self._weights: list[Weight] = []
         self._keepers = Keepers()
 
@@ -76,7 +78,7 @@ class Function(Source):
         return result
 
     def prepare_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        """Compiles for example arguments, and leaves no trace of them."""
+        """Compiles for example arguments, without side effects."""
         arrays, form = flatten((args, kwargs), is_array)
         trace, zeros = Run(self._plans, verifies=False), list(map(np.zeros_like, arrays))
         try:
@@ -102,7 +104,7 @@ class Function(Source):
         return rebuild(shape, values if self._is_one_plan else [x.plain for x in results])
 
     def _takes_back(self, trace: Run, effects: Effects | None) -> bool:
-        """Whether the function may start again, in NumPy. If not, the next call is watched, so that it may then."""
+        """Whether the call can be rerun in NumPy, after undoing its effects. If not, the next call is watched."""
         if effects is None:
             has_effects, self._has_effects = self._has_effects, None
             return not has_effects and not trace.memory.has_written
@@ -120,7 +122,7 @@ class Function(Source):
             with_arrays(self.function, note)
         return self._weights
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: ForeignCall) -> Outcome:
         dtype = next((x.dtype for x in call.weights), None)
         inputs = [converted(x, dtype, "input") if dtype and is_float(x.dtype) else x for x in call.inputs]
         trace = Run(self._plans, is_one_plan=True)
@@ -138,12 +140,7 @@ class Function(Source):
         finally:
             trace.over = True
         self._account(trace, False)
-
-        def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
-            found = dict(zip(order, backward(cotangents, stays), strict=True)) if backward else {}
-            return [found.get(value) for value in ids]
-
-        return Outcome(form, results, pull if trace.watched else None)
+        return Outcome(form, results, rearranged(backward, order, ids) if trace.watched else None)
 
     def explain(self) -> Explanation:
         fallbacks = [Fallback(name, reason, calls) for (name, reason), calls in self._fallbacks.items()]

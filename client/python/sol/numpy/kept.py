@@ -1,4 +1,4 @@
-"""Puts plain arrays in the place of the traced ones that a function has stored, as in ``self.loss = loss``."""
+"""Replaces the traced arrays that a function has stored, as in ``self.loss = loss``, with plain ones."""
 
 import gc
 from collections import deque
@@ -7,7 +7,7 @@ from typing import Any
 
 from .lazy import Lazy
 
-# A search goes through all of Python's objects. One that is left behind still passes for an array nearly everywhere.
+# A search scans all of Python's objects. A traced array that it misses still acts as an array nearly everywhere.
 _MOST_SEARCHES = 8
 _MOST_CONTAINERS = 64
 _MOST_LIST_ITEMS = 64

@@ -1,4 +1,4 @@
-"""The arrays that a traced function works on. They follow NumPy's protocols, and are computed when they must be."""
+"""The lazy arrays that a traced function works on. They follow NumPy's protocols, and are computed on demand."""
 
 import contextlib
 import dis
@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from .._config import config
-from ..flow.arrays import Array, DType, short_name
-from ..flow.refusals import Unsupported
-from ..flow.trees import Form, flatten, rebuild
+from sol._core.config import config
+from sol._core.program.arrays import Array, DType, short_name
+from sol._core.program.refusals import Unsupported
+from sol._core.trees import Form, flatten, rebuild
+
 from .memory import Memory, Place
 from .plans import Plans, Step
 from .trace import Recipe, Trace
 
-# By NumPy's functions. A rule that raises leaves its call to NumPy.
+# The tracing rule for each NumPy function. If a rule raises, NumPy runs the call.
 RULES: dict[Any, Callable[..., Any]] = {}
 _METHODS = """all any argmax argmin argsort clip cumprod cumsum dot max mean min prod ravel repeat round squeeze std
 sum swapaxes take var"""
 
-# These give an array where others give a scalar, and so do those that make a view.
+# These return a 0-d array where other functions return a scalar. So do the functions that make a view.
 _KEEPING_ARRAYS: Any = (np.where, np.tensordot, np.copy, np.full_like, np.zeros_like, np.ones_like, np.empty_like)
 _STORES = {dis.opmap[name] for name in ("STORE_SUBSCR", "STORE_SLICE") if name in dis.opmap}
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
@@ -52,7 +53,7 @@ class Run(Trace):
         self.over = False
 
     def end(self) -> None:
-        """An array that the function has kept is a plain one from now on."""
+        """Ends the trace. Arrays that the function has kept get real memory, and act as plain ones afterwards."""
         try:
             with contextlib.suppress(Exception):  # Then the function has raised already, or its results have.
                 self.memory.close()
@@ -75,17 +76,17 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, trace: Run, value: int, shape: tuple[int, ...], dtype: DType) -> None:
         self.trace = trace
         self.place = Place(value, shape, dtype)
-        self.is_scalar = False  # It stands for one of NumPy's, which never changes.
+        self.is_scalar = False  # Whether it stands for a NumPy scalar, which is immutable.
         trace.memory.add(self)
 
     @classmethod
     def of(cls, trace: Run, array: Array, role: str) -> "Lazy":
-        """With the array's values."""
+        """A Lazy with the array's values."""
         return cls(trace, trace.input(array, role), array.shape, array.dtype)
 
     @classmethod
     def over(cls, trace: Run, array: Array, role: str) -> "Lazy":
-        """With the array's memory."""
+        """A Lazy that shares the array's memory."""
         lazy = cls.of(trace, array, role)
         lazy.place.memory = array
         return lazy
@@ -110,7 +111,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def plain(self) -> Any:
-        """Once it has memory."""
+        """The real array or scalar. Only valid once it has memory."""
         if self.place.memory is None:
             raise Unsupported("the call that made this array has failed")
         return self.typed(self.place.memory)
@@ -119,14 +120,14 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return array[()] if self.is_scalar else array
 
     def then(self, op: str, *others: "Lazy | int", shape: Any = None, dtype: Any = None, **attributes: Any) -> "Lazy":
-        """The result of an operator of the plugin's, which has this array's shape and dtype unless it is told."""
+        """Adds one of the plugin's operators. The result has this array's shape and dtype unless others are given."""
         short_name(dtype := self.dtype if dtype is None else np.dtype(dtype))
         operands = (self.id, *[each if isinstance(each, int) else each.id for each in others])
         shape = self.shape if shape is None else tuple(shape)
         return Lazy(self.trace, self.trace.add(Step(op, operands, tuple(attributes.items())), len(shape)), shape, dtype)
 
     def viewed_as(self, view: "Lazy") -> "Lazy":
-        """For a rule, whose call `apply` then keeps."""
+        """Marks `view` as a view of this array. `apply` then records the call that remakes it."""
         if view is not self and not self.is_scalar:
             view.place.base = self.place
         return view
@@ -158,7 +159,7 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return apply(operator.getitem, RULES[operator.getitem], (self, key), {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        # Native code that does not know it for an array swaps rows as it would a list's, and loses one.
+        # Native code that takes it for a list swaps rows through views, and so loses one.
         caller = sys._getframe(1)
         if self.ndim > 1 and caller.f_code.co_code[caller.f_lasti] not in _STORES and not self.trace.over:
             raise TypeError("native code, such as `shuffle`, sets the items of an array")
@@ -230,11 +231,8 @@ class Lazy(np.lib.mixins.NDArrayOperatorsMixin):
         return self.__array__().data
 
     __copy__ = copy
-    __hash__, __complex__, __reduce_ex__ = (
-        _by_value(hash),
-        _by_value(complex),
-        _by_value(lambda x, n: x.__reduce_ex__(n)),
-    )
+    __hash__, __complex__ = _by_value(hash), _by_value(complex)
+    __reduce_ex__ = _by_value(lambda x, n: x.__reduce_ex__(n))
     __bool__, __int__, __float__, __index__ = map(_by_value, (bool, int, float, operator.index))
     __repr__, __str__, __format__, __round__ = _by_value(repr), _by_value(str), _by_value(format), _by_value(round)
     item, tolist = _by_value(lambda x, *at: x.item(*at)), _by_value(lambda x: x.tolist())
@@ -257,7 +255,7 @@ for _name in (*_COMPARISONS.split(), *_OPERATORS.split(), *[f"i{each}" for each 
 
 
 def ghost(shape: Any) -> Array:
-    """It has no bytes, so NumPy works out shapes on it for nothing."""
+    """An array of that shape with zero-size elements, on which NumPy computes result shapes at no cost."""
     return np.empty(shape, _NOTHING)
 
 
@@ -317,7 +315,7 @@ def apply(
 ) -> Any:
     arrays, form = flatten((args, kwargs), is_array)
     trace = next((x.trace for x in arrays if type(x) is Lazy and not x.trace.over), None)
-    # One that an earlier call has left behind is a plain array now.
+    # A Lazy from an earlier call acts as a plain array.
     arrays = [x.plain if type(x) is Lazy and x.trace is not trace else x for x in arrays]
     if trace is None:
         return _called(function, form, arrays)
@@ -350,7 +348,7 @@ def _called(function: Callable[..., Any], form: Form, arrays: list[Any]) -> Any:
 
 
 def _operand_for(trace: Run, x: Any) -> Any:
-    """One that keeps its values until the operation is computed."""
+    """An operand that keeps its values until the operation is computed."""
     if type(x) is np.ndarray:
         return trace.memory.steady(x, config["freeze"])
     if type(x) is Lazy and trace.memory.is_exposed(x.place):
@@ -394,7 +392,7 @@ _value_of = _by_value(lambda value: value)
 
 
 def _by_numpy(trace: Run, function: Callable[..., Any], form: Form, arrays: list[Any]) -> Any:
-    """On real memory, so that it may write to its operands, and return views of them."""
+    """Runs the call in NumPy on real memory, so that it may write to its operands, and return views of them."""
     traced = [x for x in arrays if type(x) is Lazy]
     with trace.memory.opened(x.place for x in traced):
         made = _called(function, form, [x.plain if type(x) is Lazy else x for x in arrays])

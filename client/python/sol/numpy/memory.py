@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..flow.arrays import Array, DType
+from sol._core.program.arrays import Array, DType
+
 from .trace import Trace
 
 # A smaller array is copied for less than it costs to run one more plan.
@@ -24,8 +25,8 @@ class Place:
     shape: tuple[int, ...]
     dtype: DType
     memory: Array | None = None
-    base: "Place | None" = None  # For a view that has no memory yet,
-    remake: Callable[[Array], Array] | None = None  # with the call that makes it of the base.
+    base: "Place | None" = None  # For a view that has no memory yet: what it is a view of.
+    remake: Callable[[Array], Array] | None = None  # For such a view: the call that makes it from the base.
 
     @property
     def root(self) -> "Place":
@@ -36,12 +37,12 @@ class Place:
 
 
 class Memory:
-    """Of one call. An operation reads its operands when it is computed, so all that is pending precedes any write."""
+    """The real memory of one call's arrays. Operations read lazily, so all pending ones run before any write."""
 
     def __init__(self, trace: Trace, is_one_plan: bool) -> None:
         """With `is_one_plan`, the function may write only to arrays of its own, which have no views."""
         self.is_one_plan = is_one_plan
-        self.has_written = False  # Or may have, to real memory.
+        self.has_written = False  # Whether real memory may have been written.
         self.is_overdue = False  # A pending operation reads an array that the function could change unseen.
         self._trace = trace
         self._holders: list[weakref.ref[Any]] = []  # The function's arrays, each of which has a `place`.
@@ -54,7 +55,7 @@ class Memory:
         self._holders.append(weakref.ref(holder))
 
     def protect(self, arguments: list[Array], reachable: Iterable[Array]) -> None:
-        """The function may have an argument under another name too. If that has not been found, a write raises."""
+        """Makes the arguments read-only, so that a write through an alias that was not found raises."""
         self._arguments = arguments
         self._exposed += [x for x in reachable if any(np.may_share_memory(x, each) for each in arguments)]
         self._lock()
@@ -91,7 +92,7 @@ class Memory:
         return self._trace.known[place.id]
 
     def settle(self, *values: int) -> None:
-        """Computes these, and all that the function still holds. Views that others share are left to NumPy."""
+        """Computes these values, and all that the function still holds. Shared views are left to NumPy."""
         places, goals = self._places(), set(values)
         sharers = Counter(place.root for place in places)
         for place in places:
@@ -103,7 +104,7 @@ class Memory:
 
     @contextlib.contextmanager
     def opened(self, places: Iterable[Place]) -> Iterator[None]:
-        """Within it, these have memory, and any memory may be written."""
+        """Within the block, these places have memory, and any memory may be written."""
         self.has_written = True
         self._realize(list(places), as_laid_out=True)
         try:
@@ -141,7 +142,7 @@ class Memory:
         for place in places:
             if place.root.memory is not None:
                 self._remake(place)
-            elif place.root.id in real:  # A copy, which has had the id of its original.
+            elif place.root.id in real:  # A copy that still has its original's id.
                 self._detach_copy(place.root)
 
     def _detach_copy(self, root: Place) -> None:

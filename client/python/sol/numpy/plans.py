@@ -1,18 +1,18 @@
-"""Keeps a function's compiled graphs, by their structure. Sizes are no part of that."""
+"""Caches a function's compiled graphs by their structure, which does not include sizes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .. import _native
-from .._config import config
-from .._explain import NetworkReport
-from .._options import Options
-from ..flow.arrays import Array, DType
-from ..flow.builder import STEADY, Builder
-from ..flow.refusals import NotYet, Unsupported
-from ..flow.runner import Backward, Mode, Runner
-from ..flow.verification import tolerance_for, verify
+from sol import _native
+from sol._core.config import config
+from sol._core.options import Options
+from sol._core.program.arrays import Array, DType
+from sol._core.program.builder import STEADY, Builder
+from sol._core.program.refusals import NotYet, Unsupported
+from sol._core.program.runner import Backward, Mode, Runner
+from sol._core.program.verification import tolerance_for, verify
+from sol._core.reports import NetworkReport
 
 _MOST_GRAPHS = 256
 
@@ -88,4 +88,4 @@ class Plans:
                 builder.constant(value.dtype.type(value.value))
             else:
                 builder.add(value.op, value.operands, dict(value.attributes), name=value.op)
-        return Runner(builder.flow(graph.outputs), self._name, self._options, can_wait=can_wait)
+        return Runner(builder.program(graph.outputs), self._name, self._options, can_wait=can_wait)

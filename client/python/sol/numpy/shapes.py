@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..flow.arrays import short_name
-from ..flow.refusals import Unsupported
+from sol._core.program.arrays import short_name
+from sol._core.program.refusals import Unsupported
+
 from .arithmetic import cast, lifted, promoted
 from .lazy import RULES, Lazy, assigned, ghost, is_array
 
-# NumPy writes these in terms of what a Lazy has.
+# NumPy implements these with operations that a Lazy already supports.
 _GENERIC: Any = (np.array_split, np.flip, np.hsplit, np.moveaxis, np.ndim, np.shape, np.size, np.split, np.vsplit)
 
 
 def _sizes(x: Lazy, sizes: Any) -> int:
-    """They are an input, so they become variable once they change."""
+    """Adds sizes as an input, so that they become variable once they change."""
     return x.trace.input(np.array(sizes, np.int64).reshape(-1), "argument")
 
 
@@ -39,9 +40,8 @@ def _astype(a: Lazy, dtype: Any, *, copy: bool = True) -> Lazy:
 
 
 def _reshape(a: Lazy, shape: Any) -> Lazy:
-    sizes = [
-        max(operator.index(size), -1) for size in (shape if isinstance(shape, (Sequence, np.ndarray)) else [shape])
-    ]
+    given = shape if isinstance(shape, (Sequence, np.ndarray)) else [shape]
+    sizes = [max(operator.index(size), -1) for size in given]
     return a.viewed_as(a.then("reshape", _sizes(a, sizes), shape=ghost(a.shape).reshape(sizes).shape))
 
 
@@ -108,11 +108,8 @@ def _repeat(a: Lazy, repeats: int, axis: int | None = None) -> Lazy:
 
 def _pad(array: Lazy, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Lazy:
     amounts = np.broadcast_to(np.asarray(pad_width).astype(np.int64, casting="safe"), (array.ndim, 2))
-    if (
-        mode not in ("constant", "edge", "reflect", "symmetric", "wrap")
-        or np.ndim(constant_values)
-        or amounts.min() < 0
-    ):
+    is_known_mode = mode in ("constant", "edge", "reflect", "symmetric", "wrap")
+    if not is_known_mode or np.ndim(constant_values) or amounts.min() < 0:
         raise Unsupported("this way to pad is not supported")
     filling = lifted((array, constant_values), (None, array.dtype))[1]
     shape = [size + int(both.sum()) for size, both in zip(array.shape, amounts, strict=True)]
@@ -120,7 +117,7 @@ def _pad(array: Lazy, pad_width: Any, mode: str = "constant", constant_values: f
 
 
 def _positions(x: Lazy, size: int) -> Lazy:
-    """Those that are known are checked at once, so that NumPy raises where the function expects it."""
+    """Indices as int64. Known ones are range-checked at once, so that NumPy raises where the function expects it."""
     if x.dtype.kind not in "iu":
         raise Unsupported("a mask makes its shape depend on the data")
     if (known := x.trace.known.get(x.id)) is not None and known.size and not -size <= known.min() <= known.max() < size:
@@ -167,9 +164,8 @@ def _getitem(a: Any, key: Any) -> Lazy:
     places = [i for i, each in enumerate(given) if each is not None and each is not ... and not isinstance(each, slice)]
     if places[-1] - places[0] < len(places):
         return _indexed(x, picked[0], [items[i] for i in picked])
-    return _indexed(
-        _transpose(x, picked + [i for i in range(x.ndim) if i not in picked]), 0, [items[i] for i in picked]
-    )
+    picked_first = _transpose(x, picked + [i for i in range(x.ndim) if i not in picked])
+    return _indexed(picked_first, 0, [items[i] for i in picked])
 
 
 def _assigned(a: Lazy, key: Any, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What one call has asked for, and has not been computed yet. Values go by their ids."""
+"""The operations that one call has recorded and not yet computed. Values are integer ids."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -6,18 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _native
-from ..flow.arrays import Array, short_name
-from ..flow.runner import Backward
-from ..flow.trees import Form, rebuild
+from sol import _native
+from sol._core.program.arrays import Array, short_name
+from sol._core.program.runner import Backward
+from sol._core.trees import Form, rebuild
+
 from .plans import Constant, Graph, Input, Plans, Step
 
-# The operators whose results NumPy may lay out in another order than row by row, whatever their operands' is.
+# The operators whose results NumPy may lay out in another order than row-major, whatever their operands' order.
 _PERMUTING = ("transpose", "einsum", "index")
 
 
 class Recipe(NamedTuple):
-    """The call of NumPy's that a value stands for."""
+    """The NumPy call that a value stands for."""
 
     function: Callable[..., Any]
     form: Form
@@ -30,9 +31,9 @@ class Trace:
         self.known: dict[int, Array] = {}
         self.recipes: dict[int, Recipe] = {}
         self.watched: set[int] = set()  # The inputs that get gradients.
-        self.permuted: set[int] = set()  # The values that NumPy might not lay out row by row.
+        self.permuted: set[int] = set()  # The values that NumPy might not lay out in row-major order.
         self.fallbacks: Counter[tuple[str, str]] = Counter()  # By the function's name and the reason.
-        self.refusal: _native.Error | None = None  # Why NumPy has computed a graph.
+        self.refusal: _native.Error | None = None  # Why a graph fell back to NumPy.
         self.compiled = False
         self._plans = plans
         self._verifies = verifies
@@ -82,7 +83,7 @@ class Trace:
         return array
 
     def evaluate(self, goals: Sequence[int], gradients: bool) -> tuple[list[Array], Backward | None, list[int]]:
-        """With the ids of the inputs, in the order of their gradients."""
+        """Computes `goals`. Returns the results, the backward pass, and the input ids in their gradients' order."""
         needed = self._needed(goals, self.known, lambda value: getattr(self.values[value], "operands", ()))
         places = {value: place for place, value in enumerate(needed)}
         values = [self.values[value] for value in needed]
@@ -104,7 +105,7 @@ class Trace:
         return results, backward, inputs
 
     def forget(self) -> None:
-        """An array that the function has kept would keep all the others alive."""
+        """Drops the trace's arrays. Otherwise one array that the function has kept would keep them all alive."""
         for table in (self.known, self.recipes, self._inputs):
             table.clear()
 
@@ -118,7 +119,7 @@ class Trace:
         return sorted(found)
 
     def _replay(self, goals: Sequence[int], given: Container[int]) -> list[Array]:
-        """By NumPy, which says nothing of floating-point errors, as the plan does not."""
+        """Computes `goals` in NumPy, with floating-point errors ignored, as a plan ignores them."""
         made: dict[int, Any] = {}
         for value in self._needed(goals, given, lambda v: [x for x in self.recipes[v].operands if isinstance(x, int)]):
             if value in given:

@@ -1,5 +1,5 @@
 """The PyTorch adapter: records a model's calls, guards the recordings, and runs their plans."""
 
-from .modes import determinism
+from sol.pytorch.base.modes import determinism
 
 __all__ = ["determinism"]

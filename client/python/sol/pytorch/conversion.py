@@ -1,11 +1,11 @@
-"""Between PyTorch's tensors and NumPy's arrays, without a copy where the memory allows it."""
+"""Converts between PyTorch's tensors and NumPy's arrays, without a copy where the memory allows it."""
 
 import warnings
 
 import numpy as np
 import torch
 
-from ..flow.arrays import Array, dtype_named
+from sol._core.program.arrays import Array, dtype_named
 
 
 def array_of(tensor: torch.Tensor) -> Array:
@@ -15,7 +15,7 @@ def array_of(tensor: torch.Tensor) -> Array:
 
 
 def tensor_of(array: Array) -> torch.Tensor:
-    """Nothing may write to it if the array is read-only."""
+    """A tensor that may share the array's memory. It must not be written to if the array is read-only."""
     if array.dtype.name == "bfloat16":
         return tensor_of(array.view(np.int16)).view(torch.bfloat16)
     if not array.flags.c_contiguous:

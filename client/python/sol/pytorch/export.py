@@ -9,29 +9,29 @@ from typing import Any
 
 import torch
 
-from .. import _log, _native
-from .._config import Placement, config
-from .._determinism import Determinism
-from .._exported import Exported, input_names, output_names
-from .._options import Options
-from .._request import Settings
-from ..flow.arrays import NAMES
-from ..flow.trees import Form, flatten, rebuild
-from ..guards.snapshots import restore
-from .arguments import Call
-from .dimensions import Dimensions, Symbols
-from .launch import Launch
-from .linker import Linker
-from .modes import determinism
-from .partition import Partition
-from .program import Program
-from .recording import Capture, record
-from .refusals import Unsupported
-from .tensors import dense_order
-from .verification import difference, slack_for, tolerance_for
+from sol import _native
+from sol._core import log
+from sol._core.config import Placement, config
+from sol._core.exported import Exported, input_names, output_names
+from sol._core.guards.snapshots import restore
+from sol._core.options import Options
+from sol._core.request import Settings
+from sol._core.trees import Form, flatten, rebuild
+from sol._determinism import Determinism
+from sol.pytorch.base.modes import determinism
+from sol.pytorch.base.refusals import Unsupported
+from sol.pytorch.base.tensors import DTYPES, dense_order
+from sol.pytorch.capture.dimensions import Dimensions, Symbols
+from sol.pytorch.capture.recording import Capture, record
+from sol.pytorch.execute.compiled_graph import CompiledGraph
+from sol.pytorch.execute.launch import Launch
+from sol.pytorch.execute.segment_compiler import SegmentCompiler
+from sol.pytorch.graph.partition import Partition
+from sol.pytorch.guards.arguments import Call
+from sol.pytorch.verify.verification import difference, slack_for, tolerance_for
+
 from .wrappers import dispatcher_in
 
-_SHORT = {f"torch.{name}": short for short, name in NAMES.items()}
 _one_at_a_time = threading.Lock()
 
 
@@ -50,7 +50,7 @@ def export(model: Any, examples: Any, options: Options) -> Exported:
 
 @contextlib.contextmanager
 def _exporting() -> Iterator[None]:
-    """Models then leave out shortcuts that depend on values, as transformers has one for a mask without padding."""
+    """Makes torch.compiler report an export on this thread, so that models skip their data-dependent shortcuts."""
     thread = threading.get_ident()
     names = vars(torch.compiler).keys() & {"is_compiling", "is_exporting"}  # The second came with PyTorch 2.7.
     before = {name: getattr(torch.compiler, name) for name in names}
@@ -63,7 +63,7 @@ def _exporting() -> Iterator[None]:
 
 
 def _symbols_of(call: Call, vdims: tuple[bool, ...], anywhere: bool) -> Symbols:
-    """Inputs that are equally long along an axis stay so, as tokens and their mask do.
+    """The variable dimensions. Inputs that are equally long along an axis stay so, as tokens and their mask do.
 
     With `anywhere`, any dimension may turn out to be the batch, as the second of a recurrent layer's state does.
     """
@@ -99,13 +99,13 @@ def _flattened(model: Callable[..., Any], form: Form) -> Callable[..., list[torc
 
 
 def _rehearse(model: Any, form: Form, given: list[torch.Tensor]) -> tuple[list[torch.Tensor], Form]:
-    """Returns inputs that it takes, and its result's form. That also fills the caches that a first call would."""
+    """Runs the model once, which fills its caches. Returns inputs that it accepts, and its result's form."""
 
     def attempt(tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], Form]:
         args, kwargs = rebuild(form, map(_dense, tensors))
         return tensors, flatten(model(*args, **kwargs), _is_tensor)[1]
 
-    # From torch.empty, floats may be anything, and so may indices.
+    # Examples from torch.empty may hold any floats, and out-of-range indices.
     inputs = [_dense(t.detach().cpu()) for t in given]
     inputs = [t if not t.is_floating_point() or bool((t.abs() < 1e6).all()) else t.zero_() for t in inputs]
     try:
@@ -126,7 +126,7 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
     outputs = output_names(results)
     call = Call(tuple(inputs), {})
     flags = determinism() & ~Determinism.Conv_TF32 if options.determinism is None else options.determinism
-    # This plan shows that the model is one, and that it is right. The library's are made from its request.
+    # This plan only checks that the model is one plan, and is right. The library's plans reuse its request.
     settings = dataclasses.replace(
         Settings.current(torch.get_num_threads(), flags),
         placement=Placement(),
@@ -136,60 +136,61 @@ def _export(model: Any, name: str, examples: Any, options: Options) -> Exported:
         quiet=True,
     )
 
-    def plan(anywhere: bool) -> tuple[Capture, Program]:
+    def plan(anywhere: bool) -> tuple[Capture, CompiledGraph]:
         recording = record(model, _flattened(model, form), call, _symbols_of(call, options.vdims, anywhere))
         recording.undo(call)
         restore(recording.snapshots)
         if (capture := recording.capture) is None:
             raise recording.failure or Unsupported()
-        program = Linker(name).link(capture.graph, capture.inputs, recording.symbols, settings)
-        _require_one_plan(program)
-        return capture, program
+        compiled = SegmentCompiler(name).compile(capture.graph, capture.inputs, recording.symbols, settings)
+        _require_one_plan(compiled)
+        return capture, compiled
 
-    capture, program = plan(False)
-    if options.vdims[:1] != (False,) and _fixed_batch(program, inputs):
+    capture, compiled = plan(False)
+    if options.vdims[:1] != (False,) and _fixed_batch(compiled, inputs):
         with contextlib.suppress(Unsupported, _native.Error):
             wider = plan(True)
-            capture, program = (capture, program) if _fixed_batch(wider[1], inputs) else wider
-        if batch := _fixed_batch(program, inputs):
-            _log.warn(
+            capture, compiled = (capture, compiled) if _fixed_batch(wider[1], inputs) else wider
+        if batch := _fixed_batch(compiled, inputs):
+            log.warn(
                 f"{name}'s library takes only batches of {batch}, because its code depends on that size. "
                 "Try an example with another batch, or say vdims=[False]"
             )
-    launch = program.launches[0]
+    launch = compiled.launches[0]
     if config["verify"]:
-        _verify(program, capture, settings)
+        _verify(compiled, capture, settings)
     if any(step.values for step in capture.graph.steps):
-        _log.warn(f"{name} reads a value out of a tensor, so its library refuses inputs for which that differs")
+        log.warn(f"{name} reads a value out of a tensor, so its library refuses inputs for which that differs")
     names = input_names(model.forward if is_module else model, form)
     network, memory = _network_of(model, launch, capture, list(zip(names, inputs, strict=True)), outputs)
     return Exported(network, launch.plan.network, int(flags), memory)
 
 
-def _fixed_batch(program: Program, inputs: list[torch.Tensor]) -> int:
-    """0 if it is variable, or if there is none."""
-    launch = program.launches[0]
-    for node, tensor in zip(program.graph.inputs, inputs, strict=False):
+def _fixed_batch(compiled: CompiledGraph, inputs: list[torch.Tensor]) -> int:
+    """The batch size that the plan is fixed to. 0 if the batch is variable, or if there is none."""
+    launch = compiled.launches[0]
+    for node, tensor in zip(compiled.graph.inputs, inputs, strict=False):
         if tensor.dim() > 0 and node in launch.segment.inputs:
             return len(tensor) if launch.plan.executable.variables(launch.segment.inputs.index(node))[0] < 0 else 0
     return 0
 
 
-def _require_one_plan(program: Program) -> None:
-    graph = program.graph
-    if program.fallbacks or any(launch.keys for launch in program.launches):
+def _require_one_plan(compiled: CompiledGraph) -> None:
+    graph = compiled.graph
+    if compiled.fallbacks or any(launch.keys for launch in compiled.launches):
         raise Unsupported("it draws random numbers, or needs PyTorch for an operator")
-    if len(program.launches) != 1 or set(program.launches[0].segment.outputs) != set(graph.outputs) or program.guarded:
+    launch = compiled.launches[0] if len(compiled.launches) == 1 else None
+    if launch is None or set(launch.segment.outputs) != set(graph.outputs) or compiled.guarded:
         raise Unsupported("it is not one plan")
-    if program.launches[0].segment.updates:
+    if launch.segment.updates:
         raise Unsupported("it writes to an input or to its own state")
-    if graph.reads_layout and program.launches[0].plan.executable.variables(0)[:1] != [-1]:
+    if graph.reads_layout and launch.plan.executable.variables(0)[:1] != [-1]:
         raise Unsupported("it reads strides, which hold for one size only; pin its sizes with vdims=[False]")
 
 
-def _verify(program: Program, capture: Capture, settings: Settings) -> None:
-    """On the examples, and on others that are not zeros, for which a wrong plan may well be right."""
-    if (results := program.run(capture.inputs)) is None:
+def _verify(compiled: CompiledGraph, capture: Capture, settings: Settings) -> None:
+    """Verifies on the examples, and on random inputs too, since a wrong plan may well be right on zeros."""
+    if (results := compiled.run(capture.inputs)) is None:
         raise Unsupported("its plan does not hold for its own examples")
     _compare(results, capture, settings)
     graph, generator = capture.graph, torch.Generator().manual_seed(0)
@@ -198,14 +199,14 @@ def _verify(program: Program, capture: Capture, settings: Settings) -> None:
             tensor if node in graph.parameters else _lively(tensor, integers, generator)
             for node, tensor in zip(graph.inputs, capture.inputs, strict=True)
         ]
-        expected = Program(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs)
-        if expected is not None and (results := program.run(inputs)) is not None:
+        expected = CompiledGraph(graph, Partition(graph, set(), compiles=False), {}, inputs).run(inputs)
+        if expected is not None and (results := compiled.run(inputs)) is not None:
             _compare(results, dataclasses.replace(capture, inputs=inputs, expected=expected), settings)
             return
 
 
 def _lively(tensor: torch.Tensor, integers: bool, generator: torch.Generator) -> torch.Tensor:
-    """Whole numbers become 0 or 1, which suits both masks and indices."""
+    """Random values like `tensor`. Integers become 0 or 1, which suits both masks and indices."""
     draws = torch.randn(tensor.shape, generator=generator, device="cpu")
     if tensor.is_floating_point():
         return torch.empty_like(tensor).copy_(draws)
@@ -221,31 +222,28 @@ def _compare(results: list[torch.Tensor], capture: Capture, settings: Settings) 
 
 
 def _tensor(name: str, tensor: torch.Tensor) -> _native.DeployedTensor:
-    dtype = _SHORT.get(str(tensor.dtype), str(tensor.dtype))
+    dtype = DTYPES.get(tensor.dtype, str(tensor.dtype))
     return _native.DeployedTensor(name, dtype, list(tensor.shape), tensor.data_ptr())
 
 
 def _network_of(
     model: Any, launch: Launch, capture: Capture, inputs: list[tuple[str, torch.Tensor]], outputs: list[str]
-) -> tuple[_native.DeployedNetwork, object]:
+) -> tuple[_native.FrozenModel, object]:
     graph, segment = capture.graph, launch.segment
     named = [*model.named_parameters(), *model.named_buffers()] if isinstance(model, torch.nn.Module) else []
     names = {id(tensor): name for name, tensor in named}
     places = {node: place for place, node in enumerate(graph.inputs)}
     sources: list[int] = []
     weights: list[tuple[str, torch.Tensor]] = []
-    for place, tensor in [
-        *((places[n], capture.inputs[places[n]]) for n in segment.inputs),
-        *((-1, t) for t in launch.scalars),
-    ]:
+    operands = [(places[node], capture.inputs[places[node]]) for node in segment.inputs]
+    for place, tensor in operands + [(-1, scalar) for scalar in launch.scalars]:
         sources.append(place if 0 <= place < len(inputs) else len(inputs) + len(weights))
-        if sources[-1] >= len(inputs):  # The plan reads it in the order in which it lies.
+        if sources[-1] >= len(inputs):  # The plan reads a weight in its memory order.
             order = dense_order(tuple(tensor.shape), tensor.stride())
-            weights.append(
-                (names.get(id(tensor), ""), (tensor if order is None else tensor.permute(order)).contiguous())
-            )
+            in_order = tensor if order is None else tensor.permute(order)
+            weights.append((names.get(id(tensor), ""), in_order.contiguous()))
     buffers = [len(sources) + segment.outputs.index(node) for node in graph.outputs]
-    network = _native.DeployedNetwork(
+    network = _native.FrozenModel(
         launch.plan.network.model,
         [_tensor(*each) for each in inputs],
         [_tensor(*each) for each in weights],

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import _seed
-from ..flow.source import Call, Outcome, Source, unique_names
-from ..flow.trees import flatten, rebuild
+from sol._core.program.source import ForeignCall, Outcome, Source, unique_names
+from sol._core.seed import draw_key
+from sol._core.trees import flatten, rebuild
+
 from .conversion import array_of, tensor_of
 
 
@@ -59,7 +60,7 @@ class Module(torch.nn.Module):
         given = inputs + weights
         wanted = [x.requires_grad for x in given] if torch.is_grad_enabled() else []
         arrays = list(map(array_of, given))
-        call = Call(form, arrays[: len(inputs)], arrays[len(inputs) :], self.training, wanted, _seed.draw())
+        call = ForeignCall(form, arrays[: len(inputs)], arrays[len(inputs) :], self.training, wanted, draw_key())
         outcome = self._source.run(call)
         for position, value in outcome.updates.items():
             weights[position].data = tensor_of(value).to(weights[position].device)  # The backward pass has the old one.

@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from .. import _log, _native
+from sol import _native
+from sol._core import log
 
 _MOST_BATCHES = 64
 _SECONDS_EACH = 0.5
@@ -28,7 +29,7 @@ _seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
 @contextlib.contextmanager
 def _draws_undone() -> Iterator[None]:
-    """A data set may draw random numbers, and the sampler must still get the ones that it would have."""
+    """Restores the random generators, so that timing a data set does not change what the sampler draws."""
     numpy = sys.modules.get("numpy")
     states = torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
     try:
@@ -41,7 +42,7 @@ def _draws_undone() -> Iterator[None]:
 
 
 def _epoch_seconds(loader: Any, workers: int) -> float:
-    """Estimated for each batch, with the workers' start spread over an epoch. The sampler is not touched."""
+    """Estimates the time per batch, with the workers' startup spread over an epoch. The sampler is not touched."""
     size, samples = loader.batch_size or 1, len(loader.dataset)
     batches = max(samples // size, 1)
     probe = DataLoader(
@@ -79,7 +80,7 @@ def _obstacle(loader: Any) -> str | None:
 
 def _tune(loader: Any) -> None:
     if reason := _obstacle(loader):
-        _log.info(f"a DataLoader keeps its {loader.num_workers} workers: {reason}")
+        log.info(f"a DataLoader keeps its {loader.num_workers} workers: {reason}")
         return
     # One that has workers may depend on them, for its `worker_init_fn` or its timeout.
     best = min(loader.num_workers, 1)
@@ -91,7 +92,7 @@ def _tune(loader: Any) -> None:
             if trial > min(seconds * (1 - _GAIN), seconds - _LEAST_SAVING):
                 break
             best, seconds = workers, trial
-    _log.info(f"a DataLoader gets {best} workers in place of {loader.num_workers}: {seconds * 1e3:.1f} ms a batch")
+    log.info(f"a DataLoader gets {best} workers in place of {loader.num_workers}: {seconds * 1e3:.1f} ms a batch")
     loader.num_workers = best
     if best and loader.prefetch_factor is None:
         loader.prefetch_factor = 2  # PyTorch's default.
@@ -104,7 +105,7 @@ def _tuning_iter(loader: Any) -> Any:
         try:
             _tune(loader)
         except Exception as error:  # If the data set is at fault, its own epoch will show that.
-            _log.warn(f"a DataLoader keeps its {loader.num_workers} workers: timing it raised {error!r:.200}")
+            log.warn(f"a DataLoader keeps its {loader.num_workers} workers: timing it raised {error!r:.200}")
     return _plain_iter(loader)
 
 

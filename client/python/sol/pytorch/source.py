@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 
-from .._explain import Explanation, explain
-from .._options import Options
-from ..flow.arrays import Array
-from ..flow.source import Call, Outcome, Source, Weight
-from ..flow.trees import flatten, rebuild
+from sol._core.explanation import Explanation
+from sol._core.options import Options
+from sol._core.program.arrays import Array
+from sol._core.program.source import ForeignCall, Outcome, Source, Weight
+from sol._core.trees import flatten, rebuild
+
 from .conversion import array_of, tensor_of
+from .dispatch.explanation import explanation_of
 from .wrappers import dispatcher_in, wrap
 
 
-class Model(Source):
+class PyTorchSource(Source):
     def __init__(self, model: Any, options: Options) -> None:
         if (earlier := dispatcher_in(model)) is not None:
             model = earlier.model
@@ -37,7 +39,7 @@ class Model(Source):
             Weight(name, array_of(self._module.get_buffer(name)), False) for name in self._buffers
         ]
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: ForeignCall) -> Outcome:
         parameters = list(self._parameters.values())
         first = len(parameters)
         with self._lock, torch.random.fork_rng([]), torch.set_grad_enabled(any(call.wanted)):
@@ -56,7 +58,7 @@ class Model(Source):
             versions = [buffer._version for buffer in buffers]
             args, kwargs = rebuild(call.form, leaves)
             results, form = flatten(self._fast(*args, **kwargs), lambda x: isinstance(x, torch.Tensor))
-            # Batch norm writes to its statistics without counting that.
+            # Batch norm writes to its statistics without raising their version counters.
             now = [self._module.get_buffer(name) for name in self._buffers]
             changed = [
                 call.training or a is not b or a._version != v for a, b, v in zip(buffers, now, versions, strict=True)
@@ -70,8 +72,8 @@ class Model(Source):
             chosen = [i for i, wanted in enumerate(call.wanted[: len(leaves)]) if wanted and pairs]
             found: list[Array | None] = [None] * len(call.wanted)
             if chosen:
-                outputs, seeds = zip(*pairs, strict=True)
-                made = torch.autograd.grad(outputs, [leaves[i] for i in chosen], seeds, stays, allow_unused=True)
+                outputs, given = zip(*pairs, strict=True)
+                made = torch.autograd.grad(outputs, [leaves[i] for i in chosen], given, stays, allow_unused=True)
                 for i, gradient in zip(chosen, made, strict=True):
                     found[i] = None if gradient is None else array_of(gradient.to_dense())
             return found
@@ -79,4 +81,5 @@ class Model(Source):
         return Outcome(form, list(map(array_of, results)), pull if any(call.wanted) else None, updates)
 
     def explain(self) -> Explanation:
-        return explain(self._fast)
+        dispatcher = dispatcher_in(self._fast)
+        return Explanation(self.name, [], [], {}) if dispatcher is None else explanation_of(dispatcher)

@@ -1,4 +1,4 @@
-"""What sol.optimize returns."""
+"""The wrappers that sol.optimize returns for PyTorch modules and functions."""
 
 import functools
 import weakref
@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from .._options import Options
-from .._stats import count
-from .dispatcher import Dispatcher
+from sol._core.options import Options
+from sol._core.stats import count
+from sol.pytorch.dispatch.dispatcher import Dispatcher
 
 _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictionary()
 _PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 
 class _Optimized:
-    """An instance shares its attributes' dict with the original module, so what is SOL's own lies in a slot."""
+    """An instance shares its __dict__ with the original module, so SOL's own attribute is in a slot."""
 
     __slots__ = ("_sol_dispatcher",)
 

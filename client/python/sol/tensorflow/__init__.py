@@ -1,4 +1,4 @@
-"""The TensorFlow and Keras adapter: turns a traced function into a flow, and runs that as one operation."""
+"""The TensorFlow and Keras adapter: turns a traced function into a program, and runs that as one operation."""
 
 from .modes import determinism
 

@@ -1,6 +1,5 @@
-"""Makes a function of arrays part of TensorFlow's computation, connected for gradients as the model's own would be."""
+"""Embeds a function of arrays in TensorFlow's computation, with the gradient connections of the original model."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -9,8 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from .. import _native, _seed
-from ..flow.arrays import Array
+from sol import _native
+from sol._core.program.arrays import Array
+from sol._core.seed import draw_key
+
 from .derivatives import with_derivatives
 from .host import is_recording, is_watched, on_host, spec_of
 
@@ -18,23 +19,24 @@ Positions = tuple[int, ...]
 
 
 class Pull(Protocol):
-    """As flow.runner.Pullback."""
+    """As the Pullback of a program."""
 
     def __call__(
         self, cotangents: Sequence[Array | None], stays: bool, stops: Positions = ()
     ) -> list[Array | None]: ...
 
 
-# From the inputs, which of them get gradients, and a seed. With the same ones it has to give the same results.
+# Takes the inputs, which of them get gradients, and a seed. The same arguments must give the same results.
 Run = Callable[[list[Array], Sequence[bool], int], tuple[list[Array], Pull | None]]
 
-# A backward pass that finds its forward pass gone runs that again.
+# A backward pass whose forward pass has been evicted runs that again.
 _MOST_PASSES_KEPT = 4
 
 
 class Lookup(NamedTuple):
-    """A result that is rows of an input. TensorFlow takes them again, because optimizers treat its sparse gradient in
-    their own way."""
+    """A result that is rows gathered from an input. TensorFlow repeats the gather, because optimizers treat its sparse
+    gradient specially.
+    """
 
     rows: int
     table: int
@@ -42,7 +44,7 @@ class Lookup(NamedTuple):
 
 
 class Wiring:
-    """Which results depend on what. Here, where nothing is known, each depends on all inputs and on no other result.
+    """Which results depend on what. In this base class, each depends on all inputs and on no other result.
 
     A backward pass goes from the results in `seeded` to its sources: the inputs, and then the results in `stops`.
     """
@@ -62,16 +64,8 @@ class Wiring:
         return [True] * (self.inputs + len(stops))
 
     def gradients(self, seeded: Positions, stops: Positions, tensors: list[Any]) -> list[Any]:
-        """By TensorFlow, from the sources and then the cotangents."""
+        """The gradients as TensorFlow computes them. `tensors` are the sources and then the cotangents."""
         raise _native.Error("a model from another framework has no second derivatives in TensorFlow")
-
-
-@dataclasses.dataclass
-class _Pass:
-    """One call, as its gradient functions know it."""
-
-    token: Any  # Its number and its seed.
-    asked: Callable[[], list[bool]]  # Which inputs get gradients.
 
 
 class Operation:
@@ -91,7 +85,7 @@ class Operation:
         extra = [] if seed is None else [seed]
 
         def forward(arrays: list[Array]) -> list[Array]:
-            key, number = int(arrays.pop()) if extra else _seed.draw(), next(self._numbers)
+            key, number = int(arrays.pop()) if extra else draw_key(), next(self._numbers)
             results, pull = self._run(arrays, wanted, key)
             if pull is not None:
                 self._keep(number, wanted, pull)
@@ -116,7 +110,7 @@ class Operation:
             if not (level := tuple(i for i in whole if not eager or self._wiring.follows(i, wanted))):
                 continue
             sources = inputs + [results[i] for i in stops]
-            gradients = functools.partial(self._gradients, _Pass(token, asked), sources, stops)
+            gradients = functools.partial(self._gradients, token, asked, sources, stops)
             for position, result in zip(level, _tied(level, results, sources, gradients), strict=True):
                 results[position] = result
             stops += level
@@ -127,9 +121,12 @@ class Operation:
         for old in list(self._passes)[:-_MOST_PASSES_KEPT]:
             self._passes.pop(old, None)
 
-    def _gradients(self, call: _Pass, sources: list[Any], stops: Positions, seeds: dict[int, Any]) -> list[Any]:
+    def _gradients(
+        self, token: Any, wants: Callable[[], list[bool]], sources: list[Any], stops: Positions, seeds: dict[int, Any]
+    ) -> list[Any]:
+        """`token` has the call's number and its seed, and `wants` says which inputs get gradients."""
         count, seeded = self._wiring.inputs, tuple(seeds)
-        wanted, reach = call.asked(), self._wiring.reach(seeded, stops)
+        wanted, reach = wants(), self._wiring.reach(seeded, stops)
         asked = [*wanted, *[self._wiring.follows(i, wanted) for i in stops]]
         chosen = [i for i, is_reached in enumerate(reach) if is_reached and asked[i]]
 
@@ -150,7 +147,7 @@ class Operation:
             return [found[i] for i in chosen]
 
         operands = [*sources, *map(tf.convert_to_tensor, seeds.values())]
-        made = on_host(backward, [call.token, *operands], [spec_of(sources[i]) for i in chosen]) if chosen else []
+        made = on_host(backward, [token, *operands], [spec_of(sources[i]) for i in chosen]) if chosen else []
         if is_recording() or not tf.executing_eagerly():
             made = with_derivatives(made, operands, reference)
         return list(map(dict(zip(chosen, made, strict=True)).get, range(len(sources))))
@@ -159,7 +156,7 @@ class Operation:
 def _tied(
     level: Positions, results: list[Any], sources: list[Any], gradients: Callable[[dict[int, Any]], list[Any]]
 ) -> list[Any]:
-    """The level's results, with one gradient function. That gets cotangents only for those that have been used.
+    """Gives the level's results one gradient function, which gets cotangents only for those that have been used.
 
     TensorFlow would give it zeros for the others. So each result passes through a step of its own, which adds a
     gradient of 1 to a marker.

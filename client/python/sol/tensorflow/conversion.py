@@ -1,4 +1,4 @@
-"""Turns a concrete function's graph into a flow. Calls are inlined, and a variable becomes its successive values."""
+"""Turns a concrete function's graph into a program. Calls are inlined, and a variable becomes its successive values."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..flow.builder import Builder
-from ..flow.refusals import Unsupported
+from sol._core.program.builder import Builder
+from sol._core.program.refusals import Unsupported
+
 from . import lists
 from .protos import attributes_of, definition_of, foreign_type, in_order, outputs_of
 
@@ -16,7 +17,7 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _DRAWS = ("RandomUniform", "RandomStandardNormal")
 _ASSIGNMENTS = {"AssignVariableOp": None, "AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 _READS = {"ResourceGather": "Gather", "ResourceGatherNd": "GatherNd", "VariableShape": "Shape"}
-ASSERTIONS = -1  # In place of a variable's number: whether they have all held.
+ASSERTIONS = -1  # The key in `state` that holds whether all assertions have passed.
 
 
 class Handle(NamedTuple):
@@ -31,7 +32,7 @@ class Conversion:
         """`variables` are their values at the start, and `floats` says which have gradients."""
         self._starts = {number: value for number, value in enumerate(variables) if floats[number]}
         self.state = {ASSERTIONS: builder.constant(True), **dict(enumerate(variables))}
-        self.lacking: list[int] = []  # What the flow has to yield, so that operations with effects are reported too.
+        self.lacking: list[int] = []  # Unsupported operations with effects, yielded so that they are reported.
         self.custom_gradient: str | None = None  # The name of a node that has one.
         self.draws = False
         self.inner_tables: set[int] = set()  # The variables from which a nested function, branch or loop takes rows.
@@ -121,7 +122,7 @@ class Conversion:
         return value
 
     def _read(self, variable: int, name: str) -> int:
-        """After a write, as in spectral normalization, the gradient is the variable's, and does not pass the write."""
+        """A variable's current value. After a write, its gradient still goes to the variable, bypassing the write."""
         value, start = self.state[variable], self._starts.get(variable)
         if start is None or value == start:
             return value
@@ -141,7 +142,7 @@ class Conversion:
         return made
 
     def _with_own_gradient(self, operands: list[Any], name: str) -> list[Value]:
-        """tf.nn.silu has one only to save memory."""
+        """Handles a node with a custom gradient. tf.nn.silu has one only to save memory, so it becomes a Silu."""
         x = operands[min(1, len(operands) - 1)]
         gate = self._other_factor(operands[0], x)
         if gate is not None and (sigmoid := self._builder.makers.get(gate, {})).get("op") == "Sigmoid":
@@ -172,7 +173,7 @@ class Conversion:
 
     def _loop(self, node: Any, operands: list[Value], name: str) -> list[Value]:
         builder, before, lacking = self._builder, dict(self.state), list(self.lacking)
-        # A first turn, which is thrown away, shows what changes. All else stays outside, so a weight stays a weight.
+        # A trial iteration, which is discarded, shows what changes. The rest stays outside, so weights stay weights.
         with builder.block():
             marks = [each if isinstance(each, Handle) else builder.fresh(1)[0] for each in operands]
             moving = [i for i, each in enumerate(self._call(node, "body", marks, name)) if each != marks[i]]

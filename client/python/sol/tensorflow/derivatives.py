@@ -8,15 +8,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import forwardprop_util
 
-from ..flow.arrays import Array
+from sol._core.program.arrays import Array
+
 from .host import array_of, on_host, spec_of
 
-# Of eager tensors, in TensorFlow's own operations.
+# A function of eager tensors, written in TensorFlow's own operations.
 Reference = Callable[[list[Any]], list[Any]]
 
 
 def with_derivatives(results: Sequence[Any], operands: Sequence[Any], reference: Reference) -> list[Any]:
-    """`results`, some of which may be None, are what `reference` would make of the operands."""
+    """Makes `results` differentiable as if `reference` had computed them from the operands. Some may be None."""
     made = [i for i, x in enumerate(results) if x is not None]
     floats = [i for i, x in enumerate(operands) if x.dtype.is_floating]
     pull = functools.partial(_pull, reference, made, floats, len(operands))
@@ -42,7 +43,7 @@ def with_derivatives(results: Sequence[Any], operands: Sequence[Any], reference:
 def _pull(reference: Reference, made: list[int], floats: list[int], count: int, given: list[Any]) -> list[Any]:
     """From `count` operands, and cotangents for the results in `made`, to gradients for the operands in `floats`."""
     sources = [given[i] for i in floats]
-    # An accumulator of forward derivatives that is at work would keep the tape from recording.
+    # An active forward-mode accumulator would keep the tape from recording.
     with forwardprop_util.push_forwardprop_state(), tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(sources)
         results = reference(given[:count])

@@ -8,12 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _native
-from .._config import config
-from .._explain import Explanation
-from ..flow.refusals import Unsupported
-from ..flow.trees import Form, flatten
-from ..guards.conditions import Conditions
+from sol import _native
+from sol._core.config import config
+from sol._core.explanation import Explanation
+from sol._core.guards.conditions import Conditions
+from sol._core.program.refusals import Unsupported
+from sol._core.trees import Form, flatten
+
 from . import modes
 from .host import array_of, as_the_caller_would, is_recording, is_tensor, spec_of, unconverted
 from .results import notes_of
@@ -22,7 +23,7 @@ from .tracing import Subject, Traced, is_tracing, result_shapes, trace_for
 
 _MOST_KINDS = 64
 _MOST_TRACES = 16  # Of one kind.
-# A kind of call is traced anew for this many changes of Python's state, and for one more in so many eager calls.
+# A kind of call is retraced for up to this many changes of Python's state, and once more per _CALLS_PER_MISS calls.
 _MOST_MISSES = 8
 _CALLS_PER_MISS = 200
 
@@ -35,7 +36,7 @@ class _Compiled(BaseException):
 class _Kind:
     traces: list[Traced] = field(default_factory=list)
     misses: float = 0
-    is_unsettled: bool = False  # As its latest trace.
+    is_unsettled: bool = False  # Whether its latest trace was.
 
 
 class Dispatcher:
@@ -89,7 +90,7 @@ class Dispatcher:
             self._example = False
 
     def find_bare(self, form: Form, tensors: Sequence[Any]) -> Trace:
-        """For arrays, on which Keras has hung nothing."""
+        """Like `find`, for plain arrays, which carry none of Keras's attributes."""
         return self.find(_with_notes(form, flatten([], _is_argument)[1]), tensors, None)
 
     def find(self, form: Form, tensors: Sequence[Any], state: Any) -> Trace:
@@ -111,7 +112,7 @@ class Dispatcher:
         return traced.usable()
 
     def variables(self) -> tuple[Any, ...]:
-        """Those that calls have used so far."""
+        """The variables that calls have used so far."""
         return tuple({id(variable): variable for trace in self._traces() for variable in trace.variables}.values())
 
     def explain(self) -> Explanation:
@@ -122,7 +123,7 @@ class Dispatcher:
         return [each.trace for kind in list(self._kinds.values()) for each in kind.traces if type(each.trace) is Trace]
 
     def _add(self, kind: _Kind, form: Form, exact: list[Any]) -> Traced:
-        """The batch is left open, and so is any size that has changed, if the function can do without them."""
+        """Adds a trace. The batch and any size that has changed are left open, if the function allows that."""
         before = kind.traces[-1].specs if kind.traces else exact
         if tf.executing_eagerly() and all(a.is_subtype_of(b) for a, b in zip(exact, before, strict=True)):
             if kind.misses > _MOST_MISSES - 1:
@@ -142,7 +143,7 @@ def _is_argument(value: Any) -> bool:
 
 
 def _with_notes(form: Form, notes: Form) -> Form:
-    """Of the arguments, the keyword arguments, and the notes on each tensor among them."""
+    """The form of the arguments, the keyword arguments, and Keras's attributes on each tensor among them."""
     assert form is not None
     return tuple, None, (*form[2], notes)
 
@@ -152,7 +153,7 @@ def _loosened(shape: Any, before: Any) -> list[int | None]:
 
 
 def _keyed(form: Form) -> Any:
-    """A variable counts by its identity."""
+    """The form as a hashable key, in which a variable counts by its identity."""
     if form is None:
         return None
     if len(form) == 3:

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import _native
-from .._explain import Explanation
-from ..flow.arrays import Array
-from ..flow.source import Call, Outcome, Source, unique_names
-from ..flow.trees import Form, flatten, rebuild
+from sol import _native
+from sol._core.explanation import Explanation
+from sol._core.program.arrays import Array
+from sol._core.program.source import ForeignCall, Outcome, Source, unique_names
+from sol._core.trees import Form, flatten, rebuild
+
 from . import modes
 from .bridge import Operation, Positions, Pull, Wiring
 from .host import is_tensor, unconverted
 
-# For the batch, and for other sizes that are not known when TensorFlow asks what the results will be.
+# Pairs of trial sizes, for the batch and for any other size that is unknown when TensorFlow asks for result shapes.
 _PROBES = ((2, 64), (3, 96))
 
 
@@ -27,7 +28,7 @@ class _Outline(NamedTuple):
 
 
 class Caller:
-    """TensorFlow has to know a call's results before it runs, so the model says them, or a run on zeros shows them."""
+    """Calls a Source from TensorFlow. Result types are needed first: the model declares them, or a trial run does."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -71,7 +72,7 @@ class Caller:
             for sizes in _PROBES[: 1 if all(shape.is_fully_defined() for _, shape in kinds) else None]:
                 shapes = [[sizes[axis > 0] if n is None else n for axis, n in enumerate(shape)] for _, shape in kinds]
                 zeros = [np.zeros(shape, dtype) for shape, (dtype, _) in zip(shapes, kinds, strict=True)]
-                outcomes.append(self.source.run(Call(form, zeros, weights, training)))
+                outcomes.append(self.source.run(ForeignCall(form, zeros, weights, training)))
         specs = [
             tf.TensorSpec(tf.TensorShape(a.shape).most_specific_compatible_shape(b.shape), a.dtype)
             for a, b in zip(outcomes[0].results, outcomes[-1].results, strict=True)
@@ -88,7 +89,7 @@ class Caller:
         wanted: Sequence[bool],
         seed: int,
     ) -> tuple[list[Array], Pull | None]:
-        outcome = self.source.run(Call(form, arrays[:count], arrays[count:], training, wanted, seed))
+        outcome = self.source.run(ForeignCall(form, arrays[:count], arrays[count:], training, wanted, seed))
         if outcome.form != outline.form or not outcome.updates.keys() <= set(outline.written):
             raise _native.Error(f"{self.source.name} returns or changes other things than it did at first")
         updates = [outcome.updates.get(i, arrays[count + i]) for i in outline.written]
@@ -104,9 +105,7 @@ class Caller:
 class Module(tf.Module):  # type: ignore[misc]
     def __init__(self, source: Source) -> None:
         super().__init__(name=unique_names([source.name])[0])
-        weights = source.weights()
-        names = unique_names([weight.name for weight in weights])
-        self.weights = [tf.Variable(w.array, w.trainable, name=name) for name, w in zip(names, weights, strict=True)]
+        self.weights = [tf.Variable(w.array, w.trainable, name=name) for name, w in source.named_weights().items()]
         self._caller = Caller(source)
 
     @unconverted

@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 
-from .._explain import Explanation
-from ..flow.source import Source, unique_names
-from ..flow.trees import flatten, rebuild
+from sol._core.explanation import Explanation
+from sol._core.program.source import Source, unique_names
+from sol._core.trees import flatten, rebuild
+
 from .foreign import Caller
 from .host import unconverted
 
@@ -16,14 +17,14 @@ class Model(keras.Model):  # type: ignore[misc]
         super().__init__(name=unique_names([source.name])[0], autocast=False)
         self.supports_jit = False
         self._allow_non_tensor_positional_args = True
-        weights = source.weights()
+        weights = source.named_weights()
         self._own = [
             self.add_weight(
                 w.array.shape, "zeros", w.array.dtype.name, trainable=w.trainable, autocast=False, name=name
             )
-            for name, w in zip(unique_names([weight.name for weight in weights]), weights, strict=True)
+            for name, w in weights.items()
         ]
-        for variable, weight in zip(self._own, weights, strict=True):
+        for variable, weight in zip(self._own, weights.values(), strict=True):
             variable.assign(weight.array)
         self._caller = Caller(source)
         self.built = True

@@ -9,11 +9,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..guards.conditions import Conditions
-from ..guards.framework import Framework
-from ..guards.shadows import SHADOWS
-from ..guards.snapshots import DICT, can_be_restored, changed_keys, equivalent, first_change, restore
-from ..guards.watch import MUTE, Abandoned, Watch
+from sol._core.guards.conditions import Conditions
+from sol._core.guards.framework import Framework
+from sol._core.guards.shadows import SHADOWS
+from sol._core.guards.snapshots import DICT, can_be_restored, changed_keys, equivalent, first_change, restore
+from sol._core.guards.watch import MUTE, Abandoned, Watch
+
 from .host import unconverted
 
 _AUTOGRAPH = "tensorflow.python.autograph"
@@ -58,12 +59,12 @@ class TracingWatch(Watch):
     """For one run of the model's Python."""
 
     def __init__(self, arguments: Sequence[Any], may_last: bool, may_create: bool) -> None:
-        """The run is abandoned before an effect that cannot be taken back unless it `may_last`, and before it makes a
-        variable unless it `may_create`."""
+        """The run is abandoned before an effect that cannot be undone unless it `may_last`, and before it makes a
+        variable unless it `may_create`.
+        """
         super().__init__(TENSORFLOW, self._note, arguments)
         self.lasting: str | None = None
-        self.has_built = False  # Keras has made a layer's weights, which cannot be taken back.
-        self.has_created = False
+        self.has_built = False  # Keras has made a layer's weights, which cannot be undone.
         self._may_last = may_last
         self._may_create = may_create
 
@@ -117,8 +118,6 @@ class TracingWatch(Watch):
     @unconverted
     def _create(self, create: Callable[..., Any], **settings: Any) -> Any:
         """tf.function would trace twice, and drop what else the first run did to variables."""
-        if not tf.executing_eagerly():
-            self.has_created = True
-            if not self._may_create:
-                raise Abandoned
+        if not tf.executing_eagerly() and not self._may_create:
+            raise Abandoned
         return create(**settings)

@@ -10,13 +10,13 @@ from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.eager import record
 from tensorflow.python.ops import gradients_util
 
-from ..flow.arrays import Array
+from sol._core.program.arrays import Array
 
 Function = TypeVar("Function")
 
 
 def unconverted(function: Function) -> Function:
-    """AutoGraph leaves it alone. Unlike do_not_convert, this does not reach the model that it calls."""
+    """Makes AutoGraph skip the function. Unlike do_not_convert, this does not affect the model that it calls."""
     vars(function)["autograph_info__"] = None
     return function
 
@@ -33,7 +33,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def array_of(tensor: Any) -> Array:
-    """Without a copy, so nothing may write to it."""
+    """The tensor's memory, without a copy, so nothing may write to it."""
     return np.asarray(tensor._numpy())
 
 
@@ -42,7 +42,7 @@ def is_recording() -> bool:
 
 
 def is_watched(tensor: Any) -> bool:
-    """By a tape, or by an accumulator of forward derivatives."""
+    """Whether a tape or a forward-mode accumulator watches the tensor."""
     return bool(tensor.dtype.is_floating and gradients_util.PossibleTapeGradientTypes([tensor]))
 
 
@@ -51,7 +51,7 @@ def spec_of(tensor: Any) -> Any:
 
 
 def on_host(function: Callable[[list[Array]], Sequence[Any]], inputs: Sequence[Any], specs: Sequence[Any]) -> list[Any]:
-    """No tape sees it. Only eagerly may the function give None."""
+    """Calls `function` on the inputs as arrays, unseen by any tape. Only in eager mode may it return None."""
 
     def call(*tensors: Any) -> list[Any]:
         return [

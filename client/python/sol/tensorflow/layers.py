@@ -8,9 +8,10 @@ from typing import Any
 import keras
 from keras.src.backend.common import stateless_scope
 
-from .._options import Options
-from ..flow.refusals import Refusals
-from ..flow.trees import flatten, rebuild
+from sol._core.options import Options
+from sol._core.program.refusals import Refusals
+from sol._core.trees import flatten, rebuild
+
 from .dispatcher import Dispatcher
 from .host import is_tensor, unconverted
 from .tracing import Subject
@@ -20,7 +21,7 @@ _subclasses: weakref.WeakValueDictionary[type, type] = weakref.WeakValueDictiona
 
 
 class Compiled:
-    """Keras passes losses and the mode beside a call's arguments and results. Here they are among them."""
+    """Runs a layer compiled. Keras passes losses and the mode implicitly; here they are arguments and results."""
 
     def __init__(self, layer: Any, options: Options) -> None:
         self.layer = layer
@@ -56,7 +57,7 @@ def compiled_in(model: Any) -> Compiled | None:
 
 
 def _own_step(name: str) -> property:
-    """The original keeps its own, which does not run SOL. Both are dropped when either model is compiled anew."""
+    """A step function that is separate from the original's. Both are dropped when either model is recompiled."""
 
     def get(self: Any) -> Any:
         step, loss = self._sol_compiled.steps.get(name, (None, None))
@@ -83,6 +84,7 @@ def _subclass_of(base: Any) -> Any:
     members |= {
         "__slots__": ("_sol_compiled",),
         "__class__": property(lambda self: base),  # So that it is saved as the original is.
+        "__reduce__": lambda self: self._sol_compiled.layer.__reduce__(),
         "call": call,
         "supports_jit": property(lambda self: False, lambda self, value: None),
         "_sol_explain": lambda self: self._sol_compiled.dispatcher.explain(),

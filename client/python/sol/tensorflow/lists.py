@@ -1,9 +1,10 @@
-"""TensorFlow's lists of tensors, as a flow's own steps."""
+"""Translates TensorFlow's TensorList operations into a program's built-in steps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..flow.builder import Builder
+from sol._core.program.builder import Builder
+
 from .protos import type_name
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _native
-from ..flow.examples import examples_for, ports_of
-from ..flow.source import Port
+from sol import _native
+from sol._core.program.examples import examples_for, ports_of
+from sol._core.program.source import Port
 
 _LFS = b"version https://git-lfs"
 
@@ -75,7 +75,7 @@ def _port_of(name: str, spec: Any) -> Port:
 
 
 def declared_inputs(model: Any) -> tuple[list[Port], Callable[[list[Any]], tuple[Any, ...]]] | None:
-    """With what makes positional arguments of values for them."""
+    """The declared inputs, and a function that turns values for them into positional arguments."""
     if is_keras(model):
         if (structure := getattr(getattr(model, "_functional", None) or model, "_inputs_struct", None)) is None:
             return None

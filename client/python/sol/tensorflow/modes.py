@@ -7,10 +7,10 @@ from tensorflow.python.framework import config
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.saved_model import save_context
 
-from .. import _native
-from .._determinism import Determinism
-from ..device import local_placement
-from ..flow.runner import Mode
+from sol import _native
+from sol._core.devices import local_placement
+from sol._core.program.runner import Mode
+from sol._determinism import Determinism
 
 
 def determinism() -> Determinism:
@@ -22,7 +22,7 @@ def determinism() -> Determinism:
 
 
 def _gpu() -> int | None:
-    """The one that TensorFlow would put an operation on here, by its index among those that the driver shows."""
+    """The driver's index of the GPU that TensorFlow would put an operation on here. None for the CPU."""
     if not (usable := tf.config.get_visible_devices("GPU")):
         return None
     spec = tf.DeviceSpec.from_string(tf.zeros(()).device)
@@ -34,12 +34,12 @@ def _gpu() -> int | None:
 def current_mode() -> Mode:
     if (index := _gpu()) is not None:
         return Mode(1, determinism(), local_placement("amd" if tf.test.is_built_with_rocm() else "nvidia", index))
-    # No CPU has TF32, and without the flag a kernel is the one that PyTorch gets.
+    # No CPU has TF32, and without the flag the kernels are shared with PyTorch's.
     return Mode(tf.config.threading.get_intra_op_parallelism_threads(), determinism() & ~Determinism.GEMM_TF32)
 
 
 def can_stand_in() -> bool:
-    """In a graph, SOL runs on one of TensorFlow's threads, and a function that it calls there waits for another."""
+    """Whether TensorFlow can run a function for SOL. In a graph that needs a second inter-op thread."""
     asked = os.environ.get("TF_NUM_INTEROP_THREADS", "")
     threads = tf.config.threading.get_inter_op_parallelism_threads() or (int(asked) if asked.isdecimal() else 0)
     return bool(tf.executing_eagerly() or (threads or _native.usable_cores()) > 1)

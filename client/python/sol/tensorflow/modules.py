@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .._explain import Explanation
-from .._options import Options
-from ..flow.arrays import Array, converted
-from ..flow.refusals import Refusals
-from ..flow.source import Port
+from sol._core.explanation import Explanation
+from sol._core.options import Options
+from sol._core.program.arrays import Array, converted
+from sol._core.program.refusals import Refusals
+from sol._core.program.source import Port
+
 from .dispatcher import Dispatcher
 from .host import unconverted
 from .models import declared_inputs
@@ -22,7 +23,7 @@ def name_of(model: Any) -> str:
 
 
 class Module(tf.Module):  # type: ignore[misc]
-    """Any attribute that it lacks is the original's, to read and to set."""
+    """Wraps a tf.Module or a function. Any attribute that it lacks is the original's, to read and to set."""
 
     def __init__(self, original: Any, options: Options) -> None:
         super().__init__(name="optimized")
@@ -37,7 +38,7 @@ class Module(tf.Module):  # type: ignore[misc]
         return self._dispatcher.call(args, kwargs)
 
     def _cast(self, array: Array, position: int) -> Array:
-        """To the dtype that the model declares, or a float to that of its variables."""
+        """Casts an array to the dtype that the model declares, or a float64 one to that of its variables."""
         if position < len(self._ports):
             return converted(array, self._ports[position].dtype, self._ports[position].name)
         floats = (tf.as_dtype(v.dtype) for v in self.variables if tf.as_dtype(v.dtype).is_floating)
@@ -64,7 +65,7 @@ class Module(tf.Module):  # type: ignore[misc]
             super().__delattr__(name)
 
     def _is_originals(self, name: str) -> bool:
-        """Its own are those that it has got when it was made, and TensorFlow's notes for checkpoints."""
+        """Whether the attribute is the original's: all but those set in __init__, and TensorFlow's own."""
         is_own = name in vars(self) or name.startswith(("_self_", "_tf_", "__")) or hasattr(tf.Module, name)
         return "_ports" in vars(self) and not is_own
 

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from ..flow.arrays import NAMES, dtype_named, short_name
-from ..flow.refusals import Unsupported
+from sol._core.program.arrays import NAMES, dtype_named, short_name
+from sol._core.program.refusals import Unsupported
 
-# They say nothing of the result, or what the operands say too.
+# Attributes that do not affect the result, or that repeat what the operands say.
 _IDLE = """N num num_split seed seed2 sorted use_cudnn_on_gpu grad_a grad_b grad_x grad_y validate_indices
 incompatible_shape_error Truncate"""
 _RESULT_TYPES = ("DstT", "out_type", "output_type", "index_type")
@@ -25,7 +25,7 @@ def definition_of(op: str) -> Any:
 
 
 def outputs_of(node: Any) -> list[str]:
-    """As a function's nodes name them."""
+    """The node's output names, as other nodes in a function refer to them."""
     names = []
     for output in definition_of(node.op).output_arg:
         count = node.attr[output.number_attr].i if output.number_attr else 1
@@ -48,14 +48,11 @@ def type_name(number: int) -> str:
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
-    """Those that differ from their defaults. The plugin refuses any that it does not know."""
+    """The attributes that differ from their defaults. The plugin refuses any that it does not know."""
     found = {}
     for each in definition_of(node.op).attr:
-        if (
-            each.name not in node.attr
-            or each.name in _IDLE.split()
-            or (given := node.attr[each.name]) == each.default_value
-        ):
+        is_idle = each.name not in node.attr or each.name in _IDLE.split()
+        if is_idle or (given := node.attr[each.name]) == each.default_value:
             continue
         if (each.name in _RESULT_TYPES and node.op != "Fill") or (each.name == "dtype" and node.op in _TYPED_BY_DTYPE):
             found["dtype"] = type_name(given.type)
@@ -65,7 +62,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
 
 
 def foreign_type(node: Any) -> str | None:
-    """One that it works on, and that no flow has."""
+    """The name of a dtype that the node uses and that programs lack, if there is one."""
     for given in node.attr.values():
         if given.WhichOneof("value") == "type":
             dtype = tf.as_dtype(given.type)
@@ -75,7 +72,7 @@ def foreign_type(node: Any) -> str | None:
 
 
 def in_order(nodes: Sequence[Any]) -> Iterator[Any]:
-    """Each comes after its operands, and after those that it has to wait for."""
+    """The nodes in topological order, including control dependencies."""
     waiting = {node.name: node for node in nodes}
     stack = [(node.name, False) for node in reversed(nodes)]
     entered = set()

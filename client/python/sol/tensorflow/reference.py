@@ -10,7 +10,8 @@ from tensorflow.python.eager import record
 from tensorflow.python.eager.backprop_util import IsTrainable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from .. import _native
+from sol import _native
+
 from .bridge import Lookup, Positions, Wiring
 from .conversion import CALLS
 from .host import spec_of
@@ -18,7 +19,7 @@ from .results import Results
 
 
 class Reference(Wiring):
-    """Its inputs are the arguments, values for the variables, and captured tensors. It writes none of the model's."""
+    """Takes the arguments, values for the variables, and captured tensors. It writes no variable of the model."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Reference(Wiring):
         super().__init__(len(self._arguments) + len(self._held), concrete.outputs)
 
     def find_levels(self, results: Results) -> None:
-        """Of the results with gradients, but for those that are replaced by TensorFlow's own."""
+        """Groups the results with gradients into levels, leaving out those that TensorFlow computes itself."""
         places = {id(held): place for place, held in enumerate(self._held, len(self._arguments))}
         origins = [*range(len(self._arguments)), *[places.get(id(x)) for x in self._concrete.captured_inputs]]
         inputs = {x.op: place for x, place in zip(self._concrete.inputs, origins, strict=True) if place is not None}
@@ -91,7 +92,7 @@ class Reference(Wiring):
         return list(self._call(self._function(seeded, stops), tensors[: self.inputs], tensors[self.inputs :])[0])
 
     def _call(self, function: Any, inputs: list[Any], others: list[Any]) -> tuple[Any, dict[int, Any]]:
-        """With the variables that have stood in for the model's."""
+        """Calls a concrete function. Returns its results, and the variables that stood in for the model's."""
         count = len(self._arguments)
         pairs = list(zip(self._held, inputs[count:], strict=True))
         variables = {i: _variable_with(value) for i, (held, value) in enumerate(pairs) if held.dtype == tf.resource}
@@ -137,7 +138,7 @@ class Reference(Wiring):
 
 
 def _variable_with(value: Any) -> Any:
-    """Its gradient is the value's."""
+    """A new variable whose gradient flows to `value`."""
     with record.stop_recording():
         variable = ResourceVariable(value, trainable=False)
     record.record_operation("Variable", [variable.handle], [value], lambda seed: [tf.convert_to_tensor(seed)])

@@ -1,4 +1,4 @@
-"""What a traced function returns, with all that Keras hangs on a tensor."""
+"""What a traced function returns, including the attributes that Keras sets on tensors."""
 
 import dataclasses
 import sys
@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..flow.refusals import Unsupported
+from sol._core.program.refusals import Unsupported
+
 from .host import is_tensor
 
 # With the logits, a cross-entropy still has a gradient where the probability has been rounded to 0.
@@ -27,11 +28,8 @@ def put_notes(tensor: Any, notes: dict[str, Any]) -> None:
 
 def _table_of(op: Any) -> Any:
     """The handle of the variable to which the operation gives a sparse gradient."""
-    if (
-        op.type not in ("GatherV2", "ResourceGather")
-        or op.get_attr("batch_dims")
-        or not op.outputs[0].dtype.is_floating
-    ):
+    is_gather = op.type in ("GatherV2", "ResourceGather")
+    if not is_gather or op.get_attr("batch_dims") or not op.outputs[0].dtype.is_floating:
         return None
     if op.type == "GatherV2" and tf.get_static_value(op.inputs[2]) != 0:
         return None
@@ -48,7 +46,7 @@ class _Slot:
 
 class Results:
     def __init__(self, returned: Any, arguments: Sequence[Any], is_foreign: bool) -> None:
-        """Another framework gets each result as it comes, and nothing else."""
+        """With `is_foreign`, the results are for another framework, which gets them as they are."""
         self.tensors: list[Any] = []
         self.passed: dict[int, int] = {}  # The results that are arguments, with their positions among those.
         self.activations: dict[int, tuple[str, int]] = {}  # Each with the position of its operand.
@@ -58,7 +56,7 @@ class Results:
         self._used_activations: dict[int, int] = {}  # Those that the function goes on to compute with.
         self._form = tf.nest.map_structure(self._taken, returned)
         returned_count = len(self.tensors)
-        # Rows that are taken from a variable, as by an embedding: their position, the handle, and that of the indices.
+        # Lookups in a variable, as by an embedding: the result's position, the handle, and the indices' position.
         self.lookups = [
             (self._taken(op.outputs[0]).position, handle, self._taken(op.inputs[1]).position)
             for op in ([] if is_foreign else tf.compat.v1.get_default_graph().get_operations())
@@ -67,7 +65,7 @@ class Results:
         self.hidden = range(returned_count, len(self.tensors))  # Those that only the lookups need.
 
     def packed(self, tensors: Sequence[Any], arguments: Sequence[Any] = (), is_traced: bool = False) -> Any:
-        """Where a tape or a graph `is_traced`, a last softmax or sigmoid is TensorFlow's own operation."""
+        """Rebuilds the returned value. With `is_traced`, a last softmax or sigmoid is TensorFlow's own operation."""
         tensors = list(tensors)
         for position, argument in self.passed.items():
             tensors[position] = arguments[argument]

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _native
-from .._explain import Explanation
-from .._options import Options
-from ..flow.arrays import Array, converted, is_float
-from ..flow.refusals import Refusals
-from ..flow.source import Call, Outcome, Source, Weight
-from ..flow.trees import Form, flatten, rebuild
+from sol import _native
+from sol._core.explanation import Explanation
+from sol._core.options import Options
+from sol._core.program.arrays import Array, converted, is_float
+from sol._core.program.refusals import Refusals
+from sol._core.program.runner import rearranged
+from sol._core.program.source import ForeignCall, Outcome, Source, Weight
+from sol._core.trees import Form, flatten, rebuild
+
 from .dispatcher import Dispatcher
 from .host import is_tensor
 from .models import declared_inputs, is_keras
@@ -33,14 +35,13 @@ def _plain(variable: Any) -> Any:
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 
-class Model(Source):
+class TensorFlowSource(Source):
     def __init__(self, model: Any, args: Sequence[Any], kwargs: dict[str, Any], options: Options) -> None:
         model = model.original if isinstance(model, Module) else model
         self.name = name_of(model)
         self._takes_training = _takes_training(model)
-        self._dispatcher = Dispatcher(
-            Subject(model, model, Refusals(self.name, "TensorFlow"), options, is_foreign=True)
-        )
+        subject = Subject(model, model, Refusals(self.name, "TensorFlow"), options, is_foreign=True)
+        self._dispatcher = Dispatcher(subject)
         self._ports = (declared_inputs(model) or ([], None))[0]
         if args or kwargs:  # That makes the variables, and finds those of a function.
             tensors, form = flatten((args, kwargs), is_tensor)
@@ -59,7 +60,7 @@ class Model(Source):
             for each in self._variables
         ]
 
-    def run(self, call: Call) -> Outcome:
+    def run(self, call: ForeignCall) -> Outcome:
         inputs = self._converted(call.inputs, next((x.dtype for x in call.weights if is_float(x.dtype)), None))
         trace = self._dispatcher.find_bare(self._form_of(call.form, len(inputs), call.training), inputs)
         places = [self._places.get(id(variable.handle)) for variable in trace.variables]
@@ -75,13 +76,11 @@ class Model(Source):
         }
         # Dicts may come in another order than their tensors did.
         order, form = flatten(trace.results.packed(list(map(np.array, range(count)))), is_tensor)
+        to_given = rearranged(backward, origins, range(len(given)))
 
         def pull(cotangents: Sequence[Array | None], stays: bool) -> list[Array | None]:
             seeds = dict(zip(map(int, order), cotangents, strict=True))
-            found = (
-                dict(zip(origins, backward(list(map(seeds.get, range(count))), stays), strict=True)) if backward else {}
-            )
-            return list(map(found.get, range(len(given))))
+            return to_given(list(map(seeds.get, range(count))), stays)
 
         return Outcome(form, [outputs[int(i)] for i in order], pull if backward else None, updates)
 
@@ -102,7 +101,7 @@ class Model(Source):
 
     @staticmethod
     def _found_in(model: Any) -> list[Any]:
-        """Those of a loaded model, of a concrete function, or of one that has a signature."""
+        """The variables of a loaded model, of a concrete function, or of a function that has a signature."""
         if getattr(model, "input_signature", None) is not None:
             return list(model.get_concrete_function().variables)
         if is_keras(model) or not isinstance(model, tf.__internal__.tracking.Trackable):

@@ -1,4 +1,4 @@
-"""TensorFlow runs a trace, where SOL cannot yet, or has to be checked."""
+"""Runs a trace in TensorFlow, when SOL cannot run it yet or has to be verified."""
 
 import functools
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import _native
-from ..flow.arrays import Array
+from sol import _native
+from sol._core.program.arrays import Array
+
 from .bridge import Positions, Pull
 from .reference import Reference
 
@@ -19,8 +20,8 @@ _MOST_SEEDS_KEPT = 1024
 class StandIn:
     def __init__(self, reference: Reference) -> None:
         self._reference = reference
-        # A call that draws random numbers may be run again for its gradients, and has to draw the same ones. So for
-        # each seed: whether TensorFlow has run it, and the latest of those runs.
+        # A call that draws random numbers may be rerun for its gradients, and has to draw the same ones. So `_seeds`
+        # says whether TensorFlow has run each seed, and `_drawn` keeps the latest of those runs.
         self._seeds: dict[int, bool] = {}
         self._drawn: dict[int, tuple[list[Array], Pull]] = {}
 

@@ -1,4 +1,4 @@
-"""A function as TensorFlow has traced it for one kind of arguments, and the flow that stands for it."""
+"""A function as TensorFlow has traced it for one kind of arguments, and the program that stands for it."""
 
 import functools
 import time
@@ -10,16 +10,17 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.ops import gradients_util
 
-from .. import _native
-from .._config import config
-from .._explain import NetworkReport
-from .._options import Options
-from .._stats import count
-from ..flow.arrays import Array, short_name
-from ..flow.builder import STEADY, Builder
-from ..flow.refusals import NotYet, Refusals, Unsupported
-from ..flow.runner import Mode, Runner
-from ..flow.verification import tolerance_for, verify, verify_gradients
+from sol import _native
+from sol._core.config import config
+from sol._core.options import Options
+from sol._core.program.arrays import Array, short_name
+from sol._core.program.builder import STEADY, Builder
+from sol._core.program.refusals import NotYet, Refusals, Unsupported
+from sol._core.program.runner import Mode, Runner
+from sol._core.program.verification import tolerance_for, verify, verify_gradients
+from sol._core.reports import NetworkReport
+from sol._core.stats import count
+
 from . import modes
 from .bridge import Operation, Positions, Pull
 from .conversion import ASSERTIONS, Conversion, Handle, Value
@@ -41,7 +42,7 @@ def _name_of(tensor: Any) -> str:
 
 
 class Trace:
-    """It takes the arguments, the variables and the captured floats. It gives the results and the written variables."""
+    """Maps the arguments, the variables and the captured floats to the results and the written variables."""
 
     def __init__(
         self, concrete: Any, specs: Sequence[Any], results: Results, refusals: Refusals, options: Options
@@ -65,7 +66,7 @@ class Trace:
         self._asserts = conversion.state[ASSERTIONS] != always
         states = [conversion.state[key] for key in self.written + [ASSERTIONS] * self._asserts]
         self._yielded = made + states + conversion.lacking
-        self._runner = Runner(self._builder.flow(self._yielded), refusals.name, options, can_wait=True)
+        self._runner = Runner(self._builder.program(self._yielded), refusals.name, options, can_wait=True)
         self._frozen: tuple[Runner, dict[int, Array]] | None = None  # With the values that it holds.
         # A custom gradient's function would still use the first graph's tensors. A copied branch loses its calls' own.
         self._is_opaque = conversion.custom_gradient is not None or conversion.has_call_in_control_flow
@@ -105,7 +106,7 @@ class Trace:
         return None
 
     def apply(self, arguments: list[Any], mode: Mode) -> list[Any]:
-        """As an operation of TensorFlow's."""
+        """Runs the trace as a TensorFlow operation."""
         recording = is_recording()
         frozen, is_alone = config["freeze"] and not recording, not modes.can_stand_in()
         if (operation := self._operations.get(key := (is_alone, frozen, mode))) is None:
@@ -119,7 +120,7 @@ class Trace:
 
     def compile(self, arguments: list[Array], frozen: bool, mode: Mode) -> None:
         runner, inputs = self._runner_for(frozen, arguments + list(map(array_of, self._read(False))))
-        runner.compile(inputs, (), mode)
+        runner.compile(inputs, mode)
 
     def run(
         self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
@@ -151,7 +152,7 @@ class Trace:
         return self._runner.reports() + (self._frozen[0].reports() if self._frozen else [])
 
     def _declare_inputs(self, concrete: Any) -> tuple[dict[str, Value], list[int]]:
-        """By the names of their nodes, and then the variables' values."""
+        """Declares the program's inputs. Returns them by node name, and the variables' values."""
         builder, values = self._builder, []
         given: dict[str, Value] = {}
         for spec, placeholder in zip(self.specs, concrete.inputs, strict=False):
@@ -185,7 +186,7 @@ class Trace:
     def _run_alone(
         self, frozen: bool, mode: Mode, inputs: list[Array], wanted: Sequence[bool], seed: int
     ) -> tuple[list[Array], Pull | None]:
-        """Where TensorFlow can neither verify the result nor stand in."""
+        """Runs compiled where TensorFlow can neither verify the result nor stand in, so it waits for the plan."""
         while True:
             try:
                 outcome = self._compiled(frozen, mode, inputs, wanted, seed)
@@ -236,17 +237,17 @@ class Trace:
         return found
 
     def _runner_for(self, frozen: bool, inputs: list[Array]) -> tuple[Runner, list[Array]]:
-        """With the inputs that it takes."""
+        """The runner to use, and the inputs that it takes."""
         if not frozen:
             return self._runner, inputs
         first, known = len(self.specs), self._frozen
         if known is None or not all(_is_same(value, inputs[place]) for place, value in known[1].items()):
             steady = {place: inputs[place] for place in range(first, len(inputs)) if place - first not in self.written}
-            flow = self._builder.flow(self._yielded, steady)
-            self._frozen = known = Runner(flow, self._refusals.name, self._options, can_wait=True), steady
+            program = self._builder.program(self._yielded, steady)
+            self._frozen = known = Runner(program, self._refusals.name, self._options, can_wait=True), steady
         return known[0], inputs[:first] + [inputs[first + i] for i in self.written]
 
 
 def _is_same(held: Array, value: Array) -> bool:
-    """While a variable's memory is held, TensorFlow copies it for any write."""
+    """Whether a variable is unchanged. While its memory is held, TensorFlow copies it for any write."""
     return np.may_share_memory(held, value) or held.tobytes() == value.tobytes()

@@ -10,12 +10,13 @@ import tensorflow as tf
 from tensorflow.python.autograph.core import ag_ctx
 from tensorflow.python.autograph.impl import api as autograph
 
-from .. import _native
-from .._options import Options
-from ..flow.refusals import NotYet, Refusals, Unsupported
-from ..flow.trees import Form, rebuild
-from ..guards.conditions import Conditions
-from ..guards.watch import Abandoned
+from sol import _native
+from sol._core.guards.conditions import Conditions
+from sol._core.guards.watch import Abandoned
+from sol._core.options import Options
+from sol._core.program.refusals import NotYet, Refusals, Unsupported
+from sol._core.trees import Form, rebuild
+
 from .guards import TracingWatch
 from .host import unconverted
 from .results import Results, put_notes
@@ -24,7 +25,7 @@ from .trace import Trace
 
 class Subject(NamedTuple):
     function: Callable[..., Any]
-    model: Any  # From which its state is reached.
+    model: Any  # The root from which its state is reached.
     refusals: Refusals
     options: Options
     is_foreign: bool = False  # Another framework gets it as it is traced, and cannot run its Python.
@@ -36,7 +37,7 @@ class Traced:
     conditions: Conditions | None = field(default_factory=Conditions)  # None if it is right for one call only.
     trace: Trace | str = ""  # Or why there is none.
     is_unsettled: bool = False  # The function has changed Python's state, which it may do in its first call only.
-    is_for_graphs: bool = True  # A refusal that comes of the function's effects is not.
+    is_for_graphs: bool = True  # False for a refusal that is due to the function's effects.
 
     def fits(self, shapes: Sequence[Any]) -> bool:
         if not (self.is_for_graphs or tf.executing_eagerly()):
@@ -46,7 +47,8 @@ class Traced:
 
     def usable(self) -> Trace:
         if isinstance(self.trace, str):
-            raise (NotYet if self.is_unsettled else Unsupported)(self.trace)
+            kind = NotYet if self.is_unsettled else Unsupported
+            raise kind(self.trace)
         if self.trace.refusal is not None:
             raise Unsupported(str(self.trace.refusal))
         return self.trace
@@ -60,12 +62,12 @@ _nesting = _Nesting()
 
 
 def is_tracing() -> bool:
-    """An optimized model inside another becomes part of that."""
+    """Whether this thread is tracing a model. An optimized model inside it then becomes part of that trace."""
     return _nesting.depth > 0
 
 
 def trace_for(subject: Subject, form: Form, attempts: Sequence[list[Any]], is_example: bool) -> Traced:
-    """With the first of the specs in `attempts` for which TensorFlow can trace it."""
+    """Traces the function with the first of the specs in `attempts` that TensorFlow accepts."""
     for specs in attempts:
         attempt = _Attempt(subject, form, is_example)
         try:
@@ -76,7 +78,7 @@ def trace_for(subject: Subject, form: Form, attempts: Sequence[list[Any]], is_ex
 
 
 def result_shapes(subject: Subject, form: Form, specs: list[Any]) -> list[Any]:
-    """As TensorFlow knows them in a graph with these arguments. The run leaves nothing behind, or finds none."""
+    """The result shapes that TensorFlow infers for these arguments, without side effects. Empty if that fails."""
     with tf.init_scope():
         return _Attempt(subject, form, is_example=False).shapes(specs)
 

@@ -1,8 +1,8 @@
-// The build turns contraction on for this file, so that a product and a sum become one instruction where there is one.
+// This file is built with -ffp-contract=fast, so that a multiplication and an addition become an FMA where there is
+// one.
 #include "plugins/devices/cpu/runtime/ceilings.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -83,7 +83,7 @@ Loops widestLoops() {
           [](const void* memory, size_t bytes) { return readThrough<Floats4>(memory, bytes); }};
 }
 
-// The one that a core can use. sysconf counts those of all chiplets.
+// The size of the last-level cache that one core can use. sysconf adds up those of all chiplets.
 size_t lastCacheBytes() {
   size_t largest = 1024;
   for (size_t i = 0, kib = 0; std::ifstream(fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/size", i)) >> kib;
@@ -125,7 +125,8 @@ SolCeilings measureCeilings(int threads) {
   };
   const auto compute = [&](int part) { return loops.compute(1 / static_cast<float>(part + 1)); };
   const auto fromMemory = [&](int part) { return loops.read(memory.get() + each * part, each); };
-  // In turns, so that each spans the whole time: for a part of it, a host may have two virtual cores share a real one.
+  // The three are interleaved, so that each samples the whole time. For a part of it, virtual cores may share a real
+  // one.
   SolCeilings best{sizeof(SolCeilings), 0, 0, 0, cache};
   const auto raise = [](double& ceiling, double rate) { ceiling = std::max(ceiling, rate); };
   for (int turn = 0; turn < kTurns; ++turn) {

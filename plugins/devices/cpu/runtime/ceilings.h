@@ -4,7 +4,7 @@
 
 namespace sol::cpu {
 
-// The best of several short runs of loops that do nothing else. It takes about a second.
+// Measures the roofline: peak arithmetic, and the bandwidths of memory and cache. It takes about a second.
 SolCeilings measureCeilings(int threads);
 
 }  // namespace sol::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kit/memory.h"
+#include "runtime/host/memory.h"
 #include "sdk/error.h"
 
 namespace sol::cpu {

@@ -7,14 +7,14 @@
 #include <memory>
 #include <mutex>
 
-#include "kit/batch.h"
-#include "kit/image.h"
 #include "plugins/devices/cpu/runtime/ceilings.h"
 #include "plugins/devices/cpu/runtime/memory.h"
 #include "plugins/devices/cpu/runtime/team.h"
-#include "sdk/cores.h"
-#include "sdk/descriptor.h"
+#include "runtime/host/batch.h"
+#include "runtime/host/code_object.h"
 #include "sdk/export.h"
+#include "support/os/cores.h"
+#include "support/os/descriptor.h"
 
 struct SolKernel : SolHostKernel {};
 
@@ -61,12 +61,12 @@ void release(SolQueue* queue, void* memory) {
   std::free(memory);
 }
 
-SolStatus load(uint32_t /*device*/, SolBytes image, SolModule** module, const SolSink* error) {
-  if (const SolStatus status = sol_image_check(image, error); status != SOL_OK) return status;
+SolStatus load(uint32_t /*device*/, SolBytes binary, SolModule** module, const SolSink* error) {
+  if (const SolStatus status = sol_code_check(binary, error); status != SOL_OK) return status;
   return sol::guarded(error, [&] {
     auto loaded = std::make_unique<SolModule>();
-    if (image.size > 0) {
-      loaded->file = sol::sealedFile({image.data, image.size});
+    if (binary.size > 0) {
+      loaded->file = sol::sealedFile({binary.data, binary.size});
       loaded->library.reset(dlopen(fmt::format("/proc/self/fd/{}", loaded->file.get()).c_str(), RTLD_NOW));
       if (!loaded->library) sol::fail(SOL_UNAVAILABLE, "cannot load the kernels: {}", dlerror());
     }
@@ -79,16 +79,14 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
   return sol::guarded(error, [&] {
     const auto entry = [&](const std::string& name) {
       void* address = module->library ? dlsym(module->library.get(), name.c_str()) : nullptr;
-      if (address == nullptr) sol::fail(SOL_INVALID, "the image has no kernel {}", name);
+      if (address == nullptr) sol::fail(SOL_INVALID, "the code object has no kernel {}", name);
       return reinterpret_cast<SolEntry>(address);
     };
-    const SolEntry task = entry(symbol);
-    void* const count = dlsym(module->library.get(), (std::string(symbol) + SOL_ARGUMENTS_SUFFIX).c_str());
-    const SolKernel found{
-        sol_host_kernel(task, entry(std::string(symbol) + SOL_GRID_SUFFIX), reinterpret_cast<SolEntry>(count))};
+    const std::string name = symbol;
+    const SolEntry task = entry(name);
+    const SolKernel found{sol_host_kernel(task, entry(name + SOL_GRID_SUFFIX), entry(name + SOL_ARGUMENTS_SUFFIX))};
     const std::scoped_lock lock(module->mutex);
-    module->kernels.push_back(found);
-    *kernel = &module->kernels.back();
+    *kernel = &module->kernels.emplace_back(found);
   });
 }
 

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "sdk/cores.h"
+#include "support/os/cores.h"
 
 namespace sol::cpu {
 namespace {

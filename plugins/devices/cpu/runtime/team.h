@@ -1,10 +1,10 @@
 #pragma once
 
-#include "kit/pool.h"
+#include "runtime/host/thread_pool.h"
 
 namespace sol::cpu {
 
-// As sol_pool_run.
+// Runs `member` on a team of threads, as sol_pool_run in runtime/host/thread_pool.h does.
 //
 // The threads are the framework's if it has loaded an OpenMP runtime, because two pools that spin on the same cores
 // halve each other's speed. In a forked child, where a pool has lost its threads, the caller works alone.

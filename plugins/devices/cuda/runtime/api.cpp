@@ -7,7 +7,7 @@ namespace {
 
 const char* causeOf(CUresult status) {
   switch (status) {
-    case CUDA_ERROR_NO_DEVICE: return "the driver finds no card, or CUDA_VISIBLE_DEVICES hides them all";
+    case CUDA_ERROR_NO_DEVICE: return "the driver finds no GPU, or CUDA_VISIBLE_DEVICES hides them all";
     case CUDA_ERROR_OUT_OF_MEMORY: return "the device has too little memory";
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
     case CUDA_ERROR_INVALID_PTX: return "the plan was compiled for another device";
@@ -25,12 +25,6 @@ uint64_t nextSerial() {
 }
 
 }  // namespace
-
-Api::Api() {
-  const gpu::VendorLibrary library({"libcuda.so.1"}, "SOL_CUDA_LIBRARY", "install NVIDIA's driver, 525 or later");
-  SOL_CUDA_FUNCTIONS(SOL_FIND_FUNCTION)
-  check(cuInit(0), "start");
-}
 
 void Api::check(CUresult status, std::string_view action) const {
   if (status == CUDA_SUCCESS) return;

@@ -3,8 +3,8 @@
 
 #include <cuda.h>
 
-#include "plugins/devices/common/runtime/device.h"
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/gpu/runtime/device.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 
 namespace sol::cuda {
 
@@ -19,12 +19,13 @@ namespace sol::cuda {
 // clang-format on
 
 struct Api {
-  Api();
+  Api() { check(cuInit(0), "start"); }
 
   // `action` completes "cannot ...".
   void check(CUresult status, std::string_view action) const;
 
-  SOL_CUDA_FUNCTIONS(SOL_DECLARE_FUNCTION)
+  const gpu::VendorLibrary library{{"libcuda.so.1"}, "SOL_CUDA_LIBRARY", "install NVIDIA's driver, 525 or later"};
+  SOL_CUDA_FUNCTIONS(SOL_VENDOR_FUNCTION)
 };
 
 // A device's primary context, which is the one that frameworks use too.
@@ -33,7 +34,7 @@ struct Context {
   CUcontext handle;
 };
 
-// Makes it the thread's for a while, whatever the framework has there.
+// Makes the context current on this thread for a scope, and then restores the framework's.
 class Current {
  public:
   explicit Current(const Context& context)
@@ -51,8 +52,6 @@ class Current {
 
 struct Pipeline : gpu::Pipeline {
   Pipeline(const Context& context, const gpu::ProgramCode& program);
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() override;
 
   const Context& context;
@@ -63,5 +62,7 @@ struct Pipeline : gpu::Pipeline {
 };
 
 std::unique_ptr<gpu::Stream> openStream(const Context& context);
+// cuBLASLt, in the current context. Null if it is not installed.
+std::unique_ptr<gpu::Blas> openBlas();
 
 }  // namespace sol::cuda

@@ -1,8 +1,8 @@
-#include "plugins/devices/cuda/runtime/blas.h"
+#include "plugins/devices/cuda/runtime/api.h"
 
 #ifndef SOL_CUBLASLT
 
-std::unique_ptr<sol::cuda::Blas> sol::cuda::Blas::open() { return nullptr; }
+std::unique_ptr<sol::gpu::Blas> sol::cuda::openBlas() { return nullptr; }
 
 #else
 
@@ -13,41 +13,32 @@ std::unique_ptr<sol::cuda::Blas> sol::cuda::Blas::open() { return nullptr; }
 namespace sol::cuda {
 namespace {
 
-// clang-format off
-#define SOL_CUBLASLT_FUNCTIONS(F) \
-  F(cublasLtCreate) F(cublasLtDestroy) F(cublasLtMatmul) F(cublasLtMatmulDescInit_internal) \
-  F(cublasLtMatmulDescSetAttribute) F(cublasLtMatrixLayoutInit_internal) F(cublasLtMatrixLayoutSetAttribute)
-// clang-format on
-
 bool succeeds(cublasStatus_t status) { return status == CUBLAS_STATUS_SUCCESS; }
 
-// It thinks in columns, so it computes the transpose: the columns' operand times the rows'.
-class Lt : public Blas {
+// cuBLASLt is column-major, so it computes the transpose: C^T = B^T A^T.
+class Lt : public gpu::Blas {
  public:
   Lt() {
-    const gpu::VendorLibrary library({"libcublasLt.so.13", "libcublasLt.so.12"}, "SOL_CUBLASLT_LIBRARY", "");
-    SOL_CUBLASLT_FUNCTIONS(SOL_FIND_FUNCTION)
     if (!succeeds(cublasLtCreate(&handle_))) fail(SOL_UNAVAILABLE, "cuBLASLt cannot start");
   }
   Lt(const Lt&) = delete;
   Lt& operator=(const Lt&) = delete;
   ~Lt() override { cublasLtDestroy(handle_); }
 
-  bool multiply(const gpu::Multiplication& p, CUstream stream) override {
-    const auto& [rows, columns] = p.operands;
+  bool multiply(const gpu::GemmCall& gemm, void* stream) override {
+    const auto& [a, b] = gemm.operands;
     // Unless it is told otherwise, it picks kernels that load whole vectors.
-    if (p.depth == 0 || (std::bit_cast<uintptr_t>(rows.start) | std::bit_cast<uintptr_t>(columns.start) |
-                         std::bit_cast<uintptr_t>(p.sums)) %
-                                16 !=
-                            0)
-      return false;
-    const cudaDataType_t type = p.dtype == DType::F16 ? CUDA_R_16F : p.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
-    cublasLtMatrixLayoutOpaque_t a{};
-    cublasLtMatrixLayoutOpaque_t b{};
-    cublasLtMatrixLayoutOpaque_t sums{};
-    const auto operand = [&](cublasLtMatrixLayout_t layout, const gpu::Multiplication::Operand& of, int64_t extent) {
-      return of.step == 1 ? describe(layout, type, {p.depth, extent, of.position, of.batch}, p.batches)
-                          : describe(layout, type, {extent, p.depth, of.step, of.batch}, p.batches);
+    const auto isAligned = [](const void* address) { return std::bit_cast<uintptr_t>(address) % 16 == 0; };
+    if (gemm.k == 0 || !isAligned(a.start) || !isAligned(b.start) || !isAligned(gemm.c)) return false;
+    const cudaDataType_t type = gemm.dtype == DType::F16    ? CUDA_R_16F
+                                : gemm.dtype == DType::BF16 ? CUDA_R_16BF
+                                                            : CUDA_R_32F;
+    cublasLtMatrixLayoutOpaque_t first{};
+    cublasLtMatrixLayoutOpaque_t second{};
+    cublasLtMatrixLayoutOpaque_t result{};
+    const auto operand = [&](cublasLtMatrixLayout_t layout, const gpu::GemmCall::Operand& of, int64_t extent) {
+      return of.step == 1 ? describe(layout, type, {gemm.k, extent, of.position, of.batch}, gemm.batches)
+                          : describe(layout, type, {extent, gemm.k, of.step, of.batch}, gemm.batches);
     };
     cublasLtMatmulDescOpaque_t how{};
     const auto turn = [&](cublasLtMatmulDescAttributes_t which, bool turned) {
@@ -56,14 +47,15 @@ class Lt : public Blas {
     };
     const float one = 1;
     const float zero = 0;
-    const bool rounds = p.rounds && p.dtype == DType::F32;
-    return operand(&a, columns, p.columns) && operand(&b, rows, p.rows) &&
-           describe(&sums, CUDA_R_32F, {p.columns, p.rows, p.columns, p.rows * p.columns}, p.batches) &&
+    const bool rounds = gemm.rounds && gemm.dtype == DType::F32;
+    return operand(&first, b, gemm.n) && operand(&second, a, gemm.m) &&
+           describe(&result, CUDA_R_32F, {gemm.n, gemm.m, gemm.n, gemm.m * gemm.n}, gemm.batches) &&
            succeeds(cublasLtMatmulDescInit_internal(
                &how, sizeof how, rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F)) &&
-           turn(CUBLASLT_MATMUL_DESC_TRANSA, columns.step == 1) && turn(CUBLASLT_MATMUL_DESC_TRANSB, rows.step != 1) &&
-           succeeds(cublasLtMatmul(handle_, &how, &one, columns.start, &a, rows.start, &b, &zero, p.sums, &sums, p.sums,
-                                   &sums, nullptr, p.spare.data(), p.spare.size(), stream));
+           turn(CUBLASLT_MATMUL_DESC_TRANSA, b.step == 1) && turn(CUBLASLT_MATMUL_DESC_TRANSB, a.step != 1) &&
+           succeeds(cublasLtMatmul(handle_, &how, &one, b.start, &first, a.start, &second, &zero, gemm.c, &result,
+                                   gemm.c, &result, nullptr, gemm.spare.data(), gemm.spare.size(),
+                                   static_cast<CUstream>(stream)));
   }
 
  private:
@@ -85,13 +77,20 @@ class Lt : public Blas {
                                                      &matrix.batchStride, sizeof matrix.batchStride));
   }
 
-  SOL_CUBLASLT_FUNCTIONS(SOL_DECLARE_FUNCTION)
+  const gpu::VendorLibrary library{{"libcublasLt.so.13", "libcublasLt.so.12"}, "SOL_CUBLASLT_LIBRARY", ""};
+  SOL_VENDOR_FUNCTION(cublasLtCreate)
+  SOL_VENDOR_FUNCTION(cublasLtDestroy)
+  SOL_VENDOR_FUNCTION(cublasLtMatmul)
+  SOL_VENDOR_FUNCTION(cublasLtMatmulDescInit_internal)
+  SOL_VENDOR_FUNCTION(cublasLtMatmulDescSetAttribute)
+  SOL_VENDOR_FUNCTION(cublasLtMatrixLayoutInit_internal)
+  SOL_VENDOR_FUNCTION(cublasLtMatrixLayoutSetAttribute)
   cublasLtHandle_t handle_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Blas> Blas::open() try { return std::make_unique<Lt>(); } catch (const Error&) {
+std::unique_ptr<gpu::Blas> openBlas() try { return std::make_unique<Lt>(); } catch (const Error&) {
   return nullptr;
 }
 

@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "plugins/devices/cuda/cards.h"
+#include "plugins/devices/cuda/limits.h"
 #include "plugins/devices/cuda/runtime/api.h"
-#include "sdk/quantity.h"
+#include "support/text/quantity.h"
 
 namespace sol::cuda {
 namespace {
@@ -39,15 +39,16 @@ class Device : public gpu::Device {
   Context context_;
 };
 
-// The management library, which sees a card's load without opening it.
+// The management library, which sees a GPU's load without opening it.
 struct Nvml {
-#define SOL_NVML_FUNCTIONS(F) F(nvmlDeviceGetHandleByUUID) F(nvmlDeviceGetUtilizationRates) F(nvmlInit)
   Nvml() {
-    const gpu::VendorLibrary library({"libnvidia-ml.so.1"}, "SOL_NVML_LIBRARY", "");
-    SOL_NVML_FUNCTIONS(SOL_FIND_FUNCTION)
     if (nvmlInit() != NVML_SUCCESS) fail(SOL_UNAVAILABLE, "NVML cannot start");
   }
-  SOL_NVML_FUNCTIONS(SOL_DECLARE_FUNCTION)
+
+  const gpu::VendorLibrary library{{"libnvidia-ml.so.1"}, "SOL_NVML_LIBRARY", ""};
+  SOL_VENDOR_FUNCTION(nvmlDeviceGetHandleByUUID)
+  SOL_VENDOR_FUNCTION(nvmlDeviceGetUtilizationRates)
+  SOL_VENDOR_FUNCTION(nvmlInit)
 };
 
 class Driver : public gpu::Driver {
@@ -58,22 +59,21 @@ class Driver : public gpu::Driver {
     devices_.resize(count);
     for (int i = 0; i < count; ++i) {
       api_.check(api_.cuDeviceGet(&devices_[i], i), "list its devices");
-      targets_.push_back(targetOf(devices_[i]));
+      targets.push_back(targetOf(devices_[i]));
     }
   }
 
-  const std::vector<gpu::Target>& targets() const override { return targets_; }
   std::unique_ptr<gpu::Device> open(size_t index) override {
-    return std::make_unique<Device>(api_, devices_[index], targets_[index].model);
+    return std::make_unique<Device>(api_, devices_[index], targets[index].model);
   }
 
-  // A part of a divided card has none.
+  // NVML reports no load for a MIG instance.
   float loadOf(size_t index) const override try {
     static const Nvml nvml;
-    nvmlDevice_t card = nullptr;
+    nvmlDevice_t handle = nullptr;
     nvmlUtilization_t use{};
-    const bool known = nvml.nvmlDeviceGetHandleByUUID(targets_[index].uuid.c_str(), &card) == NVML_SUCCESS &&
-                       nvml.nvmlDeviceGetUtilizationRates(card, &use) == NVML_SUCCESS;
+    const bool known = nvml.nvmlDeviceGetHandleByUUID(targets[index].uuid.c_str(), &handle) == NVML_SUCCESS &&
+                       nvml.nvmlDeviceGetUtilizationRates(handle, &use) == NVML_SUCCESS;
     return known ? static_cast<float>(use.gpu) / 100 : NAN;
   } catch (const Error&) {
     return NAN;
@@ -106,7 +106,6 @@ class Driver : public gpu::Driver {
 
   Api api_;
   std::vector<CUdevice> devices_;
-  std::vector<gpu::Target> targets_;
 };
 
 }  // namespace

@@ -65,7 +65,11 @@ void Graphs::update(Graph& graph, std::vector<Launch>& launches) const {
 
 void Graphs::run(std::vector<Launch> launches, CUstream stream) {
   if (Graph* graph = graphFor(launches, stream)) {
-    graph->executable ? update(*graph, launches) : build(*graph, launches);
+    if (graph->executable) {
+      update(*graph, launches);
+    } else {
+      build(*graph, launches);
+    }
     api_.check(api_.cuGraphLaunch(graph->executable.get(), stream), "run kernels");
     for (Launch& launch : launches) launch.pipeline.reset();
     graph->last = std::move(launches);

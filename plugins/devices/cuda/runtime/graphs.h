@@ -1,4 +1,4 @@
-// Hands launches to a stream: one by one, or as a CUDA graph once their sequence has come again.
+// Hands launches to a stream: one by one, or as a CUDA graph once the same sequence of kernels has repeated.
 #pragma once
 
 #include <map>

@@ -2,7 +2,6 @@
 #include <bit>
 #include <utility>
 
-#include "plugins/devices/cuda/runtime/blas.h"
 #include "plugins/devices/cuda/runtime/graphs.h"
 
 namespace sol::cuda {
@@ -19,8 +18,6 @@ class Stream : public gpu::Stream {
     api_.check(api_.cuStreamCreate(&own_, CU_STREAM_NON_BLOCKING), "open a stream");
     stream_ = own_;
   }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   ~Stream() override {
     const Current current(context_);
     graphs_.reset();
@@ -28,7 +25,7 @@ class Stream : public gpu::Stream {
     api_.cuStreamDestroy(own_);
   }
 
-  // From pinned memory, the copy would still be reading.
+  // It waits, because a copy from pinned memory is asynchronous and would still be reading the host's bytes.
   void upload(void* device, const void* host, size_t bytes) override {
     submit();
     const Current current(context_);
@@ -52,12 +49,12 @@ class Stream : public gpu::Stream {
     if (waiting_.size() == kMostWaiting) submit();
   }
 
-  bool multiply(const gpu::Multiplication& product) override {
+  bool multiply(const gpu::GemmCall& gemm) override {
     const Current current(context_);
-    if (!std::exchange(soughtBlas_, true)) blas_ = Blas::open();
+    if (!std::exchange(soughtBlas_, true)) blas_ = openBlas();
     if (!blas_) return false;
     submit();
-    return blas_->multiply(product, stream_);
+    return blas_->multiply(gemm, stream_);
   }
 
   // What is still waiting is of a call that has failed, whose memory the framework has taken back.
@@ -82,10 +79,10 @@ class Stream : public gpu::Stream {
   const Context& context_;
   const Api& api_;
   CUstream own_ = nullptr;
-  CUstream stream_;  // That, or the framework's.
+  CUstream stream_;  // `own_`, or the framework's.
   std::vector<Launch> waiting_;
   std::unique_ptr<Graphs> graphs_;
-  std::unique_ptr<Blas> blas_;
+  std::unique_ptr<gpu::Blas> blas_;
   bool soughtBlas_ = false;
 };
 

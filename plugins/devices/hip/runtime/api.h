@@ -3,8 +3,8 @@
 
 #include <hip/hip_runtime_api.h>
 
-#include "plugins/devices/common/runtime/device.h"
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/gpu/runtime/device.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 
 namespace sol::hip {
 
@@ -17,17 +17,22 @@ namespace sol::hip {
 // clang-format on
 
 struct Api {
-  Api();
-
   // `action` completes "cannot ...".
   void check(hipError_t status, std::string_view action) const;
-  // For where nothing can be done about a failure, which the framework must not then take for its own.
+  // Clears a failure that nothing can be done about, so that the framework does not take it for its own.
   void ignore(hipError_t status) const;
 
-  SOL_HIP_FUNCTIONS(SOL_DECLARE_FUNCTION)
-  hipError_t (*hipMalloc)(void** memory, size_t bytes) = nullptr;  // The header overloads it.
+  // PyTorch brings a copy of its own, which is the one to share a process with.
+  const gpu::VendorLibrary library{
+      {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so", "/opt/rocm/lib/libamdhip64.so"},
+      "SOL_HIP_LIBRARY",
+      "install ROCm's HIP runtime"};
+  SOL_HIP_FUNCTIONS(SOL_VENDOR_FUNCTION)
+  hipError_t (*hipMalloc)(void** memory, size_t bytes) = library.find("hipMalloc");  // The header overloads it.
 };
 
 std::unique_ptr<gpu::Device> openDevice(const Api& api, int index);
+// rocBLAS, on the thread's device. Null if it is not installed.
+std::unique_ptr<gpu::Blas> openBlas();
 
 }  // namespace sol::hip

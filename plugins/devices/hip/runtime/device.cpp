@@ -1,55 +1,53 @@
 #include <utility>
 
-#include "plugins/devices/hip/runtime/blas.h"
-#include "sdk/quantity.h"
+#include "plugins/devices/hip/runtime/api.h"
+#include "support/text/quantity.h"
 
 namespace sol::hip {
 namespace {
 
-struct Card {
+struct Adapter {
   const Api& api;
   int index;
 };
 
-// Makes it the thread's device for a while, whichever the framework has there.
+// Makes the device current on this thread for a scope, and then restores the framework's.
 class Current {
  public:
-  explicit Current(const Card& card) : card_(card), before_(card.index) {
-    card.api.ignore(card.api.hipGetDevice(&before_));
-    if (before_ != card.index) card.api.ignore(card.api.hipSetDevice(card.index));
+  explicit Current(const Adapter& adapter) : adapter_(adapter), before_(adapter.index) {
+    adapter.api.ignore(adapter.api.hipGetDevice(&before_));
+    if (before_ != adapter.index) adapter.api.ignore(adapter.api.hipSetDevice(adapter.index));
   }
   Current(const Current&) = delete;
   Current& operator=(const Current&) = delete;
   ~Current() {
-    if (before_ != card_.index) card_.api.ignore(card_.api.hipSetDevice(before_));
+    if (before_ != adapter_.index) adapter_.api.ignore(adapter_.api.hipSetDevice(before_));
   }
 
  private:
-  const Card& card_;
+  const Adapter& adapter_;
   int before_;
 };
 
 struct Pipeline : gpu::Pipeline {
-  Pipeline(const Card& card, const gpu::ProgramCode& program)
-      : card(card), image(program.code), threads(program.needs.threads) {
-    const Api& api = card.api;
-    const Current current(card);
-    api.check(api.hipModuleLoadData(&module, image.data()), "load a kernel");
+  Pipeline(const Adapter& adapter, const gpu::ProgramCode& program)
+      : adapter(adapter), binary(program.code), threads(program.needs.threads) {
+    const Api& api = adapter.api;
+    const Current current(adapter);
+    api.check(api.hipModuleLoadData(&module, binary.data()), "load a kernel");
     const hipError_t status = api.hipModuleGetFunction(&function, module, "run");
     if (status != hipSuccess) api.ignore(api.hipModuleUnload(module));
     api.check(status, "load a kernel");
   }
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   // A stream may still be running it.
   ~Pipeline() override {
-    const Current current(card);
-    card.api.ignore(card.api.hipDeviceSynchronize());
-    card.api.ignore(card.api.hipModuleUnload(module));
+    const Current current(adapter);
+    adapter.api.ignore(adapter.api.hipDeviceSynchronize());
+    adapter.api.ignore(adapter.api.hipModuleUnload(module));
   }
 
-  const Card& card;
-  std::string image;  // The module may go on pointing into it.
+  const Adapter& adapter;
+  std::string binary;  // The module may go on pointing into it.
   unsigned threads;
   hipModule_t module = nullptr;
   hipFunction_t function = nullptr;
@@ -57,26 +55,24 @@ struct Pipeline : gpu::Pipeline {
 
 class Stream : public gpu::Stream {
  public:
-  explicit Stream(const Card& card) : card_(card), api_(card.api) {
-    const Current current(card_);
+  explicit Stream(const Adapter& adapter) : adapter_(adapter), api_(adapter.api) {
+    const Current current(adapter_);
     api_.check(api_.hipStreamCreateWithFlags(&own_, hipStreamNonBlocking), "open a stream");
     stream_ = own_;
   }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   ~Stream() override {
-    const Current current(card_);
+    const Current current(adapter_);
     blas_.reset();
     api_.ignore(api_.hipStreamDestroy(own_));
   }
 
   void upload(void* device, const void* host, size_t bytes) override {
-    const Current current(card_);
+    const Current current(adapter_);
     api_.check(api_.hipMemcpyWithStream(device, host, bytes, hipMemcpyHostToDevice, stream_), "copy to the device");
   }
 
   void download(void* host, const void* device, size_t bytes) override {
-    const Current current(card_);
+    const Current current(adapter_);
     api_.check(api_.hipMemcpyWithStream(host, device, bytes, hipMemcpyDeviceToHost, stream_), "copy from the device");
   }
 
@@ -92,61 +88,61 @@ class Stream : public gpu::Stream {
     std::array<void*, 5> extra{HIP_LAUNCH_PARAM_BUFFER_POINTER, parameters_.data(), HIP_LAUNCH_PARAM_BUFFER_SIZE,
                                &bytes, HIP_LAUNCH_PARAM_END};
     const auto [width, height] = gpu::gridOf(numbers[0]);
-    const Current current(card_);
+    const Current current(adapter_);
     api_.check(api_.hipModuleLaunchKernel(pipeline.function, width, height, 1, pipeline.threads, 1, 1, 0, stream_,
                                           nullptr, extra.data()),
                "run a kernel");
   }
 
-  bool multiply(const gpu::Multiplication& product) override {
-    const Current current(card_);
-    if (!std::exchange(soughtBlas_, true)) blas_ = Blas::open();
-    return blas_ && blas_->multiply(product, stream_);
+  bool multiply(const gpu::GemmCall& gemm) override {
+    const Current current(adapter_);
+    if (!std::exchange(soughtBlas_, true)) blas_ = openBlas();
+    return blas_ && blas_->multiply(gemm, stream_);
   }
 
   void follow(void* stream) override { stream_ = static_cast<hipStream_t>(stream); }
   void submit() override {}
 
   void finish() override {
-    const Current current(card_);
+    const Current current(adapter_);
     api_.check(api_.hipStreamSynchronize(stream_), "run kernels");
   }
 
  private:
-  const Card& card_;
+  const Adapter& adapter_;
   const Api& api_;
   hipStream_t own_ = nullptr;
-  hipStream_t stream_;  // That, or the framework's.
+  hipStream_t stream_;  // `own_`, or the framework's.
   std::vector<std::byte> parameters_;
-  std::unique_ptr<Blas> blas_;
+  std::unique_ptr<gpu::Blas> blas_;
   bool soughtBlas_ = false;
 };
 
 class Device : public gpu::Device {
  public:
-  Device(const Api& api, int index) : card_{api, index} {}
+  Device(const Api& api, int index) : adapter_{api, index} {}
 
-  std::unique_ptr<gpu::Stream> openStream() override { return std::make_unique<Stream>(card_); }
+  std::unique_ptr<gpu::Stream> openStream() override { return std::make_unique<Stream>(adapter_); }
 
   void* allocate(size_t bytes) override {
-    const Current current(card_);
+    const Current current(adapter_);
     void* memory = nullptr;
-    card_.api.check(card_.api.hipMalloc(&memory, bytes), "allocate " + bytesText(bytes));
+    adapter_.api.check(adapter_.api.hipMalloc(&memory, bytes), "allocate " + bytesText(bytes));
     return memory;
   }
 
   // It waits for the device.
   void release(void* memory) override {
-    const Current current(card_);
-    card_.api.ignore(card_.api.hipFree(memory));
+    const Current current(adapter_);
+    adapter_.api.ignore(adapter_.api.hipFree(memory));
   }
 
   std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override {
-    return std::make_shared<Pipeline>(card_, program);
+    return std::make_shared<Pipeline>(adapter_, program);
   }
 
  private:
-  Card card_;
+  Adapter adapter_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "plugins/devices/hip/cards.h"
+#include "plugins/devices/hip/limits.h"
 #include "plugins/devices/hip/runtime/api.h"
 
 namespace sol::hip {
@@ -11,20 +11,19 @@ class Driver : public gpu::Driver {
   Driver() {
     int count = 0;
     api_.check(api_.hipGetDeviceCount(&count), "start");
-    for (int i = 0; i < count; ++i) targets_.push_back(targetOf(i));
+    for (int i = 0; i < count; ++i) targets.push_back(targetOf(i));
   }
 
-  const std::vector<gpu::Target>& targets() const override { return targets_; }
   std::unique_ptr<gpu::Device> open(size_t index) override { return openDevice(api_, static_cast<int>(index)); }
 
   float loadOf(size_t index) const override {
-    std::ifstream file(fmt::format("/sys/bus/pci/devices/{}/gpu_busy_percent", targets_[index].uuid));
+    std::ifstream file(fmt::format("/sys/bus/pci/devices/{}/gpu_busy_percent", targets[index].uuid));
     float percent = 0;
     return file >> percent ? percent / 100 : NAN;
   }
 
  private:
-  // Many cards have no UUID, so their address on the bus stands in for one.
+  // Many GPUs have no UUID, so their address on the bus stands in for one.
   gpu::Target targetOf(int index) const {
     std::array<hipDeviceProp_t, 2> room{};  // Later releases write more.
     std::array<char, 64> address{};
@@ -47,7 +46,6 @@ class Driver : public gpu::Driver {
   }
 
   Api api_;
-  std::vector<gpu::Target> targets_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@ namespace {
 
 std::string causeOf(ze_result_t status) {
   switch (status) {
-    case ZE_RESULT_ERROR_UNINITIALIZED: return "no driver finds a card, or this user may not open /dev/dri";
+    case ZE_RESULT_ERROR_UNINITIALIZED: return "no driver finds a GPU, or this user may not open /dev/dri";
     case ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY: return "the device has too little memory";
     case ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY: return "the host has too little memory";
     case ZE_RESULT_ERROR_UNSUPPORTED_SIZE: return "the device allows less than that in one piece";
@@ -20,13 +20,6 @@ std::string causeOf(ze_result_t status) {
 
 void check(ze_result_t status, std::string_view action) {
   if (status != ZE_RESULT_SUCCESS) fail(SOL_UNAVAILABLE, "Level Zero cannot {}: {}", action, causeOf(status));
-}
-
-Api::Api() {
-  const gpu::VendorLibrary library({"libze_loader.so.1"}, "SOL_LEVEL_ZERO_LIBRARY",
-                                   "install the Level Zero loader and Intel's compute runtime");
-  SOL_LEVEL_ZERO_FUNCTIONS(SOL_FIND_FUNCTION)
-  check(zeInit(ZE_INIT_FLAG_GPU_ONLY), "start");
 }
 
 }  // namespace sol::level_zero

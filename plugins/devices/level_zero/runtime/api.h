@@ -3,8 +3,8 @@
 
 #include <level_zero/ze_api.h>
 
-#include "plugins/devices/common/runtime/device.h"
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/gpu/runtime/device.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 
 namespace sol::level_zero {
 
@@ -20,22 +20,27 @@ namespace sol::level_zero {
   F(zeModuleDestroy) F(zeModuleGetNativeBinary)
 // clang-format on
 
-struct Api {
-  Api();
-
-  SOL_LEVEL_ZERO_FUNCTIONS(SOL_DECLARE_FUNCTION)
-};
-
 // `action` completes "cannot ...".
 void check(ze_result_t status, std::string_view action);
 
-struct Card {
+struct Api {
+  Api() { check(zeInit(ZE_INIT_FLAG_GPU_ONLY), "start"); }
+
+  const gpu::VendorLibrary library{
+      {"libze_loader.so.1"}, "SOL_LEVEL_ZERO_LIBRARY", "install the Level Zero loader and Intel's compute runtime"};
+  SOL_LEVEL_ZERO_FUNCTIONS(SOL_VENDOR_FUNCTION)
+};
+
+struct Adapter {
   ze_driver_handle_t driver;
   ze_device_handle_t handle;
   uint32_t queueGroup;
-  std::string builds;  // Equal for cards whose driver builds the same from a program.
+  std::string builds;  // For the driver cache's keys: equal for GPUs whose drivers build the same binaries.
 };
 
-std::unique_ptr<gpu::Device> openDevice(const Api& api, const Card& card);
+std::unique_ptr<gpu::Device> openDevice(const Api& api, const Adapter& adapter);
+
+// The context behind a framework's sycl::queue, in which its tensors lie.
+ze_context_handle_t contextOf(const void* queue);
 
 }  // namespace sol::level_zero

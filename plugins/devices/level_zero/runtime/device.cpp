@@ -6,10 +6,9 @@
 #include <mutex>
 #include <utility>
 
-#include "plugins/devices/common/runtime/driver_cache.h"
+#include "plugins/devices/gpu/runtime/driver_cache.h"
 #include "plugins/devices/level_zero/runtime/api.h"
-#include "plugins/devices/level_zero/runtime/sycl.h"
-#include "sdk/quantity.h"
+#include "support/text/quantity.h"
 
 namespace sol::level_zero {
 namespace {
@@ -33,17 +32,17 @@ struct Pipeline : gpu::Pipeline {
 
 class Stream : public gpu::Stream {
  public:
-  Stream(const Api& api, const Card& card, ze_context_handle_t context)
+  Stream(const Api& api, const Adapter& adapter, ze_context_handle_t context)
       : api_(api), queue_(nullptr, api.zeCommandQueueDestroy), list_(nullptr, api.zeCommandListDestroy) {
     const ze_command_queue_desc_t queueWanted{.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-                                              .ordinal = card.queueGroup,
+                                              .ordinal = adapter.queueGroup,
                                               .mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS};
     ze_command_queue_handle_t queue = nullptr;
-    check(api.zeCommandQueueCreate(context, card.handle, &queueWanted, &queue), "open a queue");
+    check(api.zeCommandQueueCreate(context, adapter.handle, &queueWanted, &queue), "open a queue");
     queue_.reset(queue);
-    const ze_command_list_desc_t listWanted{ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, nullptr, card.queueGroup};
+    const ze_command_list_desc_t listWanted{ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC, nullptr, adapter.queueGroup};
     ze_command_list_handle_t list = nullptr;
-    check(api.zeCommandListCreate(context, card.handle, &listWanted, &list), "open a queue");
+    check(api.zeCommandListCreate(context, adapter.handle, &listWanted, &list), "open a queue");
     list_.reset(list);
     const ze_host_mem_alloc_desc_t plain{ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
     void* staging = nullptr;
@@ -130,23 +129,24 @@ class Stream : public gpu::Stream {
 
 class Device : public gpu::Device {
  public:
-  Device(const Api& api, const Card& card, ze_context_handle_t context) : api_(api), card_(card), context_(context) {}
+  Device(const Api& api, const Adapter& adapter, ze_context_handle_t context)
+      : api_(api), adapter_(adapter), context_(context) {}
 
   gpu::Device& beside(void* stream) override {
     ze_context_handle_t context = contextOf(stream);
     if (context == context_) return *this;
     const std::scoped_lock lock(mutex_);
     std::unique_ptr<Device>& other = others_[context];
-    if (!other) other = std::make_unique<Device>(api_, card_, context);
+    if (!other) other = std::make_unique<Device>(api_, adapter_, context);
     return *other;
   }
 
-  std::unique_ptr<gpu::Stream> openStream() override { return std::make_unique<Stream>(api_, card_, context_); }
+  std::unique_ptr<gpu::Stream> openStream() override { return std::make_unique<Stream>(api_, adapter_, context_); }
 
   void* allocate(size_t bytes) override {
     const ze_device_mem_alloc_desc_t plain{ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
     void* memory = nullptr;
-    check(api_.zeMemAllocDevice(context_, &plain, bytes, kAlignment, card_.handle, &memory),
+    check(api_.zeMemAllocDevice(context_, &plain, bytes, kAlignment, adapter_.handle, &memory),
           "allocate " + bytesText(bytes));
     return memory;
   }
@@ -154,7 +154,7 @@ class Device : public gpu::Device {
   void release(void* memory) override { api_.zeMemFree(context_, memory); }
 
   std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override {
-    const std::string key = card_.builds + program.code;
+    const std::string key = adapter_.builds + program.code;
     std::string complaint;
     const std::string kept = gpu::recall(key);
     Owned<ze_module_handle_t> module(kept.empty() ? nullptr : create(ZE_MODULE_FORMAT_NATIVE, kept, complaint),
@@ -176,15 +176,11 @@ class Device : public gpu::Device {
  private:
   // Null if the driver cannot build it.
   ze_module_handle_t create(ze_module_format_t format, const std::string& code, std::string& complaint) const {
-    const ze_module_desc_t wanted{ZE_STRUCTURE_TYPE_MODULE_DESC,
-                                  nullptr,
-                                  format,
-                                  code.size(),
-                                  reinterpret_cast<const uint8_t*>(code.data()),
-                                  kBuildFlags};
+    const auto* start = reinterpret_cast<const uint8_t*>(code.data());
+    const ze_module_desc_t wanted{ZE_STRUCTURE_TYPE_MODULE_DESC, nullptr, format, code.size(), start, kBuildFlags};
     ze_module_handle_t module = nullptr;
     ze_module_build_log_handle_t log = nullptr;
-    const ze_result_t status = api_.zeModuleCreate(context_, card_.handle, &wanted, &module, &log);
+    const ze_result_t status = api_.zeModuleCreate(context_, adapter_.handle, &wanted, &module, &log);
     if (size_t bytes = 0; log != nullptr) {
       api_.zeModuleBuildLogGetString(log, &bytes, nullptr);
       std::string text(bytes, '\0');
@@ -201,13 +197,12 @@ class Device : public gpu::Device {
     size_t bytes = 0;
     if (api_.zeModuleGetNativeBinary(module, &bytes, nullptr) != ZE_RESULT_SUCCESS) return "";
     std::string binary(bytes, '\0');
-    return api_.zeModuleGetNativeBinary(module, &bytes, reinterpret_cast<uint8_t*>(binary.data())) == ZE_RESULT_SUCCESS
-               ? binary
-               : "";
+    auto* start = reinterpret_cast<uint8_t*>(binary.data());
+    return api_.zeModuleGetNativeBinary(module, &bytes, start) == ZE_RESULT_SUCCESS ? binary : "";
   }
 
   const Api& api_;
-  const Card& card_;
+  const Adapter& adapter_;
   ze_context_handle_t context_;
   std::mutex mutex_;
   std::map<ze_context_handle_t, std::unique_ptr<Device>> others_;
@@ -215,11 +210,11 @@ class Device : public gpu::Device {
 
 }  // namespace
 
-std::unique_ptr<gpu::Device> openDevice(const Api& api, const Card& card) {
+std::unique_ptr<gpu::Device> openDevice(const Api& api, const Adapter& adapter) {
   const ze_context_desc_t wanted{ZE_STRUCTURE_TYPE_CONTEXT_DESC};
   ze_context_handle_t context = nullptr;
-  check(api.zeContextCreate(card.driver, &wanted, &context), "open the device");
-  return std::make_unique<Device>(api, card, context);
+  check(api.zeContextCreate(adapter.driver, &wanted, &context), "open the device");
+  return std::make_unique<Device>(api, adapter, context);
 }
 
 }  // namespace sol::level_zero

@@ -28,8 +28,7 @@ class Driver : public gpu::Driver {
     }
   }
 
-  const std::vector<gpu::Target>& targets() const override { return targets_; }
-  std::unique_ptr<gpu::Device> open(size_t index) override { return openDevice(api_, cards_[index]); }
+  std::unique_ptr<gpu::Device> open(size_t index) override { return openDevice(api_, adapters_[index]); }
 
  private:
   void add(ze_driver_handle_t driver, ze_device_handle_t device) {
@@ -49,7 +48,7 @@ class Driver : public gpu::Driver {
         groups, [](const auto& each) { return (each.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE) != 0; });
     const bool shuffles =
         std::ranges::count(std::span(compute.subGroupSizes).first(compute.numSubGroupSizes), kSubgroup) > 0;
-    gpu::Target& target = targets_.emplace_back();
+    gpu::Target& target = targets.emplace_back();
     target.model = static_cast<const char*>(about.name);
     target.uuid = gpu::uuidText(std::to_array(about.uuid.id));
     target.limits = {.threads = static_cast<int>(std::min({compute.maxTotalGroupSize, compute.maxGroupSizeX, 1024U})),
@@ -62,13 +61,12 @@ class Driver : public gpu::Driver {
       target.unavailable = "its driver cannot read SPIR-V 1.2";
     if ((modules.flags & ZE_DEVICE_MODULE_FLAG_FP16) == 0) target.unavailable = "it lacks float16";
     if (group == groups.end()) target.unavailable = "it has no queue for kernels";
-    cards_.push_back({driver, device, static_cast<uint32_t>(group - groups.begin()),
-                      fmt::format("level zero {} {} {}", about.vendorId, about.deviceId, release.driverVersion)});
+    adapters_.push_back({driver, device, static_cast<uint32_t>(group - groups.begin()),
+                         fmt::format("level zero {} {} {}", about.vendorId, about.deviceId, release.driverVersion)});
   }
 
   Api api_;
-  std::vector<Card> cards_;
-  std::vector<gpu::Target> targets_;
+  std::vector<Adapter> adapters_;
 };
 
 }  // namespace

@@ -1,10 +1,6 @@
 // SYCL has no C interface, and its headers tie a program to one release. So these are the three member functions
 // behind sycl::get_native, by their names in the library that the framework has loaded.
-#include "plugins/devices/level_zero/runtime/sycl.h"
-
-#include <memory>
-
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/level_zero/runtime/api.h"
 
 namespace sol::level_zero {
 namespace {
@@ -14,17 +10,12 @@ constexpr char kLevelZero = 2;  // Of sycl::backend.
 struct Sycl {
   using Context = std::shared_ptr<void>;  // All that a sycl::context holds.
 
-  Sycl() {
-    const gpu::VendorLibrary library({"libsycl.so.9", "libsycl.so.8", "libsycl.so"}, "SOL_SYCL_LIBRARY",
-                                     "SOL knows SYCL's runtime in its releases 8 and 9");
-    library.find("_ZNK4sycl3_V15queue11get_backendEv", backendOf);
-    library.find("_ZNK4sycl3_V15queue11get_contextEv", contextOf);
-    library.find("_ZNK4sycl3_V17context9getNativeEv", nativeOf);
-  }
-
-  char (*backendOf)(const void* queue) = nullptr;
-  Context (*contextOf)(const void* queue) = nullptr;
-  ze_context_handle_t (*nativeOf)(const Context* context) = nullptr;
+  const gpu::VendorLibrary library{{"libsycl.so.9", "libsycl.so.8", "libsycl.so"},
+                                   "SOL_SYCL_LIBRARY",
+                                   "SOL knows SYCL's runtime in its releases 8 and 9"};
+  char (*backendOf)(const void* queue) = library.find("_ZNK4sycl3_V15queue11get_backendEv");
+  Context (*contextOf)(const void* queue) = library.find("_ZNK4sycl3_V15queue11get_contextEv");
+  ze_context_handle_t (*nativeOf)(const Context* context) = library.find("_ZNK4sycl3_V17context9getNativeEv");
 };
 
 }  // namespace

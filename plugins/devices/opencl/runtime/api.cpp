@@ -1,7 +1,5 @@
 #include "plugins/devices/opencl/runtime/api.h"
 
-#include "plugins/devices/common/runtime/vendor_library.h"
-
 namespace sol::opencl {
 namespace {
 
@@ -25,14 +23,6 @@ std::string causeOf(cl_int status) {
 
 void check(cl_int status, std::string_view action) {
   if (status != CL_SUCCESS) fail(SOL_UNAVAILABLE, "OpenCL cannot {}: {}", action, causeOf(status));
-}
-
-Api::Api() {
-  const gpu::VendorLibrary library({"libOpenCL.so.1"}, "SOL_OPENCL_LIBRARY",
-                                   "install the OpenCL ICD loader and a driver");
-#define SOL_FIND(name) library.find("cl" #name, name);
-  SOL_OPENCL_FUNCTIONS(SOL_FIND)
-#undef SOL_FIND
 }
 
 std::string Api::text(cl_device_id device, cl_device_info what) const {

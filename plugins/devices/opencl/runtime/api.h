@@ -4,10 +4,8 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
-#include <string>
-#include <vector>
-
-#include "plugins/devices/common/runtime/device.h"
+#include "plugins/devices/gpu/runtime/device.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 
 namespace sol::opencl {
 
@@ -21,8 +19,6 @@ namespace sol::opencl {
 // clang-format on
 
 struct Api {
-  Api();
-
   template <class T>
   T info(cl_device_id device, cl_device_info what) const {
     T value{};
@@ -31,7 +27,9 @@ struct Api {
   }
   std::string text(cl_device_id device, cl_device_info what) const;
 
-#define SOL_DECLARE(name) decltype(&cl##name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  const gpu::VendorLibrary library{
+      {"libOpenCL.so.1"}, "SOL_OPENCL_LIBRARY", "install the OpenCL ICD loader and a driver"};
+#define SOL_DECLARE(name) decltype(&cl##name) name = library.find("cl" #name);  // NOLINT(bugprone-macro-parentheses)
   SOL_OPENCL_FUNCTIONS(SOL_DECLARE)
 #undef SOL_DECLARE
 };

@@ -1,15 +1,14 @@
-// OpenCL has no addresses on the host, so these are made up: an allocation's number above an offset.
-#include <array>
+// OpenCL gives the host no device addresses, so these are made up: an allocation's number, with an offset in the low
+// bits.
 #include <bit>
 #include <map>
 #include <mutex>
 #include <utility>
 
-#include "plugins/devices/common/runtime/driver_cache.h"
+#include "plugins/devices/gpu/runtime/driver_cache.h"
 #include "plugins/devices/opencl/runtime/api.h"
-#include "sdk/error.h"
-#include "sdk/quantity.h"
-#include "sdk/text.h"
+#include "support/text/quantity.h"
+#include "support/text/text.h"
 
 namespace sol::opencl {
 namespace {
@@ -23,17 +22,17 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cl_int (*)(Handle)>
 struct Place {
   cl_mem memory = nullptr;
   cl_ulong offset = 0;
-  std::array<size_t, 3> texels{};  // Of an image.
+  std::array<size_t, 3> texels{};  // Of a texture.
   size_t bytes = 0;
 };
 
 struct Pipeline : gpu::Pipeline {
   Pipeline(Owned<cl_kernel> kernel, const gpu::ProgramCode& program)
-      : kernel(std::move(kernel)), threads(program.needs.threads), images(program.images) {}
+      : kernel(std::move(kernel)), threads(program.needs.threads), textures(program.textures) {}
 
   Owned<cl_kernel> kernel;
   size_t threads;
-  std::vector<bool> images;
+  std::vector<uint8_t> textures;
   std::mutex mutex;  // The kernel holds its arguments until it is enqueued.
 };
 
@@ -65,12 +64,12 @@ class Device : public gpu::Device {
     return enter({.memory = memory, .bytes = bytes});
   }
 
-  void* allocateImage(size_t width, size_t height, size_t elementBytes) override {
-    if (std::cmp_greater(width, target_.imageWidth) || std::cmp_greater(height, target_.imageHeight)) {
-      fail(
-          SOL_UNSUPPORTED,
-          "a batch needs an image of {} x {} texels, past the device's {} x {}; Conv_NoTextureMemory has no such limit",
-          width, height, target_.imageWidth, target_.imageHeight);
+  void* allocateTexture(size_t width, size_t height, size_t elementBytes) override {
+    if (std::cmp_greater(width, target_.textureWidth) || std::cmp_greater(height, target_.textureHeight)) {
+      fail(SOL_UNSUPPORTED,
+           "a batch needs a texture of {} x {} texels, past the device's {} x {}; Conv_NoTextureMemory has no such "
+           "limit",
+           width, height, target_.textureWidth, target_.textureHeight);
     }
     const cl_image_format format{CL_RGBA, static_cast<cl_channel_type>(elementBytes == 2 ? CL_HALF_FLOAT : CL_FLOAT)};
     cl_image_desc shape{};
@@ -78,9 +77,9 @@ class Device : public gpu::Device {
     shape.image_width = width;
     shape.image_height = height;
     cl_int status = CL_SUCCESS;
-    cl_mem image = api.CreateImage(context_, CL_MEM_READ_WRITE, &format, &shape, nullptr, &status);
-    check(status, fmt::format("allocate an image of {} x {} texels", width, height));
-    return enter({image, 0, {width, height, 1}, width * height * 4 * elementBytes});
+    cl_mem texture = api.CreateImage(context_, CL_MEM_READ_WRITE, &format, &shape, nullptr, &status);
+    check(status, fmt::format("allocate a texture of {} x {} texels", width, height));
+    return enter({texture, 0, {width, height, 1}, width * height * 4 * elementBytes});
   }
 
   void release(void* memory) override {
@@ -112,7 +111,7 @@ class Device : public gpu::Device {
     Owned<cl_program> built = fromBinary(gpu::recall(key), options);
     if (!built) {
       built = fromSource(program.code, options);
-      // A processor's driver keeps its own, and builds a second form of the program to give one out.
+      // A CPU's driver has its own cache, and would compile the program a second time to hand out a binary.
       const std::string binary = target_.limits.processor != 0 ? "" : binaryOf(built.get());
       if (!binary.empty()) gpu::remember(key, binary);
     }
@@ -214,7 +213,7 @@ class Stream : public gpu::Stream {
     for (size_t i = 0; i < buffers.size(); ++i) {
       const Place place = device_.locate(buffers[i], 0);
       pass(sizeof(cl_mem), static_cast<const void*>(&place.memory));
-      if (i >= pipeline.images.size() || !pipeline.images[i]) pass(sizeof place.offset, &place.offset);
+      if (i >= pipeline.textures.size() || pipeline.textures[i] == 0) pass(sizeof place.offset, &place.offset);
     }
     for (const uint32_t& number : numbers) pass(sizeof number, &number);
     const size_t threads = numbers[0] * pipeline.threads;

@@ -35,8 +35,9 @@ gpu::Target targetOf(const Api& api, cl_device_id id) {
       .float64 = api.info<cl_device_fp_config>(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0 ? 1 : 0,
       .processor = processor ? 1 : 0};
   if (api.info<cl_bool>(id, CL_DEVICE_IMAGE_SUPPORT) == CL_TRUE) {
-    target.imageWidth = static_cast<int>(std::min<size_t>(api.info<size_t>(id, CL_DEVICE_IMAGE2D_MAX_WIDTH), 32768));
-    target.imageHeight = static_cast<int>(std::min<size_t>(api.info<size_t>(id, CL_DEVICE_IMAGE2D_MAX_HEIGHT), 32768));
+    target.textureWidth = static_cast<int>(std::min<size_t>(api.info<size_t>(id, CL_DEVICE_IMAGE2D_MAX_WIDTH), 32768));
+    target.textureHeight =
+        static_cast<int>(std::min<size_t>(api.info<size_t>(id, CL_DEVICE_IMAGE2D_MAX_HEIGHT), 32768));
   }
   target.architecture = architectureOf(target);
   return target;
@@ -56,16 +57,14 @@ class Driver : public gpu::Driver {
         ids_.insert(ids_.end(), own.begin(), own.end());
     }
     std::ranges::stable_partition(ids_, [&](cl_device_id id) { return !isProcessor(api_, id); });
-    for (cl_device_id id : ids_) targets_.push_back(targetOf(api_, id));
+    for (cl_device_id id : ids_) targets.push_back(targetOf(api_, id));
   }
 
-  const std::vector<gpu::Target>& targets() const override { return targets_; }
-  std::unique_ptr<gpu::Device> open(size_t index) override { return openDevice(api_, ids_[index], targets_[index]); }
+  std::unique_ptr<gpu::Device> open(size_t index) override { return openDevice(api_, ids_[index], targets[index]); }
 
  private:
   Api api_;
   std::vector<cl_device_id> ids_;
-  std::vector<gpu::Target> targets_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 #include "plugins/devices/ve/runtime/linking.h"
 
 namespace sol::ve {
@@ -16,41 +16,23 @@ constexpr uint64_t kNoRequest = UINT64_MAX;
 
 // No distribution packages ve_offload.h. These are its functions at API version 11, with void for its opaque types.
 struct Api {
-  Api() {
-    const gpu::VendorLibrary library({"libveo.so.1", "/opt/nec/ve/veos/lib64/libveo.so.1"}, "SOL_VEO_LIBRARY",
-                                     "install NEC's VE Offloading to run the kernels");
-#define SOL_FIND(name) library.find("veo_" #name, name)
-    SOL_FIND(proc_create);
-    SOL_FIND(context_open);
-    SOL_FIND(load_library);
-    SOL_FIND(unload_library);
-    SOL_FIND(get_sym);
-    SOL_FIND(alloc_mem);
-    SOL_FIND(free_mem);
-    SOL_FIND(read_mem);
-    SOL_FIND(write_mem);
-    SOL_FIND(args_alloc);
-    SOL_FIND(args_set_u64);
-    SOL_FIND(args_free);
-    SOL_FIND(call_async);
-    SOL_FIND(call_wait_result);
-#undef SOL_FIND
-  }
-
-  void* (*proc_create)(int);
-  void* (*context_open)(void*);
-  uint64_t (*load_library)(void*, const char*);
-  int (*unload_library)(void*, uint64_t);
-  uint64_t (*get_sym)(void*, uint64_t, const char*);
-  int (*alloc_mem)(void*, uint64_t*, size_t);
-  int (*free_mem)(void*, uint64_t);
-  int (*read_mem)(void*, void*, uint64_t, size_t);
-  int (*write_mem)(void*, uint64_t, const void*, size_t);
-  void* (*args_alloc)();
-  int (*args_set_u64)(void*, int, uint64_t);
-  void (*args_free)(void*);
-  uint64_t (*call_async)(void*, uint64_t, void*);
-  int (*call_wait_result)(void*, uint64_t, uint64_t*);
+  const gpu::VendorLibrary library{{"libveo.so.1", "/opt/nec/ve/veos/lib64/libveo.so.1"},
+                                   "SOL_VEO_LIBRARY",
+                                   "install NEC's VE Offloading to run the kernels"};
+  void* (*proc_create)(int) = library.find("veo_proc_create");
+  void* (*context_open)(void*) = library.find("veo_context_open");
+  uint64_t (*load_library)(void*, const char*) = library.find("veo_load_library");
+  int (*unload_library)(void*, uint64_t) = library.find("veo_unload_library");
+  uint64_t (*get_sym)(void*, uint64_t, const char*) = library.find("veo_get_sym");
+  int (*alloc_mem)(void*, uint64_t*, size_t) = library.find("veo_alloc_mem");
+  int (*free_mem)(void*, uint64_t) = library.find("veo_free_mem");
+  int (*read_mem)(void*, void*, uint64_t, size_t) = library.find("veo_read_mem");
+  int (*write_mem)(void*, uint64_t, const void*, size_t) = library.find("veo_write_mem");
+  void* (*args_alloc)() = library.find("veo_args_alloc");
+  int (*args_set_u64)(void*, int, uint64_t) = library.find("veo_args_set_u64");
+  void (*args_free)(void*) = library.find("veo_args_free");
+  uint64_t (*call_async)(void*, uint64_t, void*) = library.find("veo_call_async");
+  int (*call_wait_result)(void*, uint64_t, uint64_t*) = library.find("veo_call_wait_result");
 };
 
 const Api& veo() {
@@ -138,7 +120,7 @@ void Card::unload(uint64_t library) {
 uint64_t Card::find(uint64_t library, const std::string& symbol) {
   const auto lock = take();
   const uint64_t address = veo().get_sym(process_, library, symbol.c_str());
-  if (address == 0) fail(SOL_INVALID, "the image has no kernel {}", symbol);
+  if (address == 0) fail(SOL_INVALID, "the code object has no kernel {}", symbol);
   return address;
 }
 

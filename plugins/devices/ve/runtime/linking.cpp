@@ -7,13 +7,13 @@
 #include <memory>
 #include <vector>
 
-#include "plugins/devices/common/runtime/driver_cache.h"
-#include "sdk/checksum.h"
-#include "sdk/descriptor.h"
-#include "sdk/environment.h"
+#include "plugins/devices/gpu/runtime/driver_cache.h"
 #include "sdk/error.h"
-#include "sdk/process.h"
-#include "sdk/text.h"
+#include "support/crypto/checksum.h"
+#include "support/os/descriptor.h"
+#include "support/os/environment.h"
+#include "support/os/process.h"
+#include "support/text/text.h"
 
 namespace sol::ve {
 namespace {

@@ -1,4 +1,4 @@
-// From an image's objects to a library for the card, with NEC's compiler.
+// Links a code object, which is an archive, into a library for the Vector Engine, with NEC's compiler.
 #pragma once
 
 #include <filesystem>

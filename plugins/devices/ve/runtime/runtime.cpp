@@ -3,10 +3,10 @@
 #include <deque>
 #include <utility>
 
-#include "kit/batch.h"
-#include "plugins/devices/common/survey.h"
+#include "plugins/devices/gpu/format/survey.h"
 #include "plugins/devices/ve/runtime/card.h"
 #include "plugins/devices/ve/runtime/linking.h"
+#include "runtime/host/batch.h"
 #include "sdk/export.h"
 
 using namespace sol;
@@ -56,10 +56,10 @@ std::string devices(std::string_view /*request*/) {
   return surveyOf("ve", targets);
 }
 
-SolStatus load(uint32_t index, SolBytes image, SolModule** module, const SolSink* error) {
+SolStatus load(uint32_t index, SolBytes binary, SolModule** module, const SolSink* error) {
   return guarded(error, [&] {
     std::unique_ptr<SolModule> loaded(new SolModule{Card::of(index)});
-    ve::withLibrary({image.data, image.size},
+    ve::withLibrary({binary.data, binary.size},
                     [&](const std::filesystem::path& file) { loaded->library = loaded->card.load(file); });
     *module = loaded.release();
   });
@@ -76,8 +76,6 @@ SolStatus find(SolModule* module, const char* symbol, const SolKernel** kernel, 
 
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
   return guarded(error, [&] {
-    if (launch->struct_size < sizeof *launch || launch->buffer_count == 0)
-      fail(SOL_INVALID, "a launch on the Vector Engine has to count its arguments");
     std::vector<uint64_t>& words = queue->launches;
     words.insert(words.end(), {launch->kernel->task, launch->kernel->grid, launch->buffer_count, launch->size_count});
     for (size_t i = 0; i < launch->buffer_count; ++i) words.push_back(numberOf(launch->buffers[i]));

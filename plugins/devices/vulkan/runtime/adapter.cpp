@@ -37,7 +37,7 @@ struct Features {
 
 bool isOn(const VkBool32* feature) { return *feature == VK_TRUE; }
 
-// The largest that multiplies float16 into float32 sums.
+// Chooses the largest cooperative matrix shape with float16 operands and float32 accumulators.
 void chooseMatrix(const Api& api, VkPhysicalDevice device, gpu::Limits& limits) {
   constexpr std::array<uint32_t, 4> kWanted{MatrixShape::kFloat16, MatrixShape::kFloat16, MatrixShape::kFloat32,
                                             MatrixShape::kFloat32};
@@ -45,8 +45,8 @@ void chooseMatrix(const Api& api, VkPhysicalDevice device, gpu::Limits& limits) 
     const auto [rows, columns, depth] = std::tuple<int, int, int>(shape.rows, shape.columns, shape.depth);
     const bool suits = shape.types == kWanted && shape.scope == MatrixShape::kSubgroup && shape.saturates == VK_FALSE &&
                        rows % 8 == 0 && columns % 8 == 0 && std::max({rows, columns, depth}) <= 16;
-    if (!suits || rows * columns * depth <= limits.matrixRows * limits.matrixColumns * limits.matrixDepth) continue;
-    std::tie(limits.matrixRows, limits.matrixColumns, limits.matrixDepth) = std::tie(rows, columns, depth);
+    if (!suits || rows * columns * depth <= limits.mmaM * limits.mmaN * limits.mmaK) continue;
+    std::tie(limits.mmaM, limits.mmaN, limits.mmaK) = std::tie(rows, columns, depth);
   }
 }
 
@@ -112,7 +112,7 @@ Adapter::Adapter(const Api& api, VkPhysicalDevice handle) : handle(handle) {
 }
 
 VkDevice Adapter::open(const Api& api) const {
-  const bool matrices = target.limits.matrixRows != 0;
+  const bool matrices = target.limits.mmaM != 0;
   Features features(properties.apiVersion, matrices);
   for (const auto& [name, feature] : features.required()) *feature = VK_TRUE;
   for (VkBool32* feature : features.forSubgroups()) *feature = target.limits.subgroup != 0 ? VK_TRUE : VK_FALSE;

@@ -1,7 +1,7 @@
 // What a physical device offers.
 #pragma once
 
-#include "plugins/devices/common/target.h"
+#include "plugins/devices/gpu/format/target.h"
 #include "plugins/devices/vulkan/runtime/api.h"
 
 namespace sol::vulkan {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "plugins/devices/common/runtime/vendor_library.h"
+#include "plugins/devices/gpu/runtime/vendor_library.h"
 
 namespace sol::vulkan {
 namespace {
@@ -43,9 +43,8 @@ void Api::requireValid() const {
 }
 
 Api::Api() {
-  PFN_vkGetInstanceProcAddr lookUp = nullptr;
-  gpu::VendorLibrary({"libvulkan.so.1"}, "SOL_VULKAN_LIBRARY", "install the Vulkan loader and a driver")
-      .find("vkGetInstanceProcAddr", lookUp);
+  const gpu::VendorLibrary loader({"libvulkan.so.1"}, "SOL_VULKAN_LIBRARY", "install the Vulkan loader and a driver");
+  const PFN_vkGetInstanceProcAddr lookUp = loader.find("vkGetInstanceProcAddr");
   const auto find = [&]<class Function>(const char* name, Function& function) {
     function = reinterpret_cast<Function>(lookUp(instance, name));
     return function != nullptr;

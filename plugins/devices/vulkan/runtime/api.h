@@ -42,7 +42,7 @@ struct MatrixShape {
   uint32_t rows = 0;
   uint32_t columns = 0;
   uint32_t depth = 0;
-  std::array<uint32_t, 4> types{};  // Of the operands, the sums that come in and those that go out.
+  std::array<uint32_t, 4> types{};  // The element types of A, B, C and the result.
   VkBool32 saturates = VK_FALSE;
   uint32_t scope = 0;
 };

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstring>
 
-#include "plugins/devices/common/runtime/driver_cache.h"
-#include "sdk/quantity.h"
+#include "plugins/devices/gpu/runtime/driver_cache.h"
+#include "support/text/quantity.h"
 
 namespace sol::vulkan {
 namespace {
@@ -20,7 +20,7 @@ auto atEnd(Function function) {
 
 }  // namespace
 
-Buffer::Buffer(const Device& device, size_t bytes, bool onHost) : bytes(bytes), device_(device) {
+Buffer::Buffer(const Device& device, size_t bytes) : bytes(bytes), device_(device) {
   if (bytes > device.adapter.largestAllocation) {
     fail(SOL_UNAVAILABLE, "Vulkan cannot allocate {}: {} allows no more than {} in one piece", bytesText(bytes),
          device.adapter.target.model, bytesText(device.adapter.largestAllocation));
@@ -30,15 +30,9 @@ Buffer::Buffer(const Device& device, size_t bytes, bool onHost) : bytes(bytes), 
                                    VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   const VkBufferCreateInfo wanted{VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, nullptr, 0, bytes, usage};
   check(device.api.CreateBuffer(device.handle, &wanted, nullptr, &handle), "allocate " + bytesText(bytes));
-  try {
-    bind(onHost);
-  } catch (...) {
-    destroy();
-    throw;
-  }
 }
 
-void Buffer::bind(bool onHost) {
+Buffer::Buffer(const Device& device, size_t bytes, bool onHost) : Buffer(device, bytes) {
   const Api& api = device_.api;
   VkMemoryRequirements needs{};
   api.GetBufferMemoryRequirements(device_.handle, handle, &needs);
@@ -74,7 +68,7 @@ void Buffer::bind(bool onHost) {
   address = api.GetBufferDeviceAddress(device_.handle, &which);
 }
 
-void Buffer::destroy() const {
+Buffer::~Buffer() {
   device_.api.DestroyBuffer(device_.handle, handle, nullptr);
   device_.api.FreeMemory(device_.handle, memory_, nullptr);
 }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <map>
 
-#include "plugins/devices/common/runtime/device.h"
+#include "plugins/devices/gpu/runtime/device.h"
 #include "plugins/devices/vulkan/runtime/adapter.h"
 
 namespace sol::vulkan {
@@ -16,7 +16,7 @@ class Buffer {
   Buffer(const Device& device, size_t bytes, bool onHost);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { destroy(); }
+  ~Buffer();
 
   VkBuffer handle = VK_NULL_HANDLE;
   size_t bytes;
@@ -24,8 +24,8 @@ class Buffer {
   char* mapped = nullptr;  // If it is on the host.
 
  private:
-  void bind(bool onHost);
-  void destroy() const;
+  // Without memory yet. If the public constructor fails after this one, the destructor runs.
+  Buffer(const Device& device, size_t bytes);
 
   const Device& device_;
   VkDeviceMemory memory_ = VK_NULL_HANDLE;
@@ -33,8 +33,6 @@ class Buffer {
 
 struct Pipeline : gpu::Pipeline {
   Pipeline(const Device& device, VkPipeline handle, uint64_t serial) : device(device), handle(handle), serial(serial) {}
-  Pipeline(const Pipeline&) = delete;
-  Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline() override;
 
   const Device& device;

@@ -5,7 +5,7 @@
 namespace sol::vulkan {
 namespace {
 
-// Cards come before what is built into the processor, and that before programs that imitate one.
+// Discrete GPUs come first, then integrated ones, and then software implementations.
 int rankOf(const Adapter& adapter) {
   const VkPhysicalDeviceType type = adapter.properties.deviceType;
   return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 0 : type == VK_PHYSICAL_DEVICE_TYPE_CPU ? 2 : 1;
@@ -19,16 +19,14 @@ class Driver : public gpu::Driver {
     for (VkPhysicalDevice handle : listOf<VkPhysicalDevice>(api_.EnumeratePhysicalDevices, api_.instance))
       adapters_.emplace_back(api_, handle);
     std::ranges::stable_sort(adapters_, {}, rankOf);
-    std::ranges::transform(adapters_, std::back_inserter(targets_), &Adapter::target);
+    std::ranges::transform(adapters_, std::back_inserter(targets), &Adapter::target);
   }
 
-  const std::vector<gpu::Target>& targets() const override { return targets_; }
   std::unique_ptr<gpu::Device> open(size_t index) override { return std::make_unique<Device>(api_, adapters_[index]); }
 
  private:
   Api api_;
   std::vector<Adapter> adapters_;
-  std::vector<gpu::Target> targets_;
 };
 
 }  // namespace

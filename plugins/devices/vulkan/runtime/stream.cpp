@@ -40,8 +40,6 @@ class Stream : public gpu::Stream {
     before_ = newCommands();
     after_ = newCommands();
   }
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   ~Stream() override {
     api_.DestroyFence(device_.handle, fence_, nullptr);
     api_.DestroyCommandPool(device_.handle, pool_, nullptr);
@@ -209,8 +207,8 @@ class Stream : public gpu::Stream {
   VkCommandBuffer before_;
   VkCommandBuffer after_;
   std::unique_ptr<Buffer> staging_;
-  std::unique_ptr<Buffer> written_;    // The launches' arguments on the host,
-  std::unique_ptr<Buffer> arguments_;  // and on the device.
+  std::unique_ptr<Buffer> written_;    // The launches' arguments, on the host.
+  std::unique_ptr<Buffer> arguments_;  // Their copy on the device.
   std::unique_ptr<Buffer> alarmMemory_;
   Alarm* alarm_ = nullptr;
   std::map<std::vector<uint64_t>, VkCommandBuffer> recordings_;

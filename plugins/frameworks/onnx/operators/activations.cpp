@@ -29,10 +29,6 @@ Value hardmax(Value x, int axis) {
 }  // namespace
 
 void addActivations(Operators& table) {
-  table.unary("Relu", relu);
-  table.unary("Sigmoid", ir::sigmoid);
-  table.unary("Softplus", softplus);
-  table.unary("Softsign", softsign);
   table.unary("Mish", [](Value x) { return x * tanh(softplus(x)); });
   table.unary("HardSwish", [](Value x) { return x * hardSigmoid(x, 1.0 / 6, 0.5); });
   table.define("HardSigmoid", [](Call& c) { return hardSigmoid(c[0], c.real("alpha", 0.2), c.real("beta", 0.5)); });
@@ -56,8 +52,7 @@ void addActivations(Operators& table) {
     const auto [bias, bound] = std::pair(c.real("bias", 0), c.real("lambd", 0.5));
     return cast(select(less(x, -bound), x + bias, select(less(bound, x), x - bias, 0)), c[0].dtype());
   });
-  table.define("Softmax",
-               [](Call& c) { return overRows(c, [](Value x, int axis) { return make(Op::Softmax, {x}, {axis}); }); });
+  table.define("Softmax", [](Call& c) { return overRows(c, softmax); });
   table.define("LogSoftmax", [](Call& c) { return overRows(c, logSoftmax); });
   table.define("Hardmax", [](Call& c) { return overRows(c, hardmax); });
 }

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "plugins/frameworks/common/recurrence.h"
+#include "plugins/frameworks/common/operators/recurrence.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -17,7 +17,7 @@ Value mergedHeads(Value x) {
   return reshape(transpose(x, 1, 2), {x.shape()[0], x.shape()[2], x.shape()[1] * x.shape()[3]});
 }
 
-// Each head serves several in a row.
+// Repeats each head for several consecutive query heads, as in grouped-query attention.
 Value repeatedHeads(Call& c, Value x, const Size& heads) {
   if (c.sizes.equal(x.shape()[1], heads)) return x;
   Shape shape = x.shape();
@@ -127,7 +127,7 @@ Results linearAttention(Call& c) {
   const bool empty = thin[2] == 0;
   const Value states = empty       ? slice(withAxis(first, 0), 0, 0, 0)
                        : c.tracked ? unroll(c.sizes, first, sequence, {}, step)
-                                   : recur(first, sequence, {}, step);
+                                   : scanRows(first, sequence, {}, step);
   const Value given = read(0, c.integer("q_num_heads", 0));
   const Value query = repeatedHeads(c, given, max(given.shape()[1], heads));
   const Value seen = repeatedHeads(c, permute(states, {1, 2, 0, 3, 4}), query.shape()[1]);

@@ -37,7 +37,7 @@ Value transposed(Call& c) {
 
 Sweep poolOf(Call& c) { return sweepOf(c, c.perDimension("kernel_shape", c.raw(0).rank() - 2, 1)); }
 
-// Where each largest element lies in the whole input.
+// MaxPool's indices: the position of each largest element in the whole input.
 Value placesOf(Call& c, Value x, Sweep sweep, bool columnMajor) {
   const Shape shape = sweep.settle(c, x.shape());
   const Value tap = cast(pooled(c, Op::PoolPlace, x, sweep), DType::I64);
@@ -68,7 +68,7 @@ Value unpool(Call& c) {
   for (size_t i = 0; i < sweep.extents.size(); ++i)
     shape[i + 2] = (shape[i + 2] - 1) * sweep.strides[i] + sweep.extents[i] - sweep.padding[i] - sweep.after[i];
   shape = usable(c, c.given(2) ? c.sizesIn(2) : shape);
-  const Value places = checkedIndex(c, c.sizes.view(c[1], c[0].shape()), product(shape), false);
+  const Value places = checkedIndex(c.sizes.view(c[1], c[0].shape()), product(shape), false);
   return reshape(scatter(Op::ScatterSet, broadcast(number(c[0], 0), {product(shape)}), c[0], {places}), shape);
 }
 

@@ -17,7 +17,7 @@ Value drawn(Call& c, bool normal) {
   const Value key = c.raw(c.operands.size() - 1);
   const Value first = uniform(key, shape);
   if (!normal) return cast(first * (c.real("high", 1) - c.real("low", 0)) + c.real("low", 0), dtype);
-  // Box and Muller's transform.
+  // The Box-Muller transform.
   const Value angle = uniform(~key, shape) * (2 * std::numbers::pi);
   return cast(sqrt(log(1 - first) * -2) * cosine(angle) * c.real("scale", 1) + c.real("mean", 0), dtype);
 }

@@ -18,7 +18,7 @@ std::vector<Value> elementsAt(Call& c) {
   const int axis = c.axis("axis", x.rank(), 0);
   for (int i = 0; i < x.rank(); ++i)
     require(i == axis || !c.sizes.less(x.shape()[i], c.raw(1).shape()[i]), "its indices are larger than its data");
-  return coordinatesAlong(checkedIndex(c, c[1], x.shape()[axis]), axis);
+  return coordinatesAlong(checkedIndex(c[1], x.shape()[axis]), axis);
 }
 
 Value scattered(Call& c, const std::vector<Value>& coordinates) {
@@ -42,7 +42,7 @@ Value reversed(Call& c) {
   const Value x = c.raw(0);
   const int time = c.axis("time_axis", x.rank(), 0);
   const Value lengths =
-      along(checkedIndex(c, c[1], x.shape()[time] + 1, false), c.axis("batch_axis", x.rank(), 1), x.rank());
+      along(checkedIndex(c[1], x.shape()[time] + 1, false), c.axis("batch_axis", x.rank(), 1), x.rank());
   const Value step = iota(c.graph, x.shape(), time);
   const Value mirrored = c.binary(Op::Sub, lengths - 1, step);
   return gather(x, coordinatesAlong(select(less(mirrored, 0), step, mirrored), time));
@@ -59,7 +59,7 @@ Value updateCache(Call& c) {
   if (c.given(2)) place = c.binary(Op::Add, place, along(c[2], 0, cache.rank()));
   const Size& room = cache.shape()[axis];
   if (c.choice("mode", "linear circular") == "circular") place = floorRemainder(place, extent(c.graph, room));
-  return scatter(Op::ScatterSet, cache, update, coordinatesAlong(checkedIndex(c, place, room, false), axis));
+  return scatter(Op::ScatterSet, cache, update, coordinatesAlong(checkedIndex(place, room, false), axis));
 }
 
 }  // namespace

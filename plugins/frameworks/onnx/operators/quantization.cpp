@@ -66,7 +66,7 @@ Value centred(Call& c, size_t operand, size_t zero, int axis, DType dtype) {
 // The operands of each side are its tensor and its zero point.
 using Side = std::pair<size_t, size_t>;
 
-Value integerProduct(Call& c, Side a, Side b) {
+Value integerMatmul(Call& c, Side a, Side b) {
   constexpr int64_t kRun = 256;
   const Value left = centred(c, a.first, a.second, -2, DType::F32);
   const Value right = centred(c, b.first, b.second, -1, DType::F32);
@@ -108,9 +108,9 @@ void addQuantization(Operators& table) {
   table.define("QuantizeLinear", quantize);
   table.define("DequantizeLinear", dequantize);
   table.define("DynamicQuantizeLinear", quantizeDynamically);
-  table.define("MatMulInteger", [](Call& c) { return integerProduct(c, {0, 2}, {1, 3}); });
+  table.define("MatMulInteger", [](Call& c) { return integerMatmul(c, {0, 2}, {1, 3}); });
   table.define("ConvInteger", [](Call& c) { return integerConvolution(c, {0, 2}, {1, 3}); });
-  table.define("QLinearMatMul", [](Call& c) { return requantized(c, integerProduct(c, {0, 2}, {3, 5}), -2, -1); });
+  table.define("QLinearMatMul", [](Call& c) { return requantized(c, integerMatmul(c, {0, 2}, {3, 5}), -2, -1); });
   table.define("QLinearConv", [](Call& c) {
     const Value sums = integerConvolution(c, {0, 2}, {3, 5});
     return requantized(c, c.given(8) ? c.binary(Op::Add, sums, along(c[8], 1, sums.rank())) : sums, 1, 1);

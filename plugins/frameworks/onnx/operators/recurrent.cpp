@@ -1,9 +1,7 @@
 // A state is [batch, hidden], and an LSTM has its cell after that, in the same dimension.
-#include <algorithm>
-
-#include "plugins/frameworks/common/recurrence.h"
+#include "plugins/frameworks/common/operators/recurrence.h"
 #include "plugins/frameworks/onnx/table.h"
-#include "sdk/ascii.h"
+#include "support/text/ascii.h"
 
 namespace sol::onnx {
 namespace {
@@ -92,7 +90,7 @@ std::pair<Value, Value> runOne(Call& c, const Cell& cell, Value x, Value first, 
   const bool ragged = c.given(kLengths);
   Value active{};
   if (ragged) {
-    const Value lengths = c.sizes.view(checkedIndex(c, c[kLengths], length + 1, false), {x.shape()[1], 1});
+    const Value lengths = c.sizes.view(checkedIndex(c[kLengths], length + 1, false), {x.shape()[1], 1});
     active = less(ramp(c.graph, length, 0, 3), lengths);
     rows = ir::concat({rows, cast(active, x.dtype())}, 2);
   }
@@ -102,7 +100,7 @@ std::pair<Value, Value> runOne(Call& c, const Cell& cell, Value x, Value first, 
   };
   const auto inOrder = [&](Value sequence) { return backwards ? flip(sequence, 0) : sequence; };
   const Value states =
-      c.tracked ? unroll(c.sizes, first, inOrder(rows), weights, step) : recur(first, inOrder(rows), weights, step);
+      c.tracked ? unroll(c.sizes, first, inOrder(rows), weights, step) : scanRows(first, inOrder(rows), weights, step);
   const Value hidden = inOrder(cell.gate(states, 0, 2));
   const Value last = take(states, 0, length - 1);
   return ragged ? std::pair(select(active, hidden, 0), select(take(active, 0, 0), last, 0)) : std::pair(hidden, last);

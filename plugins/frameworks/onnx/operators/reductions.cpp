@@ -52,7 +52,7 @@ Value likelihoodLoss(Call& c, Value logarithms) {
   const bool skips = c.has("ignore_index");
   const Value counts =
       skips ? ~equal(target, extent(c.graph, c.integers("ignore_index").at(0))) : scalarOf(c.graph, DType::Bool, 1);
-  const Value index = checkedIndex(c, select(counts, target, 0), logarithms.shape()[1], false);
+  const Value index = checkedIndex(select(counts, target, 0), logarithms.shape()[1], false);
   const Value chosen = take(gather(logarithms, coordinatesAlong(withAxis(index, 1), 1)), 1, 0);
   const Value weight =
       select(counts, c.given(2) ? lookUp(c[2], 0, index) : broadcast(number(chosen, 1), index.shape()), 0);

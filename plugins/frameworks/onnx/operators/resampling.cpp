@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ir/library/resampling.h"
-#include "plugins/frameworks/common/resizing.h"
+#include "plugins/frameworks/common/operators/resizing.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {

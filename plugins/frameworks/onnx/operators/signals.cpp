@@ -1,4 +1,4 @@
-// Windows, and Fourier transforms as matrix products.
+// Window functions, and Fourier transforms as matmuls.
 #include <numbers>
 
 #include "plugins/frameworks/onnx/table.h"
@@ -6,7 +6,7 @@
 namespace sol::onnx {
 namespace {
 
-// Of the matrix's side. A fast transform would be needed from there on.
+// The longest transform. A longer one would need an FFT.
 constexpr int64_t kLongest = 8192;
 
 Value window(Call& c, std::initializer_list<double> terms) {

@@ -1,4 +1,4 @@
-// ONNX's control flow and sequences, in terms of a flow's own steps.
+// ONNX's control flow and sequences, in terms of a program's built-in steps.
 #include "plugins/frameworks/onnx/reader/conversion.h"
 #include "sdk/error.h"
 
@@ -9,7 +9,7 @@ constexpr uint32_t kGraphOutputs = 12;
 
 int64_t itemOr(const std::vector<int64_t>& items, size_t i) { return i < items.size() ? items[i] : 0; }
 
-// What sol.join makes of no tensors, as far as the graph declares it.
+// The type that sol.join gives an empty list, as far as the graph declares it.
 Json blankOf(const Message& info) {
   const Message type = info.message(2).message(1);
   std::vector<int64_t> shape;
@@ -20,10 +20,10 @@ Json blankOf(const Message& info) {
 }  // namespace
 
 struct Conversion::Repetition {
-  int limit;  // These two may be -1.
+  int limit;  // The limit and the condition may each be -1.
   int condition;
   Ids states;
-  // From the turn's number and the states to the body's inputs.
+  // Maps the iteration number and the states to the body's inputs.
   std::function<Ids(Scope& body, int turn, Ids states)> feed;
   size_t firstState;  // Among the body's outputs. What follows the states is stacked.
 };

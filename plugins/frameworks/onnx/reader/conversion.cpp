@@ -5,7 +5,7 @@
 #include <cstring>
 #include <set>
 
-#include "ir/limits.h"
+#include "ir/core/limits.h"
 #include "sdk/error.h"
 
 namespace sol::onnx {
@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
-// Of graphs and functions inside each other.
+// The limit on the nesting of graphs and functions.
 constexpr int kMaxDepth = 32;
 
 // The fields of onnx.proto's messages.
@@ -176,14 +176,14 @@ Json Conversion::run(const Message& whole) {
         signatureOf(each.bytes(function::kDomain), each.bytes(function::kName), each.bytes(function::kOverload)), each);
   }
   const Message main = whole.message(model::kGraph);
-  Json flow{{"name", main.text(graph::kName)}, {"inputs", Json::array()}, {"outputs", Json::array()}};
+  Json program{{"name", main.text(graph::kName)}, {"inputs", Json::array()}, {"outputs", Json::array()}};
   const Attributes none;
-  Scope scope{nullptr, &versions, &none, &(flow["nodes"] = Json::array()), 0};
+  Scope scope{nullptr, &versions, &none, &(program["nodes"] = Json::array()), 0};
   std::set<std::string> defaults;
   for (const Message& weight : main.messages(graph::kInitializers)) defaults.insert(weight.text(tensor::kName));
   for (const Message& info : main.messages(graph::kInputs)) {
     if (!defaults.contains(info.text(1)))
-      flow["inputs"].push_back(portOf(info, scope.names[info.text(1)] = values_++, true));
+      program["inputs"].push_back(portOf(info, scope.names[info.text(1)] = values_++, true));
   }
   const Ids outputs = convert(scope, main, {});
   for (const Message& info : main.messages(graph::kInputs)) {
@@ -191,12 +191,12 @@ Json Conversion::run(const Message& whole) {
       stored_[found->second]["optional"] = true;
   }
   for (size_t i = 0; const Message& info : main.messages(graph::kOutputs))
-    flow["outputs"].push_back(portOf(info, outputs[i++], false));
+    program["outputs"].push_back(portOf(info, outputs[i++], false));
   for (const auto& [name, id] : scope.names) {
-    if (id >= 0 && !name.empty()) flow["names"].push_back({{"id", id}, {"name", name}});
+    if (id >= 0 && !name.empty()) program["names"].push_back({{"id", id}, {"name", name}});
   }
-  flow["stored"] = std::move(stored_);
-  return flow;
+  program["stored"] = std::move(stored_);
+  return program;
 }
 
 Ids Conversion::convert(Scope& scope, const Message& body, const Ids& inputs) {
@@ -293,7 +293,7 @@ Json Conversion::attributesOf(Use& use) {
     } else if (isAmong(name, "to dtype output_dtype output_datatype stash_type precision")) {
       if (const int64_t type = given.integer(attribute::kInt); type != 0) attributes[name] = elementType(type).name;
     } else if (name == "epsilon" && given.fixed(attribute::kFloat).size() == sizeof(float)) {
-      attributes[name] = {{"id", store(DType::F32, {}, given.fixed(attribute::kFloat))}};  // As PyTorch's is an input.
+      attributes[name] = {{"id", store(DType::F32, {}, given.fixed(attribute::kFloat))}};  // An input, as in PyTorch.
     } else {
       attributes[name] = valueOf(given);
     }
@@ -301,7 +301,7 @@ Json Conversion::attributesOf(Use& use) {
   return attributes;
 }
 
-// Tells the operators that convert what the bytes of a coded type mean, and lets no other compute with them.
+// Tracks the coded types: tells conversion operators what the bytes mean, and lets no other compute with them.
 void Conversion::followTypes(const Use& use, const Ids& out, Json& attributes) {
   const auto codingAt = [&](size_t i) { return codings_.contains(use.at(i)) ? codings_[use.at(i)] : ""; };
   std::string result;

@@ -1,4 +1,4 @@
-// Turns a ModelProto into a flow. Functions are written out, and names give way to numbers.
+// Turns a ModelProto into a program. Functions are inlined, and names are replaced by ids.
 #pragma once
 
 #include <map>

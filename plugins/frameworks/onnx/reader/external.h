@@ -3,11 +3,11 @@
 #include <filesystem>
 
 #include "plugins/frameworks/onnx/reader/message.h"
-#include "sdk/descriptor.h"
+#include "support/os/descriptor.h"
 
 namespace sol::onnx {
 
-// A tensor's part of a file in the model's folder, or of one in the hub's cache that the model itself is a link into.
+// A tensor's data in a separate file. That must be in the model's folder, or in the hub cache that the model links to.
 class ExternalData {
  public:
   // `model` is empty for one that came from memory. `owner` names the tensor in messages.

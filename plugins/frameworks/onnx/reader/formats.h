@@ -1,4 +1,4 @@
-// Files that are taken for ONNX models.
+// Recognizes other formats that are mistaken for ONNX models.
 #pragma once
 
 #include <string_view>
@@ -6,7 +6,7 @@
 namespace sol::onnx {
 
 bool isLfsPointer(std::string_view bytes);
-// What it is, by how it starts, to complete "it is ...". Empty if that is not known.
+// Identifies a file by its first bytes, to complete "it is ...". Empty if it is unknown.
 std::string_view otherFormat(std::string_view bytes);
 
 }  // namespace sol::onnx

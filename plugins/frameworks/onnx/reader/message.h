@@ -8,7 +8,7 @@
 namespace sol::onnx {
 
 // One level of a protobuf message, which points into the bytes that it was read from. Fields go by their numbers in
-// onnx.proto. Of one that is not repeated, the last counts.
+// onnx.proto. For a field that is not repeated, the last occurrence counts.
 class Message {
  public:
   // Thrown for bytes that end too early, or are no such message.
@@ -24,7 +24,7 @@ class Message {
   std::string text(uint32_t number) const { return std::string(bytes(number)); }
   Message message(uint32_t number) const { return Message(bytes(number)); }
 
-  // These two take packed fields too. The second gives floats as they lie in memory.
+  // Both accept packed fields too. fixed() returns the raw bytes of floats.
   std::vector<int64_t> integers(uint32_t number) const;
   std::string fixed(uint32_t number) const;
   std::vector<std::string> texts(uint32_t number) const;

@@ -40,9 +40,9 @@ std::string read(std::string_view bytes, const char* path, const SolStorage& sto
 const SolReaderPlugin* sol_reader_plugin() {
   static const SolReaderPlugin table{
       {sizeof(SolReaderPlugin), SOL_ABI_VERSION, "onnx", SOL_VERSION},
-      [](SolBytes model, const char* path, const SolStorage* storage, const SolSink* flow) {
-        return sol::guarded(flow,
-                            [&] { sol::writeTo(flow, sol::onnx::read({model.data, model.size}, path, *storage)); });
+      [](SolBytes model, const char* path, const SolStorage* storage, const SolSink* program) {
+        return sol::guarded(program,
+                            [&] { sol::writeTo(program, sol::onnx::read({model.data, model.size}, path, *storage)); });
       }};
   return &table;
 }

@@ -55,7 +55,7 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"float6e3m2", 0},
 });
 
-// As raw_data would have them.
+// The elements of a tensor's typed field, in the encoding of raw_data.
 std::string typedBytes(const Message& tensor, const ElementType& type) {
   if (type.dtype() == DType::F32 || type.dtype() == DType::F64)
     return tensor.fixed(type.bits == 32 ? kFloats : kDoubles);
@@ -66,7 +66,7 @@ std::string typedBytes(const Message& tensor, const ElementType& type) {
   return bytes;
 }
 
-// In place, from the end. The first element is in the lowest bits.
+// Unpacks sub-byte elements to one per byte, in place. The first element is in the lowest bits.
 void spreadOut(uint8_t* elements, int64_t count, int bits) {
   for (int64_t i = count - 1; i >= 0; --i) elements[i] = elements[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
 }

@@ -14,7 +14,7 @@ struct ElementType {
   std::string_view name;  // As in the IR, if that has it.
   int bits;               // 0 if SOL has no way to hold it.
 
-  // Those that the IR lacks lie one to a byte.
+  // A coded type is one that the IR lacks. Its elements are stored one per byte.
   bool isCoded() const { return !dtypeNamed(name); }
   DType dtype() const { return dtypeNamed(name).value_or(DType::U8); }
 };

@@ -5,9 +5,9 @@ namespace {
 
 // Unlike clamp, it has no slope at its bounds. That is told from the result, which the next layer saves anyway.
 Value hardtanh(Value x, Value low, Value high, bool slopeAtNan) {
+  if (slopeAtNan && isFloat(x.dtype())) return limited(x, low, high);
   const Value y = elementwise(Op::Clamp, {x, low, high});
-  return surrogate(y, slopeAtNan ? select(lessEqual(y, low) | lessEqual(high, y), 0, x)
-                                 : select(less(low, y) & less(y, high), x, 0));
+  return customGradient(y, select(less(low, y) & less(y, high), x, 0));
 }
 
 Value relu6(Value x, bool slopeAtNan = false) { return hardtanh(x, number(x, 0), number(x, 6), slopeAtNan); }
@@ -18,8 +18,8 @@ Value hardsigmoid(Value x) { return relu6(x + 3) / 6; }
 Value shrunk(Call& c, Value result) {
   const Value x = c.promoted();
   const Value width = c.promoted("lambd", 0.5);
-  return surrogate(result,
-                   c.flag("slope_at_nan") ? select(lessEqual(abs(x), width), 0, x) : select(less(width, abs(x)), x, 0));
+  return customGradient(
+      result, c.flag("slope_at_nan") ? select(lessEqual(abs(x), width), 0, x) : select(less(width, abs(x)), x, 0));
 }
 
 // At its kinks it has the slope of the straight side, or in older releases of PyTorch that of the curve between them.
@@ -36,7 +36,7 @@ Value hardswish(Call& c) {
 
 // For the side of a selection that is not chosen at large x, where an infinite slope would turn its cotangent of 0 to
 // NaN.
-Value unless(Value condition, Value x) { return surrogate(x, select(condition, 0, x)); }
+Value unless(Value condition, Value x) { return customGradient(x, select(condition, 0, x)); }
 
 Value softplus(Value x) { return withSlope(log1p(exp(x)), x, sigmoid(x)); }
 
@@ -62,47 +62,44 @@ Value glu(Call& c) {
 }  // namespace
 
 void addActivations(Operators& table) {
-  defineUnary(table, "relu", [](Value x) { return make(Op::Relu, {x}); });
-  defineUnary(table, "sigmoid special_expit", ir::sigmoid);
-  defineUnary(table, "silu", [](Value x) { return make(Op::Silu, {x}); });
-  define(table, "relu6", [](Call& c) { return relu6(c.promoted(), c.flag("slope_at_nan")); });
-  defineUnary(table, "hardsigmoid", [](Value x) {
-    return surrogate(hardsigmoid(x), relu6(x + 3) * (1.0F / 6));  // PyTorch's slope is a float32 in every dtype.
+  table.unary("relu", [](Value x) { return make(Op::Relu, {x}); });
+  table.define("relu6", [](Call& c) { return relu6(c.promoted(), c.flag("slope_at_nan")); });
+  table.unary("hardsigmoid", [](Value x) {
+    return customGradient(hardsigmoid(x), relu6(x + 3) * (1.0F / 6));  // PyTorch's slope is a float32 in every dtype.
   });
-  define(table, "hardswish", hardswish);
-  defineUnary(table, "mish", [](Value x) { return x * tanh(softplus(x)); });
-  defineUnary(table, "log_sigmoid", [](Value x) { return logSigmoid(x); });
-  defineUnary(table, "selu",
-              [](Value x) { return elu(x, number(x, 1.6732632423543772), number(x, 1)) * 1.0507009873554805; });
-  define(table, "gelu", [](Call& c) {
+  table.define("hardswish", hardswish);
+  table.unary("mish", [](Value x) { return x * tanh(softplus(x)); });
+  table.unary("log_sigmoid", ir::logSigmoid);
+  table.unary("selu", [](Value x) { return elu(x, number(x, 1.6732632423543772), number(x, 1)) * 1.0507009873554805; });
+  table.define("gelu", [](Call& c) {
     return make(c.text("approximate", "none") == "tanh" ? Op::GeluTanh : Op::Gelu, {c.promoted()});
   });
-  define(table, "hardtanh", [](Call& c) {
+  table.define("hardtanh", [](Call& c) {
     return hardtanh(c.promoted(), c.promoted("min_val", -1), c.promoted("max_val", 1), c.flag("slope_at_nan"));
   });
-  define(table, "leaky_relu", [](Call& c) {
+  table.define("leaky_relu", [](Call& c) {
     return select(less(0, c.promoted()), c.promoted(), c.promoted() * c.promoted("negative_slope", 0.01));
   });
-  define(table, "elu", [](Call& c) {
+  table.define("elu", [](Call& c) {
     return elu(c.promoted(), c.promoted("alpha", 1), c.promoted("input_scale", 1)) * c.promoted("scale", 1);
   });
-  define(table, "celu", [](Call& c) { return elu(c.promoted(), c.promoted("alpha", 1), 1 / c.promoted("alpha", 1)); });
-  define(table, "softplus", [](Call& c) {
+  table.define("celu", [](Call& c) { return elu(c.promoted(), c.promoted("alpha", 1), 1 / c.promoted("alpha", 1)); });
+  table.define("softplus", [](Call& c) {
     const Value scaled = c.promoted() * c.promoted("beta", 1);
     return select(less(c.promoted("threshold", 20), scaled), c.promoted(), softplus(scaled) / c.promoted("beta", 1));
   });
-  define(table, "threshold", [](Call& c) {
+  table.define("threshold", [](Call& c) {
     return select(lessEqual(c.promoted(), c.promoted("threshold")), c.promoted("value"), c.promoted());
   });
-  define(table, "hardshrink", [](Call& c) {
+  table.define("hardshrink", [](Call& c) {
     return shrunk(c, select(lessEqual(abs(c.promoted()), c.promoted("lambd", 0.5)), 0, c.promoted()));
   });
-  define(table, "softshrink", [](Call& c) {
+  table.define("softshrink", [](Call& c) {
     const Value excess = abs(c.promoted()) - c.promoted("lambd", 0.5);
     return shrunk(c, copySign(larger(excess, 0), c.promoted()));
   });
-  define(table, "prelu", prelu);
-  define(table, "glu", glu);
+  table.define("prelu", prelu);
+  table.define("glu", glu);
 }
 
 }  // namespace sol::pytorch

@@ -77,15 +77,16 @@ Value limit(Call& c) {
   const bool isNumber = !c.is<Value>(bound) || c.argument(bound).number;
   const bool slopeAtNumbers = c.flag("slope_at_number_bound");
   const bool slopeAtTensors = c.flag("slope_at_tensor_bound");
-  if (isNumber ? slopeAtNumbers : slopeAtTensors) return surrogate(result, clampWithSlopeAtBounds(c, x, low, high));
+  if (isNumber ? slopeAtNumbers : slopeAtTensors)
+    return customGradient(result, clampWithSlopeAtBounds(c, x, low, high));
   if (isNumber) {
     const Value inside = both ? less(low, x) & less(x, high) : c.has("min") ? less(low, x) : less(x, high);
-    return surrogate(result, select(inside, x, 0));
+    return customGradient(result, select(inside, x, 0));
   }
   if (!both) return result;
   const Value pinched = select(less(x, low), low, select(less(high, x), high, x));
   const Value usual = select(less(low, high), smaller(larger(x, low), high), select(equal(low, high), pinched, high));
-  return surrogate(result, select(isNan(result), 0, usual));
+  return customGradient(result, select(isNan(result), 0, usual));
 }
 
 // fmax and fmin. At a tie the operands share the gradient, or in older releases of PyTorch the first gets all of it.
@@ -94,7 +95,7 @@ Value extremeOfNumbers(Call& c, Op extreme) {
   const Value result = select(isNan(b), a, select(isNan(a), b, c.elementwise(extreme, {a, b})));
   if (!c.flag("first_wins_ties")) return result;
   const Value firstWins = extreme == Op::Max ? lessEqual(b, a) : lessEqual(a, b);
-  return surrogate(result, select(firstWins | isNan(b), a, b));
+  return customGradient(result, select(firstWins | isNan(b), a, b));
 }
 
 Value interpolate(Call& c) {
@@ -125,36 +126,36 @@ void addLogic(Operators& table) {
                                        {"bitwise_right_shift __rshift__ __irshift__", Op::ShiftRight},
                                        {"maximum", Op::Max},
                                        {"minimum", Op::Min}}) {
-    define(table, names, [op](Call& c) { return c.elementwise(op, {c.promoted(), c.promoted("other")}); });
+    table.define(names, [op](Call& c) { return c.elementwise(op, {c.promoted(), c.promoted("other")}); });
   }
   for (const auto& [name, op] : Named{{"logical_and", Op::And}, {"logical_or", Op::Or}, {"logical_xor", Op::Xor}}) {
-    define(table, name, [op](Call& c) {
+    table.define(name, [op](Call& c) {
       return c.elementwise(op, {cast(c.tensor(), DType::Bool), cast(c.tensor("other"), DType::Bool)});
     });
   }
-  defineUnary(table, "bitwise_not", [](Value x) { return ~x; });
-  define(table, "logical_not", [](Call& c) { return ~cast(c.tensor(), DType::Bool); });
+  table.define("logical_not", [](Call& c) { return ~cast(c.tensor(), DType::Bool); });
 
-  define(table, "eq", [](Call& c) { return compare(c, Op::Equal, "self", "other"); });
-  define(table, "ne not_equal", [](Call& c) { return ~compare(c, Op::Equal, "self", "other"); });
-  define(table, "lt less", [](Call& c) { return compare(c, Op::Less, "self", "other"); });
-  define(table, "le less_equal", [](Call& c) { return compare(c, Op::LessEqual, "self", "other"); });
-  define(table, "gt greater", [](Call& c) { return compare(c, Op::Less, "other", "self"); });
-  define(table, "ge greater_equal", [](Call& c) { return compare(c, Op::LessEqual, "other", "self"); });
-  define(table, "isclose", isClose);
-  define(table, "isnan", [](Call& c) { return isNan(c.tensor()); });
-  define(table, "isinf", [](Call& c) { return isInfinite(c.tensor()); });
-  define(table, "isfinite", [](Call& c) { return ~(isInfinite(c.tensor()) | isNan(c.tensor())); });
-  define(table, "isposinf", [](Call& c) { return isInfinite(c.tensor()) & less(0, c.tensor()); });
-  define(table, "isneginf", [](Call& c) { return isInfinite(c.tensor()) & less(c.tensor(), 0); });
-  define(table, "signbit", [](Call& c) { return signBit(c.tensor()); });
-  define(table, "where", [](Call& c) {
+  table.define("eq", [](Call& c) { return compare(c, Op::Equal, "self", "other"); });
+  table.define("ne not_equal", [](Call& c) { return ~compare(c, Op::Equal, "self", "other"); });
+  table.define("lt less", [](Call& c) { return compare(c, Op::Less, "self", "other"); });
+  table.define("le less_equal", [](Call& c) { return compare(c, Op::LessEqual, "self", "other"); });
+  table.define("gt greater", [](Call& c) { return compare(c, Op::Less, "other", "self"); });
+  table.define("ge greater_equal", [](Call& c) { return compare(c, Op::LessEqual, "other", "self"); });
+  table.define("isclose", isClose);
+  table.define("isnan", [](Call& c) { return isNan(c.tensor()); });
+  table.define("isinf", [](Call& c) { return isInfinite(c.tensor()); });
+  table.define("isfinite", [](Call& c) { return isFinite(c.tensor()); });
+  table.define("isposinf", [](Call& c) { return isInfinite(c.tensor()) & less(0, c.tensor()); });
+  table.define("isneginf", [](Call& c) { return isInfinite(c.tensor()) & less(c.tensor(), 0); });
+  table.define("signbit", [](Call& c) { return signBit(c.tensor()); });
+  table.define("where", [](Call& c) {
     require(c.has("self"), "its sizes depend on values");
     return c.elementwise(Op::Select, {cast(c.tensor("condition"), DType::Bool), c.promoted(), c.promoted("other")});
   });
-  define(table, "masked_fill",
-         [](Call& c) { return c.elementwise(Op::Select, {c.tensor("mask"), c.promoted("value"), c.promoted()}); });
-  define(table, "_assert_async", [](Call& c) {
+  table.define("masked_fill", [](Call& c) {
+    return c.elementwise(Op::Select, {c.tensor("mask"), c.promoted("value"), c.promoted()});
+  });
+  table.define("_assert_async", [](Call& c) {
     c.ignore("assert_msg");
     c.check(c.tensor());
     return Results();
@@ -166,14 +167,14 @@ void addLogic(Operators& table) {
 void addArithmetic(Operators& table) {
   addLogic(table);
   for (const auto& [names, op] : Named{{"add", Op::Add}, {"sub subtract", Op::Sub}, {"mul multiply", Op::Mul}}) {
-    define(table, names, [op](Call& c) { return arithmetic(c, op, "self", "other"); });
+    table.define(names, [op](Call& c) { return arithmetic(c, op, "self", "other"); });
   }
-  define(table, "rsub", [](Call& c) { return arithmetic(c, Op::Sub, "other", "self"); });
-  define(table, "div divide true_divide", [](Call& c) { return divide(c, c.text("rounding_mode", "")); });
-  define(table, "floor_divide", [](Call& c) { return divide(c, "floor"); });
+  table.define("rsub", [](Call& c) { return arithmetic(c, Op::Sub, "other", "self"); });
+  table.define("div divide true_divide", [](Call& c) { return divide(c, c.text("rounding_mode", "")); });
+  table.define("floor_divide", [](Call& c) { return divide(c, "floor"); });
   // Unlike most operators, these round a number to a 16-bit operand's dtype.
   for (const bool floors : {true, false}) {
-    define(table, floors ? "remainder" : "fmod", [=](Call& c) {
+    table.define(floors ? "remainder" : "fmod", [=](Call& c) {
       const auto [a, b] = division(c);
       const Value divisor = cast(cast(b, c.stored), c.dtype);
       const Value numerator = cast(cast(a, c.stored), c.dtype);
@@ -181,23 +182,18 @@ void addArithmetic(Operators& table) {
     });
   }
   for (const auto& [name, op] : Named{{"addcmul", Op::Mul}, {"addcdiv", Op::Div}}) {
-    define(table, name, [op](Call& c) {
+    table.define(name, [op](Call& c) {
       const auto [a, b] = c.pair("tensor1", "tensor2");
       return c.elementwise(Op::Add, {c.promoted(), binary(op, a * c.promoted("value", 1), b)});
     });
   }
-  define(table, "pow", power);
-  define(table, "clamp clip clamp_min clamp_max", limit);
-  define(table, "lerp", interpolate);
-  defineUnary(table, "neg negative", [](Value x) { return -x; });
-  defineUnary(table, "abs absolute", ir::abs);
-  defineUnary(table, "square", [](Value x) { return x * x; });
-  defineUnary(table, "reciprocal", [](Value x) { return 1 / x; });
-  defineUnary(table, "sign sgn", [](Value x) { return select(less(x, 0), -1, cast(less(0, x), x.dtype())); });
-  define(table, "fmax", [](Call& c) { return extremeOfNumbers(c, Op::Max); });
-  define(table, "fmin", [](Call& c) { return extremeOfNumbers(c, Op::Min); });
-  defineBinary(table, "copysign", ir::copySign);
-  define(table, "heaviside", [](Call& c) {
+  table.define("pow", power);
+  table.define("clamp clip clamp_min clamp_max", limit);
+  table.define("lerp", interpolate);
+  table.unary("sign sgn", [](Value x) { return select(less(x, 0), -1, cast(less(0, x), x.dtype())); });
+  table.define("fmax", [](Call& c) { return extremeOfNumbers(c, Op::Max); });
+  table.define("fmin", [](Call& c) { return extremeOfNumbers(c, Op::Min); });
+  table.define("heaviside", [](Call& c) {
     const auto [x, atZero] = c.pair("self", "values");
     return select(equal(x, 0), atZero, cast(less(0, x), c.dtype));
   });

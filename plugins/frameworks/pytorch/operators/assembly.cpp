@@ -124,33 +124,32 @@ Value triangle(Call& c, bool lower) {
 }  // namespace
 
 void addAssembly(Operators& table) {
-  defineUnary(table, "clone _to_copy lift_fresh_copy alias_copy conj_physical", [](Value x) { return x; });
-  define(table, "copy", [](Call& c) { return c.expand(c.promoted("src"), c.tensor().shape()); });
-  define(table, "repeat tile",
-         [](Call& c) { return repeat(c.tensor(), c.shape(c.which({"repeats", "dims"})), false); });
-  define(table, "repeat_interleave", interleave);
-  define(table, "cat concat concatenate", [](Call& c) { return join(c, false); });
-  define(table, "stack", [](Call& c) { return join(c, true); });
-  define(table, "pad constant_pad_nd", [](Call& c) { return pad(c, c.text("mode", "constant")); });
-  define(table, "reflection_pad1d reflection_pad2d reflection_pad3d", [](Call& c) { return pad(c, "reflect"); });
-  define(table, "replication_pad1d replication_pad2d replication_pad3d", [](Call& c) { return pad(c, "replicate"); });
-  define(table, "roll", roll);
-  define(table, "flip", [](Call& c) {
+  table.unary("clone _to_copy lift_fresh_copy alias_copy conj_physical", [](Value x) { return x; });
+  table.define("copy", [](Call& c) { return c.expand(c.promoted("src"), c.tensor().shape()); });
+  table.define("repeat tile", [](Call& c) { return repeat(c.tensor(), c.shape(c.which({"repeats", "dims"})), false); });
+  table.define("repeat_interleave", interleave);
+  table.define("cat concat concatenate", [](Call& c) { return join(c, false); });
+  table.define("stack", [](Call& c) { return join(c, true); });
+  table.define("pad constant_pad_nd", [](Call& c) { return pad(c, c.text("mode", "constant")); });
+  table.define("reflection_pad1d reflection_pad2d reflection_pad3d", [](Call& c) { return pad(c, "reflect"); });
+  table.define("replication_pad1d replication_pad2d replication_pad3d", [](Call& c) { return pad(c, "replicate"); });
+  table.define("roll", roll);
+  table.define("flip", [](Call& c) {
     Value x = c.tensor();
     for (const int axis : c.axes("dims", x.rank())) x = x.rank() == 0 ? x : flip(x, axis);
     return x;
   });
-  define(table, "pixel_shuffle", [](Call& c) { return shufflePixels(c, true); });
-  define(table, "pixel_unshuffle", [](Call& c) { return shufflePixels(c, false); });
-  define(table, "channel_shuffle native_channel_shuffle", [](Call& c) {
+  table.define("pixel_shuffle", [](Call& c) { return shufflePixels(c, true); });
+  table.define("pixel_unshuffle", [](Call& c) { return shufflePixels(c, false); });
+  table.define("channel_shuffle native_channel_shuffle", [](Call& c) {
     const Shape shape = c.tensor().shape();
     const Size groups = c.integer("groups", 1);
     const Value grouped =
         c.view(c.tensor(), {shape.at(0), groups, shape.at(1) / groups, product(std::span(shape).subspan(2))});
     return reshape(transpose(grouped, 1, 2), shape);
   });
-  define(table, "tril", [](Call& c) { return triangle(c, true); });
-  define(table, "triu", [](Call& c) { return triangle(c, false); });
+  table.define("tril", [](Call& c) { return triangle(c, true); });
+  table.define("triu", [](Call& c) { return triangle(c, false); });
 }
 
 }  // namespace sol::pytorch

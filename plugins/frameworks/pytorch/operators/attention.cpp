@@ -2,7 +2,6 @@
 
 #include "ir/library/layers.h"
 #include "ir/library/random.h"
-#include "plugins/frameworks/pytorch/operators/products.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -61,7 +60,7 @@ std::pair<Value, Value> multiHead(Call& c, const std::vector<Value>& inputs, con
   std::vector<Value> operands;
   for (const Value x : inputs) {
     const Size first = width * std::ssize(operands);
-    const Value projected = matmul(c, x, transpose(slice(c.promoted("qkv_weight"), 0, first, width), 0, 1)) +
+    const Value projected = matmul(c.sizes, x, transpose(slice(c.promoted("qkv_weight"), 0, first, width), 0, 1)) +
                             slice(c.promoted("qkv_bias"), 0, first, width);
     operands.push_back(transpose(c.view(projected, {x.shape().at(0), x.shape().at(1), heads, width / heads}), 1, 2));
   }
@@ -74,7 +73,8 @@ std::pair<Value, Value> multiHead(Call& c, const std::vector<Value>& inputs, con
   }
   Value mixed = attend(c, operands, scale, bias);
   if (c.has("mask")) mixed = select(equal(reduce(Op::ReduceMax, bias, {bias.rank() - 1}), 0), mixed, NAN);
-  const Value weights = make(Op::Softmax, {matmul(c, operands[0], transpose(operands[1], 2, 3)) * scale + bias}, {3});
+  const Value weights =
+      make(Op::Softmax, {matmul(c.sizes, operands[0], transpose(operands[1], 2, 3)) * scale + bias}, {3});
   return {linear(c, c.view(transpose(mixed, 1, 2), inputs[0].shape()), "proj_weight", "proj_bias"), weights};
 }
 
@@ -105,9 +105,9 @@ Value encoderLayer(Call& c) {
 }  // namespace
 
 void addAttention(Operators& table) {
-  define(table, "scaled_dot_product_attention", attention);
-  define(table, "_native_multi_head_attention", multiHeadAttention);
-  define(table, "_transformer_encoder_layer_fwd", encoderLayer);
+  table.define("scaled_dot_product_attention", attention);
+  table.define("_native_multi_head_attention", multiHeadAttention);
+  table.define("_transformer_encoder_layer_fwd", encoderLayer);
 }
 
 }  // namespace sol::pytorch

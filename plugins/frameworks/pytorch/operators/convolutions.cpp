@@ -66,10 +66,10 @@ Value fromColumns(Call& c) {
 }  // namespace
 
 void addConvolutions(Operators& table) {
-  define(table, "conv1d conv2d conv3d convolution", [](Call& c) { return convolve(c, c.flag("transposed")); });
-  define(table, "conv_transpose1d conv_transpose2d conv_transpose3d", [](Call& c) { return convolve(c, true); });
-  define(table, "im2col", toColumns);
-  define(table, "col2im", fromColumns);
+  table.define("conv1d conv2d conv3d convolution", [](Call& c) { return convolve(c, c.flag("transposed")); });
+  table.define("conv_transpose1d conv_transpose2d conv_transpose3d", [](Call& c) { return convolve(c, true); });
+  table.define("im2col", toColumns);
+  table.define("col2im", fromColumns);
 }
 
 }  // namespace sol::pytorch

@@ -20,8 +20,8 @@ Value flipCoins(Call& c) {
 }  // namespace
 
 void addDraws(Operators& table) {
-  define(table, "drop", drop);
-  define(table, "flip_coins", flipCoins);
+  table.define("drop", drop);
+  table.define("flip_coins", flipCoins);
 }
 
 }  // namespace sol::pytorch

@@ -49,21 +49,21 @@ Value linspace(Call& c) {
 Value oneHot(Call& c) {
   const Size classes = c.size("num_classes", -1);
   require(c.sizes.less(0, classes), "without num_classes, its size depends on values");
-  const Value index = c.checkedIndex(c.tensor(), classes, false);
+  const Value index = Call::checkedIndex(c.tensor(), classes, false);
   return cast(equal(withAxis(index, index.rank()), ramp(c.graph, classes)), c.dtype);
 }
 
 }  // namespace
 
 void addFactories(Operators& table) {
-  define(table, "zeros zeros_like new_zeros zero full full_like new_full fill scalar_tensor",
-         [](Call& c) { return filled(c, 0); });
-  define(table, "empty empty_like new_empty empty_strided new_empty_strided", [](Call& c) { return filled(c, 0); });
-  define(table, "ones ones_like new_ones", [](Call& c) { return filled(c, 1); });
-  define(table, "arange", arange);
-  define(table, "linspace", linspace);
-  define(table, "one_hot", oneHot);
-  define(table, "eye", [](Call& c) {
+  table.define("zeros zeros_like new_zeros zero full full_like new_full fill scalar_tensor",
+               [](Call& c) { return filled(c, 0); });
+  table.define("empty empty_like new_empty empty_strided new_empty_strided", [](Call& c) { return filled(c, 0); });
+  table.define("ones ones_like new_ones", [](Call& c) { return filled(c, 1); });
+  table.define("arange", arange);
+  table.define("linspace", linspace);
+  table.define("one_hot", oneHot);
+  table.define("eye", [](Call& c) {
     const Size rows = c.size("n");
     const Shape shape{rows, c.size("m", rows)};
     return cast(equal(iota(c.graph, shape, 0), iota(c.graph, shape, 1)), c.dtype);

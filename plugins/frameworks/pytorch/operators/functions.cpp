@@ -2,19 +2,18 @@
 #include <cmath>
 #include <numbers>
 
+#include "plugins/frameworks/common/operators/elementwise.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
 namespace {
-
-Value rounded(Op op, Value x) { return isFloat(x.dtype()) ? make(op, {x}) : x; }
 
 Value roundTo(Call& c) {
   const int64_t decimals = c.integer("decimals", 0);
   const double scale = std::pow(10.0, std::abs(decimals));
   const Value x = c.promoted();
   require(decimals == 0 || isFloat(c.dtype), "decimals need floating point");
-  return decimals < 0 ? rounded(Op::Round, x / scale) * scale : rounded(Op::Round, x * scale) / scale;
+  return decimals < 0 ? rounded(x / scale) * scale : rounded(x * scale) / scale;
 }
 
 Value withoutNan(Call& c) {
@@ -34,7 +33,7 @@ Value logit(Call& c) {
   if (c.has("eps")) {
     const Value eps = c.promoted("eps");
     x = select(less(eps, 0), x, select(less(x, eps), eps, select(less(1 - eps, x), 1 - eps, x)));
-    if (flatAtNan) x = surrogate(x, select(isNan(x) & ~less(eps, 0), 0, x));
+    if (flatAtNan) x = customGradient(x, select(isNan(x) & ~less(eps, 0), 0, x));
   }
   return withSlope(log(x / (1 - x)), x, select(less(x, 0) | less(1, x), NAN, 1 / (x * (1 - x))));
 }
@@ -51,7 +50,7 @@ Value angleOfPoint(Call& c) {
   const Value angle = binary(Op::Atan2, y, x);
   if (!c.flag("nan_at_origin")) return angle;
   const Value inverse = 1 / (y * y + x * x);
-  return surrogate(angle, y * detached(x * inverse) - x * detached(y * inverse));
+  return customGradient(angle, y * detached(x * inverse) - x * detached(y * inverse));
 }
 
 // x * logarithm, and 0 where x is, unless y is NaN.
@@ -66,7 +65,7 @@ Value timesLogarithm(Value x, Value y, Value logarithm) {
   const Value infinite = (select(less(y, 0), sloping, 0) - select(lessEqual(y, 0), sloping, 0)) *
                          detached(select(lessEqual(y, 0), huge, 1));
   const Value along = sloping * detached(select(lessEqual(y, 0), 0, logarithm)) + infinite * huge;
-  return surrogate(weighted(x, y, logarithm), along + y * detached(x / y));
+  return customGradient(weighted(x, y, logarithm), along + y * detached(x / y));
 }
 
 // Near 0 the terms of its slope's formula cancel, so there it is a series.
@@ -81,60 +80,30 @@ Value sinc(Value x) {
 Value entropy(Value x) { return withSlope(select(less(x, 0), -HUGE_VAL, weighted(-x, x, log(x))), x, -1 - log(x)); }
 
 // Rounded correctly, as PyTorch's nearly always is: models turn logarithms into bucket numbers.
-Value exactLog(Value x) { return surrogate(cast(log(cast(x, DType::F64)), x.dtype()), log(x)); }
+Value exactLog(Value x) { return customGradient(cast(log(cast(x, DType::F64)), x.dtype()), log(x)); }
 
 }  // namespace
 
 void addFunctions(Operators& table) {
-  using Named = std::initializer_list<std::pair<const char*, Op>>;
-  for (const auto& [names, op] : Named{{"sqrt", Op::Sqrt},
-                                       {"exp", Op::Exp},
-                                       {"expm1 special_expm1", Op::Expm1},
-                                       {"log1p special_log1p", Op::Log1p},
-                                       {"tanh", Op::Tanh},
-                                       {"erf special_erf", Op::Erf},
-                                       {"erfc special_erfc", Op::Erfc},
-                                       {"sin", Op::Sin},
-                                       {"cos", Op::Cos},
-                                       {"atan arctan", Op::Atan}}) {
-    define(table, names, [op](Call& c) { return make(op, {c.promoted()}); });
-  }
-  defineUnary(table, "floor", [](Value x) { return rounded(Op::Floor, x); });
-  defineUnary(table, "ceil", [](Value x) { return -rounded(Op::Floor, -x); });
-  defineUnary(table, "trunc fix", [](Value x) { return rounded(Op::Trunc, x); });
-  defineUnary(table, "frac", [](Value x) { return x - rounded(Op::Trunc, x); });
-  define(table, "round", roundTo);
-  define(table, "nan_to_num", withoutNan);
+  addElementwise(table, &Names::pytorch);
+  table.unary("ceil", [](Value x) { return -roundedBy(Op::Floor, -x); });
+  table.unary("frac", [](Value x) { return x - roundedBy(Op::Trunc, x); });
+  table.define("round", roundTo);
+  table.define("nan_to_num", withoutNan);
 
-  defineUnary(table, "rsqrt", [](Value x) { return 1 / sqrt(x); });
-  defineUnary(table, "exp2", [](Value x) { return binary(Op::Pow, 2, x); });
-  defineUnary(table, "log", exactLog);
-  defineUnary(table, "log2", [](Value x) { return logarithm(x, 2); });
-  defineUnary(table, "log10", [](Value x) { return logarithm(x, 10); });
-  defineUnary(table, "tan", [](Value x) { return make(Op::Sin, {x}) / make(Op::Cos, {x}); });
-  defineUnary(table, "asin arcsin", ir::asin);
-  defineUnary(table, "acos arccos", ir::acos);
-  defineUnary(table, "sinh", ir::sinh);
-  defineUnary(table, "cosh", ir::cosh);
-  defineUnary(table, "asinh arcsinh", ir::asinh);
-  defineUnary(table, "acosh arccosh", ir::acosh);
-  defineUnary(table, "atanh arctanh", ir::atanh);
-  defineUnary(table, "deg2rad", [](Value x) { return x * (std::numbers::pi / 180); });
-  defineUnary(table, "rad2deg", [](Value x) { return x * (180 / std::numbers::pi); });
-  define(table, "angle", angleOfReal);
-  defineUnary(table, "sinc", sinc);
-  defineUnary(table, "special_entr", entropy);
-  define(table, "logit", logit);
+  table.unary("log", exactLog);
+  table.define("angle", angleOfReal);
+  table.unary("sinc", sinc);
+  table.unary("special_entr", entropy);
+  table.define("logit", logit);
 
-  define(table, "atan2 arctan2", angleOfPoint);
-  defineBinary(table, "hypot", ir::hypot);
-  defineBinary(table, "xlogy", [](Value a, Value b) { return timesLogarithm(a, b, log(b)); });
-  defineBinary(table, "special_xlog1py", [](Value a, Value b) { return timesLogarithm(a, b + 1, log1p(b)); });
-  defineBinary(table, "ldexp", [](Value a, Value b) {
+  table.define("atan2 arctan2", angleOfPoint);
+  table.binary("xlogy", [](Value a, Value b) { return timesLogarithm(a, b, log(b)); });
+  table.binary("special_xlog1py", [](Value a, Value b) { return timesLogarithm(a, b + 1, log1p(b)); });
+  table.binary("ldexp", [](Value a, Value b) {
     return cast(cast(a, DType::F64) * binary(Op::Pow, 2, cast(b, DType::F64)), a.dtype());
   });
-  defineBinary(table, "logaddexp", ir::logAddExp);
-  defineBinary(table, "logaddexp2", [](Value a, Value b) {
+  table.binary("logaddexp2", [](Value a, Value b) {
     return logAddExp(a * std::numbers::ln2, b * std::numbers::ln2) * std::numbers::log2e;
   });
 }

@@ -1,6 +1,4 @@
 // Operators that read at positions taken from a tensor.
-#include <algorithm>
-
 #include "plugins/frameworks/pytorch/operators/indexing.h"
 #include "plugins/frameworks/pytorch/table.h"
 
@@ -10,18 +8,18 @@ namespace {
 Value embedding(Call& c) {
   const bool unusual = c.flag("scale_grad_by_freq") | c.flag("sparse");
   require(!c.tracked || !unusual, "sparse gradients and those scaled by frequency are not supported");
-  const Value index = c.checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false);
+  const Value index = Call::checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false);
   const Value rows = lookUp(c.tensor("weight"), 0, index);
   const Size padding = c.size("padding_idx", -1);
   if (!c.tracked || padding == -1) return rows;
-  return surrogate(rows, select(withAxis(equal(index, extent(c.graph, padding)), index.rank()), 0, rows));
+  return customGradient(rows, select(withAxis(equal(index, extent(c.graph, padding)), index.rank()), 0, rows));
 }
 
 Value takeAlong(Call& c) {
   require(c.has("dim"), "it is supported only with dim");
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
-  const Value index = c.checkedIndex(c.tensor("indices"), x.shape().at(axis), true);
+  const Value index = Call::checkedIndex(c.tensor("indices"), x.shape().at(axis), true);
   Shape shape = x.shape();
   shape[axis] = index.shape().at(axis);
   shape = c.commonShape({shape, index.shape()});
@@ -80,9 +78,12 @@ std::vector<Value> listCoordinates(Call& c, const Shape& shape) {
   std::vector<Shape> shapes;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     const bool used = axis < std::ssize(given) && !std::holds_alternative<std::monostate>(given[axis].value);
-    (used ? order : others).push_back(axis);
-    if (!used) continue;
-    indices.push_back(c.checkedIndex(c.tensorOf(given[axis]), shape[axis], true));
+    if (!used) {
+      others.push_back(axis);
+      continue;
+    }
+    order.push_back(axis);
+    indices.push_back(Call::checkedIndex(c.tensorOf(given[axis]), shape[axis], true));
     shapes.push_back(indices.back().shape());
   }
   const Shape common = c.commonShape(shapes);
@@ -103,37 +104,38 @@ std::vector<Value> elementCoordinates(Call& c, const Shape& shape) {
   for (int i = 0; i < index.rank(); ++i) {
     if (i != axis) c.graph.assume(shape[i] - index.shape()[i]);
   }
-  return coordinatesAlong(c.checkedIndex(index, shape[axis], false), axis);
+  return coordinatesAlong(Call::checkedIndex(index, shape[axis], false), axis);
 }
 
 std::vector<Value> sliceCoordinates(Call& c, const Shape& shape, bool wraps) {
   const int axis = c.axis("dim", static_cast<int>(shape.size()));
-  return ir::coordinatesInPlaceOf(shape, axis, {c.checkedIndex(atLeastVector(c.tensor("index")), shape[axis], wraps)});
+  return ir::coordinatesInPlaceOf(shape, axis,
+                                  {Call::checkedIndex(atLeastVector(c.tensor("index")), shape[axis], wraps)});
 }
 
 void addIndexing(Operators& table) {
-  define(table, "embedding", embedding);
-  define(table, "index _unsafe_index",
-         [](Call& c) { return gather(c.tensor(), listCoordinates(c, c.tensor().shape())); });
-  define(table, "index_select", [](Call& c) {
+  table.define("embedding", embedding);
+  table.define("index _unsafe_index",
+               [](Call& c) { return gather(c.tensor(), listCoordinates(c, c.tensor().shape())); });
+  table.define("index_select", [](Call& c) {
     const Value x = atLeastVector(c.tensor());
     const Value result = gather(x, sliceCoordinates(c, x.shape(), false));
     return c.tensor().rank() == 0 ? c.view(result, {}) : result;
   });
-  define(table, "gather", [](Call& c) {
+  table.define("gather", [](Call& c) {
     c.ignore("sparse_grad");
     const Value x = atLeastVector(c.tensor());
     return reshape(gather(x, elementCoordinates(c, x.shape())), c.tensor("index").shape());
   });
-  define(table, "take", [](Call& c) {
+  table.define("take", [](Call& c) {
     const Size count = product(c.tensor().shape());
-    return lookUp(reshape(c.tensor(), {count}), 0, c.checkedIndex(c.tensor("index"), count, true));
+    return lookUp(reshape(c.tensor(), {count}), 0, Call::checkedIndex(c.tensor("index"), count, true));
   });
-  define(table, "take_along_dim", takeAlong);
-  define(table, "masked_scatter", maskedScatter);
-  define(table, "bucketize", [](Call& c) { return bucketOf(c, "boundaries"); });
-  define(table, "searchsorted", [](Call& c) { return bucketOf(c, "sorted_sequence"); });
-  define(table, "isin", isIn);
+  table.define("take_along_dim", takeAlong);
+  table.define("masked_scatter", maskedScatter);
+  table.define("bucketize", [](Call& c) { return bucketOf(c, "boundaries"); });
+  table.define("searchsorted", [](Call& c) { return bucketOf(c, "sorted_sequence"); });
+  table.define("isin", isIn);
 }
 
 }  // namespace sol::pytorch

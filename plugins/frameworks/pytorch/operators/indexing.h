@@ -1,4 +1,4 @@
-// Where PyTorch's ways of indexing point, for reading and for writing.
+// Turns PyTorch's forms of indexing into coordinates, for reading and for writing.
 #pragma once
 
 #include "plugins/frameworks/pytorch/call.h"

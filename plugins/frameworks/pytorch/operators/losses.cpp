@@ -40,7 +40,7 @@ Value likelihood(Call& c, const Logs& logs) {
   shape[axis] = 1;
   const Value given = cast(c.view(target, shape), DType::I64);
   const Value skipped = equal(given, ignored);
-  const Value index = c.checkedIndex(select(skipped, 0, given), classes, false);
+  const Value index = Call::checkedIndex(select(skipped, 0, given), classes, false);
   const Value weight = select(skipped, 0, lookUp(weights, 0, index));
   Value losses = logs.of(gather(logs.x, coordinatesAlong(index, axis))) * weight;
   if (c.has("label_smoothing")) {
@@ -55,7 +55,7 @@ Value crossEntropy(Call& c) {
   const Value peak = detached(reduce(Op::ReduceMax, x, axes));
   const Value shifted = x - peak;
   const Value offset = log(reduce(Op::ReduceSum, exp(shifted), axes));
-  const Value tracked = surrogate(offset, reduce(Op::ReduceSum, x * detached(exp(shifted - offset)), axes));
+  const Value tracked = customGradient(offset, reduce(Op::ReduceSum, x * detached(exp(shifted - offset)), axes));
   return likelihood(c, {x, [&](Value logits) { return logits - peak - tracked; }});
 }
 
@@ -69,8 +69,8 @@ Value binaryCrossEntropy(Call& c) {
   c.check(lessEqual(0, smaller(x, target)) & lessEqual(larger(x, target), 1));
   const Value fixed = detached(x);
   const Value bounded = (target - 1) * larger(log1p(-fixed), -100) - target * larger(log(fixed), -100);
-  const Value losses =
-      surrogate(bounded, x * detached((x - target) / larger((1 - x) * x, 1e-12)) - target * log(fixed / (1 - fixed)));
+  const Value losses = customGradient(
+      bounded, x * detached((x - target) / larger((1 - x) * x, 1e-12)) - target * log(fixed / (1 - fixed)));
   return reduced(c, c.elementwise(Op::Mul, {losses, c.promoted("weight", 1)}));
 }
 
@@ -84,25 +84,25 @@ Value binaryCrossEntropyOfLogits(Call& c) {
 }  // namespace
 
 void addLosses(Operators& table) {
-  define(table, "nll_loss nll_loss_nd nll_loss2d",
-         [](Call& c) { return likelihood(c, {c.promoted(), std::identity()}); });
-  define(table, "cross_entropy_loss", crossEntropy);
-  define(table, "binary_cross_entropy", binaryCrossEntropy);
-  define(table, "binary_cross_entropy_with_logits", binaryCrossEntropyOfLogits);
-  define(table, "l1_loss", [](Call& c) { return reduced(c, errorOf(c)); });
-  define(table, "mse_loss", [](Call& c) { return reduced(c, errorOf(c) * errorOf(c)); });
-  define(table, "smooth_l1_loss", [](Call& c) {
+  table.define("nll_loss nll_loss_nd nll_loss2d",
+               [](Call& c) { return likelihood(c, {c.promoted(), std::identity()}); });
+  table.define("cross_entropy_loss", crossEntropy);
+  table.define("binary_cross_entropy", binaryCrossEntropy);
+  table.define("binary_cross_entropy_with_logits", binaryCrossEntropyOfLogits);
+  table.define("l1_loss", [](Call& c) { return reduced(c, errorOf(c)); });
+  table.define("mse_loss", [](Call& c) { return reduced(c, errorOf(c) * errorOf(c)); });
+  table.define("smooth_l1_loss", [](Call& c) {
     const Value error = errorOf(c);
     const Value beta = c.promoted("beta", 1);
     return reduced(
         c, select(less(error, beta), error * error * 0.5 / select(equal(beta, 0), 1, beta), error - beta * 0.5));
   });
-  define(table, "huber_loss", [](Call& c) {
+  table.define("huber_loss", [](Call& c) {
     const Value error = errorOf(c);
     const Value delta = c.promoted("delta", 1);
     return reduced(c, select(less(error, delta), error * error * 0.5, delta * (error - delta * 0.5)));
   });
-  define(table, "soft_margin_loss", [](Call& c) {
+  table.define("soft_margin_loss", [](Call& c) {
     require(c.stored != DType::F16, "PyTorch's intermediate results overflow in float16");
     const auto [x, target] = c.pair("self", "target");
     return reduced(c, log1p(exp(-x * target)));

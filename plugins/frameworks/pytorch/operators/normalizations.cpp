@@ -104,12 +104,12 @@ Results channelNorm(Call& c, bool overBatch) {
 }  // namespace
 
 void addNormalizations(Operators& table) {
-  define(table, "layer_norm native_layer_norm", layerNorm);
-  define(table, "rms_norm", rmsNorm);
-  define(table, "group_norm native_group_norm", groupNorm);
-  define(table, "batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
-         [](Call& c) { return channelNorm(c, true); });
-  define(table, "instance_norm", [](Call& c) { return channelNorm(c, false); });
+  table.define("layer_norm native_layer_norm", layerNorm);
+  table.define("rms_norm", rmsNorm);
+  table.define("group_norm native_group_norm", groupNorm);
+  table.define("batch_norm native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
+               [](Call& c) { return channelNorm(c, true); });
+  table.define("instance_norm", [](Call& c) { return channelNorm(c, false); });
 }
 
 }  // namespace sol::pytorch

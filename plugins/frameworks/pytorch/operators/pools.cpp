@@ -62,7 +62,7 @@ Results largestOf(Call& c, int spatial, const Split& split) {
   const Value place = select(isNan(largest), reduce(Op::ReduceMax, select(isNan(x), places, 0), taps),
                              reduce(Op::ReduceMin, select(equal(x, largest), places, nowhere), taps));
   const Value chosen = reduce(Op::ReduceSum, select(equal(places, place), x, 0), taps);
-  return {withoutAxes(surrogate(largest, chosen), taps), withoutAxes(place, taps)};
+  return {withoutAxes(customGradient(largest, chosen), taps), withoutAxes(place, taps)};
 }
 
 Results maxPoolWithPlaces(Call& c, int spatial) {
@@ -130,13 +130,13 @@ Results adaptiveMax(Call& c, int spatial) {
 
 void addPools(Operators& table) {
   for (const int spatial : {1, 2, 3}) {
-    define(table, fmt::format("max_pool{}d", spatial), [=](Call& c) { return maxPool(c, spatial); });
-    define(table, fmt::format("max_pool{}d_with_indices", spatial),
-           [=](Call& c) { return maxPoolWithPlaces(c, spatial); });
-    define(table, fmt::format("avg_pool{}d", spatial), [=](Call& c) { return averagePool(c, spatial); });
-    define(table, fmt::format("adaptive_avg_pool{0}d _adaptive_avg_pool{0}d", spatial),
-           [=](Call& c) { return adaptiveAverage(c, spatial); });
-    define(table, fmt::format("adaptive_max_pool{}d", spatial), [=](Call& c) { return adaptiveMax(c, spatial); });
+    table.define(fmt::format("max_pool{}d", spatial), [=](Call& c) { return maxPool(c, spatial); });
+    table.define(fmt::format("max_pool{}d_with_indices", spatial),
+                 [=](Call& c) { return maxPoolWithPlaces(c, spatial); });
+    table.define(fmt::format("avg_pool{}d", spatial), [=](Call& c) { return averagePool(c, spatial); });
+    table.define(fmt::format("adaptive_avg_pool{0}d _adaptive_avg_pool{0}d", spatial),
+                 [=](Call& c) { return adaptiveAverage(c, spatial); });
+    table.define(fmt::format("adaptive_max_pool{}d", spatial), [=](Call& c) { return adaptiveMax(c, spatial); });
   }
 }
 

@@ -1,7 +1,6 @@
 #include <utility>
 
-#include "plugins/frameworks/common/recurrence.h"
-#include "plugins/frameworks/pytorch/operators/products.h"
+#include "plugins/frameworks/common/operators/recurrence.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -16,12 +15,7 @@ Value gate(Value sums, int number, int of) {
   return slice(sums, 1, width * number, width);
 }
 
-struct Kind {
-  const char* name;
-  Cell cell;
-};
-
-constexpr auto kKinds = std::to_array<Kind>({
+constexpr auto kKinds = std::to_array<std::pair<const char*, Cell>>({
     {"rnn_tanh", [](Value a, Value b, Value) { return tanh(a + b); }},
     {"rnn_relu", [](Value a, Value b, Value) { return make(Op::Relu, {a + b}); }},
     {"gru",
@@ -45,10 +39,6 @@ Value times(Value x, Value weight) { return make(Op::Matmul, {x, transpose(weigh
 Value step(Cell cell, Value state, Value fromInput, const std::vector<Value>& weights) {
   const Value next = cell(fromInput, times(slice(state, 1, 0, weights[0].shape()[1]), weights[0]) + weights[1], state);
   return weights.size() == 2 ? next : ir::concat({times(gate(next, 0, 2), weights[2]), gate(next, 1, 2)}, 1);
-}
-
-Value recur(Cell cell, Value first, Value sequence, const std::vector<Value>& weights) {
-  return frontend::recur(first, sequence, weights, std::bind_front(step, cell));
 }
 
 // The hidden state and any cell, joined along their last dimension. `weight` is the state's matrix.
@@ -92,8 +82,9 @@ Results layers(Call& c, Cell cell) {
     std::vector weights{own[1], biased ? own[3] : number(x, 0)};
     if (each % 2 != 0) weights.push_back(own.back());
     const auto inOrder = [&](Value sequence) { return i % directions == 0 ? sequence : flip(sequence, 0); };
-    const Value fromInput = matmul(c, inOrder(x), transpose(own[0], 0, 1));
-    const Value states = recur(cell, take(firsts, 0, i), biased ? fromInput + own[2] : fromInput, weights);
+    const Value fromInput = matmul(c.sizes, inOrder(x), transpose(own[0], 0, 1));
+    const Value states =
+        scanRows(take(firsts, 0, i), biased ? fromInput + own[2] : fromInput, weights, std::bind_front(step, cell));
     lasts.push_back(slice(states, 0, x.shape()[0] - 1, 1));
     outputs.push_back(inOrder(slice(states, 2, 0, own[1].shape()[1])));
     if (std::ssize(outputs) == directions) x = concat(std::exchange(outputs, {}), 2);
@@ -115,8 +106,8 @@ Results oneStep(Call& c, Cell cell) {
 
 void addRecurrent(Operators& table) {
   for (const auto& [name, cell] : kKinds) {
-    define(table, name, [cell](Call& c) { return layers(c, cell); });
-    define(table, fmt::format("{}_cell", name), [cell](Call& c) { return oneStep(c, cell); });
+    table.define(name, [cell](Call& c) { return layers(c, cell); });
+    table.define(fmt::format("{}_cell", name), [cell](Call& c) { return oneStep(c, cell); });
   }
 }
 

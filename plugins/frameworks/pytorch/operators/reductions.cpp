@@ -24,7 +24,7 @@ Value simple(Call& c, Op op, Value x) {
   return reduction(c, x, [&](Value whole, const Axes& axes) { return reduce(op, whole, axes); });
 }
 
-// To these, an empty list of dimensions means none.
+// For these operators, an empty list of dimensions reduces none.
 Value truth(Call& c, Op op) {
   const Value x = cast(c.tensor(), DType::Bool);
   c.ignore("keepdim");
@@ -53,7 +53,7 @@ Results extreme(Call& c, Op op, bool withPosition) {
   if (!withPosition) return results;
   results.push_back(positionOf(c, op));
   // The gradient goes to the position that it reports, and is not shared among ties.
-  results[0] = surrogate(
+  results[0] = customGradient(
       results[0], reduction(c, c.tensor(), [&](Value x, const Axes& axes) {
         return axes.empty() ? x
                             : gather(x, coordinatesAlong(reshape(results[1], reduce(op, x, axes).shape()), axes[0]));
@@ -61,15 +61,9 @@ Results extreme(Call& c, Op op, bool withPosition) {
   return results;
 }
 
-Value logSumExp(Value x, const Axes& axes) {
-  const Value peak = reduce(Op::ReduceMax, x, axes);
-  const Value origin = detached(select(isInfinite(peak), 0, peak));
-  return log(reduce(Op::ReduceSum, exp(x - origin), axes)) + origin;
-}
-
 // PyTorch gives norms and deviations no slope at 0, where that of their formula is infinite.
 Value levelAtZero(Value x, const std::function<Value(Value)>& function) {
-  return function(surrogate(x, select(equal(x, 0), 0, x)));
+  return function(customGradient(x, select(equal(x, 0), 0, x)));
 }
 
 // A power of two near the largest magnitude, by which dividing is exact.
@@ -92,12 +86,9 @@ Value spreadOf(Call& c, bool squared) {
     };
     const Value unit = unitOf(x, axes);
     const Value scaled = variance(x * (1 / unit));
-    return squared ? surrogate(scaled * unit * unit, variance(x)) : levelAtZero(scaled, ir::sqrt) * unit;
+    return squared ? customGradient(scaled * unit * unit, variance(x)) : levelAtZero(scaled, ir::sqrt) * unit;
   });
 }
-
-Value variance(Call& c) { return spreadOf(c, true); }
-Value deviation(Call& c) { return spreadOf(c, false); }
 
 Value vectorNorm(Value x, const Axes& axes, double p) {
   if (std::isinf(p))
@@ -124,7 +115,7 @@ Value distances(Call& c) {
   if (!std::isinf(c.literal("p", 2))) return withoutAxes(lengths, last);
   // Unlike in a norm, each of several largest gaps gets the whole gradient.
   const Value largest = select(equal(abs(gaps), lengths), abs(gaps), 0);
-  return withoutAxes(surrogate(lengths, reduce(Op::ReduceSum, largest, last)), last);
+  return withoutAxes(customGradient(lengths, reduce(Op::ReduceSum, largest, last)), last);
 }
 
 Value cosineSimilarity(Call& c) {
@@ -133,7 +124,7 @@ Value cosineSimilarity(Call& c) {
   const Axes axes{c.axis("dim", a.rank(), 1)};
   const auto unit = [&](Value x) {
     const Value length = vectorNorm(x, axes, 2);
-    return x / surrogate(larger(length, c.promoted("eps", 1e-8)), length);  // Autograd does not see the bound.
+    return x / customGradient(larger(length, c.promoted("eps", 1e-8)), length);  // Autograd does not see the bound.
   };
   return withoutAxes(reduce(Op::ReduceSum, unit(a) * unit(b), axes), axes);
 }
@@ -141,33 +132,33 @@ Value cosineSimilarity(Call& c) {
 }  // namespace
 
 void addReductions(Operators& table) {
-  define(table, "sum", [](Call& c) { return simple(c, Op::ReduceSum, c.promoted()); });
-  define(table, "nansum", [](Call& c) { return simple(c, Op::ReduceSum, select(isNan(c.tensor()), 0, c.promoted())); });
-  define(table, "prod", [](Call& c) { return simple(c, Op::ReduceProduct, c.promoted()); });
-  define(table, "count_nonzero",
-         [](Call& c) { return simple(c, Op::ReduceSum, cast(~equal(c.tensor(), 0), c.dtype)); });
-  define(table, "mean", [](Call& c) { return reduction(c, c.promoted(), ir::mean); });
-  define(table, "amax max", [](Call& c) { return extreme(c, Op::ReduceMax, c.results == 2); });
-  define(table, "amin min", [](Call& c) { return extreme(c, Op::ReduceMin, c.results == 2); });
-  define(table, "aminmax",
-         [](Call& c) { return Results{extreme(c, Op::ReduceMin, false)[0], extreme(c, Op::ReduceMax, false)[0]}; });
-  define(table, "argmax", [](Call& c) { return positionOf(c, Op::ReduceMax); });
-  define(table, "argmin", [](Call& c) { return positionOf(c, Op::ReduceMin); });
-  define(table, "any _is_any_true", [](Call& c) { return truth(c, Op::ReduceMax); });
-  define(table, "all _is_all_true", [](Call& c) { return truth(c, Op::ReduceMin); });
-  define(table, "var", variance);
-  define(table, "std", deviation);
-  define(table, "var_mean", [](Call& c) { return Results{variance(c), reduction(c, c.promoted(), ir::mean)}; });
-  define(table, "std_mean", [](Call& c) { return Results{deviation(c), reduction(c, c.promoted(), ir::mean)}; });
-  define(table, "logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
-  define(table, "linalg_vector_norm norm", [](Call& c) { return norm(c, c.promoted()); });
-  define(table, "cdist _cdist_forward", distances);
-  define(table, "cosine_similarity", cosineSimilarity);
-  define(table, "dist", [](Call& c) {
+  table.define("sum", [](Call& c) { return simple(c, Op::ReduceSum, c.promoted()); });
+  table.define("nansum", [](Call& c) { return simple(c, Op::ReduceSum, select(isNan(c.tensor()), 0, c.promoted())); });
+  table.define("prod", [](Call& c) { return simple(c, Op::ReduceProduct, c.promoted()); });
+  table.define("count_nonzero", [](Call& c) { return simple(c, Op::ReduceSum, cast(~equal(c.tensor(), 0), c.dtype)); });
+  table.define("mean", [](Call& c) { return reduction(c, c.promoted(), ir::mean); });
+  table.define("amax max", [](Call& c) { return extreme(c, Op::ReduceMax, c.results == 2); });
+  table.define("amin min", [](Call& c) { return extreme(c, Op::ReduceMin, c.results == 2); });
+  table.define("aminmax", [](Call& c) {
+    return Results{extreme(c, Op::ReduceMin, false)[0], extreme(c, Op::ReduceMax, false)[0]};
+  });
+  table.define("argmax", [](Call& c) { return positionOf(c, Op::ReduceMax); });
+  table.define("argmin", [](Call& c) { return positionOf(c, Op::ReduceMin); });
+  table.define("any _is_any_true", [](Call& c) { return truth(c, Op::ReduceMax); });
+  table.define("all _is_all_true", [](Call& c) { return truth(c, Op::ReduceMin); });
+  table.define("var", [](Call& c) { return spreadOf(c, true); });
+  table.define("std", [](Call& c) { return spreadOf(c, false); });
+  table.define("var_mean", [](Call& c) { return Results{spreadOf(c, true), reduction(c, c.promoted(), ir::mean)}; });
+  table.define("std_mean", [](Call& c) { return Results{spreadOf(c, false), reduction(c, c.promoted(), ir::mean)}; });
+  table.define("logsumexp", [](Call& c) { return reduction(c, c.promoted(), logSumExp); });
+  table.define("linalg_vector_norm norm", [](Call& c) { return norm(c, c.promoted()); });
+  table.define("cdist _cdist_forward", distances);
+  table.define("cosine_similarity", cosineSimilarity);
+  table.define("dist", [](Call& c) {
     const auto [a, b] = c.pair();
     return norm(c, a - b);
   });
-  define(table, "_weight_norm", [](Call& c) {
+  table.define("_weight_norm", [](Call& c) {
     const Value v = c.tensor("v");
     Axes axes = ir::axesBetween(0, v.rank());
     if (c.integer("dim", 0) != -1) std::erase(axes, c.axis("dim", v.rank()));

@@ -107,7 +107,7 @@ Value sampleGrid(Call& c) {
     if (padding == kZeros) return position;
     const Value last = c.count(x.shape()[axis] - 1);
     const Value sloping = select(lessEqual(position, 0) | lessEqual(last, position), 0, position);
-    return surrogate(smaller(larger(position, 0), last), sloping);
+    return customGradient(smaller(larger(position, 0), last), sloping);
   };
   std::vector<Value> positions;
   for (int axis = 2; axis < x.rank(); ++axis) {
@@ -138,16 +138,16 @@ Value affineGrid(Call& c) {
 }  // namespace
 
 void addResampling(Operators& table) {
-  define(table, "upsample_nearest1d upsample_nearest2d upsample_nearest3d", [](Call& c) { return nearest(c, 0); });
-  define(table, "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
-         [](Call& c) { return nearest(c, 0.5); });
-  define(table, "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
-         [](Call& c) { return interpolate(c, Filter::Linear, false); });
-  define(table, "upsample_bicubic2d", [](Call& c) { return interpolate(c, Filter::Cubic, false); });
-  define(table, "_upsample_bilinear2d_aa", [](Call& c) { return interpolate(c, Filter::Linear, true); });
-  define(table, "_upsample_bicubic2d_aa", [](Call& c) { return interpolate(c, Filter::Cubic, true); });
-  define(table, "grid_sampler grid_sampler_2d grid_sampler_3d", sampleGrid);
-  define(table, "affine_grid_generator", affineGrid);
+  table.define("upsample_nearest1d upsample_nearest2d upsample_nearest3d", [](Call& c) { return nearest(c, 0); });
+  table.define("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
+               [](Call& c) { return nearest(c, 0.5); });
+  table.define("upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
+               [](Call& c) { return interpolate(c, Filter::Linear, false); });
+  table.define("upsample_bicubic2d", [](Call& c) { return interpolate(c, Filter::Cubic, false); });
+  table.define("_upsample_bilinear2d_aa", [](Call& c) { return interpolate(c, Filter::Linear, true); });
+  table.define("_upsample_bicubic2d_aa", [](Call& c) { return interpolate(c, Filter::Cubic, true); });
+  table.define("grid_sampler grid_sampler_2d grid_sampler_3d", sampleGrid);
+  table.define("affine_grid_generator", affineGrid);
 }
 
 }  // namespace sol::pytorch

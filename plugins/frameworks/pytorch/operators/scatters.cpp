@@ -23,7 +23,7 @@ Value scatterWith(const std::string& reduction, Value x, Value updates, const st
   const Value result = scatter(op, kept, updates, at);
   if (!withSelf && (op == Op::ScatterMax || op == Op::ScatterMin)) {
     // In PyTorch, a forgotten value that equals the extreme still takes its share of the gradient, which is then lost.
-    return surrogate(result, scatter(op, surrogate(select(equal(x, result), x, kept), kept), updates, at));
+    return customGradient(result, scatter(op, customGradient(select(equal(x, result), x, kept), kept), updates, at));
   }
   if (reduction != "mean") return result;
   const Value start = broadcast(number(x, withSelf ? 1 : 0), x.shape());
@@ -60,7 +60,7 @@ Value fillSlices(Call& c) {
   const std::vector<Value> at = sliceCoordinates(c, x.shape(), true);
   const Value chosen = scatter(Op::ScatterSet, constant(c.graph, {DType::Bool, x.shape()}, {}),
                                constant(c.graph, {DType::Bool, at[0].shape()}, {1}), at);
-  return surrogate(filled, reshape(select(chosen, c.promoted("value"), x), filled.shape()));
+  return customGradient(filled, reshape(select(chosen, c.promoted("value"), x), filled.shape()));
 }
 
 Value indexPut(Call& c) {
@@ -95,15 +95,15 @@ Value indexPut(Call& c) {
 }  // namespace
 
 void addScatters(Operators& table) {
-  define(table, "scatter scatter_reduce", [](Call& c) { return scatterElements(c, c.text("reduce", "")); });
-  define(table, "scatter_add", [](Call& c) { return scatterElements(c, "add"); });
-  define(table, "index_copy index_reduce", [](Call& c) { return scatterSlices(c, c.text("reduce", "")); });
-  define(table, "index_fill", fillSlices);
-  define(table, "index_add", [](Call& c) { return scatterSlices(c, "add"); });
-  define(table, "index_put _index_put_impl _unsafe_index_put", indexPut);
-  define(table, "put", [](Call& c) {
+  table.define("scatter scatter_reduce", [](Call& c) { return scatterElements(c, c.text("reduce", "")); });
+  table.define("scatter_add", [](Call& c) { return scatterElements(c, "add"); });
+  table.define("index_copy index_reduce", [](Call& c) { return scatterSlices(c, c.text("reduce", "")); });
+  table.define("index_fill", fillSlices);
+  table.define("index_add", [](Call& c) { return scatterSlices(c, "add"); });
+  table.define("index_put _index_put_impl _unsafe_index_put", indexPut);
+  table.define("put", [](Call& c) {
     const Value x = c.view(c.tensor(), {product(c.tensor().shape())});
-    const Value index = c.checkedIndex(c.tensor("index"), x.shape()[0], true);
+    const Value index = Call::checkedIndex(c.tensor("index"), x.shape()[0], true);
     const Value updates = c.view(c.tensor("source"), index.shape());
     return reshape(scatterWith(c.flag("accumulate") ? "add" : "", x, updates, {index}), c.tensor().shape());
   });

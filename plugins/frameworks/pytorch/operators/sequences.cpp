@@ -25,7 +25,7 @@ Results runningExtreme(Call& c, Op op) {
     const Value extreme = make(op, {x}, {axis});
     const Value reached = select(equal(x, extreme) | isNan(x), iota(c.graph, x.shape(), axis), 0);
     const Value positions = make(Op::ScanMax, {reached}, {axis});
-    return Results{surrogate(extreme, gather(x, coordinatesAlong(positions, axis))), positions};
+    return Results{customGradient(extreme, gather(x, coordinatesAlong(positions, axis))), positions};
   });
 }
 
@@ -67,8 +67,8 @@ Results median(Call& c) {
   // Here, ties share the gradient.
   const Value ties = cast(equal(c.tensor(), results[0]) | isNan(c.tensor()), c.dtype);
   const Axes all = ir::axesBetween(0, ties.rank());
-  results[0] = surrogate(results[0],
-                         reshape(reduce(Op::ReduceSum, c.tensor() * ties, all) / reduce(Op::ReduceSum, ties, all), {}));
+  results[0] = customGradient(
+      results[0], reshape(reduce(Op::ReduceSum, c.tensor() * ties, all) / reduce(Op::ReduceSum, ties, all), {}));
   return results;
 }
 
@@ -97,32 +97,30 @@ Value differences(Call& c) {
 Value logSoftmax(Value x, int axis) {
   const Value shifted = x - detached(reduce(Op::ReduceMax, x, {axis}));
   const Value logs = shifted - log(reduce(Op::ReduceSum, exp(shifted), {axis}));
-  return surrogate(logs, x - reduce(Op::ReduceSum, x * detached(exp(logs)), {axis}));
+  return customGradient(logs, x - reduce(Op::ReduceSum, x * detached(exp(logs)), {axis}));
 }
-
-Value softmax(Value x, int axis) { return make(Op::Softmax, {x}, {axis}); }
 
 Value safeSoftmax(Value x, int axis) {
   const Value masked = equal(reduce(Op::ReduceMax, x, {axis}), -std::numeric_limits<double>::infinity());
-  return select(masked, 0, softmax(surrogate(x, select(masked, 0, x)), axis));
+  return select(masked, 0, softmax(customGradient(x, select(masked, 0, x)), axis));
 }
 
 }  // namespace
 
 void addSequences(Operators& table) {
-  define(table, "cumsum", [](Call& c) { return accumulate(c, Op::ScanSum); });
-  define(table, "cumprod", [](Call& c) { return accumulate(c, Op::ScanProduct); });
-  define(table, "cummax", [](Call& c) { return runningExtreme(c, Op::ScanMax); });
-  define(table, "cummin", [](Call& c) { return runningExtreme(c, Op::ScanMin); });
-  define(table, "sort", sort);
-  define(table, "argsort", [](Call& c) { return sort(c)[1]; });
-  define(table, "topk", topK);
-  define(table, "median", median);
-  define(table, "diff", differences);
+  table.define("cumsum", [](Call& c) { return accumulate(c, Op::ScanSum); });
+  table.define("cumprod", [](Call& c) { return accumulate(c, Op::ScanProduct); });
+  table.define("cummax", [](Call& c) { return runningExtreme(c, Op::ScanMax); });
+  table.define("cummin", [](Call& c) { return runningExtreme(c, Op::ScanMin); });
+  table.define("sort", sort);
+  table.define("argsort", [](Call& c) { return sort(c)[1]; });
+  table.define("topk", topK);
+  table.define("median", median);
+  table.define("diff", differences);
   for (const auto& [names, function] : {std::pair("softmax _softmax special_softmax", &softmax),
                                         std::pair("log_softmax _log_softmax special_log_softmax", &logSoftmax),
                                         std::pair("_safe_softmax", &safeSoftmax)}) {
-    define(table, names, [function](Call& c) {
+    table.define(names, [function](Call& c) {
       c.ignore("half_to_float");
       return alongAxis(c, c.promoted(), function);
     });

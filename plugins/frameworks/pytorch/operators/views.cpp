@@ -86,7 +86,7 @@ Size boundOf(Call& c, const Size& given, const Size& extent) {
 Value atInput(Call& c, const Shape& shape) {
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
-  return lookUp(x, axis, reshape(c.checkedIndex(c.tensor("index"), x.shape().at(axis), true), shape));
+  return lookUp(x, axis, reshape(Call::checkedIndex(c.tensor("index"), x.shape().at(axis), true), shape));
 }
 
 Value sliceOf(Call& c) {
@@ -112,15 +112,9 @@ Size startOf(Call& c, const Size& given, const Size& count, const Size& extent) 
 Results pieces(Call& c, const std::function<Shape(const Size& extent)>& lengths) {
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
-  Results results;
-  Size start = 0;
-  for (const Size& length : lengths(x.shape()[axis])) {
-    c.graph.assume(length);
-    results.push_back(slice(x, axis, start, length));
-    start = start + length;
-  }
-  c.sizes.requireEqual(start, x.shape()[axis]);
-  return results;
+  const Shape parts = lengths(x.shape()[axis]);
+  for (const Size& length : parts) c.graph.assume(length);
+  return consecutiveSlices(c.sizes, x, axis, parts);
 }
 
 // As many pieces as were recorded, because the model's Python has counted them.
@@ -196,10 +190,10 @@ Value strided(Call& c) {
 
 void addViews(Operators& table) {
   const auto view = [&](std::string_view names, const std::function<Results(Call&)>& translate) {
-    define(table, names, translate, Sharing::Always);
+    table.define(names, translate, Sharing::Always);
   };
   const auto viewOrCopy = [&](std::string_view names, const std::function<Results(Call&)>& translate) {
-    define(table, names, translate, Sharing::IfStridesAllow);
+    table.define(names, translate, Sharing::IfStridesAllow);
   };
   const auto reshaped = [](Call& c) { return c.view(c.tensor(), c.shape(c.which({"size", "shape"}))); };
   viewOrCopy("contiguous to", convert);

@@ -1,14 +1,12 @@
-#include "plugins/frameworks/common/products.h"
+#include "plugins/frameworks/common/operators/elementwise.h"
+#include "plugins/frameworks/common/operators/matmuls.h"
 #include "plugins/frameworks/tensorflow/table.h"
 
 namespace sol::tensorflow {
 namespace {
 
-using Unary = Value (*)(Value);
-using Binary = Value (*)(Value, Value);
-
 // At a tie, TensorFlow gives the whole gradient to the first.
-Value firstAtTies(Value result, Value a, Value b) { return surrogate(result, select(equal(result, a), a, b)); }
+Value firstAtTies(Value result, Value a, Value b) { return customGradient(result, select(equal(result, a), a, b)); }
 
 Value reduction(Call& c, const std::function<Value(Value, const Axes&)>& function) {
   const Axes axes = settled(wrapped(c.integersIn(1), c[0].rank()));
@@ -22,68 +20,22 @@ Value place(Call& c, bool largest) {
   return cast(withoutAxes(placeOfExtreme(c[0], axis, largest), {axis}), c.dtype("dtype", DType::I64));
 }
 
-Value matrixProduct(Call& c, const char* first, const char* second) {
-  const auto operand = [&](size_t i, const char* name) {
-    return c.flag(name) ? transpose(c[i], c[i].rank() - 2, c[i].rank() - 1) : c[i];
-  };
-  return matmul(c.sizes, operand(0, first), operand(1, second));
-}
-
 // TensorFlow raises for an integer divisor of 0.
-Value divided(Call& c, Binary function) {
+Value divided(Call& c, Value (*function)(Value, Value)) {
   const auto [a, b] = c.pair();
   if (!isFloat(b.dtype())) c.check(~equal(c[1], 0));
   return function(a, b);
 }
 
 void addFunctions(Operators& table) {
-  for (const auto& [names, function] :
-       std::initializer_list<std::pair<const char*, Unary>>{{"Abs", ir::abs},
-                                                            {"Sign", sign},
-                                                            {"Floor", ir::floor},
-                                                            {"Ceil", ceiling},
-                                                            {"Round Rint", rounded},
-                                                            {"Sqrt", ir::sqrt},
-                                                            {"Exp", ir::exp},
-                                                            {"Expm1", ir::expm1},
-                                                            {"Log", ir::log},
-                                                            {"Log1p", ir::log1p},
-                                                            {"Sin", sine},
-                                                            {"Cos", cosine},
-                                                            {"Tan", tangent},
-                                                            {"Asin", ir::asin},
-                                                            {"Acos", ir::acos},
-                                                            {"Sinh", ir::sinh},
-                                                            {"Cosh", ir::cosh},
-                                                            {"Tanh", ir::tanh},
-                                                            {"Asinh", ir::asinh},
-                                                            {"Acosh", ir::acosh},
-                                                            {"Atanh", ir::atanh},
-                                                            {"IsNan", ir::isNan},
-                                                            {"IsInf", ir::isInfinite},
-                                                            {"IsFinite", isFinite},
-                                                            {"Relu", relu},
-                                                            {"Sigmoid", ir::sigmoid},
-                                                            {"Softplus", softplus},
-                                                            {"Softsign", softsign},
-                                                            {"StopGradient", ir::detached}})
-    table.unary(names, function);
-  for (const auto& [names, op] : {std::pair("Neg", Op::Neg),
-                                  {"LogicalNot Invert", Op::Not},
-                                  {"Erf", Op::Erf},
-                                  {"Erfc", Op::Erfc},
-                                  {"Atan", Op::Atan},
-                                  {"Silu", Op::Silu}})
-    table.define(names, [op](Call& c) { return make(op, {c[0]}); });
-  table.unary("Square", [](Value x) { return x * x; });
-  table.unary("Reciprocal Inv", [](Value x) { return 1 / x; });
-  table.unary("Rsqrt", [](Value x) { return 1 / sqrt(x); });
+  addElementwise(table, &Names::tensorflow);
+  table.unary("StopGradient", ir::detached);
   table.unary("Relu6", [](Value x) { return limited(x, number(x, 0), number(x, 6)); });
   table.unary("Elu", [](Value x) { return elu(x, number(x, 1)); });
   table.unary("Selu", [](Value x) { return elu(x, number(x, 1.6732632423543772)) * 1.0507009873554805; });
   table.unary("L2Loss",
               [](Value x) { return reshape(total(Op::ReduceSum, x * x, ir::axesBetween(0, x.rank())), {}) * 0.5; });
-  table.unary("Softmax", [](Value x) { return make(Op::Softmax, {x}, {x.rank() - 1}); });
+  table.unary("Softmax", [](Value x) { return softmax(x, x.rank() - 1); });
   table.unary("LogSoftmax", [](Value x) { return logSoftmax(x, x.rank() - 1); });
   table.define("LeakyRelu", [](Call& c) { return select(less(0, c[0]), c[0], c[0] * c.real("alpha", 0.2)); });
   table.define("Cast", [](Call& c) {
@@ -129,24 +81,14 @@ void addArithmetic(Operators& table) {
                                   {"Equal", Op::Equal},
                                   {"Less", Op::Less},
                                   {"LessEqual", Op::LessEqual},
-                                  {"Atan2", Op::Atan2}}) {
-    table.define(names, [op](Call& c) {
-      Value result = c[0];
-      for (size_t i = 1; i < c.operands.size(); ++i) result = c.binary(op, result, c[i]);
-      return result;
-    });
-  }
-  for (const auto& [names, function] : std::initializer_list<std::pair<const char*, Binary>>{
-           {"NotEqual", [](Value a, Value b) { return ~equal(a, b); }},
-           {"Greater", [](Value a, Value b) { return less(b, a); }},
-           {"GreaterEqual", [](Value a, Value b) { return lessEqual(b, a); }},
-           {"Maximum", [](Value a, Value b) { return firstAtTies(larger(a, b), a, b); }},
-           {"Minimum", [](Value a, Value b) { return firstAtTies(smaller(a, b), a, b); }},
-           {"SquaredDifference", [](Value a, Value b) { return (a - b) * (a - b); }},
-           {"DivNoNan", [](Value a, Value b) { return select(equal(b, 0), 0, a / select(equal(b, 0), 1, b)); }},
-           {"MulNoNan", [](Value a, Value b) { return select(equal(b, 0), 0, a) * b; }},
-           {"Xlogy", [](Value a, Value b) { return a * log(select(equal(a, 0), 1, b)); }}})
-    table.binary(names, function);
+                                  {"Atan2", Op::Atan2}})
+    table.define(names, [op](Call& c) { return folded(c, op); });
+  table.binary("Maximum", [](Value a, Value b) { return firstAtTies(larger(a, b), a, b); });
+  table.binary("Minimum", [](Value a, Value b) { return firstAtTies(smaller(a, b), a, b); });
+  table.binary("SquaredDifference", [](Value a, Value b) { return (a - b) * (a - b); });
+  table.binary("DivNoNan", [](Value a, Value b) { return select(equal(b, 0), 0, a / select(equal(b, 0), 1, b)); });
+  table.binary("MulNoNan", [](Value a, Value b) { return select(equal(b, 0), 0, a) * b; });
+  table.binary("Xlogy", [](Value a, Value b) { return a * log(select(equal(a, 0), 1, b)); });
   table.define("FloorDiv", [](Call& c) {
     // Of sizes, it has to stay simple enough to fold.
     const bool natural = !isFloat(c[0].dtype()) && product(c.pair().first.shape()) == 1 && c.folding.knows(c[0]) &&
@@ -164,8 +106,8 @@ void addArithmetic(Operators& table) {
   table.define("Select", [](Call& c) {
     return c.sizes.elementwise(Op::Select, {c[0].rank() == 1 ? along(c[0], 0, c[1].rank()) : c[0], c[1], c[2]});
   });
-  table.define("MatMul", [](Call& c) { return matrixProduct(c, "transpose_a", "transpose_b"); });
-  table.define("BatchMatMul BatchMatMulV2", [](Call& c) { return matrixProduct(c, "adj_x", "adj_y"); });
+  table.define("MatMul", [](Call& c) { return transposedMatmul(c, "transpose_a", "transpose_b"); });
+  table.define("BatchMatMul BatchMatMulV2", [](Call& c) { return transposedMatmul(c, "adj_x", "adj_y"); });
   table.define("Einsum", [](Call& c) { return einsum(c.sizes, c.text("equation"), c.all()); });
 }
 

@@ -1,12 +1,12 @@
 // Convolutions, pools, batch norm and resizing.
-#include "plugins/frameworks/common/resizing.h"
-#include "plugins/frameworks/common/windows.h"
+#include "plugins/frameworks/common/operators/resizing.h"
+#include "plugins/frameworks/common/operators/windows.h"
 #include "plugins/frameworks/tensorflow/table.h"
 
 namespace sol::tensorflow {
 namespace {
 
-// A picture's dimensions in the IR's order: batch, channel, and the others.
+// An image's dimensions in the IR's order: batch, channel, and the others.
 Axes orderOf(Call& c, int rank) {
   require(rank > 1, "its input has too few dimensions");
   Axes order = ir::axesBetween(0, rank);
@@ -15,7 +15,7 @@ Axes orderOf(Call& c, int rank) {
   return order;
 }
 
-Value onPicture(Call& c, Value x, const std::function<Value(Value)>& body) {
+Value onImage(Call& c, Value x, const std::function<Value(Value)>& body) {
   const Axes order = orderOf(c, x.rank());
   return permute(body(permute(x, order)), inverse(order));
 }
@@ -48,7 +48,7 @@ Value filtersOf(Value weights) {
 
 Value convolution(Call& c, Value weights) {
   const Value filters = filtersOf(weights);
-  return onPicture(c, c[0], [&](Value x) {
+  return onImage(c, c[0], [&](Value x) {
     const int64_t groups = c.sizes.fix(x.shape()[1]) / std::max<int64_t>(c.sizes.fix(filters.shape()[1]), 1);
     return convolved(c, x, filters, sweepOf(c, between(filters.shape(), 2, filters.rank())), groups);
   });
@@ -66,7 +66,7 @@ Value transposed(Call& c) {
   Sweep sweep = sweepOf(c, between(filters.shape(), 2, filters.rank()));
   const Shape shape = sweep.settle(c, wanted);
   c.sizes.requireEqual(wanted[1], filters.shape()[1]);
-  return onPicture(c, c[2], [&](Value x) {
+  return onImage(c, c[2], [&](Value x) {
     for (int axis = 0; axis < x.rank(); ++axis)
       c.sizes.requireEqual(x.shape()[axis], axis == 1 ? filters.shape()[0] : shape[axis]);
     return transposedConvolution(x, filters, sweep, 1, between(wanted, 2, x.rank()));
@@ -74,7 +74,7 @@ Value transposed(Call& c) {
 }
 
 Value pool(Call& c, bool averages) {
-  return onPicture(c, c[0], [&](Value x) {
+  return onImage(c, c[0], [&](Value x) {
     const Sweep sweep = sweepOf(c, spatialOf(c, "ksize", x.rank()));
     return averages ? averaged(c, x, sweep, false) : pooled(c, Op::PoolMax, x, sweep);
   });
@@ -107,7 +107,7 @@ Value resize(Call& c, bool nearest) {
   const Shape sizes = usable(c, c.sizesIn(1));
   const bool corners = c.flag("align_corners");
   const bool centres = c.flag("half_pixel_centers");
-  return onPicture(c, nearest ? c.raw(0) : cast(c[0], DType::F32), [&](Value x) {
+  return onImage(c, nearest ? c.raw(0) : cast(c[0], DType::F32), [&](Value x) {
     for (const int axis : {2, 3}) {
       const Value from = c.count(x.shape()[axis], DType::F32);
       const Value to = c.count(sizes[axis - 2], DType::F32);

@@ -1,4 +1,4 @@
-// Stateless random numbers are the very ones that TensorFlow draws, so dropout in Keras is too. They come from
+// Stateless random numbers are exactly those that TensorFlow draws, so Keras's dropout matches too. They come from
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
 #include <numbers>
 
@@ -41,7 +41,7 @@ Value fraction(Value word, DType dtype) {
   return cast(cast(binary(Op::And, word, (1 << bits) - 1), DType::I32), DType::F32) * (1.0 / (1 << bits));
 }
 
-// Box and Muller's transform.
+// The Box-Muller transform.
 std::pair<Value, Value> normals(Value first, Value second) {
   const Value radius = sqrt(log(larger(first, 1e-7)) * -2);
   const Value angle = second * (2 * std::numbers::pi);

@@ -1,0 +1,89 @@
+// A program: an ONNX, TensorFlow or NumPy model with its control flow and weights, as docs/formats.md describes it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "client/execution/prepacked.h"
+#include "client/program/array.h"
+
+namespace sol::program {
+
+struct Port {
+  struct Dimension {
+    int64_t size = -1;  // If it is fixed.
+    std::string name;
+  };
+
+  int id;
+  std::string name;
+  DType dtype;
+  std::optional<std::vector<Dimension>> shape;
+  bool parameter = false;  // It belongs to the model, and not to the call.
+
+  // As "float32[batch, 3]".
+  std::string text() const;
+};
+
+struct Stored {
+  int id;
+  std::string name;
+  Array array;
+  bool trainable = false;
+  bool optional = false;  // A call may give another value.
+};
+
+struct Node {
+  struct Block;
+
+  // Whether it is a built-in step, such as control flow or a list operation, and not a framework's operator.
+  bool isOwn() const { return op.starts_with("sol."); }
+
+  std::string op;
+  std::string name;
+  std::vector<int> in;  // -1 for one that is left out.
+  std::vector<int> out;
+  std::vector<int> kept;  // The ids of the float tensors among its attributes, which stay in the client.
+  std::string attributes = "{}";
+  int version = 0;
+  bool counting = false;
+  std::vector<Block> blocks;
+  // The operands whose values the plugin must know (`needed`) or can use if they are static (`wanted`).
+  std::vector<int> needed;
+  std::vector<int> wanted;
+  std::vector<int> read;  // All operands but those of which only the shape matters.
+};
+
+struct Node::Block {
+  std::vector<int> in;
+  std::vector<Node> nodes;
+  std::vector<int> out;
+};
+
+struct Program {
+  // If the framework's plugin lacks any operators, these fail with a message that names them all.
+  static std::shared_ptr<Program> parse(const std::string& framework, std::string_view json,
+                                        const std::vector<std::shared_ptr<char>>& memory);
+  static std::shared_ptr<Program> read(const std::string& framework, std::string_view bytes,
+                                       const char* path = nullptr);
+  static std::shared_ptr<Program> open(const std::string& framework, const std::filesystem::path& path);
+
+  std::string framework;
+  std::string name;
+  std::string ports;  // JSON: the "inputs" and the "outputs", as they were given.
+  std::vector<Port> inputs;
+  std::vector<std::string> outputs;  // Their names.
+  std::vector<Stored> stored;
+  std::map<int, std::string> names;  // The names of the main block's values, where the model has any.
+  Node::Block main;
+  bool draws = false;  // One of its operators takes a random key.
+  int values = 0;      // An upper bound on the value ids.
+  client::PrepackCache prepackCache;
+};
+
+// Adds every value that these nodes and their inner blocks use, and the values `out` that they yield.
+void addUses(std::span<const Node> nodes, const std::vector<int>& out, std::set<int>& uses);
+
+}  // namespace sol::program

@@ -1,0 +1,154 @@
+#include "client/program/request.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "sdk/error.h"
+
+namespace sol::program {
+namespace {
+
+using Json = nlohmann::json;
+using Origin = Segment::Origin;
+
+constexpr int kSegmentVersion = 1;
+// A tensor has 16 dimensions at most.
+constexpr int64_t kMostVariableElements = 15;
+
+bool mayVary(const Array& x, int64_t position) {
+  return !isFloat(x.dtype) && x.dtype != DType::Bool && x.count() <= kMostVariableElements &&
+         x.integer(position) >= 1 && x.integer(position) < kMaxElements;
+}
+
+Json realOf(double value) { return std::isfinite(value) ? Json(value) : Json{{"real", std::to_string(value)}}; }
+
+}  // namespace
+
+Signature::Signature(const Segment& segment, std::span<const Array> inputs, const Signature* before) {
+  std::map<std::pair<int64_t, int64_t>, Label> changes;  // Sizes that have changed alike share a label.
+  const auto labelFor = [&](Label then, int64_t old, int64_t now) {
+    return then >= 0 || old == now ? then : changes.emplace(std::pair(old, now), freshLabel()).first->second;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Array& x = inputs[i];
+    const auto [id, origin, known] = segment.inputs[i];
+    const Array* old =
+        before != nullptr && before->examples[i].shape.size() == x.shape.size() ? &before->examples[i] : nullptr;
+    std::vector<Label> labels;
+    for (size_t axis = 0; axis < x.shape.size(); ++axis) {
+      Label label = x.label(axis);
+      if (label == kSteady && old != nullptr) label = labelFor(old->label(axis), old->shape[axis], x.shape[axis]);
+      labels.push_back(known || (x.shape[axis] == 0 && label >= 0) ? kSteady : label);
+    }
+    examples.push_back({x.dtype, x.shape, nullptr, std::make_shared<const std::vector<Label>>(labels), x.variable});
+    trains = trains || x.variable != 0;
+    if (!known) continue;
+    if (x.count() > kMostKnownElements)
+      fail(SOL_UNSUPPORTED, "a tensor that decides a shape is {}, and past the limit of {} elements", x.text(),
+           kMostKnownElements);
+    const Contents* earlier =
+        old != nullptr && old->shape == x.shape && old->dtype == x.dtype ? &before->contents[contents.size()] : nullptr;
+    Contents& own = contents.emplace_back(Contents{i, x.copy()});
+    for (int64_t k = 0; k < x.count(); ++k) {
+      const Label seen =
+          earlier == nullptr ? kSteady : labelFor(earlier->labels[k], earlier->values.integer(k), x.integer(k));
+      own.labels.push_back(!mayVary(x, k) ? kSteady : origin == Origin::Computed ? freshLabel() : seen);
+    }
+  }
+}
+
+std::optional<std::vector<Array>> Signature::carriers(std::span<const Array> inputs) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if ((inputs[i].variable != 0) != (examples[i].variable != 0)) return std::nullopt;
+  }
+  std::vector<Array> found;
+  for (const auto& [input, values, labels] : contents) {
+    const Array& x = inputs[input];
+    if (x.dtype != values.dtype || x.shape != values.shape) return std::nullopt;
+    std::vector<int64_t> shape;
+    const int width = bytesOf(x.dtype);
+    for (int64_t k = 0; k < std::ssize(labels); ++k) {
+      if (labels[k] >= 0 ? !mayVary(x, k)
+                         : std::memcmp(x.data.get() + k * width, values.data.get() + k * width, width) != 0)
+        return std::nullopt;
+      if (labels[k] >= 0) shape.push_back(x.integer(k));
+    }
+    if (shape.empty()) continue;
+    shape.push_back(0);
+    found.push_back({DType::Bool, std::move(shape), x.data});
+  }
+  return found;
+}
+
+PlanRequest Signature::request(const Segment& segment) const {
+  PlanRequest result{.outputs = segment.outputs.size()};
+  std::vector<int64_t> symbols;
+  std::map<std::pair<Label, int64_t>, size_t> numbers;
+  const auto sizeOf = [&](Label label, int64_t size) {
+    if (label < 0) return Json(size);
+    const auto [entry, added] = numbers.emplace(std::pair(label, size), symbols.size());
+    if (added) symbols.push_back(size);
+    return Json::array({entry->second});
+  };
+  // Tensors are renumbered, so that equal segments give equal requests.
+  std::map<int, int> ids{{-1, -1}};
+  const auto idOf = [&](int id) { return ids.emplace(id, ids.size() - 1).first->second; };
+  Json inputs = Json::array();
+  for (size_t i = 0; i < examples.size(); ++i) {
+    const Array& x = examples[i];
+    const Origin origin = segment.inputs[i].origin;
+    Json& input = inputs.emplace_back(
+        Json{{"id", idOf(segment.inputs[i].id)}, {"dtype", nameOf(x.dtype)}, {"shape", Json::array()}});
+    for (size_t axis = 0; axis < x.shape.size(); ++axis) input["shape"].push_back(sizeOf(x.label(axis), x.shape[axis]));
+    result.dimensions.insert(result.dimensions.end(), x.shape.begin(), x.shape.end());
+    if (x.variable != 0) input["differentiable"] = true;
+    if (origin != Origin::Parameter && origin != Origin::Constant) continue;
+    input["parameter"] = true;
+    result.parameterBytes += x.bytes();
+    if (origin == Origin::Constant && !trains) result.frozen.push_back(i);
+  }
+  for (const auto& [input, values, labels] : contents) {
+    Json known = Json::array();
+    Json carried = Json::array();
+    for (int64_t k = 0; k < values.count(); ++k) {
+      known.push_back(isFloat(values.dtype) ? realOf(values.real(k)) : sizeOf(labels[k], values.integer(k)));
+      if (labels[k] < 0) continue;
+      carried.push_back(known.back());
+      result.dimensions.push_back(values.integer(k));
+    }
+    inputs[input]["known"] = std::move(known);
+    if (carried.empty()) continue;
+    carried.push_back(0);
+    result.dimensions.push_back(0);
+    inputs.push_back({{"dtype", "bool"}, {"shape", std::move(carried)}});
+  }
+  const auto idsOf = [&](std::vector<int> list) {
+    std::ranges::transform(list, list.begin(), idOf);
+    return Json(list);
+  };
+  Json nodes = Json::array();
+  for (const Node* node : segment.nodes) {
+    Json attributes = Json::parse(node->attributes);
+    for (Json& value : attributes) {
+      if (value.is_object() && value.contains("id")) value["id"] = idOf(value["id"]);
+    }
+    nodes.push_back({{"op", node->op},
+                     {"name", node->name},
+                     {"version", node->version},
+                     {"in", idsOf(node->in)},
+                     {"out", idsOf(node->out)},
+                     {"attributes", std::move(attributes)}});
+    if (node->counting) nodes.back()["counting"] = true;
+  }
+  result.model = Json{{"version", kSegmentVersion},
+                      {"symbols", symbols},
+                      {"inputs", std::move(inputs)},
+                      {"nodes", std::move(nodes)},
+                      {"outputs", idsOf(segment.outputs)}}
+                     .dump();
+  return result;
+}
+
+}  // namespace sol::program

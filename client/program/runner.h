@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+
+#include "client/program/lists.h"
+#include "client/program/specialization.h"
+
+namespace sol::program {
+
+// Runs a program, and asks for each segment's plan when it first needs it. Several threads may use it.
+class Runner {
+ public:
+  // `live` lists the stored tensors that each call passes after the program's inputs. The inputs' variable dimensions
+  // are numbered in order of appearance, and false in `vdims` pins one to a plan per size.
+  Runner(std::shared_ptr<Program> program, std::vector<size_t> live, const std::vector<bool>& vdims);
+
+  DType dtypeOf(size_t input) const;
+
+  // The results share memory with nothing else. A tape must not outlive the runner.
+  std::vector<Array> run(std::vector<Array> inputs, const Planner& planner, Tape* tape = nullptr) const;
+  // Asks for the plans that need only these inputs' shapes, and runs none. False if a call will need more.
+  bool compile(std::vector<Array> inputs, const Planner& planner, Tape* tape = nullptr) const;
+
+  const Schedule& schedule() const { return schedule_; }
+  // Checks the inputs, and labels their dimensions.
+  void admit(std::vector<Array>& inputs) const;
+
+  // Times the forward pass of one of this runner's plans. Empty if the plan has been dropped.
+  std::vector<client::Timing> profile(const client::Executable& plan) const;
+
+ private:
+  class Evaluation;
+
+  std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> specializationFor(
+      size_t segment, std::span<const Array> inputs, const Planner& planner) const;
+
+  std::shared_ptr<Program> program_;
+  std::vector<size_t> live_;
+  Schedule schedule_;
+  std::vector<const Array*> constants_;                            // By id.
+  std::vector<std::shared_ptr<const std::vector<Label>>> labels_;  // Of the inputs.
+  Label batch_;                                                    // For those that declare no shape.
+  mutable std::mutex mutex_;
+  // Of each segment, the newest first.
+  mutable std::vector<std::deque<std::shared_ptr<const Specialization>>> specializations_;
+};
+
+}  // namespace sol::program

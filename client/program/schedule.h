@@ -1,0 +1,52 @@
+// Cuts a program into segments, each of which becomes one plan. There is a cut wherever the host has to see a value:
+// for a data-dependent shape, a branch, a loop or a list.
+#pragma once
+
+#include <variant>
+
+#include "client/program/program.h"
+
+namespace sol::program {
+
+struct Segment {
+  enum class Origin : uint8_t {
+    Argument,
+    Parameter,  // It belongs to the model, and may change.
+    Constant,   // It belongs to the model, and never changes.
+    Computed,
+  };
+  struct Input {
+    int id;
+    Origin origin;
+    bool known = false;  // The plugin gets its contents.
+  };
+
+  std::vector<const Node*> nodes;
+  std::vector<Input> inputs;
+  std::vector<int> outputs;
+};
+
+struct Block {
+  struct OwnStep {
+    const Node* node;
+    std::map<std::string, int64_t> numbers;  // Its attributes.
+    std::optional<Array> blank;              // The result for an empty list, with a first size of 0.
+    std::vector<Block> blocks;
+  };
+
+  const Node::Block* block;
+  std::vector<std::variant<OwnStep, size_t>> steps;  // A number is an index into Schedule::segments.
+};
+
+struct Schedule {
+  // `live` lists the stored tensors that each call passes.
+  Schedule(const Program& program, const std::vector<size_t>& live);
+
+  Block main;
+  std::vector<Segment> segments;
+};
+
+// The size limit for a tensor that decides a shape.
+inline constexpr int64_t kMostKnownElements = 1024;
+
+}  // namespace sol::program

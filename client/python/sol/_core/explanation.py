@@ -1,0 +1,63 @@
+"""What sol.explain returns."""
+
+import dataclasses
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sol import _native
+
+from . import log
+from .explanation_files import page_of, trace_of
+from .reports import NetworkReport
+
+
+@dataclass(frozen=True)
+class Fallback:
+    operator: str
+    reason: str
+    count: int  # In one call.
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    name: str
+    networks: list[NetworkReport]
+    fallbacks: list[Fallback]
+    refusals: dict[str, int]  # Each reason why whole calls were not compiled directly, with its count.
+    framework: str = "PyTorch"  # What runs the fallbacks.
+
+    def source(self) -> str:
+        """The generated code of each kernel."""
+        symbols = dict.fromkeys(kernel.symbol for network in self.networks for kernel in network.kernels)
+        return "".join(f"; {symbol}\n{_native.kernel_source(symbol)}\n" for symbol in symbols)
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes each launch as JSON that ui.perfetto.dev opens."""
+        Path(path).write_text(trace_of(self.networks), encoding="utf-8")
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes a page with the tables and the fused graph."""
+        Path(path).write_text(page_of(self.name, self.networks, self.shortfalls()), encoding="utf-8")
+
+    def shortfalls(self) -> dict[str, list[dict[str, Any]]]:
+        """The tables of what was not compiled, by their headings."""
+        tables = {
+            f"Operators that {self.framework} runs": list(map(dataclasses.asdict, self.fallbacks)),
+            "Calls that were not compiled directly": [{"calls": n, "reason": why} for why, n in self.refusals.items()],
+        }
+        return {heading: rows for heading, rows in tables.items() if rows}
+
+    def __repr__(self) -> str:
+        parts = [] if self.networks else [log.printable(f"{self.name}: nothing has been compiled")]
+        for network in self.networks:
+            heading = f"{network.name} ({network.hash[:8]}): {network.summary()}"
+            parts.append(log.printable(heading) + "\n" + _table(network.rows()))
+        parts += [f"{heading}:\n{_table(rows)}" for heading, rows in self.shortfalls().items()]
+        return "\n\n".join(parts)
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    return _native.render_report(json.dumps(rows)).rstrip()

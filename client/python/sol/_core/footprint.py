@@ -1,0 +1,31 @@
+"""How much memory a plan needs, counting its parameters, inputs and outputs."""
+
+from typing import NamedTuple
+
+from sol import _native
+
+from .stages import stages_in
+
+
+class Footprint(NamedTuple):
+    inference: int
+    training: int | None  # With the gradients, but without an optimizer's state. None if it has no backward pass.
+
+
+def footprint_of(executable: _native.Executable, dimensions: list[int], outputs: int) -> Footprint:
+    """The plan's outputs after the first `outputs` are those that it saves for its backward pass."""
+    buffers, arenas, prepacked = executable.bytes_at(dimensions)
+    forward, *stages = stages_in(executable)
+    lasting = {*forward.inputs, *forward.outputs[:outputs]}
+    inference = sum(buffers[each] for each in lasting) + arenas[0] + prepacked
+    if not stages:
+        return Footprint(inference, None)
+
+    live = {*forward.inputs, *forward.outputs}
+    lasting.update(g.buffer for stage in stages for g in stage.gradients if g.of < len(forward.inputs))
+    peak = sum(buffers[each] for each in live) + arenas[0]
+    for number, stage in enumerate(stages, 1):
+        live.update(stage.inputs, stage.outputs)
+        peak = max(peak, sum(buffers[each] for each in live) + arenas[number])
+        live &= lasting.union(*(later.inputs for later in stages[number:]))
+    return Footprint(inference, peak)

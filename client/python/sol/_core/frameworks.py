@@ -1,0 +1,86 @@
+"""Detects which framework a model belongs to, without importing any."""
+
+import errno
+import functools
+import gc
+import os
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = ("pytorch", "keras", "tensorflow", "numpy")
+_ORDER = ("pytorch", "tensorflow", "numpy")
+_MOST_VISITED = 10_000
+_PACKAGES = {"torch": "pytorch", "tensorflow": "tensorflow", "keras": "tensorflow", "numpy": "numpy"}
+
+
+def _package_of(value: Any) -> str | None:
+    kinds = [value] if isinstance(value, (types.FunctionType, types.BuiltinFunctionType)) else type(value).__mro__
+    names = [value.__name__] if isinstance(value, types.ModuleType) else [str(kind.__module__) for kind in kinds]
+    found = {_PACKAGES.get(name.partition(".")[0]) for name in names}
+    return next((each for each in _ORDER if each in found), None)
+
+
+def _parts_of(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple, dict)):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, types.FunctionType):
+        value = original_of(value)  # SOL's own wrapper mentions frameworks that the function may not use.
+    if isinstance(value, types.FunctionType):
+        named = map(value.__globals__.get, value.__code__.co_names)
+        return [*gc.get_referents(*value.__closure__ or ()), *named, value.__defaults__]
+    if isinstance(value, (type, types.ModuleType)):
+        return []
+    return [*getattr(value, "__dict__", {}).values(), vars(type(value)).get("__call__")]
+
+
+def _mentioned(root: Any) -> str | None:
+    """The first framework in _ORDER that anything reachable from `root` belongs to."""
+    seen: set[int] = set()
+    found, values = set(), [root]
+    for value in values:
+        if id(value) not in seen and len(seen) < _MOST_VISITED:
+            seen.add(id(value))
+            found.add(package := _package_of(value))
+            values += [] if package else _parts_of(value)
+    return next((each for each in _ORDER if each in found), None)
+
+
+def framework_of(model: Any, examples: Any, must_know: bool) -> str | None:
+    """One of "onnx", "pytorch", "tensorflow" and "numpy". None for a function whose arguments will have to tell."""
+    if isinstance(model, (str, os.PathLike)):
+        if not (path := Path(model)).exists():
+            raise FileNotFoundError(errno.ENOENT, "there is no such model", os.fspath(path))
+        return "tensorflow" if path.is_dir() or path.suffix.lower() in (".keras", ".h5", ".hdf5") else "onnx"
+    if type(model).__name__ == "ModelProto":
+        return "onnx"
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(
+            "sol.optimize takes a torch.nn.Module, a Keras model, a tf.Module, an ONNX model, a path or a function of "
+            f"tensors, not {model!r:.80}"
+        )
+    if (own := _package_of(model)) is not None:
+        return own
+    if (shown := _mentioned(examples)) not in (None, "numpy"):
+        return shown
+    named = _mentioned(model)
+    # A function may use NumPy alongside another framework's tensors, so NumPy alone does not decide.
+    return (named or shown) if named != "numpy" or shown or must_know else None
+
+
+def framework_of_call(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    if args and type(args[0]).__module__ == "torch":
+        return "pytorch"
+    return _mentioned((args, kwargs)) or ("pytorch" if "torch" in sys.modules else "numpy")
+
+
+def original_of(function: Any) -> Any:
+    """The function that sol.optimize was given. A decorator around its result is not unwrapped."""
+    original = getattr(function, "_sol_original", function)
+    return original if getattr(function, "__wrapped__", None) is original else function

@@ -1,0 +1,134 @@
+"""The times and schedules of a plan's kernels, as sol.explain shows them."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sol import _native
+
+from . import log
+from .request import Plan
+from .roofline import ceilings, least_seconds
+
+_FEWEST_RUNS = 3
+_MOST_RUNS = 25
+_TIMED_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    symbol: str
+    operators: str  # The operators that are fused into it.
+    output: str
+    launches: int
+    schedule: str
+    seconds: float  # Of all its launches in one call. 0 if it only prepacks frozen weights.
+    roofline_seconds: float = 0.0  # The lower bound from this machine's peak arithmetic and bandwidth. 0 on a GPU.
+
+
+@dataclass(frozen=True)
+class LaunchReport:
+    kernel: int  # An index into the network's `kernels`.
+    seconds: float
+    roofline_seconds: float
+    sources: list[int]  # The positions of the launches whose results it reads.
+
+
+@dataclass(frozen=True)
+class Transfers:
+    """What one call spends beside its kernels."""
+
+    checksum_bytes: int  # Of weights, which are uploaded again if their checksums have changed. 0 with ``freeze``.
+    checksum_seconds: float
+    copied_bytes: int  # Of inputs and results.
+
+    def summary(self) -> str:
+        checks = f"{self.checksum_seconds * 1e3:.3f} ms to checksum {log.megabytes(self.checksum_bytes)} of weights"
+        return f"{checks if self.checksum_bytes else 'no checksums'}, {log.megabytes(self.copied_bytes)} copied"
+
+
+@dataclass(frozen=True)
+class NetworkReport:
+    name: str
+    hash: str
+    hit: bool  # Whether this process found it in the cache.
+    miss: str  # Why it had to be compiled, when it was.
+    kernels: list[KernelReport]
+    inference_bytes: int = 0  # The estimated peak memory, as in the log.
+    training_bytes: int | None = None
+    launches: list[LaunchReport] = field(default_factory=list)  # Of one call, in order.
+    transfers: Transfers | None = None  # For a device with memory of its own.
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def roofline_seconds(self) -> float:
+        return sum(kernel.roofline_seconds for kernel in self.kernels)
+
+    def summary(self) -> str:
+        origin = "from the cache, and compiled at first" if self.hit else "compiled"
+        share = f", {_percent(self.roofline_seconds, self.seconds)} of its roofline" if self.roofline_seconds else ""
+        beside = share if self.transfers is None else f" in kernels, {self.transfers.summary()}"
+        return f"{self.seconds * 1e3:.3f} ms{beside}; {origin} because {self.miss}"
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each kernel, the slowest first."""
+        total = self.seconds
+        return [
+            {
+                "kernel": kernel.symbol[:9],
+                "ms": f"{kernel.seconds * 1e3:.3f}" if kernel.seconds else "once",
+                "share": _percent(kernel.seconds, total),
+                "roofline": _percent(kernel.roofline_seconds, kernel.seconds) if self.roofline_seconds else "",
+                "launches": kernel.launches,
+                "schedule": kernel.schedule,
+                "output": kernel.output,
+                "operators": kernel.operators,
+            }
+            for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)
+        ]
+
+
+def _percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else ""
+
+
+def _launches_of(runs: list[list[_native.Timing]], executable: _native.Executable) -> list[LaunchReport]:
+    bounds = least_seconds(runs[0], ceilings(executable.threads)) if executable.is_on_host else [0.0] * len(runs[0])
+    writers: dict[int, int] = {}
+    launches = []
+    for position, (timing, least) in enumerate(zip(runs[0], bounds, strict=True)):
+        *inputs, output = timing.buffers
+        seconds = statistics.median(run[position].seconds for run in runs)
+        launches.append(LaunchReport(timing.kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
+        writers[output] = position
+    return launches
+
+
+def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]) -> NetworkReport:
+    notes = json.loads(plan.executable.notes)
+    runs: list[list[_native.Timing]] = []
+    before = plan.executable.copy_costs()
+    until = time.monotonic() + _TIMED_SECONDS
+    while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and time.monotonic() < until):
+        runs.append(profile())
+    transfers = None
+    if plan.executable.copies:
+        after = plan.executable.copy_costs()
+        checked, taken, copied = ((now - then) / len(runs) for now, then in zip(after, before, strict=True))
+        transfers = Transfers(int(checked), taken, int(copied))
+    launches = _launches_of(runs, plan.executable)
+    totals = [[0.0, 0.0] for _ in notes["kernels"]]
+    for launch in launches:
+        totals[launch.kernel][0] += launch.seconds
+        totals[launch.kernel][1] += launch.roofline_seconds
+    kernels = [
+        KernelReport(**kernel, seconds=seconds, roofline_seconds=least)
+        for kernel, (seconds, least) in zip(notes["kernels"], totals, strict=True)
+    ]
+    return NetworkReport(name, plan.hash, plan.hit, plan.miss, kernels, *plan.footprint, launches, transfers)

@@ -1,0 +1,148 @@
+"""Asks the daemon for a network's plan, and tells the user about it."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sol import _native
+
+from . import log
+from .config import Placement, config
+from .footprint import Footprint, footprint_of
+from .fresh_start import clear_cache_if_asked
+from .precision import Precision
+
+
+@dataclass(frozen=True)
+class Network:
+    framework: str
+    name: str
+    model: str  # What the framework's plugin parses.
+    dimensions: list[int]  # This call's input shapes, one after another.
+    parameter_bytes: int
+    outputs: int  # How many it has.
+    frozen: tuple[int, ...] = ()  # The inputs that never change.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings as they were at the call, since a compile in the background outlasts it."""
+
+    threads: int
+    determinism: int
+    autotuning: bool
+    budget: float
+    compile: bool
+    strict: bool
+    quiet: bool = False
+    freeze: bool = False
+    precision: Precision = dataclasses.field(default_factory=Precision)
+    keep_layouts: bool = False
+    tune_more: bool = False
+    placement: Placement = dataclasses.field(default_factory=Placement)
+
+    @classmethod
+    def current(cls, threads: int, determinism: int) -> "Settings":
+        budget = float(config["autotuning::budget"])
+        planning = config.planning
+        return cls(
+            planning.placement.threads if planning.placement.offloads else threads,
+            int(determinism),
+            planning.autotuning,
+            budget,
+            config["compile"],
+            config["strict"],
+            freeze=planning.freeze,
+            precision=planning.precision,
+            keep_layouts=planning.keep_layouts,
+            placement=planning.placement,
+        )
+
+    def placed(self, placement: Placement) -> "Settings":
+        return dataclasses.replace(self, placement=placement, threads=1 if placement.zero_copy else self.threads)
+
+    def for_probes(self) -> "Settings":
+        """For the parts of a network that are compiled only to find a fault."""
+        return dataclasses.replace(self, budget=0.0, quiet=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    executable: _native.Executable
+    hash: str
+    hit: bool
+    footprint: Footprint  # At the sizes of the call that asked for it.
+    miss: str
+    network: Network
+    placement: Placement = dataclasses.field(default_factory=Placement)
+
+
+class Narration:
+    def __init__(self, network: Network, quiet: bool, waiting: Callable[[], None] | None) -> None:
+        self.waited = False
+        self.waiting = waiting
+        self._bar = log.ProgressBar()
+        self._network = network
+        self._quiet = quiet
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if not self._quiet:
+            self._bar.show(stage, done, total)
+
+    def notice(self, text: str) -> None:
+        log.warn_once(text)
+
+    def missed(self, text: str) -> None:
+        if not self._quiet:
+            log.info(f"  cache miss: {text}")
+
+    def compiling(self, network: str, inputs: list[str], outputs: list[str]) -> None:
+        self.waited = True
+        if self._quiet:
+            return
+        log.info(f"compiling {self._network.name} ({network[:8]})")
+        for kind, tensors in (("input", inputs), ("output", outputs)):
+            for position, tensor in enumerate(tensors):
+                log.info(f"  {kind} {position}: {tensor}")
+        log.info(f"  parameters: {log.megabytes(self._network.parameter_bytes)}")
+
+
+def native_request(network: Network, settings: Settings) -> _native.CompileRequest:
+    clear_cache_if_asked()
+    place = settings.placement
+    return _native.CompileRequest(
+        framework=network.framework,
+        name=log.printable(network.name),
+        network=_native.NetworkRequest(network.model, network.dimensions, list(network.frozen)),
+        place=_native.Place(place.device, settings.threads, place.gpu, place.remote, place.number, place.zero_copy),
+        autotuning=settings.autotuning,
+        compile=settings.compile,
+        budget=settings.budget,
+        determinism=settings.determinism,
+        precision=settings.precision.native(),
+        keep_layouts=settings.keep_layouts,
+        tune_more=settings.tune_more,
+        compiler_options=place.options,
+    )
+
+
+def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
+    """`waiting` is called ten times a second, and may raise to give up."""
+    request, narration = native_request(network, settings), Narration(network, settings.quiet, waiting)
+    start = time.monotonic()
+    compiled = _native.request_plan(request, narration)
+    executable = _native.load_plan(request, compiled)
+    footprint = footprint_of(executable, network.dimensions, network.outputs)
+    plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network, settings.placement)
+    if settings.quiet:
+        return plan
+    if not narration.waited:
+        log.info(f"{network.name} ({compiled.hash[:8]}): cache hit")
+        return plan
+    work = f"{compiled.kernels_compiled} new kernels, {compiled.kernel_hits} cached, {compiled.tuning_trials} trials"
+    log.info(f"  ready in {time.monotonic() - start:.1f} s: {'another request compiled it' if compiled.hit else work}")
+    inference, training = plan.footprint
+    more = "" if training is None else f", {log.megabytes(training)} for training"
+    log.info(f"  estimated peak memory: {log.megabytes(inference)} for inference{more}")
+    return plan

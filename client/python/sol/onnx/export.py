@@ -1,0 +1,33 @@
+"""An ONNX model as one frozen plan, for sol.deploy."""
+
+from typing import Any
+
+from sol import _native
+from sol._core.config import config
+from sol._core.exported import Exported
+from sol._core.options import Examples, Options
+from sol._core.program.arrays import NAMES, converted
+from sol._core.program.examples import examples_for
+from sol._core.program.export import exported_run, on_lively, rehearsal
+from sol._core.program.runner import WatchedRun
+
+from .model import Model, OnnxSource
+from .onnx_runtime import is_installed
+
+
+def export(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    graph = model.graph if isinstance(model, Model) else OnnxSource(model, options)
+    given, replaced = graph.arranged(*examples) if shapes is None else (examples_for(graph.inputs, shapes), {})
+    if replaced:
+        raise _native.Error("its weights keep their values")
+    if coded := [port.name for port in graph.inputs if port.dtype.name not in NAMES.values()]:
+        raise _native.Error(f"C has no type for the input {coded[0]!r}")
+    inputs = [(port.name, converted(x, port.dtype, port.name)) for x, port in zip(given, graph.inputs, strict=True)]
+    arrays = [x for _, x in inputs]
+    exported = exported_run(
+        graph.name, WatchedRun(graph.program, arrays, []), inputs, list(range(len(inputs))), options
+    )
+    if config["verify"] and is_installed():
+        with rehearsal():
+            on_lively(lambda given: graph.call(given, {}), arrays)
+    return exported

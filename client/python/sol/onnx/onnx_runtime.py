@@ -1,0 +1,128 @@
+"""Compares an ONNX model's results with those of ONNX Runtime, which runs the model if SOL's are wrong."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sol import _native
+from sol._core import log
+from sol._core.options import Options
+from sol._core.program.arrays import Array, lent, received, short_name
+from sol._core.program.runner import Mode, Runner
+from sol._core.program.verification import agrees, tolerance_for
+from sol._core.tolerance import TOLERANCES
+
+# The numbers of fields in ONNX's messages.
+_GRAPH, _OUTPUT, _NAME = 7, 12, 1
+_FOLDER_SETTING = "session.model_external_initializers_file_folder_path"
+_ONLY_FATAL = 4
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("onnxruntime") is not None
+
+
+def _field(number: int, body: bytes) -> bytes:
+    """Protobuf's encoding of a string or a message. Added to the end of a message, it is merged into that."""
+    size, digits = len(body), bytearray()
+    while size >= 0x80:
+        digits.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([number << 3 | 2, *digits, size]) + body
+
+
+def _same(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> bool:
+    pairs = list(zip(ours, theirs, strict=True))
+    return all((a.dtype, a.shape) == (b.dtype, b.shape) and agrees(a, b, tolerance) for a, b in pairs)
+
+
+class Peer:
+    def __init__(self, source: str | bytes, program: _native.Program, name: str, options: Options) -> None:
+        """`source` is the model's path, or its bytes."""
+        self._source = source
+        self._program = program
+        self._name = name
+        self._options = options
+        ports = json.loads(program.ports)
+        self._inputs = [port["name"] for port in ports["inputs"]]
+        self._outputs = [port["name"] for port in ports["outputs"]]
+        self._stand_in: Any = None
+
+    def run(self, inputs: Sequence[Array], replaced: dict[str, Array]) -> list[Array]:
+        self._stand_in = self._stand_in or self._session((), optimizes=True)
+        return list(self._stand_in.run(None, dict(zip(self._inputs, inputs, strict=True)) | replaced))
+
+    def fault_in(self, inputs: list[Array], results: list[Array]) -> str | None:
+        """Describes what is wrong with SOL's results. None if they are right, or cannot be checked."""
+        try:
+            expected = self._values(inputs, self._outputs)
+        except Exception as error:
+            log.debug(f"{self._name} is not verified, because ONNX Runtime cannot run it: {error}")
+            return None
+        tolerance = self._tolerance([*inputs, *results])
+        if _same(results, expected, tolerance):
+            return None
+        try:
+            return self._settle(inputs, tolerance)
+        except _native.Error as error:
+            return f"it differs from ONNX Runtime, and the interpreter cannot say which is right: {error}"
+
+    def _tolerance(self, arrays: list[Array]) -> float:
+        """A quantized model gets a wide tolerance, since rounding can move a value by a whole step."""
+        weights = [received(each.array) for each in self._program.stored]
+        is_quantised = any("Quantize" in op or op.startswith("QLinear") for op, _ in self._program.nodes)
+        dtypes = {x.dtype.name for x in (*arrays, *weights)} & TOLERANCES.keys()
+        return tolerance_for(dtypes | {"bfloat16" if is_quantised else "float32"}, self._options, Mode())
+
+    def _settle(self, inputs: list[Array], tolerance: float) -> str | None:
+        """Bisects to the first node that differs, and lets the interpreter decide whether SOL is wrong there."""
+        nodes = self._program.nodes
+        cuts = [cut for cut in range(len(nodes) + 1) if self._program.names_across(cut) is not None]
+        right, wrong = 0, len(cuts) - 1
+        found: dict[int, list[Array]] = {0: []}
+        while wrong - right > 1:
+            middle = (right + wrong) // 2
+            try:
+                found[cuts[middle]] = self._compiled_up_to(cuts[middle], inputs)
+                expected = self._values(inputs, self._program.names_across(cuts[middle]) or [])
+            except Exception:  # A sequence crosses the cut, or a type that ONNX Runtime cannot hand out.
+                del cuts[middle]
+                wrong -= 1
+                continue
+            right, wrong = (middle, wrong) if _same(found[cuts[middle]], expected, tolerance) else (right, middle)
+        start, end = cuts[right], cuts[wrong]
+        part = self._program.part(start, end, [short_name(x.dtype) for x in found[start]])
+        exact = list(map(received, _native.Runner(part, [], []).interpret(list(map(lent, inputs + found[start])))))
+        node = '{} "{}"'.format(*nodes[end - 1]) if nodes else "its outputs"
+        if not _same(found.get(end) or self._compiled_up_to(end, inputs), exact, tolerance):
+            return f"{node} differs from both ONNX Runtime and the interpreter"
+        log.info(f"{self._name} differs from ONNX Runtime from {node} on, and the interpreter agrees with SOL")
+        return None
+
+    def _compiled_up_to(self, cut: int, inputs: list[Array]) -> list[Array]:
+        return Runner(self._program.part(0, cut, []), self._name, self._options, is_probe=True).run(inputs)[0]
+
+    def _values(self, inputs: list[Array], names: list[str]) -> list[Array]:
+        session = self._session([name for name in names if name not in self._outputs], optimizes=False)
+        return list(map(np.asarray, session.run(names, dict(zip(self._inputs, inputs, strict=True)))))
+
+    def _session(self, more_outputs: Sequence[str], optimizes: bool) -> Any:
+        import onnxruntime
+
+        settings, model = onnxruntime.SessionOptions(), self._source
+        settings.log_severity_level = _ONLY_FATAL
+        if not optimizes:
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            settings.enable_cpu_mem_arena = False
+            settings.add_session_config_entry("session.disable_prepacking", "1")
+        if more_outputs:
+            if isinstance(model, str):
+                settings.add_session_config_entry(_FOLDER_SETTING, os.path.dirname(model))
+                with open(model, "rb") as file:
+                    model = file.read()
+            model += _field(_GRAPH, b"".join(_field(_OUTPUT, _field(_NAME, name.encode())) for name in more_outputs))
+        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])

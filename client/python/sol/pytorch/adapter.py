@@ -1,0 +1,45 @@
+"""The Adapter for PyTorch. Its modules that need NumPy are imported only when they are used."""
+
+from typing import TYPE_CHECKING, Any
+
+from sol._core.adapter import Adapter
+from sol._core.exported import Exported
+from sol._core.options import Examples, Options
+
+from .wrappers import wrap
+
+if TYPE_CHECKING:
+    from sol._core.program.source import Source
+
+_EXAMPLE = "such as [torch.empty(1, 3, 224, 224)]"
+
+
+class PyTorchAdapter(Adapter):
+    def examples_for(self, model: Any, shapes: Any) -> Examples:
+        raise TypeError(f"a PyTorch model takes example inputs in place of shapes, {_EXAMPLE}")
+
+    def returns(self, model: Any, result: str | None) -> bool:
+        return result in (None, "pytorch")
+
+    def optimize(self, model: Any, result: str | None, examples: Examples, options: Options) -> Any:
+        return wrap(model, tuple(examples[0]), examples[1], options)
+
+    def source(self, model: Any, examples: Examples, options: Options) -> "Source":
+        from .source import PyTorchSource
+
+        return PyTorchSource(model, options)
+
+    def adopt(self, source: "Source", result: str) -> Any:
+        from .foreign import Module
+
+        return Module(source)
+
+    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+        from .export import export
+
+        if not any(examples):
+            raise TypeError(f"a PyTorch model is deployed with example inputs, {_EXAMPLE}")
+        return export(model, examples, options)
+
+
+adapter = PyTorchAdapter()

@@ -1,0 +1,1 @@
+"""Puts the backward stages of a plan into PyTorch's autograd."""

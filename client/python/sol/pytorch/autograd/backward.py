@@ -1,0 +1,209 @@
+"""Puts a plan into autograd's graph, with a node for each backward stage.
+
+A backward pass from some of the results reaches the same inputs as in PyTorch's own graph, and frees only what its
+stages have saved. Each stage returns its gradients as it ends, so hooks and DistributedDataParallel can overlap with
+later stages.
+"""
+
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sol import _native
+from sol._core.request import Plan
+from sol._core.stages import stages_in
+from sol.pytorch.base.pages import run_stage, shared_pool
+from sol.pytorch.base.resident import on_host
+from sol.pytorch.graph.graph import Graph, Step
+from sol.pytorch.graph.partition import Segment
+
+from .exposure import exposed_in
+from .second_order import Rerun, needs_pytorch
+from .stages import Stage, stages_of
+
+_ENGINE: Any = torch.autograd.Variable._execution_engine
+_PRESENCE = {present: torch.tensor(present, device="cpu") for present in (False, True)}
+
+
+class Backward:
+    """The autograd structure that all calls of one plan share. Tensors are identified by their buffer numbers."""
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        segment: Segment,
+        plan: Plan,
+        keys: Mapping[Step, int],
+        allocator: _native.Allocator,
+    ) -> None:
+        self._executable, self._allocator = plan.executable, allocator
+        self.device = graph.gpu or torch.device("cpu")
+        self._pool = shared_pool()  # Keeps it alive from step to step.
+        forward, *stages = stages_in(plan.executable)
+        first, end = len(forward.inputs), len(forward.inputs) + len(forward.outputs)
+        self.presences = {each.presence: first + each.output for stage in stages for each in stage.output_gradients}
+        self.stages = stages_of([forward, *stages])[::-1]  # In the order of the forward pass.
+        self.readers = Counter(buffer for stage in self.stages for buffer in stage.reads)
+        later = {buffer for stage in self.stages for buffer in stage.saved}
+
+        nodes = dict(enumerate(segment.inputs)) | dict(enumerate(segment.outputs + segment.updates, first))
+        private = range(first + len(segment.outputs) + len(segment.updates), end)
+        # Sorted so that tensors which are adjacent in memory are freed together.
+        self._private = sorted(private, key=lambda b: [b in stage.saved for stage in self.stages])
+        self.tensor_inputs = len(segment.inputs)
+        self.saved_outputs = [buffer for buffer in nodes if buffer >= first and buffer in later]
+        exposed = exposed_in(graph, segment)
+        written = {node.root for step in graph.steps if step.schema.written for node in step.writes}
+        # These are copied even if no stage reads them, since a rerun would.
+        changing = {node for node in exposed if node.root in written or node not in graph.parameters}
+        self.overwritten = [
+            b for b, node in enumerate(segment.inputs) if node in changing or node in segment.visible_updates
+        ]
+        self.copied = [b for b, node in nodes.items() if b in later and node in exposed and b not in self.overwritten]
+        targets = [of for stage in self.stages for of, _, _ in stage.gradients]
+        self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
+        self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
+
+    def begin(self, inputs: list[torch.Tensor]) -> "ForwardPass | None":
+        """Runs the forward pass. None if the plan does not fit these inputs."""
+        run = self._executable.begin(inputs, self._allocator)
+        if run is None or (outputs := run_stage(run, 0, inputs, self._private)) is None:
+            return None
+        return ForwardPass(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
+
+
+@dataclass
+class _BackwardPass:
+    """What passes from stage to stage in one backward pass."""
+
+    unread: dict[int, int]  # For each buffer, how many stages may still read it.
+    present: set[int] = field(default_factory=set)  # The outputs that have got a gradient.
+    buffers: dict[int, torch.Tensor] = field(default_factory=dict)
+    rerun: Any = None
+
+
+class ForwardPass:
+    """One forward pass. Its nodes own the saved tensors, and this holds none once they are attached."""
+
+    def __init__(
+        self, plan: Backward, run: _native.Execution, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> None:
+        self.outputs = outputs
+        self.device = plan.device
+        self._plan = plan
+        self._run = run
+        self._scalars = inputs[plan.tensor_inputs :]
+        self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in map(on_host, inputs)]
+        for buffer in plan.overwritten:
+            self._inputs[buffer] = inputs[buffer].clone()
+        self._used_results: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._passes: dict[int, _BackwardPass] = {}  # By the number of autograd's task.
+
+    def attach(self) -> list[torch.Tensor]:
+        """Adds the stages to autograd's graph, and returns the outputs with their grad_fn."""
+        plan, first = self._plan, len(self._inputs)
+        tracked = self._inputs + self.outputs
+        del self._inputs, self.outputs
+        saved = list(tracked)
+        for buffer in plan.saved_outputs:  # Otherwise an output and the node that saves it would form a cycle.
+            saved[buffer] = saved[buffer].detach()
+        for buffer in plan.copied:
+            saved[buffer] = saved[buffer].detach().clone()
+
+        # Holds the node's result, because in older releases a node's Python object does not keep the node alive.
+        keeper = _Keeper.apply(*tracked[: plan.tensor_inputs])
+        links: dict[int, torch.Tensor] = {}
+        for stage in plan.stages:
+            outputs = [tracked[output] for output, _ in stage.output_gradients]
+            parts = keeper, [saved[buffer] for buffer in stage.saved], outputs
+            edges = *(links[number] for number in stage.feeds), *(tracked[of] for of, _, _ in stage.gradients)
+            links[stage.number], *made = SolStage.apply(self, stage, parts, *edges)
+            for (output, _), tensor in zip(stage.output_gradients, made, strict=True):
+                tracked[output] = tensor
+        self._used_results = {buffer: weakref.ref(tracked[buffer]) for buffer in plan.used_results}
+        return tracked[first:]
+
+    def pull_back(
+        self, stage: Stage, saved: Sequence[torch.Tensor], keeper: Any, cotangents: Sequence[Any]
+    ) -> list[Any]:
+        task = torch._C._current_graph_task_id()
+        if (state := self._passes.get(task)) is None:
+            state = self._passes[task] = _BackwardPass(dict(self._plan.readers))
+            _ENGINE.queue_callback(functools.partial(self._passes.pop, task))
+        given = {
+            pair: t.resolve_neg() for pair, t in zip(stage.output_gradients, cotangents, strict=True) if t is not None
+        }
+        if state.rerun is None and given and (reason := needs_pytorch(given.values())):
+            results = {buffer: result() for buffer, result in self._used_results.items()}
+            state.rerun = self._plan.rerun.start([*keeper.grad_fn.saved_tensors, *self._scalars], results, reason)
+
+        if state.rerun is not None:
+            state.rerun.pull_back({output: tensor for (output, _), tensor in given.items()})
+            return [state.rerun.gradients.pop(of, None) for of, _, _ in stage.gradients]
+        state.present.update(output for output, _ in given)
+        state.buffers.update((buffer, tensor) for (_, buffer), tensor in given.items())
+        if state.present.isdisjoint(stage.sources) or not (stage.outputs or stage.gradients):
+            return [None] * len(stage.gradients)
+        return self._run_stage(stage, saved, state)
+
+    def _run_stage(self, stage: Stage, saved: Sequence[torch.Tensor], state: _BackwardPass) -> list[Any]:
+        run, buffers = self._run, state.buffers
+        buffers.update(zip(stage.saved, saved, strict=True))
+        for buffer in stage.inputs:
+            if buffer in self._plan.presences:
+                buffers[buffer] = _PRESENCE[self._plan.presences[buffer] in state.present]
+            elif buffer not in buffers:
+                buffers[buffer] = run.blank(buffer)
+            elif not run.fits(buffer, buffers[buffer]):
+                buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer))
+        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], stage.outputs) or {})
+        gradients = [
+            None if state.present.isdisjoint(needs) else on_host(buffers[own]) for _, own, needs in stage.gradients
+        ]
+        for buffer in stage.reads:
+            state.unread[buffer] -= 1
+        for buffer in (*stage.saved, *(buffer for buffer in stage.reads if not state.unread[buffer])):
+            buffers.pop(buffer, None)
+        return gradients
+
+
+def _laid_out(tensor: torch.Tensor, blank: torch.Tensor) -> torch.Tensor:
+    if tensor.shape != blank.shape:
+        raise _native.Error(
+            f"a tensor of shape {list(blank.shape)} has become {list(tensor.shape)} since the forward pass"
+        )
+    return blank.copy_(tensor.to_dense())
+
+
+class SolStage(torch.autograd.Function):
+    """One backward stage as an autograd node. Its first result is empty, and only orders the stages."""
+
+    @staticmethod
+    def forward(ctx: Any, call: ForwardPass, stage: Stage, parts: Any, *_edges: torch.Tensor) -> Any:
+        ctx.keeper, saved, outputs = parts
+        ctx.call, ctx.stage = call, stage
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        return torch.empty(0, dtype=torch.float32, device=call.device), *outputs
+
+    @staticmethod
+    def backward(ctx: Any, _compile: Any, *cotangents: Any) -> Any:
+        gradients = ctx.call.pull_back(ctx.stage, ctx.saved_tensors, ctx.keeper, cotangents)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.keeper = None
+        return *[None] * (3 + len(ctx.stage.feeds)), *gradients
+
+
+class _Keeper(torch.autograd.Function):
+    """Saves the inputs for a rerun. This node never runs, so their versions are checked only if a rerun reads them."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: torch.Tensor) -> Any:
+        ctx.save_for_backward(*inputs)
+        return torch.empty(0, dtype=torch.float32, device="cpu")

@@ -1,0 +1,1 @@
+"""PyTorch's tensors, switches and memory, as the rest of the adapter sees them."""

@@ -1,0 +1,158 @@
+"""A memory pool for a training step's saved tensors, temporaries and gradients.
+
+These are large and short-lived. In malloc's heap they leave holes that double the process's size, and come back in
+small pages, which cost more to map than to fill. Here they share one range of huge pages. Free pages stay mapped for
+the next step, but the system may reclaim them under memory pressure (MADV_FREE).
+"""
+
+import bisect
+import collections
+import contextlib
+import ctypes
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+
+import torch
+
+from sol import _native
+
+from .tensors import DTYPES
+
+_HUGE_PAGE = 2 << 20
+_LEAST_BYTES = 1 << 17
+_SLACK = 1.05
+# Pythons that were built on an old system, as conda's are, lack these.
+_MAP_NORESERVE = 0x4000
+_MADV_FREE = 8
+_DTYPES = tuple(DTYPES)
+
+
+def _rounded_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+class Pool:
+    """A first-fit allocator over one mapping. It lives as long as a plan or a tensor that uses it."""
+
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, int]] = []  # Their starts and ends, in order.
+        self._returned: collections.deque[tuple[int, int]] = collections.deque()  # A tensor may die at any moment.
+        self._mapped: set[int] = set()  # The starts of the huge pages that have been used.
+        self._in_use = self._most_in_use = 0
+        self._lock = threading.Lock()
+        size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        with contextlib.suppress(OSError):  # PyTorch's allocator then serves.
+            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+            self._first = -ctypes.addressof(ctypes.c_char.from_buffer(self._memory)) % _HUGE_PAGE
+            self._gaps.append((self._first, size))
+            self._memory.madvise(mmap.MADV_HUGEPAGE)
+
+    def __call__(self, shape: Sequence[int], strides: Sequence[int], dtype: int) -> torch.Tensor:
+        size = torch.Size(shape).numel() * _DTYPES[dtype].itemsize
+        if (start := self._take(length := _rounded_up(size, mmap.PAGESIZE))) is None:
+            return torch.empty_strided(shape, strides, dtype=_DTYPES[dtype], device="cpu")
+        part = memoryview(self._memory)[start : start + size]
+        weakref.finalize(part, self._give_back, start, start + length).atexit = False
+        storage = torch.frombuffer(part, dtype=torch.uint8).untyped_storage()
+        return torch.empty(0, dtype=_DTYPES[dtype], device="cpu").set_(storage, 0, shape, strides)
+
+    def release(self) -> None:
+        """Unmaps the free pages."""
+        with self._lock:
+            self._collect()
+            self._most_in_use = 0
+            self._unmap(len(self._mapped))
+
+    def _take(self, length: int) -> int | None:
+        with self._lock:
+            self._collect()
+            for position, (start, end) in enumerate(self._gaps):
+                if end - start >= length:
+                    self._gaps[position : position + 1] = [(start + length, end)] if end - start > length else []
+                    self._count(start, length)
+                    return start
+        return None
+
+    def _count(self, start: int, length: int) -> None:
+        """Counts an allocation, and unmaps free pages so that fragmentation does not add to the peak."""
+        self._in_use += length
+        self._most_in_use = max(self._most_in_use, self._in_use)
+        self._mapped.update(range(start - (start - self._first) % _HUGE_PAGE, start + length, _HUGE_PAGE))
+        self._unmap(len(self._mapped) - int(self._most_in_use * _SLACK) // _HUGE_PAGE - 1)
+
+    def _unmap(self, count: int) -> None:
+        for start, end in self._gaps:
+            if count <= 0 or not self._mapped:
+                return
+            free = self._pages_in(start, min(end, max(self._mapped) + _HUGE_PAGE))
+            pages = [page for page in free if page in self._mapped][:count]
+            if pages:
+                self._advise(mmap.MADV_DONTNEED, pages[0], pages[-1] + _HUGE_PAGE)
+            self._mapped.difference_update(pages)
+            count -= len(pages)
+
+    def _give_back(self, start: int, end: int) -> None:
+        self._advise(_MADV_FREE, start, end)
+        self._returned.append((start, end))
+
+    def _collect(self) -> None:
+        gaps = self._gaps
+        while self._returned:
+            start, end = self._returned.pop()
+            self._in_use -= end - start
+            low = high = bisect.bisect(gaps, (start, end))
+            if high < len(gaps) and gaps[high][0] == end:
+                end, high = gaps[high][1], high + 1
+            if low > 0 and gaps[low - 1][1] == start:
+                start, low = gaps[low - 1][0], low - 1
+            gaps[low:high] = [(start, end)]
+
+    def _pages_in(self, start: int, end: int) -> range:
+        return range(_rounded_up(start - self._first, _HUGE_PAGE) + self._first, end - _HUGE_PAGE + 1, _HUGE_PAGE)
+
+    def _advise(self, advice: int, start: int, end: int) -> None:
+        """Calls madvise on whole huge pages only, since a partial range would split them."""
+        if pages := self._pages_in(start, end):
+            with contextlib.suppress(OSError):  # Locked memory cannot be given back.
+                self._memory.madvise(advice, pages[0], len(pages) * _HUGE_PAGE)
+
+
+_pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
+
+
+def shared_pool() -> Pool:
+    """This process's pool. A forked child gets its own, since a thread of the parent may have held the lock."""
+    return _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), Pool())
+
+
+def release_freed_memory() -> None:
+    """Returns free memory to the system. Recordings use the heap and plans the pool, so neither reuses the other's."""
+    release_pool()
+    with contextlib.suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_pool() -> None:
+    if (pool := _pools.get(os.getpid())) is not None:
+        pool.release()
+
+
+# Otherwise copy-on-write would make the next step copy, in small pages, all that it shares with DataLoader workers.
+os.register_at_fork(before=release_pool)
+
+
+def run_stage(
+    run: _native.Execution, number: int, inputs: list[torch.Tensor], private: Sequence[int]
+) -> dict[int, torch.Tensor] | None:
+    """Returns the stage's outputs by their buffers, or None if a check fails.
+
+    The model never sees the `private` ones, so they are allocated from the pool, or stay on the plan's device.
+    """
+    if not run.is_on_host:
+        return run.run(number, inputs, {}, set(private), None)
+    pool = shared_pool()
+    given = {buffer: run.blank(buffer, pool) for buffer in private if run.bytes(buffer) >= _LEAST_BYTES}
+    return run.run(number, inputs, given, set(), pool if run.arena_bytes(number) >= _LEAST_BYTES else None)

@@ -1,0 +1,1 @@
+"""Records one run of a model as a graph."""

@@ -1,0 +1,203 @@
+"""One run of a model under the recorder."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sol._core import log
+from sol._core.config import config
+from sol._core.guards.snapshots import Snapshot, can_be_restored, first_change, restore
+from sol._core.guards.watch import Abandoned
+from sol._core.pytorch_releases import if_untried
+from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.modes import current_mode
+from sol.pytorch.base.pages import release_pool
+from sol.pytorch.base.refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
+from sol.pytorch.base.tensors import size_carrier
+from sol.pytorch.graph.graph import Graph, tensors_in
+from sol.pytorch.graph.symbolic import expression_of
+from sol.pytorch.guards.arguments import Call
+from sol.pytorch.guards.facts import Facts
+from sol.pytorch.guards.interception import intercepting
+from sol.pytorch.guards.results import Template, without_symbols
+from sol.pytorch.guards.watch import RecordingWatch, settle
+
+from .builder import GraphBuilder
+from .dimensions import Symbols
+from .recorder import Recorder
+
+
+@dataclass
+class Capture:
+    """All that is needed to repeat a recorded call with other arguments."""
+
+    graph: Graph
+    inputs: list[torch.Tensor]  # The call's tensors, carriers of its variable integers, parameters and constants.
+    template: Template
+    written: list[torch.Tensor]  # The inputs that it writes.
+    expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs, and then of `written`.
+    differentiable: list[bool]  # Which outputs require gradients.
+    facts: Facts
+
+
+@dataclass
+class Recording:
+    """The outcome of one recorded run: a capture, or the reason why there is none."""
+
+    symbols: Symbols
+    snapshots: list[Snapshot] = field(default_factory=list)  # Taken before the run, of all that it may change.
+    conditions: list[Snapshot] = field(default_factory=list)  # Those, and all else that another call depends on.
+    reachable: set[int] = field(default_factory=set)  # The ids of the model's tensors.
+    capture: Capture | None = None
+    failure: Unsupported | None = None
+    changed_state: bool = False
+    may_be_repeated: bool = False  # It is a training step whose changes to Python state can all be taken back.
+    result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
+    is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
+    journal: Journal = field(default_factory=Journal)
+    marks: list[tuple[bool, dict[str, Any]]] = field(default_factory=list)  # The arguments' flags and attributes.
+
+    def undo(self, call: Call) -> None:
+        self.journal.undo()
+        call.restore()
+        for tensor, (requires_grad, attributes) in zip(call.tensors, self.marks, strict=False):
+            if tensor.requires_grad != requires_grad and tensor.is_leaf:
+                tensor.requires_grad_(requires_grad)
+            if vars(tensor) or attributes:
+                tensor.__dict__ = dict(attributes)
+        self.result = NO_RESULT
+
+
+def record(
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool = True
+) -> Recording:
+    """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them."""
+    try:
+        return _record(model, run, call, symbols, idle_dropout)
+    except NeedsPlainDropout:
+        idle_dropout = False
+    except Unsupported as reason:
+        return Recording(symbols, failure=reason.detached())
+    except (Exception, NeedsPlainSizes) as error:
+        if not symbols.numbers:
+            return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
+        log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
+        symbols = Symbols()
+    return record(model, run, call, symbols, idle_dropout)
+
+
+def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
+    for tensor in [*call.tensors, *(size_carrier(call.integers[position]) for position in symbols.integers)]:
+        builder.add_input(tensor, parameter=type(tensor) is torch.nn.Parameter)
+    for position, axis in symbols.numbers:
+        node = builder.graph.inputs[position]
+        node.variable = (*node.variable, axis) if node.obstacle is None else ()
+    for position, carrier in zip(symbols.integers, builder.graph.inputs[len(call.tensors) :], strict=True):
+        number, part = call.places[position]
+        form = call.states[number][0]
+        names, parts = form.split(call.objects[number])
+        parts[part] = builder.sizes_of(carrier)[0]
+        form.fill(call.objects[number], names, parts)
+
+
+def _is_plain(result: Any) -> bool:
+    try:
+        Call((result,), {})
+    except Unsupported:
+        return False
+    return True
+
+
+def _marks_of(call: Call) -> list[tuple[bool, dict[str, Any]]]:
+    return [(tensor.requires_grad, dict(vars(tensor))) for tensor in call.tensors]
+
+
+def _have_marks(call: Call, marks: list[tuple[bool, dict[str, Any]]]) -> bool:
+    def identities(some: list[tuple[bool, dict[str, Any]]]) -> list[object]:
+        return [(flag, *map(id, itertools.chain(*attributes.items()))) for flag, attributes in some]
+
+    return identities(_marks_of(call)) == identities(marks)
+
+
+def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
+    release_pool()
+    recording, builder = Recording(symbols, marks=_marks_of(call)), GraphBuilder()
+    recorder = Recorder(builder, recording.journal, idle_dropout)
+    watch = RecordingWatch(recorder, call, symbolic=bool(symbols.numbers))
+    state = watch.state
+    facts = Facts(call, state)
+    builder.reachable, recorder.is_guarded, recorder.on_fact = state.tensors, state.knows, facts.read
+    mode, caching = current_mode(), torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)  # It would hand out tensors that were made before.
+    try:
+        state.follow(model, *call.references)
+        _add_arguments(builder, call, symbols)
+        # With autograd out of the way, linear, reshape and attention arrive whole, and the same in every grad mode.
+        without_autograd = torch._C._AutoDispatchBelowADInplaceOrView()
+        with recorder.checkpoints.shield(), intercepting(recorder), without_autograd, recorder, watch.running():
+            result = run(*call.args, **call.kwargs)
+        if recorder.gave_up:  # The model has caught the Abandoned.
+            raise Abandoned
+        if recorder.idle and any(builder.known(tensor) in recorder.idle for tensor in tensors_in(result)):
+            raise NeedsPlainDropout
+    except BaseException as error:
+        recording.undo(call)
+        watch.undo_draws()
+        restore(state.snapshots)
+        if recorder.failure is None or not recorder.gave_up or not isinstance(error, (Abandoned, Exception)):
+            raise
+        recording.conditions, recording.failure = state.snapshots, recorder.failure.detached()
+        return recording
+    finally:
+        torch.set_autocast_cache_enabled(caching)
+        del recorder.is_guarded, recorder.on_fact  # Breaks a cycle that would keep the weights alive.
+
+    change = first_change(state.snapshots, settle) or watch.filled_cache
+    recording.snapshots, recording.reachable = list(state.snapshots), set(state.tensors)
+    recording.changed_state = change is not None
+    try:
+        if recorder.failure is not None:
+            raise recorder.failure.detached()
+        if recording.changed_state:
+            trains = any(step.tracked for step in builder.graph.steps)
+            recording.may_be_repeated = trains and can_be_restored(state.snapshots) and _is_plain(result)
+            raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
+        if current_mode() != mode:
+            raise Unsupported("the model changes one of PyTorch's settings as it runs")
+        if not _have_marks(call, recording.marks):  # Dynamo in PyTorch 2.14 gets this wrong.
+            raise Unsupported("the model sets an attribute on one of its arguments")
+        facts.close(call, watch.users_names)
+        recording.capture = _capture(builder, Template(result, call, state.knows), facts)
+        watch.guard_metadata(builder.inputs)
+    except Unsupported as reason:
+        recording.failure = reason.detached()
+    with contextlib.suppress(Abandoned):
+        recording.conditions = watch.conditions()
+    if recorder.gave_up and recorder.failure is not None:
+        recording.capture, recording.failure = None, recorder.failure.detached()
+    recording.result = without_symbols([result, call.objects], set())[0]
+    if recorder.hid_a_write or recorder.checkpoints.spoil_the_result:
+        recording.is_usable = False
+    return recording
+
+
+def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture:
+    graph, expected = builder.graph, template.tensors
+    graph.outputs = [builder.node_of(tensor) for tensor in expected]
+    graph.lasting = graph.outputs[: {"none": 0, "state": template.held, "all": None}[config.planning.keep]]
+    graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
+    template.tensors = []
+    roots = {node.root for step in graph.steps for node in step.writes}
+    written = [tensor for node, tensor in zip(graph.inputs, builder.inputs, strict=True) if node in roots]
+    # The writes are about to be undone, and outputs may be views of what they wrote.
+    nodes = [*graph.outputs, *(node for node in graph.inputs if node in roots)]
+    values = [
+        tensor.detach().clone() if node.root in roots and node.root.step is None else tensor.detach()
+        for node, tensor in zip(nodes, expected + written, strict=True)
+    ]
+    differentiable = [tensor.requires_grad for tensor in expected]
+    return Capture(graph, builder.inputs, template, written, values, differentiable, facts)

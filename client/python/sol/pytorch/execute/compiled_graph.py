@@ -1,0 +1,110 @@
+"""Runs a partitioned graph: its plans, and the calls that PyTorch makes between them."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.tensors import overlapping
+from sol.pytorch.graph.graph import Graph, Node
+from sol.pytorch.graph.partition import Partition, Segment
+from sol.pytorch.graph.replay import Replay, Values, size_in
+from sol.pytorch.graph.symbolic import evaluate
+from sol.pytorch.graph.tracking import stops_recomputing
+
+from .launch import Launch
+
+
+def _layout_of(tensor: torch.Tensor) -> object:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return tensor.layout
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+class CompiledGraph:
+    def __init__(
+        self, graph: Graph, partition: Partition, launches: Mapping[Segment, Launch], examples: Sequence[torch.Tensor]
+    ) -> None:
+        self.graph = graph
+        self.launches = list(launches.values())
+        self.fallbacks = [step for step in graph.steps if step.fallback is not None]
+        self.lacking = [step for step in self.fallbacks if not step.deliberate]
+        self.depends_on_values = bool(self.fallbacks) or any(step.values for step in graph.steps)
+        self._carriers = partition.carriers
+        self._guards = [(guard, evaluate(guard, lambda id: graph.nodes[id].shape)) for guard in partition.guards]
+        self.guarded = bool(self._guards)  # Whether it compares sizes that no plan checks.
+        stages = [
+            launches[stage] if isinstance(stage, Segment) else Replay(stage, graph, partition.carriers)
+            for stage in partition.stages
+        ]
+        self._stages = list(zip(stages, _last_uses(graph, partition), strict=True))
+        self._layouts = list(map(_layout_of, examples)) if graph.reads_layout else None
+        self._unchecked = [node for node in graph.inputs if node.obstacle is not None or not launches]
+        updated = {node.root for segment in launches for node in segment.updates}
+        self._updated = {position for position, node in enumerate(graph.inputs) if node in updated}
+        # Most graphs are one plan and nothing more.
+        self.only_launch = None
+        if len(stages) == 1 and self.launches and self.launches[0].segment.outputs == graph.outputs:
+            launch = self.launches[0]
+            special = launch.copied or launch.keys or launch.backward
+            if not (self._layouts or self._unchecked or self._guards or updated or graph.sizes or special):
+                self.only_launch = launch
+
+    def run(self, inputs: list[torch.Tensor], journal: Journal | None = None) -> list[Any] | None:
+        """Returns the outputs and then the sizes. None, with nothing changed, if the graph does not fit the inputs."""
+        if (launch := self.only_launch) is not None:
+            return launch.execute(inputs + launch.scalars, launch.allocator)
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        if not self._admits(inputs, values):
+            return None
+        journal = journal or Journal()
+        outputs = None
+        try:
+            with contextlib.suppress(ZeroDivisionError):  # The model's own Python should raise that.
+                outputs = self._run(values, journal)
+        except BaseException as error:
+            if not stops_recomputing(error):
+                journal.undo()
+            raise
+        if outputs is None:
+            journal.undo()
+        return outputs
+
+    def _admits(self, inputs: list[torch.Tensor], values: Values) -> bool:
+        return (
+            (self._layouts is None or self._layouts == list(map(_layout_of, inputs)))
+            and all((values[node].dtype, values[node].shape) == (node.dtype, node.shape) for node in self._unchecked)
+            and not (self._updated and self._updated & overlapping(inputs))
+        )
+
+    def _run(self, values: Values, journal: Journal) -> list[Any] | None:
+        for stage, finished in self._stages:
+            if not stage.run(values, journal):
+                return None
+            for node in finished:
+                del values[node]
+        size = functools.partial(size_in, self.graph, self._carriers, values)
+        if any(size(guard) != outcome for guard, outcome in self._guards):
+            return None
+        return [*(values[node] for node in self.graph.outputs), *map(size, self.graph.sizes)]
+
+
+def _last_uses(graph: Graph, partition: Partition) -> list[list[Node]]:
+    """For each stage, the tensors that can be freed after it."""
+
+    def measured(value: Any) -> list[Node]:
+        return [partition.carriers.get(node, node) for node in graph.measured_in(value)]
+
+    later = {*graph.outputs, *measured([*graph.sizes, *partition.guards])}
+    finished = []
+    for stage in reversed(partition.stages):
+        if isinstance(stage, Segment):
+            used = {*stage.inputs, *stage.outputs}
+        else:
+            used = {*stage.operands, *stage.results, *measured([*stage.arguments.values()])}
+        finished.append(list(used - later))
+        later |= used
+    return finished[::-1]

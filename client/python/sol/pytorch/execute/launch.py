@@ -1,0 +1,111 @@
+"""Runs one segment's plan."""
+
+import torch
+
+from sol import _native
+from sol._core.request import Plan
+from sol._core.stages import stages_in
+from sol.pytorch.autograd.backward import Backward
+from sol.pytorch.autograd.gradient_check import GradientCheck
+from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.pages import release_freed_memory
+from sol.pytorch.base.tensors import allocate, dense_order, exact_order
+from sol.pytorch.graph.draws import draw_keys, draws_key
+from sol.pytorch.graph.graph import Graph
+from sol.pytorch.graph.partition import Segment
+from sol.pytorch.graph.replay import Values
+from sol.pytorch.graph.trace import Trace
+
+from .allocators import offloading_allocator, zero_copy_allocator
+from .frozen import Frozen, PrepackCache
+
+
+class Launch:
+    def __init__(
+        self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace, cache: PrepackCache
+    ) -> None:
+        self.segment = segment
+        self._name, self._graph, self._cache = name, graph, cache
+        self.scalars = list(map(cache.intern, trace.scalars)) if plan.network.frozen else trace.scalars
+        if graph.gpu is not None:  # Keys are drawn on the host in each call.
+            self.scalars = [t if i in trace.keys.values() else t.to(graph.gpu) for i, t in enumerate(self.scalars)]
+        inputs = enumerate(segment.inputs)
+        self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
+        # Where among the plan's inputs each step gets its key.
+        self.keys = {
+            step: len(segment.inputs) + place
+            for step, place in trace.keys.items()
+            if draws_key(step.schema.rate, step.arguments)
+        }
+        self.gradient_tolerance: float | None = None  # If it is set, the next run first checks the backward pass.
+        self.adopt(plan)
+
+    def adopt(self, plan: Plan) -> None:
+        """Switches to another plan. Calls that await their backward pass keep the plan that they began with."""
+        self.plan = plan
+        self.allocator = self._allocator_for(executable := plan.executable)
+        self.backward = None
+        if len(executable.stages) > 1:
+            self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys, self.allocator)
+        self.frozen = Frozen(executable, self._cache) if executable.prepacked_from else None
+        # Maps all of the plan's inputs and the allocator to its outputs, or to None if the plan does not fit them.
+        self.execute = executable.run if self.frozen is None else self.frozen.run
+
+    def _allocator_for(self, executable: _native.Executable) -> _native.Allocator:
+        if executable.copies:
+            lasting, outputs = set(self._graph.lasting), stages_in(executable)[0].outputs
+            return offloading_allocator({outputs[i] for i, node in enumerate(self.segment.outputs) if node in lasting})
+        if self._graph.gpu is None:
+            return allocate
+        on_host = [node.on_host for node in self.segment.inputs] + [tensor.is_cpu for tensor in self.scalars]
+        return zero_copy_allocator(self._graph.gpu, {position for position, there in enumerate(on_host) if there})
+
+    def run(self, values: Values, journal: Journal) -> bool:
+        if self.backward is None:
+            return self._run(values, journal)
+        with torch.enable_grad():  # The model may have turned them on itself.
+            return self._run(values, journal)
+
+    def _run(self, values: Values, journal: Journal) -> bool:
+        segment = self.segment
+        inputs = [values[node] for node in segment.inputs] + self.scalars
+        for position in self.copied:
+            tensor, node = inputs[position], segment.inputs[position]
+            if exact_order(tensor.shape, tensor.stride()) != exact_order(node.shape, node.strides):
+                return False  # The results would have another order.
+            inputs[position] = tensor.contiguous()
+        if self.keys:
+            journal.before_drawing(on_gpus=False)
+            for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
+                inputs[position] = key
+
+        if self.backward is not None and (tolerance := self.gradient_tolerance) is not None:
+            self.gradient_tolerance = None
+            check = GradientCheck(self._graph, segment, self.keys, inputs)
+            check.require_agreement(self.backward, self.plan.executable.variables, tolerance)
+            release_freed_memory()
+        call = self.backward and self.backward.begin(inputs)
+        if self.backward and not call:
+            return False
+        if (outputs := call.outputs if call else self.execute(inputs, self.allocator)) is None:
+            return False
+        # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.
+        with torch.no_grad():
+            self._update(values, journal, outputs, tracked=False)
+        if call:
+            outputs = call.attach()
+            self._update(values, journal, outputs, tracked=True)
+        values.update(zip(segment.outputs, outputs, strict=False))
+        return True
+
+    def _update(self, values: Values, journal: Journal, outputs: list[torch.Tensor], tracked: bool) -> None:
+        segment = self.segment
+        for position, node in enumerate(segment.updates, len(segment.outputs)):
+            if tracked != (self.backward is not None and node in segment.tracked_updates):
+                continue
+            if node.root.step is None:
+                journal.before_writing(values[node], tracked)
+            if node in segment.visible_updates:
+                values[node].copy_(outputs[position])
+            else:  # PyTorch does not count an update of running statistics as a change, though it saves them.
+                values[node].data.copy_(outputs[position])

@@ -1,0 +1,149 @@
+"""Makes a CompiledGraph of a graph, by asking the daemon for each segment's plan."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sol import _native
+from sol._core.request import Network, Plan, Settings, request_plan
+from sol.pytorch.base.refusals import Unsupported
+from sol.pytorch.base.tensors import overlapping
+from sol.pytorch.capture.dimensions import Symbols
+from sol.pytorch.graph.graph import Graph, Node, Step, substitute
+from sol.pytorch.graph.partition import Partition, Segment
+from sol.pytorch.graph.trace import Trace
+
+from .allocators import placement_of
+from .compiled_graph import CompiledGraph
+from .frozen import PrepackCache, frozen_inputs
+from .launch import Launch
+
+_MOST_PLANS = 256
+
+
+class _Rejected(Exception):
+    """The plugin cannot translate some calls, which have therefore become fallbacks."""
+
+
+def describe(step: Step) -> str:
+    return f"{step.schema.name} ({step.fallback})"
+
+
+def _form_of(step: Step) -> str:
+    """A key that is equal for calls which the plugin accepts or rejects alike."""
+    arguments = substitute([*step.arguments.values()], lambda a: isinstance(a, Node) and (a.dtype, len(a.shape)))
+    return repr((step.func, arguments, step.is_view, step.tracked))
+
+
+@dataclass
+class SegmentCompiler:
+    """Serves one model, and remembers its plans."""
+
+    name: str
+    _plans: dict[Hashable, Plan] = field(default_factory=dict)
+    _cache: PrepackCache = field(default_factory=PrepackCache)
+
+    def compile(
+        self,
+        graph: Graph,
+        inputs: list[torch.Tensor],
+        symbols: Symbols,
+        settings: Settings,
+        waiting: Callable[[], None] | None = None,
+    ) -> CompiledGraph:
+        if graph.gpu is not None:
+            settings = settings.placed(placement_of(graph.gpu))
+        writes = any(node.root.step is None for step in graph.steps for node in step.writes)
+        shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
+        while True:
+            partition = Partition(graph, shared)
+            first = next((step for step in graph.steps if step.fallback is not None and not step.deliberate), None)
+            if first and (settings.strict or not any(isinstance(stage, Segment) for stage in partition.stages)):
+                raise Unsupported(f"it needs PyTorch for {describe(first)}")
+            try:
+                launches = self._launches(graph, partition, symbols, settings, waiting)
+                return CompiledGraph(graph, partition, launches, inputs)
+            except _Rejected:
+                continue
+
+    def _launches(
+        self, graph: Graph, partition: Partition, symbols: Symbols, settings: Settings, waiting: Any
+    ) -> dict[Segment, Launch]:
+        labels: dict[Node, list[Hashable | None]] = {}
+        for (position, axis), symbol in symbols.numbers.items():
+            node = graph.inputs[position]
+            labels.setdefault(node, [None] * len(node.shape))[axis] = symbol
+        varying = {graph.inputs[position].shape[axis] for position, axis in symbols.numbers}
+        launches: dict[Segment, Launch] = {}
+        for stage in partition.stages:
+            if isinstance(stage, Step):
+                labels.update(_guess_labels(stage, varying, symbols.retry, partition.real_views))
+                continue
+            trace = Trace(graph, stage, labels)
+            tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
+            text = trace.text(vdims=symbols.vdims, tentative=tentative) if symbols.vdims and not launches else None
+            frozen = frozen_inputs(graph, stage, trace) if settings.freeze else ()
+            plan = self._plan(graph, stage, text or trace.text(), frozen, settings, waiting)
+            # The plugin has worked out which sizes are in fact variable.
+            buffers = [*stage.inputs, *[None] * len(trace.scalars), *stage.outputs]
+            for number, buffer in enumerate(buffers):
+                if buffer is not None and buffer not in graph.parameters and (not launches or buffer in stage.outputs):
+                    rows = plan.executable.variables(number)
+                    labels[buffer] = [None if row < 0 else (stage, row) for row in rows]
+                    varying.update(size for size, row in zip(buffer.shape, rows, strict=True) if row >= 0)
+            launches[stage] = Launch(self.name, graph, stage, plan, trace, self._cache)
+        return launches
+
+    def _plan(
+        self, graph: Graph, segment: Segment, trace: str, frozen: tuple[int, ...], settings: Settings, waiting: Any
+    ) -> Plan:
+        key = (
+            trace,
+            frozen,
+            settings.threads,
+            settings.autotuning,
+            settings.determinism,
+            settings.precision,
+            settings.keep_layouts,
+            settings.placement,
+        )
+        if key not in self._plans:
+            network = Network(
+                framework="pytorch",
+                name=self.name,
+                model=trace,
+                dimensions=[size for node in segment.inputs for size in node.shape],
+                parameter_bytes=sum(node.nbytes for node in segment.inputs if node in graph.parameters),
+                outputs=len(segment.outputs) + len(segment.updates),
+                frozen=frozen,
+            )
+            try:
+                self._plans[key] = request_plan(network, settings, waiting)
+            except _native.Error as error:
+                if not error.refusals:
+                    raise
+                for position, reason in error.refusals.items():
+                    _reject(graph, segment.steps[position], reason)
+                raise _Rejected from None
+            while len(self._plans) > _MOST_PLANS:
+                del self._plans[next(iter(self._plans))]
+        return self._plans[key]
+
+
+def _reject(graph: Graph, rejected: Step, reason: str) -> None:
+    form = _form_of(rejected)
+    for step in graph.steps:
+        if step.func is rejected.func and step.fallback is None and _form_of(step) == form:
+            step.fallback = reason
+
+
+def _guess_labels(step: Step, varying: set[int], retry: bool, views: set[Node]) -> dict[Node, list[Hashable | None]]:
+    """Guesses which sizes of a fallback's results are variable. After a wrong guess, all are."""
+    unknown = retry or step.schema.sized_by_values
+    return {
+        node: [(node, axis) if unknown or size in varying else None for axis, size in enumerate(node.shape)]
+        for node in step.results
+        if node.step is step and node.variable and (step.fallback is not None or node in views)
+    }

@@ -1,0 +1,1 @@
+"""What a recording assumes about a call's arguments, its results and the model's state."""

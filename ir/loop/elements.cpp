@@ -1,0 +1,330 @@
+#include "ir/loop/elements.h"
+
+#include "ir/core/texture.h"
+#include "ir/loop/math.h"
+#include "ir/loop/series.h"
+
+namespace sol::ir::loop {
+namespace {
+
+Shape viewSource(const Node& node, const Shape& from, const Shape& at) {
+  if (node.op == Op::Permute) return pick(at, inverse(axesOf(node)));
+  Shape source(from.size());
+  if (node.op == Op::Reshape) {
+    for (const ReshapeGroup& group : reshapeGroups(from, node.type.shape)) {
+      const Shape part =
+          unflatten(flatten(pick(at, group.to), pick(node.type.shape, group.to)), pick(from, group.from));
+      for (size_t i = 0; i < part.size(); ++i) source[group.from[i]] = part[i];
+    }
+    return source;
+  }
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (from[i] == 1) continue;
+    source[i] = node.op == Op::Slice ? SliceView{node}.start(i) + at[i] * SliceView{node}.step(i) : at[i];
+  }
+  return source;
+}
+
+// Moves `id` and `at` to the node that a chain of views shows.
+void skipViews(const Kernel& kernel, NodeId& id, Shape& at) {
+  while (kernel[id].family() == Family::View) {
+    const NodeId operand = kernel[id].operands.front();
+    at = viewSource(kernel[id], kernel[operand].type.shape, at);
+    id = operand;
+  }
+}
+
+Address locate(const Kernel& kernel, const Port& port, int buffer, const Shape& at) {
+  const Type& type = kernel[port.node].type;
+  return {{buffer, type.dtype, product(type.shape)}, flatten(pick(at, port.order), pick(type.shape, port.order))};
+}
+
+Address locateInput(const Kernel& kernel, const Node& input, const Shape& at) {
+  const auto buffer = positionOf(input);
+  return locate(kernel, kernel.inputs()[buffer], buffer, at);
+}
+
+// Narrows `lanes` to those in which 0 <= coordinate < extent.
+Lanes inside(Builder& b, const Size& coordinate, const Size& extent, Lanes lanes) {
+  if (!provablyNonNegative(coordinate)) lanes = lanes.where(b.less(-1, coordinate));
+  if (!provablyLess(coordinate, extent)) lanes = lanes.where(b.less(coordinate, extent));
+  return lanes;
+}
+
+// Remembers the elements that it has computed. Code inside a loop or a branch takes a copy, which ends with that block.
+class Evaluator {
+ public:
+  Evaluator(Builder& b, const Kernel& kernel, std::optional<Value> anchor) : b_(b), kernel_(kernel), anchor_(anchor) {}
+
+  Value at(NodeId id, Shape coordinates, const Lanes& lanes) {
+    skipViews(kernel_, id, coordinates);
+    const std::tuple key(id, coordinates, lanes.mask ? lanes.mask->id : -1);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    return known_.emplace(key, evaluate(kernel_[id], coordinates, lanes)).first->second;
+  }
+
+  // Where a gather reads or a scatter writes.
+  Shape target(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Shape& extents = shapeOf(node.operands[0]);
+    Shape found;
+    for (size_t i = 0; i < extents.size(); ++i) {
+      const NodeId operand = node.operands[node.operands.size() - extents.size() + i];
+      found.push_back(gatherCoordinate(operand, coordinates, extents[i], lanes));
+    }
+    return found;
+  }
+
+ private:
+  const Shape& shapeOf(NodeId id) const { return kernel_[id].type.shape; }
+
+  Value evaluate(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    if (anchor_ && isAnchor(node)) return *anchor_;
+    switch (node.op) {
+      case Op::Input: {
+        if (textureHeight(node) > 0) return convert(fromTexture(node, coordinates), node.type.dtype);
+        const auto [array, offset] = locateInput(kernel_, node, coordinates);
+        return load(b_, array, offset, lanes);
+      }
+      case Op::Constant: return b_.constant(node.type.dtype, node.value);
+      case Op::Iota: return cast(b_.lower(coordinates[axisOf(node)]), DType::I64);
+      case Op::Extent: return cast(b_.lower(ExtentView{node}.size()), DType::I64);
+      case Op::Cast: {
+        const Node& source = kernel_[node.operands.front()];
+        const bool widened = textureHeight(source) > 0;
+        return convert(widened ? fromTexture(source, coordinates) : at(node.operands.front(), coordinates, lanes),
+                       node.type.dtype);
+      }
+      case Op::Bitcast: return bitcast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
+      case Op::Pack: return at(node.operands.front(), coordinates, lanes);
+      case Op::Pad: return pad(node, coordinates, lanes);
+      case Op::Concat: return concat(node, coordinates, lanes);
+      case Op::Gather: return at(node.operands[0], target(node, coordinates, lanes), lanes);
+      case Op::Conv:
+      case Op::PoolSum:
+      case Op::PoolMax: return window(node, coordinates, lanes);
+      case Op::PoolPlace: return placeOfMaximum(node, coordinates, lanes);
+      default: break;
+    }
+    if (node.family() != Family::Elementwise || infoOf(node.op).isComposite()) {
+      fail(SOL_INTERNAL, "{}: it cannot be computed element by element", infoOf(node.op).name);
+    }
+    if (isSwitch(node)) return switched(node, coordinates, lanes);
+    if (const std::optional<NodeId> exponent = exponentOfSigmoid(node))
+      return expPlusOne(at(*exponent, coordinates, lanes));
+    return elementwise(node.op, mapped(node.operands, [&](NodeId operand) { return at(operand, coordinates, lanes); }));
+  }
+
+  int textureHeight(const Node& node) const { return node.op == Op::Input ? kernel_.portOf(node).texture : 0; }
+
+  // As float32.
+  Value fromTexture(const Node& input, const Shape& coordinates) {
+    const auto [x, y] = texelOf(input.type.shape, textureHeight(input), coordinates);
+    const Value texel = b_.once({.code = Code::Texel,
+                                 .dtype = DType::F32,
+                                 .lanes = kTexel,
+                                 .operands = {b_.lower(x).id, b_.lower(y).id},
+                                 .buffer = positionOf(input)});
+    const Size lane = coordinates[1] % kTexel;
+    if (lane.isConstant()) return laneOf(texel, static_cast<int>(lane.constant()));
+    Value chosen = laneOf(texel, 0);
+    for (int i = 1; i < kTexel; ++i) chosen = select(b_.less(lane, i), chosen, laneOf(texel, i));
+    return chosen;
+  }
+
+  // The x of exp(x) + 1.
+  std::optional<NodeId> exponentOfSigmoid(const Node& node) const {
+    for (int i = 0; i < 2 && node.op == Op::Add; ++i) {
+      const Node& power = kernel_[node.operands[i]];
+      const Node& other = kernel_[node.operands[1 - i]];
+      if (power.op == Op::Exp && other.op == Op::Constant && other.value.real == 1) return power.operands.front();
+    }
+    return std::nullopt;
+  }
+
+  // A selection by a scalar, between a constant and something that may be costly.
+  bool isSwitch(const Node& node) const {
+    if (node.op != Op::Select || kernel_[node.operands[0]].op != Op::Broadcast) return false;
+    const bool scalar = product(shapeOf(kernel_[node.operands[0]].operands[0])) == 1;
+    return scalar && (kernel_[node.operands[1]].op == Op::Constant || kernel_[node.operands[2]].op == Op::Constant);
+  }
+
+  Value switched(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Value result = b_.variable(splat(b_.constant(node.type.dtype, {}), lanes.count));
+    const auto side = [&](int operand) {
+      return [&, operand] { b_.assign(result, Evaluator(*this).at(node.operands[operand], coordinates, lanes)); };
+    };
+    b_.branch(at(node.operands[0], coordinates, {}), side(1), side(2));
+    return b_.read(result);
+  }
+
+  Value placeOfMaximum(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Value best = b_.variable(splat(b_.constant(kernel_[node.operands[0]].type.dtype, {}), lanes.count));
+    const Value place = b_.variable(splat(b_.integer(DType::I32, -1), lanes.count));
+    const Shape extents = windowOf(kernel_, node).extents;
+    forEachTap(b_, extents, [&](const Shape& tap) {
+      const auto [source, live] = windowSource(b_, kernel_, node, coordinates, tap, lanes);
+      const Value x = elementOf(b_, kernel_, node.operands[0], source, live);
+      const Value before = b_.read(place);
+      const Value better = less(before, number(before, 0)) | less(b_.read(best), x) | compute(Op::Not, {equal(x, x)});
+      const Value wins = live.fill(better, b_.integer(DType::Bool, 0));
+      b_.assign(best, select(wins, x, b_.read(best)));
+      b_.assign(place, select(wins, cast(b_.lower(flatten(tap, extents)), DType::I32), before));
+    });
+    return b_.read(place);
+  }
+
+  Value pad(const Node& node, Shape coordinates, Lanes lanes) {
+    const Value filling = at(node.operands[1], {}, lanes);
+    for (size_t i = 0; i < coordinates.size(); ++i) {
+      if (PadView{node}.before(i) == 0 && node.type.shape[i] == shapeOf(node.operands[0])[i]) continue;
+      coordinates[i] = coordinates[i] - PadView{node}.before(i);
+      lanes = inside(b_, coordinates[i], shapeOf(node.operands[0])[i], lanes);
+    }
+    return lanes.fill(at(node.operands[0], coordinates, lanes), filling);
+  }
+
+  Value concat(const Node& node, Shape coordinates, const Lanes& lanes) {
+    const int64_t axis = axisOf(node);
+    const Value result = b_.variable(splat(b_.constant(node.type.dtype, {}), lanes.count));
+    for (const NodeId part : node.operands) {
+      const Size& extent = shapeOf(part)[axis];
+      const bool mayHit =
+          extent != 0 && !provablyLess(coordinates[axis], 0) && !provablyNonNegative(coordinates[axis] - extent);
+      if (mayHit && b_.varies(coordinates[axis])) {
+        const Lanes own = inside(b_, coordinates[axis], extent, lanes);
+        b_.assign(result, own.fill(at(part, coordinates, own), b_.read(result)));
+      } else if (mayHit) {
+        const Value chosen = inside(b_, coordinates[axis], extent, {}).mask.value_or(b_.integer(DType::Bool, 1));
+        b_.branch(chosen, [&] { b_.assign(result, Evaluator(*this).at(part, coordinates, lanes)); });
+      }
+      coordinates[axis] = coordinates[axis] - extent;
+    }
+    return b_.read(result);
+  }
+
+  // Stays symbolic if the operand just counts positions, so that whole rows are still read as vectors.
+  Size gatherCoordinate(NodeId id, Shape coordinates, const Size& extent, const Lanes& lanes) {
+    if (extent == 1) return 0;
+    skipViews(kernel_, id, coordinates);
+    if (const Node& node = kernel_[id]; node.op == Op::Iota) {
+      const int64_t axis = axisOf(node);
+      if (provablyNonNegative(extent - node.type.shape[axis])) return coordinates[axis];
+    }
+    const Value below = compute(Op::Min, {at(id, coordinates, lanes), cast(b_.lower(extent - 1), DType::I64)});
+    const Value clamped = compute(Op::Max, {below, number(below, 0)});
+    return b_.name(clamped.lanes() > 1 ? cast(clamped, DType::I32) : clamped, extent);
+  }
+
+  Value window(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const Op combiner = combinerOf(node.op);
+    const Value neutral = b_.constant(node.type.dtype, identityOf(combiner, node.type.dtype));
+    const Value total = b_.variable(splat(neutral, lanes.count));
+    const bool conv = node.op == Op::Conv;
+    const Size depth = conv ? shapeOf(node.operands[1])[1] : 1;
+    const Size group = conv ? coordinates[1] / (node.type.shape[1] / ConvView{node}.groups()) : coordinates[1];
+    b_.loop(depth, [&](const Size& channel) {
+      Shape position = coordinates;
+      position[1] = group * depth + channel;
+      forEachTap(b_, windowOf(kernel_, node).extents, [&](const Shape& tap) {
+        const auto [source, live] = windowSource(b_, kernel_, node, position, tap, lanes);
+        const Value x = live.fill(elementOf(b_, kernel_, node.operands[0], source, live), neutral);
+        if (!conv) {
+          b_.assign(total, compute(combiner, {b_.read(total), x}));
+          return;
+        }
+        Shape filter{coordinates[1], channel};
+        filter.insert(filter.end(), tap.begin(), tap.end());
+        b_.assign(total, fma(x, elementOf(b_, kernel_, node.operands[1], filter, lanes), b_.read(total)));
+      });
+    });
+    return b_.read(total);
+  }
+
+  Builder& b_;
+  const Kernel& kernel_;
+  std::optional<Value> anchor_;
+  std::map<std::tuple<NodeId, Shape, int>, Value> known_;
+};
+
+}  // namespace
+
+std::optional<NodeId> anchorOf(const Kernel& kernel) {
+  for (NodeId id = 0; id < kernel.size(); ++id) {
+    if (isAnchor(kernel[id])) return id;
+  }
+  return std::nullopt;
+}
+
+std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Node& node, Shape position,
+                                     const Shape& tap, Lanes lanes) {
+  const Window window = windowOf(kernel, node);
+  const Shape& positions = (node.op == Op::ConvGradient ? kernel[node.operands[1]] : node).type.shape;
+  for (size_t i = 0; i < tap.size(); ++i) {
+    const Size& extent = kernel[node.operands[0]].type.shape[i + 2];
+    // A fresh index has the position's whole range, which the polynomial of an unflattened one hides.
+    const Size reach = window.source(i, Size::index(-1, positions[i + 2]), tap[i]);
+    position[i + 2] = window.source(i, position[i + 2], tap[i]);
+    if (!provablyNonNegative(reach)) lanes = lanes.where(b.less(-1, position[i + 2]));
+    if (!provablyLess(reach, extent)) lanes = lanes.where(b.less(position[i + 2], extent));
+  }
+  return {position, lanes};
+}
+
+Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes) {
+  return Evaluator(b, kernel, std::nullopt).at(node, coordinates, lanes);
+}
+
+void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
+                 std::optional<Value> anchor) {
+  const auto [array, offset] = outputAddress(kernel, coordinates);
+  store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(kernel.outputs().front().node, coordinates, lanes));
+}
+
+Value outputElement(Builder& b, const Kernel& kernel, const Shape& coordinates, std::optional<Value> anchor) {
+  return Evaluator(b, kernel, anchor).at(kernel.outputs().front().node, coordinates, {});
+}
+
+Address outputAddress(const Kernel& kernel, const Shape& coordinates) {
+  return locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()), coordinates);
+}
+
+void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes,
+                 const std::optional<Band>& band) {
+  Evaluator evaluator(b, kernel, std::nullopt);
+  const Shape target = evaluator.target(node, coordinates, lanes);
+  const auto apply = [&](const Lanes& active) {
+    const auto [array, offset] = outputAddress(kernel, target);
+    Value value = evaluator.at(node.operands[1], coordinates, active);
+    if (node.op != Op::ScatterSet) value = compute(combinerOf(node.op), {load(b, array, offset, active), value});
+    store(b, array, offset, active, value);
+  };
+  if (!band) {
+    apply(lanes);
+    return;
+  }
+  const Value own = b.less(band->begin - 1, target[band->axis]) & b.less(target[band->axis], band->end);
+  if (own.lanes() > 1) {
+    apply(lanes.where(own));
+  } else {
+    b.branch(own, [&] { apply(lanes); });
+  }
+}
+
+bool countsAlong(const Kernel& kernel, NodeId node, int axis) {
+  Shape at(kernel[node].type.shape.size());
+  for (size_t i = 0; i < at.size(); ++i) at[i] = Size::index(static_cast<int>(i), kernel[node].type.shape[i]);
+  const Size wanted = at[axis];
+  skipViews(kernel, node, at);
+  return kernel[node].op == Op::Iota && at[axisOf(kernel[node])] == wanted;
+}
+
+std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted) {
+  const auto passes = [&] { return isAlias(kernel, kernel[node]) || (converted && kernel[node].op == Op::Cast); };
+  for (skipViews(kernel, node, coordinates); passes(); skipViews(kernel, node, coordinates)) {
+    node = kernel[node].operands.front();
+  }
+  if (kernel[node].op != Op::Input) return std::nullopt;
+  return locateInput(kernel, kernel[node], coordinates);
+}
+
+}  // namespace sol::ir::loop

@@ -1,0 +1,52 @@
+#include "ir/loop/loop.h"
+
+namespace sol::ir::loop {
+namespace {
+
+constexpr auto kNames = std::to_array<std::string_view>(
+    {// Values.
+     "constant", "symbol", "task", "thread", "round", "lane_numbers", "splat", "", "fma", "dot", "quotient", "bitcast",
+     "horizontal", "zip", "lane", "join", "shuffle", "mma",
+     // Memory.
+     "load", "gather", "texel", "load_fragment", "store_fragment", "store_texel", "store", "scatter", "prefetch",
+     "copy_to_shared", "await_copies", "barrier",
+     // Variables and control flow.
+     "variable", "read", "assign", "loop", "if"});
+static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
+
+std::string operandText(const Function& program, int id) {
+  const Instruction& operand = program.instructions[id];
+  return operand.code == Code::Constant ? operand.value.text(operand.dtype) : fmt::format("v{}", id);
+}
+
+void print(const Function& program, const std::vector<int>& block, const std::string& indent, std::string& text) {
+  for (const int id : block) {
+    const Instruction& in = program.instructions[id];
+    if (in.code == Code::Constant) continue;
+    const bool memory = in.code >= Code::Load && in.code <= Code::Prefetch;
+    const bool yields = in.code <= Code::LoadFragment || in.code == Code::Variable || in.code == Code::Read;
+    std::vector<std::string> words;
+    if (yields || in.code == Code::Loop) words.push_back(fmt::format("v{}: {}x{} =", id, nameOf(in.dtype), in.lanes));
+    if (in.code != Code::Compute) words.emplace_back(kNames.at(static_cast<size_t>(in.code)));
+    if (in.op != Op::Input) words.emplace_back(infoOf(in.op).name);
+    if (memory) words.push_back(in.buffer == kScratch ? "scratch" : fmt::format("buffer{}", in.buffer));
+    for (const int operand : in.operands) words.push_back(operandText(program, operand));
+    if (in.code == Code::Zip) words.emplace_back(in.immediate == 0 ? "low" : "high");
+    if (in.code == Code::Symbol) words.push_back(fmt::format("#{}", in.immediate));
+    if (in.code != Code::Symbol && in.immediate > 1) words.push_back(fmt::format("step {}", in.immediate));
+    text += fmt::format("{}{}\n", indent, fmt::join(words, " "));
+    print(program, in.body, indent + "  ", text);
+    if (!in.otherwise.empty()) text += indent + "else\n";
+    print(program, in.otherwise, indent + "  ", text);
+  }
+}
+
+}  // namespace
+
+std::string toText(const Function& program) {
+  std::string text;
+  print(program, program.body, "", text);
+  return text;
+}
+
+}  // namespace sol::ir::loop

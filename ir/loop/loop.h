@@ -1,0 +1,94 @@
+// The loop IR: what a device turns a kernel into before it emits code. Values are scalars or explicit vectors in SSA
+// form, control flow is structured, and variables carry state across it.
+//
+// On a SIMT device a function is what one thread does, and a task is a workgroup. The codes that name threads, texels
+// and fragments are for those devices alone.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/core/scalar.h"
+
+namespace sol::ir::loop {
+
+enum class Code : uint8_t {
+  Constant,
+  Symbol,       // The value of the kernel's symbol number `immediate`.
+  Task,         // Which of the launch's independent parts this is.
+  Thread,       // The thread's number in its workgroup. The threads of a subgroup (warp) are consecutive.
+  Round,        // Which run this is, of a function that one launch runs several times.
+  LaneNumbers,  // 0, 1, 2...
+  Splat,
+  // `op`: an elementwise primitive that math.h does not expand. Integer divisors and shift counts must be valid, and
+  // 16-bit floats are only selected.
+  Compute,
+  Fma,       // a * b + c, rounded once where the hardware can.
+  Dot,       // As Fma, where each lane of a and b has the bits of two bfloat16 numbers, and both products are added.
+  Quotient,  // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
+  Bitcast,
+  Horizontal,  // Combines the lanes with `op`.
+  Zip,         // Interleaves the low halves of two vectors, or with an `immediate` of 1 their high halves.
+  Lane,        // Extracts lane `immediate` of a vector.
+  Join,        // A vector of the operands.
+  Shuffle,     // A butterfly shuffle: the operand of the thread whose number is this one's XOR `immediate`.
+  Mma,         // a * b + c of fragments, on tensor cores.
+
+  // The next codes access `buffer`. Offsets count elements, and a last operand, if there is one more, masks the lanes.
+  Load,           // (offset): lanes lie `immediate` elements apart, which is 1 or 2. Masked lanes are zero.
+  Gather,         // (offset, further offset of each lane)
+  Texel,          // (x, y): four float32 lanes from a texture. Coordinates are clamped.
+  LoadFragment,   // (offset) in shared memory, with a pitch of `immediate` elements. See Instruction::alongK.
+  StoreFragment,  // (accumulators, offset), with rows `immediate` elements apart.
+  StoreTexel,     // (value, x, y)
+  Store,          // (value, offset)
+  Scatter,        // (value, offset, further offset of each lane)
+  Prefetch,
+  // (offset, offset in the shared array whose buffer is `immediate`, condition): an asynchronous copy, which is
+  // complete after the next AwaitCopies. It writes zeros if the condition is false.
+  CopyToShared,
+  AwaitCopies,
+  Barrier,  // All threads of the workgroup meet, and then see what the others have put in shared memory.
+
+  Variable,
+  Read,    // (variable)
+  Assign,  // (variable, value)
+  Loop,    // (begin, end), in steps of `immediate`. Inside its body, it is the counter.
+  If,      // (condition)
+};
+
+// The buffer number of scratch memory, which is private to a task. On a SIMT device the whole launch shares it.
+inline constexpr int kScratch = -1;
+// The buffer number of a workgroup's first shared array. The others count down from it.
+inline constexpr int kShared = -2;
+
+// An operand of an MMA instruction: a small matrix spread over the threads of a subgroup. The device fixes its shape.
+enum class Fragment : uint8_t { None, A, B, C };
+
+struct Instruction {
+  Code code;
+  DType dtype = DType::I64;
+  int lanes = 1;
+  std::vector<int> operands;
+  Op op = Op::Input;
+  int64_t immediate = 0;
+  int buffer = 0;
+  Fragment fragment = Fragment::None;
+  bool alongK = false;  // For a LoadFragment: whether the matrix is contiguous along K, rather than along M or N.
+  Scalar value;
+  std::vector<int> body;
+  std::vector<int> otherwise;
+
+  friend std::strong_ordering operator<=>(const Instruction&, const Instruction&) = default;
+};
+
+struct Function {
+  std::vector<Instruction> instructions;
+  std::vector<int> body;
+  int inputs = 0;                                 // The buffers below this number are never written.
+  std::vector<std::pair<DType, int64_t>> shared;  // The arrays in shared memory, with their lengths.
+};
+
+std::string toText(const Function& program);
+
+}  // namespace sol::ir::loop

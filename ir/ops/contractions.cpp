@@ -1,0 +1,166 @@
+// Matmul, convolution and pooling.
+#include <utility>
+
+#include "ir/library/arrays.h"
+#include "ir/library/layers.h"
+#include "ir/ops/rows.h"
+
+namespace sol::ir {
+namespace {
+
+Type inferMatmul(const Signature& s) {
+  Type result{s.dtype(), s.shape(0)};
+  const Type& b = s.type(1);
+  s.require(s.rank() >= 2 && (b.rank() == 2 || sameLeadingSizes(s.type(0), b)), "the leading sizes differ");
+  s.require(s.shape(0).back() == b.shape[b.rank() - 2], "the inner sizes differ");
+  result.shape.back() = b.shape.back();
+  return result;
+}
+
+// The declared shape, with the first operand's batch and channels. Strides, dilations and padding have an attribute
+// for each spatial dimension, and `more` attributes follow them.
+Type windowed(const Signature& s, int more) {
+  const DType dtype = s.dtype();
+  s.require(s.rank() > 2, "needs batch, channel and at least one more dimension");
+  s.require(s.type(s.operands() - 1).rank() == s.rank(), "the weights have another rank");
+  s.requireAttributes(3 * (s.rank() - 2) + more);
+  Type result{dtype, s.declared()};
+  result.shape[0] = s.shape(0)[0];
+  result.shape[1] = s.shape(0)[1];
+  const Window window = windowOf(s.graph, s.node);
+  for (const Shape& part : {window.extents, window.strides, window.dilations}) {
+    for (const Size& size : part) s.require(size.constant() > 0, "window, strides and dilations must be positive");
+  }
+  return result;
+}
+
+Type inferPool(const Signature& s) { return windowed(s, s.rank() - 2); }
+Type inferPoolPlace(const Signature& s) { return {DType::I32, inferPool(s).shape}; }
+
+Type inferConv(const Signature& s) {
+  Type result = windowed(s, 1);
+  const Shape& weights = s.shape(1);
+  const int64_t groups = ConvView{s.node}.groups().constant();
+  s.require(groups > 0 && weights[0] % groups == 0, "the groups do not divide the filters");
+  s.require(weights[1] * groups == result.shape[1], "the weights expect another number of channels");
+  result.shape[1] = weights[0];
+  return result;
+}
+
+Type inferConvGradient(const Signature& s) {
+  Type result = windowed(s, 2);
+  const ConvView conv{s.node};
+  const int64_t groups = conv.groups().constant();
+  const Shape& x = s.shape(0);
+  s.require(s.shape(1)[0] == x[0] && (conv.parts() == 1 || conv.parts() == x[0]), "the batch sizes differ");
+  s.require(groups > 0 && x[1] % groups == 0 && s.shape(1)[1] % groups == 0, "the groups do not divide the channels");
+  result.shape[0] = conv.parts() * s.shape(1)[1];
+  result.shape[1] = x[1] / groups;
+  return result;
+}
+
+Shape spatialSizes(Value x) { return {x.shape().begin() + 2, x.shape().end()}; }
+
+Value ofMatmul(const Pullback& p, size_t operand) {
+  if (operand == 0) return make(Op::Matmul, {p.gradient, swapLastAxes(p.in[1])});
+  const auto matrix = [&](Value x) {
+    return p.in[1].rank() > 2 ? x : reshape(x, {product(std::span(x.shape()).first(x.rank() - 1)), x.shape().back()});
+  };
+  const Value x = matrix(p.in[0]);
+  const Value g = matrix(p.gradient);
+  // The gradient of weights that were transposed then needs no copy to be transposed back.
+  const bool transposed = p.in[1].rank() == 2 && p.in[1].node().op == Op::Permute;
+  return transposed ? swapLastAxes(make(Op::Matmul, {swapLastAxes(g), x})) : make(Op::Matmul, {swapLastAxes(x), g});
+}
+
+Value ofConv(const Pullback& p, size_t operand) {
+  const Window window = windowOf(*p.result.graph, p.node);
+  const int64_t groups = ConvView{p.node}.groups().constant();
+  if (operand == 0) return transposedConvolution(p.gradient, p.in[1], window, groups, spatialSizes(p.in[0]));
+  // A small filter offers little parallelism, so each image then gets a partial sum of its own. The partial sums take
+  // no more memory than the output gradient does.
+  Shape shape = p.in[1].shape();
+  const bool few = product(std::span(shape).subspan(1)).nominal() <= product(spatialSizes(p.gradient)).nominal();
+  const Size parts = few && groups == 1 ? p.result.shape()[0] : 1;
+  const Value sums = make(Op::ConvGradient, {p.in[0], p.gradient}, attributesOf(window, {parts, groups}), shape);
+  if (parts == 1) return sums;
+  shape.insert(shape.begin(), parts);
+  return withoutAxes(sumOver(reshape(sums, shape), {0}), {0});
+}
+
+Value ofPoolSum(const Pullback& p, size_t /*operand*/) {
+  const Window window = windowOf(*p.result.graph, p.node);
+  Shape shape = p.gradient.shape();
+  if (!shape[1].isConstant() || shape[1] == 0) shape[0] = shape[0] * std::exchange(shape[1], 1);
+  Shape filters{shape[1], 1};
+  filters.insert(filters.end(), window.extents.begin(), window.extents.end());
+  const Value ones = broadcast(number(p.gradient, 1), filters);
+  return reshape(
+      transposedConvolution(reshape(p.gradient, shape), ones, window, shape[1].constant(), spatialSizes(p.in[0])),
+      p.in[0].shape());
+}
+
+// Among equal maxima, the first gets the whole gradient.
+Value ofPoolMax(const Pullback& p, size_t /*operand*/) {
+  Graph& graph = *p.result.graph;
+  const Window window = windowOf(graph, p.node);
+  const Shape& shape = p.result.shape();
+  const Value place = make(Op::PoolPlace, {p.in[0]}, p.node.attributes, shape);
+  const auto count = [&](const Size& size) { return cast(extent(graph, size), DType::I32); };
+  std::vector at{iota(graph, shape, 0), iota(graph, shape, 1)};
+  for (size_t i = 0; i < window.extents.size(); ++i) {
+    const Value tap =
+        binary(Op::Rem, place / count(product(std::span(window.extents).subspan(i + 1))), count(window.extents[i]));
+    const Value start = iota(graph, shape, static_cast<int>(i) + 2) * extent(graph, window.strides[i]);
+    at.push_back(start + cast(tap * count(window.dilations[i]) - count(window.padding[i]), DType::I64));
+  }
+  return scatter(Op::ScatterSum, zerosLike(p.in[0]), select(less(place, 0), 0, p.gradient), at);
+}
+
+Size matmulCost(const Graph& graph, const Node& node) { return graph[node.operands[0]].type.shape.back() * 2; }
+
+Size convCost(const Graph& graph, const Node& node) {
+  return product(std::span(graph[node.operands[1]].type.shape).subspan(1)) * 2;
+}
+
+Size convGradientCost(const Graph& graph, const Node& node) {
+  const Shape& gradient = graph[node.operands[1]].type.shape;
+  return product(std::span(gradient).subspan(2)) * (ConvView{node}.parts() == 1 ? gradient[0] : 1) * 2;
+}
+
+// A matmul's channels are its N. Channels-first, they come right after the batch dimensions that both operands have.
+Axes matmulLayout(const Graph& graph, const Node& node, bool channelsLast) {
+  const int last = node.type.rank() - 1;
+  return withAxisAt(last + 1, last, channelsLast ? last : graph[node.operands[1]].type.rank() - 2);
+}
+
+Axes windowLayout(const Graph& /*graph*/, const Node& node, bool channelsLast) {
+  return withAxisAt(node.type.rank(), 1, channelsLast ? node.type.rank() - 1 : 0);
+}
+
+constexpr OpInfo pool(Op combiner, Op op, std::string_view name, PrecisionClass precision,
+                      decltype(OpInfo::infer) infer, decltype(OpInfo::gradient) gradient) {
+  OpInfo row{op, name, Family::Contraction, 1, Number, precision, infer, gradient};
+  row.layout = LayoutRule::Device;
+  row.channelLayout = windowLayout;
+  row.combiner = combiner;
+  return row;
+}
+
+constexpr auto kRows = std::to_array<OpInfo>({
+    {Op::Matmul, "matmul", Family::Contraction, 2, Float, Always, inferMatmul, ofMatmul, nullptr, matmulCost,
+     LayoutRule::Device, matmulLayout},
+    {Op::Conv, "conv", Family::Contraction, 2, Float, Always, inferConv, ofConv, nullptr, convCost, LayoutRule::Device,
+     windowLayout},
+    {Op::ConvGradient, "conv_gradient", Family::Contraction, 2, Float, Always, inferConvGradient, nullptr, nullptr,
+     convGradientCost, LayoutRule::RowMajor},
+    pool(Op::Add, Op::PoolSum, "pool_sum", Follow, inferPool, ofPoolSum),
+    pool(Op::Max, Op::PoolMax, "pool_max", Follow, inferPool, ofPoolMax),
+    pool(Op::Max, Op::PoolPlace, "pool_place", Exempt, inferPoolPlace, nullptr),
+});
+
+}  // namespace
+
+std::span<const OpInfo> contractionRows() { return kRows; }
+
+}  // namespace sol::ir

@@ -1,0 +1,154 @@
+// Reductions, scans and scatters, which repeat one elementwise operator, and softmax and normalization.
+#include "ir/library/arrays.h"
+#include "ir/library/functions.h"
+#include "ir/library/layers.h"
+#include "ir/ops/rows.h"
+
+namespace sol::ir {
+namespace {
+
+Type inferReduction(const Signature& s) {
+  Type result = s.type(0);
+  for (const int axis : s.axes(s.rank())) result.shape[axis] = 1;
+  return result;
+}
+
+Type inferSoftmax(const Signature& s) {
+  s.axes(s.rank());
+  return {s.dtype(), s.shape(0)};
+}
+
+Type inferNormalize(const Signature& s) {
+  s.require(s.type(1).rank() == 0, "epsilon must be a scalar");
+  return inferSoftmax(s);
+}
+
+Type inferScan(const Signature& s) {
+  s.requireAttributes(1);
+  return inferSoftmax(s);
+}
+
+Type inferArgsort(const Signature& s) {
+  Shape shape = inferScan(s).shape;
+  const int axis = axisOf(s.node);
+  s.require(!provablyLess(shape[axis], s.declared()[axis]), "it asks for more elements than there are");
+  shape[axis] = s.declared()[axis];
+  return {DType::I64, shape};
+}
+
+Type inferScatter(const Signature& s) {
+  const DType dtype = s.dtype(s.operands() - 2);
+  s.require(s.rank() > 0 && s.operands() == s.rank() + 2, "needs coordinates for each dimension");
+  for (int i = 2; i < s.operands(); ++i)
+    s.require(s.shape(i) == s.shape(1), "the coordinates and the updates differ in shape");
+  return {dtype, s.shape(0)};
+}
+
+Value ofSum(const Pullback& p, size_t /*operand*/) { return broadcast(p.gradient, p.in[0].shape()); }
+
+Value ofScanSum(const Pullback& p, size_t /*operand*/) {
+  const int axis = axisOf(p.node);
+  return flip(make(Op::ScanSum, {flip(p.gradient, axis)}, {axis}), axis);
+}
+
+// Equal extremes share the gradient equally.
+Value ofExtreme(const Pullback& p, size_t /*operand*/) {
+  const Value wins = cast(equal(p.in[0], p.result) | isNan(p.in[0]), p.result.dtype());
+  return p.gradient / sumOver(wins, axesOf(p.node)) * wins;
+}
+
+// The product of all other elements, with no division by zero.
+Value ofProduct(const Pullback& p, size_t /*operand*/) {
+  const Value x = p.in[0];
+  const Axes axes = axesOf(p.node);
+  const Value zeros = cast(equal(x, 0), x.dtype());
+  const Value factors = select(equal(x, 0), 1, x);
+  return p.gradient * select(equal(sumOver(zeros, axes), zeros), reduce(Op::ReduceProduct, factors, axes) / factors, 0);
+}
+
+// As in the frameworks, if several updates set one element, each of them gets that element's gradient.
+Value ofScatter(const Pullback& p, size_t operand) {
+  const std::vector<Value> at(p.in.begin() + 2, p.in.end());
+  const Value g = p.gradient;
+  if (p.node.op == Op::ScatterSum || p.node.op == Op::ScatterSet) {
+    if (operand == 1) return gather(g, at);
+    return p.node.op == Op::ScatterSum ? g : scatter(Op::ScatterSet, g, zerosLike(p.in[1]), at);
+  }
+  const Value stays = cast(equal(p.in[0], p.result), g.dtype());
+  const Value wins = cast(equal(p.in[1], gather(p.result, at)), g.dtype());
+  const Value share = g / scatter(Op::ScatterSum, stays, wins, at);
+  return operand == 0 ? share * stays : gather(share, at) * wins;
+}
+
+Value ofSoftmax(const Pullback& p, size_t /*operand*/) {
+  return (p.gradient - sumOver(p.gradient * p.result, axesOf(p.node))) * p.result;
+}
+
+// A factor that is the same all along `axes`, as batch norm's weight is, comes out of the sums. They are then the
+// gradients of the weight and the bias, which are needed anyway.
+std::pair<Value, Value> withoutCommonFactor(Value g, const Axes& axes) {
+  if (g.node().op == Op::Mul) {
+    const Node& factor = (*g.graph)[g.node().operands[1]];
+    const Value source{g.graph, factor.op == Op::Broadcast ? factor.operands[0] : g.id};
+    if (factor.op == Op::Broadcast && product(pick(source.shape(), axes)) == 1)
+      return {{g.graph, g.node().operands[0]}, source};
+  }
+  return {g, number(g, 1)};
+}
+
+Value ofNormalize(const Pullback& p, size_t operand) {
+  const Axes axes = axesOf(p.node);
+  const auto [g, factor] = withoutCommonFactor(p.gradient, axes);
+  const Value inverse = momentsOf(p.in[0], axes).inverseDeviation(p.in[1]);
+  const Value alongResult = sumOver(g * p.result, axes);
+  if (operand == 1) {
+    return reshape(sumOver(alongResult * factor * inverse * inverse * -0.5, axesBetween(0, g.rank())), {});
+  }
+  const Value count = cast(broadcast(extent(*g.graph, product(pick(g.shape(), axes))), inverse.shape()), g.dtype());
+  return (g - sumOver(g, axes) / count - p.result * (alongResult / count)) * (inverse * factor);
+}
+
+Value softmax(const Node& node, const std::vector<Value>& in) { return softmaxOf(in[0], axesOf(node)); }
+Value normalize(const Node& node, const std::vector<Value>& in) { return normalized(in[0], in[1], axesOf(node)); }
+
+// Max and Min take booleans too. Only ScatterSet, which combines nothing, takes 16-bit floats.
+constexpr OpInfo repeating(Op combiner, Op op, std::string_view name, Family family, PrecisionClass precision,
+                           decltype(OpInfo::gradient) gradient = nullptr) {
+  const bool computes = (combiner == Op::Add || combiner == Op::Mul) && op != Op::ScatterSet;
+  OpInfo row{op, name, family, 1, computes ? Number : Any, precision, inferReduction, gradient};
+  if (family == Family::Serial) row.infer = inferScan;
+  if (family == Family::Scatter) {
+    row.operands = -1;
+    row.infer = inferScatter;
+  }
+  row.combiner = combiner;
+  row.takesHalves = op == Op::ScatterSet;
+  return row;
+}
+
+using enum Family;
+
+constexpr auto kRows = std::to_array<OpInfo>({
+    repeating(Op::Add, Op::ReduceSum, "reduce_sum", Reduction, Never, ofSum),
+    repeating(Op::Max, Op::ReduceMax, "reduce_max", Reduction, Follow, ofExtreme),
+    repeating(Op::Min, Op::ReduceMin, "reduce_min", Reduction, Follow, ofExtreme),
+    repeating(Op::Mul, Op::ReduceProduct, "reduce_product", Reduction, Never, ofProduct),
+    repeating(Op::Add, Op::ScanSum, "scan_sum", Serial, Never, ofScanSum),
+    repeating(Op::Max, Op::ScanMax, "scan_max", Serial, Never),
+    repeating(Op::Min, Op::ScanMin, "scan_min", Serial, Never),
+    repeating(Op::Mul, Op::ScanProduct, "scan_product", Serial, Never),
+    repeating(Op::Add, Op::ScatterSet, "scatter_set", Scatter, Never, ofScatter),
+    repeating(Op::Add, Op::ScatterSum, "scatter_sum", Scatter, Never, ofScatter),
+    repeating(Op::Max, Op::ScatterMax, "scatter_max", Scatter, Never, ofScatter),
+    repeating(Op::Min, Op::ScatterMin, "scatter_min", Scatter, Never, ofScatter),
+    repeating(Op::Mul, Op::ScatterProduct, "scatter_product", Scatter, Never),
+    {Op::Argsort, "argsort", Serial, 1, Integer, Exempt, inferArgsort},
+    {Op::Softmax, "softmax", Reduction, 1, Float, Never, inferSoftmax, ofSoftmax, softmax},
+    {Op::Normalize, "normalize", Reduction, 2, Float, Never, inferNormalize, ofNormalize, normalize},
+});
+
+}  // namespace
+
+std::span<const OpInfo> reductionRows() { return kRows; }
+
+}  // namespace sol::ir

@@ -1,0 +1,214 @@
+#include "plugins/devices/cpu/attention/head.h"
+
+#include <numeric>
+
+#include "ir/loop/series.h"
+#include "plugins/devices/cpu/lowering/summation.h"
+
+namespace sol::cpu {
+namespace {
+
+constexpr int64_t kBlockKeys = 512;  // The keys in one partial sum. See summation.h.
+
+}  // namespace
+
+Head::Head(Builder& b, const Site& site, const Schedule& schedule)
+    : b(b),
+      kernel(site.kernel),
+      node(site.node()),
+      schedule(schedule),
+      lanes(site.machine.isa.lanes),
+      width(lanes * schedule.vectors),
+      kind(ir::AttentionView{node}.kind()),
+      queries(sizeOf(kQuery, 2)),
+      keys(sizeOf(kKey, 2)) {}
+
+Shape Head::at(const Size& row, const Size& column) const {
+  Shape coordinates = position;
+  coordinates.insert(coordinates.end(), {row, column});
+  return coordinates;
+}
+
+Value Head::read(Operand operand, const Size& row, const Size& column, const Lanes& lanes) const {
+  return elementOf(b, kernel, node.operands[operand], at(row, column), lanes);
+}
+
+Size Head::forEach(const Machine& machine, const Size& parts, const Size& work,
+                   const std::function<void(const Size&)>& body) {
+  const Shape& shape = kernel[node.operands[kQuery]].type.shape;
+  Shape units(shape.begin(), shape.end() - 2);
+  units.push_back(parts);
+  const Size total = product(units);
+  Size tasks = min(threadsFor(machine, total * work), total);
+  const Size task = taskIndex(b, tasks);
+  const Size begin = boundary(b, task, tasks, total);
+  b.loop(begin, boundary(b, task + 1, tasks, total), 1, [&](const Size& unit) {
+    Shape place = unflatten(unit, units);
+    for (size_t i = 0; i < place.size(); ++i) place[i] = b.name(place[i], units[i]);
+    position.assign(place.begin(), place.end() - 1);
+    body(place.back());
+  });
+  return tasks;
+}
+
+void Head::startPanel(const Size& panel, int granule) {
+  first = b.name(panel * width);
+  visible = keys;
+  if (kind != ir::AttentionKind::Causal) return;
+  const int unit = keys % 4 == 0 ? 4 : 1;  // A loop that is known to take such a count is unrolled.
+  const int multiple = std::lcm(granule, unit);
+  visible = b.name(b.name(min(ceilDiv(first + width, multiple) * multiple, keys)) / unit, keys / unit + 1) * unit;
+}
+
+void Head::forEachQuery(const ir::loop::VectorBody& body) const {
+  const Size end = queries % width == 0 ? first + width : b.name(min(first + width, queries));
+  forEachVector(b, first, end, queries, lanes,
+                [&](const Size& query, const Size& start, const Lanes& active) { body(query, start - first, active); });
+}
+
+bool Head::liesAlongFeatures(Operand operand) const {
+  return ir::loop::probe([&](Builder& trial) {
+           Shape at(kernel[node.operands[operand]].type.shape.size());
+           at.back() = trial.consecutive(taskIndex(trial, INT32_MAX), sizeOf(operand, 1), lanes);
+           elementOf(trial, kernel, node.operands[operand], at, {lanes});
+         }).irregular == 0;
+}
+
+void Head::pack(Operand operand, const Size& to) const {
+  const Size features = sizeOf(operand, 1);
+  if (queries % width != 0) {  // Leftovers in the unused columns could be subnormal, which is slow.
+    b.loop(0, features * width, lanes, [&](const Size& i) { storeScratch(b, to + i, splat(b.real(0), lanes)); });
+  }
+  if (features % lanes == 0 && liesAlongFeatures(operand)) {
+    b.loop(first, b.name(min(first + width, queries)), lanes, [&](const Size& start) {
+      const Shape rows = tileRows(b, start, lanes, queries);
+      forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& done, const Lanes& all) {
+        std::vector<Value> square;
+        for (const Size& row : rows) square.push_back(splat(read(operand, row, feature, all), lanes));
+        square = transposed(square);
+        for (int i = 0; i < lanes; ++i) storeScratch(b, to + (done + i) * width + start - first, square[i]);
+      });
+    });
+    return;
+  }
+  forEachQuery([&](const Size& query, const Size& column, const Lanes& active) {
+    b.loop(features, [&](const Size& feature) {
+      storeScratch(b, to + feature * width + column, splat(read(operand, query, feature, active), lanes));
+    });
+  });
+}
+
+void Head::widen(Operand operand, const Size& to) const {
+  const Size features = sizeOf(operand, 1);
+  b.loop(keys, [&](const Size& key) {
+    forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& start, const Lanes& active) {
+      storeScratch(b, to + key * rowFloats(operand) + start, splat(read(operand, key, feature, active), lanes));
+    });
+  });
+}
+
+void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened) const {
+  const auto tiles = [&](int vectors) {
+    b.loop(0, visible, schedule.rows, [&](const Size& key) {
+      const Shape rows = tileRows(b, key, schedule.rows, keys);
+      const auto scalar = [&](int row, const Size& step, const Shape&) {
+        return widened ? loadScratch(b, *widened + rows[row] * rowFloats(operand) + step, 1)
+                       : read(operand, rows[row], step);
+      };
+      Microkernel{schedule.rows, vectors, lanes, sizeOf(operand, 1), {}, panel, to + key * width, width, scalar}.emit(
+          b);
+    });
+  };
+  // A last panel of a few queries is common: a class token, or the one token that decoding adds.
+  if (!narrowsLastPanel || queries % width == 0) return tiles(schedule.vectors);
+  b.ifLess(queries - first, lanes + 1, [&] { tiles(1); }, [&] { tiles(schedule.vectors); });
+}
+
+Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& active, bool withFactors) const {
+  const Value factor = scale();
+  const Value peak = b.variable(splat(b.real(-HUGE_VAL), lanes));
+  b.loop(visible, [&](const Size& key) {
+    Value score = fma(loadScratch(b, scores + key * width, lanes), factor, read(kBias, query, key, active));
+    if (kind == ir::AttentionKind::Causal) score = select(b.less(query, key), b.real(-HUGE_VAL), score);
+    storeScratch(b, scores + key * width, score);
+    // This maximum skips a NaN, whose weight becomes NaN anyway. That shortens the dependency chain from key to key.
+    const Value before = b.read(peak);
+    b.assign(peak, select(less(before, score), score, before));
+  });
+  const Value highest = b.read(peak);
+  const Value allMasked = compute(Op::Equal, {highest, b.real(-HUGE_VAL)});
+  const Value origin = kind == ir::AttentionKind::Softmax ? highest : select(allMasked, b.real(0), highest);
+  const auto partial = [&](const Size& begin, const Size& count) {
+    const Value sum = b.variable(splat(b.real(0), lanes));
+    b.loop(begin, begin + count, 1, [&](const Size& key) {
+      const Value weight = ir::loop::flushedExpOfNegative(loadScratch(b, scores + key * width, lanes) - origin);
+      storeScratch(b, scores + key * width, withFactors ? weight * read(kFactors, query, key, active) : weight);
+      b.assign(sum, b.read(sum) + weight);
+    });
+    return std::vector{b.read(sum)};
+  };
+  return select(allMasked, b.real(0), b.real(1) / sumInBlocks(b, 1, lanes, visible, kBlockKeys, partial).front());
+}
+
+void Head::multiplyPV(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const {
+  const Size features = sizeOf(operand, 1);
+  b.loop(0, features, schedule.rows, [&](const Size& feature) {
+    const Shape rows = tileRows(b, feature, schedule.rows, features);
+    Microkernel tile{
+        .rows = schedule.rows, .vectors = schedule.vectors, .lanes = lanes, .result = sums, .width = width};
+    const auto partial = [&](const Size& begin, const Size& count) {
+      tile.steps = count;
+      tile.panel = weights + begin * width;
+      tile.scalar = [&](int row, const Size& step, const Shape&) { return read(operand, begin + step, rows[row]); };
+      return tile.accumulators(b);
+    };
+    tile.store(b, sumInBlocks(b, tile.rows * tile.vectors, lanes, visible, kBlockKeys, partial));
+    forEachQuery([&](const Size& query, const Size& column, const Lanes& active) {
+      b.loop(b.name(min(features - feature, schedule.rows)), [&](const Size& row) {
+        sink(query, feature + row, column, active, loadScratch(b, sums + row * width + column, lanes));
+      });
+    });
+  });
+}
+
+void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const Size& norms) const {
+  const Size features = sizeOf(operand, 1);
+  const Size count = b.name(min(queries - first, width));
+  const Size needed = ceilDiv(features, lanes);
+  const int vectors = needed.isConstant()
+                          ? static_cast<int>(ceilDiv(needed, max(ceilDiv(needed, schedule.vectors), 1)).constant())
+                          : schedule.vectors;
+  const int rows =
+      static_cast<int>(std::bit_floor(static_cast<unsigned>(schedule.rows * schedule.vectors / std::max(vectors, 2))));
+  b.loop(0, features, int64_t{std::max(vectors, 1)} * lanes, [&](const Size& firstFeature) {
+    Shape indices;
+    std::vector<Lanes> live;
+    for (int v = 0; v < vectors; ++v) {
+      indices.push_back(b.consecutive(firstFeature + v * lanes, features, lanes));
+      live.push_back(features % (vectors * lanes) == 0 ? Lanes{lanes}
+                                                       : Lanes{lanes}.where(b.less(indices.back(), features)));
+    }
+    b.loop(0, count, rows, [&](const Size& column) {
+      const auto partial = [&](const Size& begin, const Size& steps) {
+        Microkernel tile{.rows = rows, .vectors = vectors, .lanes = lanes, .steps = steps};
+        tile.scalar = [&](int row, const Size& step, const Shape&) {
+          return loadScratch(b, weights + (begin + step) * width + column + row, 1);
+        };
+        tile.vector = [&](int v, const Size& step, const Shape&) {
+          return splat(read(operand, begin + step, indices[v], live[v]), lanes);
+        };
+        return tile.accumulators(b);
+      };
+      const std::vector<Value> sums = sumInBlocks(b, rows * vectors, lanes, visible, kBlockKeys, partial);
+      for (int i = 0; i < rows; ++i) {
+        b.ifLess(column + i, count, [&] {
+          const Value norm = loadScratch(b, norms + column + i, 1);
+          for (int v = 0; v < vectors; ++v)
+            writeOutput(b, kernel, at(first + column + i, indices[v]), live[v], sums[i * vectors + v] * norm);
+        });
+      }
+    });
+  });
+}
+
+}  // namespace sol::cpu

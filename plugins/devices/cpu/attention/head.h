@@ -1,0 +1,76 @@
+// What attention and its gradient share. Vector lanes run over the queries, so the softmax needs no horizontal
+// reduction, and keys and values are read in place. Only the scores of one panel of queries exist at a time.
+#pragma once
+
+#include "plugins/devices/cpu/gemm/blocking.h"
+#include "plugins/devices/cpu/gemm/microkernel.h"
+
+namespace sol::cpu {
+
+// One head's work on a panel of `width` queries. Offsets are in scratch memory, whose lines each have `width` floats.
+struct Head {
+  using Operand = ir::AttentionView::Operand;
+  using enum ir::AttentionView::Operand;
+
+  // Its only knob that matters is the microkernel's tile.
+  static Schedule heuristic(const Site& site) { return channelsFirstBlocking(site.machine.isa); }
+  static std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const ir::Search& search) {
+    return BlockingSpace{[&](const Schedule&) { return channelsFirstTiles(site.machine.isa); }}.around(centre,
+                                                                                                       search.reach);
+  }
+
+  Head(Builder& b, const Site& site, const Schedule& schedule);
+
+  Size sizeOf(Operand operand, int fromEnd) const {
+    return *(kernel[node.operands[operand]].type.shape.end() - fromEnd);
+  }
+  Size panels() const { return ceilDiv(queries, width); }
+  // The scratch memory for a panel's scores: a line for each key, and room for a last tile that is not full.
+  Size scoreFloats() const { return (keys + schedule.rows) * width; }
+  Shape at(const Size& row, const Size& column) const;
+  Value read(Operand operand, const Size& row, const Size& column, const Lanes& lanes = {}) const;
+  Value scale() const { return elementOf(b, kernel, node.operands[kScale], {}, {}); }
+
+  // Divides the heads, each in `parts`, among tasks. Calls `body` for each part, with `position` set.
+  Size forEach(const Machine& machine, const Size& parts, const Size& work,
+               const std::function<void(const Size& part)>& body);
+
+  // Sets `first` and `visible`. The latter is a multiple of `granule`, unless it is all keys.
+  void startPanel(const Size& panel, int granule);
+  // The body's second argument is the vector's column in the panel.
+  void forEachQuery(const ir::loop::VectorBody& body) const;
+  // Packs the panel's rows of Q or of the output gradient, transposed: one line for each feature.
+  void pack(Operand operand, const Size& to) const;
+  // QK^T: multiplies a packed panel with each row of K or V. With `widened`, it reads the copy that widen() put there.
+  void multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened = {}) const;
+  // Widens 16-bit K or V into scratch memory, a vector at a time. Widening each scalar would outlast multiplying it.
+  void widen(Operand operand, const Size& to) const;
+  Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
+  // Replaces the scores of one vector of queries by exp(score - maximum), and returns 1 / the softmax's sum.
+  Value exponentiate(const Size& scores, const Size& query, const Lanes& lanes, bool withFactors) const;
+  // PV: multiplies the weights with the rows of V or K, and passes the result to `sink`, a vector of queries at a time.
+  using Sink =
+      std::function<void(const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum)>;
+  void multiplyPV(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const;
+
+  // PV with lanes over the features. It scales each query's result by its entry of `norms`, and writes the output.
+  void multiplyPVAlongFeatures(Operand operand, const Size& weights, const Size& norms) const;
+  // Whether vectors along an operand's last dimension can be loaded whole.
+  bool liesAlongFeatures(Operand operand) const;
+
+  Builder& b;
+  const Kernel& kernel;
+  const Node& node;
+  const Schedule& schedule;
+  const int lanes;
+  const int width;
+  const ir::AttentionKind kind;
+  const Size queries;
+  const Size keys;
+  bool narrowsLastPanel = false;  // Whether multiplyQK() may leave out the vectors that hold no query.
+  Shape position;                 // The head's coordinates along the leading dimensions.
+  Size first;                     // The panel's first query.
+  Size visible;                   // No query of the panel sees a key from this one on.
+};
+
+}  // namespace sol::cpu

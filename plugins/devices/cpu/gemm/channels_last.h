@@ -1,0 +1,24 @@
+// What Winograd's method shares with the channels-last GEMM, whose place it may take.
+#pragma once
+
+#include "plugins/devices/cpu/gemm/blocking.h"
+#include "plugins/devices/cpu/gemm/contraction.h"
+
+namespace sol::cpu {
+
+extern const KernelKind kChannelsLastGemm;
+
+// With fewer pixels than this, a thread would wait for its weights to come from memory.
+inline constexpr int kPixelsWorthAThread = 80;
+
+// What decides the schedule.
+struct Extents {
+  double pixels;   // M, or Winograd's tiles.
+  double vectors;  // N.
+};
+Extents extentsOf(const Contraction& contraction, const Machine& machine, bool winograd);
+
+Schedule channelsLastHeuristic(const Site& site, bool winograd);
+BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search);
+
+}  // namespace sol::cpu

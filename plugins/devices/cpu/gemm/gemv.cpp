@@ -1,0 +1,148 @@
+// Contractions with an M below 4 (GEMV), as in decoding a token. Memory bounds their speed, so they do not pack B, and
+// read it once, in the order in which it lies. Tasks divide N.
+//
+//   B contiguous along K: eight dot products at a time against one row of A, which stays in the L1 cache.
+//   B contiguous along N: eight rows of B at a time, scaled by elements of A, update accumulators in the L1 cache.
+#include "plugins/devices/cpu/gemm/contraction.h"
+#include "plugins/devices/cpu/gemm/microkernel.h"
+#include "plugins/devices/cpu/lowering/summation.h"
+
+namespace sol::cpu {
+namespace {
+
+constexpr int64_t kGemvLimit = 4;
+// Several streams keep more requests to memory in flight than one.
+constexpr int kLinesAtOnce = 8;
+constexpr int64_t kBlockSteps = 512;  // The steps in one partial sum. See summation.h.
+
+class Gemv {
+ public:
+  Gemv(Builder& b, const Contraction& contraction, const Machine& machine)
+      : b_(b), c_(contraction), lanes_(machine.isa.lanes), tap_(c_.taps().size()) {
+    const int run = std::max(lanes_, kLinesAtOnce);
+    const Size runs = max(ceilDiv(c_.n(), run), 1);
+    const Size work = c_.batches() * c_.n() * ceilDiv(c_.k(), lanes_) * kLinesAtOnce;
+    const Size blocks = min(ceilDiv(threadsFor(machine, work), max(c_.batches(), 1)), runs);
+    tasks_ = c_.batches() * blocks;
+    const Shape parts{b.name(c_.batches()), b.name(blocks)};
+    const Shape part = unflatten(taskIndex(b, tasks_), parts);
+    const auto rowAt = [&](const Size& i) { return b.name(min(boundary(b, i, parts[1], runs) * run, c_.n())); };
+    batch_ = b.name(part[0], c_.batches());
+    rowBegin_ = rowAt(part[1]);
+    rowEnd_ = rowAt(part[1] + 1);
+  }
+
+  // Dot products.
+  Grid alongK() {
+    const Size line = ceilDiv(c_.channels(), lanes_) * lanes_;
+    const Size totals = line * kGemvLimit;
+    const auto forEachChannel = [&](const Size& begin, const Size& count, const ir::loop::VectorBody& body) {
+      forEachVector(b_, begin, begin + count, c_.channels(), lanes_, body);
+    };
+    b_.loop(c_.m(), [&](const Size& column) {
+      forEachChannel(0, c_.channels(), [&](const Size& channel, const Size& first, const Lanes& lanes) {
+        storeScratch(b_, column * line + first, c_.input(b_, batch_, column, channel, tap_, lanes));
+      });
+    });
+    b_.loop(rowBegin_, rowEnd_, kLinesAtOnce, [&](const Size& firstRow) {
+      const Shape rows = tileRows(b_, firstRow, kLinesAtOnce, c_.n());
+      b_.loop(c_.m(), [&](const Size& column) {
+        const auto partial = [&](const Size& begin, const Size& count) {
+          std::vector<Value> sums(kLinesAtOnce);
+          for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
+          forEachChannel(begin, count, [&](const Size& channel, const Size& first, const Lanes& lanes) {
+            const Value x = loadScratch(b_, column * line + first, lanes_);
+            for (int i = 0; i < kLinesAtOnce; ++i) {
+              b_.assign(sums[i], fma(c_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
+              c_.prefetchWeight(b_, batch_, firstRow + kLinesAtOnce + i, first);
+            }
+          });
+          for (Value& sum : sums) sum = b_.read(sum);
+          return sums;
+        };
+        const auto whole = sumInBlocks(b_, kLinesAtOnce, lanes_, c_.channels(), kBlockSteps * lanes_, partial);
+        for (int i = 0; i < kLinesAtOnce; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, whole[i]));
+        b_.loop(b_.name(min(rowEnd_ - firstRow, kLinesAtOnce)), [&](const Size& row) {
+          c_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
+        });
+      });
+    });
+    return {tasks_, totals + kLinesAtOnce};
+  }
+
+  // Adds each row of B, scaled by an element of A, to the accumulators of the task's part of N.
+  Grid alongN() {
+    const Size rows = b_.name(rowEnd_ - rowBegin_);
+    const Size line = ceilDiv(c_.n(), lanes_) * lanes_;
+    const auto forEachRow = [&](const Size& column, const ir::loop::VectorBody& body) {
+      forEachVector(b_, 0, rows, rows, lanes_, [&](const Size&, const Size& first, const Lanes& lanes) {
+        body(b_.consecutive(rowBegin_ + first, c_.n(), lanes_), column * line + first, lanes);
+      });
+    };
+    const auto addLines = [&](const Size& firstChannel, int count) {
+      b_.loop(c_.m(), [&](const Size& column) {
+        std::vector<Value> factors;
+        factors.reserve(count);
+        for (int i = 0; i < count; ++i) factors.push_back(c_.input(b_, batch_, column, firstChannel + i, tap_, {}));
+        forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+          Value sum = loadScratch(b_, slot, lanes_);
+          for (int i = 0; i < count; ++i) {
+            sum = fma(c_.weight(b_, batch_, row, firstChannel + i, tap_, lanes), factors[i], sum);
+            c_.prefetchWeight(b_, batch_, rowBegin_ + slot - column * line, firstChannel + count + i);
+          }
+          storeScratch(b_, slot, sum);
+        });
+      });
+    };
+    // Scratch memory holds the current partial sums, and after them the totals of the finished ones.
+    const Size totals = line * kGemvLimit;
+    const auto forEachSum = [&](const ir::loop::VectorBody& body) {
+      b_.loop(c_.m(), [&](const Size& column) { forEachRow(column, body); });
+    };
+    forEachSum([&](const Size&, const Size& slot, const Lanes&) {
+      for (const Size& offset : {slot, totals + slot}) storeScratch(b_, offset, splat(b_.real(0), lanes_));
+    });
+    const Size together = c_.channels() / kLinesAtOnce * kLinesAtOnce;
+    b_.loop(0, together, kBlockSteps, [&](const Size& begin) {
+      b_.loop(begin, min(begin + kBlockSteps, together), kLinesAtOnce,
+              [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
+      forEachSum([&](const Size&, const Size& slot, const Lanes&) {
+        storeScratch(b_, totals + slot, loadScratch(b_, totals + slot, lanes_) + loadScratch(b_, slot, lanes_));
+        storeScratch(b_, slot, splat(b_.real(0), lanes_));
+      });
+    });
+    b_.loop(together, c_.channels(), 1, [&](const Size& channel) { addLines(channel, 1); });
+    b_.loop(c_.m(), [&](const Size& column) {
+      forEachRow(column, [&](const Size& row, const Size& slot, const Lanes& lanes) {
+        const Value sum = loadScratch(b_, totals + slot, lanes_) + loadScratch(b_, slot, lanes_);
+        c_.write(b_, batch_, row, column, lanes, sum);
+      });
+    });
+    return {tasks_, totals * 2};
+  }
+
+ private:
+  Builder& b_;
+  const Contraction& c_;
+  const int lanes_;
+  const Shape tap_;
+  Size tasks_;
+  Size batch_;
+  Size rowBegin_;
+  Size rowEnd_;
+};
+
+}  // namespace
+
+Grid withGemv(Builder& b, const Contraction& contraction, const Machine& machine, const std::function<Grid()>& tiled) {
+  if (ir::product(contraction.taps()) != 1) return tiled();
+  const bool alongK = contraction.weightsLieAlongChannels(machine.isa.lanes);
+  if (!alongK && !contraction.weightsLieAlongN(machine.isa.lanes)) return tiled();
+  const auto few = [&] {
+    Gemv loops(b, contraction, machine);
+    return alongK ? loops.alongK() : loops.alongN();
+  };
+  return eitherOf(b, contraction.m(), kGemvLimit, few, tiled);
+}
+
+}  // namespace sol::cpu

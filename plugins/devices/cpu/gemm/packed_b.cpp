@@ -1,0 +1,222 @@
+#include "plugins/devices/cpu/gemm/packed_b.h"
+
+#include "ir/loop/math.h"
+#include "plugins/devices/cpu/gemm/microkernel.h"
+#include "plugins/devices/cpu/gemm/pairs.h"
+
+namespace sol::cpu {
+namespace {
+
+constexpr int64_t kLineBytes = 64;
+// Weights whose next channel is further away than this waste cache lines, or crowd into few sets.
+constexpr int64_t kLongestStep = 64;
+
+// Where weights lie, with channels and taps as one position.
+struct Source {
+  enum Kind : uint8_t { Plain, Pairs, Converted };
+
+  bool exists() const {
+    const Size batch = Size::index(0, p.batches());
+    const Size channel = Size::index(1, p.channels() / (kind == Pairs ? 2 : 1));
+    return find(batch, Size::index(2, p.n()), channel, Shape(p.taps().size())) && find(0, 0, 0, Shape(p.taps().size()));
+  }
+
+  std::optional<ir::loop::Address> find(const Size& batch, const Size& row, const Size& channel,
+                                        const Shape& tap) const {
+    if (kind != Pairs) return p.weightAddress(batch, row, channel, tap, kind == Converted);
+    return pairAddress(p.weightAddress(batch, row, channel * 2, tap),
+                       p.weightAddress(batch, row, channel * 2 + 1, tap));
+  }
+
+  // Requires exists().
+  ir::loop::Address at(const Size& batch, const Size& row, const Size& position) const {
+    const Size taps = product(p.taps());
+    const Size channel = position / taps * (kind == Pairs ? 2 : 1);
+    const auto found = p.weightAddress(batch, row, channel, unflatten(position % taps, p.taps()), kind == Converted);
+    if (!found) fail(SOL_INTERNAL, "the weights have no address");
+    return kind == Pairs ? inPairs(*found) : *found;
+  }
+
+  Size distance(const Size& row, const Size& position) const {
+    return at(0, row, position).offset - at(0, 0, 0).offset;
+  }
+  Size anyPosition() const { return Size::index(1, p.k() / (kind == Pairs ? 2 : 1)); }
+
+  // The stride along K, or 0 if that varies.
+  Size step() const { return distance(0, anyPosition()) == anyPosition() * distance(0, 1) ? distance(0, 1) : 0; }
+
+  // Whether `count` features from `first` on lie side by side.
+  bool sideBySide(const Size& first, const Size& count) const {
+    const Size batch = Size::index(0, p.batches());
+    const Size lane = Size::index(2, count);
+    return at(batch, first + lane, anyPosition()).offset - at(batch, first, anyPosition()).offset == lane;
+  }
+
+  // Whether the last features' vector stays within the array, as it does if that is padded. It then needs no mask.
+  bool hasWholeVectors(int lanes) const {
+    if (p.n() % lanes == 0) return true;
+    const ir::loop::Address last = at(Size::index(0, p.batches()), p.n() / lanes * lanes, anyPosition());
+    return provablyNonNegative(last.array.elements - last.offset - lanes);
+  }
+
+  const Contraction& p;
+  Kind kind;
+};
+
+}  // namespace
+
+PackedB::PackedB(const Contraction& contraction, int lanes, bool paired, int64_t vectors, int64_t channels)
+    : c_(contraction),
+      lanes_(lanes),
+      together_(paired ? 2 : 1),
+      vectors_(vectors),
+      channels_(channels),
+      taps_(ir::product(contraction.taps()).constant()),
+      // An odd number of vectors, to spread over the sets of the cache.
+      stride_((ir::ceilDiv(channels * together_ * taps_, lanes).constant() * lanes + 1) * lanes),
+      inPlace_(lieInBlocks(contraction, lanes, paired)) {}
+
+bool PackedB::lieInBlocks(const Contraction& p, int lanes, bool paired) {
+  const Source source{p, paired ? Source::Pairs : Source::Plain};
+  if (!p.n().isConstant() || !source.exists()) return false;
+  const Size step = source.step();
+  if (!step.isConstant() || step.constant() < 1 || step.constant() > kLongestStep) return false;
+  for (int64_t first = 0; first < p.n().constant(); first += lanes) {
+    if (!source.sideBySide(first, min(p.n() - first, lanes))) return false;
+  }
+  return true;
+}
+
+Size PackedB::featureOf(Builder& b, const Size& vector) const {
+  const Size vectors = ceilDiv(c_.n(), lanes_);
+  return b.name(min(vector, vectors - 1), vectors) * lanes_;
+}
+
+void PackedB::fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
+  if (inPlace_) return;
+  const CacheBlock single{cacheBlock.batch, cacheBlock.firstVector, cacheBlock.firstChannel * together_};
+  if (c_.weightsLieAlongN(lanes_)) {
+    copy(b, single, vectors, channels * together_);
+  } else {
+    b.loop(vectors, [&](const Size& vector) { turn(b, single, vector, channels * together_); });
+  }
+  if (together_ == 2) pairUp(b, vectors, channels);
+}
+
+void PackedB::pairUp(Builder& b, const Size& vectors, const Size& pairs) const {
+  b.loop(vectors, [&](const Size& vector) {
+    b.loop(pairs, [&](const Size& pair) {
+      b.loop(taps_, [&](const Size& tap) {
+        const auto slot = [&](const Size& channel) { return vector * stride_ + (channel * taps_ + tap) * lanes_; };
+        const Value even = loadScratch(b, slot(pair * 2), lanes_);
+        storeScratch(b, slot(pair), pairOf(even, loadScratch(b, slot(pair * 2 + 1), lanes_)));
+      });
+    });
+  });
+}
+
+void PackedB::copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
+  b.loop(channels, [&](const Size& channel) {
+    forEachTap(b, c_.taps(), [&](const Shape& tap) {
+      b.loop(vectors, [&](const Size& vector) {
+        withVector(
+            b, featureOf(b, cacheBlock.firstVector + vector), c_.n(), lanes_,
+            [&](const Size& row, const Size&, const Lanes& lanes) {
+              storeScratch(
+                  b, vector * stride_ + (channel * taps_ + flatten(tap, c_.taps())) * lanes_,
+                  splat(c_.weight(b, cacheBlock.batch, row, cacheBlock.firstChannel + channel, tap, lanes), lanes_));
+            });
+      });
+    });
+  });
+}
+
+// Reads along K, and transposes a square at a time in registers.
+void PackedB::turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const {
+  const Shape rows = tileRows(b, featureOf(b, cacheBlock.firstVector + vector), lanes_, c_.n());
+  // The square's vectors go `spacing` terms apart, from `term` on.
+  const auto square = [&](const Size& channel, const Shape& tap, const Lanes& lanes, const Size& term, int64_t spacing,
+                          const Size& count) {
+    std::vector<Value> vectors;
+    for (const Size& row : rows)
+      vectors.push_back(splat(c_.weight(b, cacheBlock.batch, row, channel, tap, lanes), lanes_));
+    vectors = transposed(vectors);
+    for (int i = 0; i < lanes_; ++i) {
+      b.ifLess(i, count, [&] { storeScratch(b, vector * stride_ + (term + i * spacing) * lanes_, vectors[i]); });
+    }
+  };
+  const auto along = [&](const Size& start, const Size& extent, int64_t most) {
+    const Size index = b.consecutive(start, extent, lanes_);
+    const bool whole = extent % lanes_ == 0 && most % lanes_ == 0;
+    return std::pair(index, whole ? Lanes{lanes_} : Lanes{lanes_, b.less(index, extent)});
+  };
+  if (const Source source{c_, Source::Converted};
+      taps_ > 1 && source.exists() && source.step() != 1) {  // As channels-last weights are.
+    b.loop(taps_, [&](const Size& tap) {
+      b.loop(0, channels, lanes_, [&](const Size& done) {
+        const auto [channel, lanes] = along(cacheBlock.firstChannel + done, c_.channels(), channels_ * together_);
+        square(channel, unflatten(tap, c_.taps()), lanes, done * taps_ + tap, taps_,
+               channels % lanes_ == 0 ? lanes_ : channels - done);
+      });
+    });
+    return;
+  }
+  b.loop(0, channels * taps_, lanes_, [&](const Size& done) {
+    const auto [term, lanes] = along(cacheBlock.firstChannel * taps_ + done, c_.k(), channels_ * together_ * taps_);
+    square(term / taps_, unflatten(term % taps_, c_.taps()), lanes, done, 1, lanes_);
+  });
+}
+
+PackedB::Reader PackedB::reader(Builder& b, const CacheBlock& cacheBlock, const Size& vector) const {
+  const auto termOf = [this](const Size& channel, const Shape& tap) {
+    return channel * taps_ + flatten(tap, c_.taps());
+  };
+  if (!inPlace_) {
+    return [=, this, &b](const Size& channel, const Shape& tap) {
+      return loadScratch(b, vector * stride_ + termOf(channel, tap) * lanes_, lanes_);
+    };
+  }
+  const Size first = featureOf(b, cacheBlock.firstVector + vector);
+  const Source source{c_, together_ == 2 ? Source::Pairs : Source::Plain};
+  const ir::loop::Address start = source.at(cacheBlock.batch, first, cacheBlock.firstChannel * taps_);
+  const Size lane = b.consecutive(0, lanes_, lanes_);
+  const Size base = b.name(start.offset) + lane;
+  const Lanes lanes = source.hasWholeVectors(lanes_) ? Lanes{lanes_} : Lanes{lanes_, b.less(first + lane, c_.n())};
+  return [=, &b, step = source.step()](const Size& channel, const Shape& tap) {
+    return ir::loop::convert(load(b, start.array, base + termOf(channel, tap) * step, lanes), b.working());
+  };
+}
+
+double PackedB::linesPerChannel(int vectors) const {
+  const Source source{c_, Source::Converted};
+  if (!source.exists()) return 0;
+  return static_cast<double>(taps_ * together_ * vectors * lanes_ * bytesOf(source.at(0, 0, 0).array.dtype)) /
+         kLineBytes;
+}
+
+void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const {
+  const bool pairs = inPlace_ && together_ == 2;
+  const Source source{c_, pairs ? Source::Pairs : Source::Converted};
+  if (!source.exists()) return;
+  const int64_t terms = taps_ * (pairs ? 1 : together_);
+  const ir::loop::Address start =
+      source.at(cacheBlock.batch, cacheBlock.firstVector * lanes_, cacheBlock.firstChannel * terms);
+  // The cache block lies in runs of memory: one for each feature, for each block of features, or for each term.
+  const Size step = source.step();
+  Size run = channels_ * terms;
+  Size spacing = source.distance(1, 0);
+  if (inPlace_ && step.constant() < vectors_ * lanes_) {
+    run = run * step;
+    spacing = source.distance(step, 0);
+  } else if (spacing == 1) {
+    run = vectors_ * lanes_;
+    spacing = step;
+  }
+  const int64_t elements = kLineBytes / bytesOf(start.array.dtype);
+  const Size offset = b.name(start.offset) + b.name(line * elements / run * (spacing - run) + line * elements);
+  const auto fetch = [&](const Size& i) { ir::loop::prefetch(b, start.array, offset + i * elements); };
+  if (!count.isConstant()) return b.loop(count, fetch);
+  for (int i = 0; i < count.constant(); ++i) fetch(i);
+}
+
+}  // namespace sol::cpu

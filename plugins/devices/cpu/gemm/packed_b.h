@@ -1,0 +1,55 @@
+#pragma once
+
+#include "plugins/devices/cpu/gemm/contraction.h"
+
+namespace sol::cpu {
+
+// Operand B (the weights), for kernels whose vector lanes run along N. Weights that already lie in blocks of N, as
+// prepacked ones do, are read in place. Others are packed that way at the start of scratch memory, a cache block at a
+// time.
+class PackedB {
+ public:
+  // Where a cache block starts. It spans some vectors of N, and some channels with all their taps.
+  struct CacheBlock {
+    Size batch;
+    Size firstVector;
+    Size firstChannel;
+  };
+
+  // A cache block has at most `vectors` and `channels`. If they are `paired`, each channel is a pair of the
+  // contraction's.
+  PackedB(const Contraction& contraction, int lanes, bool paired, int64_t vectors, int64_t channels);
+
+  static bool lieInBlocks(const Contraction& contraction, int lanes, bool paired);
+  Size scratchFloats() const { return inPlace_ ? 0 : vectors_ * stride_; }
+
+  // Packs a cache block, unless B is read in place. Vectors past the end of N repeat the last one.
+  void fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
+  // Loads one vector of B for a channel and a tap. `vector` and `channel` count from the cache block's first.
+  using Reader = std::function<Value(const Size& channel, const Shape& tap)>;
+  Reader reader(Builder& b, const CacheBlock& cacheBlock, const Size& vector) const;
+
+  // How many cache lines one channel of that many vectors takes, before it is packed.
+  double linesPerChannel(int vectors) const;
+  // Prefetches `count` of those lines, from number `line` of a cache block on.
+  void prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const;
+
+ private:
+  // The position along N at which a vector starts. Vectors past the end give the last one's.
+  Size featureOf(Builder& b, const Size& vector) const;
+  // These two pack B that is contiguous along N, or by transposing it. Their channels are single ones, never pairs.
+  void copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
+  void turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
+  void pairUp(Builder& b, const Size& vectors, const Size& pairs) const;
+
+  const Contraction& c_;
+  int lanes_;
+  int together_;  // 2 if channels are paired, and otherwise 1.
+  int64_t vectors_;
+  int64_t channels_;
+  int64_t taps_;
+  int64_t stride_;  // From one packed vector's weights to the next's.
+  bool inPlace_;
+};
+
+}  // namespace sol::cpu

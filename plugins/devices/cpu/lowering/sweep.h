@@ -1,0 +1,34 @@
+#pragma once
+
+#include "plugins/devices/cpu/lowering/lowering.h"
+
+namespace sol::cpu {
+
+// A walk over some dimensions of a tensor: `outer` ones singly, and `inner` ones together, a vector at a time.
+struct Sweep {
+  Shape shape;
+  Axes outer;
+  Axes inner;
+  int lanes;
+
+  // Gets coordinates that are zero in the other dimensions.
+  using Body = std::function<void(const Shape& coordinates, const Lanes& lanes)>;
+
+  // Divides the walk among tasks, and returns their number. `weight` is the work of one call of the body.
+  Size emit(Builder& b, const Machine& machine, const Size& weight, const Body& body) const;
+
+  // Emits the body for one full vector somewhere, for a probe.
+  void sample(Builder& b, const Body& body) const;
+
+  // Lanes used for each element, counting those that idle at the end of a row.
+  double waste() const;
+};
+
+// Prefetches the cache line of the output at `coordinates`, which may be out of range, and those of the equally large
+// inputs that are applied to it element by element.
+void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates);
+
+// Sets the coordinates along `axes` from one row-major position.
+void place(Shape& coordinates, const Shape& shape, const Axes& axes, const Size& position);
+
+}  // namespace sol::cpu

@@ -1,0 +1,123 @@
+/* A plan: the steps that run one network on one device, as flat tables. The compiler writes it, the daemon stores it, a
+ * deployed library embeds it, and runtime/executor runs it in place. Plugins never see it.
+ *
+ * A "size" is an index into the plan's table of size expressions, which each call evaluates from its inputs' shapes.
+ */
+#ifndef SOL_PLAN_H
+#define SOL_PLAN_H
+
+#include <stdint.h>
+
+/* When this changes, also raise `revision` and `oldestClient` in protocol.capnp. */
+#define SOL_PLAN_FORMAT 1
+
+/* An array that starts `offset` bytes after the SolPlan. Its items are int32_t unless a comment names their type. */
+typedef struct SolList {
+  int32_t offset;
+  int32_t count;
+} SolList;
+
+#define SOL_PLAN_ITEMS(plan, Type, list) ((const Type*)((const char*)(plan) + (list).offset))
+
+/* Numbered as SizeStep.Kind in graph.capnp. */
+enum { SOL_SIZE_CONSTANT, SOL_SIZE_SYMBOL, SOL_SIZE_ADD, SOL_SIZE_MUL, SOL_SIZE_FLOOR_DIV, SOL_SIZE_MIN, SOL_SIZE_MAX };
+
+/* `a` is a constant's value or a symbol's number. Otherwise `a` and `b` are earlier rows. */
+typedef struct SolSize {
+  int64_t kind;
+  int64_t a;
+  int64_t b;
+} SolSize;
+
+/* A variable size, and the first dimension of an input that has its value. */
+typedef struct SolSymbol {
+  int32_t size;
+  int32_t input;
+  int32_t axis;
+} SolSymbol;
+
+/* A dense tensor. Unless the caller supplies its address, it is in a texture or in the arena. */
+typedef struct SolBuffer {
+  int32_t dtype;
+  int32_t parameter; /* Whether it is a weight, or is prepacked from weights. */
+  int32_t texture;   /* -1 for none. */
+  int32_t offset;    /* In the arena, as a size. */
+  SolList shape;     /* Sizes. */
+  SolList order;     /* The dimensions in memory order, outermost first. */
+} SolBuffer;
+
+/* A 2D texture with four elements per texel. Temporaries reuse it one after another, and may fill only a part. */
+typedef struct SolTexture {
+  int32_t dtype;
+  int32_t width; /* The width and the height are sizes. */
+  int32_t height;
+} SolTexture;
+
+typedef enum SolStepKind {
+  /* Runs a kernel. The buffers are its inputs and then its output. */
+  SOL_STEP_LAUNCH,
+  /* Ends the run unless its one buffer holds true. */
+  SOL_STEP_CHECK,
+  /* Runs its body once for each row of a sequence. The buffers are those of the next enum. */
+  SOL_STEP_SCAN
+} SolStepKind;
+
+/* The body reads STATE and ROW and writes NEXT, which have no memory of their own. ROW is a row of SEQUENCE, and NEXT
+ * the same row of RESULT. STATE is INITIAL at first, and then the row of RESULT before. */
+enum { SOL_SCAN_INITIAL, SOL_SCAN_SEQUENCE, SOL_SCAN_STATE, SOL_SCAN_ROW, SOL_SCAN_NEXT, SOL_SCAN_RESULT };
+
+typedef struct SolStep {
+  int32_t kind;
+  int32_t body;   /* How many of the next steps belong to this one. */
+  int32_t kernel; /* -1 for none. */
+  SolList buffers;
+  SolList sizes; /* The values of the kernel's own symbols. */
+  /* For the roofline, as a size: a contraction's arithmetic operations per output element. */
+  int32_t operations;
+  SolList sampled; /* For the roofline: gathered inputs, of which the launch reads only as much as it writes. */
+} SolStep;
+
+/* The gradient of an output, which the caller supplies. */
+typedef struct SolOutputGradient {
+  int32_t output; /* Counting from the first output. */
+  int32_t buffer;
+  /* A boolean scalar, which is false if there is no such gradient. The buffer may then hold anything. It is -1 in a
+   * plan with one output gradient. */
+  int32_t presence;
+} SolOutputGradient;
+
+typedef struct SolGradient {
+  /* An input's buffer, or that of an output which the network also reads. For an output, this is its total gradient. */
+  int32_t of;
+  int32_t buffer;
+  SolList sources; /* Outputs. If none of them has a gradient, this one does not exist. */
+} SolGradient;
+
+/* Steps that run together, on inputs and outputs that the caller owns. A backward pass may skip a stage that no output
+ * gradient reaches, through its buffers or a gradient's sources. A skipped stage's outputs are undefined. */
+typedef struct SolStage {
+  SolList steps; /* SolStep */
+  SolList inputs;
+  SolList outputs;
+  SolList touched;          /* The buffers that its steps use, in ascending order. */
+  int32_t arena_bytes;      /* A size. */
+  SolList output_gradients; /* SolOutputGradient */
+  SolList gradients; /* SolGradient: outputs of this or an earlier stage. No later stage reads their `of` buffers. */
+} SolStage;
+
+typedef struct SolPlan {
+  int32_t format;
+  int32_t most_arguments; /* The most buffers or sizes that any one step takes. */
+  SolList sizes;          /* SolSize */
+  SolList symbols;        /* SolSymbol */
+  SolList assumptions;    /* Sizes that must not be negative. */
+  SolList buffers;        /* SolBuffer: the inputs, the outputs, the backward stages' own, and temporaries. */
+  SolList textures;       /* SolTexture */
+  /* Launches that read only frozen inputs and each other's results, and so run once. Their outputs have fixed sizes. */
+  SolStage prepacking;
+  /* SolStage: the forward pass, and then the stages of the backward pass. The first takes the network's inputs. Its
+   * outputs are the network's, followed by the tensors saved for the backward pass. */
+  SolList stages;
+} SolPlan;
+
+#endif

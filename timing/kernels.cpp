@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "sdk/dtype.h"
+#include "sdk/wire.h"
+#include "timing/backend.h"
+
+namespace sol::timing {
+namespace {
+
+// In a real network each layer's weights come from main memory. Trials take theirs in turn from a pool that is larger
+// than the caches.
+constexpr size_t kWeightPoolBytes = 96U << 20U;
+constexpr size_t kLargestTrialBytes = 1U << 30U;
+
+// Floats repeat a pattern of random numbers, and other elements are all one or all zero. Any bytes from 0x38 to 0x3f
+// make a modest float of any width.
+std::string patternOf(DType dtype) {
+  static const std::vector<float> kPattern = [] {
+    std::vector<float> values(65521);  // A prime, so that rows differ.
+    std::minstd_rand random;           // NOLINT(bugprone-random-generator-seed): trials should repeat.
+    std::ranges::generate(values, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+    return values;
+  }();
+  std::string uniform(kPattern.size() * sizeof(float), dtype == DType::Bool ? 1 : 0);
+  for (size_t i = 0; i < uniform.size() && isFloat(dtype); ++i) {
+    uniform[i] = static_cast<char>(0x3c + static_cast<int>(3.9 * kPattern[i % kPattern.size()]));
+  }
+  if (dtype == DType::F32) std::memcpy(uniform.data(), kPattern.data(), uniform.size());
+  return uniform;
+}
+
+// Integers must agree exactly, so each of their bytes counts as a number.
+std::vector<float> numbersIn(const std::vector<uint8_t>& raw, DType dtype) {
+  if (!isFloat(dtype)) return {raw.begin(), raw.end()};
+  std::vector<float> numbers(raw.size() / bytesOf(dtype));
+  if (dtype == DType::F32) std::memcpy(numbers.data(), raw.data(), raw.size());
+  for (size_t i = 0; i < numbers.size() && dtype != DType::F32; ++i) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &raw[i * bytesOf(dtype)], bytesOf(dtype));
+    numbers[i] = static_cast<float>(decodeFloat(dtype, bits));
+  }
+  return numbers;
+}
+
+// One kernel's operands.
+class Bench {
+ public:
+  Bench(wire::MeasureRequest::Reader request, Backend& backend)
+      : backend_(backend),
+        queue_(backend.runtime, request.getThreads(), backend.device),
+        pool_(filled(kWeightPoolBytes, DType::F32)),
+        sizes_(vectorOf<int64_t>(request.getSizes())) {
+    for (const auto operand : request.getOperands()) {
+      const size_t bytes = operand.getBytes();
+      const DType dtype = outputType_ = static_cast<DType>(operand.getDtype());
+      if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
+      isTexture_ = operand.getTextureWidth() > 0;
+      const bool pooled = operand.getParameter() && dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
+      operands_.push_back({bytes, isTexture_ ? textureFor(operand, dtype) : pooled ? nullptr : filled(bytes, dtype)});
+    }
+    if (operands_.empty()) fail(SOL_UNSUPPORTED, "its tensors are too large for a trial");
+  }
+
+  double run(const SolKernel* kernel) {
+    std::vector<void*> buffers;
+    for (const Operand& operand : operands_) {
+      if (!operand.memory && cursor_ + operand.bytes > kWeightPoolBytes) cursor_ = 0;
+      buffers.push_back(operand.memory ? operand.memory.get() : static_cast<char*>(pool_.get()) + cursor_);
+      if (!operand.memory) cursor_ += (operand.bytes + 63) / 64 * 64;
+    }
+    return backend_.time(queue_, [&] { queue_.launch(kernel, buffers, sizes_); });
+  }
+
+  // Always from the same inputs, and into an output that holds no earlier result.
+  std::vector<float> resultOf(const SolKernel* kernel) {
+    const Operand& output = operands_.back();
+    // NaN, in a float of any width. A texture takes it in one piece.
+    backend_.fill(queue_, output.memory.get(), output.bytes,
+                  std::string(isTexture_ ? output.bytes : 1U << 16U, '\xff'));
+    std::vector<uint8_t> raw(output.bytes);
+    cursor_ = 0;
+    run(kernel);
+    queue_.download(raw.data(), output.memory.get(), raw.size());
+    return numbersIn(raw, outputType_);
+  }
+
+  // Relative to the largest element. Sums in another order may round to a neighbouring 16-bit float.
+  float tolerance() const {
+    return outputType_ == DType::BF16 ? 0x1p-7F : outputType_ == DType::F16 ? 0x1p-10F : 1e-4F;
+  }
+
+ private:
+  struct Operand {
+    size_t bytes;
+    DeviceMemory memory;  // Null for a weight in the pool.
+  };
+
+  DeviceMemory filled(size_t bytes, DType dtype) {
+    DeviceMemory memory = queue_.allocate(bytes);
+    backend_.fill(queue_, memory.get(), bytes, patternOf(dtype));
+    return memory;
+  }
+
+  DeviceMemory textureFor(wire::Operand::Reader operand, DType dtype) {
+    DeviceMemory texture =
+        queue_.allocateTexture(operand.getTextureWidth(), operand.getTextureHeight(), bytesOf(dtype));
+    std::string texels = patternOf(dtype);
+    while (texels.size() < operand.getBytes()) texels += texels;
+    queue_.upload(texture.get(), texels.data(), operand.getBytes());
+    return texture;
+  }
+
+  Backend& backend_;
+  Queue queue_;
+  DeviceMemory pool_;
+  std::vector<int64_t> sizes_;
+  std::vector<Operand> operands_;
+  size_t cursor_ = 0;
+  DType outputType_ = DType::F32;
+  bool isTexture_ = false;  // Whether the output is a texture.
+};
+
+bool agree(const std::vector<float>& reference, const std::vector<float>& other, float tolerance) {
+  float largest = 0;
+  for (const float value : reference) largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
+  return std::ranges::equal(reference, other, [&](float a, float b) {
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= tolerance * largest;
+  });
+}
+
+}  // namespace
+
+std::string benchmarkKernels(wire::MeasureRequest::Reader request, Backend& backend) {
+  const Module module(backend.runtime, viewOf(request.getCode()), backend.device);
+  Bench bench(request, backend);
+  const double start = now();
+
+  // A candidate that gives another result, or for which no time is left, is not run again.
+  std::vector<const SolKernel*> kernels(request.getSymbols().size());
+  std::vector<double> otherwise(kernels.size(), NAN);
+  std::vector<float> reference;
+  for (unsigned i = 0; i < kernels.size() && (i < 2 || now() < start + request.getLimitSeconds() / 2); ++i) {
+    const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
+    otherwise[i] = HUGE_VAL;
+    try {
+      const std::vector<float> result = bench.resultOf(kernel);
+      if (i == 0) reference = result;
+      if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
+    } catch (const Error&) {  // Only a driver knows whether a candidate fits its registers.
+      if (i == 0) throw;
+    }
+  }
+  return timeInterleaved(
+      backend, kernels.size(), [&](size_t i) { return kernels[i] == nullptr ? otherwise[i] : bench.run(kernels[i]); },
+      request.getThreads(), request.getSeconds(), start + request.getLimitSeconds());
+}
+
+}  // namespace sol::timing
