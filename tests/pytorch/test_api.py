@@ -321,3 +321,9 @@ def test_sizes_that_overflow_are_named():
     assert [fast(torch.ones(n)).item() for n in (3, 4)] == [108, 320]
     with pytest.raises(sol.Error, match="overflows 64 bits when the variable sizes are 3000000"):
         fast(torch.ones(3_000_000))
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_shapes_are_refused_with_or_without_examples(count):
+    with pytest.raises(TypeError, match="example inputs in place of shapes"):
+        sol.optimize(torch.nn.Linear(4, 2), [torch.ones(1, 4)] * count, shapes={"input": [1, 4]})

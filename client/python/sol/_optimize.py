@@ -82,7 +82,8 @@ def _optimized(model: Any, source: str, result: str | None, examples: Examples, 
     hand_over_seed()
     if is_disabled and adapter.runs_unchanged(model, result):
         return model
-    if shapes is not None and not any(examples):
+    # Examples outrank shapes, except that PyTorch's adapter refuses shapes outright.
+    if shapes is not None and (source == "pytorch" or not any(examples)):
         examples = adapter.examples_for(model, shapes)
     if result is None or adapter.returns(model, result):
         return adapter.optimize(model, result, examples, options)
