@@ -18,6 +18,8 @@ import deployed
 import efficiency
 import frameworks
 import gpu
+import operators
+import sequences
 from rounds import Rounds
 from summary import Targets
 from training import TASKS
@@ -68,6 +70,14 @@ def machine(env: dict[str, str]) -> str:
 
 def benchmark_calls(job: str, env: dict[str, str]) -> dict[str, Any]:
     return dict(run_script("calls.py", [job], env))
+
+
+def benchmark_sequences(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("sequences.py", [job], env))
+
+
+def benchmark_operators(_name: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("operators.py", [], env))
 
 
 def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
@@ -165,6 +175,10 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
     """What measures it, and its targets."""
     if name in calls.JOBS:
         return benchmark_calls, {calls.TIME: (calls.JOBS[name][1], False)}
+    if name in sequences.JOBS:
+        return benchmark_sequences, sequences.TARGETS
+    if name == "operators":
+        return benchmark_operators, operators.TARGETS
     if name == "daemon":
         return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
     if name in efficiency.JOBS:

@@ -12,6 +12,7 @@ import deployed
 import efficiency
 import frameworks
 import gpu
+import sequences
 import sol
 import summary
 from measure import BATCHES, BUILD, CLUSTERS, SPEED, STARTS, benchmark, is_disturbed, kind_of, ratios_at
@@ -23,9 +24,11 @@ PARTS = {
     "inference": list(MODELS),
     "held-out": list(HELD_OUT),
     "kernels": list(efficiency.JOBS),
+    "operators": ["operators"],
     "calls": list(calls.JOBS),
     "starts": list(STARTS),
     "training": list(TASKS),
+    "sequences": list(sequences.JOBS),
     "onnx": list(frameworks.ONNX),
     "keras": list(frameworks.KERAS),
     "software-gpus": list(gpu.JOBS),
@@ -47,7 +50,7 @@ def show_ratios(ratios: dict[str, float], targets: Targets) -> int:
             met = ratio >= bound if floor else ratio <= bound
             misses += not met
             verdict = f"  target {'>=' if floor else '<='} {bound}: {'met' if met else 'MISSED'}"
-        print(f"  {name:46}{ratio:11.3f}{verdict}")
+        print(f"  {name:50}{ratio:11.3f}{verdict}")
     return misses
 
 

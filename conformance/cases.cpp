@@ -20,9 +20,6 @@ using In = const Values&;
 Size rows() { return Size::symbol(0); }
 Size columns() { return Size::symbol(1); }
 
-// The network and all its gradients, as a graph that wants none.
-Graph withGradients(const Graph& network) { return rewrite(differentiate(flattenBranches(network)).graph, keepNode); }
-
 // So that every symbol is a dimension of an input.
 Graph withSymbols(Graph graph) {
   addOutput(addInput(graph, DType::U8, {rows(), columns()}));
@@ -143,6 +140,21 @@ void addRows(Cases& cases) {
           {fmt::format("rows/{}-{}", infoOf(op).name, axis), graph, {{1, 1}, {5, 1100}, {700, 3}, {37, 70}}});
     }
   }
+  const auto pieces = [] {
+    Graph made;
+    const Value x = addInput(made, DType::F32, {rows(), 3, 49});
+    addOutput(make(Op::Normalize, {x, number(x, 0.1)}, {0, 2}));
+    addOutput(reduce(Op::ReduceMax, padAxis(x, 0, 20, rows() + 21, number(x, -1)), {0, 2}));
+    return made;
+  };
+  cases.push_back({"rows/in-pieces", pieces, {{1}, {50}}});
+  const auto turned = [] {
+    Graph made;
+    addOutput(transpose(addInput(made, DType::F32, {2, rows(), columns()}), 1, 2) * 2);
+    addOutput(transpose(addInput(made, DType::F32, {32, 48}), 0, 1));
+    return made;
+  };
+  cases.push_back({"rows/transposed", turned, {{1, 1}, {16, 35}, {37, 3}}});
   const auto tenths = [](std::vector<Tensor>& inputs) {
     std::ranges::fill(inputs[0].elements, Scalar::ofReal(DType::F32, 0.1));
   };
@@ -349,7 +361,7 @@ void addGradients(Cases& cases) {
 std::vector<Case> allCases() {
   Cases cases;
   for (const auto add : {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded,
-                         addChains, addAttention, addGradients, addRandom})
+                         addChains, addAttention, addGradients, addStructureCases, addRandom})
     add(cases);
   return cases;
 }

@@ -34,6 +34,13 @@ class GuardedBuffers {
 
   void* const* addresses() const { return addresses_.data(); }
 
+  // Gives each output that may alias an input that input's memory.
+  void donate() {
+    for (int i = 0; i < std::ssize(plan_.buffers()); ++i) {
+      if (const int input = plan_.buffers()[i].alias; input >= 0) addresses_[i] = addresses_[input];
+    }
+  }
+
   void write(int buffer, const ir::Tensor& tensor) {
     const auto dtype = static_cast<DType>(plan_.buffers()[buffer].dtype);
     std::string bytes(bytesIn(buffer), '\0');
@@ -194,6 +201,8 @@ ir::Outputs Harness::run(const Built& built, const LoadedKernels& kernels, std::
   Queue queue(*runtime_, kThreads, setup_.index);
   GuardedBuffers buffers(plan, queue, sizes, setup_.exact);
   for (int i = 0; i < plan.inputs(); ++i) buffers.write(i, inputs[i]);
+  // Odd and even sizes try both of the caller's choices.
+  if (symbols.empty() || symbols.front() % 2 != 0) buffers.donate();
   ExecutionContext context(plan, kernels, queue);
   for (const SolStage* stage : {&plan->prepacking, &plan.stages().front()}) {
     if (!context.execute({.stage = stage, .sizes = sizes.data(), .placed = buffers.addresses()})) return std::nullopt;

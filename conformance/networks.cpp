@@ -1,5 +1,7 @@
 #include "conformance/networks.h"
 
+#include "ir/passes/passes.h"
+
 namespace sol::ir {
 namespace {
 
@@ -36,6 +38,11 @@ Graph madeDifferentiable(const Graph& graph) {
   }
   for (const Port& port : graph.outputs()) copy.addOutput(port.node, port.order, isFloat(graph[port.node].type.dtype));
   return copy;
+}
+
+Graph withGradients(const Graph& network) {
+  const Graph saving = saveAttentionStatistics(flattenBranches(network), {{Op::AttentionForward}});
+  return rewrite(differentiate(saving).graph, keepNode);
 }
 
 Value convolve(Value x, Value weights, Window window, int64_t groups) {

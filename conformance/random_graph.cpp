@@ -7,6 +7,7 @@
 #include "conformance/edges.h"
 #include "conformance/networks.h"
 #include "ir/library/arrays.h"
+#include "ir/library/control.h"
 
 namespace sol::ir {
 namespace {
@@ -29,6 +30,11 @@ class Generator {
     }
     for (const Value output : {values_.back(), oneOf(values_), integers()})
       graph_.addOutput(output.id, order(output.rank()));
+    for (const Value side : sideResults_) graph_.addOutput(side.id, order(side.rank()));
+    for (const auto& [state, next] : states_) {
+      graph_.setAlias(positionOf(state.node()), static_cast<int>(graph_.outputs().size()));
+      graph_.addOutput(next.id, graph_.portOf(state.node()).order);
+    }
     return std::move(graph_);
   }
 
@@ -67,7 +73,7 @@ class Generator {
 
   Value step(Value x) {
     if (x.rank() == 0) return reshape(x, {1});
-    switch (between(0, 14)) {
+    switch (between(0, 19)) {
       case 0: return unary(x);
       case 1:
       case 2: return binary(x);
@@ -81,6 +87,11 @@ class Generator {
       case 10: return serial(x);
       case 11: return scatter(x);
       case 12: return scanRows(x);
+      case 13: return chance(2) ? branch(x) : repeat(x);
+      case 14: return updates(x);
+      case 15: return state(x);
+      case 16: return siblings(x);
+      case 17: return norm(x);
       default:
         return x.rank() < 3 ? reshape(x, {1, product(std::span(x.shape()).first(x.rank() - 1)), x.shape().back()})
                             : window(x);
@@ -163,19 +174,91 @@ class Generator {
     return ir::scatter(op, input(shape), x, coordinatesAlong(index, axis));
   }
 
+  // One state is also stacked, one is only carried, and one is a table that each step updates.
   Value scanRows(Value x) {
     const Shape shape(x.shape().begin() + 1, x.shape().end());
-    const Value first = input(shape);
     const Value weights = unary(partner(shape));
-    Graph region;
-    const Value state = addInput(region, first.dtype(), first.shape());
-    const Value row = addInput(region, first.dtype(), first.shape());
-    const Value factor = addInput(region, weights.dtype(), weights.shape());
-    const Value kept = first.rank() > 0 && chance(2) ? mean(state, someAxes(first.rank())) : state;
-    addOutput(make(Op::Tanh, {kept * factor * 0.25 + row}));
-    Node node{Op::Scan, {first.id, x.id, weights.id}, {}, x.node().type};
-    node.regions.push_back(std::make_shared<const Graph>(std::move(region)));
-    return {&graph_, graph_.add(std::move(node))};
+    const Values firsts{input(shape), input(shape), withAxis(input(shape), 0)};
+    const Values results = scan(
+        {firsts[0], firsts[1], concat({firsts[2], firsts[2]}, 0)}, {x, unary(x)}, chance(2),
+        [&](Region& body, const Values& states, const Values& rows) {
+          const Value kept = !shape.empty() && chance(2) ? mean(states[0], someAxes(x.rank() - 1)) : states[0];
+          const Value cell = states[1] * 0.5 + rows[1] * kept * 0.125;
+          const Value next = make(Op::Tanh, {kept * body.capture(weights) * 0.25 + rows[0] + cell});
+          Shape starts(x.rank());
+          starts[0] = 1;
+          const Value table = update(states[2], withAxis(take(states[2], 0, between(0, 1)) * 0.5 + next, 0), starts);
+          return Values{next, cell, table, next, cell * 2};
+        });
+    sideResults_.push_back(results[between(0, 2)]);
+    return results[between(3, 4)];
+  }
+
+  // Runs from none to a few times, and swaps two states in each.
+  Value repeat(Value x) {
+    const Value left = input({}, DType::I64);
+    const Value other = input(x.shape());
+    Region body;
+    const Values states = mapped(Values{left, x, other}, [&](Value first) { return body.addInput(first.node().type); });
+    const Value next = make(Op::Tanh, {states[1] + body.capture(other)});
+    const Values results =
+        addWhile(less(0, left), {left, x, other}, body, {less(5, states[0]), states[0] - 5, states[2], next});
+    return results[1] - results[2];
+  }
+
+  // A slice of `x` that is one element thick along `axis`, and where it starts.
+  std::pair<Value, Shape> someSlice(Value x, int axis) {
+    const Size& length = x.shape()[axis];
+    Shape starts(x.rank());
+    starts[axis] = length.isConstant() ? between(0, static_cast<int>(length.constant()) - 1)
+                   : chance(2)         ? 0
+                                       : length - 1;
+    return {slice(x, axis, starts[axis], 1), starts};
+  }
+
+  // A chain of updates, whose parts may read any earlier link, and whose links may be read later.
+  Value updates(Value x) {
+    const int axis = between(0, x.rank() - 1);
+    if (!provablyLess(0, x.shape()[axis])) return x;
+    Values links{chance(3) ? broadcast(number(x, 1), x.shape()) : x};
+    for (int steps = oneOf<int>({1, 4, 6, 40}); steps > 0; --steps) {
+      const auto [own, starts] = someSlice(links.back(), axis);
+      const Value other = someSlice(chance(4) ? oneOf(links) : chance(2) ? x : links.back(), axis).first;
+      const Value part =
+          oneOf<Value>({other, own * 0.5 + other * 0.5, make(Op::Tanh, {other}), mean(links.back(), {axis})});
+      links.push_back(update(links.back(), part, starts));
+    }
+    return chance(3) ? links.back() + oneOf(links) : links.back();
+  }
+
+  // An input that the caller lets the network update in place, and whose old or new value is read.
+  Value state(Value x) {
+    const int axis = between(0, x.rank() - 1);
+    if (!provablyLess(0, x.shape()[axis])) return x;
+    const Value before = input(x.shape());
+    const auto [part, starts] = someSlice(x, axis);
+    const Value index = broadcast(partner(part.shape(), DType::I64), part.shape());
+    const Value after = oneOf<Value>({before * 0.5 + x, flip(before, axis) + x, update(before, part, starts),
+                                      ir::scatter(Op::ScatterSum, before, part, coordinatesAlong(index, axis))});
+    states_.emplace_back(before, after);
+    return oneOf<Value>({after, after - before, before * x});
+  }
+
+  // Several results that read each other and one tensor.
+  Value siblings(Value x) {
+    const Value first = unary(x);
+    const Value second = binary(first) + x;
+    sideResults_.push_back(chance(2) ? first : second);
+    return first * second;
+  }
+
+  // Reductions of the same rows that feed each other, as a norm's backward pass has.
+  Value norm(Value x) {
+    const Axes axes = chance(3) ? someAxes(x.rank()) : Axes{x.rank() - 1};
+    const Value y = chance(2) ? make(Op::Normalize, {x, number(x, 0.1)}, {axes.begin(), axes.end()}) : unary(x);
+    const Value along = mean(x * y, axes);
+    sideResults_.push_back(oneOf<Value>({y, along, make(Op::Tanh, {along})}));
+    return (x - mean(x, axes) - y * along) / (mean(y * y, axes) + 1);
   }
 
   Value rows(Value x) {
@@ -231,14 +314,15 @@ class Generator {
     return convolve(x, input(filters), window, groups) * 0.25;
   }
 
+  // With a reduction in it, it is too costly to become a selection.
   Value branch(Value x) {
-    Node node{Op::Branch, {input({}, DType::Bool).id, x.id}, {}, x.node().type};
-    for (const Op op : {Op::Tanh, Op::Neg}) {
-      Graph region;
-      addOutput(make(op, {addInput(region, x.dtype(), x.shape())}));
-      node.regions.push_back(std::make_shared<const Graph>(std::move(region)));
-    }
-    return {&graph_, graph_.add(std::move(node))};
+    Region then;
+    Region otherwise;
+    const Value a = then.capture(x);
+    const Value b = otherwise.capture(x);
+    const Value other = chance(3) ? -b : b - mean(b, {0});
+    const Values results = addIf(input({}, DType::Bool), then, {make(Op::Tanh, {a}), a}, otherwise, {other, other});
+    return results[0] + results[1];
   }
 
   // Exact arithmetic, apart from the floats, where a rounding could flip a comparison.
@@ -261,6 +345,8 @@ class Generator {
   DType real_;
   Graph graph_;
   std::vector<Value> values_;
+  std::vector<Value> sideResults_;
+  std::vector<std::pair<Value, Value>> states_;  // Inputs, with the outputs that may overwrite them.
 };
 
 }  // namespace

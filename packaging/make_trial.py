@@ -16,13 +16,14 @@ MIB = 1 << 20
 # Of the pack with the project's tracked files, and of what has to be sent again after a change to SOL.
 MOST_BYTES = 64 * MIB
 MOST_REBUILT_BYTES = 5 * MIB
-# The borrowed machine has no use for these: what others build against, and the plugins for other vendors' devices.
+# The borrowed machine has no use for these: what others build against, and the plugins for other vendors' devices and
+# for TensorFlow.
 UNUSED = [
     "include",
     "share",
     "lib/sdk",
     "lib/runtime/aarch64-linux",
-    *(f"lib/plugins/*_{n}.*" for n in ("amd", "intel", "ve")),
+    *(f"lib/plugins/*_{n}.*" for n in ("amd", "intel", "ve", "tensorflow")),
 ]
 LOADERS = ["libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0"]
 CHECKS = ["pyproject.toml", "bench", "examples", "tests/*.py"]
@@ -37,7 +38,7 @@ def mebibytes(files: Iterable[Path]) -> float:
     return sum(file.stat().st_size for file in files) / MIB
 
 
-def archive(folder: Path, file: Path, level: int) -> None:
+def archive(folder: Path, file: Path, level: str) -> None:
     """The highest level has a dictionary that spans the plugins, which share much of their code."""
     with tempfile.NamedTemporaryFile() as plain:
         with tarfile.open(plain.name, "w") as contents:
@@ -96,10 +97,10 @@ def main() -> None:
         listing = lay_out_libraries(work / "sol/site/sol_compiler.libs", options.prefix, work / "libraries")
         for part in ("sol", "libraries"):
             (work / part / "libraries.txt").write_text(listing)
-        archive(work / "sol", own, 9)
+        archive(work / "sol", own, "9e")
         if listing_in(libraries) != listing:
             print("gpu-trial: compressing the libraries", file=sys.stderr)
-            archive(work / "libraries", libraries, 4)
+            archive(work / "libraries", libraries, "4")
     shutil.copy(ROOT / "bench/gpu_trial/run.sh", script)
 
     rebuilt, pack, tree = mebibytes([own]), mebibytes([own, libraries, script]), mebibytes(tracked())

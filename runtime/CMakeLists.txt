@@ -13,4 +13,4 @@ sol_stage_files(lib/runtime/source ${PROJECT_SOURCE_DIR} ${sources} sdk/include/
 sol_stage_files(lib/runtime/source/third_party ${XXHASH_INCLUDE} xxhash.h)
 sol_stage_file(${CMAKE_CURRENT_SOURCE_DIR}/templates/project.cmake lib/runtime/source/CMakeLists.txt)
 sol_stage_files(lib/runtime ${CMAKE_CURRENT_SOURCE_DIR} templates/config.cmake.in templates/example.c.in
-                templates/exports.ll.in templates/model.h.in)
+                templates/exports.ll.in templates/method.h.in templates/method.ll.in templates/model.h.in)

@@ -1,5 +1,6 @@
 # The runtime's targets, for SOL's own build and for the project that builds it for another machine.
-set(sources deployed/call.c deployed/loading.c deployed/model.c deployed/weights.c executor/executor.c executor/sizes.c
+set(sources deployed/call.c deployed/loading.c deployed/model.c deployed/state.c deployed/weights.c
+            executor/executor.c executor/sizes.c
             host/batch.c host/code_object.c host/cpu_runtime.c host/processor.c host/runtime_file.c host/thread_pool.c)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 add_library(sol_runtime STATIC ${sources})

@@ -45,6 +45,12 @@ std::vector<float> numbersIn(const std::vector<uint8_t>& raw, DType dtype) {
   return numbers;
 }
 
+// One of a kernel's outputs.
+struct Result {
+  DType dtype;
+  std::vector<float> numbers;
+};
+
 // One kernel's operands.
 class Bench {
  public:
@@ -55,11 +61,12 @@ class Bench {
         sizes_(vectorOf<int64_t>(request.getSizes())) {
     for (const auto operand : request.getOperands()) {
       const size_t bytes = operand.getBytes();
-      const DType dtype = outputType_ = static_cast<DType>(operand.getDtype());
+      const auto dtype = static_cast<DType>(operand.getDtype());
       if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
-      isTexture_ = operand.getTextureWidth() > 0;
+      const bool isTexture = operand.getTextureWidth() > 0;
       const bool pooled = operand.getParameter() && dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
-      operands_.push_back({bytes, isTexture_ ? textureFor(operand, dtype) : pooled ? nullptr : filled(bytes, dtype)});
+      operands_.push_back({dtype, bytes, operand.getIsOutput(), isTexture});
+      if (!pooled || isTexture) operands_.back().memory = isTexture ? textureFor(operand, dtype) : filled(bytes, dtype);
     }
     if (operands_.empty()) fail(SOL_UNSUPPORTED, "its tensors are too large for a trial");
   }
@@ -74,27 +81,31 @@ class Bench {
     return backend_.time(queue_, [&] { queue_.launch(kernel, buffers, sizes_); });
   }
 
-  // Always from the same inputs, and into an output that holds no earlier result.
-  std::vector<float> resultOf(const SolKernel* kernel) {
-    const Operand& output = operands_.back();
-    // NaN, in a float of any width. A texture takes it in one piece.
-    backend_.fill(queue_, output.memory.get(), output.bytes,
-                  std::string(isTexture_ ? output.bytes : 1U << 16U, '\xff'));
-    std::vector<uint8_t> raw(output.bytes);
+  // Always from the same inputs, and into outputs that hold no earlier result.
+  std::vector<Result> resultsOf(const SolKernel* kernel) {
+    for (const Operand& each : operands_) {
+      // NaN, in a float of any width. A texture takes it in one piece.
+      const std::string unset(each.isTexture ? each.bytes : 1U << 16U, '\xff');
+      if (each.isOutput) backend_.fill(queue_, each.memory.get(), each.bytes, unset);
+    }
     cursor_ = 0;
     run(kernel);
-    queue_.download(raw.data(), output.memory.get(), raw.size());
-    return numbersIn(raw, outputType_);
-  }
-
-  // Relative to the largest element. Sums in another order may round to a neighbouring 16-bit float.
-  float tolerance() const {
-    return outputType_ == DType::BF16 ? 0x1p-7F : outputType_ == DType::F16 ? 0x1p-10F : 1e-4F;
+    std::vector<Result> results;
+    for (const Operand& each : operands_) {
+      if (!each.isOutput) continue;
+      std::vector<uint8_t> raw(each.bytes);
+      queue_.download(raw.data(), each.memory.get(), raw.size());
+      results.push_back({each.dtype, numbersIn(raw, each.dtype)});
+    }
+    return results;
   }
 
  private:
   struct Operand {
+    DType dtype;
     size_t bytes;
+    bool isOutput;
+    bool isTexture;
     DeviceMemory memory;  // Null for a weight in the pool.
   };
 
@@ -119,14 +130,14 @@ class Bench {
   std::vector<int64_t> sizes_;
   std::vector<Operand> operands_;
   size_t cursor_ = 0;
-  DType outputType_ = DType::F32;
-  bool isTexture_ = false;  // Whether the output is a texture.
 };
 
-bool agree(const std::vector<float>& reference, const std::vector<float>& other, float tolerance) {
+bool agree(const Result& reference, const Result& other) {
+  // Relative to the largest element. Sums in another order may round to a neighbouring 16-bit float.
+  const float tolerance = reference.dtype == DType::BF16 ? 0x1p-7F : reference.dtype == DType::F16 ? 0x1p-10F : 1e-4F;
   float largest = 0;
-  for (const float value : reference) largest = std::isfinite(value) ? std::max(largest, std::fabs(value)) : largest;
-  return std::ranges::equal(reference, other, [&](float a, float b) {
+  for (const float x : reference.numbers) largest = std::isfinite(x) ? std::max(largest, std::fabs(x)) : largest;
+  return std::ranges::equal(reference.numbers, other.numbers, [&](float a, float b) {
     return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= tolerance * largest;
   });
 }
@@ -141,14 +152,14 @@ std::string benchmarkKernels(wire::MeasureRequest::Reader request, Backend& back
   // A candidate that gives another result, or for which no time is left, is not run again.
   std::vector<const SolKernel*> kernels(request.getSymbols().size());
   std::vector<double> otherwise(kernels.size(), NAN);
-  std::vector<float> reference;
+  std::vector<Result> reference;
   for (unsigned i = 0; i < kernels.size() && (i < 2 || now() < start + request.getLimitSeconds() / 2); ++i) {
     const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
     otherwise[i] = HUGE_VAL;
     try {
-      const std::vector<float> result = bench.resultOf(kernel);
+      const std::vector<Result> result = bench.resultsOf(kernel);
       if (i == 0) reference = result;
-      if (agree(reference, result, bench.tolerance())) kernels[i] = kernel;
+      if (std::ranges::equal(reference, result, agree)) kernels[i] = kernel;
     } catch (const Error&) {  // Only a driver knows whether a candidate fits its registers.
       if (i == 0) throw;
     }

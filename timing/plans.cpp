@@ -64,7 +64,7 @@ class Candidate {
  private:
   void execute(const SolStage& stage) {
     context_.execute(
-        {.stage = &stage, .sizes = sizes_.data(), .placed = placed_.data(), .arena = arena_, .skips_checks = true});
+        {.stage = &stage, .sizes = sizes_.data(), .placed = placed_.data(), .arena = arena_, .ignores_values = true});
   }
 
   // Matrices of weights are zero, other floats a half, and integers 1, so that no depth of layers leads to an infinity

@@ -11,6 +11,7 @@
 #include "runtime/deployed/tables.h"
 #include "support/host/installation.h"
 #include "support/os/process.h"
+#include "support/text/text.h"
 
 namespace sol::deploy {
 namespace {
@@ -18,17 +19,23 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-std::vector<Version> compileVersions(const FrozenModel& frozen, const Targets& targets, client::PlanSource& plans) {
+client::NetworkRequest requestFor(const FrozenModel& frozen) {
   client::NetworkRequest request{frozen.model};
   for (uint32_t i = 0; i < frozen.sources.size(); ++i) {
     const std::vector<int64_t>& shape = frozen.source(i).array.shape;
     request.dimensions.insert(request.dimensions.end(), shape.begin(), shape.end());
-    if (frozen.sources[i] >= frozen.inputs.size()) request.frozen.push_back(i);
+    if (frozen.isWeight(i)) request.frozen.push_back(i);
   }
+  return request;
+}
+
+std::vector<Version> compileVersions(const Module& module, const Targets& targets, client::PlanSource& plans) {
   std::vector<Version> versions;
-  versions.reserve(targets.places.size());
-  for (const client::Place& place : targets.places)
-    versions.push_back({place.device, plans.compile(request, place).executable});
+  for (const client::Place& place : targets.places) {
+    versions.push_back({place.device});
+    for (const FrozenModel* frozen : module.plans())
+      versions.back().plans.push_back(compiledPlanOf(*frozen, plans.compile(requestFor(*frozen), place).executable));
+  }
   return versions;
 }
 
@@ -90,17 +97,44 @@ Json describe(const std::vector<Port>& ports) {
   return list;
 }
 
+Json describeInterface(const std::string& name, const Tables& tables) {
+  Json interface = Json::object();
+  for (const Signature& method : tables.methods) {
+    const Json ports{{"inputs", describe(method.inputs)}, {"outputs", describe(method.outputs)}};
+    if (method.name.empty()) {
+      interface.update(ports);
+    } else {
+      interface["methods"].push_back({{"name", method.name}, {"prefix", prefixOf(name, method.name)}});
+      interface["methods"].back().update(ports);
+    }
+  }
+  if (!tables.state.empty()) interface["state"] = describe(tables.state);
+  return interface;
+}
+
+void requireDistinctMethods(const std::string& name, const Module& module) {
+  std::map<std::string, std::string> titles;
+  for (const Method& method : module.methods) {
+    const auto [other, isNew] = titles.try_emplace(prefixOf(name, method.name), method.name);
+    if (isNew) continue;
+    fail(SOL_INVALID, "the methods \"{}\" and \"{}\" would both be {}_run in C; rename one",
+         printable(clipped(other->second, 64)), printable(clipped(method.name, 64)), other->first);
+  }
+}
+
 }  // namespace
 
-std::string deploy(const FrozenModel& frozen, const Options& options, client::PlanSource& plans) {
+std::string deploy(const Module& module, const Options& options, client::PlanSource& plans) {
   const std::string name = nameInC(options.name);
+  requireDistinctMethods(name, module);
   const std::string runtimeFile = fmt::format("lib{}_runtime.so", name);
   Folder folder(options.folder, name);
   const Targets targets =
       targetsFor(options.destination, plans.settings().precision.dtype == "bfloat16", plans.observer());
-  const std::vector<Version> versions = compileVersions(frozen, targets, plans);
-  const WeightsFile weights(name, frozen.weights);
-  const Tables tables(name, frozen, weights, versions, runtimeFile);
+  const std::vector<Version> versions = compileVersions(module, targets, plans);
+  const SharedWeights shared(module);
+  const WeightsFile weights(name, shared.tensors());
+  const Tables tables(name, module, shared, weights, versions, runtimeFile);
   Sources sources{name, targets.system, {}, options.isStatic, tables};
   for (const Version& version : versions) sources.targets.push_back(version.target);
 
@@ -117,16 +151,16 @@ std::string deploy(const FrozenModel& frozen, const Options& options, client::Pl
     }
   }
   if (!tables.runtime.empty()) description["runtime"] = runtimeFile;
-  if (!tables.archive.empty()) folder.add(name + "_kernels.a").write(tables.archive);
+  for (size_t i = 0; i < tables.archives.size(); ++i)
+    folder.add(i == 0 ? name + "_kernels.a" : fmt::format("{}_kernels.{}.a", name, i)).write(tables.archives[i]);
   weights.writeTo(folder.add(name + ".safetensors"));
   folder.add(name + ".h").write(sources.header());
   folder.add(name + "_example.c").write(sources.example());
   folder.add(name + "Config.cmake").write(sources.package());
   folder.add(name + "_notices.txt").write(notices(!tables.runtime.empty() || description.contains("project")));
-  description.update({{"weights", name + ".safetensors"},
-                      {"inputs", describe(tables.inputs)},
-                      {"outputs", describe(tables.outputs)},
-                      {"files", folder.checksums()}});
+  description["weights"] = name + ".safetensors";
+  description.update(describeInterface(name, tables));
+  description["files"] = folder.checksums();
   const std::string text = description.dump(1, ' ', false, Json::error_handler_t::replace);
   folder.add(name + ".json").write(text + "\n");
   folder.finish();

@@ -1,7 +1,7 @@
 // Writes a model as a standalone library. docs/deployment.md describes the result.
 #pragma once
 
-#include "client/deploy/frozen_model.h"
+#include "client/deploy/module.h"
 #include "client/deploy/targets.h"
 #include "client/plans/plan_source.h"
 
@@ -15,6 +15,6 @@ struct Options {
 };
 
 // Returns the folder's description, as JSON.
-std::string deploy(const FrozenModel& frozen, const Options& options, client::PlanSource& plans);
+std::string deploy(const Module& module, const Options& options, client::PlanSource& plans);
 
 }  // namespace sol::deploy

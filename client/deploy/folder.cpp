@@ -48,6 +48,8 @@ Folder::Folder(fs::path path, const std::string& name) : path_(std::move(path)),
   for (const auto& [file, sum] : earlier["files"].items()) {
     if (file.starts_with(name + "_project/") && file.find("..") == std::string::npos) files.insert(file);
   }
+  for (int i = 1; isThere(fmt::format("{}_kernels.{}.a", name, i)); ++i)
+    files.insert(fmt::format("{}_kernels.{}.a", name, i));
   for (const std::string& file : files) {
     if (!isThere(file)) continue;
     if (!earlier["files"].contains(file)) {

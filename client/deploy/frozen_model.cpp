@@ -12,12 +12,8 @@ const program::Segment& onlySegment(const program::Schedule& schedule) {
     const auto* own = std::get_if<program::Block::OwnStep>(&step);
     if (own == nullptr) continue;
     const std::string& op = own->node->op;
-    fail(SOL_UNSUPPORTED, "\"{:.200}\" {}, which a deployed model cannot{}", own->node->name,
-         op == "sol.key"     ? "draws random numbers"
-         : op == "sol.if"    ? "branches"
-         : op == "sol.while" ? "loops"
-                             : "uses a list of tensors",
-         op == "sol.key" || op == "sol.if" ? "" : "; Keras's recurrent layers need unroll=True");
+    fail(SOL_UNSUPPORTED, "\"{:.200}\" {}, which a deployed model cannot", own->node->name,
+         op == "sol.key" ? "draws random numbers" : "draws random numbers or makes shapes of values in its body");
   }
   if (schedule.segments.empty()) fail(SOL_UNSUPPORTED, "it computes nothing");
   for (const program::Segment& segment : schedule.segments) {
@@ -32,6 +28,7 @@ const program::Segment& onlySegment(const program::Schedule& schedule) {
     }
   }
   if (schedule.segments.size() > 1) fail(SOL_UNSUPPORTED, "it takes several plans, and a deployed model is one");
+  if (schedule.cutsLists) fail(SOL_UNSUPPORTED, "it returns a list of tensors, which a deployed model cannot");
   return schedule.segments.front();
 }
 
@@ -42,7 +39,8 @@ FrozenModel frozenModelOf(const std::shared_ptr<program::Program>& program, cons
                           const std::vector<int>& origins) {
   const program::Runner whole(program, {}, vdims);
   whole.admit(given);
-  const program::Segment& segment = onlySegment(whole.schedule());
+  const program::Schedule schedule(*program, {}, program::Lowering::All);
+  const program::Segment& segment = onlySegment(schedule);
   FrozenModel frozen{.inputs = std::move(inputs)};
   std::vector<program::Array> operands;
   std::vector<int> buffers;  // The program's value id for each of the plan's buffers.

@@ -63,9 +63,8 @@ std::string constantOf(std::string_view bytes) {
   return text + '"';
 }
 
-}  // namespace
-
-std::string nameInC(std::string_view title) {
+// `kind` goes before a name that is empty or starts with a digit.
+std::string identifierOf(std::string_view title, std::string_view kind) {
   std::string name;
   for (const char letter : title) {
     if (isPlain(letter) || (!name.empty() && name.back() != '_')) name += isPlain(letter) ? letter : '_';
@@ -75,31 +74,62 @@ std::string nameInC(std::string_view title) {
       name.size() > kLongestName || std::ranges::any_of(title, [](unsigned char letter) { return letter >= 0x80; });
   name.resize(std::min(name.size(), kLongestName));
   if (name.ends_with('_')) name.pop_back();
-  if (name.empty() || (name.front() >= '0' && name.front() <= '9')) name.insert(0, name.empty() ? "model" : "model_");
+  if (name.empty() || (name.front() >= '0' && name.front() <= '9'))
+    name.insert(0, fmt::format("{}{}", kind, name.empty() ? "" : "_"));
   if (lossy) name += "_" + checksum(title).substr(0, 6);
+  return name;
+}
+
+std::string portsInComment(std::string_view kind, const std::vector<Port>& ports) {
+  std::string text;
+  for (size_t i = 0; i < ports.size(); ++i)
+    text += fmt::format(" * {} {}, {}: {}\n", kind, i, inComment(ports[i].name), ports[i].type());
+  return text;
+}
+
+}  // namespace
+
+std::string nameInC(std::string_view title) {
+  const std::string name = identifierOf(title, "model");
   return kTaken.find(" " + name + " ") == std::string_view::npos ? name : name + "_net";
+}
+
+std::string prefixOf(const std::string& name, std::string_view method) {
+  return method.empty() ? name : name + "_" + identifierOf(method, "method");
 }
 
 std::string Sources::library() const { return fmt::format("lib{}.{}", name, isStatic ? "a" : "so"); }
 
 std::string Sources::header() const {
-  std::string ports;
-  for (const auto& [kind, list] : {std::pair("input", &tables.inputs), std::pair("output", &tables.outputs)}) {
-    for (size_t i = 0; i < list->size(); ++i)
-      ports += fmt::format(" * {} {}, {}: {}\n", kind, i, inComment((*list)[i].name), (*list)[i].type());
+  std::string methods;
+  for (const Signature& method : tables.methods) {
+    methods += filled("method.h.in",
+                      {{"NAME", name},
+                       {"METHOD", prefixOf(name, method.name)},
+                       {"PORTS", portsInComment("input", method.inputs) + portsInComment("output", method.outputs)},
+                       {"INPUTS", std::to_string(method.inputs.size())},
+                       {"OUTPUTS", std::to_string(method.outputs.size())}});
   }
   return filled("model.h.in",
                 {{"NAME", name},
                  {"VERSION", std::string(version())},
                  {"TARGETS", inComment(fmt::format("{} on {}", fmt::join(targets, " and "), system))},
-                 {"PORTS", ports},
+                 {"STATE", tables.state.empty() ? "" : portsInComment("state", tables.state) + " *\n"},
                  {"TYPES", client::contentsOf(client::runtimeFolder() / "source/runtime/deployed/types.h")},
                  {"ELEMENTS", enumerators()},
-                 {"INPUTS", std::to_string(tables.inputs.size())},
-                 {"OUTPUTS", std::to_string(tables.outputs.size())}});
+                 {"METHODS", methods}});
 }
 
-std::string Sources::example() const { return filled("example.c.in", {{"NAME", name}}); }
+std::string Sources::example() const {
+  std::string calls;
+  size_t most = 1;
+  for (const Signature& method : tables.methods) {
+    calls += fmt::format("  {1}run_method(model, {0}_example, {0}_shapes, {0}_run, {0}_INPUTS, {0}_OUTPUTS, files);\n",
+                         prefixOf(name, method.name), &method == &tables.methods.back() ? "" : "files = ");
+    most = std::max({most, method.inputs.size(), method.outputs.size()});
+  }
+  return filled("example.c.in", {{"NAME", name}, {"MOST_PORTS", std::to_string(most)}, {"CALLS", calls}});
+}
 
 std::string Sources::package() const {
   return filled("config.cmake.in", {{"NAME", name}, {"KIND", isStatic ? "STATIC" : "SHARED"}, {"LIBRARY", library()}});
@@ -112,7 +142,12 @@ std::string Sources::project() const {
 
 std::string Sources::exports() const {
   const bool runsInPlace = std::ranges::any_of(targets, client::isProcessor);
+  std::string methods;
+  for (size_t i = 0; i < tables.methods.size(); ++i)
+    methods +=
+        filled("method.ll.in", {{"METHOD", prefixOf(name, tables.methods[i].name)}, {"NUMBER", std::to_string(i)}});
   return filled("exports.ll.in", {{"NAME", name},
+                                  {"METHODS", methods},
                                   {"TRIPLE", system == "android" ? "aarch64-unknown-linux-android" : system + "-gnu"},
                                   {"TABLES", constantOf(tables.bytes)},
                                   {"CODE", constantOf(tables.code)},

@@ -8,6 +8,9 @@ namespace sol::deploy {
 // Turns any text into a C identifier, which prefixes the model's symbols and file names.
 std::string nameInC(std::string_view title);
 
+// What the symbols of a method start with. `name` is the model's, in C.
+std::string prefixOf(const std::string& name, std::string_view method);
+
 struct Sources {
   std::string library() const;
   std::string header() const;

@@ -2,11 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/deployed/tables.h"
-#include "runtime/deployed/types.h"
 #include "runtime/host/runtimes.h"
-#include "sdk/schemas/plan.capnp.h"
-#include "sdk/wire.h"
 #include "support/text/text.h"
 
 namespace sol::deploy {
@@ -41,114 +37,81 @@ class Writer {
   std::string bytes_ = std::string(sizeof(SolTables), '\0');
 };
 
-std::vector<std::pair<std::string, uint32_t>> outputsOf(const FrozenModel& frozen, const FlatPlan& plan) {
-  if (!frozen.outputs.empty()) return frozen.outputs;
-  std::vector<std::pair<std::string, uint32_t>> outputs;
-  for (const int32_t buffer : plan.items(plan.stages().front().outputs))
-    outputs.emplace_back(fmt::format("output_{}", outputs.size()), buffer);
-  return outputs;
+SolSpan putPorts(Writer& out, const std::vector<Port>& ports, const std::vector<Tensor>& examples) {
+  std::vector<SolPortRow> rows;
+  rows.reserve(ports.size());
+  for (const Port& port : ports) {
+    rows.push_back({out.put(printable(clipped(port.name, 200))), out.put(port.type()), static_cast<int64_t>(port.dtype),
+                    out.put(examples.empty() ? Rows() : examples[rows.size()].array.shape)});
+  }
+  return out.put(rows);
 }
 
-Port portOf(const std::string& name, const FlatPlan& plan, uint32_t number) {
-  const SolBuffer& buffer = plan.buffers()[number];
-  Port port{name, static_cast<DType>(buffer.dtype)};
-  for (const int32_t row : plan.items(buffer.shape)) {
-    const SolSize& size = plan.size(row);
-    port.shape.push_back(size.kind == SOL_SIZE_CONSTANT ? std::to_string(size.a)
-                         : size.kind == SOL_SIZE_SYMBOL ? fmt::format("#{}", size.a)
-                                                        : "?");
+SolSpan putState(Writer& out, const Module& module, const SharedWeights& weights) {
+  std::vector<SolStateRow> rows;
+  rows.reserve(module.state.size());
+  for (const auto& [initial, batchAxis] : module.state) {
+    rows.push_back({static_cast<int64_t>(initial.array.dtype), out.put(initial.array.shape), batchAxis,
+                    initial.array.data ? weights.numberOf(initial) : -1});
   }
-  std::vector<int32_t> order = vectorOf<int32_t>(plan.items(buffer.order));
-  std::erase_if(order, [&](int32_t axis) { return port.shape[axis] == "1"; });
-  if (!std::ranges::is_sorted(order)) fail(SOL_UNSUPPORTED, "\"{}\" is not in row-major order", printable(name));
-  if (port.shape.size() > SOL_MAX_RANK)
-    fail(SOL_UNSUPPORTED, "\"{}\" is past the limit of {} dimensions", printable(name), SOL_MAX_RANK);
-  return port;
+  return out.put(rows);
 }
 
-// Returns the buffer of each of the model's outputs.
-Rows requireDeployable(const FrozenModel& frozen, const FlatPlan& plan) {
-  if (plan.stages().size() > 1) fail(SOL_UNSUPPORTED, "it asks for gradients, and a deployed model only infers");
-  if (plan.inputs() != std::ssize(frozen.sources))
-    fail(SOL_INVALID, "the model takes {} inputs, and got {}", plan.inputs(), frozen.sources.size());
-  for (const SolSymbol& symbol : plan.items<SolSymbol>(plan->symbols)) {
-    if (frozen.sources[symbol.input] >= frozen.inputs.size())
-      fail(SOL_UNSUPPORTED, "one of its variable sizes is no dimension of an input");
+// Appends the version's code objects to `code`.
+SolTargetRow putTarget(Writer& out, const Version& version, const SharedWeights& weights, std::string_view runtimeFile,
+                       std::string& code) {
+  RoleAssigner roles(weights);
+  std::vector<SolPlanRow> rows;
+  int64_t threads = 0;
+  for (const CompiledPlan& compiled : version.plans) {
+    std::vector<SolSpan> symbols(compiled.symbols.size());
+    std::ranges::transform(compiled.symbols, symbols.begin(), [&](std::string_view name) { return out.put(name); });
+    code.resize((code.size() + kPage - 1) / kPage * kPage);
+    rows.push_back({{std::ssize(code), std::ssize(compiled.code)},
+                    out.put(symbols),
+                    out.put(compiled.tables),
+                    out.put(roles.assign(compiled)),
+                    out.put(compiled.results),
+                    out.put(compiled.example)});
+    code += compiled.code;
+    threads = std::max(threads, compiled.threads);
   }
-  Rows results;
-  for (const auto& [name, buffer] : outputsOf(frozen, plan)) results.push_back(buffer);
-  for (const int32_t output : plan.items(plan.stages().front().outputs)) {
-    if (std::ranges::count(results, output) == 0)
-      fail(SOL_UNSUPPORTED, "it changes its own state or asserts something, which a deployed model cannot");
-  }
-  return results;
-}
-
-// Describes a model input. One that the plan does not read may have any shape.
-Port inputOf(const FrozenModel& frozen, const FlatPlan& plan, uint32_t number) {
-  const auto& [name, example] = frozen.inputs[number];
-  const auto source = std::ranges::find(frozen.sources, number);
-  if (source == frozen.sources.end()) return {name, example.dtype, std::vector<std::string>(example.shape.size(), "?")};
-  Port port = portOf(name, plan, source - frozen.sources.begin());
-  const auto suits = [](const std::string& size, int64_t given) {
-    return std::isdigit(size.front()) == 0 || size == std::to_string(given);
-  };
-  if (port.dtype != example.dtype || !std::ranges::equal(port.shape, example.shape, suits))
-    fail(SOL_INVALID, "the input \"{}\" takes {}, and got {}", printable(name), port.type(), example.text());
-  return port;
+  return {out.put(version.target), out.put(runtimeFile), threads, out.put(rows), out.put(roles.constants())};
 }
 
 }  // namespace
 
-std::string Port::type() const { return fmt::format("{}[{}]", longNameOf(dtype), fmt::join(shape, ", ")); }
-
-Tables::Tables(const std::string& name, const FrozenModel& frozen, const WeightsFile& weights,
+Tables::Tables(const std::string& name, const Module& module, const SharedWeights& weights, const WeightsFile& file,
                const std::vector<Version>& versions, const std::string& runtimeFile) {
   Writer out;
   std::vector<SolTargetRow> targets;
-  Rows results;
-  for (const auto& [target, message] : versions) {
-    const Decoded<wire::Executable> executable(message);
-    const std::string_view own = viewOf(executable->getRuntime());
-    const std::string_view object = viewOf(executable->getCode());
+  for (const Version& version : versions) {
+    const std::string& own = version.plans.front().runtime;
     const bool onHost = own == SOL_HOST_RUNTIME;
     if (!onHost && !runtime.empty() && runtime != own)
       fail(SOL_INVALID, "a library is for one kind of GPU, and not for both {} and {}", runtime, own);
     if (!onHost) runtime = own;
-    if (object.starts_with("!<arch>\n")) archive = object;
-    std::vector<SolSpan> symbols;
-    for (const auto symbol : executable->getSymbols()) symbols.push_back(out.put(viewOf(symbol)));
-    code.resize((code.size() + kPage - 1) / kPage * kPage);
-    targets.push_back({out.put(target),
-                       out.put(onHost ? "" : runtimeFile),
-                       executable->getThreads(),
-                       {std::ssize(code), std::ssize(object)},
-                       out.put(symbols),
-                       out.put(viewOf(executable->getPlan()))});
-    code += object;
-    const FlatPlan plan(viewOf(executable->getPlan()));
-    results = requireDeployable(frozen, plan);
-    if (targets.size() > 1) continue;
-    for (uint32_t i = 0; i < frozen.inputs.size(); ++i) inputs.push_back(inputOf(frozen, plan, i));
-    for (const auto& [title, buffer] : outputsOf(frozen, plan)) outputs.push_back(portOf(title, plan, buffer));
-  }
-  const auto ports = [&](const std::vector<Port>& list, const std::vector<Tensor>& examples) {
-    std::vector<SolPortRow> rows;
-    rows.reserve(list.size());
-    for (const Port& port : list) {
-      rows.push_back({out.put(printable(clipped(port.name, 200))), out.put(port.type()),
-                      static_cast<int64_t>(port.dtype),
-                      out.put(examples.empty() ? Rows() : examples[rows.size()].array.shape)});
+    for (const CompiledPlan& compiled : version.plans) {
+      if (compiled.code.starts_with("!<arch>\n")) archives.push_back(compiled.code);
     }
-    return out.put(rows);
-  };
+    targets.push_back(putTarget(out, version, weights, onHost ? "" : runtimeFile, code));
+  }
+  std::vector<SolMethodRow> rows;
+  for (int64_t first = 0; const Method& method : module.methods) {
+    const Signature& signature = methods.emplace_back(method, versions.front().plans[first].plan);
+    const bool usesState = std::ranges::any_of(method.plans, [](const auto& plan) { return !plan.state.empty(); });
+    rows.push_back({out.put(method.name.empty() ? name : name + "." + printable(clipped(method.name, 200))),
+                    putPorts(out, signature.inputs, method.inputs), putPorts(out, signature.outputs, {}),
+                    method.batchInput, usesState ? 1 : 0, first, std::ssize(method.plans)});
+    first += std::ssize(method.plans);
+  }
+  for (const StateTensor& tensor : module.state) state.push_back(portOf(tensor));
   std::vector<SolWeightRow> stored;
-  stored.reserve(weights.entries.size());
-  for (const auto& entry : weights.entries)
+  stored.reserve(file.entries.size());
+  for (const auto& entry : file.entries)
     stored.push_back({out.put(entry.name), entry.offset, entry.bytes, entry.checksum});
-  bytes = out.finish({SOL_PLAN_FORMAT, out.put(name), ports(inputs, frozen.inputs), ports(outputs, {}), out.put(stored),
-                      out.put(weights.header), weights.bytes, out.put(targets),
-                      out.put(vectorOf<int64_t>(frozen.sources)), out.put(results)});
+  bytes = out.finish({SOL_PLAN_FORMAT, out.put(name), out.put(rows), putState(out, module, weights), out.put(stored),
+                      out.put(file.header), file.bytes, out.put(targets)});
 }
 
 }  // namespace sol::deploy

@@ -1,36 +1,27 @@
 // From plans to the tables of runtime/deployed/tables.h.
 #pragma once
 
-#include "client/deploy/weights.h"
+#include "client/deploy/roles.h"
 
 namespace sol::deploy {
 
-struct Port {
-  std::string name;
-  DType dtype;
-  // Each a number, a variable size such as "#0", or "?" for one that follows from those.
-  std::vector<std::string> shape;
-
-  // As "float32[#0, 3]".
-  std::string type() const;
-};
-
+// A module as it was compiled for one target.
 struct Version {
   std::string target;
-  std::string executable;
+  std::vector<CompiledPlan> plans;
 };
 
 struct Tables {
   // `runtimeFile` is the runtime half that the GPU versions load.
-  Tables(const std::string& name, const FrozenModel& frozen, const WeightsFile& weights,
+  Tables(const std::string& name, const Module& module, const SharedWeights& weights, const WeightsFile& file,
          const std::vector<Version>& versions, const std::string& runtimeFile);
 
   std::string bytes;
-  std::string code;  // Each version's code object starts on a page boundary.
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  std::string runtime;  // The name of the GPU versions' runtime. Empty if there are none.
-  std::string archive;  // The GPU's code object, if it is a static archive.
+  std::string code;  // Each code object starts on a page boundary.
+  std::vector<Signature> methods;
+  std::vector<Port> state;
+  std::string runtime;                // The name of the GPU versions' runtime. Empty if there are none.
+  std::vector<std::string> archives;  // The GPU's code objects, if they are static archives.
 };
 
 }  // namespace sol::deploy

@@ -1,6 +1,7 @@
 #include "client/deploy/weights.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "runtime/deployed/tables.h"
@@ -20,7 +21,37 @@ std::string safetensorsName(DType dtype) {
 
 std::string textOf(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+bool areEqual(const program::Array& a, const program::Array& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  return a.data.get() == b.data.get() || a.bytes() == 0 || std::memcmp(a.data.get(), b.data.get(), a.bytes()) == 0;
+}
+
 }  // namespace
+
+SharedWeights::SharedWeights(const Module& module) {
+  for (const FrozenModel* plan : module.plans()) {
+    const int64_t own = std::ssize(tensors_);
+    for (const Tensor& weight : plan->weights) add(weight, own);
+  }
+  for (const StateTensor& tensor : module.state) {
+    if (tensor.initial.array.data) add(tensor.initial, 0);
+  }
+}
+
+// Equal weights of one plan stay apart if their names differ, so that the file lists all that the model has.
+void SharedWeights::add(const Tensor& weight, int64_t own) {
+  std::vector<int64_t>& alike = byChecksum_[XXH3_64bits(weight.array.data.get(), weight.array.bytes())];
+  const auto isEqual = [&](int64_t number) { return areEqual(tensors_[number].array, weight.array); };
+  auto found = std::ranges::find_if(
+      alike, [&](int64_t number) { return tensors_[number].name == weight.name && isEqual(number); });
+  if (found == alike.end())
+    found = std::ranges::find_if(alike, [&](int64_t number) { return number < own && isEqual(number); });
+  if (found == alike.end()) {
+    found = alike.insert(alike.end(), std::ssize(tensors_));
+    tensors_.push_back(weight);
+  }
+  numbers_[&weight] = *found;
+}
 
 WeightsFile::WeightsFile(const std::string& model, const std::vector<Tensor>& weights) : entries(weights.size()) {
   for (const Tensor& weight : weights) order_.push_back(&weight);

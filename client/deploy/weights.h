@@ -1,10 +1,31 @@
 // A deployed model's weights, as a safetensors file.
 #pragma once
 
-#include "client/deploy/frozen_model.h"
+#include <map>
+
+#include "client/deploy/module.h"
 #include "support/os/draft_file.h"
 
 namespace sol::deploy {
+
+// A module's weights and the initial values of its state, with one copy of each that several plans read.
+class SharedWeights {
+ public:
+  // The module must outlive this.
+  explicit SharedWeights(const Module& module);
+
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  // The position in tensors() of one of the module's own.
+  int64_t numberOf(const Tensor& weight) const { return numbers_.at(&weight); }
+
+ private:
+  // `own` is the number of the first tensor that the same plan has added.
+  void add(const Tensor& weight, int64_t own);
+
+  std::vector<Tensor> tensors_;
+  std::map<const Tensor*, int64_t> numbers_;
+  std::map<uint64_t, std::vector<int64_t>> byChecksum_;
+};
 
 struct WeightsFile {
   struct Entry {

@@ -1,8 +1,9 @@
 #include "client/execution/executable.h"
 
 #include <chrono>
-
 #include <utility>
+
+#include "client/execution/interruption.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
 #include "support/crypto/digest.h"
@@ -24,11 +25,12 @@ struct Slab {
 Timing timingOf(const FlatPlan& plan, const SolStep& step, const PlanSizes& sizes, double seconds) {
   const std::span buffers = plan.items(step.buffers);
   const auto widthOf = [&](int32_t buffer) { return sol_dtype_bytes(plan.buffers()[buffer].dtype); };
-  const int64_t elements = plan.bytesIn(buffers.back(), sizes) / widthOf(buffers.back());
+  const int64_t elements = sizes[step.elements];
   Timing timing{.kernel = static_cast<uint32_t>(step.kernel),
                 .seconds = seconds,
                 .operations = static_cast<double>(elements) * static_cast<double>(sizes[step.operations]),
-                .buffers = {buffers.begin(), buffers.end()}};
+                .buffers = {buffers.begin(), buffers.end()},
+                .outputs = step.outputs};
   for (const int32_t buffer : buffers) {
     int64_t bytes = plan.bytesIn(buffer, sizes);
     if (std::ranges::count(plan.items(step.sampled), buffer) > 0) bytes = std::min(bytes, elements * widthOf(buffer));
@@ -259,7 +261,7 @@ bool Executable::run(size_t stage, const PlanSizes& sizes, std::span<const SolVi
   if (stage == 0 && needsPrepacking && options.prepacked == nullptr) {
     PrepackCache cache;
     const Prepacked own = prepack(sizes, inputs, cache, {}, options.stream);
-    return run(stage, sizes, inputs, outputs, {&own, options.arena, options.stream, options.timings});
+    return run(stage, sizes, inputs, outputs, {&own, options.arena, options.stream, options.timings, options.poll});
   }
   SolRun run{.stage = &plan_.stages()[stage],
              .sizes = sizes.data(),
@@ -310,15 +312,21 @@ bool Executable::execute(SolRun run, const PlanSizes& sizes, const RunOptions& o
   ExecutionContext::LaunchHook timed;
   if (options.timings != nullptr) {
     queue.finish();
-    run.skips_checks = true;
+    run.ignores_values = true;
     timed = [&](const SolStep& step, const SolLaunch& launch) {
       const auto start = Clock::now();
       queue.launch(launch);
       queue.finish();
+      // A profile must not write its inputs, so it makes copies that a call does not need.
+      const std::span buffers = plan_.items(step.buffers);
+      const bool isSpared = step.kind == SOL_STEP_COPY && plan_.buffers()[buffers.back()].alias == buffers.front();
+      if (isSpared && memory_ != Memory::Copied) return;
       options.timings->push_back(
           timingOf(plan_, step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
     };
   }
+  Interruption interruption(options.poll, memory_ == Memory::ZeroCopy ? nullptr : &queue);
+  if (options.poll) interruption.attachTo(run);
   const bool complete = context->execution.execute(run, timed);
   if (memory_ == Memory::ZeroCopy) {
     queue.submit();
@@ -326,6 +334,7 @@ bool Executable::execute(SolRun run, const PlanSizes& sizes, const RunOptions& o
     queue.finish();
   }
   giveBack(std::move(context));
+  interruption.rethrow();
   return complete;
 }
 

@@ -19,7 +19,8 @@ struct Timing {
   double operations;
   int64_t bytes;                                     // What the launch must read and write.
   std::vector<std::pair<int32_t, int64_t>> weights;  // Each parameter's buffer, and its share of `bytes`.
-  std::vector<int32_t> buffers;                      // Its inputs, then its output.
+  std::vector<int32_t> buffers;                      // Its inputs, then its outputs.
+  int32_t outputs;
 };
 
 // A loaded plan. It needs no daemon, and several threads may run it at once.
@@ -52,6 +53,8 @@ class Executable {
     void* stream;  // For Memory::ZeroCopy. The run does not wait for it.
     // Gets the time of each launch. The plan's checks are then skipped, so any inputs will do.
     std::vector<Timing>* timings;
+    // Called now and then between two steps of a long run, which it may end by throwing.
+    std::function<void()> poll;
   };
 
   // From an Executable message.

@@ -16,7 +16,11 @@ constexpr int64_t kMostSharedBytes = 256;
 constexpr size_t kMostNamesShown = 5;
 
 Json tableOf(const std::string& framework) {
-  return Json::parse(std::ifstream(pluginPath(fmt::format("sol_framework_{}.json", framework))));
+  Json table = Json::parse(std::ifstream(pluginPath(fmt::format("sol_framework_{}.json", framework))));
+  // What the plugin demands of the built-in steps' operands, when those are part of a plan.
+  table.update(R"({"sol.if": {"wants": [0]}, "sol.reserve": {"needs": [0]}, "sol.split": {"needs": [1]},
+                   "sol.length": {"looks": [0]}})"_json);
+  return table;
 }
 
 DType dtypeOf(const Json& given) {

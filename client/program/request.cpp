@@ -24,6 +24,36 @@ bool mayVary(const Array& x, int64_t position) {
 
 Json realOf(double value) { return std::isfinite(value) ? Json(value) : Json{{"real", std::to_string(value)}}; }
 
+// Writes nodes with their tensors renumbered, so that equal segments give equal requests.
+class Renumbering {
+ public:
+  int of(int id) { return ids_.emplace(id, ids_.size() - 1).first->second; }
+
+  Json of(std::vector<int> list) {
+    for (int& id : list) id = of(id);
+    return list;
+  }
+
+  Json write(const Node& node) {
+    Json attributes = Json::parse(node.attributes);
+    for (Json& value : attributes) {
+      if (value.is_object() && value.contains("id")) value["id"] = of(value["id"].get<int>());
+    }
+    Json written{{"op", node.op},     {"name", node.name},   {"version", node.version},
+                 {"in", of(node.in)}, {"out", of(node.out)}, {"attributes", std::move(attributes)}};
+    if (node.counting) written["counting"] = true;
+    for (const Node::Block& block : node.blocks) {
+      Json nodes = Json::array();
+      for (const Node& inner : block.nodes) nodes.push_back(write(inner));
+      written["blocks"].push_back({{"in", of(block.in)}, {"nodes", std::move(nodes)}, {"out", of(block.out)}});
+    }
+    return written;
+  }
+
+ private:
+  std::map<int, int> ids_{{-1, -1}};
+};
+
 }  // namespace
 
 Signature::Signature(const Segment& segment, std::span<const Array> inputs, const Signature* before) {
@@ -83,7 +113,7 @@ std::optional<std::vector<Array>> Signature::carriers(std::span<const Array> inp
 }
 
 PlanRequest Signature::request(const Segment& segment) const {
-  PlanRequest result{.outputs = segment.outputs.size()};
+  PlanRequest result{.outputs = segment.outputs.size(), .isTentative = segment.lowers};
   std::vector<int64_t> symbols;
   std::map<std::pair<Label, int64_t>, size_t> numbers;
   const auto sizeOf = [&](Label label, int64_t size) {
@@ -92,15 +122,13 @@ PlanRequest Signature::request(const Segment& segment) const {
     if (added) symbols.push_back(size);
     return Json::array({entry->second});
   };
-  // Tensors are renumbered, so that equal segments give equal requests.
-  std::map<int, int> ids{{-1, -1}};
-  const auto idOf = [&](int id) { return ids.emplace(id, ids.size() - 1).first->second; };
+  Renumbering ids;
   Json inputs = Json::array();
   for (size_t i = 0; i < examples.size(); ++i) {
     const Array& x = examples[i];
     const Origin origin = segment.inputs[i].origin;
     Json& input = inputs.emplace_back(
-        Json{{"id", idOf(segment.inputs[i].id)}, {"dtype", nameOf(x.dtype)}, {"shape", Json::array()}});
+        Json{{"id", ids.of(segment.inputs[i].id)}, {"dtype", nameOf(x.dtype)}, {"shape", Json::array()}});
     for (size_t axis = 0; axis < x.shape.size(); ++axis) input["shape"].push_back(sizeOf(x.label(axis), x.shape[axis]));
     result.dimensions.insert(result.dimensions.end(), x.shape.begin(), x.shape.end());
     if (x.variable != 0) input["differentiable"] = true;
@@ -124,29 +152,13 @@ PlanRequest Signature::request(const Segment& segment) const {
     result.dimensions.push_back(0);
     inputs.push_back({{"dtype", "bool"}, {"shape", std::move(carried)}});
   }
-  const auto idsOf = [&](std::vector<int> list) {
-    std::ranges::transform(list, list.begin(), idOf);
-    return Json(list);
-  };
   Json nodes = Json::array();
-  for (const Node* node : segment.nodes) {
-    Json attributes = Json::parse(node->attributes);
-    for (Json& value : attributes) {
-      if (value.is_object() && value.contains("id")) value["id"] = idOf(value["id"]);
-    }
-    nodes.push_back({{"op", node->op},
-                     {"name", node->name},
-                     {"version", node->version},
-                     {"in", idsOf(node->in)},
-                     {"out", idsOf(node->out)},
-                     {"attributes", std::move(attributes)}});
-    if (node->counting) nodes.back()["counting"] = true;
-  }
+  for (const Node* node : segment.nodes) nodes.push_back(ids.write(*node));
   result.model = Json{{"version", kSegmentVersion},
                       {"symbols", symbols},
                       {"inputs", std::move(inputs)},
                       {"nodes", std::move(nodes)},
-                      {"outputs", idsOf(segment.outputs)}}
+                      {"outputs", ids.of(segment.outputs)}}
                      .dump();
   return result;
 }

@@ -9,6 +9,8 @@ namespace sol::program {
 struct PlanRequest : client::NetworkRequest {
   int64_t parameterBytes = 0;
   size_t outputs = 0;
+  // The host can run the segment's loops, branches and lists itself. So a planner answers null if the plugin refuses.
+  bool isTentative = false;
 };
 
 struct Planner {
@@ -17,7 +19,7 @@ struct Planner {
 
   // Without it, the interpreter runs the segments.
   std::function<std::shared_ptr<client::Executable>(const PlanRequest&)> plan;
-  std::function<void()> waiting;  // If set, it is called in each iteration of a loop. It may throw.
+  std::function<void()> waiting;  // If set, it is called between the steps of a loop. It may throw.
   uint64_t seed = 0;              // Of the call's random numbers.
 };
 

@@ -13,20 +13,23 @@ constexpr size_t kMostSpecializations = 64;
 // The name of a dimension that may have any size, and is fixed until it is seen to change.
 constexpr std::string_view kSteadyName = "*";
 
+// Thrown when the plugin has refused a tentative request.
+struct NotLowered {};
+
 }  // namespace
 
 class Runner::Evaluation {
  public:
-  Evaluation(const Runner& runner, std::vector<Array> inputs, const Planner& planner, Tape* tape)
-      : runner_(runner), planner_(planner), tape_(tape) {
-    runner.admit(inputs);
-    if (tape != nullptr) tape->watchInputs(inputs);
+  Evaluation(const Runner& runner, const Way& way, std::vector<Array> inputs, const Planner& planner, Tape* tape)
+      : runner_(runner), way_(way), planner_(planner), tape_(tape) {
     const Program& program = *runner.program_;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const size_t own = program.inputs.size();
       values_[i < own ? program.inputs[i].id : program.stored[runner.live_[i - own]].id] = std::move(inputs[i]);
     }
   }
+
+  std::vector<Value> run() { return run(way_.schedule.main, {}); }
 
   std::vector<Value> run(const Block& block, std::vector<Value> arguments) {
     assign(block.block->in, std::move(arguments));
@@ -35,11 +38,12 @@ class Runner::Evaluation {
         runOwn(*own);
         continue;
       }
-      const Segment& segment = runner_.schedule_.segments[std::get<size_t>(step)];
+      const Segment& segment = way_.schedule.segments[std::get<size_t>(step)];
       std::vector<Array> made;
       if (planner_.plan) {
-        auto [specialization, binding] = runner_.specializationFor(std::get<size_t>(step), inputsOf(segment), planner_);
-        made = specialization->run(std::move(binding), tape_);
+        auto [specialization, binding] =
+            runner_.specializationFor(way_, std::get<size_t>(step), inputsOf(segment), planner_);
+        made = specialization->run(std::move(binding), tape_, planner_.waiting);
       } else {
         made = interpret(runner_.program_->framework, segment, inputsOf(segment));
       }
@@ -49,19 +53,19 @@ class Runner::Evaluation {
   }
 
   bool compile() {
-    for (const auto& step : runner_.schedule_.main.steps) {
+    for (const auto& step : way_.schedule.main.steps) {
       if (const auto* own = std::get_if<Block::OwnStep>(&step)) {
         if (own->node->op != "sol.key") return false;
         runOwn(*own);
         continue;
       }
-      const Segment& segment = runner_.schedule_.segments[std::get<size_t>(step)];
+      const Segment& segment = way_.schedule.segments[std::get<size_t>(step)];
       const auto needsData = [](const Segment::Input& input) {
         return input.known && input.origin == Segment::Origin::Argument;
       };
       if (std::ranges::any_of(segment.inputs, needsData)) return false;
-      runner_.specializationFor(std::get<size_t>(step), inputsOf(segment), planner_);
-      return &step == &runner_.schedule_.main.steps.back();
+      runner_.specializationFor(way_, std::get<size_t>(step), inputsOf(segment), planner_);
+      return &step == &way_.schedule.main.steps.back();
     }
     return true;
   }
@@ -120,6 +124,7 @@ class Runner::Evaluation {
   }
 
   const Runner& runner_;
+  const Way& way_;
   const Planner& planner_;
   Tape* tape_;
   std::unordered_map<int, Value> values_;
@@ -128,16 +133,25 @@ class Runner::Evaluation {
 
 Planner Planner::of(client::PlanSource& source, const client::Place& place) {
   thread_local std::mt19937_64 seeds{std::random_device()()};
-  return {[&source, &place](const PlanRequest& wanted) { return source.load(wanted, place); }, nullptr, seeds()};
+  const auto plan = [&source, &place](const PlanRequest& wanted) -> std::shared_ptr<client::Executable> {
+    try {
+      return source.load(wanted, place);
+    } catch (const Error& error) {
+      if (wanted.isTentative && !error.refusals().empty()) return nullptr;
+      throw;
+    }
+  };
+  return {plan, nullptr, seeds()};
 }
 
 Runner::Runner(std::shared_ptr<Program> program, std::vector<size_t> live, const std::vector<bool>& vdims)
     : program_(std::move(program)),
       live_(std::move(live)),
-      schedule_(*program_, live_),
+      stepwise_({*program_, live_, Lowering::None}),
+      lowered_({*program_, live_, Lowering::Usual}),
       constants_(program_->values),
-      batch_(vdims.empty() || vdims[0] ? freshLabel() : kPinned),
-      specializations_(schedule_.segments.size()) {
+      batch_(vdims.empty() || vdims[0] ? freshLabel() : kPinned) {
+  for (std::atomic<bool>& stays : staysStepwise_) stays = lowered_.schedule.cutsLists;
   for (const Stored& stored : program_->stored) constants_[stored.id] = &stored.array;
   for (const size_t position : live_) constants_[program_->stored[position].id] = nullptr;
   std::map<std::string, Label> named;
@@ -186,17 +200,19 @@ void Runner::admit(std::vector<Array>& inputs) const {
 }
 
 std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> Runner::specializationFor(
-    size_t number, std::span<const Array> inputs, const Planner& planner) const {
+    const Way& way, size_t number, std::span<const Array> inputs, const Planner& planner) const {
   std::unique_lock lock(mutex_);
-  auto& specializations = specializations_[number];
+  auto& specializations = way.specializations[number];
   for (const auto& specialization : specializations) {
     if (auto binding = specialization->bind(inputs)) return {specialization, std::move(*binding)};
   }
-  const Segment& segment = schedule_.segments[number];
+  const Segment& segment = way.schedule.segments[number];
   Signature signature(segment, inputs, specializations.empty() ? nullptr : &specializations.front()->signature());
   lock.unlock();
+  std::shared_ptr<client::Executable> plan = planner.plan(signature.request(segment));
+  if (!plan) throw NotLowered{};
   const auto made =
-      std::make_shared<const Specialization>(segment, std::move(signature), planner, program_->prepackCache);
+      std::make_shared<const Specialization>(segment, std::move(signature), std::move(plan), program_->prepackCache);
   std::optional<Specialization::Binding> binding = made->bind(inputs);
   if (!binding) fail(SOL_INVALID, "the inputs' sizes do not suit the model");
   std::shared_ptr<const Specialization> oldest;  // Destroyed after the unlock, as that may take the caller's locks.
@@ -210,8 +226,23 @@ std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> Runner
   return {made, std::move(*binding)};
 }
 
+template <class Evaluate>
+auto Runner::inBestWay(std::vector<Array> inputs, const Planner& planner, Tape* tape, const Evaluate& evaluate) const {
+  admit(inputs);
+  if (tape != nullptr) tape->watchInputs(inputs);
+  std::atomic<bool>& staysStepwise = staysStepwise_[tape != nullptr ? 1 : 0];
+  if (planner.plan && !staysStepwise) {
+    try {
+      return evaluate(Evaluation(*this, lowered_, inputs, planner, tape));
+    } catch (const NotLowered&) {  // No gradient reaches what the tape has recorded so far.
+      staysStepwise = true;
+    }
+  }
+  return evaluate(Evaluation(*this, stepwise_, std::move(inputs), planner, tape));
+}
+
 std::vector<Array> Runner::run(std::vector<Array> inputs, const Planner& planner, Tape* tape) const {
-  std::vector<Value> values = Evaluation(*this, std::move(inputs), planner, tape).run(schedule_.main, {});
+  std::vector<Value> values = inBestWay(std::move(inputs), planner, tape, [](Evaluation call) { return call.run(); });
   std::vector<Array> outputs;
   for (Value& value : values) {
     auto* const array = std::get_if<Array>(&value);
@@ -226,22 +257,24 @@ std::vector<Array> Runner::run(std::vector<Array> inputs, const Planner& planner
 }
 
 bool Runner::compile(std::vector<Array> inputs, const Planner& planner, Tape* tape) const {
-  return Evaluation(*this, std::move(inputs), planner, tape).compile();
+  return inBestWay(std::move(inputs), planner, tape, [](Evaluation call) { return call.compile(); });
 }
 
 std::vector<client::Timing> Runner::profile(const client::Executable& plan) const {
   std::unique_lock lock(mutex_);
-  for (size_t number = 0; number < specializations_.size(); ++number) {
-    const auto found =
-        std::ranges::find(specializations_[number], &plan, [](const auto& each) { return &each->plan(); });
-    if (found == specializations_[number].end()) continue;
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may drop it from the list.
-    const std::shared_ptr<const Specialization> specialization = *found;
-    lock.unlock();
-    std::vector<Array> inputs;
-    for (const Segment::Input& input : schedule_.segments[number].inputs)
-      inputs.push_back(constants_[input.id] != nullptr ? *constants_[input.id] : Array());
-    return specialization->profile(std::move(inputs));
+  for (const Way* way : {&lowered_, &stepwise_}) {
+    for (size_t number = 0; number < way->specializations.size(); ++number) {
+      const auto& all = way->specializations[number];
+      const auto found = std::ranges::find(all, &plan, [](const auto& each) { return &each->plan(); });
+      if (found == all.end()) continue;
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may drop it from the list.
+      const std::shared_ptr<const Specialization> specialization = *found;
+      lock.unlock();
+      std::vector<Array> inputs;
+      for (const Segment::Input& input : way->schedule.segments[number].inputs)
+        inputs.push_back(constants_[input.id] != nullptr ? *constants_[input.id] : Array());
+      return specialization->profile(std::move(inputs));
+    }
   }
   return {};
 }

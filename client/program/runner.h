@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <deque>
 
 #include "client/program/lists.h"
@@ -21,7 +23,6 @@ class Runner {
   // Asks for the plans that need only these inputs' shapes, and runs none. False if a call will need more.
   bool compile(std::vector<Array> inputs, const Planner& planner, Tape* tape = nullptr) const;
 
-  const Schedule& schedule() const { return schedule_; }
   // Checks the inputs, and labels their dimensions.
   void admit(std::vector<Array>& inputs) const;
 
@@ -31,18 +32,32 @@ class Runner {
  private:
   class Evaluation;
 
+  // One way to cut the program, with the plans that it has so far.
+  struct Way {
+    explicit Way(Schedule given) : schedule(std::move(given)), specializations(schedule.segments.size()) {}
+
+    const Schedule schedule;
+    // Of each segment, the newest first. The runner's mutex guards them.
+    mutable std::vector<std::deque<std::shared_ptr<const Specialization>>> specializations;
+  };
+
+  // Calls `evaluate` with the loops, branches and lists lowered. If the plugin refuses that, the host runs them, in
+  // this call and in all later ones of its kind.
+  template <class Evaluate>
+  auto inBestWay(std::vector<Array> inputs, const Planner& planner, Tape* tape, const Evaluate& evaluate) const;
+
   std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> specializationFor(
-      size_t segment, std::span<const Array> inputs, const Planner& planner) const;
+      const Way& way, size_t segment, std::span<const Array> inputs, const Planner& planner) const;
 
   std::shared_ptr<Program> program_;
   std::vector<size_t> live_;
-  Schedule schedule_;
+  Way stepwise_;
+  Way lowered_;
+  mutable std::array<std::atomic<bool>, 2> staysStepwise_;         // For calls without gradients, and with them.
   std::vector<const Array*> constants_;                            // By id.
   std::vector<std::shared_ptr<const std::vector<Label>>> labels_;  // Of the inputs.
   Label batch_;                                                    // For those that declare no shape.
   mutable std::mutex mutex_;
-  // Of each segment, the newest first.
-  mutable std::vector<std::deque<std::shared_ptr<const Specialization>>> specializations_;
 };
 
 }  // namespace sol::program

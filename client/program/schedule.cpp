@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 namespace sol::program {
 namespace {
@@ -26,12 +27,37 @@ struct Facts {
   const Node* maker = nullptr;  // The operator that makes it. Null for inputs and built-in steps' results.
   int order = 0;                // The maker's position in the program.
   bool isOpen = false;
+  bool isList = false;
 };
+
+bool makesList(const Node& node) {
+  return node.op == "sol.list" || node.op == "sol.reserve" || node.op == "sol.split" || node.op == "sol.set" ||
+         node.op == "sol.insert" || node.op == "sol.erase";
+}
+
+// The values that a node reads, with those that its blocks take from outside.
+std::vector<int> operandsOf(const Node& node) {
+  std::vector<int> operands = node.in;
+  operands.insert(operands.end(), node.kept.begin(), node.kept.end());
+  for (const Node::Block& block : node.blocks) {
+    std::set<int> own(block.in.begin(), block.in.end());
+    const auto addOuter = [&](const std::vector<int>& ids) {
+      std::ranges::copy_if(ids, std::back_inserter(operands), [&](int id) { return own.insert(id).second; });
+    };
+    for (const Node& inner : block.nodes) {
+      addOuter(operandsOf(inner));
+      own.insert(inner.out.begin(), inner.out.end());
+    }
+    addOuter(block.out);
+  }
+  std::erase(operands, -1);
+  return operands;
+}
 
 class Scheduler {
  public:
-  Scheduler(const Program& program, const std::vector<size_t>& live, Schedule& result)
-      : facts_(program.values), result_(result) {
+  Scheduler(const Program& program, const std::vector<size_t>& live, Lowering lowering, Schedule& result)
+      : facts_(program.values), lowering_(lowering), result_(result) {
     for (const Port& port : program.inputs)
       facts_[port.id] = port.parameter ? Facts{Origin::Parameter, Kind::Weights} : Facts{Origin::Argument};
     for (const Stored& stored : program.stored) {
@@ -41,6 +67,7 @@ class Scheduler {
                            .isOpen = !isFloat(stored.array.dtype) && count <= kMostOpenElements};
     }
     for (const size_t position : live) facts_[program.stored.at(position).id] = {Origin::Parameter, Kind::Weights};
+    findLists(program.main);
     result.main = scheduleBlock(program.main);
     for (size_t i = 0; i < result.segments.size(); ++i) {
       Segment& segment = result.segments[i];
@@ -49,6 +76,9 @@ class Scheduler {
           return id >= 0 && (facts_[id].kind == Kind::Data ? handedOn_.contains(id) : goals_[i].contains(id));
         });
       }
+      const auto isList = [&](int id) { return facts_[id].isList; };
+      result.cutsLists = result.cutsLists || std::ranges::any_of(segment.outputs, isList) ||
+                         std::ranges::any_of(segment.inputs, isList, &Segment::Input::id);
     }
   }
 
@@ -68,6 +98,54 @@ class Scheduler {
 
   bool isRepeated(int id) const { return facts_[id].maker != nullptr && facts_[id].kind != Kind::Data; }
 
+  void findLists(const Node::Block& block) {
+    const auto inherit = [&](const std::vector<int>& ids, std::span<const int> from) {
+      for (size_t i = 0; i < std::min(ids.size(), from.size()); ++i)
+        facts_[ids[i]].isList = from[i] >= 0 && facts_[from[i]].isList;
+    };
+    for (const Node& node : block.nodes) {
+      if (makesList(node) && !node.out.empty()) facts_[node.out.front()].isList = true;
+      for (const Node::Block& inner : node.blocks) {
+        const std::span<const int> states = std::span(node.in).subspan(std::min<size_t>(node.in.size(), 1));
+        inherit(inner.in, states);
+        findLists(inner);
+        inherit(node.out, node.op == "sol.while" ? states : inner.out);
+      }
+    }
+  }
+
+  bool isStatic(int id) const { return id >= 0 && facts_[id].kind == Kind::Static; }
+
+  Kind kindOf(const Node& node) const {
+    const bool isData = node.counting || (node.isOwn() && node.op != "sol.length") ||
+                        !std::ranges::all_of(node.needed, [&](int id) { return isStatic(id); });
+    Kind kind = isData ? Kind::Data : Kind::Static;
+    for (const int id : node.read) kind = std::max(kind, facts_[id].kind);
+    return kind;
+  }
+
+  // Whether nothing in the node's blocks needs the host. It notes the kinds of their values.
+  bool needsNoHost(const Node& node) {
+    for (const Node::Block& block : node.blocks) {
+      for (const Node& inner : block.nodes) {
+        if (!needsNoHost(inner) || !std::ranges::all_of(inner.needed, [&](int id) { return isStatic(id); }))
+          return false;
+        for (const int id : inner.out) {
+          if (id >= 0) facts_[id].kind = kindOf(inner);
+        }
+      }
+    }
+    return node.op != "sol.key";
+  }
+
+  bool isLowered(const Node& node) {
+    const auto isWeights = [&](int id) { return facts_[id].kind == Kind::Weights; };
+    const bool choosesWeights = node.op == "sol.if" && !node.in.empty() && !isStatic(node.in.front()) &&
+                                std::ranges::any_of(operandsOf(node), isWeights);
+    if (lowering_ == Lowering::None || (lowering_ == Lowering::Usual && choosesWeights)) return false;
+    return needsNoHost(node);
+  }
+
   // Makes a value an output of its segment, and returns the first level at which it is in host memory.
   int materialize(int id, Levels& levels) {
     handedOn_.insert(id);
@@ -86,29 +164,27 @@ class Scheduler {
     for (const int id : uses) level = levels.onHost.contains(id) ? std::max(level, levels.onHost[id]) : level;
     levels.reach(level);
     levels.own[level].push_back(&node);
-    for (const int id : node.out) levels.inSegment[id] = levels.onHost[id] = level;
+    for (const int id : node.out) {
+      facts_[id].kind = Kind::Data;
+      levels.inSegment[id] = levels.onHost[id] = level;
+    }
   }
 
   void placeOperator(const Node& node, Levels& levels) {
     int level = 0;
     int sources = 0;  // The first level at which all of its sources are in host memory.
-    Kind kind = node.counting ? Kind::Data : Kind::Static;
-    for (const std::vector<int>* ids : {&node.in, &node.kept}) {
-      for (const int id : *ids) {
-        level = std::max(level, levels.inSegment[id]);
-        sources = std::max(sources, levels.onHost[id]);
-      }
+    const Kind kind = kindOf(node);
+    for (const int id : operandsOf(node)) {
+      level = std::max(level, levels.inSegment[id]);
+      sources = std::max(sources, levels.onHost[id]);
     }
-    for (const int id : node.read) kind = std::max(kind, facts_[id].kind);
     for (const int id : node.needed) {
-      if (facts_[id].kind == Kind::Static) continue;
-      level = std::max(level, materialize(id, levels));
-      kind = Kind::Data;
+      if (!isStatic(id)) level = std::max(level, materialize(id, levels));
     }
     levels.reach(level);
     for (const int id : node.out) {
       if (id < 0) continue;
-      facts_[id] = {Origin::Computed, kind, &node, ++nodes_};
+      facts_[id] = {Origin::Computed, kind, &node, ++nodes_, false, facts_[id].isList};
       levels.inSegment[id] = level;
       levels.onHost[id] = kind == Kind::Data ? level + 1 : sources;
       if (kind == Kind::Data) levels.goals[level].insert(id);
@@ -118,7 +194,7 @@ class Scheduler {
   Block scheduleBlock(const Node::Block& block) {
     Levels levels;
     for (const Node& node : block.nodes) {
-      if (node.isOwn()) {
+      if (node.isOwn() && !isLowered(node)) {
         placeOwn(node, levels);
       } else {
         placeOperator(node, levels);
@@ -163,20 +239,20 @@ class Scheduler {
       for (const int id : facts.maker->needed) {
         if (facts_[id].kind != Kind::Static) given.insert(id);
       }
-      const auto isInside = [&](int id) { return id >= 0 && isRepeated(id) && !given.contains(id); };
-      std::ranges::copy_if(facts.maker->in, std::back_inserter(open), isInside);
+      const auto isInside = [&](int id) { return isRepeated(id) && !given.contains(id); };
+      std::ranges::copy_if(operandsOf(*facts.maker), std::back_inserter(open), isInside);
     }
     Segment segment;
     for (const auto& [order, node] : nodes) segment.nodes.push_back(node);
-    const std::set<int> known = knownIn(segment, given);
+    segment.lowers = std::ranges::any_of(segment.nodes, &Node::isOwn);
+    std::set<int> known = given;
+    for (const Node* node : std::views::reverse(segment.nodes)) addKnown(*node, known);
     std::set<int> present;
     for (const Node* node : segment.nodes) {
-      for (const std::vector<int>* ids : {&node->in, &node->kept}) {
-        for (const int id : *ids) {
-          if (id < 0 || !present.insert(id).second) continue;
-          segment.inputs.push_back({id, facts_[id].origin, known.contains(id) || facts_[id].isOpen});
-          handedOn_.insert(id);
-        }
+      for (const int id : operandsOf(*node)) {
+        if (!present.insert(id).second) continue;
+        segment.inputs.push_back({id, facts_[id].origin, known.contains(id) || facts_[id].isOpen});
+        handedOn_.insert(id);
       }
       std::ranges::copy_if(node->out, std::inserter(present, present.end()),
                            [&](int id) { return !given.contains(id); });
@@ -184,19 +260,18 @@ class Scheduler {
     return segment;
   }
 
-  // Adds the constants that static operands are made of.
-  std::set<int> knownIn(const Segment& segment, std::set<int> known) const {
-    for (auto node = segment.nodes.rbegin(); node != segment.nodes.rend(); ++node) {
-      const auto isStatic = [&](int id) { return id >= 0 && facts_[id].kind == Kind::Static; };
-      const bool isFolded =
-          std::ranges::any_of((*node)->out, [&](int id) { return isStatic(id) && known.contains(id); });
-      for (const std::vector<int>* ids : {isFolded ? &(*node)->read : &(*node)->needed, &(*node)->wanted})
-        std::ranges::copy_if(*ids, std::inserter(known, known.end()), isStatic);
+  // Adds the constants that the node's static operands are made of. The nodes that follow it must have been added.
+  void addKnown(const Node& node, std::set<int>& known) const {
+    for (const Node::Block& block : node.blocks) {
+      for (const Node& inner : std::views::reverse(block.nodes)) addKnown(inner, known);
     }
-    return known;
+    const bool isFolded = std::ranges::any_of(node.out, [&](int id) { return isStatic(id) && known.contains(id); });
+    for (const std::vector<int>* ids : {isFolded ? &node.read : &node.needed, &node.wanted})
+      std::ranges::copy_if(*ids, std::inserter(known, known.end()), [&](int id) { return isStatic(id); });
   }
 
   std::vector<Facts> facts_;
+  Lowering lowering_;
   std::set<int> handedOn_;
   std::vector<std::set<int>> goals_;  // For each segment.
   int nodes_ = 0;
@@ -205,8 +280,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule::Schedule(const Program& program, const std::vector<size_t>& live) {
-  const Scheduler scheduler(program, live, *this);
+Schedule::Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering) {
+  const Scheduler scheduler(program, live, lowering, *this);
 }
 
 }  // namespace sol::program

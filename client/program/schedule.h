@@ -1,5 +1,5 @@
 // Cuts a program into segments, each of which becomes one plan. There is a cut wherever the host has to see a value:
-// for a data-dependent shape, a branch, a loop or a list.
+// for a data-dependent shape, and for each branch, loop or list that is not lowered into a plan.
 #pragma once
 
 #include <variant>
@@ -24,6 +24,7 @@ struct Segment {
   std::vector<const Node*> nodes;
   std::vector<Input> inputs;
   std::vector<int> outputs;
+  bool lowers = false;  // It has a built-in step, which the plugin may refuse.
 };
 
 struct Block {
@@ -38,12 +39,20 @@ struct Block {
   std::vector<std::variant<OwnStep, size_t>> steps;  // A number is an index into Schedule::segments.
 };
 
+// Which built-in steps become part of the segments, as far as they can.
+enum class Lowering : uint8_t {
+  None,
+  Usual,  // All but the branches that read weights. As segments of their own, those get their weights prepacked.
+  All,
+};
+
 struct Schedule {
   // `live` lists the stored tensors that each call passes.
-  Schedule(const Program& program, const std::vector<size_t>& live);
+  Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering);
 
   Block main;
   std::vector<Segment> segments;
+  bool cutsLists = false;  // A list would have to enter or leave a segment, so the schedule cannot be run.
 };
 
 // The size limit for a tensor that decides a shape.

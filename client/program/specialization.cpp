@@ -6,11 +6,11 @@
 
 namespace sol::program {
 
-Specialization::Specialization(const Segment& segment, Signature signature, const Planner& planner,
+Specialization::Specialization(const Segment& segment, Signature signature, std::shared_ptr<client::Executable> plan,
                                client::PrepackCache& prepackCache)
     : signature_(std::move(signature)),
       outputs_(segment.outputs.size()),
-      plan_(planner.plan(signature_.request(segment))),
+      plan_(std::move(plan)),
       prepackCache_(prepackCache) {
   labelOutputs();
 }
@@ -59,18 +59,17 @@ const client::Prepacked& Specialization::prepacked(const Binding& binding) const
 }
 
 std::optional<std::vector<Array>> Specialization::runStage(size_t stage, const Binding& binding,
-                                                           std::vector<client::Timing>* timings) const {
-  const client::Prepacked* ready = signature_.trains ? nullptr : &prepacked(binding);
+                                                           client::Executable::RunOptions options) const {
+  options.prepacked = signature_.trains ? nullptr : &prepacked(binding);
   std::vector<Array> outputs;
   const FlatPlan& plan = plan_->plan();
   for (const int32_t buffer : plan.items(plan.stages()[stage].outputs)) outputs.push_back(blank(buffer, binding.sizes));
-  const bool finished = plan_->run(stage, binding.sizes, viewsOf(binding.inputs), viewsOf(outputs),
-                                   {.prepacked = ready, .timings = timings});
+  const bool finished = plan_->run(stage, binding.sizes, viewsOf(binding.inputs), viewsOf(outputs), options);
   return finished ? std::optional(std::move(outputs)) : std::nullopt;
 }
 
-std::vector<Array> Specialization::run(Binding binding, Tape* tape) const {
-  std::optional<std::vector<Array>> made = runStage(0, binding, nullptr);
+std::vector<Array> Specialization::run(Binding binding, Tape* tape, const std::function<void()>& poll) const {
+  std::optional<std::vector<Array>> made = runStage(0, binding, {.poll = poll});
   if (!made) fail(SOL_INVALID, "an index is out of range");
   std::vector<Array>& outputs = *made;
   for (size_t i = 0; i < outputs_; ++i) outputs[i].labels = labels_[i];
@@ -127,7 +126,7 @@ void Specialization::pullBack(const PlanSizes& sizes, Buffers buffers, const std
       if (!buffers.contains(buffer)) buffers[buffer] = blank(buffer, sizes);
       binding.inputs.push_back(buffers[buffer]);
     }
-    std::vector<Array> made = runStage(number, binding, nullptr).value_or(std::vector<Array>());
+    std::vector<Array> made = runStage(number, binding).value_or(std::vector<Array>());
     for (size_t i = 0; i < made.size(); ++i) buffers[outputs[i]] = std::move(made[i]);
     for (const SolGradient& gradient : results) {
       if (isDue(gradient)) gradients.add(variables[gradient.of], buffers.at(gradient.buffer));
@@ -147,7 +146,7 @@ std::vector<client::Timing> Specialization::profile(std::vector<Array> inputs) c
   const std::optional<Binding> binding = bind(inputs);
   if (!binding) fail(SOL_INTERNAL, "the plan does not hold for the sizes that it was made for");
   std::vector<client::Timing> timings;
-  runStage(0, *binding, &timings);
+  runStage(0, *binding, {.timings = &timings});
   return timings;
 }
 

@@ -13,7 +13,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
     PlanSizes sizes;
   };
 
-  Specialization(const Segment& segment, Signature signature, const Planner& planner,
+  Specialization(const Segment& segment, Signature signature, std::shared_ptr<client::Executable> plan,
                  client::PrepackCache& prepackCache);
 
   const Signature& signature() const { return signature_; }
@@ -22,7 +22,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
   // Nothing if the plan does not fit these inputs.
   std::optional<Binding> bind(std::span<const Array> inputs) const;
   // The segment's outputs. A plan with gradients needs the tape.
-  std::vector<Array> run(Binding binding, Tape* tape) const;
+  std::vector<Array> run(Binding binding, Tape* tape, const std::function<void()>& poll) const;
   // Times the plan at the sizes that it was made for. Inputs without data are filled with zeros.
   std::vector<client::Timing> profile(std::vector<Array> inputs) const;
 
@@ -34,7 +34,7 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
   const client::Prepacked& prepacked(const Binding& binding) const;
   // Nothing if a check fails.
   std::optional<std::vector<Array>> runStage(size_t stage, const Binding& binding,
-                                             std::vector<client::Timing>* timings) const;
+                                             client::Executable::RunOptions options = {}) const;
   void pullBack(const PlanSizes& sizes, Buffers buffers, const std::vector<int64_t>& variables,
                 Tape::Gradients& gradients) const;
 

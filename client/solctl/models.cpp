@@ -88,7 +88,7 @@ class Command {
                                   job_.folder,
                                   {job_.device, job_.system, job_.via, job_.index, job_.threads},
                                   job_.isStatic};
-    const Json description = Json::parse(deploy::deploy(frozenModel(), options, plans_));
+    const Json description = Json::parse(deploy::deploy(deploy::Module::of(frozenModel()), options, plans_));
     Json result = report(0);
     for (const char* const key : {"name", "system", "targets"}) result[key] = description[key];
     for (const char* const key : {"library", "weights"})

@@ -44,7 +44,8 @@ std::string planNotes(const std::vector<KernelJob>& jobs, const std::vector<Buil
                                 {"operators", jobs[i].operators},
                                 {"output", jobs[i].output},
                                 {"launches", jobs[i].launches},
-                                {"schedule", kernels[i].schedule.empty() ? "heuristic" : kernels[i].schedule}});
+                                {"schedule", kernels[i].schedule.empty() ? "heuristic" : kernels[i].schedule},
+                                {"ends", jobs[i].ends}});
   }
   return textOf(notes);
 }
@@ -115,7 +116,8 @@ PlanMaker::Draft PlanMaker::lower(std::string_view network, bool otherLayouts) c
   Draft draft{std::make_shared<const Decoded<wire::Lowered>>(builder_.run(TaskKind::LOWER, request))};
   for (const auto kernel : (*draft.lowered)->getKernels()) {
     draft.jobs.push_back({std::string(viewOf(kernel.getGraph())), vectorOf<int64_t>(kernel.getSizes()),
-                          kernel.getLaunches(), kernel.getOperators(), kernel.getOutput(), kernel.getPrepacks(),
+                          kernel.getLaunches(), kernel.getOperators(), kernel.getOutput(), kernel.getEnds(),
+                          kernel.getPrepacks(),
                           encode<wire::MeasureRequest>([&](auto out) { out.setOperands(kernel.getOperands()); })});
   }
   return draft;

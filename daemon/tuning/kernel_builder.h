@@ -61,6 +61,7 @@ struct KernelJob {
   unsigned launches;
   std::string operators;
   std::string output;
+  std::string ends;  // Why its fusion group ends.
   bool prepacks;
   std::string trial;  // A MeasureRequest with only its operands.
   std::string schedule;

@@ -42,7 +42,8 @@ std::vector<std::string_view> workOf(const ir::Graph& graph) {
   std::vector<std::string_view> names;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     const ir::Family family = graph[id].family();
-    if (family != ir::Family::Leaf && family != ir::Family::View) names.push_back(infoOf(graph[id].op).name);
+    const bool works = family != ir::Family::Leaf && family != ir::Family::View && family != ir::Family::Result;
+    if (works) names.push_back(infoOf(graph[id].op).name);
   }
   return names;
 }

@@ -108,6 +108,7 @@ struct Lowered {
     launches @3 :UInt32;
     output @4 :Text;
     prepacks @5 :Bool;  # It runs only in the prepacking.
-    operands @6 :List(Operand);  # Its inputs and its output, at the request's sizes.
+    operands @6 :List(Operand);  # Its inputs and its outputs, at the request's sizes.
+    ends @7 :Text;  # Why its fusion group ends, in its first launch.
   }
 }

@@ -65,11 +65,12 @@ std::vector<int64_t> symbolValues(const ir::Graph& network, wire::Recipe::Reader
 void writeOperands(wire::Lowered::Kernel::Builder out, const ir::Graph& kernel) try {
   const auto sizes = vectorOf<int64_t>(out.getSizes().asReader());
   std::vector<ir::Port> ports = kernel.inputs();
-  ports.push_back(kernel.outputs().front());
+  ports.insert(ports.end(), kernel.outputs().begin(), kernel.outputs().end());
   auto operands = out.initOperands(ports.size());
   for (unsigned i = 0; i < ports.size(); ++i) {
     const ir::Type& type = kernel[ports[i].node].type;
-    ir::Size elements = product(type.shape);
+    const std::optional<ir::Subarray>& part = ports[i].subarray;
+    ir::Size elements = part ? part->elements : product(type.shape);
     if (ports[i].texture > 0) {
       const auto [width, height] = textureExtents(type.shape, ports[i].texture);
       operands[i].setTextureWidth(width.evaluate(sizes));
@@ -79,6 +80,7 @@ void writeOperands(wire::Lowered::Kernel::Builder out, const ir::Graph& kernel) 
     operands[i].setDtype(static_cast<wire::DType>(type.dtype));
     operands[i].setBytes((elements * bytesOf(type.dtype)).evaluate(sizes));
     operands[i].setParameter(ports[i].parameter);
+    operands[i].setIsOutput(i >= kernel.inputs().size());
   }
 } catch (const Error&) {  // If a size overflows, the kernel cannot be timed, but the plan is still made.
   out.initOperands(0);
@@ -118,7 +120,9 @@ std::string lower(wire::LowerRequest::Reader request) {
       const ir::Graph graph = removeDeadCode(plan.kernels[step.kernel]);
       kernel.setGraph(dataOf(toBytes(graph)));
       kernel.setOperators(operatorsOf(plan.kernels[step.kernel]));
-      kernel.setOutput(graph[graph.outputs().front().node].type.text());
+      const auto types = mapped(graph.outputs(), [&](const ir::Port& port) { return graph[port.node].type.text(); });
+      kernel.setOutput(fmt::format("{}", fmt::join(types, ", ")));
+      kernel.setEnds(std::string(textOf(step.cut)));
       auto sizes = kernel.initSizes(step.sizes.size());
       for (unsigned i = 0; i < sizes.size(); ++i) sizes.set(i, sizeAt(step.sizes[i]));
       writeOperands(kernel, graph);

@@ -40,18 +40,15 @@ InformedRule insideRegionsToo(const Rule& rule) {
 
 Graph copyGraph(const Graph& source, const InformedRule& rule, const std::vector<NodeId>& nodes) {
   Graph target;
-  const std::vector<NodeId> inputs = mapped(source.inputs(), [&](const Port& port) {
-    return target.addInput(source[port.node].type, port.order, port.parameter, port.differentiable);
-  });
+  const std::vector<NodeId> inputs =
+      mapped(source.inputs(), [&](const Port& port) { return target.addInput(source[port.node].type, port); });
   const std::vector<NodeId> moved = copyNodes(target, source, inputs, rule, nodes);
   for (const Size& size : source.assumptions()) target.assume(size);
   for (const NodeId check : source.checks()) target.addCheck(moved[check]);
-  for (const Port& port : source.outputs()) target.addOutput(moved[port.node], port.order, port.differentiable);
-  std::vector<int> textures;
-  for (const auto* ports : {&source.inputs(), &source.outputs()}) {
-    std::ranges::transform(*ports, std::back_inserter(textures), &Port::texture);
+  for (Port port : source.outputs()) {
+    port.node = moved[port.node];
+    target.addOutput(std::move(port));
   }
-  target.setTextures(textures);
   return target;
 }
 
@@ -67,22 +64,35 @@ NodeId Graph::add(Node node) {
   if (node.op == Op::Input) fail(SOL_INVALID, "input: it has no port");
   for (const NodeId operand : node.operands) requireNode(*this, operand);
   verifyNode(*this, node);
+  for (const auto& region : node.regions) assumptions_.insert(region->assumptions_.begin(), region->assumptions_.end());
   if (node.checkpoint == 0) node.checkpoint = checkpoint_;
   return intern(std::move(node));
 }
 
 NodeId Graph::addInput(Type type, Axes order, bool parameter, bool differentiable) {
-  requireOrder(type, order);
+  return addInput(std::move(type), Port{0, std::move(order), parameter, differentiable});
+}
+
+NodeId Graph::addInput(Type type, Port port) {
+  requireOrder(type, port.order);
   Node node{Op::Input, {}, {static_cast<int64_t>(inputs_.size())}, std::move(type)};
   verifyNode(*this, node);
-  inputs_.push_back({intern(std::move(node)), std::move(order), parameter, differentiable});
-  return inputs_.back().node;
+  port.node = intern(std::move(node));
+  return inputs_.emplace_back(std::move(port)).node;
 }
 
 void Graph::addOutput(NodeId node, Axes order, bool differentiable) {
-  requireNode(*this, node);
-  requireOrder((*this)[node].type, order);
-  outputs_.push_back({node, std::move(order), false, differentiable});
+  addOutput({node, std::move(order), false, differentiable});
+}
+
+void Graph::addOutput(Port port) {
+  requireNode(*this, port.node);
+  const Node& node = (*this)[port.node];
+  if (node.isTuple()) fail(SOL_INVALID, "output: %{} is a tuple", port.node);
+  requireOrder(node.type, port.order);
+  if (port.subarray && port.subarray->strides.size() != node.type.shape.size())
+    fail(SOL_INVALID, "output: {} needs a stride for each dimension", node.type.text());
+  outputs_.push_back(std::move(port));
 }
 
 void Graph::setTextures(std::span<const int> heights) {
@@ -98,8 +108,11 @@ void Graph::assume(const Size& size) {
 
 void Graph::addCheck(NodeId condition) {
   requireNode(*this, condition);
+  // A reshape would need a kernel of its own.
+  while ((*this)[condition].op == Op::Reshape) condition = (*this)[condition].operands.front();
   const Node& node = (*this)[condition];
-  if (node.type != Type{DType::Bool, {}}) fail(SOL_INVALID, "check: needs bool[], got {}", node.type.text());
+  if (node.type.dtype != DType::Bool || product(node.type.shape) != 1)
+    fail(SOL_INVALID, "check: needs one bool, got {}", node.type.text());
   const bool alwaysHolds = node.op == Op::Constant && node.value.integer != 0;
   if (!alwaysHolds && std::ranges::find(checks_, condition) == checks_.end()) checks_.push_back(condition);
 }
@@ -114,6 +127,32 @@ Graph rewriteInformed(const Graph& source, const InformedRule& rule) {
   return copyGraph(source, rule, axesBetween(0, source.size()));
 }
 
+Graph rewriteTuples(const Graph& source, const TupleRule& rule) {
+  std::map<NodeId, std::vector<NodeId>> replaced;
+  return rewriteInformed(source, [&](Graph& out, Node node, NodeId id) {
+    if (node.op == Op::Result) {
+      const auto found = replaced.find(source[id].operands.front());
+      if (found != replaced.end()) return found->second.at(node.attributes.front().constant());
+    } else if (node.isTuple()) {
+      out.setCheckpoint(node.checkpoint);
+      std::optional<std::vector<NodeId>> results = rule(out, node, id);
+      out.setCheckpoint(0);
+      if (results) {
+        replaced[id] = std::move(*results);
+        return -1;
+      }
+    }
+    return out.add(std::move(node));
+  });
+}
+
+Graph withEachRegion(const Graph& source, const std::function<Graph(const Graph&)>& pass) {
+  return rewriteInformed(source, [&](Graph& out, Node node, NodeId) {
+    for (auto& region : node.regions) region = std::make_shared<const Graph>(pass(*region));
+    return out.add(std::move(node));
+  });
+}
+
 std::vector<int> useCounts(const Graph& graph) {
   std::vector<int> uses(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -126,17 +165,33 @@ std::vector<int> useCounts(const Graph& graph) {
 
 int symbolCount(const Graph& graph) {
   int count = 0;
+  const auto add = [&](const Shape& sizes) {
+    for (const Size& size : sizes) count = size.isConstant() ? count : std::max(count, *size.symbols().rbegin() + 1);
+  };
   for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const Shape* sizes : {&graph[id].attributes, &graph[id].type.shape}) {
-      for (const Size& size : *sizes) count = size.isConstant() ? count : std::max(count, *size.symbols().rbegin() + 1);
-    }
+    add(graph[id].attributes);
+    add(graph[id].type.shape);
+  }
+  for (const Port& port : graph.outputs()) {
+    if (!port.subarray) continue;
+    add(port.subarray->strides);
+    add({port.subarray->offset, port.subarray->elements});
   }
   return count;
 }
 
-NodeId inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments, const Rule& rule) {
-  return copyNodes(graph, region, arguments, insideRegionsToo(rule),
-                   axesBetween(0, region.size()))[region.outputs().front().node];
+std::vector<NodeId> inlineRegion(Graph& graph, const Graph& region, std::span<const NodeId> arguments) {
+  const auto keep = [](Graph& out, Node node, NodeId) { return out.add(std::move(node)); };
+  const std::vector<NodeId> moved = copyNodes(graph, region, arguments, keep, axesBetween(0, region.size()));
+  for (const NodeId check : region.checks()) graph.addCheck(moved[check]);
+  return mapped(region.outputs(), [&](const Port& port) { return moved[port.node]; });
+}
+
+bool hasChecks(const Node& node) {
+  return std::ranges::any_of(node.regions, [](const auto& region) {
+    const auto checks = [&](NodeId id) { return hasChecks((*region)[id]); };
+    return !region->checks().empty() || std::ranges::any_of(axesBetween(0, region->size()), checks);
+  });
 }
 
 }  // namespace sol::ir

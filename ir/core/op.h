@@ -12,7 +12,8 @@ namespace sol::ir {
 
 // The comments give the (operands) and the [attributes]. Read those through ir/core/views.h.
 // Elementwise operands all have the result's shape: broadcasting and conversion are nodes of their own.
-// A "declared" shape is the node's own, which nothing else implies.
+// A "declared" shape is the node's own, which nothing else implies. An operator with several results yields a tuple,
+// which only Result reads.
 enum class Op : uint8_t {
   Input,     // [position]
   Constant,  // One value, at a declared shape.
@@ -60,6 +61,7 @@ enum class Op : uint8_t {
   Pad,     // (x, scalar) [elements before each dimension...], with a declared shape.
   Concat,  // [axis]
   Gather,  // (x, one i64 tensor of coordinates for each of its dimensions). Coordinates are clamped into range.
+  Update,  // (x, part) [starts...]: x, with `part` in place of the slice that starts there.
 
   ReduceSum,  // [axes...], which remain with size 1.
   ReduceMax,
@@ -71,6 +73,9 @@ enum class Op : uint8_t {
   ScanMin,
   ScanProduct,
   Argsort,  // [axis]: a stable ascending argsort of integers. The declared shape may keep only the first few.
+  // (integers, i64 ranks) [axis]: the elements of Argsort at those ranks, which are clamped into range. The ranks have
+  // the integers' shape, except along the axis.
+  ArgNth,
 
   // (x, updates, one i64 tensor of coordinates for each of x's dimensions, in the shape of the updates). The updates
   // apply in row-major order, and coordinates are clamped into range.
@@ -89,10 +94,16 @@ enum class Op : uint8_t {
   // the weights, in a declared shape. `parts` is 1, or else the batch size, to stack per-sample gradients.
   ConvGradient,
 
-  Branch,  // (condition, arguments...): the output of the first region if it holds, else of the second.
-  // (first state, sequence, arguments...): the state after each row of the sequence, stacked. The region makes the
-  // next state of (state, row, arguments...).
+  Result,  // (tuple) [number]
+  // (condition, arguments...): the outputs of the first region if the condition holds, and else those of the second.
+  If,
+  // (states..., sequences..., arguments...) [steps, the number of states, that of sequences, 1 to go backwards]: runs
+  // the region on (states..., a row of each sequence..., arguments...). Its outputs are the next states, and then rows.
+  // The results are the last states, and then those rows, each stacked in the order of the sequences.
   Scan,
+  // (condition, states..., arguments...) [the number of states]: for as long as the condition holds, the region makes
+  // the next (condition, states...) of (states..., arguments...). The results are the last states.
+  While,
 
   Relu,
   Clamp,  // (x, low, high)
@@ -111,23 +122,28 @@ enum class Op : uint8_t {
   Pack,       // The identity. Unless it is decomposed, it is materialized in row-major order.
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
-  // (query, key, value, scalar scale, bias, an optional factor for each weight) [nothing, or an AttentionKind]
+  // (query, key, value, scalar scale, bias, an optional factor for each weight, optional key bounds) [nothing, or an
+  // AttentionKind]. AttentionView describes the operands.
   Attention,
-  // (Attention's six operands, its output gradient) [as Attention's]: the gradients of query, key and value, stacked.
-  // They are equally wide, and padded with zeros to be equally long.
-  AttentionGradient,
+  // As Attention, with two more results for each query: its highest score, and 1 / the softmax's sum. They are the two
+  // parts of its log-sum-exp, kept apart because a mask of the lowest float would absorb the second.
+  AttentionForward,
+  // (Attention's six operands, the output gradient, AttentionForward's two statistics, the sum of the output times its
+  // gradient for each query, optional key bounds) [as Attention's]: the gradients of query, key and value.
+  AttentionBackward,
 };
 
 enum class Family : uint8_t {
   Leaf,
   Elementwise,
   View,       // Only changes the coordinates of its operand's elements.
-  Assembly,   // Takes each element from one of several places: pad, concat and gather.
+  Assembly,   // Takes each element from one of several places: pad, concat, gather and update.
   Reduction,  // Combines the elements along its axes.
   Serial,     // Walks along its axis in order.
   Scatter,
   Contraction,
   Control,
+  Result,
 };
 
 // The element types that an operator takes.
@@ -177,7 +193,11 @@ struct OpInfo {
   // Whether it only moves or converts elements, and so takes 16-bit floats as they are.
   bool takesHalves = false;
 
-  bool isComposite() const { return decompose != nullptr; }
+  // For an operator with several results, these two stand in for `infer` and `decompose`.
+  std::vector<Type> (*inferTuple)(const Signature& signature) = nullptr;
+  std::vector<Value> (*decomposeTuple)(const Node& node, const std::vector<Value>& operands) = nullptr;
+
+  bool isComposite() const { return decompose != nullptr || decomposeTuple != nullptr; }
 };
 
 // All rows, in the order of the enumerators. ir/ops/table.cpp defines it.

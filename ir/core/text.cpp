@@ -9,8 +9,12 @@ namespace {
 std::string portText(const Port& port) {
   const std::string text =
       std::ranges::is_sorted(port.order) ? "" : fmt::format(" order [{}]", fmt::join(port.order, ", "));
-  return text + (port.differentiable ? " differentiable" : "") +
-         (port.texture > 0 ? fmt::format(" image {}", port.texture) : "");
+  std::string more = port.differentiable ? " differentiable" : "";
+  if (port.texture > 0) more += fmt::format(" image {}", port.texture);
+  if (port.alias >= 0) more += fmt::format(" alias {}", port.alias);
+  if (const auto& part = port.subarray)
+    more += fmt::format(" at {} strides {} of {}", part->offset.text(), textOf(part->strides), part->elements.text());
+  return text + more;
 }
 
 void print(const Graph& graph, const std::string& indent, std::string& text) {
@@ -27,7 +31,7 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
     for (const NodeId operand : node.operands) fmt::format_to(out, " %{}", operand);
     if (!node.attributes.empty()) text += " " + textOf(node.attributes);
     if (node.op == Op::Constant) text += " " + node.value.text(node.type.dtype);
-    text += " : " + node.type.text();
+    if (!node.isTuple()) text += " : " + node.type.text();
     if (node.checkpoint != 0) fmt::format_to(out, " checkpoint {}", node.checkpoint);
     for (const auto& region : node.regions) {
       text += " {\n";
@@ -132,9 +136,20 @@ class Reader {
     return {*dtype, sizes()};
   }
 
-  Axes order(int rank) { return accept("order [") ? axesOf(sizes()) : axesBetween(0, rank); }
-
-  int texture() { return accept("image") ? static_cast<int>(integer()) : 0; }
+  // What follows a port's type or node.
+  Port port(int rank) {
+    Port found{0, accept("order [") ? axesOf(sizes()) : axesBetween(0, rank)};
+    found.differentiable = accept("differentiable");
+    if (accept("image")) found.texture = static_cast<int>(integer());
+    if (accept("alias")) found.alias = static_cast<int>(integer());
+    if (!accept("at ")) return found;
+    Subarray& part = found.subarray.emplace(Subarray{size()});
+    expect("strides [");
+    part.strides = sizes();
+    expect("of");
+    part.elements = size();
+    return found;
+  }
 
   // After the percent sign.
   NodeId reference(const Names& names) {
@@ -147,16 +162,18 @@ class Reader {
     const std::string_view name = word();
     if (name == "input" || name == "parameter") {
       const Type declared = type();
-      const Axes layout = order(declared.rank());
-      return graph.addInput(declared, layout, name == "parameter", accept("differentiable"));
+      Port own = port(declared.rank());
+      own.parameter = name == "parameter";
+      return graph.addInput(declared, std::move(own));
     }
     const auto op = opNamed(name);
     if (!op) fail(SOL_INVALID, "graph text: unknown operator \"{}\"", name);
     Node result{*op};
-    while (accept("%")) result.operands.push_back(reference(names));
+    // A tuple has no type to end its line.
+    while (rest_.starts_with(" %") && accept("%")) result.operands.push_back(reference(names));
     if (accept("[")) result.attributes = sizes();
     std::string_view literal = *op == Op::Constant ? word() : "0";
-    result.type = type();
+    result.type = result.isTuple() ? Type{DType::Bool, {0}} : type();
     const DType dtype = result.type.dtype;
     result.value = isFloat(dtype)
                        ? Scalar::ofReal(dtype, dtype == DType::F64 ? number<double>(literal) : number<float>(literal))
@@ -172,26 +189,21 @@ class Reader {
   Graph graph() {
     Graph result;
     Names names;
-    std::vector<int> inputTextures;
-    std::vector<int> outputTextures;
     for (;;) {
       if (accept("%")) {
         const int64_t name = integer();
         expect("=");
         names[name] = node(result, names);
-        if (inputTextures.size() < result.inputs().size()) inputTextures.push_back(texture());
       } else if (accept("assume")) {
         result.assume(size());
       } else if (accept("check %")) {
         result.addCheck(reference(names));
       } else if (accept("output %")) {
         const NodeId id = reference(names);
-        const Axes layout = order(result[id].type.rank());
-        result.addOutput(id, layout, accept("differentiable"));
-        outputTextures.push_back(texture());
+        Port own = port(result[id].type.rank());
+        own.node = id;
+        result.addOutput(std::move(own));
       } else {
-        inputTextures.insert(inputTextures.end(), outputTextures.begin(), outputTextures.end());
-        result.setTextures(inputTextures);
         return result;
       }
     }

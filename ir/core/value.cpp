@@ -14,6 +14,20 @@ Value make(Op op, const std::vector<Value>& operands, Shape attributes, Shape de
   return {&graph, graph.add(std::move(node))};
 }
 
+std::vector<Value> resultsOf(Value tuple) {
+  std::vector<Value> results;
+  for (Type& type : inferResults(*tuple.graph, tuple.node())) {
+    results.push_back(
+        {tuple.graph, tuple.graph->add({Op::Result, {tuple.id}, {std::ssize(results)}, std::move(type)})});
+  }
+  return results;
+}
+
+std::vector<Value> addTuple(Graph& graph, Node node) {
+  node.type = inferType(graph, node);
+  return resultsOf({&graph, graph.add(std::move(node))});
+}
+
 Value constant(Graph& graph, Type type, Scalar value) {
   return {&graph, graph.add({Op::Constant, {}, {}, std::move(type), value})};
 }
@@ -96,6 +110,17 @@ Value take(Value x, int axis, const Size& position) {
   Shape shape = x.shape();
   shape.erase(shape.begin() + axis);
   return reshape(thin, shape);
+}
+
+Value update(Value x, Value part, Shape starts) {
+  return part.shape() == x.shape() ? part : make(Op::Update, {x, part}, std::move(starts));
+}
+
+Value sliceAt(Value x, const Shape& starts, Shape shape) {
+  if (shape == x.shape()) return x;
+  Shape attributes = starts;
+  attributes.resize(2 * starts.size(), 1);
+  return make(Op::Slice, {x}, std::move(attributes), std::move(shape));
 }
 
 Value reduce(Op op, Value x, const Axes& axes) { return make(op, {x}, {axes.begin(), axes.end()}); }

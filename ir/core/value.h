@@ -19,6 +19,11 @@ struct Value {
 // Adds a node with its type inferred. `declared` is for the operators whose shape nothing else implies.
 Value make(Op op, const std::vector<Value>& operands, Shape attributes = {}, Shape declared = {});
 
+// A Result node for each of a tuple's results.
+std::vector<Value> resultsOf(Value tuple);
+// Adds a tuple whose type is still to be inferred, and returns its results.
+std::vector<Value> addTuple(Graph& graph, Node node);
+
 Value constant(Graph& graph, Type type, Scalar value);
 // A scalar of `like`'s dtype.
 Value number(Value like, double value);
@@ -42,6 +47,11 @@ Value broadcast(Value x, const Shape& shape);
 Value withAxis(Value x, int axis);
 // Indexes `axis` at `position`, and drops that dimension.
 Value take(Value x, int axis, const Size& position);
+
+// `x` with `part` in place of the slice that starts at `starts`. The part must lie within x at all sizes.
+Value update(Value x, Value part, Shape starts);
+// The slice of that shape at `starts`, with steps of 1.
+Value sliceAt(Value x, const Shape& starts, Shape shape);
 
 Value reduce(Op op, Value x, const Axes& axes);
 Value mean(Value x, const Axes& axes);

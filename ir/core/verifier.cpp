@@ -64,7 +64,16 @@ Type inferType(const Graph& graph, const Node& node) {
   signature.require(info.operands < 0 ? count > 0 : count == info.operands, "wrong number of operands");
   signature.require(node.regions.empty() || info.family == Family::Control, "wrong number of regions");
   if (count > 0) requireDomain(signature, info);
-  return info.infer(signature);
+  for (const NodeId operand : node.operands)
+    signature.require(graph[operand].isTuple() == (node.op == Op::Result),
+                      "only a tuple has results, and nothing else");
+  if (!node.isTuple()) return info.infer(signature);
+  info.inferTuple(signature);
+  return {DType::Bool, {0}};
+}
+
+std::vector<Type> inferResults(const Graph& graph, const Node& node) {
+  return infoOf(node.op).inferTuple(Signature(graph, node));
 }
 
 void verifyNode(const Graph& graph, const Node& node) {
@@ -86,6 +95,14 @@ void verifyNetwork(const Graph& graph) {
     }
   }
   requireBound(graph, bound);
+  std::set<int> shared;
+  for (const Port& input : graph.inputs()) {
+    if (input.alias < 0) continue;
+    const Port* output = input.alias < std::ssize(graph.outputs()) ? &graph.outputs()[input.alias] : nullptr;
+    const bool fits = output != nullptr && graph[output->node].type == graph[input.node].type &&
+                      output->order == input.order && shared.insert(input.alias).second;
+    if (!fits) fail(SOL_INVALID, "output {} cannot share the memory of %{}", input.alias, input.node);
+  }
 }
 
 }  // namespace sol::ir

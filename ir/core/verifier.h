@@ -37,9 +37,13 @@ class Signature {
 // Fails, naming the operator and its operands' types, if they do not fit.
 Type inferType(const Graph& graph, const Node& node);
 
+// The types of a tuple's results.
+std::vector<Type> inferResults(const Graph& graph, const Node& node);
+
 void verifyNode(const Graph& graph, const Node& node);
 
-// What a whole network needs beyond well-typed nodes: each of its symbols is a dimension of some input.
+// What a whole network needs beyond well-typed nodes: each of its symbols is a dimension of some input, and an output
+// that may share an input's memory has that input's type and layout.
 void verifyNetwork(const Graph& graph);
 
 }  // namespace sol::ir

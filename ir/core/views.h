@@ -14,6 +14,9 @@ inline int axisOf(const Node& node) { return static_cast<int>(node.attributes.fr
 // The axes of a permutation, a reduction, a softmax or a normalization.
 inline Axes axesOf(const Node& node) { return axesOf(node.attributes); }
 
+// Which of its tuple's results a Result node is.
+inline int numberOf(const Node& result) { return static_cast<int>(result.attributes.front().constant()); }
+
 struct ExtentView {
   const Node& node;
 
@@ -25,6 +28,33 @@ struct SliceView {
 
   const Size& start(size_t axis) const { return node.attributes[axis]; }
   int64_t step(size_t axis) const { return node.attributes[node.attributes.size() / 2 + axis].constant(); }
+};
+
+struct UpdateView {
+  const Node& node;
+
+  NodeId base() const { return node.operands[0]; }
+  NodeId part() const { return node.operands[1]; }
+  const Shape& starts() const { return node.attributes; }
+};
+
+struct ScanView {
+  const Node& node;
+
+  const Graph& body() const { return *node.regions.front(); }
+  const Size& steps() const { return node.attributes[0]; }
+  int states() const { return static_cast<int>(node.attributes[1].constant()); }
+  int sequences() const { return static_cast<int>(node.attributes[2].constant()); }
+  bool reverses() const { return node.attributes[3] != 0; }
+  // The position of the first argument, among the operands and among the body's inputs.
+  int firstArgument() const { return states() + sequences(); }
+};
+
+struct WhileView {
+  const Node& node;
+
+  const Graph& body() const { return *node.regions.front(); }
+  int states() const { return static_cast<int>(node.attributes[0].constant()); }
 };
 
 struct PadView {
@@ -85,19 +115,29 @@ inline Shape attributesOf(AttentionKind kind) {
   return kind == AttentionKind::Plain ? Shape() : Shape{static_cast<int>(kind)};
 }
 
-// Of attention or its gradient.
+// Of any of the three attention operators.
+//
+// The key bounds are two i32 operands after all others, with one element for each query: its first key, and the key
+// after its last. Its bias is -inf outside them, so a kernel may skip those keys.
 struct AttentionView {
-  // The positions of the operands.
-  enum Operand : uint8_t { kQuery, kKey, kValue, kScale, kBias, kFactors, kOutputGradient };
+  // The positions of the operands. Only AttentionBackward has the last four.
+  enum Operand : uint8_t { kQuery, kKey, kValue, kScale, kBias, kFactors, kOutputGradient, kPeak, kNorm, kDelta };
 
   const Node& node;
 
+  // How many operands come before the key bounds, if there are any.
+  size_t unbounded() const { return node.op == Op::AttentionBackward ? kDelta + 1 : kFactors + 1; }
   bool hasFactors() const { return node.operands.size() > kFactors; }
+  bool hasBounds() const { return node.operands.size() > unbounded(); }
+  NodeId firstKeys() const { return node.operands[unbounded()]; }
+  NodeId endKeys() const { return node.operands[unbounded() + 1]; }
   AttentionKind kind() const {
     return node.attributes.empty() ? AttentionKind::Plain : static_cast<AttentionKind>(node.attributes[0].constant());
   }
 };
 
-inline bool isAttention(const Node& node) { return node.op == Op::Attention || node.op == Op::AttentionGradient; }
+inline bool isAttention(const Node& node) {
+  return node.op == Op::Attention || node.op == Op::AttentionForward || node.op == Op::AttentionBackward;
+}
 
 }  // namespace sol::ir

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/core/verifier.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -213,59 +214,88 @@ Point evaluate(const Shape& sizes, std::span<const int64_t> symbols) {
   return mapped(sizes, [&](const Size& size) { return size.evaluate(symbols); });
 }
 
-std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> symbols);
+using Tensors = std::vector<Tensor>;
 
-Tensor branch(const Node& node, const std::vector<const Tensor*>& in, std::span<const int64_t> symbols) {
-  const Graph& region = *node.regions[in[0]->elements[0].integer != 0 ? 0 : 1];
-  const auto arguments = mapped(std::span(in).subspan(1), [](const Tensor* operand) { return *operand; });
-  return run(region, arguments, symbols)[region.outputs().front().node];
-}
+// Runs graphs of primitives at one choice of the symbols.
+class Interpreter {
+ public:
+  explicit Interpreter(std::span<const int64_t> symbols) : symbols_(symbols) {}
 
-std::vector<Scalar> scanRows(const Node& node, const std::vector<const Tensor*>& in, std::span<const int64_t> symbols) {
-  const Graph& region = *node.regions[0];
-  std::vector<Tensor> arguments = mapped(in, [](const Tensor* operand) { return *operand; });
-  arguments[1].shape.erase(arguments[1].shape.begin());
-  std::vector<Scalar> states;
-  for (int64_t row = 0, rows = in[1]->shape[0]; row < rows; ++row) {
-    const int64_t length = std::ssize(in[1]->elements) / rows;
-    arguments[1].elements.assign(in[1]->elements.begin() + row * length, in[1]->elements.begin() + (row + 1) * length);
-    arguments[0] = run(region, arguments, symbols)[region.outputs().front().node];
-    states.insert(states.end(), arguments[0].elements.begin(), arguments[0].elements.end());
+  // Whether all checks so far have held. Once one has not, no loop goes on.
+  bool holds() const { return holds_; }
+
+  Tensors run(const Graph& graph, std::span<const Tensor> inputs) {
+    Tensors values(graph.size());
+    std::map<NodeId, Tensors> tuples;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      if (node.op == Op::Input) {
+        values[id] = inputs[positionOf(node)];
+        if (values[id].shape != evaluate(node.type.shape, symbols_))
+          fail(SOL_INVALID, "an input is not of type {}", node.type.text());
+      } else if (node.op == Op::Result) {
+        values[id] = tuples.at(node.operands.front())[numberOf(node)];
+      } else if (node.isTuple()) {
+        tuples[id] = control(graph, node, mapped(node.operands, [&](NodeId operand) { return values[operand]; }));
+      } else {
+        values[id] = primitive(graph, node, values);
+      }
+      if (std::ranges::count(graph.checks(), id) > 0) holds_ = holds_ && isTrue(values[id]);
+    }
+    return mapped(graph.outputs(), [&](const Port& port) { return values[port.node]; });
   }
-  return states;
-}
 
-// The value of every node.
-std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> symbols) {
-  std::vector<Tensor> values(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    Evaluation evaluation{node, evaluate(node.attributes, symbols), {}, node.type.dtype};
+ private:
+  static bool isTrue(const Tensor& condition) { return condition.elements[0].integer != 0; }
+
+  Tensor primitive(const Graph& graph, const Node& node, const Tensors& values) const {
+    Evaluation evaluation{node, evaluate(node.attributes, symbols_), {}, node.type.dtype};
     for (const NodeId operand : node.operands) {
       evaluation.in.push_back(&values[operand]);
       evaluation.from = graph[operand].type.dtype;
     }
-    Tensor& result = values[id];
-    result.shape = evaluate(node.type.shape, symbols);
-    if (node.op == Op::Input) {
-      const Tensor& given = inputs[evaluation.attributes[0]];
-      if (given.shape != result.shape) fail(SOL_INVALID, "an input is not of type {}", node.type.text());
-      result = given;
-    } else if (node.op == Op::Branch) {
-      result = branch(node, evaluation.in, symbols);
-    } else if (node.op == Op::Scan) {
-      result.elements = scanRows(node, evaluation.in, symbols);
-    } else if (node.family() == Family::Scatter) {
-      result = evaluation.scatter();
-    } else {
-      forEachPoint(result.shape, [&](const Point& point) {
-        const Scalar element = evaluation.element(point, result.elements.size(), result.shape);
-        result.elements.push_back(isFloat(node.type.dtype) ? Scalar::ofReal(node.type.dtype, element.real) : element);
-      });
-    }
+    if (node.family() == Family::Scatter) return evaluation.scatter();
+    Tensor result{evaluate(node.type.shape, symbols_)};
+    forEachPoint(result.shape, [&](const Point& point) {
+      const Scalar element = evaluation.element(point, result.elements.size(), result.shape);
+      result.elements.push_back(isFloat(node.type.dtype) ? Scalar::ofReal(node.type.dtype, element.real) : element);
+    });
+    return result;
   }
-  return values;
-}
+
+  Tensors control(const Graph& graph, const Node& node, Tensors in) {
+    if (node.op == Op::Scan) return scan(ScanView{node}, inferResults(graph, node), in);
+    if (node.op == Op::If) return run(*node.regions[isTrue(in[0]) ? 0 : 1], std::span(in).subspan(1));
+    const WhileView loop{node};
+    while (holds_ && isTrue(in[0])) std::ranges::move(run(loop.body(), std::span(in).subspan(1)), in.begin());
+    return {in.begin() + 1, in.begin() + 1 + loop.states()};
+  }
+
+  Tensors scan(const ScanView& loop, const std::vector<Type>& types, const Tensors& in) {
+    Tensors results = mapped(types, [&](const Type& type) {
+      return Tensor{evaluate(type.shape, symbols_), std::vector<Scalar>(product(type.shape).evaluate(symbols_))};
+    });
+    Tensors arguments = in;
+    const int64_t steps = loop.steps().evaluate(symbols_);
+    for (int64_t done = 0; done < steps && holds_; ++done) {
+      const int64_t row = loop.reverses() ? steps - 1 - done : done;
+      for (int i = loop.states(); i < loop.firstArgument(); ++i) {
+        const int64_t length = std::ssize(in[i].elements) / steps;
+        const auto first = in[i].elements.begin() + row * length;
+        arguments[i] = {{in[i].shape.begin() + 1, in[i].shape.end()}, {first, first + length}};
+      }
+      const Tensors outputs = run(loop.body(), arguments);
+      std::copy_n(outputs.begin(), loop.states(), arguments.begin());
+      for (size_t i = loop.states(); i < outputs.size(); ++i)
+        std::ranges::copy(outputs[i].elements, results[i].elements.begin() + row * std::ssize(outputs[i].elements));
+    }
+    std::copy_n(arguments.begin(), loop.states(), results.begin());
+    return results;
+  }
+
+  std::span<const int64_t> symbols_;
+  bool holds_ = true;
+};
 
 }  // namespace
 
@@ -277,12 +307,9 @@ std::optional<std::vector<Tensor>> interpret(const Graph& graph, std::span<const
   if (std::ranges::any_of(graph.assumptions(), [&](const Size& size) { return size.evaluate(symbols) < 0; })) {
     return std::nullopt;
   }
-  const Graph primitives = decompose(graph, {});
-  const std::vector<Tensor> values = run(primitives, inputs, symbols);
-  if (std::ranges::any_of(primitives.checks(), [&](NodeId id) { return values[id].elements[0].integer == 0; })) {
-    return std::nullopt;
-  }
-  return mapped(primitives.outputs(), [&](const Port& port) { return values[port.node]; });
+  Interpreter interpreter(symbols);
+  Tensors outputs = interpreter.run(decompose(graph, {}), inputs);
+  return interpreter.holds() ? std::optional(std::move(outputs)) : std::nullopt;
 }
 
 }  // namespace sol::ir

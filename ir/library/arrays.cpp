@@ -119,6 +119,15 @@ Value sortedPositions(Value x, int axis, bool descending, const Size& count) {
   return make(Op::Argsort, {descending ? ~sortKeys(x) : sortKeys(x)}, {axis}, shape);
 }
 
+Value rankedPositions(Value x, int axis, Value ranks) {
+  constexpr int64_t kMostSelections = 4;  // One sort is quicker than more.
+  Shape shape = x.shape();
+  shape.at(axis) = ranks.shape().at(axis);
+  ranks = broadcast(ranks, shape);
+  if (provablyLess(shape[axis], kMostSelections + 1)) return make(Op::ArgNth, {sortKeys(x), ranks}, {axis});
+  return gather(sortedPositions(x, axis, false, x.shape()[axis]), coordinatesAlong(ranks, axis));
+}
+
 Value patches(Value x, int axis, const Slide& slide, const Size& count, Value filling) {
   Graph& graph = *x.graph;
   const Value source = ramp(graph, slide.extent, 0, 2) * extent(graph, slide.dilation) +

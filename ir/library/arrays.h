@@ -30,6 +30,9 @@ Value lookUp(Value x, int axis, Value index);
 
 // The positions of the `count` first elements in stable order. NaN is the largest number.
 Value sortedPositions(Value x, int axis, bool descending, const Size& count);
+// The positions of the elements that have these ranks in stable ascending order. `ranks` are broadcast along the other
+// axes.
+Value rankedPositions(Value x, int axis, Value ranks);
 
 // One dimension of a sliding window.
 struct Slide {

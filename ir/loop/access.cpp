@@ -194,6 +194,7 @@ AccessCost probe(const std::function<void(Builder&)>& emit) {
   for (const Instruction& instruction : trial.finish().instructions) {
     if (instruction.code == Code::Load || instruction.code == Code::Store) ++cost.regular;
     if (instruction.code == Code::Gather || instruction.code == Code::Scatter) ++cost.irregular;
+    if (instruction.code == Code::Quotient && instruction.lanes > 1) ++cost.divisions;
   }
   return cost;
 }

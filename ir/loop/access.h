@@ -54,7 +54,8 @@ void forEachTap(Builder& b, const Shape& extents, const std::function<void(const
 struct AccessCost {
   int regular = 0;    // Loads and stores.
   int irregular = 0;  // Gathers and scatters.
-  int total() const { return 1 + regular + 4 * irregular; }
+  int divisions = 0;  // Of vectors of coordinates.
+  int total() const { return 1 + regular + 4 * irregular + divisions; }
 };
 AccessCost probe(const std::function<void(Builder&)>& emit);
 

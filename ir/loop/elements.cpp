@@ -36,13 +36,21 @@ void skipViews(const Kernel& kernel, NodeId& id, Shape& at) {
 
 Address locate(const Kernel& kernel, const Port& port, int buffer, const Shape& at) {
   const Type& type = kernel[port.node].type;
+  if (port.subarray) {
+    Size offset = port.subarray->offset;
+    for (size_t axis = 0; axis < at.size(); ++axis) offset = offset + at[axis] * port.subarray->strides[axis];
+    return {{buffer, type.dtype, port.subarray->elements}, offset};
+  }
   return {{buffer, type.dtype, product(type.shape)}, flatten(pick(at, port.order), pick(type.shape, port.order))};
 }
 
 Address locateInput(const Kernel& kernel, const Node& input, const Shape& at) {
-  const auto buffer = positionOf(input);
-  return locate(kernel, kernel.inputs()[buffer], buffer, at);
+  const Port& port = kernel.portOf(input);
+  return locate(kernel, port,
+                port.alias < 0 ? positionOf(input) : static_cast<int>(kernel.inputs().size()) + port.alias, at);
 }
+
+constexpr int64_t kWidePadding = 16;
 
 // Narrows `lanes` to those in which 0 <= coordinate < extent.
 Lanes inside(Builder& b, const Size& coordinate, const Size& extent, Lanes lanes) {
@@ -54,13 +62,14 @@ Lanes inside(Builder& b, const Size& coordinate, const Size& extent, Lanes lanes
 // Remembers the elements that it has computed. Code inside a loop or a branch takes a copy, which ends with that block.
 class Evaluator {
  public:
-  Evaluator(Builder& b, const Kernel& kernel, std::optional<Value> anchor) : b_(b), kernel_(kernel), anchor_(anchor) {}
+  Evaluator(Builder& b, const Kernel& kernel, Given given = {}) : b_(b), kernel_(kernel), given_(std::move(given)) {}
 
   Value at(NodeId id, Shape coordinates, const Lanes& lanes) {
     skipViews(kernel_, id, coordinates);
     const std::tuple key(id, coordinates, lanes.mask ? lanes.mask->id : -1);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
-    return known_.emplace(key, evaluate(kernel_[id], coordinates, lanes)).first->second;
+    const std::optional<Value> given = given_ ? given_(id, coordinates) : std::nullopt;
+    return known_.emplace(key, given ? *given : evaluate(kernel_[id], coordinates, lanes)).first->second;
   }
 
   // Where a gather reads or a scatter writes.
@@ -78,7 +87,6 @@ class Evaluator {
   const Shape& shapeOf(NodeId id) const { return kernel_[id].type.shape; }
 
   Value evaluate(const Node& node, const Shape& coordinates, const Lanes& lanes) {
-    if (anchor_ && isAnchor(node)) return *anchor_;
     switch (node.op) {
       case Op::Input: {
         if (textureHeight(node) > 0) return convert(fromTexture(node, coordinates), node.type.dtype);
@@ -175,12 +183,22 @@ class Evaluator {
 
   Value pad(const Node& node, Shape coordinates, Lanes lanes) {
     const Value filling = at(node.operands[1], {}, lanes);
+    Lanes whole;  // Its mask says whether a wide padding leaves the whole vector inside.
     for (size_t i = 0; i < coordinates.size(); ++i) {
-      if (PadView{node}.before(i) == 0 && node.type.shape[i] == shapeOf(node.operands[0])[i]) continue;
+      const Size& extent = shapeOf(node.operands[0])[i];
+      if (PadView{node}.before(i) == 0 && node.type.shape[i] == extent) continue;
       coordinates[i] = coordinates[i] - PadView{node}.before(i);
-      lanes = inside(b_, coordinates[i], shapeOf(node.operands[0])[i], lanes);
+      const bool isWide = !provablyLess(node.type.shape[i] - extent, kWidePadding);
+      Lanes& narrowed = isWide && lanes.count > 1 && !b_.varies(coordinates[i]) ? whole : lanes;
+      narrowed = inside(b_, coordinates[i], extent, narrowed);
     }
-    return lanes.fill(at(node.operands[0], coordinates, lanes), filling);
+    if (!whole.mask) return lanes.fill(at(node.operands[0], coordinates, lanes), filling);
+    // A branch, because a masked load far outside its tensor takes the processor hundreds of cycles.
+    const Value result = b_.variable(splat(filling, lanes.count));
+    b_.branch(*whole.mask, [&] {
+      b_.assign(result, lanes.fill(Evaluator(*this).at(node.operands[0], coordinates, lanes), filling));
+    });
+    return b_.read(result);
   }
 
   Value concat(const Node& node, Shape coordinates, const Lanes& lanes) {
@@ -242,7 +260,7 @@ class Evaluator {
 
   Builder& b_;
   const Kernel& kernel_;
-  std::optional<Value> anchor_;
+  Given given_;
   std::map<std::tuple<NodeId, Shape, int>, Value> known_;
 };
 
@@ -270,27 +288,62 @@ std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Nod
   return {position, lanes};
 }
 
-Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes) {
-  return Evaluator(b, kernel, std::nullopt).at(node, coordinates, lanes);
+Given givenAnchor(const Kernel& kernel, std::optional<Value> anchor) {
+  return [&kernel, anchor](NodeId node, const Shape&) { return isAnchor(kernel[node]) ? anchor : std::nullopt; };
+}
+
+Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes,
+                const Given& given) {
+  return Evaluator(b, kernel, given).at(node, coordinates, lanes);
+}
+
+Address outputAddress(const Kernel& kernel, const Shape& coordinates, int output) {
+  return locate(kernel, kernel.outputs().at(output), static_cast<int>(kernel.inputs().size()) + output, coordinates);
+}
+
+std::vector<int> outputsOf(const Kernel& kernel, const std::optional<Shape>& shape) {
+  std::vector<int> outputs = axesBetween(0, static_cast<int>(kernel.outputs().size()));
+  std::erase_if(outputs, [&](int i) { return shape && kernel[kernel.outputs()[i].node].type.shape != *shape; });
+  return outputs;
+}
+
+std::vector<Value> outputElements(Builder& b, const Kernel& kernel, const std::vector<int>& outputs,
+                                  const Shape& coordinates, const Lanes& lanes, const Given& given) {
+  Evaluator evaluator(b, kernel, given);
+  return mapped(outputs, [&](int output) { return evaluator.at(kernel.outputs()[output].node, coordinates, lanes); });
+}
+
+void writeOutputs(Builder& b, const Kernel& kernel, const std::vector<int>& outputs, const Shape& coordinates,
+                  const Lanes& lanes, const Given& given) {
+  const std::vector<Value> values = outputElements(b, kernel, outputs, coordinates, lanes, given);
+  for (size_t i = 0; i < outputs.size(); ++i) writeResult(b, kernel, outputs[i], coordinates, lanes, values[i]);
 }
 
 void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
                  std::optional<Value> anchor) {
-  const auto [array, offset] = outputAddress(kernel, coordinates);
-  store(b, array, offset, lanes, Evaluator(b, kernel, anchor).at(kernel.outputs().front().node, coordinates, lanes));
+  writeOutputs(b, kernel, outputsOf(kernel), coordinates, lanes, givenAnchor(kernel, anchor));
 }
 
-Value outputElement(Builder& b, const Kernel& kernel, const Shape& coordinates, std::optional<Value> anchor) {
-  return Evaluator(b, kernel, anchor).at(kernel.outputs().front().node, coordinates, {});
+void writeResult(Builder& b, const Kernel& kernel, int number, const Shape& coordinates, const Lanes& lanes,
+                 Value value) {
+  const auto [array, offset] = outputAddress(kernel, coordinates, number);
+  store(b, array, offset, lanes, value);
 }
 
-Address outputAddress(const Kernel& kernel, const Shape& coordinates) {
-  return locate(kernel, kernel.outputs().front(), static_cast<int>(kernel.inputs().size()), coordinates);
+DType workingType(const Kernel& kernel) {
+  const std::optional<NodeId> anchor = anchorOf(kernel);
+  if (!anchor) return DType::F32;
+  return kernel[kernel[*anchor].isTuple() ? kernel.outputs().front().node : *anchor].type.dtype;
+}
+
+bool scattersInPlace(const Kernel& kernel, const Node& scatter) {
+  const Node& base = kernel[scatter.operands.front()];
+  return base.op == Op::Input && kernel.portOf(base).alias >= 0;
 }
 
 void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape& coordinates, const Lanes& lanes,
                  const std::optional<Band>& band) {
-  Evaluator evaluator(b, kernel, std::nullopt);
+  Evaluator evaluator(b, kernel);
   const Shape target = evaluator.target(node, coordinates, lanes);
   const auto apply = [&](const Lanes& active) {
     const auto [array, offset] = outputAddress(kernel, target);

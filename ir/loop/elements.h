@@ -13,20 +13,42 @@ std::optional<NodeId> anchorOf(const Kernel& kernel);
 std::pair<Shape, Lanes> windowSource(Builder& b, const Kernel& kernel, const Node& node, Shape position,
                                      const Shape& tap, Lanes lanes);
 
-// The element of `node` at `coordinates`. Pools and convolutions are computed directly; other anchors are not handled.
-Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes);
+// The elements of the nodes that a device computes itself, such as anchors. For any other node it returns nothing.
+using Given = std::function<std::optional<Value>(NodeId node, const Shape& coordinates)>;
+// For a kernel with one anchor, whose element the device may have computed.
+Given givenAnchor(const Kernel& kernel, std::optional<Value> anchor);
 
-// Computes and stores the output's element at `coordinates`, given the anchor's if the device has computed that.
-void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
-                 std::optional<Value> anchor = std::nullopt);
+// The element of `node` at `coordinates`. Pools and convolutions are computed directly; other anchors must be given.
+Value elementOf(Builder& b, const Kernel& kernel, NodeId node, const Shape& coordinates, const Lanes& lanes,
+                const Given& given = {});
 
-// writeOutput() in two steps, the value and its address, for a device that stores several elements at once.
-Value outputElement(Builder& b, const Kernel& kernel, const Shape& coordinates, std::optional<Value> anchor);
 struct Address {
   Array array;
   Size offset;
 };
-Address outputAddress(const Kernel& kernel, const Shape& coordinates);
+Address outputAddress(const Kernel& kernel, const Shape& coordinates, int output = 0);
+
+// The positions of all outputs, or of those that have this shape.
+std::vector<int> outputsOf(const Kernel& kernel, const std::optional<Shape>& shape = std::nullopt);
+
+// The elements of some outputs at `coordinates`. All must be computed before any is stored, since an output may
+// overwrite an input.
+std::vector<Value> outputElements(Builder& b, const Kernel& kernel, const std::vector<int>& outputs,
+                                  const Shape& coordinates, const Lanes& lanes, const Given& given);
+// Computes and stores them.
+void writeOutputs(Builder& b, const Kernel& kernel, const std::vector<int>& outputs, const Shape& coordinates,
+                  const Lanes& lanes, const Given& given);
+// The same for all outputs, given the anchor's element if the device has computed that.
+void writeOutput(Builder& b, const Kernel& kernel, const Shape& coordinates, const Lanes& lanes,
+                 std::optional<Value> anchor = std::nullopt);
+// Stores an element of one of the results of a kernel's tuple.
+void writeResult(Builder& b, const Kernel& kernel, int number, const Shape& coordinates, const Lanes& lanes,
+                 Value value);
+
+// The dtype in which a kernel's anchor computes, or float32 without one.
+DType workingType(const Kernel& kernel);
+// Whether a scatter's output holds its base already.
+bool scattersInPlace(const Kernel& kernel, const Node& scatter);
 
 // The part of a tensor that lies between two positions along one dimension.
 struct Band {

@@ -87,6 +87,9 @@ struct Function {
   std::vector<int> body;
   int inputs = 0;                                 // The buffers below this number are never written.
   std::vector<std::pair<DType, int64_t>> shared;  // The arrays in shared memory, with their lengths.
+  int outputs = 1;                                // Their buffers follow the inputs'.
+
+  int buffers() const { return inputs + outputs; }
 };
 
 std::string toText(const Function& program);

@@ -79,6 +79,37 @@ Type inferGather(const Signature& s) {
   return {dtype, s.shape(1)};
 }
 
+Type inferUpdate(const Signature& s) {
+  const DType dtype = s.dtype();
+  s.requireAttributes(s.rank());
+  s.require(s.rank() > 0 && s.type(1).rank() == s.rank(), "the ranks differ");
+  for (int i = 0; i < s.rank(); ++i) {
+    const Size& start = UpdateView{s.node}.starts()[i];
+    s.require(!provablyLess(start, 0) && !provablyLess(s.shape(0)[i], start + s.shape(1)[i]),
+              "it reaches outside the operand");
+  }
+  return {dtype, s.shape(0)};
+}
+
+// Each element of the result is selected from the base or from the padded part.
+Value selectUpdated(const Node& node, const std::vector<Value>& in) {
+  Graph& graph = *in[0].graph;
+  const Shape& starts = UpdateView{node}.starts();
+  Value inside = constant(graph, {DType::Bool, {}}, {1});
+  for (int axis = 0; axis < in[0].rank(); ++axis) {
+    const Size& size = in[0].shape()[axis];
+    if (in[1].shape()[axis] == size) continue;
+    const Value offset = ramp(graph, size, axis, in[0].rank()) - extent(graph, starts[axis]);
+    inside = inside & lessEqual(0, offset) & less(offset, extent(graph, in[1].shape()[axis]));
+  }
+  return select(inside, make(Op::Pad, {in[1], number(in[1], 0)}, starts, in[0].shape()), in[0]);
+}
+
+Value ofUpdate(const Pullback& p, size_t operand) {
+  const Shape& starts = UpdateView{p.node}.starts();
+  return operand == 0 ? update(p.gradient, zerosLike(p.in[1]), starts) : sliceAt(p.gradient, starts, p.in[1].shape());
+}
+
 Value ofSlice(const Pullback& p, size_t /*operand*/) {
   Value g = p.gradient;
   if (product(g.shape()) == 0) return zerosLike(p.in[0]);
@@ -160,6 +191,12 @@ constexpr OpInfo leaf(Op op, std::string_view name, decltype(OpInfo::infer) infe
   return row;
 }
 
+constexpr OpInfo updateRow() {
+  OpInfo row = moving(Op::Update, "update", Family::Assembly, 2, inferUpdate, ofUpdate);
+  row.decompose = selectUpdated;
+  return row;
+}
+
 constexpr std::array kRows{
     leaf(Op::Input, "input", inferDeclared<1>),
     leaf(Op::Constant, "constant", inferDeclared<0>),
@@ -172,6 +209,7 @@ constexpr std::array kRows{
     moving(Op::Pad, "pad", Family::Assembly, 2, inferPad, ofPad),
     moving(Op::Concat, "concat", Family::Assembly, -1, inferConcat, ofConcat),
     moving(Op::Gather, "gather", Family::Assembly, -1, inferGather, ofGather, LayoutRule::RowMajor),
+    updateRow(),
 };
 
 }  // namespace

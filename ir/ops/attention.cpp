@@ -1,7 +1,7 @@
-// Scaled dot-product attention, and the operator that makes its three gradients at once.
+// Scaled dot-product attention, and the pair of operators that trains it without a matrix of scores.
 #include <cmath>
 
-#include "ir/library/arrays.h"
+#include "ir/library/functions.h"
 #include "ir/library/layers.h"
 #include "ir/ops/rows.h"
 
@@ -10,8 +10,21 @@ namespace {
 
 using enum AttentionView::Operand;
 
-Type attended(const Signature& s) {
-  Type result{s.dtype(), s.shape(kQuery)};
+// The type of what there is one of for each query.
+Type perQuery(const Signature& s, DType dtype) {
+  Type type{dtype, s.shape(kQuery)};
+  type.shape.back() = 1;
+  return type;
+}
+
+Type inferAttention(const Signature& s) {
+  const AttentionView view{s.node};
+  const size_t count = s.node.operands.size();
+  const bool lacksFactors = count == kFactors && s.node.op != Op::AttentionBackward;
+  s.require(lacksFactors || count == view.unbounded() || count == view.unbounded() + 2, "wrong number of operands");
+  Type result = s.type(kQuery);
+  for (size_t i = 0; i < std::min(count, view.unbounded()); ++i)
+    s.require(s.type(i).dtype == result.dtype, "an operand has the wrong dtype");
   const Shape& attributes = s.node.attributes;
   s.require(attributes.empty() || attributes == attributesOf(AttentionKind::Softmax) ||
                 attributes == attributesOf(AttentionKind::Causal),
@@ -24,46 +37,52 @@ Type attended(const Signature& s) {
   Shape scores = result.shape;
   scores.back() = keys;
   s.require(s.type(kScale).rank() == 0 && s.shape(kBias) == scores, "needs a scalar scale, and a bias for each score");
-  s.require(!AttentionView{s.node}.hasFactors() || s.shape(kFactors) == scores, "needs a factor for each weight");
+  s.require(!view.hasFactors() || s.shape(kFactors) == scores, "needs a factor for each weight");
+  for (size_t i = view.unbounded(); i < count; ++i)
+    s.require(s.type(i) == perQuery(s, DType::I32), "needs key bounds of i32 for each query");
   result.shape.back() = s.shape(kValue).back();
   return result;
 }
 
-Type inferAttention(const Signature& s) {
-  s.require(s.operands() == kFactors || s.operands() == kFactors + 1, "wrong number of operands");
-  return attended(s);
+std::vector<Type> inferForward(const Signature& s) {
+  const Type output = inferAttention(s);
+  return {output, perQuery(s, output.dtype), perQuery(s, output.dtype)};
 }
 
-Type inferGradients(const Signature& s) {
-  Type result = attended(s);
-  s.require(result.shape == s.shape(kOutputGradient) && result.shape == s.shape(kQuery),
-            "the widths or the output gradient's shape differ");
-  Size& length = result.shape[s.rank() - 2];
-  length = max(length, s.shape(kKey)[s.rank() - 2]);
-  result.shape.insert(result.shape.begin(), 3);
-  return result;
+std::vector<Type> inferBackward(const Signature& s) {
+  const Type output = inferAttention(s);
+  s.require(s.type(kOutputGradient) == output, "the output gradient has another shape than the output");
+  for (const size_t operand : {kPeak, kNorm, kDelta})
+    s.require(s.type(operand) == perQuery(s, output.dtype), "needs its statistics for each query");
+  return {s.type(kQuery), s.type(kKey), s.type(kValue)};
 }
 
 Value times(Value a, Value b) { return make(Op::Matmul, {a, b}); }
 
-// This and the next take the operands of Op::Attention. The weights are the softmax's, before the dropout factors.
+// This and the next few take the operands of one of the attention operators.
+Value maskedScores(const std::vector<Value>& in, AttentionKind kind) {
+  const Value scores = times(in[kQuery], swapLastAxes(in[kKey])) * in[kScale] + in[kBias];
+  if (kind != AttentionKind::Causal) return scores;
+  const Shape square(scores.shape().end() - 2, scores.shape().end());
+  return select(lessEqual(iota(*scores.graph, square, 1), iota(*scores.graph, square, 0)), scores, -HUGE_VAL);
+}
+
+// The weights are the softmax's, before the dropout factors.
 Value attentionWeights(const std::vector<Value>& in, AttentionKind kind) {
-  Value scores = times(in[kQuery], swapLastAxes(in[kKey])) * in[kScale] + in[kBias];
+  const Value scores = maskedScores(in, kind);
   const Axes keys{scores.rank() - 1};
   if (kind == AttentionKind::Softmax) return softmaxOf(scores, keys);
-  if (kind == AttentionKind::Causal) {
-    const Shape square(scores.shape().end() - 2, scores.shape().end());
-    scores = select(lessEqual(iota(*scores.graph, square, 1), iota(*scores.graph, square, 0)), scores, -HUGE_VAL);
-  }
   return select(equal(reduce(Op::ReduceMax, scores, keys), -HUGE_VAL), 0, softmaxOf(scores, keys));
 }
 
-Value attentionGradient(const std::vector<Value>& in, AttentionKind kind, Value outputGradient, size_t operand) {
-  const Value weights = attentionWeights(in, kind);
+// Without `delta`, it sums the weights times their gradients itself.
+Value gradientOf(size_t operand, const std::vector<Value>& in, Value weights, Value outputGradient,
+                 std::optional<Value> delta = std::nullopt) {
   const Value factors = in.size() > kFactors ? in[kFactors] : number(weights, 1);
   const Value ofWeights = times(outputGradient, swapLastAxes(in[kValue]));
   const Value kept = ofWeights * factors;
-  const Value ofScores = (kept - reduce(Op::ReduceSum, kept * weights, {weights.rank() - 1})) * weights;
+  const Value ofScores =
+      (kept - (delta ? *delta : reduce(Op::ReduceSum, kept * weights, {weights.rank() - 1}))) * weights;
   switch (operand) {
     case kQuery: return times(ofScores, in[kKey]) * in[kScale];
     case kKey: return times(swapLastAxes(ofScores), in[kQuery]) * in[kScale];
@@ -81,25 +100,35 @@ Value attention(const Node& node, const std::vector<Value>& in) {
   return make(Op::Matmul, {view.hasFactors() ? weights * in[kFactors] : weights, in[kValue]});
 }
 
-Value stackedGradients(const Node& node, const std::vector<Value>& in) {
-  const int axis = in[kQuery].rank() - 2;
-  std::vector<Value> parts;
-  for (const size_t operand : {kQuery, kKey, kValue}) {
-    const Value gradient = attentionGradient(in, AttentionView{node}.kind(), in[kOutputGradient], operand);
-    parts.push_back(withAxis(padAxis(gradient, axis, 0, node.type.shape[axis + 1], number(gradient, 0)), 0));
-  }
-  return concat(parts, 0);
+// Unless its kind is Softmax, a query that sees no key has 0 for both statistics, which makes all its weights 0.
+std::vector<Value> forward(const Node& node, const std::vector<Value>& in) {
+  const AttentionKind kind = AttentionView{node}.kind();
+  const Value scores = maskedScores(in, kind);
+  const Axes keys{scores.rank() - 1};
+  const Value highest = reduce(Op::ReduceMax, scores, keys);
+  const Value seesNone = equal(highest, -HUGE_VAL);
+  const Value peak = kind == AttentionKind::Softmax ? highest : select(seesNone, 0, highest);
+  return {attention(node, in), peak, select(seesNone, 0, 1 / reduce(Op::ReduceSum, exp(scores - peak), keys))};
+}
+
+std::vector<Value> backward(const Node& node, const std::vector<Value>& in) {
+  const Value weights = exp(maskedScores(in, AttentionView{node}.kind()) - in[kPeak]) * in[kNorm];
+  return mapped(std::array{kQuery, kKey, kValue},
+                [&](size_t operand) { return gradientOf(operand, in, weights, in[kOutputGradient], in[kDelta]); });
 }
 
 Value ofAttention(const Pullback& p, size_t operand) {
-  const Value x = p.in[operand];
-  const bool stacks = operand <= kValue && p.result.shape() == p.in[kQuery].shape() && x.rank() < kMaxRank;
-  if (!stacks) return attentionGradient(p.in, AttentionView{p.node}.kind(), p.gradient, operand);
+  return gradientOf(operand, p.in, attentionWeights(p.in, AttentionView{p.node}.kind()), p.gradient);
+}
+
+Value ofForward(const Pullback& p, size_t operand) {
+  if (operand > kValue) return ofAttention(p, operand);
+  const std::vector<Value> results = resultsOf(p.result);
+  const Value delta = sumOver(p.gradient * results[0], {p.gradient.rank() - 1});
   std::vector<Value> operands = p.in;
-  operands.resize(kOutputGradient, broadcast(number(x, 1), p.in[kBias].shape()));
-  operands.push_back(p.gradient);
-  const Value padded = take(make(Op::AttentionGradient, operands, p.node.attributes), 0, static_cast<int64_t>(operand));
-  return slice(padded, x.rank() - 2, 0, x.shape()[x.rank() - 2]);
+  if (!AttentionView{p.node}.hasFactors()) operands.push_back(broadcast(number(delta, 1), p.in[kBias].shape()));
+  operands.insert(operands.begin() + kOutputGradient, {p.gradient, results[1], results[2], delta});
+  return resultsOf(make(Op::AttentionBackward, operands, p.node.attributes))[operand];
 }
 
 Size keysOf(const Graph& graph, const Node& node) {
@@ -107,28 +136,43 @@ Size keysOf(const Graph& graph, const Node& node) {
   return key.shape[key.rank() - 2];
 }
 
-// The forward pass has two matmuls. The backward pass has five, for its three stacked gradients.
+// For each element of the first result. The forward pass has two matmuls, and the backward pass five.
 Size attentionCost(const Graph& graph, const Node& node) { return keysOf(graph, node) * 4; }
-Size gradientsCost(const Graph& graph, const Node& node) { return keysOf(graph, node) * 10 / 3; }
+Size backwardCost(const Graph& graph, const Node& node) { return keysOf(graph, node) * 10; }
 
 // With [batch, head, token, width], head and width stay side by side, so that merging the heads copies nothing.
-Axes attentionLayout(const Graph& /*graph*/, const Node& node, bool channelsLast) {
-  const int rank = node.type.rank();
+Axes attentionLayout(const Graph& graph, const Node& node, bool channelsLast) {
+  const int rank = graph[node.operands[kQuery]].type.rank();
   if (rank == 4) return channelsLast ? Axes{0, 2, 1, 3} : Axes{1, 3, 0, 2};
   return withAxisAt(rank, rank - 1, channelsLast ? rank - 1 : rank - 2);
-}
-
-// Training is always channels-first.
-Axes gradientsLayout(const Graph& /*graph*/, const Node& node, bool /*channelsLast*/) {
-  const int rank = node.type.rank();
-  return rank == 5 ? Axes{0, 2, 4, 1, 3} : withAxisAt(rank, rank - 1, rank - 2);
 }
 
 constexpr auto kRows = std::to_array<OpInfo>({
     {Op::Attention, "attention", Family::Contraction, -1, Float, Always, inferAttention, ofAttention, attention,
      attentionCost, LayoutRule::Device, attentionLayout},
-    {Op::AttentionGradient, "attention_gradient", Family::Contraction, kOutputGradient + 1, Float, Always,
-     inferGradients, nullptr, stackedGradients, gradientsCost, LayoutRule::Device, gradientsLayout},
+    {.op = Op::AttentionForward,
+     .name = "attention_forward",
+     .family = Family::Contraction,
+     .operands = -1,
+     .domain = Float,
+     .precision = Exempt,
+     .gradient = ofForward,
+     .cost = attentionCost,
+     .layout = LayoutRule::Device,
+     .channelLayout = attentionLayout,
+     .inferTuple = inferForward,
+     .decomposeTuple = forward},
+    {.op = Op::AttentionBackward,
+     .name = "attention_gradient",
+     .family = Family::Contraction,
+     .operands = -1,
+     .domain = Float,
+     .precision = Always,
+     .cost = backwardCost,
+     .layout = LayoutRule::Device,
+     .channelLayout = attentionLayout,
+     .inferTuple = inferBackward,
+     .decomposeTuple = backward},
 });
 
 }  // namespace

@@ -36,6 +36,20 @@ Type inferArgsort(const Signature& s) {
   return {DType::I64, shape};
 }
 
+Type inferArgNth(const Signature& s) {
+  s.requireAttributes(1);
+  s.axes(s.rank());
+  Shape shape = s.shape(0);
+  s.require(s.type(1).dtype == DType::I64 && s.type(1).rank() == s.rank(), "the ranks must be i64");
+  shape[axisOf(s.node)] = s.shape(1)[axisOf(s.node)];
+  s.require(shape == s.shape(1), "the other sizes differ");
+  return s.type(1);
+}
+
+Value pickFromArgsort(const Node& node, const std::vector<Value>& in) {
+  return gather(make(Op::Argsort, {in[0]}, node.attributes, in[0].shape()), coordinatesAlong(in[1], axisOf(node)));
+}
+
 Type inferScatter(const Signature& s) {
   const DType dtype = s.dtype(s.operands() - 2);
   s.require(s.rank() > 0 && s.operands() == s.rank() + 2, "needs coordinates for each dimension");
@@ -143,6 +157,7 @@ constexpr auto kRows = std::to_array<OpInfo>({
     repeating(Op::Min, Op::ScatterMin, "scatter_min", Scatter, Never, ofScatter),
     repeating(Op::Mul, Op::ScatterProduct, "scatter_product", Scatter, Never),
     {Op::Argsort, "argsort", Serial, 1, Integer, Exempt, inferArgsort},
+    {Op::ArgNth, "argnth", Serial, 2, Integer, Exempt, inferArgNth, nullptr, pickFromArgsort},
     {Op::Softmax, "softmax", Reduction, 1, Float, Never, inferSoftmax, ofSoftmax, softmax},
     {Op::Normalize, "normalize", Reduction, 2, Float, Never, inferNormalize, ofNormalize, normalize},
 });

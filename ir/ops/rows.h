@@ -14,7 +14,7 @@ struct Pullback {
   Node node;  // Its operands are numbered as in the graph that `in` lies in.
   std::vector<Value> in;
   Value result;
-  Value gradient;
+  Value gradient;  // Of a tuple, that of its first result.
 };
 
 std::span<const OpInfo> elementwiseRows();

@@ -21,8 +21,8 @@ class Activity {
 
   // Whether a gradient goes from the node to that operand.
   bool flows(const Node& node, size_t operand) {
-    const bool blocks =
-        !isFloat(node.type.dtype) || node.op == Op::Bitcast || (node.op == Op::CustomGradient && operand == 0);
+    const bool blocks = !(isFloat(node.type.dtype) || node.isTuple()) || node.op == Op::Bitcast ||
+                        (node.op == Op::CustomGradient && operand == 0);
     return !blocks && of(node.operands[operand]);
   }
 
@@ -34,7 +34,7 @@ class Activity {
 // Whether differentiate() would fail on a node of this operator that a gradient goes through.
 inline bool lacksGradient(Op op) {
   const OpInfo& info = infoOf(op);
-  const bool computesFloats = info.precision != PrecisionClass::Exempt || op == Op::Scan;
+  const bool computesFloats = info.precision != PrecisionClass::Exempt || op == Op::While;
   return computesFloats && info.gradient == nullptr;
 }
 

@@ -10,7 +10,7 @@ std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen) {
     const Node& node = graph[id];
     const bool fixedSizes = std::ranges::all_of(node.type.shape, &Size::isConstant) &&
                             std::ranges::all_of(node.attributes, &Size::isConstant);
-    if (!fixedSizes || node.family() == Family::Control) continue;
+    if (!fixedSizes || node.isTuple() || node.op == Op::Update) continue;
     result[id] = node.op == Op::Input ? frozen.contains(positionOf(node))
                                       : std::ranges::all_of(node.operands, [&](NodeId x) { return result[x]; });
   }

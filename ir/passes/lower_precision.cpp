@@ -19,8 +19,9 @@ std::vector<bool> narrowResults(const Graph& graph, const Precision& precision) 
     const auto isNeutral = [&](NodeId x) { return neutral[x] || !isTensor(graph[x]); };
     neutral[id] = node.op == Op::Input ? graph.portOf(node).parameter
                                        : node.op == Op::Broadcast || std::ranges::all_of(node.operands, isNeutral);
-    const bool follows =
-        precision.follow.contains(node.op) || node.family() == Family::View || node.family() == Family::Assembly;
+    // To round an update would be to write its whole tensor again.
+    const bool moves = node.family() == Family::View || (node.family() == Family::Assembly && node.op != Op::Update);
+    const bool follows = precision.follow.contains(node.op) || moves;
     const bool fed =
         !neutral[id] && std::ranges::all_of(node.operands, [&](NodeId x) { return narrow[x] || isNeutral(x); });
     narrow[id] = isTensor(node) && (precision.always.contains(node.op) || (follows && fed));
@@ -34,8 +35,8 @@ std::vector<bool> wantedWhole(const Graph& graph, const Precision& precision) {
   for (const Port& port : graph.outputs()) whole[port.node] = true;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    const bool listed =
-        precision.always.contains(node.op) || precision.follow.contains(node.op) || node.family() == Family::Assembly;
+    const bool listed = precision.always.contains(node.op == Op::AttentionForward ? Op::Attention : node.op) ||
+                        precision.follow.contains(node.op) || node.family() == Family::Assembly;
     if (node.family() == Family::View ? !whole[id] : listed) continue;
     for (const NodeId operand : node.operands) whole[operand] = true;
   }
@@ -60,11 +61,12 @@ bool isRounded(const Node& node, size_t operand) {
 
 Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device) {
   if (precision.dtype == DType::F32) return graph;
-  const std::vector<bool> materialized = fuse(graph, device);
+  const std::vector<Cut> cuts = fuse(graph, device);
   const std::vector<bool> narrow = narrowResults(graph, precision);
   const std::vector<bool> whole = wantedWhole(graph, precision);
   return rewriteInformed(graph, [&](Graph& out, Node node, NodeId id) {
-    const bool always = precision.always.contains(node.op) && isTensor(node);
+    const Op setting = node.op == Op::AttentionForward ? Op::Attention : node.op;
+    const bool always = precision.always.contains(setting) && (isTensor(node) || node.isTuple());
     for (size_t i = 0; i < node.operands.size() && always; ++i) {
       if (isTensor(out[node.operands[i]]) && isRounded(node, i))
         node.operands[i] = rounded({&out, node.operands[i]}, precision.dtype).id;
@@ -74,7 +76,7 @@ Graph lowerPrecision(const Graph& graph, const Precision& precision, const Devic
     if (narrow[id] && accumulator != precision.accumulators.end() && accumulator->second != DType::F32) {
       result = rounded(result, accumulator->second);
     }
-    return narrow[id] && materialized[id] && !whole[id] ? rounded(result, precision.dtype).id : result.id;
+    return narrow[id] && cuts[id] != Cut::None && !whole[id] ? rounded(result, precision.dtype).id : result.id;
   });
 }
 

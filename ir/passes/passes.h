@@ -15,6 +15,12 @@ struct DeviceTraits {
   bool pairsBFloat = false;
   int textureWidth = 0;
   int textureHeight = 0;
+  int mostOutputs = 1;
+  bool writesInPlace = false;
+  int rowsOfGroup = 0;
+  bool boundsAttention = false;
+  // The device's own `channelBlock`, which the bodies of loops keep when the rest of a network is channels-first.
+  int loopBlock = 0;
 };
 
 // As in protocol.capnp. An operator in neither set keeps float32.
@@ -42,8 +48,25 @@ struct LoweringOptions {
 // Expands every composite but those in `kept`.
 Graph decompose(const Graph& graph, const std::set<Op>& kept);
 
-// Turns each branch into a selection between both results. Regions are pure and cannot fail, so this is exact.
+// Turns a branch whose regions are cheap and cannot fail into selections between their results.
 Graph flattenBranches(const Graph& graph);
+
+// Drops the results, states and operands of scans that nothing needs.
+Graph pruneScans(const Graph& graph);
+
+// Moves out of loops what is the same in each step. From a scan it also moves the matmuls that read only rows, such as
+// a recurrent layer's input projection, and makes each one large matmul.
+Graph hoistFromLoops(const Graph& graph);
+
+// Makes the matmuls of loops read their weights from a copy that is packed once, before the loop.
+Graph packLoopWeights(const Graph& graph, const DeviceTraits& device);
+
+// Chooses which updates are done in place, and decomposes the others. A long stack of tensors becomes updates too.
+Graph chooseUpdates(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
+
+// Gives attention with a mask the bounds of each query's keys. It also lets the heads that share their keys decode
+// together, as if they were the queries of one head.
+Graph structureAttention(const Graph& graph, const DeviceTraits& device);
 
 Graph foldConstants(const Graph& graph);
 
@@ -77,8 +100,11 @@ bool suitsChannelsLast(const Graph& graph, int block);
 // The layout that each node gets if it is written to memory.
 std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device);
 
-// Which nodes are materialized. Each other node is computed inside the kernels that need it.
-std::vector<bool> fuse(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
+// For each node, whether it is materialized, and why. Each other node is computed inside the kernels that need it.
+std::vector<Cut> fuse(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
+
+// Orders the nodes so that few tensors are alive at a time, and a tensor's readers come before its update in place.
+Graph scheduleNodes(const Graph& graph, const DeviceTraits& device);
 
 // A network together with its backward pass, whose stages count from 0.
 struct Derivative {
@@ -93,10 +119,13 @@ struct Derivative {
   std::vector<std::vector<NodeId>> handedOn;
 };
 
-// For a network without branches, and with its composites whole, since those have rules of their own.
+// For a network with its composites whole, since those have rules of their own.
 Derivative differentiate(const Graph& network);
 
-// Sums the terms of one gradient. It avoids materializing the zeros around the gradients of slices and gathers.
+// Makes attention that needs gradients save its statistics, for a device that has a kernel for its backward pass.
+Graph saveAttentionStatistics(const Graph& graph, const DeviceTraits& device);
+
+// Sums the terms of one gradient. The gradients of slices and gathers accumulate in one tensor, without their zeros.
 Value sumOf(std::vector<Value> terms);
 
 // Which nodes the forward pass cannot compute.
@@ -114,12 +143,12 @@ struct Stages {
 
 Stages splitStages(const Derivative& derivative, const DeviceTraits& device);
 
-// Cuts out one kernel for each node that fuse() materializes, and turns each Op::Scan into a loop of kernels.
+// Cuts out a kernel for each fusion group, and turns loops and branches into steps around the kernels of their regions.
 Plan extractKernels(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
 Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTraits& device);
 
 // Makes convolutions and pools read their inputs from textures. The kernel that makes such an input writes it there if
-// it can, and otherwise a copy is put in. Only for a plan without gradients and loops.
+// it can, and otherwise a copy is put in. Only for a plan without gradients, loops, branches and updates in place.
 void placeInTextures(Plan& plan, const DeviceTraits& device);
 
 // Places the temporaries of each stage in one arena, or in textures. The offsets hold for all values of the symbols.

@@ -8,9 +8,13 @@ namespace {
 
 Graph tidy(const Graph& graph) { return removeDeadCode(simplify(foldConstants(graph))); }
 
-Graph optimize(Graph graph, const DeviceTraits& device, const Precision& precision) {
-  if (precision.dtype != DType::F32) graph = lowerPrecision(tidy(graph), precision, device);
-  return tidy(decompose(graph, device.composites));
+Graph optimize(Graph graph, const DeviceTraits& device, const LoweringOptions& options) {
+  graph = hoistFromLoops(pruneScans(tidy(graph)));
+  if (options.precision.dtype != DType::F32) graph = lowerPrecision(tidy(graph), options.precision, device);
+  std::set<Op> kept = device.composites;
+  kept.insert(Op::Update);
+  graph = tidy(decompose(structureAttention(graph, device), kept));
+  return tidy(packLoopWeights(tidy(chooseUpdates(graph, device, options.frozen)), device));
 }
 
 // Whether attention is rounded as the operators that it stands for would be.
@@ -22,10 +26,11 @@ bool roundsAttentionAsItsParts(const Precision& precision) {
   return treatment(Op::Attention) == treatment(Op::Matmul) && !precision.always.contains(Op::Softmax);
 }
 
-Plan lowerTraining(const Graph& graph, DeviceTraits device, const LoweringOptions& options) {
+Plan lowerTraining(const Graph& graph, DeviceTraits device, LoweringOptions options) {
   device.channelBlock = 0;
-  Stages stages = splitStages(differentiate(graph), device);
-  for (Graph& stage : stages.graphs) stage = optimize(stage, device, options.precision);
+  options.frozen.clear();
+  Stages stages = splitStages(differentiate(saveAttentionStatistics(hoistFromLoops(graph), device)), device);
+  for (Graph& stage : stages.graphs) stage = optimize(stage, device, options);
   return extractKernels(graph, stages, device);
 }
 
@@ -40,7 +45,7 @@ Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& opt
     device.composites.insert(Op::Pack);  // For the copies of biases.
   }
   if (!frozen.empty()) graph = removeDeadCode(foldScales(graph, frozen));
-  graph = optimize(graph, device, options.precision);
+  graph = optimize(graph, device, options);
   if (!frozen.empty() && device.channelBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device));
   return extractKernels(graph, device, frozen);
 }
@@ -53,6 +58,7 @@ Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& opt
     device.channelsFirst = false;
     device.channelBlock = 0;
   }
+  device.loopBlock = device.channelBlock;
   const Graph graph = flattenBranches(network);
   const bool trains = std::ranges::any_of(graph.outputs(), &Port::differentiable);
   Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options);

@@ -58,6 +58,16 @@ std::optional<NodeId> mergeRepeats(Graph& graph, const Node& node) {
     case Op::Reshape: return reshape(source, node.type.shape).id;
     case Op::Broadcast: return broadcast(source, node.type.shape).id;
     case Op::Permute: return permute(source, axesOf(pick(inner.attributes, axesOf(node)))).id;
+    case Op::Slice: {
+      const int rank = source.rank();
+      Shape attributes = node.attributes;
+      for (int axis = 0; axis < rank; ++axis) {
+        const int64_t step = SliceView{inner}.step(axis);
+        attributes[axis] = SliceView{inner}.start(axis) + attributes[axis] * step;
+        attributes[rank + axis] = attributes[rank + axis] * step;
+      }
+      return make(Op::Slice, {source}, attributes, node.type.shape).id;
+    }
     default: return std::nullopt;
   }
 }
@@ -70,11 +80,31 @@ std::optional<NodeId> decideSelection(Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
+// Whether the node is the slice of `base` with that shape at `starts`.
+bool isSliceAt(const Node& node, NodeId base, const Shape& starts) {
+  Shape attributes = starts;
+  attributes.resize(2 * starts.size(), 1);
+  return node.op == Op::Slice && node.operands.front() == base && node.attributes == attributes;
+}
+
+// Reading back what has just been written gives the part, and writing back what has just been read changes nothing.
+std::optional<NodeId> skipUpdate(Graph& graph, const Node& node) {
+  if (node.op == Op::Update) {
+    const UpdateView update{node};
+    if (isSliceAt(graph[update.part()], update.base(), update.starts())) return update.base();
+  }
+  if (node.op != Op::Slice || graph[node.operands.front()].op != Op::Update) return std::nullopt;
+  const UpdateView update{graph[node.operands.front()]};
+  const bool readsPart =
+      isSliceAt(node, node.operands.front(), update.starts()) && graph[update.part()].type == node.type;
+  return readsPart ? std::optional(update.part()) : std::nullopt;
+}
+
 }  // namespace
 
 Graph simplify(const Graph& graph) {
   return rewrite(graph, [](Graph& out, Node node) {
-    for (const auto attempt : {dropNeutralOperand, dropIdentity, mergeRepeats, decideSelection}) {
+    for (const auto attempt : {dropNeutralOperand, dropIdentity, mergeRepeats, decideSelection, skipUpdate}) {
       if (const std::optional<NodeId> result = attempt(out, node)) return *result;
     }
     return out.add(std::move(node));

@@ -22,7 +22,8 @@ class Writer {
                        buffer.texture,
                        row(buffer.offset),
                        putRows(buffer.type.shape),
-                       put<int>(buffer.order)};
+                       put<int>(buffer.order),
+                       buffer.alias};
     }));
     head.textures = put(mapped(plan_.textures, [&](const Texture& texture) {
       return SolTexture{static_cast<int32_t>(texture.dtype), row(texture.width), row(texture.height)};
@@ -70,9 +71,8 @@ class Writer {
     std::set<int> touched;
     for (const Step& step : steps) touched.insert(step.buffers.begin(), step.buffers.end());
     const auto stepOf = [&](const Step& step) {
-      return SolStep{step.kind,         step.body,           step.kernel,
-                     put(step.buffers), putRows(step.sizes), row(step.operations),
-                     put(step.sampled)};
+      return SolStep{step.kind,    step.body,          step.kernel,          put(step.buffers), putRows(step.sizes),
+                     step.outputs, row(step.elements), row(step.operations), put(step.sampled)};
     };
     const auto givenOf = [](const OutputGradient& given) {
       return SolOutputGradient{given.output, given.buffer, given.presence};

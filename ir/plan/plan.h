@@ -7,8 +7,11 @@
 
 namespace sol::ir {
 
-// What one launch computes: a small graph with one output and at most one anchor, whose ports carry their layouts.
-// It knows no arena offset, and numbers its own symbols, so equal layers of different networks give equal kernels.
+// What one launch computes: a small graph whose ports carry their layouts. It knows no arena offset, and numbers its
+// own symbols, so equal layers of different networks give equal kernels.
+//
+// It has at most one anchor, or else several reductions of the same rows. Its outputs have one shape, except that those
+// of reductions may have the rows' shape or the results', and that a tuple's outputs are its results, in their order.
 using Kernel = Graph;
 
 // An anchor is a node that needs loops of its own, such as a matmul or a reduction. The rest of its kernel either
@@ -16,7 +19,47 @@ using Kernel = Graph;
 inline bool isAnchor(const Node& node) {
   const Family family = node.family();
   return family != Family::Leaf && family != Family::Elementwise && family != Family::View &&
-         family != Family::Assembly;
+         family != Family::Assembly && family != Family::Result;
+}
+
+// Why a node is materialized, which is where a fusion group ends.
+enum class Cut : uint8_t {
+  None,  // It is computed inside the kernels that need it.
+  Port,
+  Check,
+  Frozen,
+  Control,
+  Whole,
+  Base,
+  Shared,
+  Reread,
+  Full,
+  Moved,
+  SecondAnchor,
+  Overwritten,
+  NextStep,
+  Copy,
+};
+
+inline std::string_view textOf(Cut cut) {
+  switch (cut) {
+    case Cut::None: break;
+    case Cut::Port: return "its result is returned, saved for the backward pass, or handed to the next step";
+    case Cut::Check: return "its result is a condition that the plan checks";
+    case Cut::Frozen: return "its result is frozen, and is computed only once";
+    case Cut::Control: return "a loop or a branch takes its result";
+    case Cut::Whole: return "its operator writes its results itself, with no epilogue";
+    case Cut::Base: return "its result is updated in place";
+    case Cut::Shared: return "several kernels read its result";
+    case Cut::Reread: return "the next kernel reads each element of its result several times";
+    case Cut::Full: return "the next kernel has as many operators as the device takes";
+    case Cut::Moved: return "the next kernel reads its result at other coordinates";
+    case Cut::SecondAnchor: return "the next kernel has a matmul, a window or a reduction of its own";
+    case Cut::Overwritten: return "what it reads is about to be updated in place";
+    case Cut::NextStep: return "the next step of an unrolled loop reuses this kernel";
+    case Cut::Copy: return "it copies a tensor to where another step needs it";
+  }
+  return "";
 }
 
 // A view, or a 16-bit float widened: to read it is to read its operand.
@@ -24,6 +67,13 @@ inline bool isAlias(const Graph& graph, const Node& node) {
   const bool widens =
       node.op == Op::Cast && node.type.dtype == DType::F32 && isHalf(graph[node.operands[0]].type.dtype);
   return widens || node.family() == Family::View;
+}
+
+// A reshape that only adds or drops dimensions of size 1.
+inline bool squeezes(const Graph& graph, const Node& node) {
+  if (node.op != Op::Reshape) return false;
+  const auto proper = [](Shape shape) { return std::erase(shape, Size(1)), shape; };
+  return proper(node.type.shape) == proper(graph[node.operands.front()].type.shape);
 }
 
 // Whether a float32 node is a widened bfloat16 tensor, or a view of one.
@@ -40,6 +90,8 @@ struct Buffer {
   Size offset;
   bool parameter = false;
   int texture = -1;
+  int alias = -1;
+  bool isView = false;  // Whether steps give it the address of other buffers, so that it needs no memory.
 };
 
 struct Texture {
@@ -51,14 +103,16 @@ struct Texture {
 struct Step {
   SolStepKind kind;
   std::vector<int> buffers;
-  bool fillsLast = true;  // Whether its last buffer is its result, which then needs memory.
   int body = 0;
   int kernel = -1;
   Shape sizes;
+  int outputs = 1;
+  Size elements;
   Size operations;
   std::vector<int> sampled;
+  Cut cut = Cut::Copy;
 
-  bool isLaunch() const { return kind == SOL_STEP_LAUNCH; }
+  bool isLaunch() const { return kernel >= 0; }
 };
 
 // In a Derivative, `buffer` and `presence` are positions among the graph's inputs.

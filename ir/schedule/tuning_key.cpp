@@ -8,6 +8,7 @@ void writeTuningKey(wire::Schedules::Builder out, const Kernel& kernel, NodeId a
   const OpInfo& info = infoOf(node.op);
   const Shape& first = kernel[node.operands[0]].type.shape;
   const Shape& second = info.family == Family::Reduction ? node.type.shape : kernel[node.operands[1]].type.shape;
+  const Type& result = kernel[node.isTuple() ? kernel.outputs().front().node : anchor].type;
   std::string key(info.name);
   std::vector<int64_t> extents;
   for (const Shape* shape : {&first, &second, &node.attributes}) {
@@ -20,13 +21,13 @@ void writeTuningKey(wire::Schedules::Builder out, const Kernel& kernel, NodeId a
     key += fmt::format(" [{}]", fmt::join(extents.begin() + start, extents.end(), ","));
   }
   out.setProblem(key + traits);
-  out.setFamily(fmt::format("{} of rank {}{}", info.name, node.type.rank(), traits));
+  out.setFamily(fmt::format("{} of rank {}{}", info.name, result.rank(), traits));
   fillList(out.initExtents(extents.size()), extents);
 
   // In multiply-adds. Reading an element for a reduction counts as four.
   const auto valueOf = [&](const Size& size) { return static_cast<double>(size.evaluate(sizes)); };
   out.setCost(info.cost == nullptr ? valueOf(product(first)) * 4
-                                   : valueOf(product(node.type.shape)) * valueOf(info.cost(kernel, node)) / 2);
+                                   : valueOf(product(result.shape)) * valueOf(info.cost(kernel, node)) / 2);
 }
 
 }  // namespace sol::ir

@@ -17,7 +17,7 @@ DType floatNamed(std::string_view name) {
 Op arithmeticNamed(std::string_view name) {
   const std::optional<Op> op = opNamed(name);
   const Family family = op ? infoOf(*op).family : Family::Leaf;
-  const bool movesElements = family == Family::View || family == Family::Assembly;
+  const bool movesElements = family == Family::View || family == Family::Assembly || family == Family::Result;
   if (!op || family == Family::Leaf || family == Family::Control || movesElements) {
     fail(SOL_INVALID, "precision: \"{:.64}\" is not an operator that does arithmetic", name);
   }
@@ -32,8 +32,14 @@ DeviceTraits readTraits(wire::Description::Reader description, wire::Device::Rea
   traits.textureWidth = device.getTextureWidth();
   traits.textureHeight = device.getTextureHeight();
   traits.pairsBFloat = description.getPairsBFloat();
+  traits.mostOutputs = std::max(static_cast<int>(description.getMostOutputs()), 1);
+  traits.writesInPlace = description.getWritesInPlace();
+  traits.rowsOfGroup = static_cast<int>(description.getRowsOfGroup());
+  traits.boundsAttention = description.getBoundsAttention();
   for (const auto name : description.getComposites()) {
-    if (const auto op = opNamed(viewOf(name))) traits.composites.insert(*op);
+    // No operator has more than three results.
+    const auto op = opNamed(viewOf(name));
+    if (op && (infoOf(*op).inferTuple == nullptr || traits.mostOutputs >= 3)) traits.composites.insert(*op);
   }
   return traits;
 }

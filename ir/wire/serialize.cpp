@@ -10,13 +10,19 @@
 namespace sol::ir {
 namespace {
 
-void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& ports) {
+void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& ports, SizeTable& sizes) {
   for (unsigned i = 0; i < ports.size(); ++i) {
     list[i].setNode(ports[i].node);
     list[i].setParameter(ports[i].parameter);
     list[i].setDifferentiable(ports[i].differentiable);
     list[i].setTexture(ports[i].texture);
     fillList(list[i].initOrder(ports[i].order.size()), ports[i].order);
+    list[i].setAlias(ports[i].alias);
+    const std::optional<Subarray>& part = ports[i].subarray;
+    if (!part) continue;
+    Shape all = part->strides;
+    all.insert(all.begin(), {part->offset, part->elements});
+    fillList(list[i].initSubarray(all.size()), sizes.rows(all));
   }
 }
 
@@ -37,8 +43,8 @@ void write(wire::Graph::Builder out, const Graph& graph) {
     auto regions = entry.initRegions(node.regions.size());
     for (unsigned i = 0; i < node.regions.size(); ++i) write(regions[i], *node.regions[i]);
   }
-  writePorts(out.initInputs(graph.inputs().size()), graph.inputs());
-  writePorts(out.initOutputs(graph.outputs().size()), graph.outputs());
+  writePorts(out.initInputs(graph.inputs().size()), graph.inputs(), sizes);
+  writePorts(out.initOutputs(graph.outputs().size()), graph.outputs(), sizes);
   const Shape assumptions(graph.assumptions().begin(), graph.assumptions().end());
   fillList(out.initAssumptions(assumptions.size()), sizes.rows(assumptions));
   fillList(out.initChecks(graph.checks().size()), graph.checks());
@@ -56,6 +62,31 @@ std::vector<T> lookUp(const std::vector<T>& table, capnp::List<uint32_t>::Reader
   return mapped(rows, [&](uint32_t row) { return lookUp(table, row); });
 }
 
+// Only a kernel has textures and subarrays, and a kernel is trusted.
+Port readPort(wire::Port::Reader in, const std::vector<Size>& sizes, bool trusted) {
+  Port port{0, vectorOf<int>(in.getOrder()), in.getParameter(), in.getDifferentiable()};
+  port.alias = in.getAlias();
+  if (!trusted) return port;
+  port.texture = in.getTexture();
+  if (const Shape all = lookUp(sizes, in.getSubarray()); !all.empty())
+    port.subarray = Subarray{.offset = all[0], .strides = {all.begin() + 2, all.end()}, .elements = all[1]};
+  return port;
+}
+
+// Stored graphs, and those of older plugins, have two operators with one result each: "branch", which is an If, and
+// "recur", which is a Scan of one state over one sequence that yields the stacked states.
+NodeId upgraded(Graph& graph, Node node) {
+  if (node.op == Op::Scan && node.regions.size() == 1 && node.operands.size() > 1) {
+    Graph body = *node.regions.front();
+    if (!body.outputs().empty()) body.addOutput(body.outputs().front());
+    node.regions = {std::make_shared<const Graph>(std::move(body))};
+    node.attributes = {graph[node.operands[1]].type.shape[0], 1, 1, 0};
+  }
+  const std::vector<Value> results = addTuple(graph, std::move(node));
+  if (results.empty()) fail(SOL_INVALID, "graph: a region has no output");
+  return results.back().id;
+}
+
 Graph read(wire::Graph::Reader in, bool trusted) {
   if (const std::vector<Refusal> refusals = readRefusals(in.getRefusals()); !refusals.empty()) {
     const Refusal& first = refusals.front();
@@ -66,17 +97,17 @@ Graph read(wire::Graph::Reader in, bool trusted) {
   std::vector<NodeId> ids;
   const auto inputs = in.getInputs();  // Once: every call counts the whole list against the traversal limit.
   for (const auto entry : in.getNodes()) {
-    const auto op = opNamed(viewOf(entry.getOp()));
-    if (!op) fail(SOL_INVALID, "graph: unknown operator \"{}\"", viewOf(entry.getOp()));
+    const std::string_view name = viewOf(entry.getOp());
+    const bool isOld = name == "branch" || name == "recur";
+    const auto op = !isOld ? opNamed(name) : name == "branch" ? Op::If : Op::Scan;
+    if (!op) fail(SOL_INVALID, "graph: unknown operator \"{}\"", name);
     if (static_cast<size_t>(entry.getDtype()) >= kDTypes.size()) fail(SOL_INVALID, "graph: unknown dtype");
     const auto dtype = static_cast<DType>(entry.getDtype());
     Node node{*op, lookUp(ids, entry.getOperands()), lookUp(sizes, entry.getAttributes()),
               Type{dtype, lookUp(sizes, entry.getShape())}};
     if (*op == Op::Input) {
       if (graph.inputs().size() >= inputs.size()) fail(SOL_INVALID, "graph: an input has no port");
-      const auto port = inputs[graph.inputs().size()];
-      ids.push_back(
-          graph.addInput(node.type, vectorOf<int>(port.getOrder()), port.getParameter(), port.getDifferentiable()));
+      ids.push_back(graph.addInput(node.type, readPort(inputs[graph.inputs().size()], sizes, trusted)));
       continue;
     }
     if (*op == Op::Constant) {
@@ -86,19 +117,15 @@ Graph read(wire::Graph::Reader in, bool trusted) {
     for (const auto region : entry.getRegions())
       node.regions.push_back(std::make_shared<const Graph>(read(region, trusted)));
     node.checkpoint = entry.getCheckpoint();
-    ids.push_back(graph.add(std::move(node)));
+    ids.push_back(isOld ? upgraded(graph, std::move(node)) : graph.add(std::move(node)));
   }
   for (const Size& size : lookUp(sizes, in.getAssumptions())) graph.assume(size);
   for (const NodeId check : lookUp(ids, in.getChecks())) graph.addCheck(check);
-  for (const auto port : in.getOutputs()) {
-    graph.addOutput(lookUp(ids, port.getNode()), vectorOf<int>(port.getOrder()), port.getDifferentiable());
+  for (const auto entry : in.getOutputs()) {
+    Port port = readPort(entry, sizes, trusted);
+    port.node = lookUp(ids, entry.getNode());
+    graph.addOutput(std::move(port));
   }
-  if (!trusted) return graph;
-  std::vector<int> textures;
-  for (const auto ports : {inputs, in.getOutputs()}) {
-    for (const auto port : ports) textures.push_back(port.getTexture());
-  }
-  graph.setTextures(textures);
   return graph;
 }
 

@@ -4,6 +4,8 @@
 
 #include "runtime/executor/failure.h"
 
+enum { STEPS_BETWEEN_PAUSES = 256 };
+
 typedef struct Texture {
   void* memory;
   int64_t width;
@@ -114,29 +116,33 @@ static SolStatus launch(SolContext* c, const SolRun* run, const SolStep* step, c
   return run->launch ? run->launch(run->launch_data, step, &one, error) : c->runtime->launch(c->queue, &one, error);
 }
 
-static SolStatus check(SolContext* c, const SolRun* run, const SolStep* step, bool* complete, const SolSink* error) {
-  if (run->skips_checks) return SOL_OK;
-  char holds = 0;
-  SOL_TRY(
-      c->runtime->download(c->queue, &holds, c->addresses[*SOL_PLAN_ITEMS(c->plan, int32_t, step->buffers)], 1, error));
-  *complete = holds != 0;
+static char** address_of(SolContext* c, const SolStep* step, int32_t position) {
+  return &c->addresses[SOL_PLAN_ITEMS(c->plan, int32_t, step->buffers)[position]];
+}
+
+static int64_t size_of(const SolContext* c, const SolRun* run, const SolStep* step) {
+  return run->sizes[*SOL_PLAN_ITEMS(c->plan, int32_t, step->sizes)];
+}
+
+// Reads the step's condition, and so waits for the queue.
+static SolStatus test(SolContext* c, const SolRun* run, const SolStep* step, bool* holds, const SolSink* error) {
+  char byte = 1;
+  if (!run->ignores_values) SOL_TRY(c->runtime->download(c->queue, &byte, *address_of(c, step, 0), 1, error));
+  *holds = byte != 0;
   return SOL_OK;
 }
 
 static SolStatus run_steps(SolContext* c, const SolRun* run, const SolStep* step, int32_t count, bool* complete,
                            const SolSink* error);
 
-static SolStatus scan(SolContext* c, const SolRun* run, const SolStep* step, bool* complete, const SolSink* error) {
-  const int32_t* buffers = SOL_PLAN_ITEMS(c->plan, int32_t, step->buffers);
-  const SolList shape = sol_buffer(c->plan, buffers[SOL_SCAN_SEQUENCE])->shape;
-  const int64_t rows = run->sizes[*SOL_PLAN_ITEMS(c->plan, int32_t, shape)];
-  const int64_t row_bytes = sol_buffer_bytes(c->plan, buffers[SOL_SCAN_ROW], run->sizes);
-  const int64_t state_bytes = sol_buffer_bytes(c->plan, buffers[SOL_SCAN_NEXT], run->sizes);
-  char** at = c->addresses;
-  for (int64_t row = 0; row < rows && *complete; ++row) {
-    at[buffers[SOL_SCAN_STATE]] = at[buffers[row == 0 ? SOL_SCAN_INITIAL : SOL_SCAN_NEXT]];
-    at[buffers[SOL_SCAN_ROW]] = at[buffers[SOL_SCAN_SEQUENCE]] + row * row_bytes;
-    at[buffers[SOL_SCAN_NEXT]] = at[buffers[SOL_SCAN_RESULT]] + row * state_bytes;
+static SolStatus loop(SolContext* c, const SolRun* run, const SolStep* step, bool* complete, const SolSink* error) {
+  const bool counts = step->kind == SOL_STEP_REPEAT;
+  const int64_t most = counts ? size_of(c, run, step) : run->ignores_values ? 1 : INT64_MAX;
+  for (int64_t done = 0; done < most && *complete; ++done) {
+    bool holds = true;
+    if (!counts) SOL_TRY(test(c, run, step, &holds, error));
+    if (!holds) break;
+    if (done > 0 && run->goes_on) *complete = run->goes_on(run->goes_on_data);
     SOL_TRY(run_steps(c, run, step + 1, step->body, complete, error));
   }
   return SOL_OK;
@@ -144,11 +150,27 @@ static SolStatus scan(SolContext* c, const SolRun* run, const SolStep* step, boo
 
 static SolStatus run_steps(SolContext* c, const SolRun* run, const SolStep* step, int32_t count, bool* complete,
                            const SolSink* error) {
+  bool taken = false;  // The condition of the last SOL_STEP_IF.
+  int32_t done = 0;
   for (const SolStep* end = step + count; step < end && *complete; step += 1 + step->body) {
+    if (++done % STEPS_BETWEEN_PAUSES == 0 && run->goes_on) *complete = run->goes_on(run->goes_on_data);
+    if (!*complete) break;
     switch (step->kind) {
       case SOL_STEP_LAUNCH: SOL_TRY(launch(c, run, step, error)); break;
-      case SOL_STEP_CHECK: SOL_TRY(check(c, run, step, complete, error)); break;
-      case SOL_STEP_SCAN: SOL_TRY(scan(c, run, step, complete, error)); break;
+      case SOL_STEP_COPY:
+        if (*address_of(c, step, 0) != *address_of(c, step, 1)) SOL_TRY(launch(c, run, step, error));
+        break;
+      case SOL_STEP_CHECK: SOL_TRY(test(c, run, step, complete, error)); break;
+      case SOL_STEP_VIEW: *address_of(c, step, 1) = *address_of(c, step, 0) + size_of(c, run, step); break;
+      case SOL_STEP_REPEAT:
+      case SOL_STEP_WHILE: SOL_TRY(loop(c, run, step, complete, error)); break;
+      case SOL_STEP_IF:
+        SOL_TRY(test(c, run, step, &taken, error));
+        if (taken) SOL_TRY(run_steps(c, run, step + 1, step->body, complete, error));
+        break;
+      case SOL_STEP_ELSE:
+        if (!taken || run->ignores_values) SOL_TRY(run_steps(c, run, step + 1, step->body, complete, error));
+        break;
       default: return sol_fail(error, SOL_UNSUPPORTED, "the plan has a kind of step that this client is too old for");
     }
   }
@@ -166,7 +188,7 @@ SolStatus sol_execute(SolContext* c, const SolRun* run, bool* complete, const So
 SolStatus sol_visit_launches(SolContext* c, const SolRun* run, const SolSink* error) {
   const SolStep* steps = SOL_PLAN_ITEMS(c->plan, SolStep, run->stage->steps);
   for (const SolStep* step = steps; step < steps + run->stage->steps.count; ++step) {
-    if (step->kind == SOL_STEP_LAUNCH) SOL_TRY(launch(c, run, step, error));
+    if (step->kernel >= 0) SOL_TRY(launch(c, run, step, error));
   }
   return SOL_OK;
 }

@@ -40,9 +40,15 @@ typedef struct SolRun {
   void* const* placed;
   void* arena;    // At least the stage's arena_bytes. If null, the context uses its own.
   void* scratch;  // As in a SolLaunch.
-  bool skips_checks;
+  // For timing a plan on arbitrary inputs: no condition is read. Each branch runs, and so does a while loop's body,
+  // once.
+  bool ignores_values;
   SolLaunchHook launch;  // Called in place of the runtime's `launch`, for example to time each kernel.
   void* launch_data;
+  // Called between two iterations of a loop, and now and then in a long run of steps. If it returns false, the run ends
+  // there and is not complete.
+  bool (*goes_on)(void* data);
+  void* goes_on_data;
 } SolRun;
 
 // `complete` becomes false, with the outputs unfinished, if one of the plan's checks fails.

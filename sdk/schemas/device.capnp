@@ -32,6 +32,14 @@ struct Description {
   usesDriver @8 :Bool;
   targets @9 :List(Device);  # The architectures that it can compile for by name, without having the device.
   options @10 :List(Text);  # The flags that Target.options may contain.
+
+  # What its kernels may have beyond one dense output and one anchor. The passes make nothing that it does not ask for.
+  mostOutputs @11 :UInt32;  # The most outputs of one kernel. 0 means 1.
+  writesInPlace @12 :Bool;  # It heeds a Port's `alias` and `subarray`.
+  # If not 0, a kernel may have several reductions of the same rows, and outputs of either the rows' or the results'
+  # shape. Its rows are then short, or at least this many.
+  rowsOfGroup @13 :UInt32;
+  boundsAttention @14 :Bool;  # Its attention operators may have key bounds.
 }
 
 struct Target {

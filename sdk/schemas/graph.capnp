@@ -54,6 +54,12 @@ struct Port {
   parameter @2 :Bool;
   differentiable @3 :Bool;
   texture @4 :UInt16;  # Only in a kernel. If not 0, the tensor is in a texture, as ir/core/texture.h describes.
+  # For an input, -1 or the position of an output. A network's caller may give that output the input's memory. A
+  # kernel's always does, and the kernel must read the input through the output's address.
+  alias @5 :Int32 = -1;
+  # Only for a kernel's output that is a part of its buffer. These sizes count elements: the part's offset, the whole
+  # buffer's length, and then the part's stride along each dimension.
+  subarray @6 :List(UInt32);
 }
 
 # A node of a model that its framework's plugin cannot translate.

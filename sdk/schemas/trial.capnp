@@ -11,12 +11,13 @@ struct Operand {
   parameter @2 :Bool;
   textureWidth @3 :UInt32;  # 0 unless the operand is a texture.
   textureHeight @4 :UInt32;
+  isOutput @5 :Bool;
 }
 
 # Candidate builds of one kernel.
 struct MeasureRequest {
   threads @0 :UInt32;
-  operands @1 :List(Operand);  # The inputs, and then the output.
+  operands @1 :List(Operand);  # The inputs, and then the outputs.
   sizes @2 :List(Int64);
   code @3 :Data;
   symbols @4 :List(Text);  # The first is the reference.

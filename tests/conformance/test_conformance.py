@@ -14,6 +14,7 @@ TARGETS = ["rdna3-7900-linux", "ampere-rtx3080-linux", "arc-770-linux", "adreno-
 SHARING = ["products", "convolutions", "chains", "attention", "winograd/3", "rows/softmax-1", "scans/long", "sorts/i8"]
 # All but the groups that only compute. Oclgrind rounds a cast from 64-bit integers twice.
 ACCESSES = [*SHARING, "rows", "scans", "sorts", "scatters", "depthwise", "winograd", "rounded", "gradients", "random"]
+ACCESSES += ["updates", "groups", "loops", "selections", "masks"]
 
 
 @pytest.mark.parametrize("every", ["12", full("1")])
@@ -26,7 +27,9 @@ def test_vulkan_under_the_validation_layers(every):
     conform("vulkan", "--every", every, env=validated())
 
 
-@pytest.mark.parametrize("words", [("products", "chains", "attention", "casts", "--every", "60"), full(())])
+@pytest.mark.parametrize(
+    "words", [("products", "chains", "attention", "casts", "updates", "loops", "--every", "60"), full(())]
+)
 def test_opencl(words):
     conform("opencl", *words)
 

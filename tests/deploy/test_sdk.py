@@ -27,6 +27,14 @@ ours, theirs = sol.optimize(model)(x), model(x)
 torch.testing.assert_close(ours, theirs)
 torch.testing.assert_close(*[torch.autograd.grad(y.sum(), [x, *model.parameters()]) for y in (ours, theirs)])
 torch.testing.assert_close(torch.from_numpy(sol.load(sol.deploy(model, [x], path=sys.argv[1]))(x.detach())), theirs)
+
+def with_state(cache, x):  # The device asks for no aliases and no further outputs, and so gets none.
+    cache[:, 1:3] = lstm(x)[0][:, :2]
+    return torch.nn.functional.scaled_dot_product_attention(cache, cache, cache, is_causal=True), cache.median(1)[0]
+lstm, caches, x = torch.nn.LSTM(4, 4), torch.randn(3, 5, 4).repeat(2, 1, 1, 1), torch.randn(3, 6, 4)
+with torch.no_grad():
+    torch.testing.assert_close(sol.optimize(with_state)(caches[0], x), with_state(caches[1], x))
+torch.testing.assert_close(*caches)
 print(json.dumps(sol.stats()))
 """
 HEADER = '#include <sol/plugin.h>\n#define HEADER {sizeof(SolFrameworkPlugin), SOL_ABI_VERSION, "x", "1"}\n'
@@ -117,7 +125,7 @@ def test_a_c_program_through_pkg_config(site, outside, tmp_path):
 
 
 def test_the_example_device_trains_and_deploys_a_pytorch_model(extended, tmp_path):
-    assert finish(extended.python("-c", SCRIPT, str(tmp_path)))["compiled_calls"] == 2
+    assert finish(extended.python("-c", SCRIPT, str(tmp_path)))["compiled_calls"] == 3
     assert json.loads((tmp_path / "Sequential.json").read_text())["targets"] == ["toy"]
 
 

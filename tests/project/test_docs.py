@@ -124,6 +124,24 @@ def test_settings_for_inference(reader, blocks):
     reader.python(TORCH, blocks[0], "matches(model(example), 0.02)", blocks[1], "matches(model(example))", COMPILED)
 
 
+@pytest.mark.slow
+@showing("deployment", "StaticCache")
+def test_a_library_with_methods(reader, blocks):
+    before = """
+    import torch, transformers
+    sol.config["autotuning"] = False
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
+    model, tokens = transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (2, 5))
+    """
+    after = """
+    library = sol.load("out")
+    library.prefill(tokens[:, :4].numpy())
+    logits = torch.from_numpy(library.decode(tokens[:, 4:].numpy()))
+    torch.testing.assert_close(logits, model(tokens).logits[:, 4:])
+    """
+    reader.python(before, *blocks, after)
+
+
 @showing("frameworks", '"model.onnx")', "solctl compile", "np.tanh")
 def test_onnx_and_numpy(reader, blocks):
     nodes = [node("Mul", "input_ids attention_mask", "m"), node("Gather", "w m", "e"), node("MatMul", "e w", "y")]

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import sol
-from harness import Lambda, assert_same_training, cases, counting, gradients_of, requests, warnings_in
+from harness import Lambda, assert_same_training, counting, gradients_of, requests, warnings_in
 
 pytestmark = [pytest.mark.usefixtures("gradients"), pytest.mark.drop_in]
 
@@ -348,15 +348,14 @@ FOR_PYTORCH = {
     "reentrant": lambda m, x: checkpoint(m.b, m.a(x), use_reentrant=True),
     "statistics in a checkpoint": lambda m, x: checkpoint(m.norm, m.a(x), use_reentrant=False),
     "into a buffer": into_a_buffer,
-    "recurrent": lambda m, x: m.b(m.rnn(m.a(x))[0]),
     "sparse": lambda m, x: m.a(x) * m.table(x.argmax(1)),
 }
 
 
-@pytest.mark.parametrize("name", cases(FOR_PYTORCH, not_emulated="recurrent"))
+@pytest.mark.parametrize("name", FOR_PYTORCH)
 def test_what_only_pytorch_can_differentiate(lenient, name, capsys):
     def script(optimize):
-        parts = {"norm": nn.BatchNorm1d(6), "rnn": nn.GRU(6, 6), "table": nn.Embedding(6, 6, sparse=True)}
+        parts = {"norm": nn.BatchNorm1d(6), "table": nn.Embedding(6, 6, sparse=True)}
         model = Lambda(FOR_PYTORCH[name], a=mlp(), b=mlp(), hooked=mlp(), state=torch.zeros(3, 6), **parts)
         model.hooked.register_full_backward_hook(lambda _module, inputs, _outputs: (inputs[0] * 2,))
         fast = optimize(model)

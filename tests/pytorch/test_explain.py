@@ -107,3 +107,24 @@ def test_a_trace_and_a_page_with_names_as_text(tmp_path):
     assert name in texts
     assert [tag for tag, _ in tags if tag in ("script", "link", "g", "path")] == ["g", "g", "path"]
     assert not any({"src", "href"} & attributes.keys() for _, attributes in tags)
+
+
+def test_it_says_why_each_group_ends():
+    fast = named("Ends", nn.Linear(13, 31), nn.Tanh(), nn.Linear(31, 5))
+    fast(torch.randn(5, 13))
+    explanation = sol.explain(fast)
+    first, second = (kernel.ends for kernel in explanation.networks[0].kernels)
+    assert "several times" in first and "returned" in second
+    assert first in str(explanation)
+
+
+def test_a_norm_with_its_residual_is_one_pass():
+    norm = nn.LayerNorm(48)
+
+    def block(x, y):
+        total = x + y
+        return total, norm(total), total * total.square().mean(-1, keepdim=True).rsqrt()
+
+    fast = sol.optimize(block)
+    fast(torch.randn(20, 48), torch.randn(20, 48))
+    assert len(sol.explain(fast).networks[0].launches) == 1

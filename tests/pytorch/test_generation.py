@@ -124,3 +124,17 @@ def test_a_pipeline(task, name, options):
             (answer,) = fast(text, **options)
         assert answer == pytest.approx(plain(text, **options)[0], abs=1e-5)
         assert (added["compiled_calls"] > 0, added["eager_calls"]) == (True, 0)
+
+
+@pytest.mark.slow
+def test_a_static_cache_needs_no_more_plans_for_longer_prompts(both_settings):
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS["llama"]()).eval()
+    fast, options = (
+        sol.optimize(model),
+        {"max_new_tokens": 3, "cache_implementation": "static", "disable_compile": True},
+    )
+    with counting() as added:
+        for length in (3, 5, 9, 14):
+            prompt = torch.randint(3, 300, (2, length))
+            assert torch.equal(fast.generate(prompt, **options), model.generate(prompt, **options))
+    assert (added["compiled_calls"], added["eager_calls"], requests(added)) == (12, 0, 4)

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 import sol
-from harness import assert_matches, counting, requests
+from harness import Lambda, assert_matches, counting, requests
 
 pytestmark = pytest.mark.drop_in
 
@@ -241,3 +241,21 @@ def test_inputs_with_any_strides_give_results_with_pytorchs():
     for view in (x, x.contiguous(memory_format=torch.channels_last), x.mT, x[..., ::2], x[:1].expand_as(x), x[1:]):
         assert_matches(fast(view), model(view))
         assert fast(view).stride() == model(view).stride()
+
+
+def test_a_number_counts_however_it_is_read():
+    model = Lambda(lambda self, x: x * self.read(self.key), key="scale", scale=2.0)
+    model.read = functools.partial(getattr, model)
+    fast, x = sol.optimize(model), torch.randn(3)
+    for scale in (2.0, 2.0, 5.0):
+        model.scale = scale
+        assert_matches(fast(x), model(x))
+
+
+def test_pytorchs_hints_on_an_argument_are_set_again():
+    from torch._dynamo import mark_static_address
+
+    fast = sol.optimize(lambda x: (mark_static_address(x, guard=False), x + 1)[1])
+    for x in torch.randn(3, 4).unbind():
+        assert_matches(fast(x), x + 1)
+        assert vars(x) == {"_dynamo_static_input_type": "unguarded"}

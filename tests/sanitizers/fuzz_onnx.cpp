@@ -35,7 +35,7 @@ void parseSegments(const Program& program) {
     shape.resize(std::min<size_t>(shape.size(), 6));
     values[port.id] = Array::zeros(port.dtype, shape);
   }
-  const sol::program::Schedule schedule(program, {});
+  const sol::program::Schedule schedule(program, {}, sol::program::Lowering::Usual);
   for (const sol::program::Segment& segment : schedule.segments) {
     std::vector<Array> inputs;
     inputs.reserve(segment.inputs.size());

@@ -77,9 +77,9 @@ class Execution {
   }
 
   // The forward pass's outputs, for the inputs that begin() has seen. None if a check fails.
-  nb::object forward(const nb::list& inputs, Operands& seen, const Prepacked* prepacked) {
+  nb::object forward(const nb::list& inputs, Operands& seen, const Prepacked* prepacked, nb::handle given = {}) {
     const std::optional<Residency>& residency = allocator_->residency;
-    return runOn(0, inputs, seen, {.prepacked = prepacked}, {}, {}, residency ? &residency->outputs : nullptr);
+    return runOn(0, inputs, seen, {.prepacked = prepacked}, given, {}, residency ? &residency->outputs : nullptr);
   }
 
   // Runs a stage. Returns its outputs by buffer, reusing those in `given`. The `resident` ones stay on the device.
@@ -202,6 +202,10 @@ class Execution {
       options.arena =
           viewOfOwn(seen.held.emplace_back(make({DType::U8, {arenaBytes(stage)}, {1}}, allocateArena))).data;
     if (timings) options.timings = &*timings;
+    options.poll = [] {
+      const nb::gil_scoped_acquire locked;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    };
     bool complete = false;
     {
       const nb::gil_scoped_release unlocked;
@@ -216,10 +220,11 @@ class Execution {
 };
 
 nb::object run(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
-               const Prepacked* prepacked) {
+               const Prepacked* prepacked, const std::optional<nb::dict>& given) {
   Operands seen;
   std::optional<Execution> execution = Execution::begin(executable, inputs, allocator, seen);
-  return execution ? execution->forward(inputs, seen, prepacked) : nb::none();
+  return execution ? execution->forward(inputs, seen, prepacked, given ? nb::handle(*given) : nb::handle())
+                   : nb::none();
 }
 
 std::vector<client::Timing> profile(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
@@ -264,6 +269,15 @@ auto stagesOf(const Executable& executable) {
   return stages;
 }
 
+std::map<int32_t, int32_t> aliasesOf(const Executable& executable) {
+  std::map<int32_t, int32_t> aliases;
+  for (int32_t number = 0; const SolBuffer& buffer : executable.plan().buffers()) {
+    if (buffer.alias >= 0) aliases[number] = buffer.alias;
+    ++number;
+  }
+  return aliases;
+}
+
 // The bytes of each buffer, of each stage's arena, and of all that is prepacked.
 auto bytesAt(const Executable& executable, const std::vector<int64_t>& dimensions) {
   const FlatPlan& plan = executable.plan();
@@ -283,7 +297,8 @@ void bindTimings(nb::module_& module) {
       .def_ro("operations", &Timing::operations)
       .def_ro("bytes", &Timing::bytes)
       .def_ro("weights", &Timing::weights)
-      .def_ro("buffers", &Timing::buffers);
+      .def_ro("buffers", &Timing::buffers)
+      .def_ro("outputs", &Timing::outputs);
   const auto measure = [](const std::string& runtime, uint32_t threads) {
     const SolCeilings c = Queue(loadRuntime(runtimePath(runtime)), threads).ceilings();
     return std::tuple(c.operations_per_second, c.memory_bytes_per_second, c.cache_bytes_per_second, c.cache_bytes);
@@ -307,7 +322,7 @@ void bindExecution(nb::module_& module) {
       .def_rw("timings", &Execution::timings);
   using enum Executable::Memory;
   nb::class_<Executable>(module, "Executable")
-      .def("run", run, nb::arg(), nb::arg(), nb::arg("prepacked") = nb::none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg("prepacked") = nb::none(), nb::arg("given") = nb::none())
       .def("profile", profile, nb::arg(), nb::arg(), nb::arg("prepacked") = nb::none())
       .def("prepack", prepack)
       .def("begin", begin, nb::keep_alive<0, 1>(), nb::keep_alive<0, 3>())
@@ -323,6 +338,7 @@ void bindExecution(nb::module_& module) {
       .def_prop_ro("is_on_host", [](const Executable& self) { return self.memory() == Host; })
       .def_prop_ro("copies", [](const Executable& self) { return self.memory() == Copied; })
       .def_prop_ro("prepacked_from", &Executable::prepackedFrom)
+      .def_prop_ro("aliases", aliasesOf)
       .def_prop_ro("stages", stagesOf)
       .def_prop_ro("threads", &Executable::threads)
       .def_prop_ro("notes", &Executable::notes);

@@ -97,8 +97,9 @@ program::Planner plannerOf(const nb::callable& plan, uint64_t seed) {
   if (!plan.is_valid()) return {};
   return {[&plan](const program::PlanRequest& request) {
             const nb::gil_scoped_acquire locked;
-            return nb::cast<std::shared_ptr<client::Executable>>(
-                plan(request.model, request.dimensions, request.parameterBytes, request.outputs, request.frozen));
+            const nb::object made = plan(request.model, request.dimensions, request.parameterBytes, request.outputs,
+                                         request.frozen, request.isTentative);
+            return made.is_none() ? nullptr : nb::cast<std::shared_ptr<client::Executable>>(made);
           },
           [last = Clock::now()]() mutable {
             if (Clock::now() - last < std::chrono::milliseconds(100)) return;

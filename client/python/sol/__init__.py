@@ -7,7 +7,7 @@ from . import autotune, cache, device
 from ._core.config import config
 from ._core.seed import set_seed
 from ._core.stats import stats
-from ._deploy import deploy
+from ._deploy import Method, deploy
 from ._determinism import Determinism
 from ._explain import explain
 from ._inventory import devices, plugins
@@ -25,6 +25,7 @@ compile = optimize
 __all__ = [
     "Determinism",
     "Error",
+    "Method",
     "__version__",
     "autotune",
     "cache",

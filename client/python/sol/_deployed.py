@@ -63,22 +63,32 @@ def _library_in(folder: Path, about: dict[str, Any]) -> ctypes.CDLL:
         raise _native.Error(f"cannot load {str(error).replace(path, str(file))}") from None
 
 
-class Deployed:
-    """A deployed model as a function of NumPy arrays. Several threads may call it at once."""
+def _call(function: Any, *arguments: Any) -> None:
+    message = ctypes.create_string_buffer(1024)
+    if function(*arguments, message) != 0:
+        raise _native.Error(message.value.decode(errors="replace"))
 
-    def __init__(self, folder: Path, about: dict[str, Any], target: str | None, threads: int, index: int) -> None:
-        self.name: str = about["name"]
+
+class _Instance:
+    """Owns one of the library's models, which it closes when nothing refers to it any more."""
+
+    def __init__(self, library: ctypes.CDLL, name: str, model: ctypes.c_void_p) -> None:
+        self.library, self.model = library, model
+        weakref.finalize(self, library[f"{name}_close"], model).atexit = False  # Another thread may be in a call.
+
+    def call(self, symbol: str, *arguments: Any) -> None:
+        _call(getattr(self.library, symbol), self.model, *arguments)
+
+
+class DeployedMethod:
+    """A function of NumPy arrays. It returns one array, a tuple, or None if it has no outputs."""
+
+    def __init__(self, instance: _Instance, name: str, prefix: str, about: dict[str, Any]) -> None:
+        self.name = name
         self.input_names: list[str] = [port["name"] for port in about["inputs"]]
         self.output_names: list[str] = [port["name"] for port in about["outputs"]]
         self._dtypes = [dtype_named(port["dtype"]) for port in about["inputs"]]
-        self._library = _library_in(folder, about)
-        runtime = _pinned(folder / about["runtime"]).encode() if "runtime" in about else None
-        options = _Options(ctypes.sizeof(_Options), threads, index, target and target.encode(), runtime)
-        self._model = ctypes.c_void_p()
-        self._call("open", os.fsencode(folder / about["weights"]), ctypes.byref(options), ctypes.byref(self._model))
-        weakref.finalize(self, self._function("close"), self._model).atexit = False  # Another thread may be in a call.
-        self._function("target").restype = ctypes.c_char_p
-        self.target: str = self._function("target")(self._model).decode()
+        self._instance, self._prefix = instance, prefix
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self._arranged(args, kwargs)
@@ -88,16 +98,16 @@ class Deployed:
             tensor.dtype, tensor.rank = _DTYPES.index(dtype.name), x.ndim
             tensor.shape = x.shape[:_MOST_DIMENSIONS]
         outputs = (_Tensor * len(self.output_names))()
-        self._call("shapes", self._model, inputs, outputs)
+        self._instance.call(f"{self._prefix}_shapes", inputs, outputs)
         results = [np.empty(tensor.shape[: tensor.rank], dtype_named(_DTYPES[tensor.dtype])) for tensor in outputs]
         for tensor, result in zip(outputs, results, strict=True):
             tensor.data = result.ctypes.data
-        self._call("run", self._model, inputs, outputs)
+        self._instance.call(f"{self._prefix}_run", inputs, outputs)
         count("compiled_calls")
-        return results[0] if len(results) == 1 else tuple(results)
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def __repr__(self) -> str:
-        return f"<deployed model {self.name} on {self.target}: {self.input_names} -> {self.output_names}>"
+        return f"<deployed method {self.name}: {self.input_names} -> {self.output_names}>"
 
     def _arranged(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         names = self.input_names
@@ -108,10 +118,62 @@ class Deployed:
         values = [*args, *map(kwargs.get, names[len(args) :])]
         return [lent(converted(*each)) for each in zip(values, self._dtypes, names, strict=True)]
 
-    def _function(self, name: str) -> Any:
-        return getattr(self._library, f"{self.name}_{name}")
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        message = ctypes.create_string_buffer(1024)
-        if self._function(name)(*arguments, message) != 0:
-            raise _native.Error(message.value.decode(errors="replace"))
+class Deployed:
+    """An instance of a deployed model, with a state of its own. Several threads may call it at once.
+
+    A library of one function is called as that. Named methods are in `methods`, and are attributes too.
+    """
+
+    def __init__(self, library: ctypes.CDLL, about: dict[str, Any], model: ctypes.c_void_p) -> None:
+        self.name: str = about["name"]
+        self._about = about
+        self._instance = instance = _Instance(library, self.name, model)
+        self.methods: dict[str, DeployedMethod] = {
+            each["name"]: DeployedMethod(instance, each["name"], each["prefix"], each)
+            for each in about.get("methods", ())
+        }
+        self.state_names: list[str] = [port["name"] for port in about.get("state", ())]
+        self._only = None if self.methods else DeployedMethod(instance, self.name, self.name, about)
+        if self._only is not None:
+            self.input_names, self.output_names = self._only.input_names, self._only.output_names
+        target = library[f"{self.name}_target"]
+        target.restype = ctypes.c_char_p
+        self.target: str = target(model).decode()
+
+    @classmethod
+    def open(cls, folder: Path, about: dict[str, Any], target: str | None, threads: int, index: int) -> "Deployed":
+        library, model = _library_in(folder, about), ctypes.c_void_p()
+        runtime = _pinned(folder / about["runtime"]).encode() if "runtime" in about else None
+        options = _Options(ctypes.sizeof(_Options), threads, index, target and target.encode(), runtime)
+        weights = os.fsencode(folder / about["weights"])
+        _call(library[f"{about['name']}_open"], weights, ctypes.byref(options), ctypes.byref(model))
+        return cls(library, about, model)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._only is None:
+            raise TypeError(f"{self.name} has the methods {list(self.methods)}; call one of those")
+        return self._only(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> DeployedMethod:
+        methods: dict[str, DeployedMethod] = vars(self).get("methods", {})
+        if name not in methods:
+            raise AttributeError(unknown("method", name, methods) if methods else f"a deployed model has no {name!r}")
+        return methods[name]
+
+    def reset(self) -> None:
+        """Takes the state back to its initial value. The next call may then have another batch size."""
+        if self.state_names:
+            self._instance.library[f"{self.name}_reset"](self._instance.model)
+
+    def share(self) -> "Deployed":
+        """Returns another instance, which shares the weights and starts from the initial state."""
+        if not self.state_names:  # Such instances could not be told apart, and older libraries lack the function.
+            return self
+        model = ctypes.c_void_p()
+        self._instance.call(f"{self.name}_share", ctypes.byref(model))
+        return Deployed(self._instance.library, self._about, model)
+
+    def __repr__(self) -> str:
+        calls = list(self.methods) if self._only is None else f"{self.input_names} -> {self.output_names}"
+        return f"<deployed model {self.name} on {self.target}: {calls}>"

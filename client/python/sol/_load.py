@@ -25,6 +25,8 @@ def load(
 ) -> "Deployed":
     """Returns a function that takes arrays by position or by name, and returns one array or a tuple.
 
+    If the library has named methods, those are the result's attributes. `reset` and `share` manage its state.
+
     It runs the folder's machine code, so load only what you trust.
 
     Args:
@@ -53,7 +55,7 @@ def load(
     if about.get("version") != _VERSION:
         raise _native.Error(f"{file} has format {about.get('version')!r:.20}, and this SOL reads {_VERSION}")
     try:
-        return Deployed(file.parent, about, target, threads, index)
+        return Deployed.open(file.parent, about, target, threads, index)
     except (KeyError, AttributeError) as error:
         raise _native.Error(f"{file} is damaged, or does not belong to its library: {error}") from None
 

@@ -96,6 +96,7 @@ class Timing:
     bytes: int
     weights: list[tuple[int, int]]
     buffers: list[int]
+    outputs: int
 
 def usable_cores() -> int: ...
 
@@ -127,7 +128,15 @@ class Executable:
     stages: list[tuple[list[int], list[int], list[Any], list[Any]]]  # sol/_core/stages.py names their fields.
     threads: int
     notes: str
-    def run(self, inputs: list[Any], allocator: Allocator, prepacked: Prepacked | None = None) -> list[Any] | None: ...
+    aliases: dict[int, int]  # For each output buffer that may be given an input's memory, that input.
+    # `given` has tensors for some output buffers.
+    def run(
+        self,
+        inputs: list[Any],
+        allocator: Allocator,
+        prepacked: Prepacked | None = None,
+        given: dict[int, Any] | None = None,
+    ) -> list[Any] | None: ...
     def profile(self, inputs: list[Any], allocator: Allocator, prepacked: Prepacked | None = None) -> list[Timing]: ...
     def prepack(
         self, inputs: list[Any], allocator: Allocator, versions: dict[int, int], cache: PrepackCache, /
@@ -179,9 +188,11 @@ class Runner:
     def __init__(self, program: Program, live: list[int], vdims: list[bool], /) -> None: ...
     # `plan` takes the fields of PlanRequest.
     def run(
-        self, inputs: list[Any], plan: Callable[..., Executable], seed: int, tape: Tape | None, /
+        self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /
     ) -> list[_Exported]: ...
-    def compile(self, inputs: list[Any], plan: Callable[..., Executable], seed: int, tape: Tape | None, /) -> bool: ...
+    def compile(
+        self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /
+    ) -> bool: ...
     def interpret(self, inputs: list[Any], /) -> list[_Exported]: ...
     def profile(self, plan: Executable, /) -> list[Timing]: ...
 
@@ -224,7 +235,12 @@ def reach(via: str, device: str, index: int, /) -> tuple[int, str, int]: ...
 class DeployedTensor:
     def __init__(self, name: str, dtype: str, shape: list[int], address: int, /) -> None: ...
 
+# An example of a tensor of the state, its number there, and the buffer that gets its new value or -1.
+class StateUse:
+    def __init__(self, example: DeployedTensor, number: int, update: int, /) -> None: ...
+
 class FrozenModel:
+    inputs: list[DeployedTensor]
     outputs: list[tuple[str, int]]
     def __init__(
         self,
@@ -233,6 +249,7 @@ class FrozenModel:
         weights: list[DeployedTensor],
         sources: list[int],
         outputs: list[tuple[str, int]],
+        state: list[StateUse],
         /,
     ) -> None: ...
     @staticmethod
@@ -245,12 +262,24 @@ class FrozenModel:
         /,
     ) -> FrozenModel: ...
 
+# An initial value at the address 0 is zeros.
+class StateTensor:
+    def __init__(self, initial: DeployedTensor, batch_axis: int, /) -> None: ...
+
+class DeployedMethod:
+    def __init__(
+        self, name: str, inputs: list[DeployedTensor], plans: list[FrozenModel], batch_input: int, /
+    ) -> None: ...
+
+class DeployedModule:
+    def __init__(self, methods: list[DeployedMethod], state: list[StateTensor], /) -> None: ...
+
 class Destination:
     def __init__(self, devices: str, system: str, via: str, index: int, threads: int, /) -> None: ...
 
 # Returns the folder's description.
 def deploy(
-    network: FrozenModel,
+    module: DeployedModule,
     name: str,
     folder: os.PathLike[str],
     destination: Destination,

@@ -49,13 +49,12 @@ std::string describe(std::string_view /*request*/) {
       targets[i].setArchitecture(std::string(kIsas[i].name));
     }
     out.setRuntime("cpu");
-    out.setComposites({"softmax", "normalize", "attention", "attention_gradient"});
-    out.setFeatureMajor(true);
+    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "argnth"});
+    out.setBoundsAttention(true);
+    describeKernels(out);
     out.setFeatureBlock(16);  // A cache line.
     out.setPairsBFloat(sol_processor_has(kBFloat));
     if (sol_processor_has(kBFloat)) device.setExtensions(kBFloat);
-    out.setFusionLimit(48);
-    out.setScheduleVersion(kScheduleVersion);
   });
 }
 

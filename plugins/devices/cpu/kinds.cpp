@@ -8,14 +8,15 @@ namespace sol::cpu {
 
 // Each is defined at the end of its own file.
 extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kAttentionGradient, kDepthwise, kNarrowGradient,
-    kWinograd, kChannelsLastGemm, kChannelsFirstGemm, kMap;
+    kWinograd, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
 
 namespace {
 
 // A kernel gets the first that matches it.
 constexpr std::array kKinds{
     &kRows,      &kSort,           &kScan,     &kScatter,          &kAttention,         &kAttentionGradient,
-    &kDepthwise, &kNarrowGradient, &kWinograd, &kChannelsLastGemm, &kChannelsFirstGemm, &kMap};
+    &kDepthwise, &kNarrowGradient, &kWinograd, &kChannelsLastGemm, &kChannelsFirstGemm, &kTranspose,
+    &kMap};
 
 ir::loop::Function answering(const Size& first, const Size& second) {
   Builder b(0);
@@ -26,6 +27,15 @@ ir::loop::Function answering(const Size& first, const Size& second) {
 }
 
 }  // namespace
+
+void describeKernels(wire::Description::Builder out) {
+  out.setFeatureMajor(true);
+  out.setFusionLimit(48);
+  out.setMostOutputs(8);
+  out.setWritesInPlace(true);
+  out.setRowsOfGroup(8);
+  out.setScheduleVersion(kScheduleVersion);
+}
 
 std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& machine) {
   const Kernel kernel = ir::fromBytes(viewOf(request.getKernel()));
@@ -46,8 +56,7 @@ std::string objectFor(wire::KernelRequest::Reader request, const Machine& machin
                       const std::function<std::string(std::span<const Entry>)>& compile) {
   const Kernel kernel = ir::fromBytes(viewOf(request.getKernel()));
   // Scratch memory has the anchor's dtype.
-  const std::optional<NodeId> anchor = ir::loop::anchorOf(kernel);
-  Builder b(static_cast<int>(kernel.inputs().size()), anchor ? kernel[*anchor].type.dtype : DType::F32);
+  Builder b(static_cast<int>(kernel.inputs().size()), ir::loop::workingType(kernel));
   Isa isa = machine.isa;
   if (b.working() == DType::F64) isa.lanes /= 2;
   const Machine adapted{isa, machine.threads, machine.mayTransform, machine.pairsBFloat};
@@ -58,7 +67,8 @@ std::string objectFor(wire::KernelRequest::Reader request, const Machine& machin
   std::vector<Entry> functions;
   functions.push_back({symbol, b.finish()});
   functions.push_back({symbol + SOL_GRID_SUFFIX, answering(grid.tasks, grid.scratchFloats * bytesOf(b.working()))});
-  functions.push_back({symbol + SOL_ARGUMENTS_SUFFIX, answering(std::ssize(kernel.inputs()) + 1, symbolCount(kernel))});
+  functions.push_back({symbol + SOL_ARGUMENTS_SUFFIX,
+                       answering(std::ssize(kernel.inputs()) + std::ssize(kernel.outputs()), symbolCount(kernel))});
   return encode<wire::KernelObject>([&](auto out) {
     out.setCode(dataOf(compile(functions)));
     out.setSource(ir::toText(kernel) + "\n" + toText(functions.front().program));

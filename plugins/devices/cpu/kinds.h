@@ -5,6 +5,9 @@
 
 namespace sol::cpu {
 
+// Fills in what these kinds of kernels can take.
+void describeKernels(wire::Description::Builder out);
+
 // A Schedules message.
 std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& machine);
 

@@ -49,9 +49,13 @@ std::string describe(std::string_view /*request*/) {
     out.setUsesDriver(true);
     out.setTargets(Decoded<wire::Description>(surveyOf(backend().name, backend().targets))->getDevices());
     fillList(out.initOptions(allOptions().size()), allOptions());
-    out.setComposites({"softmax", "normalize", "attention"});
+    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient"});
+    out.setBoundsAttention(true);
     out.setFeatureBlock(16);
     out.setFusionLimit(48);
+    out.setMostOutputs(8);
+    out.setWritesInPlace(true);
+    out.setRowsOfGroup(256);
     out.setScheduleVersion(kScheduleVersion);
   });
 }
@@ -86,7 +90,7 @@ std::string compile(std::string_view bytes) {
                   .symbols = static_cast<uint32_t>(ir::symbolCount(kernel)),
                   .scratchBytes = sizes.row(lowered.scratchBytes)};
   for (const ir::Port& port : kernel.inputs()) code.textures.push_back(port.texture > 0);
-  code.textures.push_back(kernel.outputs().front().texture > 0);
+  for (const ir::Port& port : kernel.outputs()) code.textures.push_back(port.texture > 0);
   for (const Part& part : lowered.parts) {
     const Emitted emitted = backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options});
     code.programs.push_back({emitted.code, toText(part.needs), sizes.rows(part.groups)});

@@ -46,7 +46,7 @@ std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& 
   const KernelKind& kind = kindFor(kKinds, site);
   if (!kind.isTunable()) return encode<wire::Schedules>([](auto) {});
   ir::SearchPolicy policy{
-      .traitsBefore = fmt::format(" {}", nameOf(site.node().type.dtype)),
+      .traitsBefore = fmt::format(" {}", nameOf(ir::loop::workingType(kernel))),
       .fits = [&](const std::string& schedule) { return fits(site, schedule); },
       .mostCandidates = request.getReach() == ir::Reach::LIKELY ? kLikelyCandidates : kMostCandidates,
       .walks = request.getReach() == ir::Reach::ALL};

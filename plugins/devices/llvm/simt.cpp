@@ -52,7 +52,7 @@ class SimtEmitter : public Emitter {
     return b_.CreateCall(callee, arguments);
   }
 
-  Value* number(int64_t position) const { return function_.getArg(program_.inputs + 2 + position); }
+  Value* number(int64_t position) const { return function_.getArg(program_.buffers() + 1 + position); }
   Value* group() {
     return b_.CreateAdd(b_.CreateMul(call("group_y"), b_.getInt32(gpu::kGroupsInRow)), call("group_x"));
   }
@@ -111,7 +111,7 @@ class SimtEmitter : public Emitter {
     if (buffer <= ir::loop::kShared)
       return b_.CreateGEP(storedType(dtype, 1), shared_.at(ir::loop::kShared - buffer), offset);
     return b_.CreateGEP(storedType(dtype, 1),
-                        function_.getArg(buffer == ir::loop::kScratch ? program_.inputs + 1 : buffer),
+                        function_.getArg(buffer == ir::loop::kScratch ? program_.buffers() : buffer),
                         b_.CreateZExt(offset, b_.getInt64Ty()));
   }
 
@@ -191,10 +191,11 @@ class SimtEmitter : public Emitter {
 
 llvm::Function& addKernel(llvm::Module& module, const gpu::Request& request) {
   const int inputs = request.part.program.inputs;
-  if (8 * (inputs + 2U) + 4 * (request.symbols + 2U) > kMostParameterBytes)
-    fail(SOL_UNSUPPORTED, "a kernel has {} buffers, which are too many", inputs + 1);
+  const int buffers = request.part.program.buffers();
+  if (8 * (buffers + 1U) + 4 * (request.symbols + 2U) > kMostParameterBytes)
+    fail(SOL_UNSUPPORTED, "a kernel has {} buffers, which are too many", buffers);
   llvm::IRBuilder<> types(module.getContext());
-  std::vector<llvm::Type*> parameters(inputs + 2, types.getPtrTy(kGlobalMemory));
+  std::vector<llvm::Type*> parameters(buffers + 1, types.getPtrTy(kGlobalMemory));
   parameters.insert(parameters.end(), request.symbols + 2, types.getInt32Ty());
   llvm::Function* kernel = llvm::Function::Create(llvm::FunctionType::get(types.getVoidTy(), parameters, false),
                                                   llvm::Function::ExternalLinkage, "run", module);
@@ -204,7 +205,7 @@ llvm::Function& addKernel(llvm::Module& module, const gpu::Request& request) {
   model->eraseFromParent();
   kernel->addFnAttr(llvm::Attribute::NoUnwind);
   kernel->setConvergent();
-  for (int i = 0; i < inputs + 2; ++i) {
+  for (int i = 0; i <= buffers; ++i) {
     kernel->addParamAttr(i, llvm::Attribute::NoAlias);
     if (i < inputs) kernel->addParamAttr(i, llvm::Attribute::ReadOnly);
   }

@@ -24,9 +24,10 @@ class OpenClC : public Source {
     text += "float widen(ushort bits) { return vload_half(0, (const half*)&bits); }\n";
     text +=
         fmt::format("kernel __attribute__((reqd_work_group_size({}, 1, 1))) void run(\n", request.part.needs.threads);
-    for (int i = 0; i <= program.inputs; ++i) {
+    for (int i = 0; i < program.buffers(); ++i) {
       const bool input = i < program.inputs;
-      const bool texture = (input ? request.kernel.inputs()[i] : request.kernel.outputs().front()).texture > 0;
+      const bool texture =
+          (input ? request.kernel.inputs()[i] : request.kernel.outputs()[i - program.inputs]).texture > 0;
       text += texture
                   ? fmt::format("    {}_only image2d_t buffer{},\n", input ? "read" : "write", i)
                   : fmt::format("    global {0}char* buffer{1}, ulong buffer{1}_start,\n", input ? "const " : "", i);

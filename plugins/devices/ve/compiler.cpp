@@ -30,9 +30,7 @@ std::string describe(std::string_view /*request*/) {
     out.setUsesDriver(true);
     out.setOptions({kEmulate});
     out.setComposites({"softmax", "normalize"});
-    out.setFeatureMajor(true);
-    out.setFusionLimit(48);
-    out.setScheduleVersion(cpu::kScheduleVersion);
+    cpu::describeKernels(out);
   });
 }
 

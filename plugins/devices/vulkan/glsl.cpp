@@ -67,12 +67,12 @@ class Glsl : public gpu::Source {
           fmt::format("layout(buffer_reference, std430, buffer_reference_align = {}) {}buffer {} {{ {} at[]; }};\n",
                       bytesOf(in.dtype) * in.lanes, isInput(in) ? "readonly " : "", viewOf(in), storedType(in)));
       buffers.insert(fmt::format("  {0} {1} = {0}(launch.address{2});\n", viewOf(in), arrayOf(in),
-                                 in.buffer == ir::loop::kScratch ? program.inputs + 1 : in.buffer));
+                                 in.buffer == ir::loop::kScratch ? program.buffers() : in.buffer));
     }
     text += fmt::format("{}", fmt::join(views, ""));
     // With no arrays, whose types and strides glslang would give to shared arrays of the same length.
     text += "layout(buffer_reference, std430) readonly buffer Launch {";
-    for (int i = 0; i < program.inputs + 2; ++i) text += fmt::format(" ulong address{};", i);
+    for (int i = 0; i <= program.buffers(); ++i) text += fmt::format(" ulong address{};", i);
     text += " uint groups; uint turn;";
     for (int i = 0; i < request.symbols; ++i) text += fmt::format(" uint size{};", i);
     text +=

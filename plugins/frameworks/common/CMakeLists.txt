@@ -1,10 +1,12 @@
 sol_glob(operators operators/*.cpp)
-sol_library(sol_frontend call.cpp channels_first.cpp folding.cpp json.cpp sizes.cpp ${operators})
+sol_library(sol_frontend call.cpp channels_first.cpp folding.cpp json.cpp sizes.cpp translation.cpp ${operators})
 target_link_libraries(sol_frontend PUBLIC sol_ir nlohmann_json::nlohmann_json)
 
 # The entry points of a plugin for programs, and of the program that lists its operators.
+sol_glob(segment segment/*.cpp)
+set(list_operators list_operators.cpp)
 foreach(entry segment list_operators)
-  add_library(sol_frontend_${entry} OBJECT ${entry}.cpp)
+  add_library(sol_frontend_${entry} OBJECT ${${entry}})
   sol_warnings(sol_frontend_${entry})
   target_link_libraries(sol_frontend_${entry} PUBLIC sol_frontend)
 endforeach()

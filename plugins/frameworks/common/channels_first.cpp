@@ -109,6 +109,8 @@ class Rewriter {
 
 }  // namespace
 
-Graph withChannelsFirst(const Graph& graph) { return rewriteInformed(graph, Rewriter()); }
+Graph withChannelsFirst(const Graph& graph) {
+  return rewriteInformed(withEachRegion(graph, withChannelsFirst), Rewriter());
+}
 
 }  // namespace sol::frontend

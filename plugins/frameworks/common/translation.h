@@ -77,9 +77,13 @@ inline std::vector<Value> consecutiveSlices(Sizes& sizes, Value x, int axis, con
   return parts;
 }
 
+// Whether each of the integers is from 0 to below `size`, by the way in which it is made.
+bool isInRange(Value index, const Size& size);
+
 // As i64. An index out of range fails one of the graph's checks. With `wraps`, negative ones count from the end.
 inline Value indexInRange(Value index, const Size& size, bool wraps) {
   index = cast(index, DType::I64);
+  if (isInRange(index, size)) return index;
   const Value limit = extent(*index.graph, size);
   if (wraps) index = select(less(index, 0), index + limit, index);
   index.graph->addCheck(allOf(lessEqual(0, index) & less(index, limit)).id);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/library/arrays.h"
+#include "ir/plan/plan.h"
 
 namespace sol::pytorch {
 namespace {
@@ -14,7 +15,7 @@ Value applyView(Node view, Value source) {
   return {source.graph, source.graph->add(std::move(view))};
 }
 
-Value withSlice(Value whole, const Node& slice, Value part) {
+Value withStridedSlice(Value whole, const Node& slice, Value part) {
   ir::Graph& graph = *whole.graph;
   Value inside = constant(graph, {DType::Bool, {}}, {1});
   for (int axis = 0; axis < whole.rank(); ++axis) {
@@ -34,13 +35,65 @@ Value withSlice(Value whole, const Node& slice, Value part) {
   return select(inside, part, whole);
 }
 
+bool isDenseSlice(const Node& view) {
+  const auto isDense = [&](int axis) { return ir::SliceView{view}.step(axis) == 1; };
+  return view.op == Op::Slice && std::ranges::all_of(ir::axesBetween(0, view.type.rank()), isDense);
+}
+
+// Reorders a chain so that its dense slices are one, and come first. A write then updates only its own elements, and
+// not all of the row or the transposed tensor that it was made through.
+std::vector<Node> withSlicesFirst(Value whole, std::vector<Node> chain) {
+  const auto last = std::ranges::find_if(chain.rbegin(), chain.rend(), isDenseSlice).base();
+  const std::span views(chain.begin(), last);
+  Shape starts(whole.rank());
+  Shape counts = whole.shape();
+  // For each dimension of the current view, the whole's that it runs along, or -1 for a new one of size 1.
+  Axes along = ir::axesBetween(0, whole.rank());
+  Value source = whole;
+  for (const Node& view : views) {
+    const Value next = applyView(view, source);
+    if (view.op == Op::Permute) {
+      along = mapped(axesOf(view), [&](int axis) { return along[axis]; });
+    } else if (squeezes(*whole.graph, next.node())) {
+      Axes proper;
+      for (int axis = 0; axis < source.rank(); ++axis) {
+        if (source.shape()[axis] != 1) proper.push_back(along[axis]);
+      }
+      int used = 0;
+      along = mapped(next.shape(), [&](const Size& size) { return size == 1 ? -1 : proper[used++]; });
+    } else if (isDenseSlice(view) && product(view.type.shape) != 0) {
+      for (int axis = 0; axis < next.rank(); ++axis) {
+        if (along[axis] < 0) continue;
+        starts[along[axis]] = starts[along[axis]] + ir::SliceView{view}.start(axis);
+        counts[along[axis]] = next.shape()[axis];
+      }
+    } else {
+      return chain;
+    }
+    source = next;
+  }
+  if (views.size() < 2) return chain;
+  Axes order;
+  std::ranges::copy_if(along, std::back_inserter(order), [](int axis) { return axis >= 0; });
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+  }
+  starts.resize(2 * starts.size(), 1);
+  std::vector<Node> result{{Op::Slice, {0}, starts, {whole.dtype(), counts}},
+                           {Op::Permute, {0}, {order.begin(), order.end()}, {whole.dtype(), pick(counts, order)}},
+                           {Op::Reshape, {0}, {}, source.node().type}};
+  result.insert(result.end(), last, chain.end());
+  return result;
+}
+
 // What `whole` becomes when its view is given the value `part`.
 Value writeThrough(Value whole, const Node& view, Value part) {
+  if (isDenseSlice(view)) return update(whole, part, {view.attributes.begin(), view.attributes.begin() + whole.rank()});
   switch (view.op) {
     case Op::Reshape: return reshape(part, whole.shape());
     case Op::Permute: return permute(part, ir::inverse(axesOf(view)));
     case Op::CustomGradient: return customGradient(part, whole);
-    default: return withSlice(whole, view, part);
+    default: return withStridedSlice(whole, view, part);
   }
 }
 
@@ -131,13 +184,14 @@ void Memory::write(int64_t id, Value value) {
     storages_[twin].twinWritten = true;
     if (storages_[twin].external) settle(storages_[twin]);
   }
-  std::vector wholes{storage.value};
   const auto repeating = std::ranges::find_if(tensor.chain, mayRepeatElements);
-  for (const Node& view : std::span(tensor.chain.begin(), repeating)) wholes.push_back(applyView(view, wholes.back()));
+  const std::vector<Node> views = withSlicesFirst(storage.value, {tensor.chain.begin(), repeating});
+  std::vector wholes{storage.value};
+  for (const Node& view : views) wholes.push_back(applyView(view, wholes.back()));
   storage.value = tensor.value = value;
   if (repeating != tensor.chain.end())
     storage.value = scatterThrough(wholes.back(), {repeating, tensor.chain.end()}, value);
-  for (size_t i = wholes.size() - 1; i-- > 0;) storage.value = writeThrough(wholes[i], tensor.chain[i], storage.value);
+  for (size_t i = views.size(); i-- > 0;) storage.value = writeThrough(wholes[i], views[i], storage.value);
   tensor.version = ++storage.version;
 }
 

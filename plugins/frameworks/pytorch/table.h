@@ -36,6 +36,8 @@ void addConvolutions(Operators& table);
 void addPools(Operators& table);
 void addResampling(Operators& table);
 void addRecurrent(Operators& table);
+void addPacking(Operators& table);
+void addSelections(Operators& table);
 void addDraws(Operators& table);
 
 }  // namespace sol::pytorch

@@ -123,6 +123,7 @@ class Translation {
 
   void addInput(const Json& input) {
     const ir::Type type{dtypeOf(input), shapeOf(input.at("shape"))};
+    inputs_[input.at("id")] = graph_.inputs().size();
     memory_.addInput(input.at("id"),
                      {&graph_, graph_.addInput(type, input.at("order").get<Axes>(), input.at("parameter"),
                                                input.value("differentiable", false))});
@@ -137,6 +138,12 @@ class Translation {
       return;
     }
     graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>(), output.value("differentiable", false));
+    if (!output.value("in_place", false)) return;
+    const size_t input = inputs_.at(output.at("id"));
+    const ir::Port& port = graph_.outputs().back();
+    const bool fits = graph_.inputs()[input].order == port.order &&
+                      graph_[graph_.inputs()[input].node].type == graph_[port.node].type;
+    if (fits) graph_.setAlias(input, static_cast<int>(graph_.outputs().size()) - 1);
   }
 
   // The translation's type must come out as PyTorch's did.
@@ -244,6 +251,7 @@ class Translation {
   ir::Graph graph_;
   Memory memory_;
   Gradients gradients_;
+  std::map<int64_t, size_t> inputs_;  // The position of each, by its id.
 };
 
 std::string translate(const Json& trace, Sizes& sizes) {

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 /* When this changes, also raise `revision` and `oldestClient` in protocol.capnp. */
-#define SOL_PLAN_FORMAT 1
+#define SOL_PLAN_FORMAT 2
 
 /* An array that starts `offset` bytes after the SolPlan. Its items are int32_t unless a comment names their type. */
 typedef struct SolList {
@@ -36,7 +36,7 @@ typedef struct SolSymbol {
   int32_t axis;
 } SolSymbol;
 
-/* A dense tensor. Unless the caller supplies its address, it is in a texture or in the arena. */
+/* A dense tensor. Unless the caller or a step supplies its address, it is in a texture or in the arena. */
 typedef struct SolBuffer {
   int32_t dtype;
   int32_t parameter; /* Whether it is a weight, or is prepacked from weights. */
@@ -44,6 +44,9 @@ typedef struct SolBuffer {
   int32_t offset;    /* In the arena, as a size. */
   SolList shape;     /* Sizes. */
   SolList order;     /* The dimensions in memory order, outermost first. */
+  /* For an output of the forward pass: -1, or an input whose address the caller may give it. The plan then updates that
+   * input in place, and only after all its checks have passed. */
+  int32_t alias;
 } SolBuffer;
 
 /* A 2D texture with four elements per texel. Temporaries reuse it one after another, and may fill only a part. */
@@ -54,27 +57,35 @@ typedef struct SolTexture {
 } SolTexture;
 
 typedef enum SolStepKind {
-  /* Runs a kernel. The buffers are its inputs and then its output. */
+  /* Runs a kernel. The buffers are its inputs and then its outputs. */
   SOL_STEP_LAUNCH,
+  /* The launch of a kernel that copies its first buffer to its second. It is skipped if they have the same address. */
+  SOL_STEP_COPY,
   /* Ends the run unless its one buffer holds true. */
   SOL_STEP_CHECK,
-  /* Runs its body once for each row of a sequence. The buffers are those of the next enum. */
-  SOL_STEP_SCAN
+  /* Gives its second buffer the address of its first, plus as many bytes as its one size says. */
+  SOL_STEP_VIEW,
+  /* Runs its body as many times as its one size says. */
+  SOL_STEP_REPEAT,
+  /* Runs its body for as long as its one buffer holds true. */
+  SOL_STEP_WHILE,
+  /* Runs its body if its one buffer holds true. */
+  SOL_STEP_IF,
+  /* Follows the body of a SOL_STEP_IF, and runs its own body if that one did not run. */
+  SOL_STEP_ELSE
 } SolStepKind;
-
-/* The body reads STATE and ROW and writes NEXT, which have no memory of their own. ROW is a row of SEQUENCE, and NEXT
- * the same row of RESULT. STATE is INITIAL at first, and then the row of RESULT before. */
-enum { SOL_SCAN_INITIAL, SOL_SCAN_SEQUENCE, SOL_SCAN_STATE, SOL_SCAN_ROW, SOL_SCAN_NEXT, SOL_SCAN_RESULT };
 
 typedef struct SolStep {
   int32_t kind;
   int32_t body;   /* How many of the next steps belong to this one. */
   int32_t kernel; /* -1 for none. */
   SolList buffers;
-  SolList sizes; /* The values of the kernel's own symbols. */
-  /* For the roofline, as a size: a contraction's arithmetic operations per output element. */
-  int32_t operations;
-  SolList sampled; /* For the roofline: gathered inputs, of which the launch reads only as much as it writes. */
+  SolList sizes; /* For a launch, the values of the kernel's own symbols. */
+  /* The rest describes a launch for the roofline. */
+  int32_t outputs;    /* How many of its buffers it writes. */
+  int32_t elements;   /* Of its first output, as a size. */
+  int32_t operations; /* As a size: a contraction's arithmetic operations for each of those elements. */
+  SolList sampled;    /* The buffers of which it reads or writes only that many elements. */
 } SolStep;
 
 /* The gradient of an output, which the caller supplies. */

@@ -70,7 +70,7 @@ typedef struct SolKernel SolKernel;
 typedef struct SolLaunch {
   size_t struct_size;
   const SolKernel* kernel;
-  void* const* buffers; /* Device addresses: the kernel's inputs, then its output. */
+  void* const* buffers; /* Device addresses: the kernel's inputs, then its outputs. */
   const int64_t* sizes; /* The values of the kernel's symbolic sizes. */
   void* scratch;        /* Null, or the bytes that `scratch_bytes` asks for. */
   size_t buffer_count;  /* The two counts are for runtimes that forward launches elsewhere. */

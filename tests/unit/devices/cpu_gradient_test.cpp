@@ -246,7 +246,11 @@ TEST_P(Cpu, GradientsOfRandomGraphs) {
   const unsigned first = setting("SOL_TEST_SEED", 0);
   for (unsigned seed = first; seed < first + setting("SOL_TEST_GRAPHS", 21) && !HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    const Graph graph = madeDifferentiable(randomGraph(seed));
+    Graph drawn = randomGraph(seed);
+    // Its own outputs may all be made of constants.
+    const Value always = make(Op::Tanh, {{&drawn, drawn.inputs().front().node}});
+    drawn.addOutput(always.id, axesBetween(0, always.rank()));
+    const Graph graph = madeDifferentiable(drawn);
     const std::optional<Build> build = buildFor(seed, GetParam());
     if (build && hasAllRules(graph)) expectGradients(graph, *build, {{3, 9}, {17, 2}});
   }

@@ -10,6 +10,7 @@
 #include "conformance/random_graph.h"
 #include "ir/core/text.h"
 #include "ir/library/arrays.h"
+#include "ir/library/control.h"
 #include "ir/library/functions.h"
 #include "ir/passes/activity.h"
 #include "ir/passes/passes.h"
@@ -78,6 +79,11 @@ Networks arrayNetworks() {
       add([&](Value x) { return reduce(op, x * 2, axes); });
     add([&](Value x) { return make(Op::ScanSum, {x}, {axes.back()}); });
   }
+  add([&](Value x) { return update(x, exp(slice(x, 2, 0, 3)), {0, 0, 2}); });
+  add([&](Value x) {
+    for (int64_t i = 1; i < 7; ++i) x = update(x, slice(x, 2, i - 1, 1) * slice(x, 2, i, 1), {0, 0, i});
+    return x;
+  });
   for (const Shape& before : {Shape{1, 2}, Shape{0, -2}, Shape{-1, 4}})
     all.push_back(network({{n, 5}, {}}, [&](In in) { return make(Op::Pad, in, before, {n + 1, 7}); }));
   for (const Op op : {Op::ScatterSet, Op::ScatterSum, Op::ScatterMax, Op::ScatterMin}) {
@@ -150,6 +156,36 @@ Networks layerNetworks() {
     shapes.push_back(shapes.back());
     all.push_back(network(shapes, [](In in) { return make(Op::Attention, in); }));
   }
+  for (size_t i = 0, count = all.size(); i < count; ++i) {
+    if (all[i].inputs().size() > AttentionView::kBias)
+      all.push_back(saveAttentionStatistics(all[i], {{Op::AttentionForward}}));
+  }
+  return all;
+}
+
+Networks controlNetworks() {
+  const Size n = Size::symbol(0);
+  const std::vector<Shape> shapes{{2, 3}, {n, 2, 3}, {3, 3}};
+  Networks all;
+  for (const bool reverses : {false, true}) {
+    for (const int result : {0, 1, 2}) {
+      all.push_back(network(shapes, [&](In in) {
+        return scan({in[0], exp(in[0])}, {in[1]}, reverses, [&](Region& body, In states, In rows) {
+          const Value next = tanh(make(Op::Matmul, {states[0] + rows[0], body.capture(in[2])}));
+          return Values{next * states[1], states[0], next};
+        })[result];
+      }));
+    }
+  }
+  for (const int taken : {0, 1}) {
+    all.push_back(network(shapes, [&](In in) {
+      Region then;
+      Region otherwise;
+      const Value product = make(Op::Matmul, {then.capture(in[0]), then.capture(in[2])});
+      const Value sum = exp(otherwise.capture(in[0])) + take(otherwise.capture(in[1]), 0, 1);
+      return addIf(equal(extent(*in[0].graph, n % 2), taken), then, {product}, otherwise, {sum}).front();
+    }));
+  }
   return all;
 }
 
@@ -215,6 +251,7 @@ TEST(GradientRules, OfElementwiseOperators) { std::ranges::for_each(elementwiseN
 TEST(GradientRules, OfArrays) { std::ranges::for_each(arrayNetworks(), expectCentralDifferences); }
 TEST(GradientRules, OfWindows) { std::ranges::for_each(windowNetworks(), expectCentralDifferences); }
 TEST(GradientRules, OfLayers) { std::ranges::for_each(layerNetworks(), expectCentralDifferences); }
+TEST(GradientRules, OfLoopsAndBranches) { std::ranges::for_each(controlNetworks(), expectCentralDifferences); }
 
 TEST(GradientRules, OfOutputsThatAreRepeatedOrUsedAgain) {
   expectCentralDifferences(networkOf(DType::F64, {{2, 3}, {3, 3}}, [](In in) {
@@ -280,8 +317,8 @@ TEST(GradientRules, OfCastsAndSurrogates) {
 
 TEST(GradientRules, EveryOneHasACase) {
   // These yield no float, or are gone by then. Casts have the test above.
-  std::set<Op> seen{Op::Equal, Op::Less, Op::LessEqual, Op::PoolPlace, Op::Branch, Op::Cast, Op::Bitcast};
-  for (const auto networks : {elementwiseNetworks, arrayNetworks, windowNetworks, layerNetworks}) {
+  std::set<Op> seen{Op::Equal, Op::Less, Op::LessEqual, Op::PoolPlace, Op::Cast, Op::Bitcast};
+  for (const auto networks : {elementwiseNetworks, arrayNetworks, windowNetworks, layerNetworks, controlNetworks}) {
     for (const Graph& graph : networks()) {
       Activity activity(graph);
       for (NodeId id = 0; id < graph.size(); ++id) {

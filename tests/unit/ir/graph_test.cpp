@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kBranching = R"(%0 = input : f32[#0, 2] order [1, 0]
 %1 = parameter : bool[]
-%2 = branch %1 %0 : f32[#0, 2] {
+%2 = if %1 %0 {
   %0 = input : f32[#0, 2]
   %1 = neg %0 : f32[#0, 2]
   output %1
@@ -23,8 +23,9 @@ constexpr std::string_view kBranching = R"(%0 = input : f32[#0, 2] order [1, 0]
   %1 = constant -inf : f32[#0, 2]
   output %1
 }
+%3 = result %2 [0] : f32[#0, 2]
 assume -div(#0, 3) + 2
-output %2
+output %3
 )";
 
 std::vector<double> reals(const Tensor& tensor) {
@@ -80,7 +81,8 @@ TEST(Graph, ANetworkFromOutsideKeepsToTheLimits) {
   const std::string leaf = "%0 = input : bool[] output %0";
   std::string nested = leaf;
   for (int depth = 0; depth < 9; ++depth) {
-    nested = fmt::format("%0 = input : bool[] %1 = branch %0 %0 : bool[] {{ {} }} {{ {} }} output %1", nested, leaf);
+    nested = fmt::format("%0 = input : bool[] %1 = if %0 %0 {{ {} }} {{ {} }} %2 = result %1 [0] : bool[] output %2",
+                         nested, leaf);
   }
   EXPECT_EQ(complaint(fromText(nested)), "the network's regions are nested past the limit of 8");
 

@@ -53,7 +53,7 @@ TEST(Freezing, FoldsAndPacksWhatIsFrozenAndNothingElse) {
   EXPECT_EQ(launches(kScaledLayer, {}, 16), (Names{"sqrt", "matmul sub mul"}));
   EXPECT_EQ(launches(kScaledLayer, {{1, 2, 3}}, 16),
             (Names{"once: sqrt", "once: mul pack", "once: neg mul", "matmul add"}));
-  EXPECT_EQ(launches(kScaledLayer, {{1, 2, 3}}), (Names{"once: sqrt", "once: mul", "once: neg mul", "matmul add"}));
+  EXPECT_EQ(launches(kScaledLayer, {{1, 2, 3}}), (Names{"once: sqrt", "once: neg mul", "once: mul", "matmul add"}));
   EXPECT_EQ(launches(kScaledLayer, {{2, 3}}, 16), (Names{"once: sqrt", "matmul sub mul"}));
   EXPECT_EQ(launches(kScaledLayer, {{1, 2}}, 16), (Names{"once: pack", "once: neg", "sqrt", "matmul add mul"}));
 }
@@ -205,8 +205,9 @@ TEST(FlattenBranches, SelectsBetweenBothRegions) {
   EXPECT_EQ(after(flattenBranches, R"(
 %0 = input : bool[]
 %1 = input : f32[]
-%2 = branch %0 %1 : f32[] { %0 = input : f32[] %1 = neg %0 : f32[] output %1 } { %0 = input : f32[] output %0 }
-output %2
+%2 = if %0 %1 { %0 = input : f32[] %1 = neg %0 : f32[] output %1 } { %0 = input : f32[] output %0 }
+%3 = result %2 [0] : f32[]
+output %3
 )"),
             R"(
 %0 = input : bool[]
@@ -215,6 +216,74 @@ output %2
 %3 = select %0 %2 %1 : f32[]
 output %3
 )");
+}
+
+TEST(HoistFromLoops, MultipliesAllRowsAtOnce) {
+  EXPECT_EQ(after([](const Graph& graph) { return pruneScans(removeDeadCode(hoistFromLoops(graph))); }, R"(
+%0 = input : f32[2, 4]
+%1 = input : f32[#0, 2, 3]
+%2 = input : f32[3, 4]
+%3 = scan %0 %1 %2 [#0, 1, 1, 0] {
+  %0 = input : f32[2, 4]
+  %1 = input : f32[2, 3]
+  %2 = input : f32[3, 4]
+  %3 = exp %2 : f32[3, 4]
+  %4 = matmul %1 %3 : f32[2, 4]
+  %5 = mul %0 %4 : f32[2, 4]
+  output %5
+}
+%4 = result %3 [0] : f32[2, 4]
+output %4
+)"),
+            R"(
+%0 = input : f32[2, 4]
+%1 = input : f32[#0, 2, 3]
+%2 = input : f32[3, 4]
+%3 = exp %2 : f32[3, 4]
+%4 = matmul %1 %3 : f32[#0, 2, 4]
+%5 = scan %0 %4 [#0, 1, 1, 0] {
+  %0 = input : f32[2, 4]
+  %1 = input : f32[2, 4]
+  %2 = mul %0 %1 : f32[2, 4]
+  output %2
+}
+%6 = result %5 [0] : f32[2, 4]
+output %6
+)");
+}
+
+Plan planWithUpdates(std::string_view text) {
+  DeviceTraits traits = device();
+  traits.writesInPlace = true;
+  traits.mostOutputs = 8;
+  traits.rowsOfGroup = 8;
+  return lower(fromText(text), traits);
+}
+
+TEST(Bufferize, AnOutputTakesItsInputsMemoryOnlyIfNothingCanFailLater) {
+  const std::string update = R"(
+%0 = input : f32[9, 4] alias 0
+%1 = input : f32[1, 4]
+%2 = update %0 %1 [3, 0] : f32[9, 4]
+output %2
+)";
+  const Plan plan = planWithUpdates(update);
+  EXPECT_EQ(plan.buffers[2].alias, 0);
+  EXPECT_EQ(mapped(plan.steps, &Step::kind), (std::vector{SOL_STEP_COPY, SOL_STEP_LAUNCH}));
+  EXPECT_EQ(plan.steps.back().elements, 4);
+  const std::string check = "%3 = reduce_sum %2 [0, 1] : f32[1, 1] %4 = equal %3 %3 : bool[1, 1] check %4";
+  EXPECT_EQ(planWithUpdates(update + check).buffers[2].alias, -1);
+}
+
+TEST(Grouping, ANormsGradientIsOnePass) {
+  const Plan plan = planWithUpdates(R"(
+%0 = input : f32[#0, 64] differentiable
+%1 = constant 0.1 : f32[]
+%2 = normalize %0 %1 [1] : f32[#0, 64]
+output %2 differentiable
+)");
+  EXPECT_EQ(plan.backward.front().firstStep, 1);
+  EXPECT_EQ(plan.steps.size(), 2);
 }
 
 constexpr std::string_view kResidual = R"(

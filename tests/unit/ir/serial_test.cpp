@@ -91,7 +91,7 @@ TEST_P(CpuLanes, RecurrencesMatchTheInterpreter) {
 %1 = input : f32[#0 - 1, #1, 19] order [1, 0, 2]
 %2 = parameter : f32[19, 19]
 %3 = softmax %2 [0] : f32[19, 19]
-%4 = recur %0 %1 %3 : f32[#0 - 1, #1, 19] {
+%4 = scan %0 %1 %3 [#0 - 1, 1, 1, 0] {
   %0 = input : f32[#1, 19]
   %1 = input : f32[#1, 19]
   %2 = input : f32[19, 19]
@@ -101,11 +101,13 @@ TEST_P(CpuLanes, RecurrencesMatchTheInterpreter) {
   %6 = matmul %5 %2 : f32[#1, 19]
   %7 = add %6 %1 : f32[#1, 19]
   output %7
+  output %7
 }
-%5 = reduce_sum %4 [0] : f32[1, #1, 19]
-%6 = input : f32[#0]
-output %4 order [2, 1, 0]
-output %5
+%5 = result %4 [1] : f32[#0 - 1, #1, 19]
+%6 = reduce_sum %5 [0] : f32[1, #1, 19]
+%7 = input : f32[#0]
+output %5 order [2, 1, 0]
+output %6
 )");
   expectAgreement(graph, {GetParam()}, {{1, 2}, {2, 1}, {12, 7}});
 }
@@ -114,11 +116,11 @@ TEST_P(CpuLanes, RecurrencesNest) {
   const Graph graph = fromText(R"(
 %0 = constant 1 : i32[#1]
 %1 = input : i32[#0, 3, #1]
-%2 = recur %0 %1 : i32[#0, #1] {
+%2 = scan %0 %1 [#0, 1, 1, 0] {
   %0 = input : i32[#1]
   %1 = input : i32[3, #1]
   %2 = neg %0 : i32[#1]
-  %3 = recur %0 %1 %2 : i32[3, #1] {
+  %3 = scan %0 %1 %2 [3, 1, 1, 0] {
     %0 = input : i32[#1]
     %1 = input : i32[#1]
     %2 = input : i32[#1]
@@ -127,17 +129,23 @@ TEST_P(CpuLanes, RecurrencesNest) {
     %5 = mul %4 %1 : i32[#1]
     %6 = xor %5 %2 : i32[#1]
     output %6
+    output %6
   }
-  %4 = reduce_sum %3 [0] : i32[1, #1]
-  %5 = reshape %4 : i32[#1]
-  output %5
+  %4 = result %3 [1] : i32[3, #1]
+  %5 = reduce_sum %4 [0] : i32[1, #1]
+  %6 = reshape %5 : i32[#1]
+  output %6
+  output %6
 }
-%3 = recur %0 %2 : i32[#0, #1] {
+%3 = result %2 [1] : i32[#0, #1]
+%4 = scan %0 %3 [#0, 1, 1, 0] {
   %0 = input : i32[#1]
   %1 = input : i32[#1]
   output %1
+  output %1
 }
-output %3
+%5 = result %4 [1] : i32[#0, #1]
+output %5
 )");
   expectAgreement(graph, {GetParam()}, {{1, 1}, {5, 21}});
 }

@@ -10,12 +10,14 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-DeviceTraits device() { return {{Op::Softmax, Op::Normalize, Op::Attention, Op::AttentionGradient}, true, 48}; }
+DeviceTraits device() {
+  return {{Op::Softmax, Op::Normalize, Op::Attention, Op::AttentionForward, Op::AttentionBackward}, true, 48};
+}
 
 std::string describe(const Node& node) { return fmt::format("{} {}", infoOf(node.op).name, node.type.text()); }
 
 Lines saved(std::string_view text) {
-  const Derivative derivative = differentiate(fromText(text));
+  const Derivative derivative = differentiate(saveAttentionStatistics(fromText(text), device()));
   const std::vector<bool> chosen = rematerialize(derivative, device());
   Lines found;
   for (NodeId id = 0; id < derivative.graph.size(); ++id) {
@@ -85,7 +87,7 @@ TEST(Saving, AttentionKeepsNoWeights) {
 %3 = attention %0 %0 %0 %1 %2 : f32[9, 4]
 output %3 differentiable
 )"),
-            Lines{});
+            (Lines{"result f32[9, 4]", "result f32[9, 1]", "result f32[9, 1]"}));
 }
 
 // Three layers, with a mark after the first two layers' nodes.

@@ -1,9 +1,10 @@
 """What sol.optimize and sol.deploy ask of a framework. Each framework's package implements it in `adapter.py`."""
 
 import abc
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .exported import Exported
+from .exported import EntryPoint, ExportedModule
 from .options import Examples, Options
 
 if TYPE_CHECKING:  # It needs NumPy, which a user of PyTorch may not have.
@@ -42,5 +43,5 @@ class Adapter(abc.ABC):
         raise ValueError(f"no model can be turned into one of {result}")
 
     @abc.abstractmethod
-    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
-        """Freezes the model into one plan. `shapes` is None if there are examples, and else adds to declared ones."""
+    def export(self, entries: Sequence[EntryPoint]) -> ExportedModule:
+        """Freezes each entry point into plans for one library."""

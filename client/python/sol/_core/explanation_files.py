@@ -34,6 +34,7 @@ def trace_of(networks: list[NetworkReport]) -> str:
         for launch in network.launches:
             kernel = network.kernels[launch.kernel]
             details = {"kernel": kernel.symbol, "output": kernel.output, "schedule": kernel.schedule}
+            details["ends"] = kernel.ends
             details["roofline_us"] = f"{launch.roofline_seconds * 1e6:.1f}"
             span = {"ts": clock, "dur": launch.seconds * 1e6}
             events.append({"ph": "X", "name": kernel.operators, "pid": 1, "tid": track, **span, "args": details})
@@ -87,7 +88,8 @@ def page_of(name: str, networks: list[NetworkReport], shortfalls: dict[str, list
     for network in networks:
         parts.append(f"<h2>{_text(network.name)} ({network.hash[:8]})</h2><p>{_text(network.summary())}</p>")
         if rows := network.rows():
-            parts += [_table(rows), "<p>Each box is a launch. Orange is its time, and blue its roofline.</p>"]
+            parts += [_table(rows), _table(network.endings())]
+            parts.append("<p>Each box is a launch. Orange is its time, and blue its roofline.</p>")
             parts.append(_graph(network))
     for heading, rows in shortfalls.items():
         parts += [f"<h2>{heading}</h2>", _table(rows)]

@@ -27,6 +27,7 @@ class KernelReport:
     schedule: str
     seconds: float  # Of all its launches in one call. 0 if it only prepacks frozen weights.
     roofline_seconds: float = 0.0  # The lower bound from this machine's peak arithmetic and bandwidth. 0 on a GPU.
+    ends: str = ""  # Why its fusion group ends where it does.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,13 @@ class NetworkReport:
             for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)
         ]
 
+    def endings(self) -> list[dict[str, Any]]:
+        """One row for each reason why fusion groups end, with their kernels."""
+        kernels: dict[str, list[str]] = {}
+        for kernel in self.kernels:
+            kernels.setdefault(kernel.ends, []).append(kernel.symbol[:9])
+        return [{"a group ends because": reason, "kernels": " ".join(names)} for reason, names in kernels.items()]
+
 
 def _percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else ""
@@ -103,10 +111,10 @@ def _launches_of(runs: list[list[_native.Timing]], executable: _native.Executabl
     writers: dict[int, int] = {}
     launches = []
     for position, (timing, least) in enumerate(zip(runs[0], bounds, strict=True)):
-        *inputs, output = timing.buffers
+        inputs, outputs = timing.buffers[: -timing.outputs], timing.buffers[-timing.outputs :]
         seconds = statistics.median(run[position].seconds for run in runs)
         launches.append(LaunchReport(timing.kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
-        writers[output] = position
+        writers |= dict.fromkeys(outputs, position)
     return launches
 
 

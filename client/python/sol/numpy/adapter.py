@@ -1,9 +1,10 @@
 """The Adapter for functions of NumPy arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sol._core.adapter import Adapter
-from sol._core.exported import Exported
+from sol._core.exported import EntryPoint, Exported, ExportedModule, without_state
 from sol._core.frameworks import original_of
 from sol._core.options import Examples, Options
 from sol._core.program.examples import examples_for, ports_of
@@ -32,7 +33,10 @@ class NumpyAdapter(Adapter):
     def adopt(self, source: Source, result: str) -> Any:
         return Model(source)
 
-    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    def export(self, entries: Sequence[EntryPoint]) -> ExportedModule:
+        return without_state(entries, self._export_one)
+
+    def _export_one(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
         with deploying(), Effects(model, examples).rehearsing():
             return export(model, examples, shapes, options)
 

@@ -1,9 +1,10 @@
 """The Adapter for ONNX models."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sol._core.adapter import Adapter
-from sol._core.exported import Exported
+from sol._core.exported import EntryPoint, Exported, ExportedModule, without_state
 from sol._core.options import Examples, Options
 from sol._core.program.examples import examples_for
 from sol._core.program.export import deploying
@@ -32,7 +33,10 @@ class OnnxAdapter(Adapter):
     def source(self, model: OnnxSource, examples: Examples, options: Options) -> Source:
         return model
 
-    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    def export(self, entries: Sequence[EntryPoint]) -> ExportedModule:
+        return without_state(entries, self._export_one)
+
+    def _export_one(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
         with deploying():
             return export(model, examples, shapes, options)
 

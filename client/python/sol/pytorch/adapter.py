@@ -1,9 +1,10 @@
 """The Adapter for PyTorch. Its modules that need NumPy are imported only when they are used."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sol._core.adapter import Adapter
-from sol._core.exported import Exported
+from sol._core.exported import EntryPoint, ExportedModule
 from sol._core.options import Examples, Options
 
 from .wrappers import wrap
@@ -34,12 +35,12 @@ class PyTorchAdapter(Adapter):
 
         return Module(source)
 
-    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
-        from .export import export
+    def export(self, entries: Sequence[EntryPoint]) -> ExportedModule:
+        from .export.module import export
 
-        if not any(examples):
+        if not any(any(entry.examples) for entry in entries):
             raise TypeError(f"a PyTorch model is deployed with example inputs, {_EXAMPLE}")
-        return export(model, examples, options)
+        return export(entries)
 
 
 adapter = PyTorchAdapter()

@@ -1,10 +1,11 @@
 """The Adapter for TensorFlow and Keras. Keras modules are imported only after `require_keras` has passed."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sol._core.adapter import Adapter
-from sol._core.exported import Exported
+from sol._core.exported import EntryPoint, Exported, ExportedModule, without_state
 from sol._core.options import Examples, Options
 from sol._core.program.export import deploying
 from sol._core.program.source import Source
@@ -49,7 +50,10 @@ class TensorFlowAdapter(Adapter):
 
         return foreign_keras.Model(source)
 
-    def export(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
+    def export(self, entries: Sequence[EntryPoint]) -> ExportedModule:
+        return without_state(entries, self._export_one)
+
+    def _export_one(self, model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
         model = self.load(model, options)
         with deploying():
             return export(model, examples, shapes, options)

@@ -6,6 +6,9 @@
 //     the softmax along the keys, with one lane for each query
 //     PV by the microkernel, divided by the softmax's sum, and the epilogue
 //
+// A panel skips the keys before the first and after the last that any of its queries sees. For training, the kernel
+// also stores each query's maximum and 1 / its sum.
+//
 // Only one panel's scores exist at a time, as in Rabe and Staats, "Self-attention Does Not Need O(n^2) Memory" (2021).
 #include "plugins/devices/cpu/attention/head.h"
 
@@ -21,34 +24,41 @@ Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
   const Size sums = scores + head.scoreFloats();
   const Size norms = sums + schedule.rows * head.width;
 
-  const int lastAxis = head.node.type.rank() - 1;
+  const int lastAxis = kernel[head.node.operands[kQuery]].type.rank() - 1;
   const bool alongFeatures = kernel.outputs().front().order.back() == lastAxis && head.liesAlongFeatures(kValue);
   head.narrowsLastPanel = alongFeatures;
   const auto keys = ir::loop::addressOf(kernel, head.node.operands[kKey], Shape(lastAxis + 1));
   std::optional<Size> widened;
   if (keys && isHalf(keys->array.dtype) && head.liesAlongFeatures(kKey)) widened = norms + head.width;
   const Size work = head.keys * (head.sizeOf(kKey, 1) + head.sizeOf(kValue, 1)) * schedule.vectors;
-  const Size tasks = head.forEach(site.machine, head.panels(), work, [&](const Size& panel) {
-    head.startPanel(panel, 1);
+  const Size tasks = head.forEach(site.machine, head.panels(), work, [&](const Size& part) {
+    // Under a causal mask, the panels from the two ends take turns, so that each task gets as much work.
+    const Size odd = part % 2;
+    const Size panel = head.isMasked() ? b.name(part / 2 + odd * (head.panels() - part), head.panels()) : part;
+    head.startPanel(panel, ir::AttentionView{head.node}.hasBounds() ? schedule.rows : 1);
     head.pack(kQuery, 0);
     if (widened) head.widen(kKey, *widened);
     head.multiplyQK(kKey, 0, scores, widened);
     head.forEachQuery([&](const Size& query, const Size& column, const Lanes& lanes) {
-      const bool withFactors = ir::AttentionView{head.node}.hasFactors();
-      storeScratch(b, norms + column, head.exponentiate(scores + column, query, lanes, withFactors));
+      const auto [peak, norm] = head.exponentiate(scores + column, query, lanes);
+      storeScratch(b, norms + column, norm);
+      if (head.node.op != Op::AttentionForward) return;
+      writeResult(b, kernel, 1, head.at(query, 0), lanes, peak);
+      writeResult(b, kernel, 2, head.at(query, 0), lanes, norm);
     });
     if (alongFeatures) return head.multiplyPVAlongFeatures(kValue, scores, norms);
     const auto write = [&](const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum) {
-      writeOutput(b, kernel, head.at(query, feature), lanes, sum * loadScratch(b, norms + column, head.lanes));
+      head.write(head.at(query, feature), lanes, sum * loadScratch(b, norms + column, head.lanes));
     };
     head.multiplyPV(kValue, scores, sums, write);
   });
   return {tasks, norms + head.width + (widened ? head.keys * head.rowFloats(kKey) : 0)};
 }
 
+bool matches(const Site& site) { return site.node().op == Op::Attention || site.node().op == Op::AttentionForward; }
+
 }  // namespace
 
-extern constexpr KernelKind kAttention{[](const Site& site) { return site.node().op == Op::Attention; }, lowerAttention,
-                                       kBlockingKnobs, Head::heuristic, Head::candidates};
+extern constexpr KernelKind kAttention{matches, lowerAttention, kBlockingKnobs, Head::heuristic, Head::candidates};
 
 }  // namespace sol::cpu

@@ -1,12 +1,14 @@
 // The gradients of attention's Q, K and V. As in Dao and others, "FlashAttention" (2022), the softmax's weights P are
-// worked out again, so nothing of the size of the scores is ever saved.
+// worked out again, from the statistics of the forward pass, so nothing of the size of the scores is ever saved.
 //
 //   for each head, which tasks divide
 //     for each panel of queries
-//       P from QK^T, dP = dO V^T, and dS = P * (dP - the sum over the keys of P * dP), in the L2 cache
+//       P from QK^T, dP = dO V^T, and dS = P * (dP - delta), in the L2 cache
 //       dQ = dS K for this panel
 //       dK += dS^T Q and dV += P^T dO, in scratch memory, and so in the order of the panels
 #include <utility>
+
+#include "ir/loop/series.h"
 #include "plugins/devices/cpu/attention/head.h"
 
 namespace sol::cpu {
@@ -20,15 +22,12 @@ class AttentionGradient {
       : b_(head.b),
         head_(head),
         lanes_(head.lanes),
-        features_(head.sizeOf(kQuery, 1)),
-        longest_(max(head.queries, head.keys)),
-        totalLines_(ceilDiv(longest_, lanes_) * lanes_ + head.schedule.rows),
-        totalFloats_(totalLines_ * ceilDiv(features_, head.width) * head.width) {}
+        totalLines_(ceilDiv(head.keys, lanes_) * lanes_ + head.schedule.rows) {}
 
   Size scratchFloats() const { return end_; }
 
   void emit() {
-    b_.loop(ofKeys_, ofValues_ + totalFloats_, lanes_, [&](const Size& i) { storeScratch(b_, i, zero()); });
+    b_.loop(ofKeys_, end_, lanes_, [&](const Size& i) { storeScratch(b_, i, zero()); });
     b_.loop(head_.panels(), [&](const Size& panel) {
       head_.startPanel(panel, head_.schedule.rows);  // accumulate() takes whole tiles of keys.
       head_.pack(kQuery, queries_);
@@ -39,48 +38,36 @@ class AttentionGradient {
           [&](const Size& query, const Size& column, const Lanes& lanes) { softmax(query, column, lanes); });
       head_.multiplyPV(kKey, ofScores_, accumulators_,
                        [&](const Size& query, const Size& feature, const Size&, const Lanes& lanes, Value sum) {
-                         write(kQuery, query, feature, lanes, sum);
+                         writeResult(b_, head_.kernel, kQuery, head_.at(query, feature), lanes, sum);
                        });
-      accumulate(ofScores_, queries_, ofKeys_);
-      accumulate(weights_, outputGradients_, ofValues_);
+      accumulate(featuresOf(kKey), ofScores_, queries_, ofKeys_);
+      accumulate(featuresOf(kValue), weights_, outputGradients_, ofValues_);
     });
     writeTotals(kKey, ofKeys_);
     writeTotals(kValue, ofValues_);
-    b_.loop(head_.queries, longest_, 1, [&](const Size& query) {
-      b_.loop(features_, [&](const Size& feature) { write(kQuery, query, feature, {}, b_.real(0)); });
-    });
   }
 
  private:
   Value zero() const { return splat(b_.real(0), lanes_); }
   Size take(const Size& floats) { return std::exchange(end_, end_ + floats); }
-
-  void write(int part, const Size& row, const Size& feature, const Lanes& lanes, Value value) const {
-    Shape at = head_.at(row, feature);
-    at.insert(at.begin(), part);
-    writeOutput(b_, head_.kernel, at, lanes, value);
+  Size featuresOf(Head::Operand operand) const { return head_.sizeOf(operand, 1); }
+  Size totalFloats(Head::Operand operand) const {
+    return totalLines_ * ceilDiv(featuresOf(operand), head_.width) * head_.width;
   }
 
   // The softmax and its backward pass. Leaves P times the dropout factors in weights_, and dS * scale in ofScores_.
   void softmax(const Size& query, const Size& column, const Lanes& lanes) const {
-    const Value norm = head_.exponentiate(weights_ + column, query, lanes, false);
-    const Value mean = b_.variable(zero());
-    b_.loop(head_.visible, [&](const Size& key) {
-      const Size slot = key * head_.width + column;
-      const Value weight = loadScratch(b_, weights_ + slot, lanes_) * norm;
-      const Value kept = weight * head_.read(kFactors, query, key, lanes);
-      const Value share = kept * loadScratch(b_, ofScores_ + slot, lanes_);
-      storeScratch(b_, plain_ + key * lanes_, weight);
-      storeScratch(b_, weights_ + slot, kept);
-      storeScratch(b_, ofScores_ + slot, share);
-      b_.assign(mean, b_.read(mean) + share);
-    });
-    const Value total = b_.read(mean);
+    const Value peak = head_.read(kPeak, query, 0, lanes);
+    const Value norm = head_.read(kNorm, query, 0, lanes);
+    const Value delta = head_.read(kDelta, query, 0, lanes);
     const Value scale = head_.scale();
-    b_.loop(head_.visible, [&](const Size& key) {
-      const Size slot = ofScores_ + key * head_.width + column;
-      storeScratch(b_, slot,
-                   (loadScratch(b_, slot, lanes_) - loadScratch(b_, plain_ + key * lanes_, lanes_) * total) * scale);
+    head_.forEachKey([&](const Size& key) {
+      const Size slot = key * head_.width + column;
+      const Value score = head_.score(loadScratch(b_, weights_ + slot, lanes_), query, key, lanes);
+      const Value weight = ir::loop::flushedExpOfNegative(score - peak) * norm;
+      const Value factor = head_.read(kFactors, query, key, lanes);
+      storeScratch(b_, weights_ + slot, weight * factor);
+      storeScratch(b_, ofScores_ + slot, (loadScratch(b_, ofScores_ + slot, lanes_) * factor - delta) * weight * scale);
     });
   }
 
@@ -91,19 +78,19 @@ class AttentionGradient {
   }
 
   // totals[key][feature] += scalars[key][query] * panel[feature][query]. The totals lie in blocks as wide as a panel.
-  void accumulate(const Size& scalars, const Size& panel, const Size& totals) const {
+  void accumulate(const Size& features, const Size& scalars, const Size& panel, const Size& totals) const {
     const Schedule& schedule = head_.schedule;
     const int width = head_.width;
     const Size count = b_.name(min(head_.queries - head_.first, width));
-    b_.loop(0, features_, width, [&](const Size& block) {
+    b_.loop(0, features, width, [&](const Size& block) {
       b_.loop(0, width, lanes_, [&](const Size& feature) {
         b_.loop(0, count, lanes_, [&](const Size& query) {
           const std::vector<Value> square =
-              turned([&](int i) { return panel + min(block + feature + i, features_ - 1) * width + query; });
+              turned([&](int i) { return panel + min(block + feature + i, features - 1) * width + query; });
           for (int i = 0; i < lanes_; ++i) storeScratch(b_, turned_ + (query + i) * width + feature, square[i]);
         });
       });
-      b_.loop(0, head_.visible, schedule.rows, [&](const Size& key) {
+      b_.loop(head_.skipped, head_.visible, schedule.rows, [&](const Size& key) {
         const Shape rows = tileRows(b_, key, schedule.rows, head_.keys);
         const auto scalar = [&](int row, const Size& step, const Shape&) {
           return loadScratch(b_, scalars + rows[row] * width + step, 1);
@@ -116,17 +103,18 @@ class AttentionGradient {
     });
   }
 
-  void writeTotals(int part, const Size& totals) const {
-    b_.loop(0, features_, lanes_, [&](const Size& feature) {
+  void writeTotals(Head::Operand operand, const Size& totals) const {
+    const Size features = featuresOf(operand);
+    b_.loop(0, features, lanes_, [&](const Size& feature) {
       const Size block = b_.name(feature / head_.width * head_.width);
-      b_.loop(0, longest_, lanes_, [&](const Size& start) {
+      b_.loop(0, head_.keys, lanes_, [&](const Size& start) {
         const std::vector<Value> square =
             turned([&](int i) { return totals + block * totalLines_ + (start + i) * head_.width + feature - block; });
         for (int i = 0; i < lanes_; ++i) storeScratch(b_, turned_ + i * lanes_, square[i]);
-        withVector(b_, start, longest_, lanes_, [&](const Size& key, const Size&, const Lanes& lanes) {
-          const Value real = b_.less(key, head_.keys);
-          b_.loop(b_.name(min(features_ - feature, lanes_)), [&](const Size& i) {
-            write(part, key, feature + i, lanes, select(real, loadScratch(b_, turned_ + i * lanes_, lanes_), zero()));
+        withVector(b_, start, head_.keys, lanes_, [&](const Size& key, const Size&, const Lanes& lanes) {
+          b_.loop(b_.name(min(features - feature, lanes_)), [&](const Size& i) {
+            writeResult(b_, head_.kernel, operand, head_.at(key, feature + i), lanes,
+                        loadScratch(b_, turned_ + i * lanes_, lanes_));
           });
         });
       });
@@ -136,22 +124,18 @@ class AttentionGradient {
   Builder& b_;
   Head& head_;
   const int lanes_;
-  const Size features_;
-  const Size longest_;
   const Size totalLines_;
-  const Size totalFloats_;
 
   // Offsets in scratch memory.
   Size end_;
-  const Size queries_ = take(features_ * head_.width);
-  const Size outputGradients_ = take(features_ * head_.width);
+  const Size queries_ = take(featuresOf(kKey) * head_.width);
+  const Size outputGradients_ = take(featuresOf(kValue) * head_.width);
   const Size weights_ = take(head_.scoreFloats());
   const Size ofScores_ = take(head_.scoreFloats());
-  const Size plain_ = take(head_.keys * lanes_);  // One vector's weights, without their dropout factors.
   const Size accumulators_ = take(head_.schedule.rows * head_.width);
   const Size turned_ = take(head_.width * head_.width);
-  const Size ofKeys_ = take(totalFloats_);
-  const Size ofValues_ = take(totalFloats_);
+  const Size ofKeys_ = take(totalFloats(kKey));
+  const Size ofValues_ = take(totalFloats(kValue));
 };
 
 Grid lowerAttentionGradient(Builder& b, const Site& site, const Schedule& schedule) {
@@ -164,7 +148,7 @@ Grid lowerAttentionGradient(Builder& b, const Site& site, const Schedule& schedu
 
 }  // namespace
 
-extern constexpr KernelKind kAttentionGradient{[](const Site& site) { return site.node().op == Op::AttentionGradient; },
+extern constexpr KernelKind kAttentionGradient{[](const Site& site) { return site.node().op == Op::AttentionBackward; },
                                                lowerAttentionGradient, kBlockingKnobs, Head::heuristic,
                                                Head::candidates};
 

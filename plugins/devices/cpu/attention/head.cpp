@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "ir/loop/series.h"
-#include "plugins/devices/cpu/lowering/summation.h"
 
 namespace sol::cpu {
 namespace {
@@ -53,11 +52,44 @@ Size Head::forEach(const Machine& machine, const Size& parts, const Size& work,
 
 void Head::startPanel(const Size& panel, int granule) {
   first = b.name(panel * width);
+  skipped = 0;
   visible = keys;
-  if (kind != ir::AttentionKind::Causal) return;
+  if (!isMasked()) return;
+  Size end = kind == ir::AttentionKind::Causal ? first + width : keys;
+  Size begin = 0;
+  if (const ir::AttentionView view{node}; view.hasBounds()) {
+    const Value lowest = b.variable(b.lower(keys));
+    const Value highest = b.variable(b.lower(0));
+    b.loop(first, b.name(min(first + width, queries)), 1, [&](const Size& query) {
+      const auto bound = [&](NodeId id) { return cast(elementOf(b, kernel, id, at(query, 0), {}), DType::I64); };
+      b.assign(lowest, compute(Op::Min, {b.read(lowest), bound(view.firstKeys())}));
+      b.assign(highest, compute(Op::Max, {b.read(highest), bound(view.endKeys())}));
+    });
+    end = b.name(min(end, b.name(b.read(highest), Size::symbol(-1))));
+    begin = b.name(min(end, b.name(compute(Op::Max, {b.read(lowest), b.lower(0)}), Size::symbol(-1))));
+  }
   const int unit = keys % 4 == 0 ? 4 : 1;  // A loop that is known to take such a count is unrolled.
   const int multiple = std::lcm(granule, unit);
-  visible = b.name(b.name(min(ceilDiv(first + width, multiple) * multiple, keys)) / unit, keys / unit + 1) * unit;
+  const auto inUnits = [&](const Size& key) { return b.name(b.name(min(key, keys)) / unit, keys / unit + 1) * unit; };
+  visible = inUnits(ceilDiv(end, multiple) * multiple);
+  if (begin != 0) skipped = inUnits(begin / multiple * multiple);
+}
+
+// The blocks lie where they would without any skipped keys, so that the sums do not depend on the panels.
+std::vector<Value> Head::sumOverKeys(int sums, const PartialSums& partial) const {
+  if (skipped == 0) return sumInBlocks(b, sums, lanes, visible, kBlockKeys, partial);
+  const int unit = keys % 4 == 0 ? 4 : 1;
+  const auto inUnits = [&](const Size& count) { return b.name(b.name(count) / unit, keys / unit + 1) * unit; };
+  const Size start = b.name(skipped / kBlockKeys) * kBlockKeys;
+  return sumInBlocks(b, sums, lanes, inUnits(visible - start), kBlockKeys, [&](const Size& begin, const Size& count) {
+    const Size own = inUnits(max(start + begin, skipped));
+    return partial(own, inUnits(start + begin + count - own));
+  });
+}
+
+void Head::write(const Shape& coordinates, const Lanes& active, Value value) const {
+  if (node.isTuple()) return writeResult(b, kernel, 0, coordinates, active, value);
+  writeOutput(b, kernel, coordinates, active, value);
 }
 
 void Head::forEachQuery(const ir::loop::VectorBody& body) const {
@@ -109,7 +141,7 @@ void Head::widen(Operand operand, const Size& to) const {
 
 void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened) const {
   const auto tiles = [&](int vectors) {
-    b.loop(0, visible, schedule.rows, [&](const Size& key) {
+    b.loop(skipped, visible, schedule.rows, [&](const Size& key) {
       const Shape rows = tileRows(b, key, schedule.rows, keys);
       const auto scalar = [&](int row, const Size& step, const Shape&) {
         return widened ? loadScratch(b, *widened + rows[row] * rowFloats(operand) + step, 1)
@@ -124,16 +156,20 @@ void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const 
   b.ifLess(queries - first, lanes + 1, [&] { tiles(1); }, [&] { tiles(schedule.vectors); });
 }
 
-Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& active, bool withFactors) const {
-  const Value factor = scale();
+Value Head::score(Value product, const Size& query, const Size& key, const Lanes& active) const {
+  const Value biased = fma(product, scale(), read(kBias, query, key, active));
+  return kind == ir::AttentionKind::Causal ? select(b.less(query, key), b.real(-HUGE_VAL), biased) : biased;
+}
+
+std::pair<Value, Value> Head::exponentiate(const Size& scores, const Size& query, const Lanes& active) const {
+  const bool withFactors = ir::AttentionView{node}.hasFactors();
   const Value peak = b.variable(splat(b.real(-HUGE_VAL), lanes));
-  b.loop(visible, [&](const Size& key) {
-    Value score = fma(loadScratch(b, scores + key * width, lanes), factor, read(kBias, query, key, active));
-    if (kind == ir::AttentionKind::Causal) score = select(b.less(query, key), b.real(-HUGE_VAL), score);
-    storeScratch(b, scores + key * width, score);
+  forEachKey([&](const Size& key) {
+    const Value own = score(loadScratch(b, scores + key * width, lanes), query, key, active);
+    storeScratch(b, scores + key * width, own);
     // This maximum skips a NaN, whose weight becomes NaN anyway. That shortens the dependency chain from key to key.
     const Value before = b.read(peak);
-    b.assign(peak, select(less(before, score), score, before));
+    b.assign(peak, select(less(before, own), own, before));
   });
   const Value highest = b.read(peak);
   const Value allMasked = compute(Op::Equal, {highest, b.real(-HUGE_VAL)});
@@ -147,7 +183,7 @@ Value Head::exponentiate(const Size& scores, const Size& query, const Lanes& act
     });
     return std::vector{b.read(sum)};
   };
-  return select(allMasked, b.real(0), b.real(1) / sumInBlocks(b, 1, lanes, visible, kBlockKeys, partial).front());
+  return {origin, select(allMasked, b.real(0), b.real(1) / sumOverKeys(1, partial).front())};
 }
 
 void Head::multiplyPV(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const {
@@ -162,7 +198,7 @@ void Head::multiplyPV(Operand operand, const Size& weights, const Size& sums, co
       tile.scalar = [&](int row, const Size& step, const Shape&) { return read(operand, begin + step, rows[row]); };
       return tile.accumulators(b);
     };
-    tile.store(b, sumInBlocks(b, tile.rows * tile.vectors, lanes, visible, kBlockKeys, partial));
+    tile.store(b, sumOverKeys(tile.rows * tile.vectors, partial));
     forEachQuery([&](const Size& query, const Size& column, const Lanes& active) {
       b.loop(b.name(min(features - feature, schedule.rows)), [&](const Size& row) {
         sink(query, feature + row, column, active, loadScratch(b, sums + row * width + column, lanes));
@@ -199,12 +235,12 @@ void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const S
         };
         return tile.accumulators(b);
       };
-      const std::vector<Value> sums = sumInBlocks(b, rows * vectors, lanes, visible, kBlockKeys, partial);
+      const std::vector<Value> sums = sumOverKeys(rows * vectors, partial);
       for (int i = 0; i < rows; ++i) {
         b.ifLess(column + i, count, [&] {
           const Value norm = loadScratch(b, norms + column + i, 1);
           for (int v = 0; v < vectors; ++v)
-            writeOutput(b, kernel, at(first + column + i, indices[v]), live[v], sums[i * vectors + v] * norm);
+            write(at(first + column + i, indices[v]), live[v], sums[i * vectors + v] * norm);
         });
       }
     });

@@ -4,6 +4,7 @@
 
 #include "plugins/devices/cpu/gemm/blocking.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"
+#include "plugins/devices/cpu/lowering/summation.h"
 
 namespace sol::cpu {
 
@@ -35,8 +36,13 @@ struct Head {
   Size forEach(const Machine& machine, const Size& parts, const Size& work,
                const std::function<void(const Size& part)>& body);
 
-  // Sets `first` and `visible`. The latter is a multiple of `granule`, unless it is all keys.
+  // Sets `first`, `skipped` and `visible`. The last two are multiples of `granule`, unless they are all keys.
   void startPanel(const Size& panel, int granule);
+  // Whether some panels see more keys than others.
+  bool isMasked() const { return kind == ir::AttentionKind::Causal || ir::AttentionView{node}.hasBounds(); }
+  void forEachKey(const std::function<void(const Size& key)>& body) const { b.loop(skipped, visible, 1, body); }
+  // sumInBlocks() over the keys that the panel sees.
+  std::vector<Value> sumOverKeys(int sums, const PartialSums& partial) const;
   // The body's second argument is the vector's column in the panel.
   void forEachQuery(const ir::loop::VectorBody& body) const;
   // Packs the panel's rows of Q or of the output gradient, transposed: one line for each feature.
@@ -46,8 +52,11 @@ struct Head {
   // Widens 16-bit K or V into scratch memory, a vector at a time. Widening each scalar would outlast multiplying it.
   void widen(Operand operand, const Size& to) const;
   Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
-  // Replaces the scores of one vector of queries by exp(score - maximum), and returns 1 / the softmax's sum.
-  Value exponentiate(const Size& scores, const Size& query, const Lanes& lanes, bool withFactors) const;
+  // The scaled, biased and masked score of a vector of queries, from their product with a key.
+  Value score(Value product, const Size& query, const Size& key, const Lanes& lanes) const;
+  // Replaces the products of one vector of queries by exp(score - maximum), times any dropout factors. Returns the
+  // maximum, and 1 / the softmax's sum.
+  std::pair<Value, Value> exponentiate(const Size& scores, const Size& query, const Lanes& lanes) const;
   // PV: multiplies the weights with the rows of V or K, and passes the result to `sink`, a vector of queries at a time.
   using Sink =
       std::function<void(const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum)>;
@@ -55,6 +64,8 @@ struct Head {
 
   // PV with lanes over the features. It scales each query's result by its entry of `norms`, and writes the output.
   void multiplyPVAlongFeatures(Operand operand, const Size& weights, const Size& norms) const;
+  // Stores an element of the attention's output, after any epilogue.
+  void write(const Shape& coordinates, const Lanes& lanes, Value value) const;
   // Whether vectors along an operand's last dimension can be loaded whole.
   bool liesAlongFeatures(Operand operand) const;
 
@@ -70,6 +81,7 @@ struct Head {
   bool narrowsLastPanel = false;  // Whether multiplyQK() may leave out the vectors that hold no query.
   Shape position;                 // The head's coordinates along the leading dimensions.
   Size first;                     // The panel's first query.
+  Size skipped;                   // No query of the panel sees a key before this one.
   Size visible;                   // No query of the panel sees a key from this one on.
 };
 

@@ -31,6 +31,7 @@ constexpr int kRateUnit = 256;
 constexpr int kMostPrefetches = 16;
 // A is prefetched only for a shorter K. With a longer one, the processor has time to fetch it by itself.
 constexpr int64_t kShortK = 512;
+constexpr int64_t kLongTile = 256;
 
 // A short epilogue is applied to the accumulators in registers, which repeats its code for each accumulator.
 bool hasShortEpilogue(const Kernel& kernel) {
@@ -192,9 +193,13 @@ class ChannelsLastGemm {
                      .vector = [&](int v, const Size& step, const Shape& tap) { return weights[v](step, tap); },
                      .multiplyAdd = multiplyAdd_};
     if (blocksOfK_ != 1) tile.resume = blocks_.resumes(b_, work.blockOfK, blockChannels_);
+    // A tile with a long K has the time to fetch what its own epilogue needs. Otherwise it does so for the next tile.
+    if (const bool hasTime = !provablyLess(c_.k(), kLongTile); hasTime || number) {
+      b_.ifLess(blocksOfK_ - 2, work.blockOfK, [&] {
+        prefetchResults(hasTime ? first : first + rows, rows, (work.own.firstVector + panel * vectors_) * lanes_);
+      });
+    }
     if (number) {
-      b_.ifLess(blocksOfK_ - 2, work.blockOfK,
-                [&] { prefetchResults(first + rows, (work.own.firstVector + panel * vectors_) * lanes_); });
       tile.prefetch = [&](const Size& step) {
         // A cache line has the channels of four calls, which take a quarter of the next tile's rows each.
         for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && provablyLess(c_.k(), kShortK); ++i) {
@@ -210,8 +215,8 @@ class ChannelsLastGemm {
            number.has_value());
   }
 
-  void prefetchResults(const Size& firstPixel, const Size& firstFeature) {
-    for (int row = 0; row < rows_; ++row) {
+  void prefetchResults(const Size& firstPixel, int rows, const Size& firstFeature) {
+    for (int row = 0; row < rows; ++row) {
       for (int feature = 0; feature < width_; feature += 16) {
         prefetchEpilogue(b_, c_.kernel(), c_.resultAt(division_.batch, firstFeature + feature, firstPixel + row));
       }

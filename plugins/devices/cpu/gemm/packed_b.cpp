@@ -194,10 +194,18 @@ double PackedB::linesPerChannel(int vectors) const {
          kLineBytes;
 }
 
+bool PackedB::isFresh() const {
+  constexpr int64_t kCachedBytes = 2 << 20;
+  if (!inPlace_) return false;
+  const ir::loop::Array array = Source{c_, together_ == 2 ? Source::Pairs : Source::Plain}.at(0, 0, 0).array;
+  return !c_.kernel().inputs().at(array.buffer).parameter &&
+         provablyLess(array.elements * bytesOf(array.dtype), kCachedBytes);
+}
+
 void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const {
   const bool pairs = inPlace_ && together_ == 2;
   const Source source{c_, pairs ? Source::Pairs : Source::Converted};
-  if (!source.exists()) return;
+  if (!source.exists() || isFresh()) return;
   const int64_t terms = taps_ * (pairs ? 1 : together_);
   const ir::loop::Address start =
       source.at(cacheBlock.batch, cacheBlock.firstVector * lanes_, cacheBlock.firstChannel * terms);

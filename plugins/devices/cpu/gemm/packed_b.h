@@ -35,6 +35,8 @@ class PackedB {
   void prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const;
 
  private:
+  // Whether the plan itself has packed a small B, as it does before a loop. It is then in the cache already.
+  bool isFresh() const;
   // The position along N at which a vector starts. Vectors past the end give the last one's.
   Size featureOf(Builder& b, const Size& vector) const;
   // These two pack B that is contiguous along N, or by transposing it. Their channels are single ones, never pairs.

@@ -61,7 +61,7 @@ Grid lowerMap(Builder& b, const Site& site, const Schedule& /*schedule*/) {
     if (best.lanes == 1 || cost * sweep.waste() < lowest) {
       best = sweep;
       lowest = cost * sweep.waste();
-      weight = cost + kernel.size();
+      weight = cost + operationsIn(kernel);
     }
   }
   return {best.emit(b, machine, weight, writer(b)), 0};

@@ -1,7 +1,11 @@
 // Reductions, softmax and normalization. A row is all the elements that one reduction combines, and tasks divide the
 // rows. Vector lanes run along a row or across several, whichever reads better. A softmax makes three passes over a
 // row, for its maximum, its sum and its result, and so does a normalization, for its mean, its variance and its result.
+//
+// A kernel may have several reductions of the same rows. They take their turns on one row while it is in the cache, and
+// a last pass writes the outputs.
 #include <algorithm>
+#include <utility>
 
 #include "ir/library/layers.h"
 #include "ir/loop/math.h"
@@ -13,8 +17,10 @@ namespace {
 // Long sums are made of partial sums of this many steps, to keep the rounding error small. Those of float32 are added
 // in float64.
 constexpr int64_t kPartialSteps = 128;
+// An operand that is needed again is kept in scratch memory if its row has at most this many elements.
+constexpr int64_t kLongestKeptRow = 16384;
 
-// The row, or the vector of rows, at one position of a sweep.
+// The row, or the vector of rows, at one position of a sweep. It has a piece for each position along `along.outer`.
 class Row {
  public:
   Row(Builder& b, const Sweep& along, Shape coordinates, Lanes across)
@@ -25,28 +31,36 @@ class Row {
   using Term = std::function<Value(const Shape& coordinates, const Lanes& lanes, const Size& slot)>;
 
   int lanes() const { return along_.lanes * across_.count; }
-  Size length() const { return product(pick(along_.shape, along_.inner)); }
+  Size length() const { return pieces() * pieceLength(); }
 
-  Value first(const Kernel& kernel, NodeId node) const {
+  // The scratch memory that one value for each element takes.
+  Size slots() const { return pieces() * slotsOfPiece(); }
+
+  // The term of the row's first element.
+  Value first(const Term& term) const {
     const Lanes active = provablyLess(0, length()) ? across_ : across_.where(b_.less(0, length()));
-    return elementOf(b_, kernel, node, coordinates_, active);
+    return term(coordinates_, active, 0);
   }
 
-  void visit(const Visit& body) const { visit(0, length(), body); }
+  void visit(const Visit& body) const {
+    b_.loop(pieces(), [&](const Size& piece) { visit(piece, 0, pieceLength(), body); });
+  }
 
   Value fold(Op op, DType dtype, const Term& term) const {
     const Value neutral = splat(b_.constant(dtype, identityOf(op, dtype)), lanes());
     const int64_t chunk = kPartialSteps * along_.lanes;
     const bool widens = op == Op::Add && dtype == DType::F32 && !provablyLess(length(), chunk + 1);
     const Value total = b_.variable(cast(neutral, widens ? DType::F64 : dtype));
-    b_.loop(0, length(), chunk, [&](const Size& begin) {
+    const auto add = [&](const Size& piece, const Size& begin) {
       const Value partial = b_.variable(neutral);
-      visit(begin, min(begin + chunk, length()), [&](const Shape& at, const Lanes& active, const Size& slot) {
-        const Value next = active.fill(term(at, active, slot), neutral);
-        b_.assign(partial, compute(op, {b_.read(partial), next}));
-      });
+      visit(piece, begin, min(begin + chunk, pieceLength()),
+            [&](const Shape& at, const Lanes& active, const Size& slot) {
+              const Value next = active.fill(term(at, active, slot), neutral);
+              b_.assign(partial, compute(op, {b_.read(partial), next}));
+            });
       b_.assign(total, compute(op, {b_.read(total), cast(b_.read(partial), total.dtype())}));
-    });
+    };
+    b_.loop(pieces(), [&](const Size& piece) { b_.loop(0, pieceLength(), chunk, std::bind_front(add, piece)); });
     const Value whole = cast(b_.read(total), dtype);
     return along_.lanes > 1 ? horizontal(op, whole) : whole;
   }
@@ -55,15 +69,21 @@ class Row {
     storeScratch(b_, slot, splat(value, lanes()));
     return value;
   }
-  Value kept(const Size& slot) const { return loadScratch(b_, slot, lanes()); }
+  Value kept(const Size& slot, int count) const { return loadScratch(b_, slot, count); }
 
  private:
-  void visit(const Size& begin, const Size& end, const Visit& body) const {
-    forEachVector(b_, begin, end, length(), along_.lanes, [&](const Size& index, const Size& first, const Lanes& own) {
-      Shape coordinates = coordinates_;
-      place(coordinates, along_.shape, along_.inner, index);
-      body(coordinates, along_.lanes > 1 ? own : across_, first * across_.count);
-    });
+  Size pieces() const { return product(pick(along_.shape, along_.outer)); }
+  Size pieceLength() const { return product(pick(along_.shape, along_.inner)); }
+  Size slotsOfPiece() const { return ceilDiv(pieceLength(), along_.lanes) * lanes(); }
+
+  void visit(const Size& piece, const Size& begin, const Size& end, const Visit& body) const {
+    Shape coordinates = coordinates_;
+    place(coordinates, along_.shape, along_.outer, piece);
+    forEachVector(b_, begin, end, pieceLength(), along_.lanes,
+                  [&](const Size& index, const Size& first, const Lanes& own) {
+                    place(coordinates, along_.shape, along_.inner, index);
+                    body(coordinates, along_.lanes > 1 ? own : across_, piece * slotsOfPiece() + first * across_.count);
+                  });
   }
 
   Builder& b_;
@@ -72,39 +92,99 @@ class Row {
   Lanes across_;
 };
 
-void softmax(Builder& b, const Kernel& kernel, const Node& node, const Row& row) {
-  const Value peak = row.fold(Op::Max, b.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
-    return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes));
-  });
-  const Value sum = row.fold(Op::Add, b.working(), [&](const Shape&, const Lanes&, const Size& slot) {
-    return row.keep(slot, ir::loop::elementwise(Op::Exp, {row.kept(slot) - peak}));
-  });
-  row.visit([&](const Shape& at, const Lanes& lanes, const Size& slot) {
-    writeOutput(b, kernel, at, lanes, row.kept(slot) * (b.real(1) / sum));
-  });
-}
+// Computes a kernel's reductions on one row, in their order, and remembers what later ones and the outputs can reuse.
+class Reductions {
+ public:
+  Reductions(Builder& b, const Kernel& kernel, const Row& row) : b_(b), kernel_(kernel), row_(row) {
+    const std::vector<int> uses = useCounts(kernel);
+    for (NodeId id = 0; id < kernel.size(); ++id) {
+      const Node& node = kernel[id];
+      if (node.op == Op::Softmax) {
+        softmax(id);
+      } else if (node.op == Op::Normalize) {
+        normalize(id);
+      } else if (node.family() == ir::Family::Reduction) {
+        reduce(id, uses[node.operands[0]] > 1);
+      }
+    }
+  }
 
-// Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
-// to the row's first element, and the variance is taken around the mean in a pass of its own.
-void normalize(Builder& b, const Kernel& kernel, const Node& node, const Row& row) {
-  const Value count = cast(b.lower(row.length()), b.working());
-  const Value origin = row.first(kernel, node.operands[0]);
-  const Value sum = row.fold(Op::Add, b.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
-    return row.keep(slot, elementOf(b, kernel, node.operands[0], at, lanes) - origin);
-  });
-  const auto centred = [&](const Size& slot) { return row.kept(slot) - sum / count; };
-  const Value isFar = less(b.real(ir::kFarMean), compute(Op::Abs, {sum / count}));
-  const Value shrink = select(isFar, b.real(ir::kScaleOfFarRows), b.real(1));
-  const Value squares = row.fold(Op::Add, b.working(), [&](const Shape&, const Lanes&, const Size& slot) {
-    const Value x = centred(slot) * shrink;
-    return x * x;
-  });
-  const Value epsilon = elementOf(b, kernel, node.operands[1], {}, {});
-  const Value scale = shrink / compute(Op::Sqrt, {squares / count + epsilon * shrink * shrink});
-  row.visit([&](const Shape& at, const Lanes& lanes, const Size& slot) {
-    writeOutput(b, kernel, at, lanes, centred(slot) * scale);
-  });
-}
+  // For the elements at `slot`. `count` is how many lanes those have.
+  ir::loop::Given given(const Size& slot, int count) const {
+    return [=, this](NodeId id, const Shape&) {
+      const auto found = known_.find(id);
+      return found == known_.end() ? std::nullopt : std::optional(found->second(slot, count));
+    };
+  }
+  const Size& scratch() const { return scratch_; }
+
+ private:
+  Row::Term operandOf(NodeId id) const {
+    return [=, this](const Shape& at, const Lanes& lanes, const Size& slot) {
+      return elementOf(b_, kernel_, kernel_[id].operands[0], at, lanes, given(slot, lanes.count));
+    };
+  }
+
+  // Where a value for each of the row's elements can be kept.
+  Size reserve() { return std::exchange(scratch_, scratch_ + row_.slots()); }
+
+  void reduce(NodeId id, bool isOperandReused) {
+    const Node& node = kernel_[id];
+    const NodeId operand = node.operands[0];
+    const bool keeps = isOperandReused && kernel_[operand].family() == ir::Family::Elementwise &&
+                       !known_.contains(operand) && node.type.dtype == b_.working() && isFloat(node.type.dtype) &&
+                       row_.length().nominal() <= kLongestKeptRow;
+    const Size start = keeps ? reserve() : 0;
+    const Row::Term term = operandOf(id);
+    const Value total =
+        row_.fold(combinerOf(node.op), node.type.dtype, [&](const Shape& at, const Lanes& lanes, const Size& slot) {
+          return keeps ? row_.keep(start + slot, term(at, lanes, slot)) : term(at, lanes, slot);
+        });
+    known_[id] = [=](const Size&, int) { return total; };
+    if (keeps) known_[operand] = [=, this](const Size& slot, int count) { return row_.kept(start + slot, count); };
+  }
+
+  void softmax(NodeId id) {
+    const Size start = reserve();
+    const Value peak = row_.fold(Op::Max, b_.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
+      return row_.keep(start + slot, operandOf(id)(at, lanes, slot));
+    });
+    const Value sum = row_.fold(Op::Add, b_.working(), [&](const Shape&, const Lanes& lanes, const Size& slot) {
+      return row_.keep(start + slot, ir::loop::elementwise(Op::Exp, {row_.kept(start + slot, lanes.count) - peak}));
+    });
+    known_[id] = [=, this](const Size& slot, int count) { return row_.kept(start + slot, count) * (b_.real(1) / sum); };
+  }
+
+  // Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
+  // to the row's first element, and the variance is taken around the mean in a pass of its own.
+  void normalize(NodeId id) {
+    Builder& b = b_;
+    const Size start = reserve();
+    const Value length = cast(b.lower(row_.length()), b.working());
+    const Value origin = row_.first(operandOf(id));
+    const Value sum = row_.fold(Op::Add, b.working(), [&](const Shape& at, const Lanes& lanes, const Size& slot) {
+      return row_.keep(start + slot, operandOf(id)(at, lanes, slot) - origin);
+    });
+    const auto centred = [=, this](const Size& slot, int count) {
+      return row_.kept(start + slot, count) - sum / length;
+    };
+    const Value isFar = less(b.real(ir::kFarMean), compute(Op::Abs, {sum / length}));
+    const Value shrink = select(isFar, b.real(ir::kScaleOfFarRows), b.real(1));
+    const Value squares = row_.fold(Op::Add, b.working(), [&](const Shape&, const Lanes& lanes, const Size& slot) {
+      const Value x = centred(slot, lanes.count) * shrink;
+      return x * x;
+    });
+    const Value epsilon = elementOf(b, kernel_, kernel_[id].operands[1], {}, {});
+    const Value scale = shrink / compute(Op::Sqrt, {squares / length + epsilon * shrink * shrink});
+    known_[id] = [=](const Size& slot, int count) { return centred(slot, count) * scale; };
+  }
+
+  Builder& b_;
+  const Kernel& kernel_;
+  const Row& row_;
+  std::map<NodeId, std::function<Value(const Size& slot, int count)>> known_;
+  Size scratch_;
+};
 
 Grid lowerRows(Builder& b, const Site& site, const Schedule& /*schedule*/) {
   const Kernel& kernel = site.kernel;
@@ -125,32 +205,47 @@ Grid lowerRows(Builder& b, const Site& site, const Schedule& /*schedule*/) {
     };
     return ir::loop::probe(read).total() * sweep.waste();
   };
-  Sweep along{shape, kept, reduced, lanes};
+  Sweep along{shape, {}, reduced, lanes};
   Sweep across{shape, kept, {}, 1};
-  double lowest = price(along);
+  double lowest = price({shape, kept, reduced, lanes});
+  for (size_t outer = 1; outer < reduced.size(); ++outer) {
+    const auto cut = reduced.begin() + static_cast<int64_t>(outer);
+    Sweep trial{shape, kept, {cut, reduced.end()}, lanes};
+    trial.outer.insert(trial.outer.end(), reduced.begin(), cut);
+    if (const double cost = price(trial); cost < lowest) {
+      lowest = cost;
+      along = {shape, {reduced.begin(), cut}, trial.inner, lanes};
+    }
+  }
   for (auto cut = kept.begin(); cut != kept.end(); ++cut) {
     Sweep trial{shape, reduced, {cut, kept.end()}, lanes};
     trial.outer.insert(trial.outer.end(), kept.begin(), cut);
     if (const double cost = price(trial); cost < lowest) {
       lowest = cost;
-      along.lanes = 1;
+      along = {shape, {}, reduced, 1};
       across = {shape, {kept.begin(), cut}, trial.inner, lanes};
     }
   }
 
-  const Size length = product(pick(shape, reduced));
-  const bool composite = infoOf(node.op).isComposite();
-  const Size weight = ceilDiv(length, along.lanes) * (composite ? 16 : 4);
+  Shape oneForEachRow = shape;
+  for (const int axis : reduced) oneForEachRow[axis] = 1;
+  const std::vector<int> ofElements = ir::loop::outputsOf(kernel, shape);
+  const std::vector<int> ofRows =
+      oneForEachRow == shape ? std::vector<int>() : ir::loop::outputsOf(kernel, oneForEachRow);
+  const Size weight = ceilDiv(product(pick(shape, reduced)), along.lanes) * (ofElements.empty() ? 4 : 16);
+  Size scratch;
   const Size tasks = across.emit(b, site.machine, weight, [&](const Shape& coordinates, const Lanes& active) {
     const Row row(b, along, coordinates, active);
-    if (node.op == Op::Softmax) return softmax(b, kernel, node, row);
-    if (node.op == Op::Normalize) return normalize(b, kernel, node, row);
-    const auto term = [&](const Shape& at, const Lanes& own, const Size&) {
-      return elementOf(b, kernel, node.operands[0], at, own);
-    };
-    writeOutput(b, kernel, coordinates, active, row.fold(combinerOf(node.op), node.type.dtype, term));
+    const Reductions reductions(b, kernel, row);
+    scratch = reductions.scratch();
+    if (!ofElements.empty()) {
+      row.visit([&](const Shape& at, const Lanes& own, const Size& slot) {
+        writeOutputs(b, kernel, ofElements, at, own, reductions.given(slot, own.count));
+      });
+    }
+    writeOutputs(b, kernel, ofRows, coordinates, active, reductions.given(0, active.count));
   });
-  return {tasks, composite ? length * across.lanes + lanes : 0};
+  return {tasks, scratch};
 }
 
 }  // namespace

@@ -1,69 +1,13 @@
 // The kernels in which one element depends on those before it. Tasks divide the lines that are independent.
 //
 //   A scan walks each line in order, with vector lanes across lines where they lie side by side.
-//   A sort is a stable merge sort of each line, in scratch memory.
-//   A scatter copies its base, and then applies the updates in their order.
+//   A scatter copies its base, unless it works in place, and then applies the updates in their order.
 #include <algorithm>
-#include <bit>
 
 #include "plugins/devices/cpu/lowering/sweep.h"
 
 namespace sol::cpu {
 namespace {
-
-// A stable merge sort of one row, between two halves of the scratch memory. An entry is a key and its first position.
-// Only the first `wanted` entries of a run can matter, so no more are merged.
-class RowSort {
- public:
-  RowSort(Builder& b, Size length, Size wanted) : b_(b), length_(std::move(length)), wanted_(std::move(wanted)) {}
-
-  Size scratch() const { return length_ * 4; }
-
-  void put(const Size& entry, Value key, Value position) const {
-    storeScratch(b_, entry * 2, key);
-    storeScratch(b_, entry * 2 + 1, position);
-  }
-  Value position(const Size& entry) const { return loadScratch(b_, entry * 2 + 1, 1); }
-
-  // Returns where the sorted entries start.
-  Size run() const {
-    const Value side = b_.variable(b_.lower(0));
-    b_.loop(std::bit_width(static_cast<uint64_t>(length_.isConstant() ? length_.constant() : kMaxElements)),
-            [&](const Size& pass) {
-              const Size width = named(compute(Op::ShiftLeft, {b_.lower(1), b_.lower(pass)}));
-              b_.ifLess(width, length_, [&] {
-                const Size from = named(b_.read(side));
-                b_.loop(b_.name(ceilDiv(length_, width * 2)),
-                        [&](const Size& pair) { merge(from, b_.name(pair * width * 2), width); });
-                b_.assign(side, b_.lower(length_ - from));
-              });
-            });
-    return named(b_.read(side));
-  }
-
- private:
-  Size named(Value value) const { return b_.name(value, Size::symbol(-1)); }
-  Value key(const Size& entry) const { return loadScratch(b_, entry * 2, 1); }
-
-  void merge(const Size& from, const Size& begin, const Size& width) const {
-    const Size middle = b_.name(min(begin + width, length_));
-    const Size end = b_.name(min(begin + width * 2, length_));
-    const Value left = b_.variable(b_.lower(begin));
-    b_.loop(b_.name(min(end - begin, wanted_)), [&](const Size& done) {
-      const Size i = named(b_.read(left));
-      const Size j = b_.name(middle + done - (i - begin));
-      const Value rightWins = less(key(from + min(j, length_ - 1)), key(from + min(i, length_ - 1)));
-      const Value takesRight = b_.less(j, end) & (b_.less(middle - 1, i) | rightWins);
-      const Size taken = from + named(select(takesRight, b_.lower(j), b_.lower(i)));
-      put(length_ - from + begin + done, key(taken), position(taken));
-      b_.assign(left, select(takesRight, b_.lower(i), b_.lower(i + 1)));
-    });
-  }
-
-  Builder& b_;
-  Size length_;
-  Size wanted_;
-};
 
 Grid lowerScan(Builder& b, const Site& site, const Schedule& /*schedule*/) {
   const Kernel& kernel = site.kernel;
@@ -83,30 +27,6 @@ Grid lowerScan(Builder& b, const Site& site, const Schedule& /*schedule*/) {
     });
   });
   return {tasks, 0};
-}
-
-Grid lowerSort(Builder& b, const Site& site, const Schedule& /*schedule*/) {
-  const Kernel& kernel = site.kernel;
-  const Node& node = site.node();
-  const auto axis = axisOf(node);
-  const ir::Type& keys = kernel[node.operands[0]].type;
-  Sweep rows{keys.shape, kernel.outputs().front().order, {}, 1};
-  std::erase(rows.outer, axis);
-  const Size wanted = min(node.type.shape[axis], keys.shape[axis]);
-  const RowSort sort(b, keys.shape[axis], wanted);
-  const Size tasks = rows.emit(b, site.machine, keys.shape[axis] * 64, [&](Shape at, const Lanes&) {
-    b.loop(keys.shape[axis], [&](const Size& position) {
-      at[axis] = position;
-      const Value key = cast(elementOf(b, kernel, node.operands[0], at, {}), DType::I64);
-      sort.put(position, keys.dtype == DType::U64 ? key + b.integer(DType::I64, INT64_MIN) : key, b.lower(position));
-    });
-    const Size sorted = sort.run();
-    b.loop(wanted, [&](const Size& place) {
-      at[axis] = place;
-      writeOutput(b, kernel, at, {}, sort.position(sorted + place));
-    });
-  });
-  return {tasks, sort.scratch()};
 }
 
 // Each task owns a band of the output, so updates to the same element apply in their order, with no atomics.
@@ -145,16 +65,18 @@ Grid lowerScatter(Builder& b, const Site& site, const Schedule& /*schedule*/) {
   };
 
   const Size extent = axis < 0 ? 1 : shape[axis];
-  const Size tasks = max(
-      min(threadsFor(machine, product(shape) / machine.isa.lanes + product(updates.shape) / walk.lanes), extent), 1);
+  const bool inPlace = ir::loop::scattersInPlace(kernel, node);
+  const Size copied = inPlace ? 0 : product(shape) / machine.isa.lanes;
+  const Size tasks = max(min(threadsFor(machine, copied + product(updates.shape) / walk.lanes), extent), 1);
   const Size task = taskIndex(b, tasks);
   const ir::loop::Band band{axis, boundary(b, task, tasks, extent), boundary(b, task + 1, tasks, extent)};
   b.loop(band.begin, band.end, 1, [&](const Size& counter) {
     const Size position = b.name(counter, extent);
-    copy.emit(b, alone, 1, [&](Shape at, const Lanes& lanes) {
+    const auto copyBase = [&](Shape at, const Lanes& lanes) {
       if (axis >= 0) at[axis] = position;
       writeOutput(b, kernel, at, lanes, elementOf(b, kernel, node.operands[0], at, lanes));
-    });
+    };
+    if (!inPlace) copy.emit(b, alone, 1, copyBase);
     if (followed >= 0) update(position, std::nullopt);
   });
   if (followed < 0) update(0, tasks == 1 ? std::nullopt : std::optional(band));
@@ -162,8 +84,6 @@ Grid lowerScatter(Builder& b, const Site& site, const Schedule& /*schedule*/) {
 }
 
 }  // namespace
-
-extern constexpr KernelKind kSort{[](const Site& site) { return site.node().op == Op::Argsort; }, lowerSort};
 
 extern constexpr KernelKind kScan{[](const Site& site) { return site.node().family() == ir::Family::Serial; },
                                   lowerScan};

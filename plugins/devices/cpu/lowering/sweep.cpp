@@ -11,9 +11,12 @@ constexpr int64_t kGranule = 16;
 void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates) {
   const ir::Port& output = kernel.outputs().front();
   const ir::Type& type = kernel[output.node].type;
-  const ir::loop::Address result = ir::loop::outputAddress(kernel, coordinates);
-  prefetch(b, result.array, result.offset);
-  std::set<NodeId> open{output.node};
+  std::set<NodeId> open;
+  for (const int number : ir::loop::outputsOf(kernel)) {
+    const ir::loop::Address result = ir::loop::outputAddress(kernel, coordinates, number);
+    prefetch(b, result.array, result.offset);
+    open.insert(kernel.outputs()[number].node);
+  }
   while (!open.empty()) {
     const NodeId id = open.extract(std::prev(open.end())).value();
     if (const auto address = ir::loop::addressOf(kernel, id, coordinates)) {
@@ -22,6 +25,15 @@ void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates
       open.insert(kernel[id].operands.begin(), kernel[id].operands.end());
     }
   }
+}
+
+int operationsIn(const Kernel& kernel) {
+  constexpr int kOfASeries = 16;
+  constexpr std::array kSeries{Op::Exp, Op::Log, Op::Tanh, Op::Erf, Op::Erfc, Op::Sin, Op::Cos, Op::Atan};
+  int count = 0;
+  for (NodeId id = 0; id < kernel.size(); ++id)
+    count += std::ranges::count(kSeries, kernel[id].op) > 0 ? kOfASeries : 1;
+  return count;
 }
 
 void place(Shape& coordinates, const Shape& shape, const Axes& axes, const Size& position) {

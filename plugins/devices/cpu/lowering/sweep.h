@@ -31,4 +31,7 @@ void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates
 // Sets the coordinates along `axes` from one row-major position.
 void place(Shape& coordinates, const Shape& shape, const Axes& axes, const Size& position);
 
+// A rough count of the instructions that one element of an elementwise kernel takes.
+int operationsIn(const Kernel& kernel);
+
 }  // namespace sol::cpu

@@ -16,7 +16,7 @@ Contraction toPartials(Contraction contraction, const Array& partials, const Siz
   contraction.scratchTaken = ceilDiv(partials.elements, 64) * 64;
   contraction.write = [=](Builder& b, const std::vector<Cell>& cells) {
     storeCells(b, cells, [&](const Cell& cell) {
-      return std::pair(ir::loop::Address{partials, flatten(cell.at, results)}, cell.anchor.value_or(b.real(0)));
+      return Stores{{{partials, flatten(cell.at, results)}, cell.anchor.value_or(b.real(0))}};
     });
   };
   return contraction;
@@ -82,7 +82,8 @@ void lowerForLibrary(Lowering& out, const Contraction& contraction) {
   const DType dtype = sample->array.dtype;
   const Shape extents{contraction.batches, contraction.a.extent, contraction.b.extent, contraction.k()};
   const ir::Port& output = out.kernel.outputs().front();
-  const bool direct = output.node == out.anchor && std::ranges::is_sorted(output.order);
+  const bool isPlain = out.kernel.outputs().size() == 1 && !output.subarray;
+  const bool direct = isPlain && output.node == out.anchor && std::ranges::is_sorted(output.order);
   const Array sums{ir::loop::kScratch, DType::F32, extents[0] * extents[1] * extents[2]};
   const Contraction part = direct ? contraction : toPartials(contraction, sums, 1);
   const LibraryMatmul call{dtype,
@@ -90,7 +91,7 @@ void lowerForLibrary(Lowering& out, const Contraction& contraction) {
                            extents,
                            {stridesOf(contraction, contraction.a, dtype), stridesOf(contraction, contraction.b, dtype)},
                            part.scratchTaken * bytesOf(DType::F32),
-                           static_cast<int>(out.kernel.inputs().size()) + (direct ? 0 : 1)};
+                           static_cast<int>(out.kernel.inputs().size() + (direct ? 0 : out.kernel.outputs().size()))};
   out.scratch(DType::F32, part.scratchTaken + kSpareElements);
   const auto lower = out.schedule.mma != 0 ? lowerMma : lowerTiles;
   lower(out, part);

@@ -112,8 +112,8 @@ class Winograd {
     };
     const auto write = [this](Builder& b, const std::vector<Cell>& cells) {
       storeCells(b, cells, [&](const Cell& cell) {
-        return std::pair(ir::loop::Address{memory_, productAt(cell.at[0], cell.at[1], cell.at[2])},
-                         cell.anchor.value_or(b.real(0)));
+        return std::vector{std::pair(ir::loop::Address{memory_, productAt(cell.at[0], cell.at[1], cell.at[2])},
+                                     cell.anchor.value_or(b.real(0)))};
       });
     };
     return {DType::F32, kPoints, {channels_}, {count_, true, ofPatches}, {features_, false, ofFilters}, write};

@@ -1,7 +1,8 @@
 // Reductions, softmax and normalization. A row is all the elements that one reduction combines. A workgroup has
 // `across` teams of `team` threads, and a team works on one row: each member combines some of its elements in
 // registers, and the team then combines those results. A reduction with only a few long rows splits them among
-// workgroups, and a second program combines the parts.
+// workgroups, and a second program combines the parts. A kernel may have several reductions of the same rows, which its
+// team does one after another.
 #include <algorithm>
 
 #include "ir/library/layers.h"
@@ -45,7 +46,6 @@ class Row {
       : group_(group),
         b_(group.b),
         kernel_(out.kernel),
-        node_(out.node()),
         layout_(layout),
         teams_(teams),
         own_(runOf(b_, item, 1, layout.count())),
@@ -54,38 +54,81 @@ class Row {
     for (size_t i = 0; i < kept.size(); ++i) start_[layout.kept[i]] = kept[i];
   }
 
-  Value fold(Op op, const Size& begin, const Size& end, const std::function<Value(Value)>& term) const {
+  // Combines a function of the elements of a reduction's operand.
+  Value fold(const Node& node, Op op, const Size& begin, const Size& end,
+             const std::function<Value(Value)>& term) const {
     const auto add = [&](const Size& run, Value total) {
-      for (const Shape& at : elementsOf(run)) total = compute(op, {total, term(element(at))});
+      for (const Shape& at : elementsOf(run)) total = compute(op, {total, term(element(node, at))});
       return total;
     };
-    return teams_.fold(group_, op, node_.type.dtype, begin, end, add);
-  }
-  Value fold(Op op, const std::function<Value(Value)>& term = std::identity()) const {
-    return fold(op, 0, layout_.runs(), term);
-  }
-
-  Value first() const {
-    const Lanes lanes{.mayStray = !provablyLess(0, layout_.length())};
-    return elementOf(b_, kernel_, node_.operands[0], start_, lanes);
+    return teams_.fold(group_, op, node.type.dtype, begin, end, add);
   }
 
   // Holds for the one thread that writes the row's result.
   Condition leads() const { return both(own_.inside[0], below(b_, teams_.member(group_), 1)); }
   void writeOne(Value result) const { writeCells(b_, kernel_, {{start_, result, leads()}}); }
 
-  void writeEach(const std::function<Value(Value)>& result) const {
-    when(b_, own_.inside[0], [&] {
-      teams_.visit(group_, 0, layout_.runs(), [&](const Size& run) {
-        std::vector<Cell> cells;
-        for (const Shape& at : elementsOf(run)) cells.push_back({at, result(element(at))});
-        writeCells(b_, kernel_, cells);
-      });
-    });
+  void reduceAndWrite() {
+    for (NodeId id = 0; id < kernel_.size(); ++id) {
+      const Node& node = kernel_[id];
+      if (node.op == Op::Softmax) {
+        softmax(id);
+      } else if (node.op == Op::Normalize) {
+        normalize(id);
+      } else if (node.family() == ir::Family::Reduction) {
+        known_[id] = [total = fold(node, combinerOf(node.op))](const Shape&) { return total; };
+      }
+    }
+    const std::vector<int> ofElements = ir::loop::outputsOf(kernel_, layout_.shape);
+    const auto writeRun = [&](const Size& run) {
+      const std::vector<Cell> cells = mapped(elementsOf(run), [](const Shape& at) { return Cell{at}; });
+      writeCells(b_, kernel_, ofElements, cells, given());
+    };
+    if (!ofElements.empty()) when(b_, own_.inside[0], [&] { teams_.visit(group_, 0, layout_.runs(), writeRun); });
+    std::vector<int> ofRows = ir::loop::outputsOf(kernel_);
+    std::erase_if(ofRows, [&](int output) { return std::ranges::count(ofElements, output) > 0; });
+    writeCells(b_, kernel_, ofRows, {{.at = start_, .inside = leads()}}, given());
   }
 
  private:
-  Value element(const Shape& at) const { return elementOf(b_, kernel_, node_.operands[0], at, {}); }
+  ir::loop::Given given() const {
+    return [this](NodeId id, const Shape& at) {
+      const auto found = known_.find(id);
+      return found == known_.end() ? std::nullopt : std::optional(found->second(at));
+    };
+  }
+
+  Value element(const Node& node, const Shape& at, const Lanes& lanes = {}) const {
+    return elementOf(b_, kernel_, node.operands[0], at, lanes, given());
+  }
+
+  Value fold(const Node& node, Op op, const std::function<Value(Value)>& term = std::identity()) const {
+    return fold(node, op, 0, layout_.runs(), term);
+  }
+
+  void softmax(NodeId id) {
+    const Node& node = kernel_[id];
+    const Value peak = fold(node, Op::Max);
+    const auto weight = [=](Value x) { return ir::loop::elementwise(Op::Exp, {x - peak}); };
+    const Value scale = b_.real(1) / fold(node, Op::Add, weight);
+    known_[id] = [=, this, &node](const Shape& at) { return weight(element(node, at)) * scale; };
+  }
+
+  // Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
+  // to the row's first element, and the variance is taken around the mean in a pass of its own.
+  void normalize(NodeId id) {
+    const Node& node = kernel_[id];
+    const Value count = cast(b_.lower(layout_.length()), b_.working());
+    const Value epsilon = elementOf(b_, kernel_, node.operands[1], {}, {});
+    const Value origin = element(node, start_, {.mayStray = !provablyLess(0, layout_.length())});
+    const Value mean = fold(node, Op::Add, [&](Value x) { return x - origin; }) / count;
+    const auto centred = [=](Value x) { return x - origin - mean; };
+    const Value shrink =
+        select(less(b_.real(ir::kFarMean), compute(Op::Abs, {mean})), b_.real(ir::kScaleOfFarRows), b_.real(1));
+    const Value squares = fold(node, Op::Add, [&](Value x) { return centred(x) * shrink * (centred(x) * shrink); });
+    const Value scale = shrink / compute(Op::Sqrt, {squares / count + epsilon * shrink * shrink});
+    known_[id] = [=, this, &node](const Shape& at) { return centred(element(node, at)) * scale; };
+  }
 
   std::vector<Shape> elementsOf(const Size& run) const {
     std::vector<Shape> elements(layout_.width, start_);
@@ -100,33 +143,12 @@ class Row {
   Workgroup& group_;
   Builder& b_;
   const Kernel& kernel_;
-  const Node& node_;
   const RowLayout& layout_;
   Teams teams_;
   Run own_;
   Shape start_;
+  std::map<NodeId, std::function<Value(const Shape&)>> known_;  // The elements of the reductions that are done.
 };
-
-void softmax(Builder& b, const Row& row) {
-  const Value peak = row.fold(Op::Max);
-  const auto weight = [&](Value x) { return ir::loop::elementwise(Op::Exp, {x - peak}); };
-  const Value scale = b.real(1) / row.fold(Op::Add, weight);
-  row.writeEach([&](Value x) { return weight(x) * scale; });
-}
-
-// Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
-// to the row's first element, and the variance is taken around the mean in a pass of its own.
-void normalize(Builder& b, const Row& row, const Size& length, Value epsilon) {
-  const Value count = cast(b.lower(length), b.working());
-  const Value origin = row.first();
-  const Value mean = row.fold(Op::Add, [&](Value x) { return x - origin; }) / count;
-  const auto centred = [&](Value x) { return x - origin - mean; };
-  const Value shrink =
-      select(less(b.real(ir::kFarMean), compute(Op::Abs, {mean})), b.real(ir::kScaleOfFarRows), b.real(1));
-  const Value squares = row.fold(Op::Add, [&](Value x) { return centred(x) * shrink * (centred(x) * shrink); });
-  const Value scale = shrink / compute(Op::Sqrt, {squares / count + epsilon * shrink * shrink});
-  row.writeEach([&](Value x) { return centred(x) * scale; });
-}
 
 void reduceSplit(Lowering& out, const RowLayout& layout, const Teams& teams, const Size& splits) {
   const Node& node = out.node();
@@ -140,7 +162,8 @@ void reduceSplit(Lowering& out, const RowLayout& layout, const Teams& teams, con
     const Size item = b.name(teams.item(group) - split * groups * teams.count);
     const Size runs = b.name(ceilDiv(layout.runs(), count));
     const Row row(group, out, layout, teams, item);
-    const Value partial = row.fold(op, split * runs, b.name(min(split * runs + runs, layout.runs())), std::identity());
+    const Value partial =
+        row.fold(node, op, split * runs, b.name(min(split * runs + runs, layout.runs())), std::identity());
     when(b, row.leads(), [&] { store(b, partials, item * count + split, {}, partial); });
   });
   out.add(teams.threads(), groups, [&](Workgroup& group) {
@@ -156,19 +179,18 @@ void reduceSplit(Lowering& out, const RowLayout& layout, const Teams& teams, con
 }
 
 void lowerRows(Lowering& out) {
-  const Node& node = out.node();
   const RowLayout layout(out);
   const Teams teams{out.schedule.team, out.schedule.across, layout.liesAlong};
   const Size groups = ceilDiv(layout.count(), teams.count);
   const auto whole = [&] {
-    out.add(teams.threads(), groups, [&](Workgroup& group) {
-      const Row row(group, out, layout, teams, teams.item(group));
-      if (node.op == Op::Softmax) return softmax(group.b, row);
-      if (node.op != Op::Normalize) return row.writeOne(row.fold(combinerOf(node.op)));
-      normalize(group.b, row, layout.length(), elementOf(group.b, out.kernel, node.operands[1], {}, {}));
-    });
+    out.add(teams.threads(), groups,
+            [&](Workgroup& group) { Row(group, out, layout, teams, teams.item(group)).reduceAndWrite(); });
   };
-  if (infoOf(node.op).isComposite()) return whole();
+  const Kernel& kernel = out.kernel;
+  const auto anchors =
+      std::ranges::count_if(ir::axesBetween(0, kernel.size()), [&](NodeId id) { return isAnchor(kernel[id]); });
+  const bool givesOneForEachRow = ir::loop::outputsOf(kernel, layout.shape).empty();
+  if (anchors > 1 || !givesOneForEachRow) return whole();
   const Size splits = min(layout.runs() / (kLeastSteps * teams.size), kEnoughGroups / max(groups, 1));
   out.either(splits, 2, whole, [&] { reduceSplit(out, layout, teams, splits); });
 }

@@ -132,7 +132,8 @@ void lowerScatter(Lowering& out) {
   const Node& node = out.node();
   const Shape& shape = node.type.shape;
   const Shape& updates = kernel[node.operands[1]].type.shape;
-  lowerMap(out, [&](Builder& b, const Shape& at) { return elementOf(b, kernel, node.operands[0], at, {}); });
+  if (!ir::loop::scattersInPlace(kernel, node))
+    lowerMap(out, [&](Builder& b, const Shape& at) { return elementOf(b, kernel, node.operands[0], at, {}); });
 
   Axes parallel;
   Axes serial;

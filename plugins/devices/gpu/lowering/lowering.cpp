@@ -28,12 +28,13 @@ void Lowering::add(int threads, const Size& groups, const Body& body, const Shap
   if (groups == 0) return;
   if (threads > limits.threads) fail(SOL_INVALID, "the device lacks workgroups of {} threads", threads);
   const ir::loop::Conventions conventions{DType::I32, limits.vector, true};
-  Builder b(static_cast<int>(kernel.inputs().size()), anchor < 0 ? DType::F32 : node().type.dtype, conventions);
+  Builder b(static_cast<int>(kernel.inputs().size()), ir::loop::workingType(kernel), conventions);
   Workgroup group(b, limits, threads, groups);
   body(group);
   Part part{prune(b.finish())};
   if (limits.float64 == 0 && needsOf(part.program, threads, limits).float64 != 0)
     part.program = prune(withoutFloat64(part.program, conventions));
+  part.program.outputs = static_cast<int>(kernel.outputs().size());
   part.needs = needsOf(part.program, threads, limits);
   if (const std::string lack = shortfall(limits, part.needs); !lack.empty())
     fail(SOL_INVALID, "the device lacks {}", lack);

@@ -23,7 +23,8 @@ void writeTexel(Builder& b, const Kernel& kernel, std::span<const Cell> cells) {
   const ir::Port& port = kernel.outputs().front();
   Values channels;
   for (const Cell& cell : cells)
-    channels.push_back(convert(outputElement(b, kernel, cell.at, cell.anchor), DType::F32));
+    channels.push_back(
+        convert(elementOf(b, kernel, port.node, cell.at, {}, givenAnchor(kernel, cell.anchor)), DType::F32));
   const auto [x, y] = texelOf(kernel[port.node].type.shape, port.texture, cells.front().at);
   b.effect(
       {.code = Code::StoreTexel, .operands = {join(channels).id, b.lower(x).id, b.lower(y).id}, .buffer = b.inputs()});
@@ -73,29 +74,39 @@ void storeCells(Builder& b, const std::vector<Cell>& cells, const Destination& d
     return;
   }
   when(b, cells.front().inside, [&] {
-    std::vector<ir::loop::Address> addresses;
-    Values values;
-    bool consecutive = true;
-    for (const Cell& cell : cells) {
-      const auto [address, value] = destination(cell);
-      addresses.push_back(address);
-      consecutive = consecutive && address.offset == addresses.front().offset + std::ssize(values);
-      values.push_back(value);
+    const std::vector<Stores> all = ir::mapped(cells, destination);
+    const auto width = static_cast<int>(cells.size());
+    for (size_t number = 0; number < all.front().size(); ++number) {
+      const auto& [array, first] = all.front()[number].first;
+      Values values;
+      bool consecutive = true;
+      for (const Stores& stores : all) {
+        consecutive = consecutive && stores[number].first.offset == first + std::ssize(values);
+        values.push_back(stores[number].second);
+      }
+      if (consecutive && array.dtype == DType::F32 && isAligned(array, first, width)) {
+        store(b, array, first, {width}, join(values));
+        continue;
+      }
+      for (int i = 0; i < width; ++i) store(b, array, all[i][number].first.offset, {}, values[i]);
     }
-    const auto& [array, first] = addresses.front();
-    const auto width = static_cast<int>(values.size());
-    if (consecutive && array.dtype == DType::F32 && isAligned(array, first, width))
-      return store(b, array, first, {width}, join(values));
-    for (int i = 0; i < width; ++i) store(b, array, addresses[i].offset, {}, values[i]);
+  });
+}
+
+void writeCells(Builder& b, const Kernel& kernel, const std::vector<int>& outputs, const std::vector<Cell>& cells,
+                const ir::loop::Given& given) {
+  if (outputs.empty()) return;
+  storeCells(b, cells, [&](const Cell& cell) {
+    Stores stores;
+    for (const Value value :
+         outputElements(b, kernel, outputs, cell.at, {}, given ? given : givenAnchor(kernel, cell.anchor)))
+      stores.emplace_back(ir::loop::outputAddress(kernel, cell.at, outputs[stores.size()]), value);
+    return stores;
   });
 }
 
 void writeCells(Builder& b, const Kernel& kernel, const std::vector<Cell>& cells) {
-  if (kernel.outputs().front().texture == 0) {
-    return storeCells(b, cells, [&](const Cell& cell) {
-      return std::pair(ir::loop::outputAddress(kernel, cell.at), outputElement(b, kernel, cell.at, cell.anchor));
-    });
-  }
+  if (kernel.outputs().front().texture == 0) return writeCells(b, kernel, ir::loop::outputsOf(kernel), cells, {});
   if (cells.size() % ir::kTexel != 0) fail(SOL_INVALID, "a texture needs a width that is a multiple of {}", ir::kTexel);
   for (size_t i = 0; i < cells.size(); i += ir::kTexel)
     when(b, cells[i].inside, [&] { writeTexel(b, kernel, std::span(cells).subspan(i, ir::kTexel)); });

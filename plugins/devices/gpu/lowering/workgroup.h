@@ -48,11 +48,16 @@ struct Cell {
   std::optional<Value> anchor;
   Condition inside;
 };
-using Destination = std::function<std::pair<ir::loop::Address, Value>(const Cell&)>;
+// What is stored for one cell, in each of some arrays.
+using Stores = std::vector<std::pair<ir::loop::Address, Value>>;
+using Destination = std::function<Stores(const Cell&)>;
 // Stores the cells, with one vector store if they are contiguous and aligned float32.
 void storeCells(Builder& b, const std::vector<Cell>& cells, const Destination& destination);
 // Applies the kernel's epilogue to the cells, and stores them. For a texture they must be whole texels.
 void writeCells(Builder& b, const Kernel& kernel, const std::vector<Cell>& cells);
+// The same for some of the outputs, none of them a texture, with `given` in place of the cells' anchors if it is set.
+void writeCells(Builder& b, const Kernel& kernel, const std::vector<int>& outputs, const std::vector<Cell>& cells,
+                const ir::loop::Given& given);
 
 Values lanesOf(Value vector);
 Value loadVector(Builder& b, const Array& array, const Size& offset, int lanes);

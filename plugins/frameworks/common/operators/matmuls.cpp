@@ -104,8 +104,9 @@ Value matmul(Sizes& sizes, Value a, Value b) {
     right = withLeading(right, batch);
   }
   const int last = left.rank() - 1;
+  const bool isDot = a.rank() == 1 && b.rank() == 1;
   const Value result =
-      isFloat(a.dtype())
+      isFloat(a.dtype()) && !isDot
           ? make(Op::Matmul, {left, right})
           : take(reduce(Op::ReduceSum, withAxis(left, last + 1) * withAxis(right, right.rank() - 2), {last}), last, 0);
   Shape shape = result.shape();

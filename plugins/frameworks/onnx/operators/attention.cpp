@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "plugins/frameworks/common/operators/recurrence.h"
+#include "ir/library/control.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -116,18 +116,16 @@ Results linearAttention(Call& c) {
   const Value rows = joined(c, {key, c.sizes.expand(decay, key.shape()), value, c.sizes.expand(beta, thin)}, 3);
   const Shape shape{thin[0], heads, depth, width};
   const Value first = c.sizes.expand(c.given(3) ? cast(c[3], DType::F32) : number(key, 0), shape);
-  const Step step = [&](Value state, Value row, const std::vector<Value>&) {
+  const auto step = [&](ir::Region&, const ir::Values& states, const ir::Values& own) {
+    const Value row = own[0];
     const Value k = withAxis(slice(row, 2, 0, depth), 3);
     Value v = withAxis(slice(row, 2, depth * 2, width), 2);
-    state = state * withAxis(slice(row, 2, depth, depth), 3);
+    const Value state = states[0] * withAxis(slice(row, 2, depth, depth), 3);
     if (corrects) v = withAxis(slice(row, 2, depth * 2 + width, 1), 2) * (v - reduce(Op::ReduceSum, state * k, {2}));
-    return state + k * v;
+    return ir::Values(2, state + k * v);
   };
-  const Value sequence = permute(rows, {2, 0, 1, 3});
-  const bool empty = thin[2] == 0;
-  const Value states = empty       ? slice(withAxis(first, 0), 0, 0, 0)
-                       : c.tracked ? unroll(c.sizes, first, sequence, {}, step)
-                                   : scanRows(first, sequence, {}, step);
+  const ir::Values results = ir::scan({first}, {permute(rows, {2, 0, 1, 3})}, false, step);
+  const Value states = results[1];
   const Value given = read(0, c.integer("q_num_heads", 0));
   const Value query = repeatedHeads(c, given, max(given.shape()[1], heads));
   const Value seen = repeatedHeads(c, permute(states, {1, 2, 0, 3, 4}), query.shape()[1]);
@@ -135,7 +133,7 @@ Results linearAttention(Call& c) {
   const double scale = c.real("scale", 0);
   const DType kept = c.raw(c.given(3) ? 3 : 0).dtype();
   return {cast(mergedHeads(scale == 0 ? mixed / sqrt(c.count(depth, DType::F32)) : mixed * scale), c.raw(0).dtype()),
-          cast(empty ? first : take(states, 0, thin[2] - 1), kept), cast(transpose(states, 0, 1), kept)};
+          cast(results[0], kept), cast(transpose(states, 0, 1), kept)};
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
-// A state is [batch, hidden], and an LSTM has its cell after that, in the same dimension.
-#include "plugins/frameworks/common/operators/recurrence.h"
+// Recurrent layers as scans. The states are the hidden one and an LSTM's cell, each [batch, hidden].
+#include "ir/library/control.h"
 #include "plugins/frameworks/onnx/table.h"
 #include "support/text/ascii.h"
 
 namespace sol::onnx {
 namespace {
 
+using ir::Values;
 using Activation = std::function<Value(Value)>;
 
 // The operands.
@@ -49,25 +50,25 @@ std::vector<Activation> activationsOf(Call& c, const std::vector<std::string>& u
 struct Cell {
   Value gate(Value x, int number, int axis = 1) const { return slice(x, axis, width * number, width); }
 
-  Value operator()(Value state, Value fromInput, const std::vector<Value>& weights) const {
-    const Value hidden = gate(state, 0);
+  Values operator()(const Values& states, Value fromInput, const Values& weights) const {
+    const Value hidden = states[0];
     const auto times = [](Value x, Value matrix) { return make(Op::Matmul, {x, transpose(matrix, 0, 1)}); };
     const Value fromState = times(hidden, weights[0]) + weights[1];
-    const auto sum = [&](int number) { return gate(fromInput, number) + gate(fromState, number); };
-    if (gates == 1) return f[0](sum(0));
+    const auto sum = [&](int number) { return gate(fromInput + fromState, number); };
+    if (gates == 1) return {f[0](sum(0))};
     if (gates == 3) {
-      const Value reset = f[0](sum(1));
-      const Value kept = resetsLast ? reset * gate(fromState, 2)
-                                    : times(reset * hidden, gate(weights[0], 2, 0)) + gate(weights[1], 2, 0);
-      return (1 - f[0](sum(0))) * f[1](gate(fromInput, 2) + kept) + f[0](sum(0)) * hidden;
+      const auto opening = [&](int number) { return f[0](gate(fromInput, number) + gate(fromState, number)); };
+      const Value kept = resetsLast ? opening(1) * gate(fromState, 2)
+                                    : times(opening(1) * hidden, gate(weights[0], 2, 0)) + gate(weights[1], 2, 0);
+      return {(1 - opening(0)) * f[1](gate(fromInput, 2) + kept) + opening(0) * hidden};
     }
     const auto opening = [&](int number, Value cell) {
       return f[0](weights.size() > 2 ? sum(number) + gate(weights[2], number, 0) * cell : sum(number));
     };
-    const Value before = gate(state, 1);
+    const Value before = states[1];
     const Value in = opening(0, before);
     const Value cell = (coupled ? 1 - in : opening(2, before)) * before + in * f[1](sum(3));
-    return ir::concat({opening(1, cell) * f[2](cell), cell}, 1);
+    return {opening(1, cell) * f[2](cell), cell};
   }
 
   Size width;
@@ -77,33 +78,31 @@ struct Cell {
   bool coupled;
 };
 
-// The hidden states in the order of the input, and the last state.
-std::pair<Value, Value> runOne(Call& c, const Cell& cell, Value x, Value first, int direction, bool backwards) {
+// The last states, and then the hidden state of each step.
+Values runOne(Call& c, const Cell& cell, Value x, const Values& firsts, int direction, bool backwards) {
   const auto own = [&](size_t operand) { return take(c[operand], 0, direction); };
   const Size sums = cell.width * cell.gates;
   const Value biases = c.given(kBias) ? own(kBias) : broadcast(number(x, 0), {sums * 2});
-  std::vector weights{own(kRecurrence), slice(biases, 0, sums, sums)};
+  Values weights{own(kRecurrence), slice(biases, 0, sums, sums)};
   if (c.given(kPeepholes)) weights.push_back(own(kPeepholes));
-  Value rows = c.binary(Op::Add, matmul(c.sizes, x, transpose(own(kWeights), 0, 1)), slice(biases, 0, 0, sums));
+  Values sequences{c.binary(Op::Add, matmul(c.sizes, x, transpose(own(kWeights), 0, 1)), slice(biases, 0, 0, sums))};
   const Size& length = x.shape()[0];
-  // With lengths, a row ends in a flag, without which the state stays as it is.
+  // Past the end of a sequence, its states stay as they are.
   const bool ragged = c.given(kLengths);
-  Value active{};
   if (ragged) {
     const Value lengths = c.sizes.view(checkedIndex(c[kLengths], length + 1, false), {x.shape()[1], 1});
-    active = less(ramp(c.graph, length, 0, 3), lengths);
-    rows = ir::concat({rows, cast(active, x.dtype())}, 2);
+    sequences.push_back(less(ramp(c.graph, length, 0, 3), lengths));
   }
-  const Step step = [&](Value state, Value row, const std::vector<Value>& inside) {
-    const Value next = cell(state, row, inside);
-    return ragged ? select(equal(slice(row, 1, sums, 1), 0), state, next) : next;
-  };
-  const auto inOrder = [&](Value sequence) { return backwards ? flip(sequence, 0) : sequence; };
-  const Value states =
-      c.tracked ? unroll(c.sizes, first, inOrder(rows), weights, step) : scanRows(first, inOrder(rows), weights, step);
-  const Value hidden = inOrder(cell.gate(states, 0, 2));
-  const Value last = take(states, 0, length - 1);
-  return ragged ? std::pair(select(active, hidden, 0), select(take(active, 0, 0), last, 0)) : std::pair(hidden, last);
+  Values results =
+      ir::scan(firsts, sequences, backwards, [&](ir::Region& body, const Values& states, const Values& rows) {
+        Values next = cell(states, rows[0], mapped(weights, [&](Value weight) { return body.capture(weight); }));
+        for (size_t i = 0; ragged && i < next.size(); ++i) next[i] = select(rows[1], next[i], states[i]);
+        next.push_back(next[0]);
+        return next;
+      });
+  for (size_t i = 0; ragged && i < results.size(); ++i)
+    results[i] = select(i < firsts.size() ? take(sequences[1], 0, 0) : sequences[1], results[i], 0);
+  return results;
 }
 
 Results layer(Call& c, int gates, const std::vector<std::string>& usual) {
@@ -118,20 +117,21 @@ Results layer(Call& c, int gates, const std::vector<std::string>& usual) {
   const auto initial = [&](size_t i) {
     return c.sizes.expand(c.given(i) ? timeFirst(c[i]) : number(x, 0), {directions, x.shape()[1], width});
   };
-  const Value firsts = gates == 4 ? ir::concat({initial(kHidden), initial(kCell)}, 2) : initial(kHidden);
+  Values firsts{initial(kHidden)};
+  if (gates == 4) firsts.push_back(initial(kCell));
   const std::vector<Activation> all = activationsOf(c, usual, directions);
-  std::vector<Value> outputs;
-  std::vector<Value> lasts;
+  Values outputs;
+  std::vector<Values> lasts(firsts.size());
   for (int i = 0; i < directions; ++i) {
     const Cell cell{width, gates, std::span(all).subspan(i * usual.size()), c.flag("linear_before_reset"),
                     c.flag("input_forget")};
-    const auto [hidden, last] = runOne(c, cell, x, take(firsts, 0, i), i, i == 1 || direction == "reverse");
-    outputs.push_back(withAxis(hidden, 1));
-    lasts.push_back(withAxis(last, 0));
+    const Values own = mapped(firsts, [&](Value first) { return take(first, 0, i); });
+    const Values results = runOne(c, cell, x, own, i, i == 1 || direction == "reverse");
+    outputs.push_back(withAxis(results.back(), 1));
+    for (size_t state = 0; state < lasts.size(); ++state) lasts[state].push_back(withAxis(results[state], 0));
   }
   Results results = batchFirst ? permute(concat(outputs, 1), {2, 0, 1, 3}) : concat(outputs, 1);
-  for (int i = 0; i < (gates == 4 ? 2 : 1); ++i)
-    results.push_back(timeFirst(slice(concat(lasts, 0), 2, width * i, width)));
+  for (const Values& state : lasts) results.push_back(timeFirst(concat(state, 0)));
   return results;
 }
 

@@ -52,6 +52,16 @@ Value join(Call& c, bool stacking) {
   return concat(parts, axis);
 }
 
+// As lookUp(), for positions that take all of `x` in its order, from `start` on. Only the borders are gathered.
+Value withBorders(Value x, int axis, Value positions, const Size& start) {
+  const Size end = start + x.shape()[axis];
+  std::vector parts{x};
+  if (start != 0) parts.insert(parts.begin(), lookUp(x, axis, slice(positions, 0, 0, start)));
+  if (const Size rest = positions.shape()[0] - end; rest != 0)
+    parts.push_back(lookUp(x, axis, slice(positions, 0, end, rest)));
+  return concat(parts, axis);
+}
+
 Value pad(Call& c, const std::string& mode) {
   Value x = c.tensor();
   const Shape amounts = c.shape(c.which({"pad", "padding"}));
@@ -75,7 +85,9 @@ Value pad(Call& c, const std::string& mode) {
       require(mode != "circular" || !c.sizes.less(amount, 0), "negative circular padding is not supported");
       if (mode != "replicate") c.graph.assume(size - amount - (mode == "reflect" ? 1 : 0));
     }
-    x = lookUp(x, axis, source);
+    const auto adds = [](const Size& amount) { return amount.isConstant() && amount.constant() >= 0; };
+    const bool hasBorders = adds(amounts[2 * i]) && adds(amounts[2 * i + 1]);
+    x = hasBorders ? withBorders(x, axis, source, before[axis]) : lookUp(x, axis, source);
   }
   return mode == "constant" ? make(Op::Pad, {x, filling}, before, shape) : x;
 }

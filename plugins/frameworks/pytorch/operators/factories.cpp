@@ -26,9 +26,8 @@ Value arange(Call& c) {
   const int64_t step = c.sizes.fix(c.size("step", 1));
   const Size span = (c.size("end") - start) * (step < 0 ? -1 : 1);
   c.graph.assume(span);
-  return cast(
-      ramp(c.graph, ceilDiv(span, max(Size(step), Size(step) * -1))) * extent(c.graph, step) + extent(c.graph, start),
-      c.dtype);
+  const Value steps = ramp(c.graph, ceilDiv(span, max(Size(step), Size(step) * -1)));
+  return cast(start == 0 && step == 1 ? steps : steps * extent(c.graph, step) + extent(c.graph, start), c.dtype);
 }
 
 // Each half counts from its own end, so that both ends are exact.

@@ -105,10 +105,24 @@ Value norm(Call& c, Value whole) {
   return reduction(c, whole, [&](Value x, const Axes& axes) { return vectorNorm(x, axes, p); });
 }
 
+// By |a|^2 + |b|^2 - 2 a b, which is a matmul. A distance of 0 passes on no gradient.
+Value euclideanDistances(Call& c, Value a, Value b) {
+  const auto squares = [](Value x) { return reduce(Op::ReduceSum, x * x, {x.rank() - 1}); };
+  const Value products = matmul(c.sizes, a, swapLastAxes(b));
+  const Value sum =
+      c.elementwise(Op::Add, {c.elementwise(Op::Add, {products * -2, squares(a)}), swapLastAxes(squares(b))});
+  const Value lengths = sqrt(larger(sum, 0));
+  return withSlope(lengths, sum, select(equal(lengths, 0), 0, 0.5 / lengths));
+}
+
 Value distances(Call& c) {
-  c.ignore("compute_mode");
+  constexpr int64_t kMostDirectPoints = 25;  // With more, PyTorch takes the matmul unless the caller chooses.
+  const int64_t mode = c.integer("compute_mode", 0);
   const Value a = c.tensor("x1");
   const Value b = c.tensor("x2");
+  const auto hasMany = [&](Value x) { return c.sizes.less(kMostDirectPoints, x.shape().at(x.rank() - 2)); };
+  if (c.literal("p", 2) == 2 && (mode == 1 || (mode == 0 && (hasMany(a) || hasMany(b)))))
+    return euclideanDistances(c, a, b);
   const Value gaps = c.elementwise(Op::Sub, {withAxis(a, a.rank() - 1), withAxis(b, b.rank() - 2)});
   const Axes last{gaps.rank() - 1};
   const Value lengths = vectorNorm(gaps, last, c.literal("p", 2));

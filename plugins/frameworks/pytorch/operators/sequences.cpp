@@ -29,47 +29,25 @@ Results runningExtreme(Call& c, Op op) {
   });
 }
 
-// The elements from `first` to `end` in sorted order, and their positions.
-Results sorted(Value x, int axis, bool descending, const Size& first, const Size& end) {
-  x.graph->assume(end - first);
-  x.graph->assume(x.shape()[axis] - end);
-  const Value positions = slice(sortedPositions(x, axis, descending, end), axis, first, end - first);
+// The first `count` elements in sorted order, and their positions.
+Results sorted(Value x, int axis, bool descending, const Size& count) {
+  x.graph->assume(count);
+  x.graph->assume(x.shape()[axis] - count);
+  const Value positions = sortedPositions(x, axis, descending, count);
   return {gather(x, coordinatesAlong(positions, axis)), positions};
 }
 
 Results sort(Call& c) {
   c.ignore("stable");
   return alongAxis(c, c.tensor(),
-                   [&](Value x, int axis) { return sorted(x, axis, c.flag("descending"), 0, x.shape()[axis]); });
+                   [&](Value x, int axis) { return sorted(x, axis, c.flag("descending"), x.shape()[axis]); });
 }
 
 // PyTorch does not say in which order it lists equal elements, or unsorted ones. Here they are sorted, and stably.
 Results topK(Call& c) {
   require(c.flag("sorted", true), "with sorted=False, only PyTorch knows the order");
   return alongAxis(c, c.tensor(),
-                   [&](Value x, int axis) { return sorted(x, axis, c.flag("largest", true), 0, c.size("k")); });
-}
-
-// The lower of the middle two, or the first NaN.
-Results median(Call& c) {
-  Results results = alongAxis(c, c.has("dim") ? c.tensor() : c.view(c.tensor(), {-1}), [&](Value x, int axis) {
-    const Size middle = (x.shape()[axis] + 1) / 2;
-    c.graph.assume(middle - 1);
-    const Value none = extent(c.graph, x.shape()[axis]);
-    const Value firstNan = reduce(Op::ReduceMin, select(isNan(x), iota(c.graph, x.shape(), axis), none), {axis});
-    const Value position = select(less(firstNan, none), firstNan, sorted(x, axis, false, middle - 1, middle)[1]);
-    Results found{gather(x, coordinatesAlong(position, axis)), position};
-    for (Value& value : found) value = c.flag("keepdim") ? value : take(value, axis, 0);
-    return found;
-  });
-  if (c.results == 1) results.pop_back();
-  if (c.has("dim")) return results;
-  // Here, ties share the gradient.
-  const Value ties = cast(equal(c.tensor(), results[0]) | isNan(c.tensor()), c.dtype);
-  const Axes all = ir::axesBetween(0, ties.rank());
-  results[0] = customGradient(
-      results[0], reshape(reduce(Op::ReduceSum, c.tensor() * ties, all) / reduce(Op::ReduceSum, ties, all), {}));
-  return results;
+                   [&](Value x, int axis) { return sorted(x, axis, c.flag("largest", true), c.size("k")); });
 }
 
 Value differences(Call& c) {
@@ -115,7 +93,6 @@ void addSequences(Operators& table) {
   table.define("sort", sort);
   table.define("argsort", [](Call& c) { return sort(c)[1]; });
   table.define("topk", topK);
-  table.define("median", median);
   table.define("diff", differences);
   for (const auto& [names, function] : {std::pair("softmax _softmax special_softmax", &softmax),
                                         std::pair("log_softmax _log_softmax special_log_softmax", &logSoftmax),

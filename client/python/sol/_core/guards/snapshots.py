@@ -37,6 +37,13 @@ def of_dict(target: dict[Any, Any], unread: Collection[Any] = ()) -> Snapshot:
     return DICT, target, tuple(itertools.chain(*dict.items(target))) if target else ()
 
 
+def without_values(snapshot: Snapshot, keys: Collection[str]) -> Snapshot:
+    """A DICT snapshot in which those keys have to stay, and may have any value."""
+    kind, target, items = snapshot
+    pairs = ((key, ANY if key in keys else value) for key, value in zip(items[::2], items[1::2], strict=True))
+    return kind, target, tuple(itertools.chain(*pairs))
+
+
 def of_item(target: dict[Any, Any], key: Any) -> Snapshot:
     return ITEM, target, (key, target[key]) if key in target else (key,)
 

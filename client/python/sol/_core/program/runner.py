@@ -128,7 +128,8 @@ class Runner:
         parameter_bytes: int,
         outputs: int,
         frozen: list[int],
-    ) -> _native.Executable:
+        is_tentative: bool,
+    ) -> _native.Executable | None:
         asked = self._options.determinism
         settings = Settings.current(mode.threads or _default_threads(), mode.determinism if asked is None else asked)
         if mode.placement is not None and settings.placement == Placement():
@@ -138,7 +139,13 @@ class Runner:
             self._program.framework, self._name, model, dimensions, parameter_bytes, outputs, tuple(frozen)
         )
         waits = config["wait"] or not self._can_wait
-        plans.append(plan := request_plan(network, settings) if waits else self._when_ready(network, settings))
+        try:
+            plan = request_plan(network, settings) if waits else self._when_ready(network, settings)
+        except _native.Error as error:
+            if is_tentative and error.refusals:
+                return None
+            raise
+        plans.append(plan)
         return plan.executable
 
     def _when_ready(self, network: Network, settings: Settings) -> Plan:

@@ -70,10 +70,10 @@ class Backward:
         self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
 
-    def begin(self, inputs: list[torch.Tensor]) -> "ForwardPass | None":
-        """Runs the forward pass. None if the plan does not fit these inputs."""
+    def begin(self, inputs: list[torch.Tensor], given: dict[int, torch.Tensor] | None = None) -> "ForwardPass | None":
+        """Runs the forward pass, into any output tensors that are `given`. None if the plan does not fit the inputs."""
         run = self._executable.begin(inputs, self._allocator)
-        if run is None or (outputs := run_stage(run, 0, inputs, self._private)) is None:
+        if run is None or (outputs := run_stage(run, 0, inputs, self._private, given=given)) is None:
             return None
         return ForwardPass(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
 

@@ -145,14 +145,19 @@ os.register_at_fork(before=release_pool)
 
 
 def run_stage(
-    run: _native.Execution, number: int, inputs: list[torch.Tensor], private: Sequence[int]
+    run: _native.Execution,
+    number: int,
+    inputs: list[torch.Tensor],
+    private: Sequence[int],
+    given: dict[int, torch.Tensor] | None = None,
 ) -> dict[int, torch.Tensor] | None:
     """Returns the stage's outputs by their buffers, or None if a check fails.
 
     The model never sees the `private` ones, so they are allocated from the pool, or stay on the plan's device.
     """
+    given = dict(given or {})
     if not run.is_on_host:
-        return run.run(number, inputs, {}, set(private), None)
+        return run.run(number, inputs, given, set(private), None)
     pool = shared_pool()
-    given = {buffer: run.blank(buffer, pool) for buffer in private if run.bytes(buffer) >= _LEAST_BYTES}
+    given |= {buffer: run.blank(buffer, pool) for buffer in private if run.bytes(buffer) >= _LEAST_BYTES}
     return run.run(number, inputs, given, set(), pool if run.arena_bytes(number) >= _LEAST_BYTES else None)

@@ -8,6 +8,7 @@ import torch
 
 from sol.pytorch.base.refusals import NeedsDynamo, Unsupported
 from sol.pytorch.base.tensors import PLAIN_TYPES, obstacle_in, storage_of
+from sol.pytorch.graph import packing
 from sol.pytorch.graph.graph import Computed, Graph, Node, Step, leaves_of, tensors_in
 from sol.pytorch.graph.schemas import Schema
 from sol.pytorch.graph.symbolic import Size, SizeNode, expression_of, is_symbolic
@@ -99,6 +100,22 @@ class GraphBuilder:
         step.fallback = _fallback_of(step)
         self.graph.steps.append(step)
 
+    def add_measurement(self, lengths: torch.Tensor, sizes: torch.Tensor) -> None:
+        """Adds the step in which the host reads a packed sequence's sizes.
+
+        Sorting the lengths changes neither size. So if the caller has given them, it comes first, and cuts no plan.
+        """
+        step = self.begin(packing.measure, packing.MEASURE, {"lengths": lengths}, [])
+        self.finish(step, [lengths], sizes)
+        step.fallback, step.deliberate, step.measures = "it reads the lengths of packed sequences", True, True
+        chain = [step.operands[0]]
+        while (maker := chain[-1].step) is not None and _reorders(maker, chain[-1]):
+            chain.append(maker.operands[0])
+        written = {node.root for each in self.graph.steps for node in each.writes}
+        if chain[-1].step is None and chain[-1].on_host and written.isdisjoint(node.root for node in chain):
+            step.operands[0] = step.arguments["lengths"] = chain[-1]
+            self.graph.steps.insert(0, self.graph.steps.pop())
+
     def rename(self, tensor: torch.Tensor, node: Node) -> None:
         self._nodes[id(tensor)] = weakref.ref(tensor), node
 
@@ -129,6 +146,17 @@ class GraphBuilder:
         if isinstance(value, torch.UntypedStorage):
             raise NeedsDynamo(f"the model gives an operator a {type(value).__name__}, whose state cannot be guarded")
         return Computed(expression_of(value, self.graph.guards)) if is_symbolic(value) else value
+
+
+def _reorders(step: Step, result: Node) -> bool:
+    """Whether the result has the same integers as the step's operand, in any order."""
+    keeps_values = step.schema.name in ("aten::sort", "aten::to", "aten::_to_copy", "aten::clone", "aten::detach")
+    return (
+        keeps_values
+        and result is step.results[0]
+        and result.dtype == torch.int64
+        and not step.operands[0].dtype.is_floating_point
+    )
 
 
 def _fallback_of(step: Step) -> str | None:

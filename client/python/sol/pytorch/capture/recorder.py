@@ -22,14 +22,14 @@ from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from sol.pytorch.base.tensors import dense_order, span_of, storage_of
-from sol.pytorch.graph import draws
+from sol.pytorch.graph import draws, packing
 from sol.pytorch.graph.graph import Node, Step, leaves_of, tensors_in
 from sol.pytorch.graph.schemas import Schema, own_schema, schema_of
 from sol.pytorch.graph.symbolic import pinned, plain
 from sol.pytorch.graph.tracking import Checkpoints, FunctionCall, changes_the_past
 from sol.pytorch.guards.interception import observing
 
-from . import randomness
+from . import randomness, recurrent
 from .builder import GraphBuilder
 from .rewrites import COMPUTATIONS, VIEWS
 
@@ -149,6 +149,11 @@ class Recorder(TorchDispatchMode):
             rewrite = randomness.with_pytorchs_draws if self._framework_rng else randomness.with_own_draws
             if (drawn := rewrite(self, schema.name, named)) is not None:
                 return drawn
+        if schema.name in recurrent.NAMES and recurrent.drops(named) and not self.failure:
+            with self._reentered(autocast), observing(self):
+                return recurrent.layer_by_layer(func, named)
+        if schema.name == "aten::_pack_padded_sequence" and not self.failure:
+            return self._pack(named, run)
         if schema.name == "aten::cross_entropy_loss" and torch.is_grad_enabled():
             named.setdefault("label_smoothing", 0.0)  # So that a sweep which includes 0 shares one plan.
         if (schema.name in VIEWS or schema.name in COMPUTATIONS) and not (self.failure or schema.written):
@@ -222,6 +227,15 @@ class Recorder(TorchDispatchMode):
             self._attempt(self._finish, step, tensors_in([*named.values()]), result)
             if function is draws.drop and not named["rate"]:
                 self.idle.update(node.root for node in (*step.operands, *step.results))
+        return result
+
+    def _pack(self, named: dict[str, Any], run: Callable[[], Any]) -> Any:
+        result = run()
+        sizes = packing.measure(named["lengths"])
+        self._attempt(self._builder.add_measurement, named["lengths"], sizes)
+        named = named | {"sizes": sizes}
+        if (step := self._attempt(self._builder.begin, packing.pack, packing.PACK, named, [])) is not None:
+            self._attempt(self._finish, step, tensors_in([*named.values()]), result)
         return result
 
     def call_for_draws(self, function: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -353,6 +367,8 @@ class Recorder(TorchDispatchMode):
         elif name in ("aten::empty_strided", "aten::new_empty_strided"):
             if dense_order(result.shape, result.stride()) is None:
                 step.fallback = "tensors with gaps are not supported"
+        elif name == "aten::_pad_packed_sequence":
+            step.extras = {"batch": result[1].numel()}
         elif "as_strided" in name:
             self.read_layout()
             if name == "aten::as_strided" and step.fallback is None:

@@ -1,8 +1,7 @@
 """One run of a model under the recorder."""
 
 import contextlib
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +14,7 @@ from sol._core.guards.watch import Abandoned
 from sol._core.pytorch_releases import if_untried
 from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.modes import current_mode
+from sol.pytorch.base.objects import VALUE_TYPES
 from sol.pytorch.base.pages import release_pool
 from sol.pytorch.base.refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
 from sol.pytorch.base.tensors import size_carrier
@@ -23,7 +23,7 @@ from sol.pytorch.graph.symbolic import expression_of
 from sol.pytorch.guards.arguments import Call
 from sol.pytorch.guards.facts import Facts
 from sol.pytorch.guards.interception import intercepting
-from sol.pytorch.guards.results import Template, without_symbols
+from sol.pytorch.guards.results import Hints, Template, without_symbols
 from sol.pytorch.guards.watch import RecordingWatch, settle
 
 from .builder import GraphBuilder
@@ -116,11 +116,17 @@ def _marks_of(call: Call) -> list[tuple[bool, dict[str, Any]]]:
     return [(tensor.requires_grad, dict(vars(tensor))) for tensor in call.tensors]
 
 
-def _have_marks(call: Call, marks: list[tuple[bool, dict[str, Any]]]) -> bool:
-    def identities(some: list[tuple[bool, dict[str, Any]]]) -> list[object]:
-        return [(flag, *map(id, itertools.chain(*attributes.items()))) for flag, attributes in some]
-
-    return identities(_marks_of(call)) == identities(marks)
+def _hints_on(call: Call, marks: list[tuple[bool, dict[str, Any]]], users_names: Collection[str]) -> Hints:
+    """The attributes that PyTorch's own code has added to the arguments, as mark_static_address does."""
+    hints: Hints = []
+    for position, ((flag, now), (flag_before, before)) in enumerate(zip(_marks_of(call), marks, strict=True)):
+        added = {name: value for name, value in now.items() if name not in before}
+        is_rest_kept = flag == flag_before and all(name in now and now[name] is before[name] for name in before)
+        are_hints = all(name not in users_names and type(value) in VALUE_TYPES for name, value in added.items())
+        if not (is_rest_kept and are_hints):  # Dynamo in PyTorch 2.14 gets this wrong.
+            raise Unsupported("the model sets an attribute on one of its arguments")
+        hints += [(position, added)] if added else []
+    return hints
 
 
 def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
@@ -168,10 +174,9 @@ def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols
             raise NeedsDynamo(f"the model changes Python state as it runs: {change}")
         if current_mode() != mode:
             raise Unsupported("the model changes one of PyTorch's settings as it runs")
-        if not _have_marks(call, recording.marks):  # Dynamo in PyTorch 2.14 gets this wrong.
-            raise Unsupported("the model sets an attribute on one of its arguments")
+        hints = _hints_on(call, recording.marks, watch.users_names)
         facts.close(call, watch.users_names)
-        recording.capture = _capture(builder, Template(result, call, state.knows), facts)
+        recording.capture = _capture(builder, Template(result, call, state.knows, hints), facts)
         watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
         recording.failure = reason.detached()

@@ -30,9 +30,9 @@ class CompiledGraph:
     ) -> None:
         self.graph = graph
         self.launches = list(launches.values())
-        self.fallbacks = [step for step in graph.steps if step.fallback is not None]
+        self.fallbacks = [step for step in graph.steps if step.fallback is not None and not step.measures]
         self.lacking = [step for step in self.fallbacks if not step.deliberate]
-        self.depends_on_values = bool(self.fallbacks) or any(step.values for step in graph.steps)
+        self.depends_on_values = bool(self.fallbacks) or any(step.values or step.measures for step in graph.steps)
         self._carriers = partition.carriers
         self._guards = [(guard, evaluate(guard, lambda id: graph.nodes[id].shape)) for guard in partition.guards]
         self.guarded = bool(self._guards)  # Whether it compares sizes that no plan checks.
@@ -45,6 +45,9 @@ class CompiledGraph:
         self._unchecked = [node for node in graph.inputs if node.obstacle is not None or not launches]
         updated = {node.root for segment in launches for node in segment.updates}
         self._updated = {position for position, node in enumerate(graph.inputs) if node in updated}
+        # A plan writes nothing until its checks have passed, so its writes need no undoing if nothing can fail later.
+        last = stages[-1] if stages else None
+        self._final = last if isinstance(last, Launch) and not (last.keys or self._guards or graph.sizes) else None
         # Most graphs are one plan and nothing more.
         self.only_launch = None
         if len(stages) == 1 and self.launches and self.launches[0].segment.outputs == graph.outputs:
@@ -60,11 +63,11 @@ class CompiledGraph:
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         if not self._admits(inputs, values):
             return None
-        journal = journal or Journal()
+        final, journal = (self._final, Journal()) if journal is None else (None, journal)
         outputs = None
         try:
             with contextlib.suppress(ZeroDivisionError):  # The model's own Python should raise that.
-                outputs = self._run(values, journal)
+                outputs = self._run(values, journal, final)
         except BaseException as error:
             if not stops_recomputing(error):
                 journal.undo()
@@ -80,9 +83,9 @@ class CompiledGraph:
             and not (self._updated and self._updated & overlapping(inputs))
         )
 
-    def _run(self, values: Values, journal: Journal) -> list[Any] | None:
+    def _run(self, values: Values, journal: Journal, final: Launch | None) -> list[Any] | None:
         for stage, finished in self._stages:
-            if not stage.run(values, journal):
+            if not (final.run(values, None) if stage is final else stage.run(values, journal)):
                 return None
             for node in finished:
                 del values[node]

@@ -70,9 +70,11 @@ class Frozen:
         cache.users.add(self)
         _all_frozen().add(self)
 
-    def run(self, inputs: list[torch.Tensor], allocator: _native.Allocator) -> list[Any] | None:
+    def run(
+        self, inputs: list[torch.Tensor], allocator: _native.Allocator, given: dict[int, Any] | None = None
+    ) -> list[Any] | None:
         prepacked = self.prepacked(inputs, allocator)
-        return None if prepacked is None else self._executable.run(inputs, allocator, prepacked)
+        return None if prepacked is None else self._executable.run(inputs, allocator, prepacked, given)
 
     def forget(self) -> None:
         self._state, self.storages = None, set()

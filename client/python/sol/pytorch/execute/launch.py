@@ -19,6 +19,8 @@ from sol.pytorch.graph.trace import Trace
 from .allocators import offloading_allocator, zero_copy_allocator
 from .frozen import Frozen, PrepackCache
 
+_ALIGNMENT = 16
+
 
 class Launch:
     def __init__(
@@ -50,6 +52,10 @@ class Launch:
         self.frozen = Frozen(executable, self._cache) if executable.prepacked_from else None
         # Maps all of the plan's inputs and the allocator to its outputs, or to None if the plan does not fit them.
         self.execute = executable.run if self.frozen is None else self.frozen.run
+        # For each output buffer, the input that the plan updates in place.
+        kept = {*self.copied, *(self.backward.overwritten if self.backward else ())}
+        aliases = {} if executable.copies else executable.aliases
+        self._aliases = {output: position for output, position in aliases.items() if position not in kept}
 
     def _allocator_for(self, executable: _native.Executable) -> _native.Allocator:
         if executable.copies:
@@ -60,13 +66,14 @@ class Launch:
         on_host = [node.on_host for node in self.segment.inputs] + [tensor.is_cpu for tensor in self.scalars]
         return zero_copy_allocator(self._graph.gpu, {position for position, there in enumerate(on_host) if there})
 
-    def run(self, values: Values, journal: Journal) -> bool:
+    def run(self, values: Values, journal: Journal | None) -> bool:
+        """Without a journal, nothing can undo its writes. It makes none if it returns False."""
         if self.backward is None:
             return self._run(values, journal)
         with torch.enable_grad():  # The model may have turned them on itself.
             return self._run(values, journal)
 
-    def _run(self, values: Values, journal: Journal) -> bool:
+    def _run(self, values: Values, journal: Journal | None) -> bool:
         segment = self.segment
         inputs = [values[node] for node in segment.inputs] + self.scalars
         for position in self.copied:
@@ -75,6 +82,7 @@ class Launch:
                 return False  # The results would have another order.
             inputs[position] = tensor.contiguous()
         if self.keys:
+            assert journal is not None
             journal.before_drawing(on_gpus=False)
             for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
                 inputs[position] = key
@@ -84,10 +92,11 @@ class Launch:
             check = GradientCheck(self._graph, segment, self.keys, inputs)
             check.require_agreement(self.backward, self.plan.executable.variables, tolerance)
             release_freed_memory()
-        call = self.backward and self.backward.begin(inputs)
+        given = self._donate(inputs, journal) if self._aliases else {}
+        call = self.backward and self.backward.begin(inputs, given)
         if self.backward and not call:
             return False
-        if (outputs := call.outputs if call else self.execute(inputs, self.allocator)) is None:
+        if (outputs := call.outputs if call else self.execute(inputs, self.allocator, given=given)) is None:
             return False
         # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.
         with torch.no_grad():
@@ -98,12 +107,26 @@ class Launch:
         values.update(zip(segment.outputs, outputs, strict=False))
         return True
 
-    def _update(self, values: Values, journal: Journal, outputs: list[torch.Tensor], tracked: bool) -> None:
+    def _donate(self, inputs: list[torch.Tensor], journal: Journal | None) -> dict[int, torch.Tensor]:
+        """The inputs that also serve as outputs, by the outputs' buffers."""
+        given = {output: inputs[position] for output, position in self._aliases.items()}
+        if self._graph.gpu is not None:  # A GPU's kernels get a copy of a tensor that is misaligned or on the host.
+            given = {output: t for output, t in given.items() if not t.is_cpu and t.data_ptr() % _ALIGNMENT == 0}
+        if journal is not None:
+            for tensor in given.values():
+                journal.before_writing(tensor)
+        return given
+
+    def _update(self, values: Values, journal: Journal | None, outputs: list[torch.Tensor], tracked: bool) -> None:
         segment = self.segment
         for position, node in enumerate(segment.updates, len(segment.outputs)):
             if tracked != (self.backward is not None and node in segment.tracked_updates):
                 continue
-            if node.root.step is None:
+            if outputs[position] is values[node]:
+                if node in segment.visible_updates and not values[node].is_inference():
+                    torch.autograd.graph.increment_version(values[node])
+                continue
+            if node.root.step is None and journal is not None:
                 journal.before_writing(values[node], tracked)
             if node in segment.visible_updates:
                 values[node].copy_(outputs[position])

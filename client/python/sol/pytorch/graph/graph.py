@@ -70,6 +70,7 @@ class Step:
     checkpoint: int = 0  # The number of the checkpoint that it is inside, or 0.
     follows_a_read: bool = False  # Python has read an integer from a tensor earlier, so its integers may be data.
     deliberate: bool = False  # It falls back by design: `framework_rng` asks for that, or a GPU model uses the CPU.
+    measures: bool = False  # It only reads sizes for a plan, and does none of the model's work.
 
     @property
     def tracked(self) -> bool:

@@ -118,7 +118,11 @@ class Trace:
             return {"sizes": self._id(self._segment.carried[node])}
         entry = {"id": self._id(node), "order": order_of(node, compiled=True)}
         tracked = node in self._segment.tracked_updates if node in self._segment.updates else node.requires_grad
-        return entry | {"differentiable": True} if self._tracked and tracked else entry
+        if self._tracked and tracked:
+            return entry | {"differentiable": True}
+        # Autograd may have to rerun a segment from the values that a visible update has replaced.
+        is_needed = self._tracked and node in self._segment.visible_updates
+        return entry | {"in_place": True} if node in self._segment.updates and not is_needed else entry
 
     def _expression(self, expression: Any) -> Any:
         if not isinstance(expression, tuple):

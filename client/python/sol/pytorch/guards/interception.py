@@ -13,7 +13,7 @@ import torch
 
 from sol import _native
 from sol._core.guards.snapshots import UNLESS, Snapshot, of_item, of_members
-from sol.pytorch.graph.symbolic import pinned
+from sol.pytorch.graph.symbolic import is_symbolic, node_of, pinned
 
 _MOST_VALUES_LISTED = 64
 _ESCAPES = ("numpy", "data_ptr", "untyped_storage", "__dlpack__", "__repr__", "apply_", "register_hook", "retain_grad")
@@ -244,6 +244,14 @@ def _follow_saving_hooks() -> None:
         setattr(autograd, original.__name__, replacement)
 
 
+def _pad_packed(data: Any, batch_sizes: Any, batch_first: bool, padding: Any, length: Any) -> Any:
+    """PyTorch's takes the length as a plain integer, which would fix it. 0 stands for the longest sequence's."""
+    longest = batch_sizes.size(0)
+    if is_symbolic(length) and is_symbolic(longest) and node_of(length).expression == node_of(longest).expression:
+        length = 0
+    return torch._pad_packed_sequence(data, batch_sizes, batch_first, padding, length)
+
+
 def unpatched_members() -> list[Snapshot]:
     """Snapshots that break if the user replaces a member of Tensor. They are suspended while a thread records."""
     return [(UNLESS, _threads, (snapshot,)) for snapshot in _originals]
@@ -259,6 +267,8 @@ def _install() -> None:
     _native.set_member(torch.autograd.Function, "apply", _applying(apply))
     _undo.callback(setattr, torch, "numel", torch.numel)
     torch.numel = _numel  # type: ignore[assignment]
+    _undo.callback(delattr, torch._VF, "_pad_packed_sequence")
+    vars(torch._VF)["_pad_packed_sequence"] = _pad_packed
     _follow_saving_hooks()
 
 

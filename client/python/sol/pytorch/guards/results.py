@@ -14,6 +14,8 @@ from .arguments import Call
 
 # Makes one value from the call, the outputs, and the new objects made so far.
 _Maker = Callable[[Call, list[Any], dict[int, Any]], Any]
+# Attributes to set, with the position of their tensor among the arguments.
+Hints = list[tuple[int, dict[str, Any]]]
 
 
 def _same(before: Any, after: Any) -> bool:
@@ -23,11 +25,12 @@ def _same(before: Any, after: Any) -> bool:
 class Template:
     """Does for another call, with other tensors and sizes, what the recorded call did."""
 
-    def __init__(self, result: Any, call: Call, is_state: Callable[[Any], bool]) -> None:
+    def __init__(self, result: Any, call: Call, is_state: Callable[[Any], bool], hints: Hints) -> None:
         """`is_state` tells the objects that the model had before, and that it returns rather than makes."""
         self.tensors: list[torch.Tensor] = []  # Outputs come in this order, and then the sizes.
         self.sizes: list[Any] = []
         compiler = _Compiler(call, is_state, self.tensors, self.sizes)
+        self._hints = hints
         self._changes = []
         for number, (value, (form, names, before)) in enumerate(zip(call.objects, call.states, strict=True)):
             new_names, parts = form.split(value)
@@ -36,10 +39,12 @@ class Template:
         self.held = len(self.tensors)  # How many of the tensors are stored into the arguments.
         self._result = compiler.maker(result)
         is_new_tensor = type(result) is torch.Tensor and bool(self.tensors)
-        self.is_one_output = is_new_tensor and not (self._changes or vars(result))
+        self.is_one_output = is_new_tensor and not (self._changes or hints or vars(result))
 
     def build(self, call: Call, outputs: list[Any]) -> Any:
         made: dict[int, Any] = {}
+        for position, attributes in self._hints:
+            vars(call.tensors[position]).update(attributes)
         for number, form, names, makers in self._changes:
             form.fill(call.objects[number], names, [make(call, outputs, made) for make in makers])
         return self._result(call, outputs, made)

@@ -9,7 +9,7 @@ import torch
 
 from sol._core.guards.framework import Framework
 from sol._core.guards.purity import home_of, package_of
-from sol._core.guards.snapshots import Snapshot, equivalent
+from sol._core.guards.snapshots import DICT, Snapshot, equivalent, without_values
 from sol._core.guards.watch import MUTE, Watch
 from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.refusals import NeedsPlainSizes
@@ -41,6 +41,9 @@ PYTORCH = Framework(
     ),
 )
 
+# Attributes that a library keeps on a model for the code that calls it, as transformers' generate does. They count
+# only if the model's code names them.
+_NOTES_OF_CALLERS = frozenset({"_previous_max_cache_length"})
 _TESTS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 _TRANSFORMS = {"torch._functorch.vmap", "torch._functorch.eager_transforms"}
 _UNRECORDABLE = {
@@ -97,7 +100,13 @@ class RecordingWatch(Watch):
     def conditions(self) -> list[Snapshot]:
         for switch in filter(_takes_no_argument, self._switches):
             self.guard_getter(switch)
-        return super().conditions() + unpatched_members()
+        layers, unread = self.state.closed_layers(), _NOTES_OF_CALLERS - self.state.names
+        return [
+            without_values(each, unread)
+            if each[0] == DICT and id(each[1]) in layers and unread & each[1].keys()
+            else each
+            for each in super().conditions()
+        ] + unpatched_members()
 
     def guard_metadata(self, inputs: list[torch.Tensor]) -> None:
         """Guards metadata that Python can read unseen. A plan checks it only in part, and only for its inputs."""

@@ -1,0 +1,275 @@
+// Walks from the outputs to the inputs. A node joins the kernel that uses it if that kernel would compute each of its
+// elements just once; otherwise it is materialized, and starts a kernel of its own.
+#include <algorithm>
+
+#include "ir/passes/kernels/in_place.h"
+#include "ir/passes/kernels/walks.h"
+
+namespace sol::ir {
+namespace {
+
+// A node that reads no memory and takes at most this many operators is recomputed wherever it is needed.
+constexpr int kFreeOperators = 6;
+
+struct Use {
+  NodeId kernel = kNoNode;
+  // The nearest node on the way from the kernel's output that changes the coordinates, if any.
+  NodeId via = kNoNode;
+  bool shared = false;   // Whether several kernels use it, or one kernel by several paths.
+  bool reread = false;   // Whether each element is read several times, as by a broadcast or a contraction.
+  bool moved = false;    // Whether any path changes the order of the elements.
+  bool isPart = false;   // Whether it is the part that an update writes, but for dimensions of size 1.
+  NodeId last = kernel;  // The last of the kernels that use it.
+
+  void add(const Use& other) {
+    shared = shared || other.shared || (kernel != kNoNode && (kernel != other.kernel || via != other.via));
+    reread = reread || other.reread;
+    moved = moved || other.moved;
+    isPart = other.isPart && kernel == kNoNode;
+    last = std::max(last, other.last);
+    kernel = other.kernel;
+    via = other.via;
+  }
+};
+
+// Such a gather only moves a base address, as when a matmul chooses among the weights of several experts.
+bool picksWholeMatrices(const Graph& graph, const Node& node) {
+  if (node.op != Op::Gather || node.type.rank() != 3 || node.operands.size() != 4) return false;
+  const Node& choice = graph[node.operands[1]];
+  const auto staysInPlace = [&](int axis) {
+    const Node& coordinate = graph[node.operands[axis + 1]];
+    const bool isConstantAlong = choice.op == Op::Broadcast && graph[choice.operands[0]].type.shape[axis] == 1;
+    return coordinate.op == Op::Iota && axisOf(coordinate) == axis && isConstantAlong;
+  };
+  return staysInPlace(1) && staysInPlace(2);
+}
+
+bool costsNothing(const Graph& graph, const Node& node) {
+  return isAlias(graph, node) || picksWholeMatrices(graph, node);
+}
+
+// A kernel that packs weights can round them on the way.
+bool roundsWeights(const Graph& graph, const Node& node, const DeviceTraits& device) {
+  if (device.channelBlock == 0 || node.op != Op::Cast || !isHalf(node.type.dtype)) return false;
+  const Node& source = graph[node.operands.front()];
+  return source.op == Op::Input && graph.portOf(source).parameter;
+}
+
+bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
+  if (isAttention(node) && operand == AttentionView::kFactors) return false;
+  const bool isBias = node.op == Op::Attention && operand == AttentionView::kBias;
+  if (isBias && graph[node.operands[operand]].op == Op::Add) return false;
+  if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
+  if (node.op == Op::Gather) return operand == 0;
+  if (node.family() == Family::Scatter) return false;
+  return graph[node.operands[operand]].type.rank() < node.type.rank() && node.op != Op::Reshape;
+}
+
+// The operators that each node takes to compute from constants and coordinates alone, or more than kFreeOperators.
+std::vector<int> costWithoutMemory(const Graph& graph) {
+  std::vector<int> cost(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool free =
+        node.op != Op::Input && node.op != Op::Result && node.family() != Family::Assembly && !isAnchor(node);
+    cost[id] = !free ? kFreeOperators + 1 : node.family() == Family::Elementwise ? 1 : 0;
+    for (const NodeId operand : node.operands) cost[id] = std::min(cost[id] + cost[operand], kFreeOperators + 1);
+  }
+  return cost;
+}
+
+// The nodes that a few cheap operators compute from one tensor that is in memory anyway. Recomputing such a node in
+// each kernel reads no more memory than materializing it would.
+std::vector<bool> cheapToRepeat(const Graph& graph) {
+  constexpr int kMostOperators = 12;
+  constexpr std::array kPlain{Op::Add,  Op::Sub,       Op::Mul,   Op::Neg, Op::Max, Op::Min, Op::Relu,  Op::Clamp,
+                              Op::Less, Op::LessEqual, Op::Equal, Op::And, Op::Or,  Op::Not, Op::Select};
+  std::vector<int> users(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) ++users[operand];
+  }
+  std::vector<bool> cheap(graph.size());
+  std::vector<NodeId> source(graph.size(), kNoNode);
+  std::vector<int> cost(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    std::set<NodeId> tensors;
+    for (const NodeId operand : node.operands) {
+      if (graph[operand].op == Op::Broadcast || graph[operand].op == Op::Constant) continue;
+      tensors.insert(cheap[operand] ? source[operand] : operand);
+      cost[id] = std::max(cost[id], cheap[operand] ? cost[operand] : 0);
+    }
+    if (tensors.size() != 1 || ++cost[id] > kMostOperators || std::ranges::count(kPlain, node.op) == 0) continue;
+    source[id] = *tensors.begin();
+    cheap[id] = graph[source[id]].op == Op::Input || users[source[id]] > 2;
+  }
+  return cheap;
+}
+
+// The elementwise nodes that could be an anchor's epilogue.
+std::vector<bool> epilogues(const Graph& graph) {
+  std::vector<bool> result(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    result[id] = graph[id].family() == Family::Elementwise &&
+                 std::ranges::any_of(graph[id].operands, [&](NodeId x) { return isAnchor(graph[x]) || result[x]; });
+  }
+  return result;
+}
+
+// The frozen nodes that prepacking materializes: those that feed a node which is not frozen. It looks through views,
+// and leaves out what costs next to nothing.
+std::vector<bool> frozenResults(const Graph& graph, const std::set<int>& inputs, const std::vector<int>& cost) {
+  const std::vector<bool> frozen = frozenNodes(graph, inputs);
+  std::vector<bool> results(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (frozen[id]) continue;
+    for (NodeId operand : graph[id].operands) {
+      while (isAlias(graph, graph[operand])) operand = graph[operand].operands.front();
+      if (frozen[operand] && cost[operand] > kFreeOperators) results[operand] = true;
+    }
+  }
+  return results;
+}
+
+class Fusion {
+ public:
+  Fusion(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen)
+      : graph_(graph),
+        device_(device),
+        cost_(costWithoutMemory(graph)),
+        epilogue_(epilogues(graph)),
+        cheap_(cheapToRepeat(graph)),
+        walks_(graph),
+        overwriter_(graph.size(), kNoNode),
+        cuts_(graph.size()),
+        uses_(graph.size()),
+        kernels_(graph.size()) {
+    const std::vector<bool> prepacked = frozenResults(graph, frozen, cost_);
+    const std::vector<NodeId> overwritten = overwrittenNodes(graph, device);
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (prepacked[id]) cuts_[id] = Cut::Frozen;
+      // A scatter computes a cheaper base itself.
+      if (overwritten[id] != kNoNode && (graph[id].family() != Family::Scatter || isInMemory(overwritten[id])))
+        overwriter_[overwritten[id]] = id;
+    }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (showsAll(graph[id]) && overwriter_[id] == kNoNode) overwriter_[id] = overwriter_[graph[id].operands[0]];
+    }
+    for (const NodeId check : graph.checks()) cuts_[check] = Cut::Check;
+    for (const Port& port : graph.inputs()) cuts_[port.node] = Cut::Port;
+    for (const Port& port : graph.outputs()) cuts_[port.node] = Cut::Port;
+  }
+
+  std::vector<Cut> run() {
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (uses_[id].kernel == kNoNode && cuts_[id] == Cut::None) continue;
+      if (cuts_[id] == Cut::None) cuts_[id] = cutOf(id);
+      const Node& node = graph_[id];
+      const Use use = cuts_[id] == Cut::None ? uses_[id] : Use{id};
+      Contents& kernel = kernels_[use.kernel];
+      if (!costsNothing(graph_, node)) ++kernel.operators;
+      if (isAnchor(node)) kernel.isAnchored = true;
+      kernel.offsets.merge(offsetsIn(id));
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        const NodeId operand = node.operands[i];
+        if (node.family() == Family::Control && cuts_[operand] == Cut::None) cuts_[operand] = Cut::Control;
+        if (i == 0 && overwriter_[operand] == id && cuts_[operand] == Cut::None && isWriter(node))
+          cuts_[operand] = Cut::Base;
+        uses_[operand].add(useBy(id, i, use));
+      }
+    }
+    return std::move(cuts_);
+  }
+
+ private:
+  // What a kernel has so far.
+  struct Contents {
+    int operators = 0;
+    bool isAnchored = false;
+    bool accumulates = false;  // It reads the elements that it overwrites, so it must write each only once.
+    WalkOffsets offsets;
+  };
+
+  // Whether the node is materialized, whatever reads it.
+  bool isInMemory(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.op == Op::Input || node.op == Op::Result || isAnchor(node) || isWriter(node);
+  }
+
+  Use useBy(NodeId id, size_t operand, Use use) const {
+    const Node& node = graph_[id];
+    const bool squeezing = squeezes(graph_, node);
+    const bool isElementwise = node.family() == Family::Elementwise;
+    use.isPart = node.op == Op::Update ? operand == 1 : use.isPart && squeezing;
+    if (!isElementwise && !use.isPart) use.via = id;
+    use.moved = use.moved || !(isElementwise || squeezing || use.isPart);
+    use.reread = use.reread || readsRepeatedly(graph_, node, operand);
+    return use;
+  }
+
+  // The offsets of its own walk for an update, and else those of the slices that it reads.
+  WalkOffsets offsetsIn(NodeId id) const {
+    if (graph_[id].op == Op::Update) return walks_.offsetsOf(id);
+    WalkOffsets offsets;
+    for (const NodeId operand : graph_[id].operands) {
+      if (graph_[operand].op != Op::Update) offsets.merge(WalkOffsets(walks_.offsetsOf(operand)));
+    }
+    return offsets;
+  }
+
+  // Whether the kernel that would compute the node might find one of its operands overwritten.
+  bool readsTooLate(NodeId id) {
+    const Node& node = graph_[id];
+    const Use& use = uses_[id];
+    for (const NodeId operand : node.operands) {
+      const NodeId writer = overwriter_[operand];
+      if (writer < id || use.last < writer || showsAll(node)) continue;
+      if (use.last > writer) return true;
+      const bool isAligned = node.family() == Family::Elementwise && !isWriter(graph_[writer]);
+      const Overlap overlap = isAligned ? Overlap::Exact : overlapOf(graph_, node, graph_[writer]);
+      if (overlap == Overlap::None) continue;
+      if (overlap == Overlap::Other || use.moved || kernels_[writer].isAnchored) return true;
+      kernels_[writer].accumulates = true;
+    }
+    return false;
+  }
+
+  Cut cutOf(NodeId id) {
+    const Node& node = graph_[id];
+    const Use& use = uses_[id];
+    const Contents& kernel = kernels_[use.kernel];
+    if (node.op == Op::Update) return Cut::Base;
+    if (node.family() == Family::Scatter || node.isTuple() || node.op == Op::Result || node.op == Op::Pack)
+      return Cut::Whole;
+    if (readsTooLate(id)) return Cut::Overwritten;
+    if (cheap_[id]) return use.reread ? Cut::Reread : Cut::None;
+    if (costsNothing(graph_, node) || roundsWeights(graph_, node, device_) || cost_[id] <= kFreeOperators)
+      return Cut::None;
+    if (use.shared) return Cut::Shared;
+    if (use.reread) return Cut::Reread;
+    if (kernel.operators >= device_.fusionLimit) return Cut::Full;
+    if ((isAnchor(node) || epilogue_[id]) && use.via != kNoNode) return Cut::Moved;
+    if (isAnchor(node) && kernel.isAnchored) return Cut::SecondAnchor;
+    if (isAnchor(node) && kernel.accumulates) return Cut::Overwritten;
+    return areDifferentSteps(offsetsIn(id), kernel.offsets) ? Cut::NextStep : Cut::None;
+  }
+
+  const Graph& graph_;
+  const DeviceTraits& device_;
+  const std::vector<int> cost_;
+  const std::vector<bool> epilogue_;
+  const std::vector<bool> cheap_;
+  const Walks walks_;
+  std::vector<NodeId> overwriter_;  // The node that would like to take over its memory, or that of which it is a view.
+  std::vector<Cut> cuts_;
+  std::vector<Use> uses_;
+  std::vector<Contents> kernels_;
+};
+
+}  // namespace
+
+std::vector<Cut> fuse(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen) {
+  return Fusion(graph, device, frozen).run();
+}
+
+}  // namespace sol::ir
