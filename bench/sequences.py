@@ -15,6 +15,7 @@ import torch
 import sol
 from rounds import Runner, in_turns
 from summary import Targets
+from training import resident_bytes
 
 TIMED_SECONDS = 4
 TOLERANCE = 1e-3  # Of the largest element.
@@ -157,11 +158,6 @@ def unrolled(steps: int) -> tuple[Callable[..., Any], torch.Tensor]:
         return torch.stack(states[1:], 1)
 
     return function, torch.randn(32, steps, 256)
-
-
-def resident_bytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 def peak_bytes(runner: Runner) -> int:

@@ -96,7 +96,7 @@ def speed(task: Task) -> dict[str, Any]:
     return {"ms": rounds.medians(1e3), "speed": rounds.speed("sol", ("eager", "torch.compile"))}
 
 
-def _status(field: str) -> int:
+def resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
 
 
@@ -114,10 +114,10 @@ def memory(task: Task, peer: str) -> dict[str, float]:
         gc.collect()
         release_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")
-        before = _status("VmRSS")
+        before = resident_bytes("VmRSS")
         for _ in range(steps):
             step()
-        return before, _status("VmHWM")
+        return before, resident_bytes("VmHWM")
 
     first, (before, later) = rise_over(1)[1], rise_over(5)
     figures = {"peak": max(first, later), "training": later - before + weights}

@@ -1,7 +1,5 @@
 """Loops, branches and lists: inside one plan where they can be, and run by the client where they cannot."""
 
-import signal
-
 import keras
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ import tensorflow as tf
 from onnx import helper
 
 import sol
-from harness import assert_close, counting, requests
+from harness import assert_close, counting, interrupted_after, requests
 from onnx_models import graph_of, in_onnx_runtime, model_of, node
 
 pytestmark = pytest.mark.slow
@@ -128,11 +126,6 @@ def test_ctrl_c_ends_a_loop_that_never_would():
     assert_close(fast(x), until_it_is_large(x))
     endless = sol.optimize(lambda x: loop(lambda y: y[0] > 0, lambda y: [y * 2], x)[0])
     endless(-x)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
-        with pytest.raises(KeyboardInterrupt):
-            endless(x)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with interrupted_after(0.3):
+        endless(x)
     assert_close(endless(-x), -x)

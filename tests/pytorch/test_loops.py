@@ -1,7 +1,6 @@
 """Recurrent layers, which are loops in a plan, and Python's loops, which are unrolled and share their kernels."""
 
 import copy
-import signal
 import time
 
 import pytest
@@ -10,7 +9,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_sequence
 
 import sol
-from harness import Lambda, assert_matches, assert_same_training, counting, gradients_of, requests
+from harness import Lambda, assert_matches, assert_same_training, counting, gradients_of, interrupted_after, requests
 
 LAYERS = {
     "lstm": lambda: nn.LSTM(5, 7, 2, batch_first=True),
@@ -221,12 +220,8 @@ def test_ctrl_c_ends_a_call_between_two_steps():
     x, start = torch.randn(30_000, 1, 1), time.monotonic()
     fast(x[:600])
     whole = (time.monotonic() - start) * 50
-    previous, start = signal.signal(signal.SIGALRM, signal.default_int_handler), time.monotonic()
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        with pytest.raises(KeyboardInterrupt):
-            fast(x)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    start = time.monotonic()
+    with interrupted_after(0.1):
+        fast(x)
     assert time.monotonic() - start < whole / 2
     assert_matches(fast(x[:5]), model(x[:5])[1])

@@ -136,6 +136,19 @@ def frozen(pids):
 
 
 @contextlib.contextmanager
+def interrupted_after(seconds):
+    """The block must end with the KeyboardInterrupt that is raised then, as by Ctrl-C."""
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+@contextlib.contextmanager
 def busy_machine():
     spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2 * os.cpu_count())]
     try:

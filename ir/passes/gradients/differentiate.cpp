@@ -191,8 +191,7 @@ class Differentiation {
   // A slice's gradient is masked inside its padding, so that sumOf() still sees it as one piece.
   Value masked(Value condition, Value term) {
     Node pad = term.node();
-    const auto isZero = [&](NodeId id) { return graph()[id].op == Op::Constant && graph()[id].value == Scalar(); };
-    if (pad.op != Op::Pad || !isZero(pad.operands[1])) return select(condition, term, 0);
+    if (!padsWithZeros(graph(), pad)) return select(condition, term, 0);
     pad.operands[0] = masked(condition, {term.graph, pad.operands[0]}).id;
     return {term.graph, graph().add(std::move(pad))};
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/library/arrays.h"
+#include "ir/passes/gradients/pullbacks.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -10,8 +11,6 @@ namespace {
 
 // Fewer padded terms are added in one fused kernel.
 constexpr size_t kFewestAccumulated = 4;
-
-bool isZero(const Graph& graph, NodeId id) { return graph[id].op == Op::Constant && graph[id].value == Scalar(); }
 
 // Such a term only connects a tensor to the gradients, as the value that a write replaces is.
 bool vanishes(const Graph& graph, NodeId id) {
@@ -31,7 +30,7 @@ struct Piece {
 
 // Whether a Pad node only adds zeros, and cuts nothing off.
 bool surroundsWithZeros(const Graph& graph, const Node& node) {
-  if (node.op != Op::Pad || !isZero(graph, node.operands[1])) return false;
+  if (!padsWithZeros(graph, node)) return false;
   return std::ranges::none_of(axesBetween(0, node.type.rank()), [&](int axis) {
     const Size& before = PadView{node}.before(axis);
     return !provablyNonNegative(before) ||
@@ -56,7 +55,7 @@ void joinPieces(std::vector<Value>& terms, int axis) {
   std::multimap<Size, size_t> starting;
   for (size_t i = 0; i < terms.size(); ++i) {
     const Node& node = terms[i].node();
-    if (node.op != Op::Pad || !isZero(graph, node.operands[1])) continue;
+    if (!padsWithZeros(graph, node)) continue;
     Shape before(shape.size());
     Shape own = graph[node.operands[0]].type.shape;
     before[axis] = PadView{node}.before(axis);

@@ -6,6 +6,14 @@
 
 namespace sol::ir {
 
+inline bool isZero(const Graph& graph, NodeId id) {
+  return graph[id].op == Op::Constant && graph[id].value == Scalar();
+}
+
+inline bool padsWithZeros(const Graph& graph, const Node& node) {
+  return node.op == Op::Pad && isZero(graph, node.operands[1]);
+}
+
 // A gradient for each result of a node, or for each of its operands, where there is one.
 using Gradients = std::vector<std::optional<Value>>;
 // Maps the gradients of a node's results to those of its operands.

@@ -195,9 +195,7 @@ class ScanGradient {
 
   // Whether the sum over the steps of this node is this node of the sums of its operands.
   bool isLinear(const Node& node) const {
-    const bool padsZeros =
-        node.op == Op::Pad && at(node.operands[1]).op == Op::Constant && at(node.operands[1]).value == Scalar();
-    return rearranges(node) || padsZeros || node.op == Op::Add || node.op == Op::Concat;
+    return rearranges(node) || padsWithZeros(both_.graph, node) || node.op == Op::Add || node.op == Op::Concat;
   }
 
   bool sumsItsOperands(const Node& node) const {
