@@ -18,6 +18,7 @@ import deployed
 import efficiency
 import frameworks
 import gpu
+import gpu_plans
 import operators
 import sequences
 from rounds import Rounds
@@ -120,6 +121,10 @@ def benchmark_gpu(job: str, env: dict[str, str]) -> dict[str, Any]:
     return dict(run_script("gpu.py", [job], vulkan_drivers(env) | env))
 
 
+def benchmark_gpu_plan(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("gpu_plans.py", [job], env))
+
+
 def at_each_batch(script: str, job: str, env: dict[str, str]) -> dict[str, Any]:
     """Each batch size has SOL's tuning to itself."""
     result: dict[str, Any] = {"ratios": {}}
@@ -183,6 +188,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_daemon, {figure: (most, False) for figure, most in daemon.TARGETS.items()}
     if name in efficiency.JOBS:
         return benchmark_efficiency, efficiency.TARGETS
+    if name in gpu_plans.JOBS:
+        return benchmark_gpu_plan, gpu_plans.TARGETS
     if name in gpu.JOBS:
         return benchmark_gpu, gpu.TARGETS
     if name in (*frameworks.ONNX, *frameworks.KERAS):

@@ -12,6 +12,7 @@ import deployed
 import efficiency
 import frameworks
 import gpu
+import gpu_plans
 import sequences
 import sol
 import summary
@@ -32,6 +33,7 @@ PARTS = {
     "onnx": list(frameworks.ONNX),
     "keras": list(frameworks.KERAS),
     "software-gpus": list(gpu.JOBS),
+    "gpu-plans": list(gpu_plans.JOBS),
     "deployed": list(deployed.JOBS),
     "daemon": ["daemon"],
     "cluster": list(CLUSTERS),

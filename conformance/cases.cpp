@@ -361,7 +361,7 @@ void addGradients(Cases& cases) {
 std::vector<Case> allCases() {
   Cases cases;
   for (const auto add : {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded,
-                         addChains, addAttention, addGradients, addStructureCases, addRandom})
+                         addChains, addAttention, addGradients, addStructureCases, addTrainingCases, addRandom})
     add(cases);
   return cases;
 }

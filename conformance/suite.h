@@ -20,6 +20,8 @@ struct Case {
 std::vector<Case> allCases();
 // Adds those of them that test updates in place, several results, loops, selections and masks.
 void addStructureCases(std::vector<Case>& cases);
+// Adds those that test norms, losses, and the gradients of embeddings and pools.
+void addTrainingCases(std::vector<Case>& cases);
 
 // Empty if the device agrees. `draw` is as for Harness::build, and `built` is told what is about to run.
 std::string check(const Harness& harness, const Case& which, unsigned draw,

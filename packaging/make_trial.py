@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 MIB = 1 << 20
 # Of the pack with the project's tracked files, and of what has to be sent again after a change to SOL.
 MOST_BYTES = 64 * MIB
-MOST_REBUILT_BYTES = 5 * MIB
+MOST_REBUILT_BYTES = 6 * MIB
 # The borrowed machine has no use for these: what others build against, and the plugins for other vendors' devices and
 # for TensorFlow.
 UNUSED = [

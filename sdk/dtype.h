@@ -28,6 +28,9 @@ inline constexpr std::array kDTypes{SOL_DTYPES(SOL_INFO)};
 
 // Kernels index a tensor's elements with 32-bit lanes.
 inline constexpr int64_t kMaxElements = INT32_MAX;
+// The limit in a plan whose kernels count in 64 bits. No single dimension may pass kMaxElements even there.
+inline constexpr int64_t kMaxWideElements = int64_t{1} << 38;
+inline constexpr const char* kWideOffsets = "wide-offsets";  // The compiler option for such a plan.
 
 constexpr const DTypeInfo& infoOf(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)); }
 constexpr std::string_view nameOf(DType dtype) { return infoOf(dtype).name; }

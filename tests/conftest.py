@@ -24,6 +24,7 @@ def pytest_addoption(parser):
         default="cpu",
         help="where the drop_in tests have their models; emulated is the test driver, which must be preloaded",
     )
+    parser.addoption("--libraries", choices=["auto", "always", "never"], default="auto", help="as in sol.config")
     parser.addoption("--verify", action="store_true", help="turns verification on, to find its false alarms")
 
 
@@ -53,7 +54,9 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_collection_modifyitems(config, items):
-    unfit = {"cpu": [], "cuda": ["cpu_only"], "emulated": ["cpu_only", "not_emulated"]}[config.getoption("device")]
+    unfit = {"cpu": ["gpu_only"], "cuda": ["cpu_only"], "emulated": ["cpu_only", "not_emulated"]}[
+        config.getoption("device")
+    ]
     left_out = {item for item in items if any(map(item.get_closest_marker, unfit))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
@@ -80,6 +83,9 @@ def settings(pytestconfig):
     """No fallback, and no verification, which would turn a wrong kernel into a fallback."""
     before = dict(sol.config)
     sol.config["strict"], sol.config["verify"], sol.config["autotuning"] = True, pytestconfig.getoption("verify"), False
+    # On a processor with AMX, the default would keep bfloat16 products from SOL's own kernels.
+    is_default = (pytestconfig.getoption("libraries"), pytestconfig.getoption("device")) == ("auto", "cpu")
+    sol.config["libraries"] = "never" if is_default else pytestconfig.getoption("libraries")
     torch.manual_seed(0)
     with torch.no_grad():
         yield

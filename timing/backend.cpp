@@ -25,10 +25,17 @@ void Backend::fill(Queue& queue, void* memory, size_t bytes, std::string_view pa
 }
 
 double Backend::time(Queue& queue, const std::function<void()>& launches) {
+  const bool hasClock = SOL_HAS_ENTRY(&runtime, clock);
   const double start = now();
+  double seconds = NAN;
+  if (hasClock) callPlugin(runtime.clock, queue.handle(), nullptr);
   launches();
-  queue.finish();
-  return now() - start;
+  if (hasClock) {
+    callPlugin(runtime.clock, queue.handle(), &seconds);
+  } else {
+    queue.finish();
+  }
+  return std::isnan(seconds) ? now() - start : seconds;
 }
 
 double Backend::othersBusySeconds() {

@@ -2,10 +2,12 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "sdk/dtype.h"
 #include "sdk/wire.h"
 #include "timing/backend.h"
+#include "timing/comparer.h"
 
 namespace sol::timing {
 namespace {
@@ -13,7 +15,8 @@ namespace {
 // In a real network each layer's weights come from main memory. Trials take theirs in turn from a pool that is larger
 // than the caches.
 constexpr size_t kWeightPoolBytes = 96U << 20U;
-constexpr size_t kLargestTrialBytes = 1U << 30U;
+// Of a tensor in the host's memory, or one that has to be downloaded. A device refuses what it has no room for.
+constexpr size_t kMostHostBytes = 1U << 30U;
 
 // Floats repeat a pattern of random numbers, and other elements are all one or all zero. Any bytes from 0x38 to 0x3f
 // make a modest float of any width.
@@ -45,27 +48,36 @@ std::vector<float> numbersIn(const std::vector<uint8_t>& raw, DType dtype) {
   return numbers;
 }
 
-// One of a kernel's outputs.
-struct Result {
-  DType dtype;
-  std::vector<float> numbers;
-};
+// Relative to the largest element. Sums in another order may round to a neighbouring 16-bit float.
+float toleranceOf(DType dtype) { return dtype == DType::BF16 ? 0x1p-7F : dtype == DType::F16 ? 0x1p-10F : 1e-4F; }
+
+bool agree(const std::vector<float>& reference, const std::vector<float>& other, DType dtype) {
+  float largest = 0;
+  for (const float x : reference) largest = std::isfinite(x) ? std::max(largest, std::fabs(x)) : largest;
+  return std::ranges::equal(reference, other, [&](float a, float b) {
+    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= toleranceOf(dtype) * largest;
+  });
+}
 
 // One kernel's operands.
 class Bench {
  public:
-  Bench(wire::MeasureRequest::Reader request, Backend& backend)
+  Bench(wire::MeasureRequest::Reader request, Backend& backend, const Module& module)
       : backend_(backend),
         queue_(backend.runtime, request.getThreads(), backend.device),
         pool_(filled(kWeightPoolBytes, DType::F32)),
         sizes_(vectorOf<int64_t>(request.getSizes())) {
     for (const auto operand : request.getOperands()) {
-      const size_t bytes = operand.getBytes();
       const auto dtype = static_cast<DType>(operand.getDtype());
-      if (bytes > kLargestTrialBytes) fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
+      const SolKernel* comparer = operand.hasComparer() ? module.find(operand.getComparer().cStr()) : nullptr;
+      const size_t unit = comparer == nullptr ? 1 : kComparedRow * bytesOf(dtype);
+      const size_t bytes = (operand.getBytes() + unit - 1) / unit * unit;
+      const bool staysOnDevice = hasOwnMemory(backend.runtime) && (comparer != nullptr || !operand.getIsOutput());
+      if (bytes > kMostHostBytes && !staysOnDevice)
+        fail(SOL_UNSUPPORTED, "a tensor of {} bytes is too large for a trial", bytes);
       const bool isTexture = operand.getTextureWidth() > 0;
       const bool pooled = operand.getParameter() && dtype == DType::F32 && bytes <= kWeightPoolBytes / 2;
-      operands_.push_back({dtype, bytes, operand.getIsOutput(), isTexture});
+      operands_.push_back({dtype, bytes, operand.getIsOutput(), isTexture, comparer});
       if (!pooled || isTexture) operands_.back().memory = isTexture ? textureFor(operand, dtype) : filled(bytes, dtype);
     }
     if (operands_.empty()) fail(SOL_UNSUPPORTED, "its tensors are too large for a trial");
@@ -81,23 +93,19 @@ class Bench {
     return backend_.time(queue_, [&] { queue_.launch(kernel, buffers, sizes_); });
   }
 
-  // Always from the same inputs, and into outputs that hold no earlier result.
-  std::vector<Result> resultsOf(const SolKernel* kernel) {
+  // Whether the kernel's results agree with those of the first that was tried. Each starts from the same inputs, and
+  // with outputs that hold no earlier result.
+  bool agrees(const SolKernel* kernel) {
     for (const Operand& each : operands_) {
       // NaN, in a float of any width. A texture takes it in one piece.
-      const std::string unset(each.isTexture ? each.bytes : 1U << 16U, '\xff');
+      const std::string unset(each.isTexture ? each.bytes : std::min<size_t>(each.bytes, 1U << 24U), '\xff');
       if (each.isOutput) backend_.fill(queue_, each.memory.get(), each.bytes, unset);
     }
     cursor_ = 0;
     run(kernel);
-    std::vector<Result> results;
-    for (const Operand& each : operands_) {
-      if (!each.isOutput) continue;
-      std::vector<uint8_t> raw(each.bytes);
-      queue_.download(raw.data(), each.memory.get(), raw.size());
-      results.push_back({each.dtype, numbersIn(raw, each.dtype)});
-    }
-    return results;
+    return std::ranges::all_of(operands_, [&](Operand& each) {
+      return !each.isOutput || (each.comparer == nullptr ? agreesOnHost(each) : agreesOnDevice(each));
+    });
   }
 
  private:
@@ -106,8 +114,43 @@ class Bench {
     size_t bytes;
     bool isOutput;
     bool isTexture;
+    const SolKernel* comparer;
     DeviceMemory memory;  // Null for a weight in the pool.
+    // The first result of an output, on the device if it has a comparer.
+    DeviceMemory reference;
+    std::vector<float> numbers;
   };
+
+  std::vector<float> downloaded(const void* memory, size_t bytes, DType dtype) {
+    std::vector<uint8_t> raw(bytes);
+    queue_.download(raw.data(), memory, raw.size());
+    return numbersIn(raw, dtype);
+  }
+
+  bool agreesOnHost(Operand& output) {
+    const std::vector<float> numbers = downloaded(output.memory.get(), output.bytes, output.dtype);
+    if (output.numbers.empty()) output.numbers = numbers;
+    return agree(output.numbers, numbers, output.dtype);
+  }
+
+  bool agreesOnDevice(Operand& output) {
+    if (!output.reference) {
+      output.reference = std::exchange(output.memory, queue_.allocate(output.bytes));
+      return true;
+    }
+    return largestGap(output, 1) <= toleranceOf(output.dtype) * largestGap(output, 0);
+  }
+
+  // As comparer.h describes it.
+  float largestGap(const Operand& output, float k) {
+    const auto rows = static_cast<int64_t>(output.bytes) / bytesOf(output.dtype) / kComparedRow;
+    const DeviceMemory factor = queue_.allocate(sizeof k);
+    const DeviceMemory gaps = queue_.allocate(rows * sizeof(float));
+    queue_.upload(factor.get(), &k, sizeof k);
+    const std::vector<void*> buffers{output.reference.get(), output.memory.get(), factor.get(), gaps.get()};
+    queue_.launch(output.comparer, buffers, std::vector{rows});
+    return std::ranges::max(downloaded(gaps.get(), rows * sizeof(float), DType::F32));
+  }
 
   DeviceMemory filled(size_t bytes, DType dtype) {
     DeviceMemory memory = queue_.allocate(bytes);
@@ -132,34 +175,21 @@ class Bench {
   size_t cursor_ = 0;
 };
 
-bool agree(const Result& reference, const Result& other) {
-  // Relative to the largest element. Sums in another order may round to a neighbouring 16-bit float.
-  const float tolerance = reference.dtype == DType::BF16 ? 0x1p-7F : reference.dtype == DType::F16 ? 0x1p-10F : 1e-4F;
-  float largest = 0;
-  for (const float x : reference.numbers) largest = std::isfinite(x) ? std::max(largest, std::fabs(x)) : largest;
-  return std::ranges::equal(reference.numbers, other.numbers, [&](float a, float b) {
-    return a == b || (std::isnan(a) && std::isnan(b)) || std::fabs(a - b) <= tolerance * largest;
-  });
-}
-
 }  // namespace
 
 std::string benchmarkKernels(wire::MeasureRequest::Reader request, Backend& backend) {
   const Module module(backend.runtime, viewOf(request.getCode()), backend.device);
-  Bench bench(request, backend);
+  Bench bench(request, backend, module);
   const double start = now();
 
   // A candidate that gives another result, or for which no time is left, is not run again.
   std::vector<const SolKernel*> kernels(request.getSymbols().size());
   std::vector<double> otherwise(kernels.size(), NAN);
-  std::vector<Result> reference;
   for (unsigned i = 0; i < kernels.size() && (i < 2 || now() < start + request.getLimitSeconds() / 2); ++i) {
     const SolKernel* kernel = module.find(request.getSymbols()[i].cStr());
     otherwise[i] = HUGE_VAL;
     try {
-      const std::vector<Result> result = bench.resultsOf(kernel);
-      if (i == 0) reference = result;
-      if (std::ranges::equal(reference, result, agree)) kernels[i] = kernel;
+      if (bench.agrees(kernel)) kernels[i] = kernel;
     } catch (const Error&) {  // Only a driver knows whether a candidate fits its registers.
       if (i == 0) throw;
     }

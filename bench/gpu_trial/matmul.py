@@ -61,7 +61,7 @@ def compare(target: Target, library: CublasLt, precision: str, batch: int, side:
 def main() -> None:
     target = Target.of_this_job()
     target.enter(options="no-library")
-    sol.config["strict"] = True
+    sol.config["strict"], sol.config["libraries"] = True, "never"
     torch.manual_seed(0)
     library = CublasLt()
     shapes = SMALL_SHAPES if target.small else SHAPES

@@ -1,11 +1,14 @@
 """One model beside eager PyTorch and torch.compile: ``model_case MODEL (training | inference) (float32 | bfloat16)``.
 
 Several of these processes run at once, because torch.compile takes long and hardly uses the GPU. Each waits until it
-has the GPU to itself before SOL tunes and anything is timed.
+has the GPU to itself before SOL starts and anything is timed. With a peer's name as a fourth argument, it only prints
+that peer's seconds to its first result.
 """
 
 import copy
 import fcntl
+import functools
+import subprocess
 import sys
 import time
 import traceback
@@ -105,8 +108,8 @@ def print_kernels(case: Case, peers: dict[str, Peer]) -> None:
         print(f"\n-- PyTorch's kernels, {rival}\n{listing}")
 
 
-def measure(title: str, case: Case, peers: dict[str, Peer]) -> list[str]:
-    """Reports the case's row, and returns what is wrong."""
+def measure(title: str, case: Case, peers: dict[str, Peer]) -> tuple[dict[str, Any], list[str]]:
+    """The case's row, and what is wrong."""
     exact = case.in_float64()
     errors = {name: relative_error(peer(), exact) for name, peer in peers.items()}
     del exact
@@ -118,7 +121,7 @@ def measure(title: str, case: Case, peers: dict[str, Peer]) -> list[str]:
     def speed(rival: str) -> float | None:
         return rounds.speed("strict", [rival]) if {"strict", rival} <= peers.keys() else None
 
-    report(
+    row = (
         {"case": title}
         | {f"error {name}": errors.get(name) for name in ("eager", "strict", "default")}
         | {f"ms {name}": times.get(name) for name in ("eager", "compile", "strict", "default")}
@@ -130,10 +133,17 @@ def measure(title: str, case: Case, peers: dict[str, Peer]) -> list[str]:
     limit = max(MOST_ERROR_RATIO * errors["eager"], HARMLESS_ERROR)
     wrong = [f"{name} has failed" for name in ("compile", "default", "strict") if name not in peers]
     own = [name for name in ("default", "strict") if name in peers]
-    return wrong + [f"{name} is off by {errors[name]:.2g}" for name in own if not errors[name] <= limit]
+    return row, wrong + [f"{name} is off by {errors[name]:.2g}" for name in own if not errors[name] <= limit]
 
 
-def main(name: str, mode: str, precision: str) -> None:
+def warm_seconds(words: list[str]) -> dict[str, float]:
+    """Each peer's time to its first result in a new process, which finds the caches that this one has filled."""
+    command = [sys.executable, "-m", "gpu_trial.model_case", *words]
+    running = {peer: subprocess.Popen([*command, peer], stdout=subprocess.PIPE) for peer in ("compile", "default")}
+    return {f"warm s {peer}": float(each.communicate()[0].splitlines()[-1]) for peer, each in running.items()}
+
+
+def main(name: str, mode: str, precision: str, only: str = "") -> None:
     target = Target.of_this_job()
     lock = Path(target.state, "gpu.lock").open("w")  # noqa: SIM115  It is held until the process ends.
     fcntl.flock(lock, fcntl.LOCK_SH)
@@ -144,15 +154,25 @@ def main(name: str, mode: str, precision: str) -> None:
     peers = {"eager": Peer(case, lambda model: model)}
     # The test driver cannot run Triton's kernels.
     backend = "eager" if target.kind == "emulated" else "inductor"
-    add_peer(peers, "compile", case, lambda model: torch.compile(model, backend=backend))
+    compile_model = functools.partial(torch.compile, backend=backend)
+    if only:
+        print(Peer(case, compile_model if only == "compile" else sol.optimize).first_seconds)
+        return
+    add_peer(peers, "compile", case, compile_model)
     if target.device == "cuda":
         torch.cuda.empty_cache()
 
     fcntl.flock(lock, fcntl.LOCK_EX)
     add_peer(peers, "default", case, sol.optimize)
     add_peer(peers, "strict", case, sol.optimize)
-    wrong = measure(f"{name} {mode} {precision}", case, peers)
+    row, wrong = measure(f"{name} {mode} {precision}", case, peers)
     print_kernels(case, peers)
+    if (mode, precision) == ("training", "bfloat16") and not wrong:
+        if target.device == "cuda":
+            torch.cuda.empty_cache()
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        row |= warm_seconds([name, mode, precision])
+    report(row)
     if wrong:
         sys.exit("; ".join(wrong))
 

@@ -4,9 +4,16 @@ from typing import Any
 
 import torch
 
-# The batch, and the side of an image or the number of tokens.
-SIZES = {"resnet50": (64, 224), "bert": (32, 128), "gpt2": (8, 512), "llama": (8, 512)}
-SMALL_SIZES = {"resnet50": (4, 32), "bert": (2, 8), "gpt2": (2, 8), "llama": (2, 8)}
+# The batch, and the side of an image or the number of tokens. The last two models keep the host busier than the GPU.
+SIZES = {
+    "resnet50": (64, 224),
+    "bert": (32, 128),
+    "gpt2": (8, 512),
+    "llama": (8, 512),
+    "resnet18": (32, 32),
+    "minigpt": (8, 64),
+}
+LARGE = ("resnet50", "bert", "gpt2", "llama")
 _CONFIGS: dict[str, dict[str, Any]] = {
     "bert": {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
     "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "use_cache": False},
@@ -19,11 +26,13 @@ _CONFIGS: dict[str, dict[str, Any]] = {
         "use_cache": False,
     },
 }
+_CONFIGS["minigpt"] = _CONFIGS["gpt2"] | {"vocab_size": 512, "n_embd": 128, "n_layer": 4, "n_head": 4}
 _SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 _SMALL_CONFIGS: dict[str, dict[str, Any]] = {
     "bert": _SMALL | {"intermediate_size": 32},
     "gpt2": _SMALL | {"bos_token_id": 0, "eos_token_id": 0},
     "llama": _SMALL | {"intermediate_size": 32, "num_key_value_heads": 1},
+    "minigpt": _SMALL,
 }
 
 
@@ -41,10 +50,10 @@ class Network(torch.nn.Module):
         return logits if labels is None else torch.nn.functional.cross_entropy(logits, labels)
 
 
-def _resnet(small: bool, batch: int, side: int) -> tuple[Network, torch.Tensor, torch.Tensor]:
+def _resnet(kind: str, small: bool, batch: int, side: int) -> tuple[Network, torch.Tensor, torch.Tensor]:
     import timm
 
-    model = timm.create_model("resnet50", **{"layers": (1, 1, 1, 1), "channels": (4, 4, 4, 4)} if small else {})
+    model = timm.create_model(kind, **{"layers": (1, 1, 1, 1), "channels": (4, 4, 4, 4)} if small else {})
     # With the initial statistics activations would fade, and at full strength random branches magnify every rounding.
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -62,7 +71,8 @@ def _transformer(name: str, small: bool, batch: int, length: int) -> tuple[Netwo
     import transformers
 
     transformers.logging.set_verbosity_error()
-    config = transformers.AutoConfig.for_model(name, **_CONFIGS[name] | (_SMALL_CONFIGS[name] if small else {}))
+    family = "gpt2" if name == "minigpt" else name
+    config = transformers.AutoConfig.for_model(family, **_CONFIGS[name] | (_SMALL_CONFIGS[name] if small else {}))
     kind = transformers.AutoModelForMaskedLM if name == "bert" else transformers.AutoModelForCausalLM
     tokens = torch.randint(1, config.vocab_size, (batch, length))
     return Network(kind.from_config(config), takes_tokens=True), tokens, tokens.clone()
@@ -71,9 +81,10 @@ def _transformer(name: str, small: bool, batch: int, length: int) -> tuple[Netwo
 def build(name: str, small: bool, batch: int | None = None) -> tuple[Network, torch.Tensor, torch.Tensor]:
     """The model on the CPU, its inputs and their labels."""
     torch.manual_seed(0)
-    usual_batch, extent = (SMALL_SIZES if small else SIZES)[name]
-    if name == "resnet50":
-        return _resnet(small, batch or usual_batch, extent)
+    is_resnet = name.startswith("resnet")
+    usual_batch, extent = ((4, 32) if is_resnet else (2, 8)) if small else SIZES[name]
+    if is_resnet:
+        return _resnet(name, small, batch or usual_batch, extent)
     return _transformer(name, small, batch or usual_batch, extent)
 
 

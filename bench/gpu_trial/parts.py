@@ -13,7 +13,7 @@ from .jobs import Batch, Job
 from .target import ROOT, Target
 
 CORES = len(os.sched_getaffinity(0))
-MODELS = ("resnet50", "bert", "gpt2", "llama")
+MODELS = ("resnet50", "bert", "gpt2", "llama", "resnet18", "minigpt")
 # A model and its batch size.
 CPU_CASES = (("resnet50", 1), ("bert", 8), ("resnet50", 16))
 THREADS = (2, 8, 16)
@@ -28,10 +28,14 @@ def _script(target: Target, name: str, module: str, *words: object, **env: str) 
     return Job(name, command, target.environment(with_pytorch=True) | env)
 
 
+def _groups_of_cases() -> list[str]:
+    cases = subprocess.check_output(["sol-conformance", "cpu", "--list"], text=True).splitlines()
+    return list(dict.fromkeys(case.partition("/")[0] for case in cases))
+
+
 def conformance(target: Target) -> list[Batch]:
     suite = ["sol-conformance", *target.plugin]
-    cases = subprocess.check_output([*suite, "--list"], text=True).splitlines()
-    groups = dict.fromkeys(case.partition("/")[0] for case in cases)
+    groups = _groups_of_cases()
     jobs = [Job("doctor", ["solctl", "doctor", *([] if target.kind == "emulated" else ["--device", target.plugin[0]])])]
     if target.kind != "cpu":
         # SOL asks the driver for things that it may refuse, which is no error.
@@ -58,8 +62,8 @@ def drop_in_tests(target: Target) -> list[Batch]:
 
 
 def models(target: Target) -> list[Batch]:
-    at_once = min(max(CORES // 4, 1), len(MODELS))
-    env = {"TORCHINDUCTOR_COMPILE_THREADS": str(CORES // at_once), "OMP_NUM_THREADS": str(CORES // at_once)}
+    at_once = min(max(CORES // 2, 1), len(MODELS))
+    env = {"TORCHINDUCTOR_COMPILE_THREADS": str(min(CORES, 4)), "OMP_NUM_THREADS": str(CORES // at_once)}
     batches = []
     for precision, mode in itertools.product(("bfloat16", "float32"), ("training", "inference")):
         jobs = [
@@ -88,9 +92,10 @@ def matmul_users_and_vulkan(target: Target) -> list[Batch]:
     jobs += [
         _script(target, "two users of one daemon", "two_users"),
         Job("Vulkan: a model", [sys.executable, "-m", "gpu_trial.vulkan_model"], vulkan),
-        Job("Vulkan: conformance", ["sol-conformance", "vulkan", "--every", "100" if target.small else "3"], vulkan),
     ]
-    return [Batch(jobs)]
+    sample = ["sol-conformance", "vulkan", "--every", "100" if target.small else "3"]
+    groups = [Job(f"Vulkan: {group}", [*sample, group], vulkan) for group in _groups_of_cases()]
+    return [Batch(jobs), Batch(groups, max(CORES // 2, 2))]
 
 
 def cpu_benchmark(target: Target) -> list[Batch]:
@@ -108,7 +113,7 @@ def cpu_benchmark(target: Target) -> list[Batch]:
 PARTS: dict[str, tuple[str, Callable[[Target], list[Batch]]]] = {
     "1": ("solctl doctor and the conformance suite, with a sample under compute-sanitizer", conformance),
     "2": ("The drop-in and training tests, with the model on the GPU", drop_in_tests),
-    "3": ("Four models beside eager PyTorch and torch.compile", models),
+    "3": ("Six models beside eager PyTorch and torch.compile", models),
     "4": ("SOL's matmul beside cuBLASLt; two users of one daemon; Vulkan", matmul_users_and_vulkan),
     "5": ("The CPU benchmark at 2, 8 and 16 threads", cpu_benchmark),
 }

@@ -17,8 +17,8 @@ OF_A_HIT = {"networks_compiled": 0, "network_hits": 1, "kernels_compiled": 0, "t
 START_SECONDS = 30
 
 
-def train() -> None:
-    """As a user."""
+def train(tunes: bool) -> None:
+    """As a user. SOL's own matmul is tuned, and a plan with library calls is not."""
     import torch
 
     import sol
@@ -26,6 +26,8 @@ def train() -> None:
     target = Target.of_this_job()
     target.enter()
     sol.config["strict"] = True
+    if tunes:
+        sol.config["libraries"] = "never"
     width = 32 if target.small else 1024
     model = torch.nn.Sequential(torch.nn.Linear(width, width), torch.nn.GELU()).to(target.device)
     x = torch.randn(width, width).to(target.device)
@@ -38,8 +40,8 @@ def train() -> None:
     print(json.dumps({"first s": seconds} | {name: sol.stats()[name] for name in OF_A_HIT}))
 
 
-def as_user(uid: int, folder: Path) -> dict[str, Any]:
-    (home := folder / str(uid)).mkdir()
+def as_user(uid: int, folder: Path, task: str) -> dict[str, Any]:
+    (home := folder / str(uid)).mkdir(exist_ok=True)
     os.chown(home, uid, uid)
     own = {"HOME": str(home), "TMPDIR": str(home), "CUDA_CACHE_PATH": str(home), "USER": f"user{uid}"}
     env = {name: value for name, value in os.environ.items() if name != "SOL_CWD"} | own
@@ -47,9 +49,9 @@ def as_user(uid: int, folder: Path) -> dict[str, Any]:
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     command = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *reading, sys.executable]
     output = subprocess.check_output(
-        [*command, "-m", "gpu_trial.two_users", "train"], env=env | {"SOL_SOCKET": str(folder / "run/sock")}, text=True
+        [*command, "-m", "gpu_trial.two_users", task], env=env | {"SOL_SOCKET": str(folder / "run/sock")}, text=True
     )
-    row: dict[str, Any] = {"user": uid} | json.loads(output.splitlines()[-1])
+    row: dict[str, Any] = {"user": uid, "task": task} | json.loads(output.splitlines()[-1])
     report(row)
     return row
 
@@ -71,17 +73,17 @@ def main() -> None:
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     sys.exit("the shared daemon has not started")
                 time.sleep(0.1)
-            first, second = (as_user(uid, folder) for uid in USERS)
+            rows = {task: [as_user(uid, folder, task) for uid in USERS] for task in ("train", "tune")}
         finally:
             daemon.kill()
-    if any(second[name] != count for name, count in OF_A_HIT.items()):
+    if any(second[name] != count for _, second in rows.values() for name, count in OF_A_HIT.items()):
         sys.exit("the second user has not found the first one's plan")
-    if not first["tuning_trials"]:
+    if not rows["tune"][0]["tuning_trials"]:
         sys.exit("the shared daemon has tuned nothing")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["train"]:
-        train()
+    if sys.argv[1:]:
+        train(tunes=sys.argv[1] == "tune")
     else:
         main()

@@ -10,8 +10,9 @@
 
 namespace sol::client {
 
-// The bytes that this process has copied between the host and any device.
+// The bytes that this process has copied between the host and any device, and the calls that its plans have made.
 struct Traffic {
+  std::atomic<int64_t> libraryCalls;
   std::atomic<int64_t> weights;
   std::atomic<int64_t> uploaded;  // All but the weights.
   std::atomic<int64_t> downloaded;

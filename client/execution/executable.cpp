@@ -26,11 +26,13 @@ Timing timingOf(const FlatPlan& plan, const SolStep& step, const PlanSizes& size
   const std::span buffers = plan.items(step.buffers);
   const auto widthOf = [&](int32_t buffer) { return sol_dtype_bytes(plan.buffers()[buffer].dtype); };
   const int64_t elements = sizes[step.elements];
-  Timing timing{.kernel = static_cast<uint32_t>(step.kernel),
-                .seconds = seconds,
-                .operations = static_cast<double>(elements) * static_cast<double>(sizes[step.operations]),
-                .buffers = {buffers.begin(), buffers.end()},
-                .outputs = step.outputs};
+  Timing timing{
+      .kernel = step.kernel,
+      .function = step.kind == SOL_STEP_CALL ? static_cast<int32_t>(sizes[plan.items(step.sizes).front()]) : 0,
+      .seconds = seconds,
+      .operations = static_cast<double>(elements) * static_cast<double>(sizes[step.operations]),
+      .buffers = {buffers.begin(), buffers.end()},
+      .outputs = step.outputs};
   for (const int32_t buffer : buffers) {
     int64_t bytes = plan.bytesIn(buffer, sizes);
     if (std::ranges::count(plan.items(step.sampled), buffer) > 0) bytes = std::min(bytes, elements * widthOf(buffer));
@@ -53,6 +55,19 @@ struct Executable::Context {
   Queue& queue;
   ExecutionContext execution;
 };
+
+std::vector<Timing> Executable::steps(const PlanSizes& sizes) const {
+  std::vector<Timing> found;
+  for (const SolStage& stage : plan_.stages()) {
+    for (const SolStep& step : plan_.items<SolStep>(stage.steps)) {
+      const std::span buffers = plan_.items(step.buffers);
+      const bool copies = step.kind == SOL_STEP_COPY && plan_.buffers()[buffers.back()].alias != buffers.front();
+      if (step.kind == SOL_STEP_LAUNCH || step.kind == SOL_STEP_CALL || copies)
+        found.push_back(timingOf(plan_, step, sizes, 0));
+    }
+  }
+  return found;
+}
 
 Executable::Executable(std::string_view bytes, Options options)
     : Executable(std::move(options), *Decoded<wire::Executable>(bytes)) {}
@@ -95,13 +110,13 @@ std::optional<PlanSizes> Executable::bind(std::span<const SolView> inputs) const
     fail(SOL_INVALID, "the plan takes {} inputs, got {}", plan_.inputs(), inputs.size());
   PlanSizes sizes(plan_->sizes.count);
   int32_t buffer = -1;
-  const SolFit fit = sol_bind(plan_.get(), inputs.data(), sizes.data(), &buffer);
+  const SolFit fit = sol_bind(plan_.get(), inputs.data(), options_.mostElements, sizes.data(), &buffer);
   if (fit == SOL_FITS) return sizes;
   if (fit != SOL_TOO_LARGE) return std::nullopt;
   if (buffer < 0) plan_.failWithOverflow(sizes);
   double elements = 1;
   for (const int32_t row : plan_.items(plan_.buffers()[buffer].shape)) elements *= static_cast<double>(sizes[row]);
-  fail(SOL_UNSUPPORTED, "a tensor of {:.0f} elements is past the limit of {}", elements, kMaxElements);
+  fail(SOL_UNSUPPORTED, "a tensor of {:.0f} elements is past the limit of {}", elements, options_.mostElements);
 }
 
 PlanSizes Executable::sizesAt(std::span<const int64_t> dimensions) const {
@@ -237,21 +252,27 @@ Prepacked Executable::prepackNamed(const PlanSizes& sizes, std::vector<std::stri
   return prepacked;
 }
 
-int64_t Executable::arenaBytes(size_t number, const PlanSizes& sizes) const {
-  const SolStage& stage = plan_.stages()[number];
+int64_t Executable::scratchBytes(size_t stage, const PlanSizes& sizes) const {
   const SolRuntimePlugin& runtime = *options_.runtime;
-  size_t scratch = 0;
-  if (memory_ == Memory::ZeroCopy && SOL_HAS_ENTRY(&runtime, scratch_bytes)) {
-    std::unique_ptr<Context> context = borrowContext();
-    context->execution.visitLaunches({.stage = &stage, .sizes = sizes.data()},
-                                     [&](const SolStep&, const SolLaunch& launch) {
-                                       size_t own = 0;
-                                       callPlugin(runtime.scratch_bytes, launch.kernel, launch.sizes, &own);
-                                       scratch = std::max(scratch, own);
-                                     });
-    giveBack(std::move(context));
-  }
-  return sol_room_for(sizes[stage.arena_bytes]) + static_cast<int64_t>(scratch);
+  const bool lendsScratch = memory_ == Memory::ZeroCopy && SOL_HAS_ENTRY(&runtime, scratch_bytes);
+  if (!lendsScratch) return 0;
+  if (const std::scoped_lock lock(mutex_); scratchBytes_.contains(stage) && scratchBytes_[stage].first == sizes)
+    return scratchBytes_[stage].second;
+  size_t most = 0;
+  std::unique_ptr<Context> context = borrowContext();
+  context->execution.visitLaunches({.stage = &plan_.stages()[stage], .sizes = sizes.data()},
+                                   [&](const SolStep&, const SolLaunch& launch) {
+                                     size_t own = 0;
+                                     callPlugin(runtime.scratch_bytes, launch.kernel, launch.sizes, &own);
+                                     most = std::max(most, own);
+                                   });
+  giveBack(std::move(context));
+  const std::scoped_lock lock(mutex_);
+  return (scratchBytes_[stage] = {sizes, most}).second;
+}
+
+int64_t Executable::arenaBytes(size_t stage, const PlanSizes& sizes) const {
+  return sol_room_for(sizes[plan_.stages()[stage].arena_bytes]) + scratchBytes(stage, sizes);
 }
 
 bool Executable::run(size_t stage, const PlanSizes& sizes, std::span<const SolView> inputs,
@@ -261,7 +282,9 @@ bool Executable::run(size_t stage, const PlanSizes& sizes, std::span<const SolVi
   if (stage == 0 && needsPrepacking && options.prepacked == nullptr) {
     PrepackCache cache;
     const Prepacked own = prepack(sizes, inputs, cache, {}, options.stream);
-    return run(stage, sizes, inputs, outputs, {&own, options.arena, options.stream, options.timings, options.poll});
+    RunOptions prepared = options;
+    prepared.prepacked = &own;
+    return run(stage, sizes, inputs, outputs, prepared);
   }
   SolRun run{.stage = &plan_.stages()[stage],
              .sizes = sizes.data(),
@@ -274,7 +297,10 @@ bool Executable::run(size_t stage, const PlanSizes& sizes, std::span<const SolVi
   if (memory_ == Memory::Copied) return runCopying(run, sizes, options);
   device().queue().follow(options.stream);
   run.scratch = static_cast<char*>(run.arena) + sol_room_for(sizes[run.stage->arena_bytes]);
-  return execute(run, sizes, options);
+  run.ignores_values = stage == 0 && settled_.holdAt(sizes);
+  const bool complete = execute(run, sizes, options);
+  if (complete && stage == 0 && !run.ignores_values && options.timings == nullptr) settled_.notePass(sizes);
+  return complete;
 }
 
 bool Executable::runCopying(SolRun run, const PlanSizes& sizes, const RunOptions& options) const {
@@ -325,14 +351,26 @@ bool Executable::execute(SolRun run, const PlanSizes& sizes, const RunOptions& o
           timingOf(plan_, step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
     };
   }
+  const auto handOver = [&] {
+    if (memory_ == Memory::ZeroCopy) return queue.submit();
+    queue.finish();
+  };
+  const Library library = [&](const SolStep& step, std::span<void*> buffers, std::span<const int64_t> numbers) {
+    handOver();
+    const auto start = Clock::now();
+    options.library(step, buffers, numbers);
+    if (options.timings == nullptr) return;
+    queue.finish();
+    options.timings->push_back(
+        timingOf(plan_, step, sizes, std::chrono::duration<double>(Clock::now() - start).count()));
+  };
+  if (options.library) ExecutionContext::attach(library, run);
   Interruption interruption(options.poll, memory_ == Memory::ZeroCopy ? nullptr : &queue);
   if (options.poll) interruption.attachTo(run);
+  const uint64_t calledBefore = queue.libraryCalls();
   const bool complete = context->execution.execute(run, timed);
-  if (memory_ == Memory::ZeroCopy) {
-    queue.submit();
-  } else {
-    queue.finish();
-  }
+  handOver();
+  traffic().libraryCalls += static_cast<int64_t>(queue.libraryCalls() - calledBefore);
   giveBack(std::move(context));
   interruption.rethrow();
   return complete;

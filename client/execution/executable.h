@@ -8,13 +8,15 @@
 
 #include "client/execution/offload.h"
 #include "client/execution/prepacked.h"
+#include "client/execution/settled_checks.h"
 #include "support/host/execution.h"
 
 namespace sol::client {
 
-// One launch of a profiled run.
+// One launch or library call of a profiled run.
 struct Timing {
-  uint32_t kernel;
+  int32_t kernel;    // -1 for a call.
+  int32_t function;  // A call's SolFunction.
   double seconds;
   double operations;
   int64_t bytes;                                     // What the launch must read and write.
@@ -42,7 +44,11 @@ class Executable {
     std::vector<uint32_t> frozen;  // The inputs that the plan was compiled to take as frozen.
     // The kernels are loaded by the first run, so the plan may be for another processor. A GPU's always are.
     bool loadsLazily = false;
+    int64_t mostElements = kMaxElements;  // Of the tensors that its kernels can index.
   };
+
+  // Makes a SOL_STEP_CALL, after all the steps before it have been handed to the device.
+  using Library = ExecutionContext::CallHook;
 
   // All may be null.
   struct RunOptions {
@@ -55,6 +61,7 @@ class Executable {
     std::vector<Timing>* timings;
     // Called now and then between two steps of a long run, which it may end by throwing.
     std::function<void()> poll;
+    Library library;
   };
 
   // From an Executable message.
@@ -81,6 +88,11 @@ class Executable {
   // For each dimension of a buffer: -1 if it is fixed, and otherwise a number that it shares only with dimensions of
   // the same size.
   std::vector<int64_t> variables(int32_t buffer) const;
+
+  // The launches and the calls of all stages, without running or timing them.
+  std::vector<Timing> steps(const PlanSizes& sizes) const;
+  // Whether a run of the stage would wait for the device, in order to read a condition.
+  bool waitsIn(size_t stage, const PlanSizes& sizes) const { return settled_.waitsIn(stage, sizes); }
 
   // The inputs that prepack() reads. prepackedBytes() is the memory that its results take.
   std::vector<uint32_t> prepackedFrom() const;
@@ -112,6 +124,7 @@ class Executable {
                          PrepackCache& cache) const;
   Prepacked uploadAndPrepack(const PlanSizes& sizes, std::span<const SolView> inputs, PrepackCache& cache) const;
   bool runCopying(SolRun run, const PlanSizes& sizes, const RunOptions& options) const;
+  int64_t scratchBytes(size_t stage, const PlanSizes& sizes) const;
   bool execute(SolRun run, const PlanSizes& sizes, const RunOptions& options) const;
 
   Options options_;
@@ -121,10 +134,12 @@ class Executable {
   std::vector<std::string> symbols_;
   std::string notes_;
 
-  mutable Offloader offloader_;  // For Memory::Copied. The device's lock guards it.
+  mutable SettledChecks settled_{plan_};  // For Memory::ZeroCopy.
+  mutable Offloader offloader_;           // For Memory::Copied. The device's lock guards it.
   mutable std::mutex mutex_;
   mutable std::string code_;  // Until it is loaded.
   mutable std::optional<LoadedKernels> kernels_;
+  mutable std::map<size_t, std::pair<PlanSizes, int64_t>> scratchBytes_;  // Of each stage, at its latest sizes.
   // Idle execution contexts. There are as many as calls have ever run at once.
   mutable std::vector<std::unique_ptr<Context>> spare_;
 };

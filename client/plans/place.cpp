@@ -63,6 +63,9 @@ Place findPlace(const std::string& device, unsigned index, unsigned threads, con
   if (!found.unavailable.empty()) fail(SOL_UNAVAILABLE, "{}: {}", device, found.unavailable);
   place.device += ":" + found.architecture;
   place.gpu = found.uuid;
+  for (const LocalDevice& other : devices) {
+    if (other.uuid != found.uuid) place.gpu += " " + other.uuid;
+  }
   return place;
 }
 

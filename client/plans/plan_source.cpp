@@ -36,12 +36,14 @@ Compiled requestPlan(const CompileRequest& request, const Observer& observer) {
 
 std::shared_ptr<Executable> loadPlan(const CompileRequest& request, const Compiled& compiled, bool lazily) {
   const Place& place = request.place;
+  const bool isWide = request.compilerOptions.find(kWideOffsets) != std::string::npos;
   return std::make_shared<Executable>(compiled.executable,
                                       Executable::Options{.device = place.remote.value_or(place.index),
                                                           .runtime = place.remote ? &remoteRuntime() : nullptr,
                                                           .zeroCopy = place.zeroCopy,
                                                           .frozen = request.network.frozen,
-                                                          .loadsLazily = lazily});
+                                                          .loadsLazily = lazily,
+                                                          .mostElements = isWide ? kMaxWideElements : kMaxElements});
 }
 
 CompileRequest PlanSource::requestFor(const NetworkRequest& network, const Place& place) const {

@@ -74,7 +74,8 @@ class Job {
     outcome_.seconds = hit->seconds;
     outcome_.miss = std::move(hit->label.miss);
     if (!isUnfinished(hit->recipe)) return std::move(hit->value);
-    if (!request_.getOptions().hasRemote()) services_.backlog.add({context_.user, hit->id});
+    if (!request_.getOptions().hasRemote())
+      services_.backlog.add({context_.user, hit->id, request_.getPolicy().getGpu()});
     const auto policy = request_.getPolicy();
     improves_ = outcome_.hit && policy.getTuneMore() && policy.getCompile();
     return improves_ ? std::nullopt : std::optional(std::move(hit->value));

@@ -234,7 +234,8 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const TuningBudget& bu
   if (details.replaces) context_.check();
   made.kept = services_.store.put(key(), made.executable, context_.user, details);
   sharing_.publish({key(), made.executable, details});
-  if (isUnfinished(details.recipe) && !builder_.device().remote) services_.backlog.add({context_.user, key().id()});
+  if (isUnfinished(details.recipe) && !builder_.device().remote)
+    services_.backlog.add({context_.user, key().id(), budget.gpu});
   services_.activity.update([&](Activity::Totals& totals) {
     totals.kernelsCompiled += made.kernelsCompiled;
     totals.tuningTrials += made.tuning.trials;

@@ -95,7 +95,7 @@ void IdleTuning::work(const std::stop_token& stop, const TuningBacklog::Item& it
   const RequestContext context{item.user, stop, services_.config.limits.compileSeconds};
   try {
     const std::optional<cache::Entry> plan = services_.store.usageIndex().find(item.plan);
-    const TuningBudget budget{Effort::Likely, context.limitSeconds / 2, true, false};
+    const TuningBudget budget{Effort::Likely, context.limitSeconds / 2, true, false, item.gpu};
     const auto made =
         plan ? retune(services_, context, *plan, budget, "tuning while idle", [](const std::string&) {}) : std::nullopt;
     if (!made) return;

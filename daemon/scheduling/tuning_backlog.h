@@ -14,6 +14,7 @@ class TuningBacklog {
   struct Item {
     cache::User user;
     std::string plan;  // Its id.
+    std::string gpu;   // As in RequestPolicy.
   };
 
   void add(Item item) {

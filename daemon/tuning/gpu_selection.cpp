@@ -20,10 +20,10 @@ bool isExcluded(const Config& config, const std::string& uuid) {
 
 }  // namespace
 
-bool GpuSelection::secure(const std::string& preferred) {
+bool GpuSelection::secure(const std::string& visible) {
   if (builder_.device().uuid.empty() || (secured_ && secondsSince(*secured_) < kTrustedSeconds)) return true;
   if (!obstacle_.empty()) return false;
-  for (int look = 1; !choose(preferred, look < kLooks); ++look) {
+  for (int look = 1; !choose(visible, look < kLooks); ++look) {
     if (look == kLooks) return false;
     std::this_thread::sleep_for(kBetweenLooks);
   }
@@ -32,8 +32,8 @@ bool GpuSelection::secure(const std::string& preferred) {
   return true;
 }
 
-// With `patient`, it waits for the preferred GPU before it takes another.
-bool GpuSelection::choose(const std::string& preferred, bool patient) {
+// With `patient`, it waits for the caller's own GPU before it takes another.
+bool GpuSelection::choose(const std::string& visible, bool patient) {
   BuildServices& services = builder_.services();
   const Decoded<wire::Description> survey(
       services.workers.run(builder_.context(), TaskKind::SURVEY, builder_.device().runtimeFile.get(), "load"));
@@ -43,9 +43,14 @@ bool GpuSelection::choose(const std::string& preferred, bool patient) {
     if (gpus[i].getArchitecture() == builder_.target().architecture) alike.push_back(i);
   }
   const bool alone = alike.size() == 1;
+  const auto placeOf = [&](uint32_t i) { return visible.find(viewOf(gpus[i].getUuid())); };
+  std::erase_if(alike, [&](uint32_t i) { return !visible.empty() && placeOf(i) == std::string::npos; });
+  const bool isHidden = alike.empty();
   std::erase_if(alike, [&](uint32_t i) { return isExcluded(services.config, gpus[i].getUuid()); });
-  obstacle_ = alike.empty() ? "never_tune_on excludes every such GPU" : "others are using every such GPU";
-  const auto isOwn = [&](uint32_t i) { return alone || viewOf(gpus[i].getUuid()) == preferred; };
+  obstacle_ = isHidden        ? "the daemon sees none of the caller's GPUs"
+              : alike.empty() ? "never_tune_on excludes every such GPU"
+                              : "every such GPU is in use, full or in exclusive mode";
+  const auto isOwn = [&](uint32_t i) { return alone || placeOf(i) == 0; };
   std::ranges::stable_partition(alike, isOwn);
   for (const uint32_t i : alike) {
     if (gpus[i].getLoad() < kIdleLoad || (isOwn(i) && std::isnan(gpus[i].getLoad()))) {

@@ -12,9 +12,9 @@ class GpuSelection {
   GpuSelection& operator=(const GpuSelection&) = delete;
   ~GpuSelection() { leave(); }
 
-  // Picks an idle GPU that is not excluded, preferring the UUID `preferred`. Once it has failed, it keeps failing. It
-  // always succeeds for a device without a UUID.
-  bool secure(const std::string& preferred);
+  // Picks an idle GPU that is not excluded, among those that are `visible` as in RequestPolicy. Once it has failed, it
+  // keeps failing. It always succeeds for a device without a UUID.
+  bool secure(const std::string& visible);
   uint32_t index() const { return index_; }
   // Why secure() has failed.
   const std::string& obstacle() const { return obstacle_; }
@@ -22,7 +22,7 @@ class GpuSelection {
   void leave();
 
  private:
-  bool choose(const std::string& preferred, bool patient);
+  bool choose(const std::string& visible, bool patient);
 
   KernelBuilder& builder_;
   uint32_t index_;

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "sdk/dtype.h"
 #include "support/text/text.h"
+#include "timing/comparer.h"
 
 namespace sol::daemon {
 namespace {
@@ -194,16 +196,36 @@ class Tuner {
     unsaved_ = !store_.put(keyOf(problem), textOf(toJson(record)), context_.user, {.replaces = true});
   }
 
+  bool isComparedOnDevice(wire::Operand::Reader operand) const {
+    const auto dtype = static_cast<DType>(operand.getDtype());
+    const bool isPlain = operand.getTextureWidth() == 0 && isFloat(dtype) && dtype != DType::F64;
+    return !builder_.device().uuid.empty() && operand.getIsOutput() && isPlain &&
+           operand.getBytes() >= timing::kLeastComparedBytes;
+  }
+
+  BuiltKernel comparerFor(wire::DType dtype) {
+    const std::string operand = encode<wire::Operand>([&](auto out) { out.setDtype(dtype); });
+    return builder_.build(builder_.run(TaskKind::COMPARER, operand), "");
+  }
+
   Verdict benchmark(const KernelJob& kernel, const std::vector<std::string>& schedules) {
     std::vector<BuiltKernel> candidates(schedules.size());
     Workers& workers = builder_.services().workers;
     workers.forEach(candidates.size(),
                     [&](size_t i) { candidates[i] = builder_.buildOrHeuristic(kernel.graph, schedules[i]); });
-    const std::string code = builder_.link(candidates);
+    const Decoded<wire::MeasureRequest> trial(kernel.trial);
+    std::vector<BuiltKernel> linked = candidates;
+    std::map<unsigned, std::string> comparers;
+    for (unsigned i = 0; i < trial->getOperands().size(); ++i) {
+      if (const auto operand = trial->getOperands()[i]; isComparedOnDevice(operand))
+        comparers[i] = linked.emplace_back(comparerFor(operand.getDtype())).symbol;
+    }
+    const std::string code = builder_.link(linked);
     return judge(candidates.size(), [&](const std::vector<size_t>& chosen) {
       const std::string request = encode<wire::MeasureRequest>([&](auto out) {
         out.setThreads(builder_.target().threads);
-        out.setOperands(Decoded<wire::MeasureRequest>(kernel.trial)->getOperands());
+        out.setOperands(trial->getOperands());
+        for (const auto& [position, symbol] : comparers) out.getOperands()[position].setComparer(symbol);
         fillList(out.initSizes(kernel.sizes.size()), kernel.sizes);
         out.setCode(dataOf(code));
         auto symbols = out.initSymbols(chosen.size());

@@ -45,7 +45,7 @@ constexpr const char* kDriverCalls =
     "renameat renameat2 link linkat pipe pipe2 eventfd2 epoll_create1 epoll_ctl epoll_wait epoll_pwait select pselect6 "
     "clone fork vfork execve wait4 waitid arch_prctl set_tid_address prctl getppid times sched_setaffinity "
     "sched_getscheduler sched_getparam sched_get_priority_min sched_get_priority_max getpriority get_mempolicy "
-    "set_mempolicy mbind mlock munlock mincore";
+    "set_mempolicy mbind mlock munlock mincore bind listen setsockopt getsockopt getsockname shutdown";
 
 void limit(int resource, rlim_t most) {
   rlimit now{};
@@ -158,11 +158,23 @@ int denyMisuseOfDriverCalls() {
   return filter.load();
 }
 
+// CUDA does not start unless it can listen on a Unix socket of its own. These kinds carry nothing without connect or
+// accept, which stay denied, so they lead to no other process.
+void allowIdleSockets(Filter& filter) {
+  constexpr scmp_datum_t kKindBits = 0xf;
+  for (const scmp_datum_t kind : {SOCK_STREAM, SOCK_SEQPACKET}) {
+    for (const char* call : {"socket", "socketpair"})
+      filter.add(SCMP_ACT_ALLOW, call, {{0, SCMP_CMP_EQ, AF_UNIX}, {1, SCMP_CMP_MASKED_EQ, kKindBits, kind}});
+  }
+  filter.add(SCMP_ACT_ERRNO(ENOENT), "connect", {});  // As if the driver's optional services were not running.
+}
+
 int filterCalls(bool forDriver) {
   if (const int error = forDriver ? denyMisuseOfDriverCalls() : 0) return error;
   Filter filter(SCMP_ACT_ERRNO(EPERM));
   std::istringstream free(fmt::format("{} {}", kFreeCalls, forDriver ? kDriverCalls : ""));
   for (std::string name; free >> name;) filter.add(SCMP_ACT_ALLOW, name, {});
+  if (forDriver) allowIdleSockets(filter);
   constexpr scmp_datum_t kWriting = O_ACCMODE | O_CREAT | O_TRUNC;
   filter.add(SCMP_ACT_ALLOW, "open", {{1, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});
   filter.add(SCMP_ACT_ALLOW, "openat", {{2, SCMP_CMP_MASKED_EQ, kWriting, O_RDONLY}});

@@ -45,6 +45,7 @@ struct Task {
     benchmarkPlans @12;  # PlanBenchmark -> Measurement
     survey @13;  # As a runtime's `devices`
     inspectRuntime @14;  # Nothing -> nothing, if it has loaded
+    comparer @15;  # Operand -> the Graph of timing/comparer.h's kernel
   }
 }
 

@@ -1,11 +1,13 @@
 #include "daemon/worker/tasks.h"
 
 #include <unistd.h>
+#include <cmath>
 
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/outline.h"
 #include "ir/core/text.h"
 #include "ir/core/texture.h"
+#include "ir/core/value.h"
 #include "ir/plan/flatten.h"
 #include "ir/wire/options.h"
 #include "ir/wire/serialize.h"
@@ -13,6 +15,7 @@
 #include "support/crypto/digest.h"
 #include "support/os/descriptor.h"
 #include "timing/backend.h"
+#include "timing/comparer.h"
 
 namespace sol::worker {
 namespace {
@@ -86,6 +89,20 @@ void writeOperands(wire::Lowered::Kernel::Builder out, const ir::Graph& kernel) 
   out.initOperands(0);
 }
 
+std::string comparerFor(wire::Operand::Reader operand) {
+  ir::Graph graph;
+  const ir::Type rows{static_cast<DType>(operand.getDtype()), {ir::Size::symbol(0), timing::kComparedRow}};
+  const ir::Value a = cast(ir::Value{&graph, graph.addInput(rows, ir::Axes{0, 1})}, DType::F32);
+  const ir::Value b = cast(ir::Value{&graph, graph.addInput(rows, ir::Axes{0, 1})}, DType::F32);
+  const ir::Value k = broadcast(ir::Value{&graph, graph.addInput({DType::F32, {}}, ir::Axes{})}, rows.shape);
+  const ir::Value gap = larger(a - k * b, k * b - a);
+  const ir::Value infinity = number(a, HUGE_VAL);
+  const ir::Value ifNan = select(equal(a, a), infinity, select(equal(b, b), infinity, 0));
+  const ir::Value otherwise = select(equal(k, 0), 0, select(equal(a, b), 0, ifNan));
+  graph.addOutput(reduce(ir::Op::ReduceMax, select(less(gap, infinity), gap, otherwise), {1}).id, {0, 1});
+  return toBytes(removeDeadCode(graph));
+}
+
 template <class Request>
 std::string runTrial(std::string (*trial)(typename Request::Reader, timing::Backend&), std::string_view bytes,
                      const SolRuntimePlugin& runtime) {
@@ -157,6 +174,7 @@ std::string Tasks::run(wire::Task::Reader task) const {
     case PRINT: return toText(ir::fromBytes(payload));
     case INSPECT_DEVICE: return inspect(compiler_->header, callPlugin(compiler_->describe, SolBytes{}));
     case LOWER: return lower(*Decoded<wire::LowerRequest>(payload));
+    case COMPARER: return comparerFor(*Decoded<wire::Operand>(payload));
     case SCHEDULES:
       return compiler_->schedules == nullptr ? encode<wire::Schedules>([](auto) {})
                                              : callPlugin(compiler_->schedules, borrow(payload));

@@ -116,6 +116,7 @@ enum class Op : uint8_t {
   Expm1,
   Log1p,
   Pow,
+  PowOfMagnitude,  // (x, y): x^y for an x that is not negative, and without Pow's special cases.
   Atan2,
   // (value, stand-in) [optional tag]: the value, with the gradient going to the stand-in. Tags keep equal ones apart.
   CustomGradient,
@@ -131,6 +132,16 @@ enum class Op : uint8_t {
   // (Attention's six operands, the output gradient, AttentionForward's two statistics, the sum of the output times its
   // gradient for each query, optional key bounds) [as Attention's]: the gradients of query, key and value.
   AttentionBackward,
+  // [axes...]: the sum of the squared distances from the mean, which a device can find in one pass over memory.
+  ReduceSquares,
+
+  // Calls of the framework's own kernels, in the order of SolFunction. sol/plan.h gives their operands and attributes.
+  // Each yields a tuple, and computes in its operands' dtype.
+  LibraryMatmul,
+  LibraryConv,
+  LibraryConvGradient,
+  LibraryAttention,
+  LibraryAttentionGradient,
 };
 
 enum class Family : uint8_t {
@@ -144,6 +155,7 @@ enum class Family : uint8_t {
   Contraction,
   Control,
   Result,
+  Library,  // It is a step of the plan, and no kernel computes it.
 };
 
 // The element types that an operator takes.

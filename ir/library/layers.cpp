@@ -73,8 +73,9 @@ Value firstAlong(Value x, const Axes& axes) {
   return x;
 }
 
-Moments momentsOf(Value x, const Axes& axes) {
-  const Value origin = firstAlong(x, axes);
+Moments momentsOf(Value x, const Axes& axes) { return momentsFrom(firstAlong(x, axes), x, axes); }
+
+Moments momentsFrom(Value origin, Value x, const Axes& axes) {
   const Value offset = mean(x - origin, axes);
   const Value middle = offset + origin;
   const Value scale = select(less(kFarMean, abs(offset)), kScaleOfFarRows, number(x, 1));

@@ -26,6 +26,8 @@ struct Moments {
 inline constexpr double kFarMean = 0x1p30;
 inline constexpr double kScaleOfFarRows = 0x1p-64;
 Moments momentsOf(Value x, const Axes& axes);
+// The same, measured from `origin`, which is one element of each row.
+Moments momentsFrom(Value origin, Value x, const Axes& axes);
 // Op::Normalize in primitives, so that its gradient can reuse the intermediate results.
 Value normalized(Value x, Value epsilon, const Axes& axes);
 

@@ -63,7 +63,7 @@ Value loadOne(Builder& b, const Array& array, const Size& offset, bool mayStray)
   const bool shares =
       b.conventions().widestLoad > 1 && (array.steady || (array.buffer >= 0 && array.buffer < b.inputs()));
   const auto laneIn = [&](int width) { return (Size(offset.offset()) % width).constant(); };
-  int width = shares && isFloat(array.dtype) && array.dtype != DType::F64 ? b.conventions().widestLoad : 1;
+  int width = shares ? b.conventions().widestVector(array.dtype) : 1;
   while (width > 1 && !isAligned(array, offset - laneIn(width), width)) width /= 2;
   Value position = b.lower(offset - laneIn(width));
   if (mayStray) {

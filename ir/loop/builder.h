@@ -25,6 +25,19 @@ struct Conventions {
   // Above 1, neighbouring scalars of an input come from one aligned vector of up to this many.
   int widestLoad = 1;
   bool widensFloat16 = false;  // Whether the device has an instruction that converts float16 to float32.
+  // Each thread works on scalars, where a branch costs more than it saves, and float64 may be 64 times as slow.
+  bool simt = false;
+  // If it is not 0, it takes the place of `widestLoad`: vectors of any dtype have up to this many bytes, and 8 lanes.
+  int widestBytes = 0;
+  bool narrowsFloat16 = false;  // Whether a cast rounds float32 to float16.
+  bool narrowsBFloat = false;
+  bool approximates = false;  // Whether it has Code::Approximate.
+
+  // The most lanes that one load or store of this dtype takes.
+  int widestVector(DType dtype) const {
+    if (widestBytes > 0) return std::min(widestBytes / bytesOf(dtype), 8);
+    return isFloat(dtype) && dtype != DType::F64 ? widestLoad : 1;
+  }
 };
 
 // Builds a Function. Pure instructions are deduplicated, and hoisted to the outermost block that has their operands.

@@ -104,6 +104,8 @@ class Evaluator {
       }
       case Op::Bitcast: return bitcast(at(node.operands.front(), coordinates, lanes), node.type.dtype);
       case Op::Pack: return at(node.operands.front(), coordinates, lanes);
+      case Op::PowOfMagnitude:
+        return power(at(node.operands[0], coordinates, lanes), at(node.operands[1], coordinates, lanes));
       case Op::Pad: return pad(node, coordinates, lanes);
       case Op::Concat: return concat(node, coordinates, lanes);
       case Op::Gather: return at(node.operands[0], target(node, coordinates, lanes), lanes);
@@ -116,7 +118,11 @@ class Evaluator {
     if (node.family() != Family::Elementwise || infoOf(node.op).isComposite()) {
       fail(SOL_INTERNAL, "{}: it cannot be computed element by element", infoOf(node.op).name);
     }
-    if (isSwitch(node)) return switched(node, coordinates, lanes);
+    if (isSwitch(node) && !b_.conventions().simt) return switched(node, coordinates, lanes);
+    if (node.op == Op::Div && exponentOfSigmoid(kernel_[node.operands[1]])) {
+      const Value above = at(node.operands[0], coordinates, lanes);
+      return ratio(above, at(node.operands[1], coordinates, lanes));
+    }
     if (const std::optional<NodeId> exponent = exponentOfSigmoid(node))
       return expPlusOne(at(*exponent, coordinates, lanes));
     return elementwise(node.op, mapped(node.operands, [&](NodeId operand) { return at(operand, coordinates, lanes); }));

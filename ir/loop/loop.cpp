@@ -5,11 +5,11 @@ namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
     {// Values.
-     "constant", "symbol", "task", "thread", "round", "lane_numbers", "splat", "", "fma", "dot", "quotient", "bitcast",
-     "horizontal", "zip", "lane", "join", "shuffle", "mma",
+     "constant", "symbol", "task", "thread", "round", "lane_numbers", "splat", "", "approximate", "fma", "dot",
+     "quotient", "bitcast", "horizontal", "zip", "lane", "join", "shuffle", "mma",
      // Memory.
      "load", "gather", "texel", "load_fragment", "store_fragment", "store_texel", "store", "scatter", "prefetch",
-     "copy_to_shared", "await_copies", "barrier",
+     "copy_to_shared", "commit_copies", "await_copies", "barrier",
      // Variables and control flow.
      "variable", "read", "assign", "loop", "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);

@@ -23,9 +23,10 @@ enum class Code : uint8_t {
   // `op`: an elementwise primitive that math.h does not expand. Integer divisors and shift counts must be valid, and
   // 16-bit floats are only selected.
   Compute,
-  Fma,       // a * b + c, rounded once where the hardware can.
-  Dot,       // As Fma, where each lane of a and b has the bits of two bfloat16 numbers, and both products are added.
-  Quotient,  // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
+  Approximate,  // To two units in the last place, with subnormals as zeros: 2^x if `op` is Exp, and 1 / x if it is Div.
+  Fma,          // a * b + c, rounded once where the hardware can.
+  Dot,          // As Fma, where each lane of a and b has the bits of two bfloat16 numbers, and both products are added.
+  Quotient,     // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
   Bitcast,
   Horizontal,  // Combines the lanes with `op`.
   Zip,         // Interleaves the low halves of two vectors, or with an `immediate` of 1 their high halves.
@@ -47,8 +48,9 @@ enum class Code : uint8_t {
   // (offset, offset in the shared array whose buffer is `immediate`, condition): an asynchronous copy, which is
   // complete after the next AwaitCopies. It writes zeros if the condition is false.
   CopyToShared,
-  AwaitCopies,
-  Barrier,  // All threads of the workgroup meet, and then see what the others have put in shared memory.
+  CommitCopies,  // Makes a group of the thread's copies since the last group.
+  AwaitCopies,   // Waits for all its copies, or with an `immediate` for all but that many of its latest groups.
+  Barrier,       // All threads of the workgroup meet, and then see what the others have put in shared memory.
 
   Variable,
   Read,    // (variable)

@@ -44,11 +44,13 @@ Value integerDivision(Op op, Value a, Value b) {
   return select(traps, op == Op::Div ? a * b : zero, compute(op, {a, select(traps, number(b, 1), b)}));
 }
 
+// In two halves, which together may shift out every bit. LLVM 22 drops a selection between one shift and 0 for NVIDIA,
+// whose instruction sees only the low 32 bits of a count.
 Value shifted(Op op, Value x, Value count) {
-  const Value last = number(x, 8 * bytesOf(x.dtype()) - 1);
-  const Value valid = equal(count & last, count);
-  const Value result = compute(op, {x, select(valid, count, last)});
-  return op == Op::ShiftRight && isSigned(x.dtype()) ? result : select(valid, result, number(x, 0));
+  const int bits = 8 * bytesOf(x.dtype());
+  const Value whole = select(equal(count & number(x, bits - 1), count), count, number(x, bits));
+  const Value half = whole >> 1;
+  return compute(op, {compute(op, {x, half}), whole - half});
 }
 
 Value hashed(Value x) {
@@ -69,6 +71,8 @@ Value widen(Value x) {
 
 // Rounds float32 to 16 bits: to nearest, ties to even.
 Value narrow(Value x, DType dtype) {
+  const Conventions& conventions = x.builder->conventions();
+  if (dtype == DType::BF16 ? conventions.narrowsBFloat : conventions.narrowsFloat16) return cast(x, dtype);
   // A carry cannot reach the sign of a number, so bfloat16 rounds with it in place.
   const Value size = dtype == DType::BF16 ? x : compute(Op::Abs, {x});
   const Value bits = bitsOf(size);

@@ -33,11 +33,11 @@ Value polynomial(Value x, const std::vector<double>& coefficients) {
   return sum;
 }
 
-// A power series in which coefficient i is `ratio(i)` times the one before, with a length for each precision.
-Value series(Value x, int singleTerms, int doubleTerms, double first, double (*ratio)(double i)) {
+// A power series in which coefficient i is `step(i)` times the one before, with a length for each precision.
+Value series(Value x, int singleTerms, int doubleTerms, double first, double (*step)(double i)) {
   std::vector coefficients{first};
   for (int i = 1; i < (isDouble(x) ? doubleTerms : singleTerms); ++i) {
-    coefficients.push_back(coefficients.back() * ratio(i));
+    coefficients.push_back(coefficients.back() * step(i));
   }
   return polynomial(x, coefficients);
 }
@@ -63,6 +63,34 @@ std::pair<Value, Value> factorsOfExp(Value x) {
                            ? series(r, 0, 14, 2, [](double i) { return 1 / i; })
                            : polynomial(r, {2, 1.99999941, 0.999982966, 0.333352752, 0.0837961946, 0.0165805678});
   return {growth, bitcast(bitsOf(shifted) << fractionBits(x.dtype()), x.dtype())};
+}
+
+bool approximates(Value x) { return !isDouble(x) && x.builder->conventions().approximates; }
+
+Value approximate(Op op, Value x) { return x.builder->pure({Code::Approximate, x.dtype(), x.lanes(), {x.id}, op}); }
+
+// 1 / ln 2 in two parts.
+std::pair<Value, Value> log2e(Value like) {
+  return {number(like, std::numbers::log2e), number(like, std::numbers::log2e - std::numbers::log2e_v<float>)};
+}
+
+// By the device's own 2^t. What rounding takes from t comes back as a factor.
+Value approximateExp(Value x) {
+  const auto [high, low] = log2e(x);
+  const Value t = x * high;
+  const Value lost =
+      select(less(abs(x), number(x, 256)), fma(x, low, fma(x, high, compute(Op::Neg, {t}))), number(x, 0));
+  return approximate(Op::Exp, t) * fma(lost, number(x, std::numbers::ln2), number(x, 1));
+}
+
+// x as 2^n m, with m within a factor of sqrt(2) of 1.
+std::pair<Value, Value> exponentAndMantissa(Value x) {
+  const int fraction = fractionBits(x.dtype());
+  const Value subnormal = less(x, number(x, std::ldexp(1, 1 - exponentBias(x.dtype()))));
+  const Value bits = bitsOf(select(subnormal, x * number(x, std::ldexp(1, fraction)), x));
+  const Value exponent = (bits - bitsOf(number(x, std::numbers::sqrt2 / 2))) >> fraction;
+  return {cast(cast(exponent, DType::I32), x.dtype()) - select(subnormal, number(x, fraction), number(x, 0)),
+          bitcast(bits - (exponent << fraction), x.dtype())};
 }
 
 // 1 + x / 3 + x^2 / 5...
@@ -130,15 +158,58 @@ std::pair<Value, Value> turns(Value x) {
   return {b.read(high), b.read(low)};
 }
 
-// sin(x + phase * pi / 2), by Taylor's series about the nearest quarter turn.
-Value sine(Value x, int phase) {
+// An angle as a whole number of quarter turns, as i32, and the rest.
+std::pair<Value, Value> reducedInDoubles(Value x) {
   const auto [high, low] = turns(x);
   const Value quarters = nearest(high * number(high, 4));
   const Value rest = (fma(quarters, number(high, -0.25), high) + low) * number(high, 2 * std::numbers::pi);
-  const Value angle = select(less(abs(x), number(x, 0.75)), x, cast(rest, x.dtype()));
+  return {cast(quarters, DType::I32), cast(rest, x.dtype())};
+}
+
+// 64 bits of 1 / (2 pi), from `first` places after the point on. Those before the point are 0.
+int64_t turnBits(int first) {
+  uint64_t bits = 0;
+  for (int place = first; place < first + 64; ++place)
+    bits = bits << 1U | (place < 0 ? 0 : static_cast<uint64_t>(kTurnDigits.at(place / 24)) >> (23 - place % 24) & 1U);
+  return static_cast<int64_t>(bits);
+}
+
+// The same for a float32 of at least 1/2, in integers (Payne and Hanek). It is m 2^e, so only the bits of 1 / (2 pi)
+// from place e on add anything but whole turns.
+std::pair<Value, Value> reducedInIntegers(Value x) {
+  Builder& b = *x.builder;
+  const auto wide = [&](int64_t value) { return b.integer(DType::U64, value); };
+  const Value bits = cast(bitsOf(abs(x)), DType::U64);
+  const Value mantissa = (bits & wide(0x7fffff)) | wide(0x800000);
+  const Value start = compute(Op::Max, {bits >> 23, wide(86)}) - wide(86);  // e + 64
+  const auto word = [&](int further) {
+    Value chosen = wide(turnBits(64 * (further + 1)));
+    for (const int i : {1, 0})
+      chosen = select(equal(start >> 6, wide(i)), wide(turnBits(64 * (further + i - 1))), chosen);
+    return chosen;
+  };
+  const auto window = [&](int further) {
+    const Value shift = start & wide(63);
+    return compute(Op::ShiftLeft, {word(further), shift}) |
+           compute(Op::ShiftRight, {word(further + 1) >> 1, wide(63) - shift});
+  };
+  const Value size = mantissa * window(0) + (mantissa * (window(1) >> 32) >> 32);
+  const Value fraction = select(less(x, number(x, 0)), wide(0) - size, size);  // Of a turn, in units of 2^-64.
+  const Value quarters = (fraction + wide(int64_t{1} << 61)) >> 62;
+  const Value rest = cast(cast(fraction - (quarters << 62), DType::I64), x.dtype());
+  return {cast(quarters, DType::I32), fma(rest, number(x, 2 * std::numbers::pi * 0x1p-64), x * number(x, 0))};
+}
+
+// sin(x + phase * pi / 2), by Taylor's series about the nearest quarter turn.
+Value sine(Value x, int phase) {
+  const auto [turned, rest] =
+      !isDouble(x) && x.builder->conventions().simt ? reducedInIntegers(x) : reducedInDoubles(x);
+  const Value isSmall = less(abs(x), number(x, 0.75));
+  const Value quarters = select(isSmall, number(turned, 0), turned);
+  const Value angle = select(isSmall, x, rest);
   const Value odd = angle * series(angle * angle, 5, 9, 1, [](double i) { return -1 / (2 * i * (2 * i + 1)); });
   const Value even = series(angle * angle, 6, 9, 1, [](double i) { return -1 / (2 * i * (2 * i - 1)); });
-  const Value quadrant = cast(quarters + number(quarters, phase), DType::I32);
+  const Value quadrant = quarters + number(quarters, phase);
   const auto hasBit = [&](int bit) { return cast(quadrant & number(quadrant, bit), DType::Bool); };
   const Value size = select(hasBit(1), even, odd);
   return select(hasBit(2), compute(Op::Neg, {size}), size);
@@ -148,6 +219,7 @@ Value sine(Value x, int phase) {
 
 // 2^n e^r with |r| <= ln(2) / 2, and Taylor's series for e^r.
 Value exp(Value x) {
+  if (approximates(x)) return approximateExp(x);
   const DType dtype = x.dtype();
   const auto powerOfTwo = [&](Value n) {
     return bitcast((n + number(n, exponentBias(dtype))) << fractionBits(dtype), dtype);
@@ -163,30 +235,65 @@ Value exp(Value x) {
   return select(vanishes, number(x, 0), growth * powerOfTwo(half) * powerOfTwo(exponent - half));
 }
 
+Value ratio(Value a, Value b) { return approximates(b) ? a * approximate(Op::Div, b) : a / b; }
+
 Value expPlusOne(Value x) {
+  if (approximates(x)) return approximateExp(x) + number(x, 1);
   const auto [growth, power] =
       factorsOfExp(compute(Op::Max, {compute(Op::Min, {x, overflowingLog(x)}), lowestNormalLog(x)}));
   return fma(growth, power, number(x, 1));
 }
 
 Value flushedExpOfNegative(Value x) {
+  if (approximates(x)) return approximateExp(x);
   const auto [growth, power] = factorsOfExp(compute(Op::Max, {x, lowestNormalLog(x)}));
   return select(less(x, lowestNormalLog(x)), number(x, 0), growth * power);
 }
 
 // n ln 2 + ln m with m within a factor of sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
 Value log(Value x) {
-  const int fraction = fractionBits(x.dtype());
-  const Value subnormal = less(x, number(x, std::ldexp(1, 1 - exponentBias(x.dtype()))));
-  const Value bits = bitsOf(select(subnormal, x * number(x, std::ldexp(1, fraction)), x));
-  const Value exponent = (bits - bitsOf(number(x, std::numbers::sqrt2 / 2))) >> fraction;
-  const Value m = bitcast(bits - (exponent << fraction), x.dtype());
-  const Value n = cast(cast(exponent, DType::I32), x.dtype()) - select(subnormal, number(x, fraction), number(x, 0));
+  const auto [n, m] = exponentAndMantissa(x);
   const Value s = (m - number(x, 1)) / (m + number(x, 1));
   const auto [high, low] = ln2(x);
   const Value finite = fma(n, high, fma(n, low, (s + s) * oddHarmonics(s * s, 5, 11)));
   const Value notPositive = select(equal(x, number(x, 0)), number(x, -HUGE_VAL), number(x, NAN));
   return select(less(number(x, 0), x), select(less(x, number(x, HUGE_VAL)), finite, x), notPositive);
+}
+
+// 2^(y log2 x), with the logarithm as a sum of two floats, because the exponent magnifies its error. A small whole
+// power of a whole number is a product instead, so that 10^2 is exactly 100.
+Value power(Value x, Value y) {
+  const auto minus = [](Value a) { return compute(Op::Neg, {a}); };
+  const Value one = number(x, 1);
+  const auto [n, m] = exponentAndMantissa(x);
+  const Value below = m + one;
+  const Value s = (m - one) / below;
+  const Value lost = (fma(minus(s), below, m - one) - s * (m - (below - one))) / below;
+  // ln m is s + s + tail.
+  const Value tail =
+      (lost + lost) * fma(s, s, one) + s * s * s * polynomial(s * s, {2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11});
+  const auto [high, low] = log2e(x);
+  const Value main = (s + s) * high;
+  const Value rough = n + main;
+  const Value rest = (n - rough + main) + fma(tail, high, fma(s + s, low, fma(s + s, high, minus(main))));
+  const Value logarithm = rough + rest;
+  const Value t = y * logarithm;
+  const Value whole = nearest(t);
+  const Value fraction = (t - whole) + fma(y, rough - logarithm + rest, fma(y, logarithm, minus(t)));
+  const Value isOrdinary = less(number(x, 0), x) & less(x, number(x, HUGE_VAL)) & less(abs(t), number(x, 250));
+  const Value exponent = cast(select(isOrdinary, whole, number(x, 0)), DType::I32);
+  const auto powerOfTwo = [&](Value k) { return bitcast((k + number(k, 127)) << 23, DType::F32); };
+  const Value scale = powerOfTwo(exponent >> 1);
+  const Value growth = exp(select(isOrdinary, fraction * number(x, std::numbers::ln2), y * log(x)));
+  const Value general = growth * scale * powerOfTwo(exponent - (exponent >> 1));
+
+  const auto isWhole = [](Value a) { return equal(compute(Op::Floor, {a}), a); };
+  const Value isProduct = isWhole(x) & isWhole(y) & less(number(x, 0), y) & less(y, number(x, 32));
+  const Value count = cast(select(isProduct, y, number(x, 0)), DType::I32);
+  Value product = one;
+  for (int bit = 0; bit < 5; ++bit, x = x * x)
+    product = select(cast(count & number(count, 1 << bit), DType::Bool), product * x, product);
+  return select(isProduct & less(product, number(x, 0x1p24)), product, general);
 }
 
 // Near 0, where the form with exp would cancel, Lambert's continued fraction.
@@ -198,6 +305,11 @@ Value tanh(Value x) {
   const Terms even = isDouble(x) ? Terms{1, 16216200 / kScale, 945945 / kScale, 13860 / kScale, 45 / kScale}
                                  : Terms{1, 420. / 945, 15. / 945};
   const Value small = less(abs(x), number(x, 0.75));
+  if (approximates(x)) {
+    const Value grown = approximate(Op::Exp, abs(x) * number(x, 2 * std::numbers::log2e)) + number(x, 1);
+    const Value inverse = approximate(Op::Div, select(small, polynomial(x * x, even), grown));
+    return select(small, x * polynomial(x * x, odd) * inverse, signOf(x) * fma(inverse, number(x, -2), number(x, 1)));
+  }
   const auto [growth, power] = factorsOfExp(compute(Op::Min, {abs(x) + abs(x), number(x, 40)}));
   const Value above = select(small, x * polynomial(x * x, odd), signOf(x) * fma(growth, power, number(x, -1)));
   return above / select(small, polynomial(x * x, even), fma(growth, power, number(x, 1)));
@@ -212,13 +324,13 @@ Value erf(Value x) {
   const Value above =
       polynomial(z, {1.12837915, 0.190406753, 0.0527487653, 0.00376563029, 0.000284883201, 2.05008743e-06});
   const Value below = polynomial(z, {1, 0.502076332, 0.114109234, 0.0149692433, 0.00116253906, 3.80917414e-05});
-  return select(less(number(x, 3.92 * 3.92), z), signOf(x), x * above / below);
+  return select(less(number(x, 3.92 * 3.92), z), signOf(x), ratio(x * above, below));
 }
 
 Value erfc(Value x) {
   if (!isDouble(x)) {
     // A minimax fit of e^(x^2) erfc(x) / t in t = 1 / (1 + x / 2), up to where erfc vanishes.
-    const Value t = number(x, 2) / (abs(x) + number(x, 2));
+    const Value t = ratio(number(x, 2), abs(x) + number(x, 2));
     const Value fit = polynomial(t, {0.282067806, 0.282787144, 0.239269003, 0.222443461, -0.0888693109, 0.402862579,
                                      -0.647021115, 0.411107808, -0.115461439, 0.010814039});
     const Value root = flushedExpOfNegative(x * x * number(x, -0.5));  // It is normal wherever its square is not 0.

@@ -15,7 +15,11 @@ Value exp(Value x);
 Value expPlusOne(Value x);
 // exp(x) for x <= 0, and as fast as expPlusOne(). Results that are subnormal, or nearly so, are flushed to 0.
 Value flushedExpOfNegative(Value x);
+// a / b, for a `b` of ordinary size. It may be off in the last two places.
+Value ratio(Value a, Value b);
 Value log(Value x);
+// x^y for float32 with x >= 0, in float32 alone.
+Value power(Value x, Value y);
 Value tanh(Value x);
 Value erf(Value x);
 Value erfc(Value x);

@@ -1,4 +1,5 @@
 // Matmul, convolution and pooling.
+#include <algorithm>
 #include <utility>
 
 #include "ir/library/arrays.h"
@@ -100,12 +101,65 @@ Value ofPoolSum(const Pullback& p, size_t /*operand*/) {
       p.in[0].shape());
 }
 
+// How many windows overlap at one element, along each dimension.
+Shape overlapsOf(const Window& window) {
+  Shape overlaps;
+  for (size_t i = 0; i < window.extents.size(); ++i) overlaps.push_back(ceilDiv(window.extents[i], window.strides[i]));
+  return overlaps;
+}
+
+// Each element of the input asks the windows that cover it whether it was their maximum, so no two threads write one
+// element. The padded input is seen as [batch, channel, window, phase, window, phase...], with a phase for each step of
+// the stride. A term serves the elements that lie `ahead` strides past their window's start.
+Value gatheredFromWindows(const Pullback& p, const Window& window, Value place) {
+  Graph& graph = *p.result.graph;
+  const Shape& input = p.in[0].shape();
+  const Shape overlaps = overlapsOf(window);
+  Shape windows{input[0], input[1]};
+  Shape whole = windows;
+  Shape padded = windows;
+  for (size_t i = 0; i < overlaps.size(); ++i) {
+    const Size& count = place.shape()[i + 2];
+    const Size reached = max(count + overlaps[i] - 1, ceilDiv(input[i + 2] + window.padding[i], window.strides[i]));
+    windows.insert(windows.end(), {count, 1});
+    whole.insert(whole.end(), {reached, window.strides[i]});
+    padded.push_back(reached * window.strides[i]);
+  }
+  std::optional<Value> sum;
+  for (int64_t term = 0; term < product(overlaps).constant(); ++term) {
+    const Shape ahead = unflatten(term, overlaps);
+    Shape shape = windows;
+    Shape before(whole.size());
+    Shape firstTap;
+    for (size_t i = 0; i < ahead.size(); ++i) {
+      firstTap.push_back(ahead[i] * window.strides[i]);
+      shape[2 * i + 3] = min(window.strides[i], window.extents[i] - firstTap[i]);
+      before[2 * i + 2] = ahead[i];
+    }
+    Value tap = extent(graph, flatten(firstTap, window.extents));
+    for (size_t i = 0; i < ahead.size(); ++i) {
+      const Size taps = product(std::span(window.extents).subspan(i + 1));
+      tap = tap + iota(graph, shape, static_cast<int>(2 * i + 3)) * extent(graph, taps);
+    }
+    const Value own = select(equal(reshape(place, windows), cast(tap, DType::I32)), reshape(p.gradient, windows), 0);
+    const Value spread = make(Op::Pad, {own, number(own, 0)}, before, whole);
+    sum = sum ? *sum + spread : spread;
+  }
+  Shape starts{0, 0};
+  starts.insert(starts.end(), window.padding.begin(), window.padding.end());
+  return sliceAt(reshape(sum.value_or(p.gradient), padded), starts, input);
+}
+
 // Among equal maxima, the first gets the whole gradient.
 Value ofPoolMax(const Pullback& p, size_t /*operand*/) {
+  constexpr int64_t kMostOverlaps = 9;
   Graph& graph = *p.result.graph;
   const Window window = windowOf(graph, p.node);
   const Shape& shape = p.result.shape();
   const Value place = make(Op::PoolPlace, {p.in[0]}, p.node.attributes, shape);
+  const bool isPlain = product(window.dilations) == 1 && std::ranges::all_of(window.padding, provablyNonNegative);
+  if (p.simt && isPlain && product(overlapsOf(window)).constant() <= kMostOverlaps)
+    return gatheredFromWindows(p, window, place);
   const auto count = [&](const Size& size) { return cast(extent(graph, size), DType::I32); };
   std::vector at{iota(graph, shape, 0), iota(graph, shape, 1)};
   for (size_t i = 0; i < window.extents.size(); ++i) {

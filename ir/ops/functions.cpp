@@ -29,8 +29,12 @@ Value logOfOnePlus(Value x) {
 }
 
 // In double precision, because the exponent magnifies the error of the logarithm.
+Value powerOfMagnitude(Value x, Value y) {
+  return cast(exp(cast(y, DType::F64) * log(cast(x, DType::F64))), x.dtype());
+}
+
 Value power(Value x, Value y) {
-  Value magnitude = cast(exp(cast(y, DType::F64) * log(cast(abs(x), DType::F64))), x.dtype());
+  Value magnitude = x.dtype() == DType::F64 ? powerOfMagnitude(abs(x), y) : make(Op::PowOfMagnitude, {abs(x), y});
   const Value whole = equal(floor(y), y);
   if (x.dtype() == DType::F64) {  // It has no wider type, so repeated multiplication keeps 2^3 exactly 8.
     const Value product = repeatedProduct(abs(x), cast(abs(y), DType::I32), 11);
@@ -125,6 +129,8 @@ constexpr std::array kRows{
         Op::Log1p, "log1p", 1, Float, Never, [](P p, size_t) { return p.gradient / (p.in[0] + 1); },
         [](N, In in) { return logOfOnePlus(in[0]); }),
     composite(Op::Pow, "pow", 2, Float, Never, ofPower, [](N, In in) { return power(in[0], in[1]); }),
+    composite(Op::PowOfMagnitude, "pow_of_magnitude", 2, Float, Exempt, nullptr,
+              [](N, In in) { return powerOfMagnitude(in[0], in[1]); }),
     composite(Op::Atan2, "atan2", 2, Float, Never, ofAngle, [](N, In in) { return angle(in[0], in[1]); }),
 };
 

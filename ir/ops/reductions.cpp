@@ -125,6 +125,11 @@ Value ofNormalize(const Pullback& p, size_t operand) {
 Value softmax(const Node& node, const std::vector<Value>& in) { return softmaxOf(in[0], axesOf(node)); }
 Value normalize(const Node& node, const std::vector<Value>& in) { return normalized(in[0], in[1], axesOf(node)); }
 
+Value squares(const Node& node, const std::vector<Value>& in) {
+  const Value centred = in[0] - momentsOf(in[0], axesOf(node)).mean;
+  return reduce(Op::ReduceSum, centred * centred, axesOf(node));
+}
+
 // Max and Min take booleans too. Only ScatterSet, which combines nothing, takes 16-bit floats.
 constexpr OpInfo repeating(Op combiner, Op op, std::string_view name, Family family, PrecisionClass precision,
                            decltype(OpInfo::gradient) gradient = nullptr) {
@@ -160,6 +165,7 @@ constexpr auto kRows = std::to_array<OpInfo>({
     {Op::ArgNth, "argnth", Serial, 2, Integer, Exempt, inferArgNth, nullptr, pickFromArgsort},
     {Op::Softmax, "softmax", Reduction, 1, Float, Never, inferSoftmax, ofSoftmax, softmax},
     {Op::Normalize, "normalize", Reduction, 2, Float, Never, inferNormalize, ofNormalize, normalize},
+    {Op::ReduceSquares, "reduce_squares", Reduction, 1, Float, Exempt, inferReduction, nullptr, squares},
 });
 
 }  // namespace

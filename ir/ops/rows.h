@@ -14,7 +14,8 @@ struct Pullback {
   Node node;  // Its operands are numbered as in the graph that `in` lies in.
   std::vector<Value> in;
   Value result;
-  Value gradient;  // Of a tuple, that of its first result.
+  Value gradient;     // Of a tuple, that of its first result.
+  bool simt = false;  // As in DeviceTraits.
 };
 
 std::span<const OpInfo> elementwiseRows();
@@ -24,6 +25,7 @@ std::span<const OpInfo> reductionRows();
 std::span<const OpInfo> contractionRows();
 std::span<const OpInfo> attentionRows();
 std::span<const OpInfo> controlRows();
+std::span<const OpInfo> libraryRows();
 
 // The row of an operator that only moves or converts elements.
 constexpr OpInfo moving(Op op, std::string_view name, Family family, int operands, decltype(OpInfo::infer) infer,

@@ -2,6 +2,7 @@
 // in memory at that width. A device may multiply rounded operands without widening them.
 #include <algorithm>
 
+#include "ir/library/calls.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -57,10 +58,23 @@ bool isRounded(const Node& node, size_t operand) {
   return !isAttention(node) || operand <= AttentionView::kValue || operand == AttentionView::kOutputGradient;
 }
 
+// A library's matmul or convolution takes its operands at 16 bits, and gives its results so, as under autocast.
+Graph withNarrowCalls(const Graph& graph, const Precision& precision) {
+  return rewriteTuples(graph, [&](Graph& out, Node call, NodeId) -> std::optional<std::vector<NodeId>> {
+    const bool convolves = call.op == Op::LibraryConv || call.op == Op::LibraryConvGradient;
+    if (!convolves && call.op != Op::LibraryMatmul) return std::nullopt;
+    if (!precision.always.contains(convolves ? Op::Conv : Op::Matmul) || !isTensor(out[call.operands[0]]))
+      return std::nullopt;
+    for (NodeId& operand : call.operands) operand = storedAs({&out, operand}, precision.dtype).id;
+    return mapped(addTuple(out, std::move(call)), [](Value result) { return cast(result, DType::F32).id; });
+  });
+}
+
 }  // namespace
 
-Graph lowerPrecision(const Graph& graph, const Precision& precision, const DeviceTraits& device) {
-  if (precision.dtype == DType::F32) return graph;
+Graph lowerPrecision(const Graph& network, const Precision& precision, const DeviceTraits& device) {
+  if (precision.dtype == DType::F32) return network;
+  const Graph graph = withNarrowCalls(network, precision);
   const std::vector<Cut> cuts = fuse(graph, device);
   const std::vector<bool> narrow = narrowResults(graph, precision);
   const std::vector<bool> whole = wantedWhole(graph, precision);

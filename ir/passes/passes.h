@@ -21,6 +21,7 @@ struct DeviceTraits {
   bool boundsAttention = false;
   // The device's own `channelBlock`, which the bodies of loops keep when the rest of a network is channels-first.
   int loopBlock = 0;
+  bool simt = false;
 };
 
 // As in protocol.capnp. An operator in neither set keeps float32.
@@ -79,6 +80,20 @@ Graph removeDeadCode(const Graph& graph);
 // Moves a reshape that restores a matmul's leading dimensions to its input, so that what follows can be its epilogue.
 Graph unflattenMatmuls(const Graph& graph);
 
+// The next four are for a SIMT device, on which a pass over memory costs more than any arithmetic in it.
+//
+// Moves reshapes and permutations behind casts and sums, so that those have the shape of what they read, and can join
+// its kernel.
+Graph sinkViews(const Graph& graph);
+// Takes the gradient of a 16-bit ReLU from its result, which the next layer saves anyway.
+Graph saveReluResults(const Graph& graph);
+// Lets what computes a norm's rows join its kernel.
+Graph centreOnMaxima(const Graph& graph);
+// Finds the variances of columns, such as batch norm's, in the same pass as their means.
+Graph fuseVariances(const Graph& graph, const DeviceTraits& device);
+// Has a library's matmul write float32 if all that happens to its result is to be widened and returned.
+Graph widenLibraryResults(const Graph& graph);
+
 // Turns attention that is written out as two matmuls and a softmax into one operator. Rounding changes.
 Graph recognizeAttention(const Graph& graph);
 
@@ -120,7 +135,7 @@ struct Derivative {
 };
 
 // For a network with its composites whole, since those have rules of their own.
-Derivative differentiate(const Graph& network);
+Derivative differentiate(const Graph& network, const DeviceTraits& device = {});
 
 // Makes attention that needs gradients save its statistics, for a device that has a kernel for its backward pass.
 Graph saveAttentionStatistics(const Graph& graph, const DeviceTraits& device);

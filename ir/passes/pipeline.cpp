@@ -9,11 +9,14 @@ namespace {
 Graph tidy(const Graph& graph) { return removeDeadCode(simplify(foldConstants(graph))); }
 
 Graph optimize(Graph graph, const DeviceTraits& device, const LoweringOptions& options) {
+  if (device.composites.contains(Op::ReduceSquares)) graph = fuseVariances(graph, device);
+  if (device.simt) graph = sinkViews(tidy(sinkViews(centreOnMaxima(graph))));
   graph = hoistFromLoops(pruneScans(tidy(graph)));
   if (options.precision.dtype != DType::F32) graph = lowerPrecision(tidy(graph), options.precision, device);
   std::set<Op> kept = device.composites;
   kept.insert(Op::Update);
-  graph = tidy(decompose(structureAttention(graph, device), kept));
+  graph = decompose(structureAttention(graph, device), kept);
+  graph = tidy(device.simt ? centreOnMaxima(graph) : graph);
   return tidy(packLoopWeights(tidy(chooseUpdates(graph, device, options.frozen)), device));
 }
 
@@ -26,11 +29,18 @@ bool roundsAttentionAsItsParts(const Precision& precision) {
   return treatment(Op::Attention) == treatment(Op::Matmul) && !precision.always.contains(Op::Softmax);
 }
 
-Plan lowerTraining(const Graph& graph, DeviceTraits device, LoweringOptions options) {
-  device.channelBlock = 0;
+Plan lowerTraining(Graph graph, DeviceTraits device, LoweringOptions options) {
+  if (device.simt) {
+    graph = removeDeadCode(saveReluResults(sinkViews(graph)));
+  } else {
+    device.channelBlock = 0;
+  }
   options.frozen.clear();
-  Stages stages = splitStages(differentiate(saveAttentionStatistics(hoistFromLoops(graph), device)), device);
+  Stages stages = splitStages(differentiate(saveAttentionStatistics(hoistFromLoops(graph), device), device), device);
   for (Graph& stage : stages.graphs) stage = optimize(stage, device, options);
+  for (Graph& stage : std::span(stages.graphs).subspan(1)) {
+    if (device.simt) stage = removeDeadCode(widenLibraryResults(stage));
+  }
   return extractKernels(graph, stages, device);
 }
 

@@ -29,6 +29,7 @@ enum class Cut : uint8_t {
   Check,
   Frozen,
   Control,
+  Library,
   Whole,
   Base,
   Shared,
@@ -48,6 +49,7 @@ inline std::string_view textOf(Cut cut) {
     case Cut::Check: return "its result is a condition that the plan checks";
     case Cut::Frozen: return "its result is frozen, and is computed only once";
     case Cut::Control: return "a loop or a branch takes its result";
+    case Cut::Library: return "a library call takes its result";
     case Cut::Whole: return "its operator writes its results itself, with no epilogue";
     case Cut::Base: return "its result is updated in place";
     case Cut::Shared: return "several kernels read its result";
@@ -91,7 +93,7 @@ struct Buffer {
   bool parameter = false;
   int texture = -1;
   int alias = -1;
-  bool isView = false;  // Whether steps give it the address of other buffers, so that it needs no memory.
+  bool isView = false;  // Whether steps give it an address, so that it needs no room in the arena.
 };
 
 struct Texture {

@@ -36,6 +36,7 @@ DeviceTraits readTraits(wire::Description::Reader description, wire::Device::Rea
   traits.writesInPlace = description.getWritesInPlace();
   traits.rowsOfGroup = static_cast<int>(description.getRowsOfGroup());
   traits.boundsAttention = description.getBoundsAttention();
+  traits.simt = description.getSimt();
   for (const auto name : description.getComposites()) {
     // No operator has more than three results.
     const auto op = opNamed(viewOf(name));

@@ -128,7 +128,7 @@ static SolStatus bind_plan(SolWorkspace* w, const SolLoadedPlan* plan, const Sol
     w->views[i] = (SolView){.dtype = input->dtype, .rank = input->rank, .shape = input->shape};
   }
   int32_t buffer = -1;
-  const SolFit fit = sol_bind(plan->plan, w->views, w->sizes, &buffer);
+  const SolFit fit = sol_bind(plan->plan, w->views, INT32_MAX, w->sizes, &buffer);
   if (fit == SOL_FITS) return SOL_OK;
   if (fit == SOL_TOO_LARGE)
     return refuse_sizes(w, inputs, "a tensor would be past the limit of 2147483647 elements", error);

@@ -106,11 +106,15 @@ static void place(SolContext* c, const SolRun* run) {
   }
 }
 
-static SolStatus launch(SolContext* c, const SolRun* run, const SolStep* step, const SolSink* error) {
+static void gather_arguments(SolContext* c, const SolRun* run, const SolStep* step) {
   const int32_t* buffers = SOL_PLAN_ITEMS(c->plan, int32_t, step->buffers);
   const int32_t* sizes = SOL_PLAN_ITEMS(c->plan, int32_t, step->sizes);
   for (int32_t i = 0; i < step->buffers.count; ++i) c->launch_buffers[i] = c->addresses[buffers[i]];
   for (int32_t i = 0; i < step->sizes.count; ++i) c->launch_sizes[i] = run->sizes[sizes[i]];
+}
+
+static SolStatus launch(SolContext* c, const SolRun* run, const SolStep* step, const SolSink* error) {
+  gather_arguments(c, run, step);
   const SolLaunch one = {sizeof one,   c->kernels[step->kernel], c->launch_buffers, c->launch_sizes,
                          run->scratch, step->buffers.count,      step->sizes.count};
   return run->launch ? run->launch(run->launch_data, step, &one, error) : c->runtime->launch(c->queue, &one, error);
@@ -118,6 +122,15 @@ static SolStatus launch(SolContext* c, const SolRun* run, const SolStep* step, c
 
 static char** address_of(SolContext* c, const SolStep* step, int32_t position) {
   return &c->addresses[SOL_PLAN_ITEMS(c->plan, int32_t, step->buffers)[position]];
+}
+
+static SolStatus call(SolContext* c, const SolRun* run, const SolStep* step, const SolSink* error) {
+  if (!run->call) return sol_fail(error, SOL_UNSUPPORTED, "the plan calls a framework's kernels, and runs only there");
+  gather_arguments(c, run, step);
+  SOL_TRY(run->call(run->call_data, step, c->launch_buffers, c->launch_sizes, error));
+  for (int32_t i = step->buffers.count - step->outputs; i < step->buffers.count; ++i)
+    *address_of(c, step, i) = c->launch_buffers[i];
+  return SOL_OK;
 }
 
 static int64_t size_of(const SolContext* c, const SolRun* run, const SolStep* step) {
@@ -171,6 +184,7 @@ static SolStatus run_steps(SolContext* c, const SolRun* run, const SolStep* step
       case SOL_STEP_ELSE:
         if (!taken || run->ignores_values) SOL_TRY(run_steps(c, run, step + 1, step->body, complete, error));
         break;
+      case SOL_STEP_CALL: SOL_TRY(call(c, run, step, error)); break;
       default: return sol_fail(error, SOL_UNSUPPORTED, "the plan has a kind of step that this client is too old for");
     }
   }

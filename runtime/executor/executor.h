@@ -29,6 +29,10 @@ void sol_context_close(SolContext* context);
 
 typedef SolStatus (*SolLaunchHook)(void* data, const SolStep* step, const SolLaunch* launch, const SolSink* error);
 
+// Makes a SOL_STEP_CALL. It gets the addresses of the step's buffers, and may change those of the results.
+typedef SolStatus (*SolCallHook)(void* data, const SolStep* step, void** buffers, const int64_t* sizes,
+                                 const SolSink* error);
+
 // The arguments of one run. All fields but `stage` and `sizes` may be zero.
 typedef struct SolRun {
   const SolStage* stage;
@@ -49,6 +53,8 @@ typedef struct SolRun {
   // there and is not complete.
   bool (*goes_on)(void* data);
   void* goes_on_data;
+  SolCallHook call;  // Without it, a plan with library calls fails.
+  void* call_data;
 } SolRun;
 
 // `complete` becomes false, with the outputs unfinished, if one of the plan's checks fails.

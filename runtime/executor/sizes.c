@@ -52,18 +52,17 @@ SolFit sol_buffer_fit(const SolPlan* plan, int32_t number, const SolView* tensor
   return has_order(tensor, SOL_PLAN_ITEMS(plan, int32_t, buffer->order)) ? SOL_FITS : SOL_OTHER_LAYOUT;
 }
 
-// Kernels index a tensor's elements with 32-bit lanes.
-static SolFit check_extent(const SolPlan* plan, const SolBuffer* buffer, const int64_t* sizes) {
+static SolFit check_extent(const SolPlan* plan, const SolBuffer* buffer, const int64_t* sizes, int64_t most) {
   const int32_t* shape = SOL_PLAN_ITEMS(plan, int32_t, buffer->shape);
   int64_t elements = 1;
   for (int32_t axis = 0; axis < buffer->shape.count; ++axis) {
     if (sizes[shape[axis]] < 0) return SOL_AGAINST_ASSUMPTIONS;
     if (__builtin_mul_overflow(elements, sizes[shape[axis]], &elements)) return SOL_TOO_LARGE;
   }
-  return elements > INT32_MAX ? SOL_TOO_LARGE : SOL_FITS;
+  return elements > most ? SOL_TOO_LARGE : SOL_FITS;
 }
 
-SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t* sizes, int32_t* buffer) {
+SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t most_elements, int64_t* sizes, int32_t* buffer) {
   const int32_t count = sol_forward(plan)->inputs.count;
   for (int32_t i = 0; i < count; ++i) {
     if (inputs[i].rank == SOL_UNCHECKED || has_type(sol_buffer(plan, i), &inputs[i])) continue;
@@ -88,7 +87,7 @@ SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t* sizes, int3
     if (sizes[SOL_PLAN_ITEMS(plan, int32_t, plan->assumptions)[i]] < 0) return SOL_AGAINST_ASSUMPTIONS;
   }
   for (int32_t i = 0; i < plan->buffers.count; ++i) {
-    const SolFit fit = check_extent(plan, sol_buffer(plan, i), sizes);
+    const SolFit fit = check_extent(plan, sol_buffer(plan, i), sizes, most_elements);
     if (fit == SOL_FITS) continue;
     *buffer = i;
     return fit;

@@ -32,7 +32,8 @@ typedef enum SolFit {
 } SolFit;
 
 // Evaluates all `sizes`. If the plan does not fit these inputs, `buffer` gets the buffer at fault, or -1 if none is.
-SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t* sizes, int32_t* buffer);
+// `most_elements` is the largest tensor that its kernels can index.
+SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t most_elements, int64_t* sizes, int32_t* buffer);
 // Evaluates the remaining sizes once those of the symbols are filled in. False if one overflows.
 bool sol_evaluate_sizes(const SolPlan* plan, int64_t* sizes);
 

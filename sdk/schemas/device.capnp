@@ -40,6 +40,10 @@ struct Description {
   # shape. Its rows are then short, or at least this many.
   rowsOfGroup @13 :UInt32;
   boundsAttention @14 :Bool;  # Its attention operators may have key bounds.
+  # It runs a thread for each few elements, as a GPU does. Its reductions of columns may then share a kernel as those of
+  # rows do, if none reads another's result. Small elementwise kernels of one shape are merged to save launches, and the
+  # gradient of a 16-bit tensor is rounded to 16 bits.
+  simt @15 :Bool;
 }
 
 struct Target {

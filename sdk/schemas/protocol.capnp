@@ -9,7 +9,7 @@ const protocolVersion :UInt32 = 1;
 
 # Raised when clients start to rely on something that an older daemon would ignore: a new request, or a new field of a
 # request or a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 6;
+const revision :UInt16 = 7;
 # Raised when plans start to need something that older clients lack.
 const oldestClient :UInt16 = 6;
 
@@ -59,7 +59,7 @@ struct RequestPolicy {
   name @3 :Text;
   dimensions @4 :List(Int64);  # The shapes of the caller's inputs, one after another, which tuning trials use.
   tuneMore @5 :Bool;  # A stored plan whose tuning is unfinished is tuned further, and replaced.
-  gpu @6 :Text;  # The UUID of the caller's device, which tuning prefers to others like it.
+  gpu @6 :Text;  # The UUIDs that the caller sees, its own device's first, between spaces. Tuning uses no others.
 }
 
 struct CompileRequest {

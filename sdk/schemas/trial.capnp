@@ -12,6 +12,7 @@ struct Operand {
   textureWidth @3 :UInt32;  # 0 unless the operand is a texture.
   textureHeight @4 :UInt32;
   isOutput @5 :Bool;
+  comparer @6 :Text;  # For an output that is compared on the device, the symbol of timing/comparer.h's kernel.
 }
 
 # Candidate builds of one kernel.

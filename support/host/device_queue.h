@@ -94,6 +94,10 @@ class Queue {
   // Only after follow().
   void submit() { callPlugin(runtime_->submit, queue_.get()); }
 
+  uint64_t libraryCalls() const {
+    return SOL_HAS_ENTRY(runtime_, library_calls) ? runtime_->library_calls(handle()) : 0;
+  }
+
   SolCeilings ceilings() {
     require(SOL_HAS_ENTRY(runtime_, measure), "cannot measure its device");
     SolCeilings measured{sizeof(SolCeilings)};

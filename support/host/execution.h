@@ -115,6 +115,7 @@ struct LoadedKernels {
 class ExecutionContext {
  public:
   using LaunchHook = std::function<void(const SolStep& step, const SolLaunch& launch)>;
+  using CallHook = std::function<void(const SolStep& step, std::span<void*> buffers, std::span<const int64_t> sizes)>;
 
   ExecutionContext(const FlatPlan& plan, const LoadedKernels& loaded, Queue& queue)
       : context_(sol_context_open(plan.get(), &queue.runtime(), loaded.kernels.data(), queue.handle()),
@@ -133,6 +134,17 @@ class ExecutionContext {
   void visitLaunches(SolRun run, const LaunchHook& hook) {
     attach(hook, run);
     callPlugin(sol_visit_launches, context_.get(), &run);
+  }
+
+  // The hook must outlive the run.
+  static void attach(const CallHook& hook, SolRun& run) {
+    run.call_data = const_cast<CallHook*>(&hook);
+    run.call = [](void* data, const SolStep* step, void** buffers, const int64_t* sizes, const SolSink* error) {
+      return guarded(error, [&] {
+        (*static_cast<const CallHook*>(data))(*step, std::span(buffers, step->buffers.count),
+                                              std::span(sizes, step->sizes.count));
+      });
+    };
   }
 
  private:

@@ -167,7 +167,8 @@ def test_a_masked_logarithm_that_is_not_finite(y):
     expect_pytorchs_gradients(lambda x: torch.where(x > 0, 0, x.xlogy(torch.full_like(x, y))), STEPS)
 
 
-@pytest.mark.parametrize("name", cases(ALONG_ROWS, not_emulated="rms_norm"))
+# On a GPU, PyTorch leaves it to chance which of several medians it names.
+@pytest.mark.parametrize("name", cases(ALONG_ROWS, not_emulated="rms_norm", cpu_only="median"))
 def test_rows_with_zeros_and_ties(name):
     expect_pytorchs_gradients(ALONG_ROWS[name], ROWS)
 

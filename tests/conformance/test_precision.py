@@ -1,6 +1,7 @@
 """Dtypes, their promotion, and the switches that change what a model computes."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -116,7 +117,10 @@ def test_other_flags_are_another_plan_unless_the_model_has_its_own(switches):
         with counting() as added:
             assert_matches(fast(x), model(x), 1e-2)
         assert requests(added) == expected
-    assert "determinism: 0 → " in sol.explain(following).networks[-1].miss
+    before, after = map(
+        int, re.search(r"determinism: (\d+) → (\d+)", sol.explain(following).networks[-1].miss).groups()
+    )
+    assert after & ~before & sol.Determinism.GEMM_TF32
 
 
 def test_one_plan_gives_the_same_bits_every_time():

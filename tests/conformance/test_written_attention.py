@@ -12,6 +12,11 @@ from harness import Lambda, assert_matches
 pytestmark = pytest.mark.drop_in
 
 
+@pytest.fixture(autouse=True)
+def own_kernels(settings):
+    sol.config["libraries"] = "never"
+
+
 def product(q, k):
     return q @ k.transpose(-1, -2)
 

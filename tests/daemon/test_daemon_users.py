@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from bare_client import trace
-from harness import LONG, children_of, finish, frozen, full, wait_for
+from fake_gpus import FakeGpus
+from harness import LONG, ROOT, children_of, finish, frozen, full, wait_for
 from protocol import HELLO, SCHEMA, Peer, compile_request
 from software_gpus import DEBIAN_LAVAPIPE
 from workstation import ANN, BEN, SERVICE, needs_root
@@ -46,6 +47,17 @@ def test_confined_workers_tune_for_a_gpu(station, device):
     homes = [Path(f"/proc/{pid}/environ").read_bytes() for pid in children_of(station.daemon.pid)]
     (timer,) = [pid for pid, home in zip(children_of(station.daemon.pid), homes, strict=True) if b"/driver-" in home]
     assert "Seccomp:\t2" in Path(f"/proc/{timer}/status").read_text()
+
+
+def test_a_confined_worker_starts_cuda_and_cannot_reach_the_daemons_socket(station):
+    rack = FakeGpus(station.socket.parents[1], "sm_80")
+    rack.library.unlink()
+    shutil.copy(ROOT / "build/dev/test-drivers/libtest_cuda.so", rack.library)  # The daemon's account can read a copy.
+    rack.set("forbidden", str(station.socket))
+    station.start(env=station.root.env | rack.env)
+    (card,) = [device for device in station.root.report("devices") if device["name"] == "nvidia"]
+    assert card["available"], card
+    assert ctypes.CDLL(str(rack.library)).cuInit(0) != 0  # This process can reach it.
 
 
 def test_the_second_user_compiles_and_tunes_nothing(users):

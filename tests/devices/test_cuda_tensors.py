@@ -93,6 +93,28 @@ def test_training_with_dropout_autocast_and_a_scaler(run):
     """)
 
 
+def test_a_daemon_compiles_without_a_card_and_the_tests_of_training_steps_pass(site, tmp_path):
+    """That daemon has no driver in its environment, as the packaged system daemon has none."""
+    rack = FakeGpus(tmp_path, "sm_90")
+    site.env["SOL_CUDA_LIBRARY"] = "/absent.so"
+    assert not [device for device in site.report("devices") if device["name"] == "nvidia" and device["available"]]
+    path = f"{ROOT}/tests/support:{site.env['PYTHONPATH']}"
+    env = {"LD_PRELOAD": str(rack.library), "LD_LIBRARY_PATH": str(rack.folder), "PYTHONPATH": path}
+    body = f"""
+        import fake_cuda, pytest
+        sol.device.set("nvidia", options="emulated")
+        sol.config["autotuning"] = True
+        layer, x = nn.Sequential(nn.Linear(8, 8), nn.GELU()).cuda(), torch.randn(4, 8).cuda()
+        close(sol.optimize(layer)(x), layer(x))
+        out["compiled"] = sol.stats()["compiled_calls"]
+        words = ["-q", "-p", "no:cacheprovider", "--device", "emulated", "-k", "strict or sizes"]
+        assert pytest.main([*words, "{ROOT}/tests/devices/test_gpu_steps.py"]) == 0
+    """
+    seen = rack.run(site, body, **env)
+    assert seen["compiled"] == 1
+    assert "replays capture" in seen["events"]
+
+
 def test_autocast_rounds_no_product_that_it_has_not_cast(run):
     run("""
         def angles(frequencies, positions):
@@ -132,7 +154,7 @@ def test_tensors_on_the_host_and_on_other_cards(run):
 
 def test_a_plan_that_clearly_loses_gives_way_and_the_race_leaves_no_trace(run):
     seen = run("""
-        sol.config["strict"], sol.config["verify"] = False, True
+        sol.config["strict"], sol.config["verify"], sol.config["libraries"] = False, True, "never"
         layer, x = nn.Linear(512, 512).to(gpu), torch.randn(512, 512).to(gpu)
         fast = sol.optimize(layer)
         for _ in range(2):

@@ -67,7 +67,8 @@ def test_the_vendors_library_multiplies_if_it_is_installed(card, library, instal
     rack = FakeGpus(tmp_path, card)
     env = rack.env if installed else rack.env | {f"SOL_{library}_LIBRARY": "/absent"}
     cases = ["products/f32-1-variable", "products/f16-6-batched", "products/f32-4-aligned", "gradients/attention"]
-    conform(rack.vendor, *cases, "--options", "emulated", "--prefer", "library=1", env=env)
+    notice = "" if installed or library == "ROCBLAS" else "sol: .* in place of cuBLASLt: /absent: .*nvidia-cublas.*\n"
+    conform(rack.vendor, *cases, "--options", "emulated", "--prefer", "library=1", env=env, notice=notice)
     assert ("multiplies" in rack.events()) == installed
 
 

@@ -1,5 +1,6 @@
 """The CUDA, HIP and Level Zero runtimes under strict test drivers, and the cards that the daemon tunes on."""
 
+import json
 import re
 
 import pytest
@@ -80,7 +81,7 @@ def test_the_toolkit_makes_a_cubin_and_an_older_driver_takes_the_ptx(site, tmp_p
         sol.device.set("nvidia")
         sol.optimize(torch.sin)(torch.ones(3))
         (rack / "fault").write_text("old")
-        sol.optimize(torch.sin)(torch.ones(3))
+        sol.optimize(torch.cos)(torch.ones(3))
         sol.device.set("nvidia:sm_90")
         out["error"] = failure(lambda: sol.optimize(torch.sin)(torch.ones(3)))
     """
@@ -102,15 +103,33 @@ def test_identical_cards_share_a_compile_and_tuning_takes_the_requesters(site, t
 
 
 @pytest.mark.parametrize("spare", [True, False])
-def test_tuning_passes_over_cards_that_are_loaded_excluded_or_different(spare, site, tmp_path):
-    rack = FakeGpus(tmp_path, "sm_80", "sm_80", "sm_90", "sm_80")
+def test_tuning_passes_over_cards_that_are_hidden_taken_excluded_or_different(spare, site, tmp_path):
+    rack = FakeGpus(tmp_path, "sm_80", "sm_80", "sm_90", *["sm_80"] * 4)
     rack.set("load-0", "80")
-    rack.set("load-3", "0" if spare else "35")
+    rack.set("state-3", "exclusive")
+    rack.set("state-4", "full")
     site.configure('never_tune_on = ["GPU-CA4D0000-0000-0000-0000-000000000001"]')
-    seen = rack.run(site, TUNED, CUDA_VISIBLE_DEVICES="0")
-    assert {event for event in rack.events() if "opens" in event} == ({"opens 0", "opens 3"} if spare else {"opens 0"})
+    seen = rack.run(site, TUNED, CUDA_VISIBLE_DEVICES="0,1,2,3,4" + ",6" * spare)
+    assert {event for event in rack.events() if "opens" in event} == ({"opens 0", "opens 6"} if spare else {"opens 0"})
     assert (seen["tuning_trials"] > 0) == spare
-    assert ("untuned, because others are using every such GPU; its tuning is queued" in seen["log"]) != spare
+    assert ("untuned, because every such GPU is in use, full or in exclusive mode" in seen["log"]) != spare
+
+
+def test_trials_are_timed_by_events_and_large_results_are_compared_on_the_card(site, tmp_path):
+    body = """
+        sol.config["autotuning"], sol.config["autotuning::budget"] = True, 1
+        sol.device.set("nvidia", options="emulated")
+        model, x = nn.Linear(4, 520), torch.randn(520, 4)
+        close(sol.optimize(model)(x), model(x))
+    """
+    (rack := FakeGpus(tmp_path, "sm_80")).run(site, body)
+    assert {"records event", "adds bias"} <= set(rack.events())
+    assert [event for event in rack.events() if event.startswith("downloads")].count(f"downloads {520 * 520 * 4}") == 1
+    file = tmp_path / "records.json"
+    assert site.solctl("tuning", "export", file).returncode == 0
+    (record,) = json.loads(file.read_text())["records"]
+    assert len(record["trials"]) > 1
+    assert all(trial["seconds"] for trial in record["trials"])
 
 
 def test_the_doctor_runs_kernels_on_a_device(site, tmp_path):
@@ -155,7 +174,7 @@ def test_a_plan_runs_in_the_context_of_a_sycl_queue(site, tmp_path):
 
         def run(backend):
             queue = (c.c_uint64 * 2)(backend, context.value)
-            zero_copy = _native.ZeroCopy((1, 0), empty, lambda: c.addressof(queue), set())
+            zero_copy = _native.ZeroCopy((1, 0), empty, lambda: c.addressof(queue), set(), {}, True)
             return plan.run(inputs, _native.Allocator(empty, tuple(DTYPES), zero_copy=zero_copy))[0]
 
         close(opened(run(2)), x[:2].sum(1) * 2)

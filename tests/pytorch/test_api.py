@@ -188,7 +188,9 @@ def test_threads_share_one_plan():
 
 
 @pytest.mark.cpu_only
-def test_a_forked_child_runs_its_parents_plan():
+@pytest.mark.parametrize("libraries", ["never", "always"])
+def test_a_forked_child_runs_its_parents_plan(libraries):
+    sol.config["libraries"] = libraries
     fast, x = sol.optimize(Net()), torch.randn(48, 64)
     before = fast(x).numpy()
     context = torch.multiprocessing.get_context("fork")
@@ -200,6 +202,7 @@ def test_a_forked_child_runs_its_parents_plan():
 
 @pytest.mark.cpu_only
 def test_a_tuned_plan_gives_the_same_bits():
+    sol.config["libraries"] = "never"
     model, x = nn.Sequential(nn.Conv2d(96, 40, 3, padding=1), nn.ReLU()), torch.randn(2, 96, 20, 20)
     plain = sol.optimize(model)(x)
     sol.config["autotuning"] = True

@@ -434,7 +434,7 @@ def test_a_checkpoint_around_the_model(reentrant, wait):
 
 
 def test_verification_allows_for_a_network_that_magnifies_rounding_errors():
-    sol.config["verify"] = True
+    sol.config["verify"], sol.config["libraries"] = True, "never"  # PyTorch's own matmul would round as it does.
     model = nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(30, 30), nn.BatchNorm1d(30, eps=1e-9))))
     x = 100 + torch.randn(3, 30) / 100
     with counting() as added:

@@ -115,7 +115,7 @@ def test_all_rates_and_smoothings_share_a_plan_and_a_rate_of_0_draws_nothing():
             assert torch.equal(state, torch.get_rng_state()) == (rate == 0)
             if rate == 0:
                 assert_matches(ours, torch.autograd.grad(model(x, labels), x))
-    assert added["networks_compiled"] == 1
+    assert added["networks_compiled"] == (1 if x.is_cpu else 4)  # On a GPU, a 0 leaves its work out of the plan.
 
 
 def test_dropout_with_a_rate_of_0_is_its_argument():

@@ -11,7 +11,7 @@ from harness import assert_close, assert_matches, counting, finish
 from onnx_models import model_of, node
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4)
-TRAFFIC = {"weight_bytes_uploaded", "bytes_uploaded", "bytes_downloaded"}
+TRAFFIC = {"library_calls", "weight_bytes_uploaded", "bytes_uploaded", "bytes_downloaded"}
 Flags = sol.Determinism
 
 
@@ -53,8 +53,8 @@ def test_a_numpy_input_is_cast_to_the_models_dtype():
 
 
 def test_settings_have_their_defaults_and_take_their_values(site):
-    defaults = {"autotuning": True, "autotuning::budget": 10, "wait": True, "compile": True, "strict": False}
-    defaults |= {"verify": True, "freeze": False, "framework_rng": False, "precision": "float32"}
+    defaults = {"autotuning": True, "autotuning::budget": None, "wait": True, "compile": True, "strict": False}
+    defaults |= {"verify": True, "freeze": False, "framework_rng": False, "precision": "float32", "libraries": "auto"}
     shown, _ = site.python("-c", "import json, sol; print(json.dumps(dict(sol.config)))").communicate()
     assert defaults.items() <= json.loads(shown).items()
     for key in ("precision::always", "precision::never", "precision::follow"):

@@ -134,6 +134,7 @@ def examples(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu_only
 def test_a_classifier_of_digits_follows_pytorchs_losses_and_reaches_its_accuracy(examples):
     example = examples("train_digits")
 

@@ -30,7 +30,7 @@ def distinct_like(tensor):
 
 def cotangent_of(result, generator):
     """Its values depend on neither the result's strides nor its precision."""
-    values = torch.randn(result.shape, generator=generator).to(result.dtype)
+    values = torch.randn(result.shape, generator=generator, device="cpu").to(result.device, result.dtype)
     return values if result.layout == torch.strided else values.sparse_mask(result.detach())
 
 

@@ -28,9 +28,12 @@ def full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-def cases(names, not_emulated):
-    """For a parametrized drop-in test, one of whose cases PyTorch cannot run on the test driver."""
-    return [pytest.param(name, marks=[pytest.mark.not_emulated] * (name == not_emulated)) for name in names]
+def cases(names, **marked):
+    """For a parametrized drop-in test. Each keyword is a mark, and names the case that gets it."""
+    return [
+        pytest.param(name, marks=[getattr(pytest.mark, mark) for mark in marked if marked[mark] == name])
+        for name in names
+    ]
 
 
 def assert_matches(ours, theirs, share=1e-4):

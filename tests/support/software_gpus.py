@@ -1,6 +1,7 @@
 """The software devices that stand in for GPUs: lavapipe for Vulkan, and PoCL for OpenCL."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -36,12 +37,12 @@ def validated():
     return {"SOL_VULKAN_VALIDATION": "1", **layers}
 
 
-def conform(*words, env=None):
-    """Runs the conformance suite, which must pass in silence, and returns the device's model."""
+def conform(*words, env=None, notice=""):
+    """Runs the conformance suite, which must pass in silence but for a pattern, and returns the device's model."""
     done = subprocess.run(
         ["sol-conformance", *words], env=os.environ | (env or {}), capture_output=True, text=True, check=False
     )
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    assert done.returncode == 0 and re.fullmatch(notice, done.stderr), done.stdout + done.stderr
     *_, passed, _, total, _ = done.stdout.split()
     assert passed == total != "0"
     return done.stdout.rpartition(":")[0]

@@ -44,7 +44,8 @@ nb::object Allocator::operator()(const Layout& layout) const {
 }
 
 void bindAllocator(nb::module_& module) {
-  nb::class_<ZeroCopy>(module, "ZeroCopy").def(nb::init<DlpackDevice, nb::callable, nb::callable, std::set<size_t>>());
+  nb::class_<ZeroCopy>(module, "ZeroCopy")
+      .def(nb::init<DlpackDevice, nb::callable, nb::callable, std::set<size_t>, nb::dict, bool>());
   nb::class_<Residency>(module, "Residency").def(nb::init<nb::callable, nb::callable, std::set<int32_t>>());
   nb::class_<Allocator>(module, "Allocator")
       .def(nb::init<nb::callable, nb::tuple, std::optional<ZeroCopy>, std::optional<Residency>>(), nb::arg(), nb::arg(),

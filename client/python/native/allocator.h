@@ -14,6 +14,10 @@ struct ZeroCopy {
   nanobind::callable copy;      // Copies a tensor to fresh memory there, with the same strides.
   nanobind::callable stream;    // The current one, as a number.
   std::set<size_t> hostInputs;  // The positions of the inputs that are on the host, and are copied in each call.
+  // For the stages that may run as a graph, by their numbers: a function of a key and of a function that runs the
+  // stage. Two runs with equal keys do the same to the same addresses.
+  nanobind::dict graphs;
+  bool waitsForCalls = false;  // Whether its kernels have a queue of their own, so that `stream` has to wait.
 };
 
 // A result that has stayed on its device.

@@ -11,6 +11,8 @@
 
 #include "client/python/native/allocator.h"
 #include "client/python/native/bindings.h"
+#include "client/python/native/graphs.h"
+#include "client/python/native/library_calls.h"
 #include "support/host/installation.h"
 
 namespace sol::python {
@@ -67,6 +69,7 @@ class Execution {
 
   int64_t bytesIn(int32_t buffer) const { return plan().bytesIn(buffer, sizes_); }
   int64_t arenaBytes(size_t stage) const { return executable_->arenaBytes(stage, sizes_); }
+  bool waits() const { return executable_->waitsIn(0, sizes_); }
   bool isOnHost() const { return executable_->memory() == Executable::Memory::Host; }
 
   // An uninitialized tensor for a buffer. `allocate`, if given, takes a shape, strides and a dtype's number.
@@ -163,7 +166,11 @@ class Execution {
         view = viewOfOwn(operands.held.emplace_back(zeroCopy->copy(inputs[i])));
       }
     }
-    return std::bit_cast<void*>(nb::cast<uintptr_t>(zeroCopy->stream()));
+    return currentStream();
+  }
+
+  void* currentStream() const {
+    return allocator_->zeroCopy ? std::bit_cast<void*>(nb::cast<uintptr_t>(allocator_->zeroCopy->stream())) : nullptr;
   }
 
   Resident allocateResident(int32_t buffer) const {
@@ -173,19 +180,27 @@ class Execution {
     return {plan().layoutOf(buffer, sizes_), &device, device.heap().allocate(bytesIn(buffer))};
   }
 
-  // A list of the outputs. Without `allocateArena`, a plan on the host has an arena of its own.
-  nb::object runOn(size_t stage, const nb::list& inputs, Operands& seen, Executable::RunOptions options,
-                   nb::handle given, nb::handle allocateArena, const std::set<int32_t>* resident) {
-    options.stream = bringToDevice(inputs, seen);
-    const std::span buffers = plan().items(plan().stages()[stage].outputs);
+  // As in ZeroCopy::graphs, if this run is to use that.
+  nb::object graphOf(size_t stage, const StageCalls& calls) const {
+    if (!allocator_->zeroCopy || timings || calls.count == 0 || calls.draws || executable_->waitsIn(stage, sizes_))
+      return {};
+    const nb::handle graph = PyDict_GetItem(allocator_->zeroCopy->graphs.ptr(), nb::int_(stage).ptr());
+    return graph.is_valid() && graphPays(plan(), plan().stages()[stage], calls, sizes_) ? nb::borrow(graph)
+                                                                                        : nb::object();
+  }
+
+  // The stage's outputs. Those that a library call allocates are None, unless a graph needs their addresses now.
+  nb::list placeOutputs(size_t stage, Operands& seen, std::vector<SolView>& views, nb::handle given,
+                        const std::set<int32_t>* resident, const std::set<int32_t>& allocatedLater) const {
     nb::list outputs;
-    std::vector<SolView> views;
-    views.reserve(buffers.size());
-    for (const int32_t buffer : buffers) {
+    for (const int32_t buffer : plan().items(plan().stages()[stage].outputs)) {
       if (given.is_valid() && nb::borrow<nb::dict>(given).contains(buffer)) {
         const nb::object tensor = given[nb::int_(buffer)];
         views.push_back(requireFit(buffer, tensor, seen));
         outputs.append(tensor);
+      } else if (allocatedLater.contains(buffer)) {
+        views.emplace_back();
+        outputs.append(nb::none());
       } else if (const std::optional<Residency>& residency = allocator_->residency;
                  residency && resident->contains(buffer)) {
         const nb::object place = nb::cast(allocateResident(buffer));
@@ -198,6 +213,47 @@ class Execution {
         outputs.append(tensor);
       }
     }
+    return outputs;
+  }
+
+  // Runs the stage on the framework's current stream, and fills in the outputs that its calls allocate.
+  bool runWithCalls(size_t stage, const Operands& seen, std::span<const SolView> views, Executable::RunOptions options,
+                    nb::list& outputs) {
+    const std::optional<ZeroCopy>& zeroCopy = allocator_->zeroCopy;
+    const std::span buffers = plan().items(plan().stages()[stage].outputs);
+    std::set<int32_t> given;
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (!outputs[i].is_none()) given.insert(buffers[i]);
+    }
+    LibraryCalls calls(plan(), sizes_, zeroCopy ? zeroCopy->device : kHost, std::move(given), draws_);
+    options.stream = currentStream();
+    options.library = [&](const SolStep& step, std::span<void*> addresses, std::span<const int64_t> numbers) {
+      calls.call(step, addresses, numbers);
+      if (!zeroCopy || !zeroCopy->waitsForCalls) return;
+      const nb::gil_scoped_acquire locked;
+      zeroCopy->stream();
+    };
+    if (const CallSettings settings(isOnHost()); !runAlone(stage, seen, views, options)) return false;
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      if (outputs[i].is_none()) outputs[i] = calls.take(buffers[i]);
+    }
+    return true;
+  }
+
+  bool runAlone(size_t stage, const Operands& seen, std::span<const SolView> views,
+                const Executable::RunOptions& options) const {
+    const nb::gil_scoped_release unlocked;
+    return executable_->run(stage, sizes_, seen.views, views, options);
+  }
+
+  // A list of the outputs. Without `allocateArena`, a plan on the host has an arena of its own.
+  nb::object runOn(size_t stage, const nb::list& inputs, Operands& seen, Executable::RunOptions options,
+                   nb::handle given, nb::handle allocateArena, const std::set<int32_t>* resident) {
+    options.stream = bringToDevice(inputs, seen);
+    const StageCalls calls(plan(), plan().stages()[stage]);
+    const nb::object graph = graphOf(stage, calls);
+    std::vector<SolView> views;
+    nb::list outputs = placeOutputs(stage, seen, views, given, resident, graph ? std::set<int32_t>() : calls.allocated);
     if (allocator_->zeroCopy || (allocateArena.is_valid() && isOnHost()))
       options.arena =
           viewOfOwn(seen.held.emplace_back(make({DType::U8, {arenaBytes(stage)}, {1}}, allocateArena))).data;
@@ -206,17 +262,20 @@ class Execution {
       const nb::gil_scoped_acquire locked;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     };
-    bool complete = false;
-    {
-      const nb::gil_scoped_release unlocked;
-      complete = executable_->run(stage, sizes_, seen.views, views, options);
+    client::traffic().libraryCalls += calls.count;
+    const auto run = [&] { return runWithCalls(stage, seen, views, options, outputs); };
+    if (graph) {
+      graph(graphKey(sizes_, seen.views, views, options), nb::cpp_function(run));
+      return outputs;
     }
+    const bool complete = calls.count > 0 ? run() : runAlone(stage, seen, views, options);
     return complete ? nb::object(outputs) : nb::none();
   }
 
   const Executable* executable_;
   const Allocator* allocator_;
   PlanSizes sizes_;
+  Draws draws_;
 };
 
 nb::object run(const Executable& executable, const nb::list& inputs, const Allocator& allocator,
@@ -278,6 +337,13 @@ std::map<int32_t, int32_t> aliasesOf(const Executable& executable) {
   return aliases;
 }
 
+std::set<int32_t> allocatedByCalls(const Executable& executable) {
+  std::set<int32_t> buffers;
+  for (const SolStage& stage : executable.plan().stages())
+    buffers.merge(StageCalls(executable.plan(), stage).allocated);
+  return buffers;
+}
+
 // The bytes of each buffer, of each stage's arena, and of all that is prepacked.
 auto bytesAt(const Executable& executable, const std::vector<int64_t>& dimensions) {
   const FlatPlan& plan = executable.plan();
@@ -293,6 +359,7 @@ void bindTimings(nb::module_& module) {
   using client::Timing;
   nb::class_<Timing>(module, "Timing")
       .def_ro("kernel", &Timing::kernel)
+      .def_ro("function", &Timing::function)
       .def_ro("seconds", &Timing::seconds)
       .def_ro("operations", &Timing::operations)
       .def_ro("bytes", &Timing::bytes)
@@ -317,6 +384,7 @@ void bindExecution(nb::module_& module) {
       .def("blank", &Execution::blank, nb::arg(), nb::arg("allocate") = nb::none())
       .def("run", &Execution::runStage, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("bytes", &Execution::bytesIn)
+      .def("waits", &Execution::waits)
       .def("arena_bytes", &Execution::arenaBytes)
       .def_prop_ro("is_on_host", &Execution::isOnHost)
       .def_rw("timings", &Execution::timings);
@@ -327,6 +395,8 @@ void bindExecution(nb::module_& module) {
       .def("prepack", prepack)
       .def("begin", begin, nb::keep_alive<0, 1>(), nb::keep_alive<0, 3>())
       .def("bytes_at", bytesAt)
+      .def("steps_at", [](const Executable& self,
+                          const std::vector<int64_t>& dimensions) { return self.steps(self.sizesAt(dimensions)); })
       .def("variables", &Executable::variables)
       .def(
           "copy_costs",
@@ -339,6 +409,7 @@ void bindExecution(nb::module_& module) {
       .def_prop_ro("copies", [](const Executable& self) { return self.memory() == Copied; })
       .def_prop_ro("prepacked_from", &Executable::prepackedFrom)
       .def_prop_ro("aliases", aliasesOf)
+      .def_prop_ro("allocated_by_calls", allocatedByCalls)
       .def_prop_ro("stages", stagesOf)
       .def_prop_ro("threads", &Executable::threads)
       .def_prop_ro("notes", &Executable::notes);

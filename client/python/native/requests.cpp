@@ -35,7 +35,8 @@ auto reach(const std::string& via, const std::string& device, uint32_t index) {
 auto counters() {
   auto all = client::processCounters().list();
   const client::Traffic& traffic = client::traffic();
-  all.insert(all.end(), {{"weight_bytes_uploaded", traffic.weights.load()},
+  all.insert(all.end(), {{"library_calls", traffic.libraryCalls.load()},
+                         {"weight_bytes_uploaded", traffic.weights.load()},
                          {"bytes_uploaded", traffic.uploaded.load()},
                          {"bytes_downloaded", traffic.downloaded.load()}});
   return all;

@@ -61,7 +61,8 @@ std::optional<PlacedTensor> readThrough(const ExchangeTable& table, nb::handle t
 }
 
 bool liesIn(DlpackDevice actual, DlpackDevice wanted) {
-  const bool anyIndex = wanted == kHost || wanted.second < 0;
+  constexpr int32_t kOneApi = 14;  // Releases differ in how DLPack counts these. The guards know a tensor's device.
+  const bool anyIndex = wanted == kHost || wanted.first == kOneApi;
   return actual.first == wanted.first && (anyIndex || actual.second == wanted.second);
 }
 

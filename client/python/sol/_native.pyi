@@ -59,7 +59,14 @@ class Compiled:
 # The next three are as in native/allocator.h.
 class ZeroCopy:
     def __init__(
-        self, device: tuple[int, int], copy: Callable[[Any], Any], stream: Callable[[], int], host_inputs: set[int], /
+        self,
+        device: tuple[int, int],
+        copy: Callable[[Any], Any],
+        stream: Callable[[], int],
+        host_inputs: set[int],
+        graphs: dict[int, Callable[[bytes, Callable[[], object]], None]],
+        waits_for_calls: bool,
+        /,
     ) -> None: ...
 
 class Residency:
@@ -91,6 +98,7 @@ class Guard:
 # As in client/execution/executable.h.
 class Timing:
     kernel: int
+    function: int
     seconds: float
     operations: float
     bytes: int
@@ -115,6 +123,7 @@ class Execution:
         self, stage: int, inputs: list[Any], given: dict[int, Any], resident: set[int], arena: _Allocate | None, /
     ) -> dict[int, Any] | None: ...
     def bytes(self, buffer: int, /) -> int: ...
+    def waits(self) -> bool: ...  # Whether the forward pass would wait for its device, to read a condition.
     def arena_bytes(self, stage: int, /) -> int: ...
 
 class Prepacked: ...
@@ -129,6 +138,7 @@ class Executable:
     threads: int
     notes: str
     aliases: dict[int, int]  # For each output buffer that may be given an input's memory, that input.
+    allocated_by_calls: set[int]  # The buffers that a library call allocates, unless it is given them.
     # `given` has tensors for some output buffers.
     def run(
         self,
@@ -138,6 +148,7 @@ class Executable:
         given: dict[int, Any] | None = None,
     ) -> list[Any] | None: ...
     def profile(self, inputs: list[Any], allocator: Allocator, prepacked: Prepacked | None = None) -> list[Timing]: ...
+    def steps_at(self, dimensions: list[int], /) -> list[Timing]: ...
     def prepack(
         self, inputs: list[Any], allocator: Allocator, versions: dict[int, int], cache: PrepackCache, /
     ) -> Prepacked | None: ...

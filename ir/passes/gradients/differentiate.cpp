@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/core/verifier.h"
+#include "ir/library/calls.h"
 #include "ir/passes/gradients/pullbacks.h"
 #include "ir/passes/passes.h"
 
@@ -49,10 +50,11 @@ bool rearranges(const Graph& graph, const Node& node) {
 
 class Differentiation {
  public:
-  explicit Differentiation(const Graph& network)
+  Differentiation(const Graph& network, const DeviceTraits& device)
       : network_(network),
+        simt_(device.simt),
         activity_(network),
-        pullbacks_(network, result_.graph, activity_),
+        pullbacks_(network, result_.graph, activity_, device.simt),
         terms_(network.size()),
         firstUser_(network.size(), network.size()) {}
 
@@ -75,7 +77,8 @@ class Differentiation {
       const Sources sources = pullBack(id);
       OpenStage& stage = open_.at(sources);
       stage.bytes += weightOf(id);
-      if (network_[id].operands.size() > 1) stage.afterMatmul = network_[id].family() == Family::Contraction;
+      if (const Family family = network_[id].family(); network_[id].operands.size() > 1)
+        stage.afterMatmul = family == Family::Contraction || family == Family::Library;
       bool finished = false;
       for (const NodeId operand : network_[id].operands) {
         if (network_[operand].op != Op::Input || firstUser_[operand] != id || !finish(operand)) continue;
@@ -95,7 +98,8 @@ class Differentiation {
   // Stages are to have equal parts of the gradients' and the activations' memory.
   int64_t weightOf(NodeId id) {
     const Node& node = network_[id];
-    const bool counts = activity_.of(id) && (node.op == Op::Input || isAnchor(node));
+    const bool isCalled = node.op == Op::Result && network_[node.operands[0]].family() == Family::Library;
+    const bool counts = activity_.of(id) && (node.op == Op::Input || isAnchor(node) || isCalled);
     return counts ? product(node.type.shape).nominal() * bytesOf(node.type.dtype) : 0;
   }
 
@@ -245,7 +249,10 @@ class Differentiation {
   Sources pullBack(NodeId id) {
     const Node& node = network_[id];
     graph().setCheckpoint(node.checkpoint);
-    const Total total = collect(id);
+    Total total = collect(id);
+    // As in the frameworks. The gradient then takes half the memory, and tensor cores can multiply it.
+    if (std::optional<Value>& g = total.values.front(); g && simt_ && node.op == Op::Cast && isHalf(node.type.dtype))
+      g = storedAs(storedAs(*g, node.type.dtype), DType::F32);
     const bool isResult = node.op == Op::Result;
     const Gradients found = isResult ? total.values : pullbacks_.pullBack(id, total.values);
     for (size_t i = 0; i < found.size(); ++i) {
@@ -256,6 +263,7 @@ class Differentiation {
   }
 
   const Graph& network_;
+  const bool simt_;
   Activity activity_;
   Derivative result_;
   Pullbacks pullbacks_;
@@ -268,6 +276,8 @@ class Differentiation {
 
 }  // namespace
 
-Derivative differentiate(const Graph& network) { return Differentiation(network).run(); }
+Derivative differentiate(const Graph& network, const DeviceTraits& device) {
+  return Differentiation(network, device).run();
+}
 
 }  // namespace sol::ir

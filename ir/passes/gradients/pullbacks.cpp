@@ -74,7 +74,7 @@ Gradients Pullbacks::pullBack(NodeId id, const Gradients& ofResults) const {
   const bool onlyFirst = ofResults.front() && std::ranges::count_if(ofResults, &std::optional<Value>::has_value) == 1;
   if (info.gradient == nullptr || !onlyFirst) fail(SOL_UNSUPPORTED, "{}: SOL lacks its gradient", info.name);
   const Pullback pullback{moved(id), mapped(node.operands, [&](NodeId x) { return copies_[x]; }), copies_[id],
-                          ofResults.front().value_or(Value{})};
+                          ofResults.front().value_or(Value{}), simt_};
   Gradients found(node.operands.size());
   for (size_t i = 0; i < found.size(); ++i) {
     if (activity_.flows(node, i)) found[i] = info.gradient(pullback, i);

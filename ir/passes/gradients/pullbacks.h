@@ -22,8 +22,8 @@ using Backward = std::function<Gradients(const Gradients& ofResults)>;
 // Copies the nodes of one graph into another, and later adds their gradients there.
 class Pullbacks {
  public:
-  Pullbacks(const Graph& source, Graph& target, Activity& activity)
-      : source_(source), target_(target), activity_(activity) {}
+  Pullbacks(const Graph& source, Graph& target, Activity& activity, bool simt = false)
+      : source_(source), target_(target), activity_(activity), simt_(simt) {}
 
   // Call one of these two for each node, in order. `node` has its operands in the target.
   void addInput(Value input) { copies_.push_back(input); }
@@ -39,6 +39,7 @@ class Pullbacks {
   const Graph& source_;
   Graph& target_;
   Activity& activity_;
+  bool simt_;  // As in DeviceTraits.
   std::vector<Value> copies_;
   std::map<NodeId, Backward> controls_;
 };

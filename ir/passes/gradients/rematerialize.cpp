@@ -52,6 +52,9 @@ class Choice {
       for (const NodeId operand : graph_[id].operands) wanted[operand] = true;
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (late[id] && graph_[id].family() == Family::Library) saveOperandsOf(graph_[id], wanted);
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
       if (wanted[id]) provide(id);
     }
     return saved_;
@@ -64,6 +67,14 @@ class Choice {
     if (node.op == Op::CustomGradient && forward_[id]) return false;
     const bool isCostly = isAnchor(node) || node.op == Op::Result;
     return node.family() == Family::Leaf || isAlias(graph_, node) || inCheckpoint || (!forward_[id] && !isCostly);
+  }
+
+  // A library reads from memory, so to recompute what the forward pass has stored for one would write it twice.
+  void saveOperandsOf(const Node& call, const std::vector<bool>& wanted) {
+    for (NodeId id : call.operands) {
+      while (graph_[id].family() == Family::View) id = graph_[id].operands.front();
+      if (wanted[id] && stored_[id]) provided_[id] = saved_[id] = true;
+    }
   }
 
   void provide(NodeId id) {

@@ -63,8 +63,12 @@ NodeId Extraction::copy(NodeId id, const Lengths& lengths) {
 
   if (const auto cost = infoOf(node.op).cost) launch_.operations = launch_.operations + cost(fused_.graph, node);
   const bool walks = node.op == Op::Slice && !fused_.walks.axesOf(id).empty();
-  if ((walks || node.op == Op::Gather) && bufferOf_[node.operands[0]] != kNoBuffer)
-    launch_.sampled.push_back(bufferOf_[node.operands[0]]);
+  if (walks || node.op == Op::Gather) {
+    NodeId source = node.operands[0];
+    while (!walks && bufferOf_[source] == kNoBuffer && fused_[source].operands.size() == 1)
+      source = fused_[source].operands[0];
+    if (bufferOf_[source] != kNoBuffer) launch_.sampled.push_back(bufferOf_[source]);
+  }
   Lengths inner;
   for (const auto& [axis, length] : lengths) inner.emplace(axesOf(node)[axis], length);
   if (walks) {
@@ -82,6 +86,12 @@ NodeId Extraction::copy(NodeId id, const Lengths& lengths) {
 void Extraction::addOutput(NodeId id, int buffer) {
   if (outputs_.empty()) launch_.elements = product(fused_[id].type.shape);
   kernel_.addOutput(copy(id), buffers_[buffer].order);
+  outputs_.push_back(buffer);
+}
+
+void Extraction::addVector(NodeId id, int buffer) {
+  if (outputs_.empty()) launch_.elements = product(fused_[id].type.shape);
+  kernel_.addOutput(copy(id), fused_.layouts[id]);
   outputs_.push_back(buffer);
 }
 

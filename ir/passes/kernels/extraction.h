@@ -30,6 +30,8 @@ class Extraction {
   void alias(NodeId id, int position) { aliases_[id] = position; }
   // The whole of a node that is not an update, or of any node that is in a buffer.
   void addOutput(NodeId id, int buffer);
+  // A node with at most one dimension that is not 1, into the buffer of a vector or a scalar.
+  void addVector(NodeId id, int buffer);
   // Only the part that an update writes.
   void addPart(NodeId update, int buffer);
   // All the results of a tuple.

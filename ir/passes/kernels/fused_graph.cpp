@@ -26,6 +26,7 @@ FusedGraph::FusedGraph(const Graph& source, const DeviceTraits& device, const st
 }
 
 NodeId FusedGraph::valueOf(NodeId root) const {
+  if (device.simt && squeezes(graph, graph[root]) && graph[root].type.rank() <= 1) return graph[root].operands.front();
   if (graph[root].op != Op::Update) return root;
   NodeId value = UpdateView{graph[root]}.part();
   while (!isMaterialized(value) && squeezes(graph, graph[value])) value = graph[value].operands.front();
@@ -43,7 +44,7 @@ Axes FusedGraph::axesOfValue(NodeId update) const {
 }
 
 Axes FusedGraph::orderOfValue(NodeId root) const {
-  if (graph[root].op != Op::Update) return layouts[root];
+  if (graph[root].op != Op::Update) return layouts[valueOf(root)];
   const Axes along = axesOfValue(root);
   const Axes position = inverse(layouts[root]);
   Axes order = axesBetween(0, static_cast<int>(along.size()));

@@ -14,7 +14,8 @@ struct FusedGraph {
   bool isMaterialized(NodeId id) const { return cuts[id] != Cut::None; }
   bool isRoot(NodeId id) const { return isMaterialized(id) && graph[id].op != Op::Input && graph[id].op != Op::Result; }
 
-  // What a root's kernel computes: for an update, its part without the reshapes that add dimensions of size 1.
+  // What a root's kernel computes: for an update, its part without the reshapes that add dimensions of size 1. On a
+  // SIMT device, a vector is computed before the reshape that drops such dimensions, in the shape of its reduction.
   NodeId valueOf(NodeId root) const;
   // The layout of that value. For an update, it follows from the whole tensor's.
   Axes orderOfValue(NodeId root) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/passes/kernels/in_place.h"
+#include "ir/passes/kernels/strided.h"
 #include "ir/passes/kernels/walks.h"
 
 namespace sol::ir {
@@ -10,6 +11,8 @@ namespace {
 
 // A node that reads no memory and takes at most this many operators is recomputed wherever it is needed.
 constexpr int kFreeOperators = 6;
+constexpr std::array kPlain{Op::Add,  Op::Sub,       Op::Mul,   Op::Neg, Op::Max, Op::Min, Op::Relu,  Op::Clamp,
+                            Op::Less, Op::LessEqual, Op::Equal, Op::And, Op::Or,  Op::Not, Op::Select};
 
 struct Use {
   NodeId kernel = kNoNode;
@@ -66,12 +69,13 @@ bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
 }
 
 // The operators that each node takes to compute from constants and coordinates alone, or more than kFreeOperators.
-std::vector<int> costWithoutMemory(const Graph& graph) {
+// On a SIMT device, where a launch is dear, a scalar input counts as a constant.
+std::vector<int> costWithoutMemory(const Graph& graph, bool simt) {
   std::vector<int> cost(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool free =
-        node.op != Op::Input && node.op != Op::Result && node.family() != Family::Assembly && !isAnchor(node);
+    const bool free = (node.op != Op::Input || (simt && node.type.rank() == 0)) && node.op != Op::Result &&
+                      node.family() != Family::Assembly && !isAnchor(node);
     cost[id] = !free ? kFreeOperators + 1 : node.family() == Family::Elementwise ? 1 : 0;
     for (const NodeId operand : node.operands) cost[id] = std::min(cost[id] + cost[operand], kFreeOperators + 1);
   }
@@ -82,8 +86,6 @@ std::vector<int> costWithoutMemory(const Graph& graph) {
 // each kernel reads no more memory than materializing it would.
 std::vector<bool> cheapToRepeat(const Graph& graph) {
   constexpr int kMostOperators = 12;
-  constexpr std::array kPlain{Op::Add,  Op::Sub,       Op::Mul,   Op::Neg, Op::Max, Op::Min, Op::Relu,  Op::Clamp,
-                              Op::Less, Op::LessEqual, Op::Equal, Op::And, Op::Or,  Op::Not, Op::Select};
   std::vector<int> users(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands) ++users[operand];
@@ -102,6 +104,39 @@ std::vector<bool> cheapToRepeat(const Graph& graph) {
     if (tensors.size() != 1 || ++cost[id] > kMostOperators || std::ranges::count(kPlain, node.op) == 0) continue;
     source[id] = *tensors.begin();
     cheap[id] = graph[source[id]].op == Op::Input || users[source[id]] > 2;
+  }
+  return cheap;
+}
+
+// The same for a SIMT device, which has arithmetic to spare. A node may also widen its tensor, or be a 16-bit gradient
+// under a mask: to store that and read it back would move as much as to read both its tensors again.
+std::vector<bool> cheapToRepeatOnSimt(const Graph& graph) {
+  constexpr int kMostOperators = 24;
+  std::vector<bool> cheap = cheapToRepeat(graph);
+  std::vector<std::set<NodeId>> sources(graph.size());  // Empty unless the node is cheap by this rule.
+  std::vector<int> cost(graph.size());
+  std::vector<bool> masks(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op != Op::Cast && std::ranges::count(kPlain, node.op) == 0) continue;
+    std::set<NodeId> tensors;
+    masks[id] = node.op == Op::Select;
+    for (const NodeId operand : node.operands) {
+      if (graph[operand].op == Op::Broadcast || graph[operand].op == Op::Constant) continue;
+      tensors.merge(sources[operand].empty() ? std::set{operand} : std::set(sources[operand]));
+      cost[id] = std::max(cost[id], cost[operand]);
+      masks[id] = masks[id] || (masks[operand] && !sources[operand].empty());
+    }
+    const auto isStoredHalf = [&](NodeId source) {
+      while (graph[source].op == Op::Reshape || graph[source].op == Op::Permute)
+        source = graph[source].operands.front();
+      return isHalf(graph[source].type.dtype) && (graph[source].op == Op::Input || graph[source].op == Op::Result);
+    };
+    if (tensors.empty() || tensors.size() > (masks[id] ? 2 : 1) || !std::ranges::all_of(tensors, isStoredHalf))
+      continue;
+    if (++cost[id] > kMostOperators) continue;
+    sources[id] = std::move(tensors);
+    cheap[id] = true;
   }
   return cheap;
 }
@@ -136,9 +171,9 @@ class Fusion {
   Fusion(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen)
       : graph_(graph),
         device_(device),
-        cost_(costWithoutMemory(graph)),
+        cost_(costWithoutMemory(graph, device.simt)),
         epilogue_(epilogues(graph)),
-        cheap_(cheapToRepeat(graph)),
+        cheap_(device.simt ? cheapToRepeatOnSimt(graph) : cheapToRepeat(graph)),
         walks_(graph),
         overwriter_(graph.size(), kNoNode),
         cuts_(graph.size()),
@@ -173,6 +208,8 @@ class Fusion {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         const NodeId operand = node.operands[i];
         if (node.family() == Family::Control && cuts_[operand] == Cut::None) cuts_[operand] = Cut::Control;
+        if (const NodeId base = baseOf(graph_, operand); node.family() == Family::Library && cuts_[base] == Cut::None)
+          cuts_[base] = Cut::Library;
         if (i == 0 && overwriter_[operand] == id && cuts_[operand] == Cut::None && isWriter(node))
           cuts_[operand] = Cut::Base;
         uses_[operand].add(useBy(id, i, use));
@@ -200,7 +237,8 @@ class Fusion {
     const Node& node = graph_[id];
     const bool squeezing = squeezes(graph_, node);
     const bool isElementwise = node.family() == Family::Elementwise;
-    use.isPart = node.op == Op::Update ? operand == 1 : use.isPart && squeezing;
+    const bool storesVector = device_.simt && use.kernel == id && node.type.rank() <= 1;  // As in FusedGraph::valueOf.
+    use.isPart = node.op == Op::Update ? operand == 1 : (use.isPart || storesVector) && squeezing;
     if (!isElementwise && !use.isPart) use.via = id;
     use.moved = use.moved || !(isElementwise || squeezing || use.isPart);
     use.reread = use.reread || readsRepeatedly(graph_, node, operand);
@@ -242,6 +280,10 @@ class Fusion {
     if (node.family() == Family::Scatter || node.isTuple() || node.op == Op::Result || node.op == Op::Pack)
       return Cut::Whole;
     if (readsTooLate(id)) return Cut::Overwritten;
+    if (device_.simt && node.op == Op::Cast && isHalf(graph_[node.operands.front()].type.dtype) &&
+        node.type.dtype == DType::F32)
+      return Cut::None;  // Its operand takes half the memory.
+    if (device_.simt && cost_[id] <= kFreeOperators) return Cut::None;
     if (cheap_[id]) return use.reread ? Cut::Reread : Cut::None;
     if (costsNothing(graph_, node) || roundsWeights(graph_, node, device_) || cost_[id] <= kFreeOperators)
       return Cut::None;

@@ -1,6 +1,8 @@
 // Gives each stored root a buffer, and each group a launch. A chain of writers in place shares its last link's buffer.
+#include <utility>
 #include "ir/core/verifier.h"
 #include "ir/passes/kernels/plan_builder.h"
+#include "ir/passes/kernels/strided.h"
 
 namespace sol::ir {
 namespace {
@@ -44,12 +46,15 @@ class GraphSteps {
   void run() {
     for (const Port& port : graph_.inputs()) checkNode(port.node);
     for (const Group& group : groups_) {
-      if (graph_[group.front()].isTuple()) {
+      if (graph_[group.front()].family() == Family::Library) {
+        addCall(group.front());
+      } else if (graph_[group.front()].isTuple()) {
         addTuple(group.front());
-      } else {
+      } else if (group.size() > 1 || bufferOf_[group.front()] == kNoBuffer) {
         addGroup(group);
       }
     }
+    if (fused_.device.simt) copyVectorsTogether();
     for (const Port& port : graph_.inputs()) copyToTargets(port.node);
   }
 
@@ -86,6 +91,27 @@ class GraphSteps {
   void copyToTargets(NodeId id) {
     for (const int target : targets_[id]) {
       if (target != bufferOf_[id]) out_.addCopy(bufferOf_[id], target);
+    }
+  }
+
+  // Such as the weights of norms, of which the backward pass gets copies. One launch each would cost more than that.
+  void copyVectorsTogether() {
+    std::map<std::pair<DType, int64_t>, std::vector<NodeId>> alike;
+    for (const Port& port : graph_.inputs()) {
+      const Type& type = graph_[port.node].type;
+      const bool isVector = type.rank() == 1 && type.shape[0].isConstant() && type.shape[0] != 0;
+      if (isVector && port.alias < 0 && targets_[port.node].size() == 1 &&
+          targets_[port.node][0] != bufferOf_[port.node])
+        alike[{type.dtype, type.shape[0].constant()}].push_back(port.node);
+    }
+    const auto most = static_cast<size_t>(fused_.device.mostOutputs);
+    for (const auto& [kind, ids] : alike) {
+      for (size_t first = 0; first + 1 < ids.size(); first += most) {
+        Extraction copies = extraction();
+        for (const NodeId id : std::span(ids).subspan(first, std::min(most, ids.size() - first)))
+          copies.addOutput(id, std::exchange(targets_[id], {}).front());
+        launch(copies, kNoNode);
+      }
     }
   }
 
@@ -134,6 +160,8 @@ class GraphSteps {
     for (size_t i = 0; i < stored.size(); ++i) {
       if (graph_[stored[i]].op == Op::Update) {
         kernel.addPart(stored[i], homes[i]);
+      } else if (const NodeId value = fused_.valueOf(stored[i]); value != stored[i]) {
+        kernel.addVector(value, homes[i]);
       } else {
         kernel.addOutput(stored[i], homes[i]);
       }
@@ -143,6 +171,62 @@ class GraphSteps {
       if (fused_.frozen[stored[i]]) out_.plan.buffers[homes[i]].parameter = true;
       finishNode(stored[i], homes[i]);
     }
+  }
+
+  // Adds an operand to a call's step, after a copy if the library cannot take it where it is.
+  void addOperand(Step& step, const Node& call, size_t operand) {
+    const NodeId id = call.operands[operand];
+    const NodeId base = baseOf(graph_, id, [&](NodeId view) { return bufferOf_[view] != kNoBuffer; });
+    int buffer = bufferOf_[base];
+    std::optional<Strided> view = viewForLibrary(graph_, call, operand, base, out_.plan.buffers[buffer].order);
+    if (!view) {
+      const Axes order = layoutForLibrary(graph_, call, operand);
+      buffer = out_.addBuffer(graph_[id].type, order);
+      Extraction copy = extraction();
+      copy.addOutput(id, buffer);
+      launch(copy, kNoNode);
+      view = denseView(graph_, id, order);
+    }
+    step.buffers.push_back(buffer);
+    for (const Shape& part : {Shape{view->offset, graph_[id].type.rank()}, graph_[id].type.shape, view->strides})
+      step.sizes.insert(step.sizes.end(), part.begin(), part.end());
+  }
+
+  // An output that only gives a matmul's result another shape, as logits do, and that would need a launch of its own.
+  NodeId reshapedOutputOf(NodeId result) const {
+    if (!targets_[result].empty() || successor_[result] != kNoNode) return kNoNode;
+    for (const Port& port : graph_.outputs()) {
+      const Node& node = graph_[port.node];
+      if (node.op != Op::Reshape || node.operands.front() != result || successor_[port.node] != kNoNode) continue;
+      const bool isRowMajor = std::ranges::is_sorted(out_.plan.buffers[targets_[port.node].front()].order) &&
+                              std::ranges::is_sorted(fused_.layouts[port.node]);
+      if (isRowMajor && !inPlace_[port.node] && std::ranges::count(groups_, Group{port.node}) > 0) return port.node;
+    }
+    return kNoNode;
+  }
+
+  void addCall(NodeId tuple) {
+    const Node& call = graph_[tuple];
+    const NodeId output = call.op == Op::LibraryMatmul ? reshapedOutputOf(results_[tuple].front()) : kNoNode;
+    if (output != kNoNode)
+      steps().push_back({.kind = SOL_STEP_VIEW,
+                         .buffers = {targets_[output].front(), homeOf(results_[tuple].front())},
+                         .sizes = {0}});
+    Step step{.kind = SOL_STEP_CALL,
+              .sizes = {static_cast<int>(call.op) - static_cast<int>(Op::LibraryMatmul), std::ssize(call.attributes)},
+              .outputs = static_cast<int>(results_[tuple].size()),
+              .elements = product(inferResults(graph_, call).front().shape),
+              .operations = infoOf(call.op).cost(graph_, call)};
+    step.sizes.insert(step.sizes.end(), call.attributes.begin(), call.attributes.end());
+    for (size_t i = 0; i < call.operands.size(); ++i) addOperand(step, call, i);
+    for (const NodeId id : results_[tuple]) {
+      step.buffers.push_back(homeOf(id));
+      step.sizes.emplace_back(numberOf(graph_[id]));
+      out_.plan.buffers[homeOf(id)].isView = call.op != Op::LibraryMatmul || output != kNoNode;
+    }
+    steps().push_back(std::move(step));
+    for (const NodeId id : results_[tuple]) finishNode(id, homeOf(id));
+    if (output != kNoNode) finishNode(output, targets_[output].front());
   }
 
   void addTuple(NodeId tuple) {

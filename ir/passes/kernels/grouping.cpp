@@ -3,6 +3,11 @@
 //
 //   roots of one shape, which read each other element by element, such as a matmul and its activation;
 //   reductions of the same rows, with what is computed for each row or each element, such as a norm's backward pass.
+//
+// On a SIMT device, where a launch costs as much as a pass over megabytes, there are two more:
+//
+//   reductions of the same columns that do not read each other's results, such as batch norm's statistics;
+//   small roots of one shape that have nothing to do with each other, such as the casts of a model's weights.
 #include <utility>
 
 #include "ir/passes/kernels/fused_graph.h"
@@ -12,14 +17,19 @@ namespace {
 
 // A root moves past at most this many launches, so that tensors do not live much longer than they did.
 constexpr int kFarthestMove = 32;
+constexpr int kFarthestSmallMove = 256;
 // A row of at most this many elements needs no more than one task, however few rows there are.
 constexpr int64_t kShortRow = 8192;
+constexpr int64_t kShortRowOfWorkgroup = 1 << 18;
+// A root of at most this many elements may be computed long before it is needed, or long after it could have been.
+constexpr int64_t kSmallRoot = 1 << 22;
 // A group may have this many times the operators of a single root.
 constexpr int kRootsOfOperators = 3;
 
 struct Rows {
   Shape shape;
   Axes axes;
+  bool areColumns = false;  // Whether the innermost axis in memory is one that stays.
 
   Shape reduced() const {
     Shape result = shape;
@@ -36,6 +46,7 @@ struct Candidate {
   bool isClosed = false;  // Whether it merges with nothing.
   bool hasContraction = false;
   bool hasUpdate = false;
+  bool isSmall = false;     // Whether all its roots are small, and each reads only a port or a library's result.
   std::set<int> followers;  // The groups that must run after it.
   int operators = 0;
   std::optional<Rows> rows;
@@ -84,17 +95,26 @@ class Grouping {
       return;
     }
     const NodeId operand = node.operands.front();
-    const Rows rows{fused_[operand].type.shape, axesOf(node)};
+    Rows rows{fused_[operand].type.shape, axesOf(node)};
     const Axes order = withoutUnits(fused_.layouts[operand], rows.shape);
     const Size length = product(pick(rows.shape, rows.axes));
     const bool liesAlong = !order.empty() && std::ranges::count(rows.axes, order.back()) > 0;
     const int fewest = fused_.device.rowsOfGroup;
-    const bool hasTasks = provablyNonNegative(product(rows.reduced()) - fewest) || provablyLess(length, kShortRow + 1);
-    own.isClosed = own.isClosed || fewest == 0 || !liesAlong || !hasTasks || own.hasUpdate;
+    const bool simt = fused_.device.simt;
+    const bool isShort = provablyLess(length, (simt ? kShortRowOfWorkgroup : kShortRow) + 1);
+    const bool hasTasks = provablyNonNegative(product(rows.reduced()) - fewest) || isShort;
+    rows.areColumns = simt && !liesAlong && !order.empty() && node.type.shape != rows.shape;
+    own.isClosed = own.isClosed || fewest == 0 || !(rows.areColumns || (liesAlong && hasTasks)) || own.hasUpdate;
     own.rows = rows;
     own.orders.emplace(rows.shape, order);
     own.reducedTypes = {node.type.dtype};
     own.hasComposite = infoOf(node.op).isComposite();
+  }
+
+  bool isSmall(const Shape& shape, const std::set<NodeId>& reads) const {
+    const auto isGiven = [&](NodeId id) { return fused_[id].op == Op::Input || fused_[id].op == Op::Result; };
+    const Size elements = product(shape);
+    return elements.isConstant() && elements.constant() <= kSmallRoot && std::ranges::all_of(reads, isGiven);
   }
 
   Candidate describe(NodeId root) const {
@@ -113,6 +133,7 @@ class Grouping {
       own.offsets.merge(WalkOffsets(fused_.walks.offsetsOf(read.id)));
       if (isAnchor(fused_[read.id])) addAnchor(fused_[read.id], own);
     }
+    own.isSmall = fused_.device.simt && !own.rows && !own.hasContraction && !own.hasUpdate && isSmall(shape, own.reads);
     // Only a kernel of its own can vouch for the order in which it reads and writes one buffer.
     own.isClosed = own.isClosed || (isWriter(node) && own.reads.contains(node.operands.front()));
     return own;
@@ -139,7 +160,7 @@ class Grouping {
       if (fused_.keepsOrder(node) || !rows) return fused_.keepsOrder(node);
       const bool spreads = node.op == Op::Broadcast && node.type.shape == rows->shape &&
                            fused_[node.operands.front()].type.shape == rows->reduced();
-      return spreads || node.family() == Family::Reduction;
+      return (spreads && !rows->areColumns) || node.family() == Family::Reduction;
     };
     return std::ranges::all_of(fused_.readsOf(root, staysInRow), [&](const FusedGraph::Read& read) {
       return groupOf_[read.id] != group || (read.aligned && fused_[read.id].op != Op::Update);
@@ -198,8 +219,18 @@ class Grouping {
     }
     if (own.rows && !groups_.empty() && groups_.back().rows == own.rows) found.insert(std::ssize(groups_) - 1);
     std::vector<int> partners(found.begin(), found.end());
-    std::erase_if(partners, [&](int number) { return next_ - groups_[number].position > kFarthestMove; });
+    const auto isFar = [&](int number) { return next_ - groups_[number].position > kFarthestMove; };
+    // Such as batch norm's running statistics, which come last in the graph.
+    const bool isVector = fused_.device.simt && !own.rows && elements.isConstant() && elements.constant() <= kShortRow;
+    std::erase_if(partners, [&](int number) { return isFar(number) && !(isVector && groups_[number].rows); });
     std::ranges::sort(partners, std::greater(), [&](int number) { return groups_[number].position; });
+    // After those come the groups that it would only save a launch to join.
+    if (!own.isSmall && !(own.rows && own.rows->areColumns)) return partners;
+    const auto count = static_cast<int>(groups_.size());
+    for (int number = count - 1; number >= std::max(count - kFarthestSmallMove, 0); --number) {
+      const Candidate& group = groups_[number];
+      if (own.isSmall ? group.isSmall : group.rows == own.rows && !isFar(number)) partners.push_back(number);
+    }
     return partners;
   }
 
@@ -207,6 +238,7 @@ class Grouping {
     group.roots.insert(group.roots.end(), own.roots.begin(), own.roots.end());
     std::ranges::sort(group.roots);
     group.hasUpdate = group.hasUpdate || own.hasUpdate;
+    group.isSmall = group.isSmall && own.isSmall;
     group.hasComposite = group.hasComposite || own.hasComposite;
     group.operators += own.operators;
     if (own.rows) group.rows = own.rows;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/passes/kernels/in_place.h"
+#include "ir/passes/kernels/strided.h"
 
 namespace sol::ir {
 namespace {
@@ -33,12 +34,13 @@ Axes throughReshape(const Shape& from, const Axes& order, const Shape& to) {
 }
 
 // The place of an axis of size 1 in a layout matters only once that axis is padded. This moves each such axis to where
-// row-major order has it among its neighbours.
-Axes withUnitAxesSettled(const Shape& shape, Axes order) {
+// row-major order has it among its neighbours, or if `adjoins`, next to the axis before it.
+Axes withUnitAxesSettled(const Shape& shape, Axes order, bool adjoins) {
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] != 1) continue;
-    const auto before = std::find_if(order.rbegin(), order.rend(), [&](int other) { return other < axis; });
+    const auto before = std::find_if(order.rbegin(), order.rend(),
+                                     [&](int other) { return adjoins ? other == axis - 1 : other < axis; });
     order.insert(before == order.rend() ? std::ranges::min_element(order) : before.base(), axis);
   }
   return order;
@@ -52,6 +54,31 @@ bool keepsInnermostAxis(const Graph& graph, const Node& node, const std::vector<
   return source.reason == Reason::Contraction && coordinate.op == Op::Iota && axisOf(coordinate) == source.order.back();
 }
 
+// The layout that a library is expected to give its result. If it gives another, the client copies the result.
+Axes layoutOfCalled(const Graph& graph, const Node& result, const std::vector<Choice>& chosen) {
+  const Node& call = graph[result.operands.front()];
+  const int rank = result.type.rank();
+  if (call.op == Op::LibraryMatmul || rank < 4 || numberOf(result) == 3) return axesBetween(0, rank);
+  Axes usual = layoutForLibrary(graph, call, 0);
+  if (call.op == Op::LibraryConv || call.op == Op::LibraryConvGradient) return usual;
+  const Axes& ofOperand = chosen[call.operands[numberOf(result)]].order;
+  return std::ranges::is_sorted(ofOperand) ? ofOperand : usual;
+}
+
+// Gives the tensor behind a call's operand a layout that spares a copy, if a kernel makes that tensor.
+void suitLibrary(const Graph& graph, const Node& call, size_t operand, std::vector<Choice>& chosen) {
+  const NodeId base = baseOf(graph, call.operands[operand]);
+  const bool isGiven = graph[base].op == Op::Input || graph[base].op == Op::Result || isWriter(graph[base]);
+  if (isGiven || viewForLibrary(graph, call, operand, base, chosen[base].order)) return;
+  Axes order = layoutForLibrary(graph, call, operand);
+  for (NodeId id = call.operands[operand]; id != base; id = graph[id].operands.front()) {
+    const Node& view = graph[id];
+    if (view.op == Op::Reshape) order = throughReshape(view.type.shape, order, graph[view.operands[0]].type.shape);
+    if (view.op == Op::Permute) order = axesOf(pick(view.attributes, order));
+  }
+  if (viewForLibrary(graph, call, operand, base, order)) chosen[base].order = order;
+}
+
 Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& chosen, const DeviceTraits& device) {
   Choice best{axesBetween(0, node.type.rank())};
   if (node.op == Op::Input) {
@@ -63,6 +90,7 @@ Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& c
   // Attention's gradients are laid out as its output is. Its statistics, and the results of loops, are row-major.
   if (node.op == Op::Result) {
     Node like = graph[node.operands.front()];
+    if (like.family() == Family::Library) return {layoutOfCalled(graph, node, chosen), Reason::Contraction};
     if (!isAttention(like) || (like.op == Op::AttentionForward && numberOf(node) > 0)) return best;
     like.op = Op::Attention;
     like.type = node.type;
@@ -80,7 +108,7 @@ Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& c
     return {throughReshape(graph[node.operands[0]].type.shape, first.order, node.type.shape), first.reason};
   }
   if (node.op == Op::Pad && first.reason != Reason::None) {
-    return {withUnitAxesSettled(graph[node.operands[0]].type.shape, first.order), first.reason};
+    return {withUnitAxesSettled(graph[node.operands[0]].type.shape, first.order, device.simt), first.reason};
   }
   if (node.op == Op::Permute) {
     const Axes renamed = inverse(axesOf(node));
@@ -128,6 +156,8 @@ std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device) 
     const bool isRowMajor = stepped.contains(id) && graph[id].op != Op::Input;
     chosen.push_back(isRowMajor ? Choice{axesBetween(0, graph[id].type.rank())}
                                 : choose(graph, graph[id], chosen, device));
+    for (size_t i = 0; graph[id].family() == Family::Library && i < graph[id].operands.size(); ++i)
+      suitLibrary(graph, graph[id], i, chosen);
   }
 
   // Attention reads its bias along the queries.

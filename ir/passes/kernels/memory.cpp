@@ -8,6 +8,7 @@ namespace sol::ir {
 namespace {
 
 constexpr int64_t kAlignment = 64;
+constexpr int64_t kLibraryAlignment = 256;
 
 struct Slot {
   Size bytes;
@@ -54,8 +55,28 @@ std::vector<size_t> lastUses(const Plan& plan) {
   return last;
 }
 
+// Tells each call which of the earlier calls' results are dead, so that the library can reuse their memory.
+void releaseCallResults(Plan& plan, const std::vector<size_t>& lastUse, size_t begin, size_t end) {
+  std::set<int> held;
+  for (size_t number = begin; number < end; ++number) {
+    Step& step = plan.steps[number];
+    if (step.kind != SOL_STEP_CALL) continue;
+    for (const int buffer : std::set(held)) {
+      if (lastUse[buffer] >= number) continue;
+      step.sizes.emplace_back(buffer);
+      held.erase(buffer);
+    }
+    for (const int buffer : std::span(step.buffers).last(step.outputs)) {
+      if (buffer >= plan.firstTemporary && plan.buffers[buffer].isView) held.insert(buffer);
+    }
+  }
+}
+
 // Returns the size of the arena for the steps from `begin` to `end`.
 Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t begin, size_t end) {
+  releaseCallResults(plan, lastUse, begin, end);
+  const bool calls = std::ranges::count(plan.steps, SOL_STEP_CALL, &Step::kind) > 0;
+  const int64_t alignment = calls ? kLibraryAlignment : kAlignment;
   std::vector<Slot> slots;
   std::map<int, size_t> slotOf;
   for (size_t step = begin; step < end; ++step) {
@@ -76,7 +97,7 @@ Size placeTemporaries(Plan& plan, const std::vector<size_t>& lastUse, size_t beg
   Size bytes = 0;
   for (const Slot& slot : slots) {
     offsets.push_back(bytes);
-    bytes = bytes + ceilDiv(slot.bytes, kAlignment) * kAlignment;
+    bytes = bytes + ceilDiv(slot.bytes, alignment) * alignment;
   }
   for (const auto& [buffer, slot] : slotOf) plan.buffers[buffer].offset = offsets[slot];
   return bytes;

@@ -35,7 +35,35 @@ define void @await_copies() {
   call void @llvm.nvvm.cp.async.wait.all()
   ret void
 }
+define void @commit_copies() {
+  call void @llvm.nvvm.cp.async.commit.group()
+  ret void
+}
+define float @exp2(float %x) {
+  %y = call float @llvm.nvvm.ex2.approx.ftz.f32(float %x)
+  ret float %y
+}
+define float @reciprocal(float %x) {
+  %y = call float @llvm.nvvm.rcp.approx.ftz.f(float %x)
+  ret float %y
+}
+define <2 x i16> @narrow_bf16(float %low, float %high) {
+  %pair = call <2 x bfloat> @llvm.nvvm.ff2bf16x2.rn(float %high, float %low)
+  %bits = bitcast <2 x bfloat> %pair to <2 x i16>
+  ret <2 x i16> %bits
+}
 )";
+
+std::string waits() {
+  std::string text;
+  for (int groups = 1; groups <= 4; ++groups) {
+    text += fmt::format(
+        "\ndefine void @await_all_but{0}() {{\n  call void @llvm.nvvm.cp.async.wait.group(i32 {0})\n"
+        "  ret void\n}}",
+        groups);
+  }
+  return text;
+}
 
 // cp.async. Only copies of 16 bytes can bypass the L1 cache.
 std::string copy(int bytes) {
@@ -141,8 +169,8 @@ codegen::Vendor vendorFor(const gpu::Request& request) {
   // The oldest PTX that has all that is used, so that the most drivers can read it. It serves every later GPU.
   return {.processor = {"nvptx64-nvidia-cuda", capability >= 80 ? "sm_80" : "sm_75", "+ptx70"},
           .passes = codegen::kUsualPasses,
-          .library = fmt::format("{}\"nvvm.reqntid\"=\"{}\"{}{}{}{}{}", kModel, needs.threads, kThreads, copy(4),
-                                 copy(8), copy(16), needs.mmaM == 0 ? "" : matrices(capability)),
+          .library = fmt::format("{}\"nvvm.reqntid\"=\"{}\"{}{}{}{}{}{}", kModel, needs.threads, kThreads, waits(),
+                                 copy(4), copy(8), copy(16), needs.mmaM == 0 ? "" : matrices(capability)),
           .singles = {FragmentLayout{{kGroup, {1, 4, 1}}, {{0, 0}, {8, 0}, {0, 4}, {8, 4}}},
                       FragmentLayout{{kGroup, {1, 4, 1}}, {{0, 0}, {0, 4}}}},
           .sums = {{kGroup, {1, 4, 2}}, {{0, 0}, {0, 1}, {8, 0}, {8, 1}}},

@@ -24,6 +24,7 @@ Machine machineOf(wire::Target::Reader target, std::vector<std::string>* own = n
   if (limits.threads < 128 || limits.vector < 4)
     fail(SOL_INVALID, "the {} plugin knows no architecture \"{:.64}\"", backend().name,
          viewOf(target.getArchitecture()));
+  if (backend().featuresOf != nullptr) machine.features = backend().featuresOf(limits);
   std::istringstream words(target.getOptions().cStr());
   for (std::string word; words >> word;) {
     if (word == "no-subgroups") limits.subgroup = 0;
@@ -31,6 +32,8 @@ Machine machineOf(wire::Target::Reader target, std::vector<std::string>* own = n
       limits.mmaM = 0;
     } else if (word == "no-library") {
       limits.library = 0;
+    } else if (word == kWideOffsets && std::ranges::count(backend().options, word) > 0) {
+      machine.wideOffsets = true;
     } else if (word == "no-float64") {
       limits.float64 = 0;
     } else if (std::ranges::count(backend().options, word) == 0) {
@@ -49,10 +52,12 @@ std::string describe(std::string_view /*request*/) {
     out.setUsesDriver(true);
     out.setTargets(Decoded<wire::Description>(surveyOf(backend().name, backend().targets))->getDevices());
     fillList(out.initOptions(allOptions().size()), allOptions());
-    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient"});
+    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "reduce_squares",
+                       "pow_of_magnitude"});
+    out.setSimt(true);
     out.setBoundsAttention(true);
     out.setFeatureBlock(16);
-    out.setFusionLimit(48);
+    out.setFusionLimit(96);
     out.setMostOutputs(8);
     out.setWritesInPlace(true);
     out.setRowsOfGroup(256);
@@ -75,7 +80,9 @@ KernelCode::Gemm codeOf(const LibraryMatmul& gemm, ir::SizeTable& sizes) {
           sizes.rows(gemm.extents),
           {operand(0), operand(1)},
           sizes.row(gemm.spare),
-          static_cast<uint32_t>(gemm.sums)};
+          static_cast<uint32_t>(gemm.sums),
+          gemm.result,
+          gemm.bias};
 }
 
 std::string compile(std::string_view bytes) {
@@ -92,7 +99,8 @@ std::string compile(std::string_view bytes) {
   for (const ir::Port& port : kernel.inputs()) code.textures.push_back(port.texture > 0);
   for (const ir::Port& port : kernel.outputs()) code.textures.push_back(port.texture > 0);
   for (const Part& part : lowered.parts) {
-    const Emitted emitted = backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options});
+    const Emitted emitted =
+        backend().emit({kernel, part, machine.limits, ir::symbolCount(kernel), options, code.symbol});
     code.programs.push_back({emitted.code, toText(part.needs), sizes.rows(part.groups)});
     if (part.gemm) code.programs.back().gemm = codeOf(*part.gemm, sizes);
     source += fmt::format("\n// Program {} of {}, in {} workgroups\n{}", code.programs.size(), lowered.parts.size(),

@@ -17,6 +17,7 @@ struct Backend {
   std::vector<Target> targets;
   std::vector<std::string> options;  // The compiler options that `emit` takes.
   Emitted (*emit)(const Request& request);
+  Features (*featuresOf)(const Limits& limits) = nullptr;
 };
 
 // Each plugin defines it.

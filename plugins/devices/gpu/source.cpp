@@ -144,6 +144,8 @@ std::string Source::binary(Op op, DType dtype, const std::string& x, const std::
   const auto unsignedAgain = [&](const std::string& z) {
     return isSignedInteger(dtype) ? converted(typeOf(dtype), z) : z;
   };
+  if (op == Op::Div && dtype == DType::F32 && dividesByReciprocal())
+    return fmt::format("abs({1}) > 8e37 ? {0} / ({1} * 0.25) * 0.25 : {0} / {1}", x, y);
   switch (op) {
     case Op::Max:
     case Op::Min:

@@ -16,6 +16,7 @@ struct Request {
   const Limits& limits;
   int symbols;
   std::vector<std::string> options;  // The plugin's own.
+  std::string symbol;
 };
 
 class Source {
@@ -33,6 +34,8 @@ class Source {
   virtual std::string literal(DType dtype, const std::string& digits) const = 0;
   virtual std::string laneOf(const std::string& vector, int64_t lane) const = 0;
   virtual std::string declared(const Instruction& in) const { return typeOf(in.dtype, in.lanes); }
+  // Whether a quotient is only defined for a divisor whose reciprocal is a normal number.
+  virtual bool dividesByReciprocal() const { return false; }
   // The instructions that reach memory or other threads, and those named in `isSpecial`. One without a result has no
   // semicolon yet.
   virtual std::string special(const Instruction& in) const = 0;

@@ -96,6 +96,8 @@ Emitted emit(const Request& request) {
   return emitted;
 }
 
+Features featuresOf(const Limits& /*limits*/) { return {.wideVectors = true, .narrowsFloat16 = true}; }
+
 std::vector<Target> namedTargets() {
   std::vector<Target> targets;
   for (const int generation : {0x90a, 0x942, 0x1030, 0x1100})
@@ -108,7 +110,7 @@ std::vector<Target> namedTargets() {
 
 const Backend& backend() {
   static const std::string version = fmt::format("{} (LLVM {})", SOL_VERSION, codegen::llvmVersion());
-  static const Backend own{"amd", version, namedTargets(), {codegen::kEmulated}, emit};
+  static const Backend own{"amd", version, namedTargets(), {codegen::kEmulated, kWideOffsets}, emit, featuresOf};
   return own;
 }
 

@@ -25,13 +25,18 @@ class SimtEmitter : public Emitter {
         module_(*function.getParent()),
         limits_(request.limits),
         vendor_(vendor) {
+    if (request.part.needs.dynamicBytes > 0 && !isEmulated(request)) {
+      layOutDynamicMemory();
+      return;
+    }
     for (const auto& [dtype, length] : program_.shared) {
       llvm::Type* type = llvm::ArrayType::get(storedType(dtype, 1), length);
       // PoCL recognizes a workgroup's array by the kernel's name as a prefix.
-      shared_.push_back(new llvm::GlobalVariable(
-          module_, type, false, llvm::GlobalValue::InternalLinkage, llvm::UndefValue::get(type),
-          fmt::format("run.shared{}", shared_.size()), nullptr, llvm::GlobalValue::NotThreadLocal, kSharedMemory));
-      shared_.back()->setAlignment(llvm::Align(kWidestAccess));
+      auto* array = new llvm::GlobalVariable(module_, type, false, llvm::GlobalValue::InternalLinkage,
+                                             llvm::UndefValue::get(type), fmt::format("run.shared{}", shared_.size()),
+                                             nullptr, llvm::GlobalValue::NotThreadLocal, kSharedMemory);
+      array->setAlignment(llvm::Align(kWidestAccess));
+      shared_.push_back(array);
     }
   }
 
@@ -46,6 +51,19 @@ class SimtEmitter : public Emitter {
   }
 
  private:
+  // All arrays lie in one, whose size the launch gives.
+  void layOutDynamicMemory() {
+    auto* all = new llvm::GlobalVariable(module_, llvm::ArrayType::get(b_.getInt8Ty(), 0), false,
+                                         llvm::GlobalValue::ExternalLinkage, nullptr, "dynamic", nullptr,
+                                         llvm::GlobalValue::NotThreadLocal, kSharedMemory);
+    all->setAlignment(llvm::Align(kWidestAccess));
+    uint64_t offset = 0;
+    for (const auto& [dtype, length] : program_.shared) {
+      shared_.push_back(llvm::ConstantExpr::getGetElementPtr(b_.getInt8Ty(), all, b_.getInt32(offset)));
+      offset += llvm::alignTo(length * bytesOf(dtype), kWidestAccess);
+    }
+  }
+
   Value* call(const std::string& name, const std::vector<Value*>& arguments = {}) {
     llvm::Function* callee = module_.getFunction(name);
     if (callee == nullptr) fail(SOL_INTERNAL, "{} has no {}", vendor_.processor.name, name);
@@ -61,14 +79,15 @@ class SimtEmitter : public Emitter {
     Value* x = operand(in, 0);
     if (in.fragment != Fragment::None && in.code != Code::Read && in.code != Code::Assign) return fragment(in);
     switch (in.code) {
-      case Code::Symbol: return number(2 + in.immediate);
-      case Code::Task: return group();
-      case Code::Thread: return call("thread");
-      case Code::Round: return number(1);
+      case Code::Symbol: return b_.CreateZExt(number(2 + in.immediate), typeOf(in.dtype, 1));
+      case Code::Task: return b_.CreateZExt(group(), typeOf(in.dtype, 1));
+      case Code::Thread: return b_.CreateZExt(call("thread"), typeOf(in.dtype, 1));
+      case Code::Round: return b_.CreateZExt(number(1), typeOf(in.dtype, 1));
+      case Code::Approximate: return call(in.op == Op::Exp ? "exp2" : "reciprocal", {x});
       case Code::Fma:
         return b_.CreateIntrinsic(llvm::Intrinsic::fma, {x->getType()}, {x, operand(in, 1), operand(in, 2)});
       case Code::Lane: return b_.CreateExtractElement(x, b_.getInt32(in.immediate));
-      case Code::Join: return gathered(in.lanes, [&](int i) { return operand(in, i); });
+      case Code::Join: return join(in);
       case Code::Shuffle: return shuffle(x, static_cast<int>(in.immediate));
       case Code::Load: return load(in);
       case Code::Store: return store(in);
@@ -79,14 +98,40 @@ class SimtEmitter : public Emitter {
                     {address(static_cast<int>(in.immediate), in.dtype, operand(in, 1)), address(in.buffer, in.dtype, x),
                      b_.CreateSelect(operand(in, 2), b_.getInt32(bytes), b_.getInt32(0))});
       }
-      case Code::AwaitCopies: return call("await_copies");
+      case Code::CommitCopies: return call("commit_copies");
+      case Code::AwaitCopies:
+        return call(in.immediate == 0 ? "await_copies" : fmt::format("await_all_but{}", in.immediate));
       case Code::Barrier: return call("barrier");
       default: break;
     }
+    if (narrows(in))
+      return b_.CreateExtractElement(narrowed(in.dtype, llvm::Constant::getNullValue(x->getType()), x), 1);
     const bool widens = in.op == Op::Cast && program_.instructions[in.operands[0]].dtype == DType::F16;
     if (!widens) return Emitter::instruction(in);
     return b_.CreateFPExt(b_.CreateBitCast(x, x->getType()->getWithNewType(b_.getHalfTy())),
                           typeOf(in.dtype, in.lanes));
+  }
+
+  static bool narrows(const Instruction& in) {
+    return in.code == Code::Compute && in.op == Op::Cast && isHalf(in.dtype);
+  }
+
+  // Two float32 rounded to 16 bits, which is one instruction.
+  Value* narrowed(DType dtype, Value* first, Value* second) {
+    if (dtype == DType::BF16) return call("narrow_bf16", {first, second});
+    Value* pair = gathered(2, [&](int i) { return i == 0 ? first : second; });
+    return b_.CreateBitCast(b_.CreateFPTrunc(pair, pair->getType()->getWithNewType(b_.getHalfTy())), typeOf(dtype, 2));
+  }
+
+  Value* join(const Instruction& in) {
+    const auto part = [&](int i) -> const Instruction& { return program_.instructions[in.operands[i]]; };
+    const bool inPairs = std::ranges::all_of(ir::axesBetween(0, in.lanes), [&](int i) { return narrows(part(i)); });
+    if (!inPairs || in.lanes % 2 != 0) return gathered(in.lanes, [&](int i) { return operand(in, i); });
+    const auto word = [&](int i) {
+      return b_.CreateBitCast(narrowed(in.dtype, operand(part(2 * i), 0), operand(part(2 * i + 1), 0)),
+                              b_.getInt32Ty());
+    };
+    return b_.CreateBitCast(gathered(in.lanes / 2, word), typeOf(in.dtype, in.lanes));
   }
 
   Value* gathered(size_t lanes, const std::function<Value*(int)>& lane) {
@@ -136,8 +181,8 @@ class SimtEmitter : public Emitter {
   Value* fragment(const Instruction& in) {
     const auto sums = static_cast<int>(vendor_.sums.elements.size());
     if (in.code == Code::Splat) return b_.CreateVectorSplat(sums, operand(in, 0));
-    if (in.code == Code::Variable)
-      return llvm::IRBuilder<>(preamble_).CreateAlloca(llvm::FixedVectorType::get(b_.getFloatTy(), sums));
+    if (in.code == Code::Variable)  // The next instruction gives it its first value.
+      return llvm::IRBuilder<>(preamble_).CreateAlloca(operand(*std::next(&in), 1)->getType());
     if (in.code == Code::Mma) {
       return call(fmt::format("multiply_{}", nameOf(program_.instructions[in.operands[0]].dtype)),
                   {operand(in, 0), operand(in, 1), operand(in, 2)});
@@ -163,6 +208,7 @@ class SimtEmitter : public Emitter {
   // `inner`. LLVM needs the alignments to merge accesses.
   std::vector<std::pair<Value*, llvm::Align>> placesOf(const FragmentLayout& layout, const Instruction& in,
                                                        Value* start, size_t inner) {
+    start = b_.CreateTrunc(start, b_.getInt32Ty());
     Value* lane = b_.CreateURem(call("thread"), b_.getInt32(limits_.subgroup));
     const auto stride = [&](size_t axis) { return axis == inner ? 1 : static_cast<int>(in.immediate); };
     llvm::Align aligned(kWidestAccess);
@@ -186,7 +232,7 @@ class SimtEmitter : public Emitter {
   llvm::Module& module_;
   const gpu::Limits& limits_;
   const Vendor& vendor_;
-  std::vector<llvm::GlobalVariable*> shared_;
+  std::vector<llvm::Constant*> shared_;
 };
 
 llvm::Function& addKernel(llvm::Module& module, const gpu::Request& request) {

@@ -31,6 +31,9 @@ struct Vendor {
   // If the device's limits promise them, with 16-bit operands as vectors of i16:
   //   sums @multiply_f16(left, right, sums), and the same for bf16 and f32
   //   void @copy4(shared, global, i32 bytes that are not zero), @copy8, @copy16, and void @await_copies()
+  //   void @commit_copies(), and @await_all_but1() to @await_all_but4() for groups of copies
+  // If its Features promise them:
+  //   float @exp2(float), float @reciprocal(float), and <2 x i16> @narrow_bf16(float, float)
   // It may have a quicker way to 16-bit fragments:
   //   left @left_along(shared, i32 pitch), @left_across, @right_along and @right_across
   std::string library;

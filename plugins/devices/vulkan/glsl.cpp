@@ -105,6 +105,8 @@ class Glsl : public gpu::Source {
     return converted(isFloat(to) ? "uintBitsToFloat" : "floatBitsToUint", x);
   }
 
+  bool dividesByReciprocal() const override { return true; }
+
   std::string literal(DType dtype, const std::string& digits) const override {
     return digits + (dtype == DType::F32 ? "" : dtype == DType::F64 ? "lf" : dtype == DType::U64 ? "ul" : "u");
   }

@@ -150,8 +150,8 @@ Value Sizes::view(Value x, Shape shape) {
 void Sizes::requireWithinLimit(ir::NodeId first) const {
   for (ir::NodeId id = first; id < graph_->size(); ++id) {
     const int64_t elements = recorded(product((*graph_)[id].type.shape));
-    if (elements > kMaxElements)
-      fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, kMaxElements);
+    if (elements > mostElements)
+      fail(SOL_UNSUPPORTED, "a tensor of {} elements is past the limit of {}", elements, mostElements);
     for (const Size& size : (*graph_)[id].type.shape) {  // An empty tensor's dimension may still be too large.
       require(recorded(requireShort(size)) <= kMaxElements, "a dimension is past the limit on elements");
     }

@@ -61,6 +61,8 @@ class Sizes {
   // Fails if a node from `first` on is too large at the recorded sizes.
   void requireWithinLimit(ir::NodeId first) const;
 
+  int64_t mostElements = kMaxElements;  // Of one tensor.
+
  private:
   [[noreturn]] void replace(int symbol, const Size& value);
 

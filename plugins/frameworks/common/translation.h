@@ -81,12 +81,18 @@ inline std::vector<Value> consecutiveSlices(Sizes& sizes, Value x, int axis, con
 bool isInRange(Value index, const Size& size);
 
 // As i64. An index out of range fails one of the graph's checks. With `wraps`, negative ones count from the end.
-inline Value indexInRange(Value index, const Size& size, bool wraps) {
+// Given a `flag`, such an index makes that false instead.
+inline Value indexInRange(Value index, const Size& size, bool wraps, Value* flag = nullptr) {
   index = cast(index, DType::I64);
   if (isInRange(index, size)) return index;
   const Value limit = extent(*index.graph, size);
   if (wraps) index = select(less(index, 0), index + limit, index);
-  index.graph->addCheck(allOf(lessEqual(0, index) & less(index, limit)).id);
+  const Value fits = allOf(lessEqual(0, index) & less(index, limit));
+  if (flag == nullptr) {
+    index.graph->addCheck(fits.id);
+  } else {
+    *flag = *flag & fits;
+  }
   return index;
 }
 

@@ -1,8 +1,8 @@
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
-sol_library(sol_pytorch_operators call.cpp table.cpp ${operators})
+sol_library(sol_pytorch_operators call.cpp library.cpp table.cpp ${operators})
 target_link_libraries(sol_pytorch_operators PUBLIC sol_frontend)
 
-sol_plugin(sol_framework_pytorch gradients.cpp memory.cpp trace.cpp)
+sol_plugin(sol_framework_pytorch gradients.cpp index_flag.cpp memory.cpp trace.cpp)
 target_link_libraries(sol_framework_pytorch PRIVATE sol_pytorch_operators nlohmann_json::nlohmann_json)
 
 # The recorder has PyTorch decompose the operators that are not in this list.

@@ -99,9 +99,9 @@ std::vector<Value> Call::tensors(const std::string& name) {
   return found;
 }
 
-Value Call::checkedIndex(Value index, const Size& size, bool wraps) {
+Value Call::checkedIndex(Value index, const Size& size, bool wraps) const {
   require(!isFloat(index.dtype()) && isSigned(index.dtype()), "a mask makes sizes depend on values");
-  return indexInRange(index, size, wraps);
+  return indexInRange(index, size, wraps, indicesFit);
 }
 
 Value Call::promoted(const std::string& name, double fallback) {

@@ -16,6 +16,9 @@ struct Argument {
   bool number = false;  // A Python float, though it is an input.
 };
 
+// Which matmuls, convolutions and attention are calls of PyTorch's own kernels.
+enum class Libraries : uint8_t { None, BFloat16, All };
+
 class Call {
  public:
   Call(ir::Graph& graph, Sizes& sizes) : graph(graph), sizes(sizes) {}
@@ -79,7 +82,7 @@ class Call {
   // A run in which any of these is false has no result, so that PyTorch runs and raises its own error.
   void check(Value conditions) { graph.addCheck(allOf(conditions).id); }
   // As i64. An index out of range fails a check. With `wraps`, negative ones count from the end.
-  static Value checkedIndex(Value index, const Size& size, bool wraps);
+  Value checkedIndex(Value index, const Size& size, bool wraps) const;
 
   void setResultType(DType recorded) {
     stored = recorded;
@@ -88,6 +91,9 @@ class Call {
 
   ir::Graph& graph;
   Sizes& sizes;
+  Libraries libraries = Libraries::None;
+  // If it is set, a bad index does not end the run. It makes this boolean scalar false instead.
+  Value* indicesFit = nullptr;
   bool widens = true;
   bool tracked = false;                  // A gradient will go through it.
   DType stored = DType::F32;             // The dtype of the first recorded result.

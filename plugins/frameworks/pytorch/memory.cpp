@@ -4,6 +4,7 @@
 
 #include "ir/library/arrays.h"
 #include "ir/plan/plan.h"
+#include "plugins/frameworks/pytorch/index_flag.h"
 
 namespace sol::pytorch {
 namespace {
@@ -176,7 +177,7 @@ Value Memory::read(int64_t id) {
   return tensor.value;
 }
 
-void Memory::write(int64_t id, Value value) {
+void Memory::write(int64_t id, Value value, std::optional<Value> flag) {
   Tensor& tensor = find(id);
   Storage& storage = storages_[tensor.storage];
   if (storage.external || storage.version != tensor.version) settle(storage);
@@ -193,6 +194,9 @@ void Memory::write(int64_t id, Value value) {
     storage.value = scatterThrough(wholes.back(), {repeating, tensor.chain.end()}, value);
   for (size_t i = views.size(); i-- > 0;) storage.value = writeThrough(wholes[i], views[i], storage.value);
   tensor.version = ++storage.version;
+  if (!flag || !storage.external) return;
+  tensor.value = storage.value = heeding(*flag, wholes.front(), storage.value);
+  for (const Node& view : tensor.chain) tensor.value = applyView(view, tensor.value);
 }
 
 }  // namespace sol::pytorch

@@ -25,7 +25,8 @@ class Memory {
 
   const Shape& shapeOf(int64_t id) { return find(id).value.shape(); }
   ir::Value read(int64_t id);
-  void write(int64_t id, ir::Value value);
+  // With a flag, a write to an input happens only if that holds.
+  void write(int64_t id, ir::Value value, std::optional<ir::Value> flag = std::nullopt);
 
  private:
   struct Storage {

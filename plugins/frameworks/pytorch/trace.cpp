@@ -2,6 +2,7 @@
 #include "ir/wire/serialize.h"
 #include "plugins/frameworks/common/json.h"
 #include "plugins/frameworks/pytorch/gradients.h"
+#include "plugins/frameworks/pytorch/index_flag.h"
 #include "plugins/frameworks/pytorch/memory.h"
 #include "plugins/frameworks/pytorch/table.h"
 #include "sdk/export.h"
@@ -36,6 +37,9 @@ class Translation {
     requireFewNodes(trace.at("inputs").size() + trace.at("calls").size());
     for (const Json& input : trace.at("inputs")) addInput(input);
     sizes_.requireWithinLimit(0);
+    const std::string libraries = trace.value("libraries", "");
+    if (!libraries.empty()) libraries_ = libraries == "bfloat16" ? Libraries::BFloat16 : Libraries::All;
+    if (trace.contains("index_flag")) indicesFit_ = read(trace.at("index_flag"));
     for (const Json& output : trace.at("outputs")) {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
@@ -54,7 +58,7 @@ class Translation {
     if (!refusals.empty()) return refusedGraph(refusals);
     graph_.setCheckpoint(0);
     for (const Json& guard : trace.at("guards")) addSizeGuard(guard);
-    for (const Json& output : trace.at("outputs")) addOutput(output);
+    addOutputs(trace.at("outputs"));
     return toBytes(graph_);
   }
 
@@ -82,7 +86,7 @@ class Translation {
   void write(int64_t id, Value value, bool detached) {
     const Value target = read(id);
     value = Call(graph_, sizes_).expand(cast(value, target.dtype()), target.shape());
-    memory_.write(id, detached ? customGradient(value, target) : gradients_.distinct(id, value));
+    memory_.write(id, detached ? customGradient(value, target) : gradients_.distinct(id, value), indicesFit_);
   }
 
   Size sizeOf(const Json& expression) {
@@ -129,15 +133,31 @@ class Translation {
                                                input.value("differentiable", false))});
   }
 
-  void addOutput(const Json& output) {
-    if (output.contains("sizes")) {  // A tensor without elements, whose shape tells the client these sizes.
-      Shape shape = output.at("sizes").is_array() ? shapeOf(output.at("sizes")) : memory_.shapeOf(output.at("sizes"));
-      shape.emplace_back(0);
-      const Value carrier = constant(graph_, {DType::Bool, shape}, {});
-      graph_.addOutput(carrier.id, ir::axesBetween(0, carrier.rank()));
-      return;
+  Value valueOf(const Json& output) {
+    if (!output.contains("sizes")) return read(output.at("id"));
+    // A tensor without elements, whose shape tells the client these sizes.
+    Shape shape = output.at("sizes").is_array() ? shapeOf(output.at("sizes")) : memory_.shapeOf(output.at("sizes"));
+    shape.emplace_back(0);
+    return constant(graph_, {DType::Bool, shape}, {});
+  }
+
+  void addOutputs(const Json& outputs) {
+    std::vector<Value> values;
+    std::vector<bool> areInputs;
+    bool tracked = false;
+    for (const Json& output : outputs) {
+      values.push_back(valueOf(output));
+      areInputs.push_back(output.contains("id") && inputs_.contains(output.at("id")));
+      tracked = tracked || output.value("differentiable", false);
     }
-    graph_.addOutput(read(output.at("id")).id, output.at("order").get<Axes>(), output.value("differentiable", false));
+    if (indicesFit_) poison(*indicesFit_, values, areInputs, tracked);
+    for (size_t i = 0; i < values.size(); ++i) addOutput(outputs[i], values[i]);
+    if (indicesFit_) graph_.addOutput(indicesFit_->id, {});
+  }
+
+  void addOutput(const Json& output, Value value) {
+    if (output.contains("sizes")) return graph_.addOutput(value.id, ir::axesBetween(0, value.rank()));
+    graph_.addOutput(value.id, output.at("order").get<Axes>(), output.value("differentiable", false));
     if (!output.value("in_place", false)) return;
     const size_t input = inputs_.at(output.at("id"));
     const ir::Port& port = graph_.outputs().back();
@@ -160,6 +180,8 @@ class Translation {
 
   Call callOf(const Json& entry) {
     Call call(graph_, sizes_);
+    call.libraries = libraries_;
+    call.indicesFit = indicesFit_ ? &*indicesFit_ : nullptr;
     for (const auto& [name, given] : entry.at("arguments").items()) call.bind(name, argumentOf(given));
     return call;
   }
@@ -251,6 +273,8 @@ class Translation {
   ir::Graph graph_;
   Memory memory_;
   Gradients gradients_;
+  Libraries libraries_ = Libraries::None;
+  std::optional<Value> indicesFit_;   // As index_flag.h describes it, after the calls so far.
   std::map<int64_t, size_t> inputs_;  // The position of each, by its id.
 };
 
@@ -271,6 +295,7 @@ std::string parse(std::string_view bytes) try {
     fail(SOL_INVALID, "the trace has version {}, and this plugin reads {}", version.dump(), kTraceVersion);
   }
   Sizes sizes(trace.at("symbols").get<std::vector<int64_t>>());
+  if (trace.value("wide", false)) sizes.mostElements = kMaxWideElements;
   const std::string graph = translate(trace, sizes);
   const auto vdims = trace.value("vdims", std::vector<bool>());
   const auto tentative = trace.value("tentative", std::set<int>());

@@ -72,8 +72,41 @@ typedef enum SolStepKind {
   /* Runs its body if its one buffer holds true. */
   SOL_STEP_IF,
   /* Follows the body of a SOL_STEP_IF, and runs its own body if that one did not run. */
-  SOL_STEP_ELSE
+  SOL_STEP_ELSE,
+  /* Calls a function that the client supplies. The buffers are its operands, and then the results that are needed. Its
+   * sizes are, in this order:
+   *   the SolFunction, the count of its attributes, and those;
+   *   for each operand, which is a view of its buffer: its offset, rank, shape and strides, all in elements;
+   *   for each result, which of the function's it is;
+   *   the temporaries that earlier calls have allocated, and that no step reads any more.
+   * Only a matmul writes into the arena. The other functions allocate their results, and so give them addresses. */
+  SOL_STEP_CALL
 } SolStepKind;
+
+/* The comments give the (operands), the [attributes] and the results. */
+typedef enum SolFunction {
+  /* (a, b, optionally a bias for each column) [1 for a result in float32, or else 0]: of matrices, or stacks of them.
+   */
+  SOL_FUNCTION_MATMUL,
+  /* (x, weights) [strides..., dilations..., padding..., output padding..., 1 if it is transposed, groups] */
+  SOL_FUNCTION_CONVOLUTION,
+  /* (x, weights, the output gradient) [as the convolution's]: the gradients of x and the weights. */
+  SOL_FUNCTION_CONVOLUTION_GRADIENT,
+  /* (query, key, value, optionally a bias) [SolAttentionAttribute]: the output, and each query's log-sum-exp. */
+  SOL_FUNCTION_ATTENTION,
+  /* (attention's operands, its two results, the output gradient) [as attention's]: the gradient of each operand. */
+  SOL_FUNCTION_ATTENTION_GRADIENT
+} SolFunction;
+
+typedef enum SolAttentionAttribute {
+  SOL_ATTENTION_KERNEL,  /* Which of the framework's kernels, by its own number. */
+  SOL_ATTENTION_CAUSAL,  /* 1 or 0. */
+  SOL_ATTENTION_SCALE,   /* The bits of a double. */
+  SOL_ATTENTION_DROPOUT, /* The bits of a double. */
+  SOL_ATTENTION_DRAW,    /* With dropout, a number that only this call and its gradient have. Otherwise 0. */
+  SOL_ATTENTION_QUERIES, /* The length of the log-sum-exp, which a kernel may round up. */
+  SOL_ATTENTION_ATTRIBUTES
+} SolAttentionAttribute;
 
 typedef struct SolStep {
   int32_t kind;

@@ -113,12 +113,17 @@ typedef struct SolRuntimePlugin {
    * be passed to a launch, released, or copied whole, row by row. */
   SolStatus (*allocate_image)(SolQueue* queue, size_t width, size_t height, size_t element_bytes, void** texture,
                               const SolSink* error);
-  /* The last three entries are for zero-copy calls on a framework's device tensors. After `follow`, the queue's work
+  /* The next three entries are for zero-copy calls on a framework's device tensors. After `follow`, the queue's work
    * goes to that vendor stream and may use the framework's addresses. `submit` ensures that all work is enqueued there,
    * and does not wait. A SYCL queue lends only its context: its own work must be finished, and `submit` waits. */
   SolStatus (*follow)(SolQueue* queue, void* stream, const SolSink* error);
   SolStatus (*submit)(SolQueue* queue, const SolSink* error);
   SolStatus (*scratch_bytes)(const SolKernel* kernel, const int64_t* sizes, size_t* bytes, const SolSink* error);
+  /* Times work by the device's own clock. A call with a null `seconds` marks the start. The next call waits for the
+   * work since then, and says how long it took, or NaN if this device has no such clock. */
+  SolStatus (*clock)(SolQueue* queue, double* seconds, const SolSink* error);
+  /* How many launches of this queue a vendor's library has run in place of the kernel. */
+  uint64_t (*library_calls)(const SolQueue* queue);
 } SolRuntimePlugin;
 
 /* Whether a runtime's table is long enough for an optional entry, and has it. */

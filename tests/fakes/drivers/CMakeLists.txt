@@ -15,7 +15,7 @@ find_library(BOOST_CONTEXT boost_context REQUIRED)
 sol_library(sol_fake_gpus emulator.cpp instructions.cpp gemm.cpp fake_gpus.cpp)
 target_link_libraries(sol_fake_gpus PUBLIC sol_ir sol_host ${BOOST_CONTEXT})
 
-sol_test_driver(test_cuda cublas.cpp cuda.cpp cudart.cpp)
+sol_test_driver(test_cuda cublas.cpp cuda.cpp cudart.cpp libtorch.cpp)
 target_include_directories(test_cuda SYSTEM PRIVATE ${SOL_CUDA_INCLUDES})
 sol_test_driver(test_hip hip.cpp rocblas.cpp)
 target_include_directories(test_hip SYSTEM PRIVATE ${HIP_INCLUDE} ${ROCBLAS_INCLUDE})

@@ -14,6 +14,8 @@ namespace {
 struct Operation {
   cublasOperation_t ofA;
   cublasOperation_t ofB;
+  cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  uintptr_t bias = 0;
 };
 
 template <class T, class Opaque>
@@ -86,6 +88,8 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation, cublasC
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t which,
                                               const void* value, size_t bytes) {
   return serve([&] {
+    if (which == CUBLASLT_MATMUL_DESC_EPILOGUE) return take(inside<Operation>(operation).epilogue, value, bytes);
+    if (which == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return take(inside<Operation>(operation).bias, value, bytes);
     require(which == CUBLASLT_MATMUL_DESC_TRANSA || which == CUBLASLT_MATMUL_DESC_TRANSB,
             "a product has an attribute that this library lacks");
     take(which == CUBLASLT_MATMUL_DESC_TRANSA ? inside<Operation>(operation).ofA : inside<Operation>(operation).ofB,
@@ -108,8 +112,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     require(std::bit_cast<int64_t>(handle) == card + 1, "a handle is of another context");
     require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "a product is scaled");
     require(std::bit_cast<uintptr_t>(workspace) % 256 == 0, "a workspace is misaligned");
+    const uintptr_t bias = inside<Operation>(operation).bias;
+    require((bias != 0) == (inside<Operation>(operation).epilogue == CUBLASLT_EPILOGUE_BIAS),
+            "a bias and its epilogue are not both there");
+    if (bias != 0) nvidia().note("adds bias");
     multiply(nvidia(), nvidia().streamOf(stream, card), placed(ofA, a, inside<Operation>(operation).ofA),
              placed(ofB, b, inside<Operation>(operation).ofB), placed(ofD, d, CUBLAS_OP_N),
-             {static_cast<const char*>(workspace), workspaceBytes});
+             {static_cast<const char*>(workspace), workspaceBytes}, std::bit_cast<const void*>(bias));
   });
 }

@@ -3,8 +3,11 @@
 
 #include <elf.h>
 #include <nvml.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include <bit>
+#include <chrono>
 #include <regex>
 
 using namespace sol;
@@ -12,6 +15,12 @@ using namespace sol::testing;
 
 struct CUctx_st {
   int card;
+};
+
+using Time = std::chrono::steady_clock::time_point;
+
+struct CUevent_st {
+  std::shared_ptr<std::optional<Time>> time;
 };
 
 struct CUgraph_st {
@@ -53,8 +62,9 @@ int cardOf(CUdevice device) { return nvidia().visible().at(device); }
 Stream& streamOf(CUstream handle) { return nvidia().streamOf(handle, currentCard()); }
 
 Launch launchOf(const CUDA_KERNEL_NODE_PARAMS& in) {
-  require(in.sharedMemBytes == 0 && in.extra == nullptr, "a launch has parameters that this driver lacks");
+  require(in.extra == nullptr, "a launch has parameters that this driver lacks");
   Function& function = nvidia().functionOf(in.func, currentCard());
+  require(in.sharedMemBytes <= function.mostSharedBytes, "a launch has more shared memory than its function may");
   return {&function,
           {in.gridDimX, in.gridDimY, in.gridDimZ},
           {in.blockDimX, in.blockDimY, in.blockDimZ},
@@ -64,7 +74,24 @@ Launch launchOf(const CUDA_KERNEL_NODE_PARAMS& in) {
 // A node's handle is its number.
 Launch& nodeOf(std::vector<Launch>& nodes, CUgraphNode node) { return nodes.at(std::bit_cast<size_t>(node) - 1); }
 
-void admit(const char* image) {
+// The real driver does not start unless it can listen on a socket of its own. This one also refuses to if it can
+// connect to the socket that the setting "forbidden" names.
+bool socketsBehave() {
+  const auto addressOf = [](const std::string& name) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    name.copy(static_cast<char*>(address.sun_path), sizeof address.sun_path - 1);
+    return address;
+  };
+  const Descriptor own(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  const Descriptor other(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_un name = addressOf('\0' + fmt::format("test-cuda-{}-{}", getpid(), own.get()));
+  const sockaddr_un forbidden = addressOf(nvidia().setting("forbidden"));
+  return bind(own.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0 && listen(own.get(), 1) == 0 &&
+         connect(other.get(), reinterpret_cast<const sockaddr*>(&forbidden), sizeof forbidden) != 0;
+}
+
+// Returns the part of the image that has its names.
+std::string admit(const char* image) {
   std::cmatch target;
   const bool cubin = std::strncmp(image, ELFMAG, SELFMAG) == 0;
   const bool runs = cubin ? nvidia().setting("fault") != "old" &&
@@ -73,6 +100,9 @@ void admit(const char* image) {
                                 std::stoi(target[1]) <= capabilityOf(currentCard());
   if (!runs) throw Fault::Image;
   nvidia().note(cubin ? "loads cubin" : "loads ptx");
+  Elf64_Ehdr header{};
+  if (cubin) std::memcpy(&header, image, sizeof header);
+  return cubin ? std::string(image, header.e_shoff) : image;
 }
 
 }  // namespace
@@ -93,6 +123,7 @@ std::array<char, 16> sol::testing::uuidOf(int card) {
 int sol::testing::capabilityOf(int card) { return std::stoi(nvidia().architecture(card).substr(3)); }
 
 CUresult cuInit(unsigned flags) {
+  if (!state().started && !socketsBehave()) return CUDA_ERROR_OPERATING_SYSTEM;
   state().started = true;
   return nvidia().visible().empty() ? CUDA_ERROR_NO_DEVICE : serve([&] { require(flags == 0, "cuInit has flags"); });
 }
@@ -157,7 +188,10 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 }
 
 CUresult cuCtxSynchronize() {
-  return serve([] { nvidia().synchronize(currentCard()); });
+  return serve([] {
+    nvidia().note("waits for the device");
+    nvidia().synchronize(currentCard());
+  });
 }
 
 CUresult cuMemAlloc(CUdeviceptr* memory, size_t bytes) {
@@ -178,7 +212,10 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return serve([&] { nvidia().copy(streamOf(stream), to, std::bit_cast<void*>(from), bytes, false, true); });
+  return serve([&] {
+    nvidia().note(fmt::format("downloads {}", bytes));
+    nvidia().copy(streamOf(stream), to, std::bit_cast<void*>(from), bytes, false, true);
+  });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -207,15 +244,57 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return serve([&] {
     std::unique_ptr<EmulatedKernel> emulated = EmulatedKernel::load(image);
-    if (!emulated) admit(static_cast<const char*>(image));
-    *module = reinterpret_cast<CUmodule>(nvidia().load(currentCard(), std::move(emulated)));
+    const std::string admitted = emulated ? "" : admit(static_cast<const char*>(image));
+    Function* const function = nvidia().load(currentCard(), std::move(emulated));
+    function->image = admitted;
+    *module = reinterpret_cast<CUmodule>(function);
   });
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return serve([&] {
-    require(std::string_view(name) == "run", "a module has no such kernel");
-    *function = reinterpret_cast<CUfunction>(&nvidia().functionOf(module, currentCard()));
+    Function& only = nvidia().functionOf(module, currentCard());
+    require(only.emulated ? std::string_view(name) == "run" : only.image.find(name) != std::string::npos,
+            "a module has no such kernel");
+    *function = reinterpret_cast<CUfunction>(&only);
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  return serve([&] {
+    const int capability = capabilityOf(currentCard());
+    const int kibibytes = capability < 80                         ? 64
+                          : capability == 80                      ? 163
+                          : capability == 90 || capability == 100 ? 227
+                                                                  : 99;
+    require(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= kibibytes * 1024,
+            "a function cannot have that attribute");
+    nvidia().functionOf(function, currentCard()).mostSharedBytes = value;
+  });
+}
+
+// An event holds the time at which its stream has got to it.
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  return serve([&] { *event = new CUevent_st; });
+}
+CUresult cuEventDestroy(CUevent event) {
+  return serve([&] { delete event; });
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return serve([&] {
+    event->time = std::make_shared<std::optional<Time>>();
+    streamOf(stream).work.emplace_back([time = event->time] { *time = std::chrono::steady_clock::now(); });
+    nvidia().note("records event");
+  });
+}
+
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  return serve([&] {
+    const auto timeOf = [](CUevent event) { return event->time ? event->time->value_or(Time()) : Time(); };
+    require(timeOf(start) != Time() && timeOf(end) != Time(), "an event has not happened");
+    *milliseconds = std::chrono::duration<float, std::milli>(timeOf(end) - timeOf(start)).count();
   });
 }
 
@@ -293,5 +372,19 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* use) {
   use->gpu = std::stoi("0" + nvidia().setting(fmt::format("load-{}", std::bit_cast<size_t>(device) - 1)));
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mode) {
+  const bool isExclusive = nvidia().setting(fmt::format("state-{}", std::bit_cast<size_t>(device) - 1)) == "exclusive";
+  *mode = isExclusive ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  const bool isFull = nvidia().setting(fmt::format("state-{}", std::bit_cast<size_t>(device) - 1)) == "full";
+  memory->total = uint64_t{1} << 33U;
+  memory->free = isFull ? 1U << 28U : memory->total;
+  memory->used = memory->total - memory->free;
   return NVML_SUCCESS;
 }

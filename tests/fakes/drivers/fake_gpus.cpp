@@ -78,6 +78,14 @@ void FakeGpus::release(void* memory) {
   allocations_.erase(found);
 }
 
+std::optional<int> FakeGpus::cardOf(const void* address) const {
+  const auto* const byte = static_cast<const char*>(address);
+  const auto after = allocations_.upper_bound(byte);
+  const bool isInside =
+      after != allocations_.begin() && byte < std::prev(after)->first + std::prev(after)->second.bytes;
+  return isInside ? std::optional(std::prev(after)->second.card) : std::nullopt;
+}
+
 void FakeGpus::requireMemory(int card, const void* start, size_t bytes) const {
   const auto* const first = static_cast<const char*>(start);
   const auto after = allocations_.upper_bound(first);
@@ -171,7 +179,7 @@ void FakeGpus::launch(Stream& stream, Launch launch) {
         std::memcpy(static_cast<void*>(&address), pointers.back(), sizeof address);
       if (address != nullptr) requireMemory(function.card, address, 0);
     }
-    --function.waiting;
+    function.waiting = std::max(function.waiting - 1, 0);  // A graph repeats a launch.
     function.emulated->run({launch.grid[0], launch.grid[1]}, warpOf(architecture(function.card)), pointers.data());
   });
 }

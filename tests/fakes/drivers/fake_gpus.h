@@ -5,6 +5,8 @@
 //   GPUs     their architectures, one on each line
 //   fault     if it is there, "memory", "lost", or for a driver that is older than the toolkit, "old"
 //   load-N    a GPU's load in percent
+//   state-N   if it is there, "exclusive" or "full"
+//   forbidden if it is there, a socket that NVIDIA's driver must not be able to connect to
 //   journal   gets a line for each event: the process, and what it has done
 //
 // The host cannot touch device memory, no address is used twice, and work runs only when it is waited for.
@@ -15,6 +17,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "sdk/error.h"
@@ -37,6 +40,8 @@ struct Function {
   int card;
   std::unique_ptr<EmulatedKernel> emulated;
   int waiting = 0;  // Its launches.
+  unsigned mostSharedBytes = 48U << 10U;
+  std::string image;
 };
 
 struct Launch {
@@ -60,6 +65,7 @@ class FakeGpus {
 
   void* allocate(int card, size_t bytes);
   void release(void* memory);
+  std::optional<int> cardOf(const void* address) const;
   void requireMemory(int card, const void* start, size_t bytes) const;
 
   Stream* openStream(int card);

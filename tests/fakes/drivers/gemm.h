@@ -1,4 +1,4 @@
-// A vendor's matrix product, by its definition: D = op(A) op(B), with matrices that lie column by column.
+// A vendor's matrix product, by its definition: D = op(A) op(B) + bias, with matrices that lie column by column.
 #pragma once
 
 #include "sdk/dtype.h"
@@ -18,6 +18,6 @@ struct Matrix {
 };
 
 void multiply(FakeGpus& gpus, Stream& stream, const Matrix& left, const Matrix& right, const Matrix& sums,
-              std::span<const char> workspace);
+              std::span<const char> workspace, const void* bias = nullptr);
 
 }  // namespace sol::testing

@@ -88,12 +88,39 @@ void startCopy(Lanes lanes) {
   lane.copies.push_back(copy);
 }
 
-void awaitCopies(Lanes lanes) {
-  for (const Copy& copy : lanes[0].copies) {
+void finishCopies(Lane& lane, size_t count) {
+  for (const Copy& copy : std::span(lane.copies).first(count)) {
+    if (copy.bytes == 0) continue;
     std::memset(copy.to, 0, copy.bytes);
     std::memcpy(copy.to, copy.from, copy.filled);
   }
-  lanes[0].copies.clear();
+  lane.copies.erase(lane.copies.begin(), lane.copies.begin() + static_cast<ptrdiff_t>(count));
+}
+
+void awaitCopies(Lanes lanes) { finishCopies(lanes[0], lanes[0].copies.size()); }
+
+// A copy of no bytes marks the end of a group.
+void commitCopies(Lanes lanes) { lanes[0].copies.push_back({}); }
+
+void awaitGroups(Lanes lanes) {
+  Lane& lane = lanes[0];
+  size_t count = lane.copies.size();
+  for (uint32_t ends = 0; count > 0; --count) {
+    if (lane.copies[count - 1].bytes == 0 && ends++ == lane.operand<uint32_t>(0)) break;
+  }
+  finishCopies(lane, count);
+}
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
+void powerOfTwo(Lanes lanes) { lanes[0].give(flushed(std::exp2(flushed(lanes[0].operand<float>(0))))); }
+void reciprocal(Lanes lanes) { lanes[0].give(flushed(1 / flushed(lanes[0].operand<float>(0)))); }
+
+// The first operand goes to the upper half.
+void toBFloats(Lanes lanes) {
+  for (const size_t i : {0, 1}) {
+    const ir::Scalar rounded = ir::Scalar::ofReal(DType::BF16, lanes[0].operand<float>(i));
+    lanes[0].give(static_cast<uint16_t>(rounded.bits(DType::BF16)), 1 - i);
+  }
 }
 
 template <DType kType, int kDepth>
@@ -170,6 +197,11 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {"llvm.nvvm.cp.async.ca.shared.global.8.s", Thread, 0, startCopy<8>},
     {"llvm.nvvm.cp.async.cg.shared.global.16.s", Thread, 0, startCopy<16>},
     {"llvm.nvvm.cp.async.wait.all", Thread, 0, awaitCopies},
+    {"llvm.nvvm.cp.async.commit.group", Thread, 0, commitCopies},
+    {"llvm.nvvm.cp.async.wait.group", Thread, 0, awaitGroups},
+    {"llvm.nvvm.ex2.approx.ftz", Thread, 0, powerOfTwo},
+    {"llvm.nvvm.rcp.approx.ftz", Thread, 0, reciprocal},
+    {"llvm.nvvm.ff2bf16x2.rn", Thread, 0, toBFloats},
     {"llvm.nvvm.f2tf32.rna", Thread, 0, toTf32},
     {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x2.b16", Warp, 32, ldmatrix<2, false>},
     {"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16", Warp, 32, ldmatrix<4, false>},

@@ -33,7 +33,7 @@ namespace {
 #define LAUNCH(F) F(struct_size) F(kernel) F(buffers) F(sizes) F(scratch) F(buffer_count) F(size_count)
 #define CEILINGS(F) F(struct_size) F(operations_per_second) F(memory_bytes_per_second) F(cache_bytes_per_second) F(cache_bytes)
 #define RUNTIME(F) F(header) F(open) F(close) F(allocate) F(release) F(upload) F(download) F(load) F(unload) F(find) \
-  F(launch) F(finish) F(measure) F(devices) F(allocate_image) F(follow) F(submit) F(scratch_bytes)
+  F(launch) F(finish) F(measure) F(devices) F(allocate_image) F(follow) F(submit) F(scratch_bytes) F(clock) F(library_calls)
 #define STORAGE(F) F(struct_size) F(context) F(allocate)
 #define READER(F) F(header) F(read)
 #define NETWORK_OPTIONS(F) F(struct_size) F(device) F(via) F(index) F(threads) F(budget_seconds) F(no_autotuning) F(no_compiling)
@@ -53,7 +53,7 @@ TEST(Abi, ThePluginsFieldsStayWhereTheyAre) {
   SOL_EXPECT_LAYOUT(SolLaunch, LAUNCH, 0, 8, 16, 24, 32, 40, 48, 56);
   SOL_EXPECT_LAYOUT(SolCeilings, CEILINGS, 0, 8, 16, 24, 32, 40);
   SOL_EXPECT_LAYOUT(SolRuntimePlugin, RUNTIME, 0, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144, 152,
-                    160, 168);
+                    160, 168, 176, 184);
   SOL_EXPECT_LAYOUT(SolStorage, STORAGE, 0, 8, 16, 24);
   SOL_EXPECT_LAYOUT(SolReaderPlugin, READER, 0, 32, 40);
   EXPECT_EQ((std::vector<int>{SOL_ABI_VERSION, SOL_OK, SOL_INVALID, SOL_UNSUPPORTED, SOL_UNAVAILABLE, SOL_INTERNAL}),

@@ -9,13 +9,14 @@ from .precision import LISTS, MODES, OPERATORS, Precision, accumulators, choice,
 
 _DEFAULTS: dict[str, Any] = {
     "autotuning": True,
-    "autotuning::budget": 10,
+    "autotuning::budget": None,
     "wait": True,
     "compile": True,
     "strict": False,
     "verify": True,
     "freeze": False,
     "framework_rng": False,
+    "libraries": "auto",
     "device::keep": "state",
     "precision": "float32",
     **LISTS,
@@ -31,7 +32,8 @@ class Placement(NamedTuple):
     offloads: bool = False  # Whether it has memory of its own.
     options: str = ""
     zero_copy: bool = False  # Whether the framework already has the tensors on it.
-    gpu: str = ""  # Its UUID.
+    gpu: str = ""  # Its UUID, and then those of the others that this process sees.
+    generation: str = ""  # As `device`, a target for all GPUs of its kind, for which the daemon needs no card.
     via: str = ""  # The command that leads to it, if it is another machine's.
     remote: int | None = None  # The number of the connection to that machine.
     threads: int = 1  # The thread count for that machine.
@@ -43,6 +45,7 @@ class Planning(NamedTuple):
     autotuning: bool = True
     framework_rng: bool = False
     freeze: bool = False
+    libraries: str = "auto"
     precision: Precision = Precision()
     keep: str = "state"
     placement: Placement = Placement()
@@ -54,6 +57,8 @@ class Planning(NamedTuple):
 def _checked(key: str, value: Any) -> Any:
     if key == "device::keep":
         return choice("value of device::keep", value, ("none", "state", "all"))
+    if key == "libraries":
+        return choice("value of libraries", value, ("auto", "always", "never"))
     if key == "precision":
         return choice("precision", value, MODES)
     if key in LISTS:
@@ -64,8 +69,8 @@ def _checked(key: str, value: Any) -> Any:
         if not isinstance(value, int) or value not in (0, 1):
             raise ValueError(f"sol.config[{key!r}] takes True or False, not {value!r}")
         return bool(value)
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not value >= 0:
-        raise ValueError(f"sol.config[{key!r}] takes a number of seconds from 0 up, not {value!r}")
+    if value is not None and (isinstance(value, bool) or not isinstance(value, (int, float)) or not value >= 0):
+        raise ValueError(f"sol.config[{key!r}] takes None or a number of seconds from 0 up, not {value!r}")
     return value
 
 
@@ -96,7 +101,7 @@ class Config(Mapping[str, Any]):
             values["precision::never"] = tuple(name for name in OPERATORS if name not in listed)
         else:
             values[key] = value
-        switches = {name: values[name] for name in ("autotuning", "framework_rng", "freeze")}
+        switches = {name: values[name] for name in ("autotuning", "framework_rng", "freeze", "libraries")}
         self.planning = self.planning._replace(**switches, precision=Precision.of(values), keep=values["device::keep"])
 
     def __iter__(self) -> Iterator[str]:

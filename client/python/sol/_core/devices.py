@@ -27,4 +27,5 @@ def local_placement(family: str, index: int) -> Placement:
     if device.unavailable:
         subject = f"{family} {index} ({device.model}) cannot run" if device.model else family
         raise absence(f"{subject}: {device.unavailable}")
-    return Placement(f"{family}:{device.architecture}", index, offloads=True, gpu=device.uuid)
+    visible = " ".join(dict.fromkeys(each.uuid for each in (device, *local)))
+    return Placement(f"{family}:{device.architecture}", index, offloads=True, gpu=visible)

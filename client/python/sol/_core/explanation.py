@@ -31,7 +31,8 @@ class Explanation:
 
     def source(self) -> str:
         """The generated code of each kernel."""
-        symbols = dict.fromkeys(kernel.symbol for network in self.networks for kernel in network.kernels)
+        kernels = [kernel for network in self.networks for kernel in network.kernels]
+        symbols = dict.fromkeys(kernel.symbol for kernel in kernels if not kernel.is_library_call)
         return "".join(f"; {symbol}\n{_native.kernel_source(symbol)}\n" for symbol in symbols)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
@@ -55,7 +56,7 @@ class Explanation:
         for network in self.networks:
             heading = f"{network.name} ({network.hash[:8]}): {network.summary()}"
             parts.append(log.printable(heading) + "\n" + _table(network.rows()))
-            parts += [_table(network.endings())] if network.kernels else []
+            parts += [_table(network.endings())] if network.endings() else []
         parts += [f"{heading}:\n{_table(rows)}" for heading, rows in self.shortfalls().items()]
         return "\n\n".join(parts)
 

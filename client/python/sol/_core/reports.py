@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,8 @@ from .roofline import ceilings, least_seconds
 _FEWEST_RUNS = 3
 _MOST_RUNS = 25
 _TIMED_SECONDS = 1
+# By the numbers of SolFunction.
+_FUNCTIONS = ("matmul", "convolution", "convolution's gradient", "attention", "attention's gradient")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class KernelReport:
     seconds: float  # Of all its launches in one call. 0 if it only prepacks frozen weights.
     roofline_seconds: float = 0.0  # The lower bound from this machine's peak arithmetic and bandwidth. 0 on a GPU.
     ends: str = ""  # Why its fusion group ends where it does.
+    is_library_call: bool = False  # If so, it stands for all calls of one of the framework's functions.
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class NetworkReport:
     def endings(self) -> list[dict[str, Any]]:
         """One row for each reason why fusion groups end, with their kernels."""
         kernels: dict[str, list[str]] = {}
-        for kernel in self.kernels:
+        for kernel in filter(lambda kernel: not kernel.is_library_call, self.kernels):
             kernels.setdefault(kernel.ends, []).append(kernel.symbol[:9])
         return [{"a group ends because": reason, "kernels": " ".join(names)} for reason, names in kernels.items()]
 
@@ -106,14 +110,18 @@ def _percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else ""
 
 
-def _launches_of(runs: list[list[_native.Timing]], executable: _native.Executable) -> list[LaunchReport]:
+def _launches_of(
+    runs: list[list[_native.Timing]], executable: _native.Executable, places: dict[int, int]
+) -> list[LaunchReport]:
+    """`places` has the position among the kernels' reports for each library function."""
     bounds = least_seconds(runs[0], ceilings(executable.threads)) if executable.is_on_host else [0.0] * len(runs[0])
     writers: dict[int, int] = {}
     launches = []
     for position, (timing, least) in enumerate(zip(runs[0], bounds, strict=True)):
         inputs, outputs = timing.buffers[: -timing.outputs], timing.buffers[-timing.outputs :]
         seconds = statistics.median(run[position].seconds for run in runs)
-        launches.append(LaunchReport(timing.kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
+        kernel = places[timing.function] if timing.kernel < 0 else timing.kernel
+        launches.append(LaunchReport(kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
         writers |= dict.fromkeys(outputs, position)
     return launches
 
@@ -130,7 +138,10 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]
         after = plan.executable.copy_costs()
         checked, taken, copied = ((now - then) / len(runs) for now, then in zip(after, before, strict=True))
         transfers = Transfers(int(checked), taken, int(copied))
-    launches = _launches_of(runs, plan.executable)
+    calls = Counter(timing.function for timing in runs[0] if timing.kernel < 0)
+    launches = _launches_of(runs, plan.executable, {f: place for place, f in enumerate(calls, len(notes["kernels"]))})
+    common = {"symbol": "library", "output": "", "schedule": "the framework's kernel", "is_library_call": True}
+    notes["kernels"] += [common | {"operators": _FUNCTIONS[f], "launches": count} for f, count in calls.items()]
     totals = [[0.0, 0.0] for _ in notes["kernels"]]
     for launch in launches:
         totals[launch.kernel][0] += launch.seconds

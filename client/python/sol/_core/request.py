@@ -13,6 +13,9 @@ from .footprint import Footprint, footprint_of
 from .fresh_start import clear_cache_if_asked
 from .precision import Precision
 
+_USUAL_BUDGET = 10.0
+_NO_SUCH_DEVICE = "the daemon has no device"  # As in protocol.capnp.
+
 
 @dataclass(frozen=True)
 class Network:
@@ -40,22 +43,24 @@ class Settings:
     precision: Precision = dataclasses.field(default_factory=Precision)
     keep_layouts: bool = False
     tune_more: bool = False
+    asks_for_tuning: bool = False  # Whether the user has set a budget or a range.
     placement: Placement = dataclasses.field(default_factory=Placement)
 
     @classmethod
     def current(cls, threads: int, determinism: int) -> "Settings":
-        budget = float(config["autotuning::budget"])
+        budget = config["autotuning::budget"]
         planning = config.planning
         return cls(
             planning.placement.threads if planning.placement.offloads else threads,
             int(determinism),
             planning.autotuning,
-            budget,
+            _USUAL_BUDGET if budget is None else float(budget),
             config["compile"],
             config["strict"],
             freeze=planning.freeze,
             precision=planning.precision,
             keep_layouts=planning.keep_layouts,
+            asks_for_tuning=budget is not None or planning.tuning_range is not None,
             placement=planning.placement,
         )
 
@@ -127,11 +132,25 @@ def native_request(network: Network, settings: Settings) -> _native.CompileReque
     )
 
 
+def _compile(
+    network: Network, settings: Settings, narration: Narration
+) -> tuple[_native.CompileRequest, _native.Compiled]:
+    """Only tuning tells the GPUs of one generation apart."""
+    if (place := settings.placement).generation and not settings.autotuning:
+        request = native_request(network, settings.placed(place._replace(device=place.generation)))
+        try:
+            return request, _native.request_plan(request, narration)
+        except _native.Error as error:
+            if not str(error).startswith(_NO_SUCH_DEVICE):
+                raise
+    request = native_request(network, settings)
+    return request, _native.request_plan(request, narration)
+
+
 def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
     """`waiting` is called ten times a second, and may raise to give up."""
-    request, narration = native_request(network, settings), Narration(network, settings.quiet, waiting)
-    start = time.monotonic()
-    compiled = _native.request_plan(request, narration)
+    narration, start = Narration(network, settings.quiet, waiting), time.monotonic()
+    request, compiled = _compile(network, settings, narration)
     executable = _native.load_plan(request, compiled)
     footprint = footprint_of(executable, network.dimensions, network.outputs)
     plan = Plan(executable, compiled.hash, compiled.hit, footprint, compiled.miss, network, settings.placement)

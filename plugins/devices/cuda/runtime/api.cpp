@@ -1,9 +1,15 @@
 #include "plugins/devices/cuda/runtime/api.h"
 
-#include <atomic>
-
 namespace sol::cuda {
 namespace {
+
+// Emulated code has no PTX.
+std::string entryOf(std::string_view ptx) {
+  const std::string_view keyword = ".entry ";
+  if (ptx.find(keyword) == std::string_view::npos) return "run";
+  ptx.remove_prefix(ptx.find(keyword) + keyword.size());
+  return std::string(ptx.substr(0, ptx.find('(')));
+}
 
 const char* causeOf(CUresult status) {
   switch (status) {
@@ -19,11 +25,6 @@ const char* causeOf(CUresult status) {
   }
 }
 
-uint64_t nextSerial() {
-  static std::atomic<uint64_t> count = 0;
-  return ++count;
-}
-
 }  // namespace
 
 void Api::check(CUresult status, std::string_view action) const {
@@ -36,22 +37,20 @@ void Api::check(CUresult status, std::string_view action) const {
 
 // A driver that is older than the toolkit refuses the cubin, and compiles the PTX into a cache of its own.
 Pipeline::Pipeline(const Context& context, const gpu::ProgramCode& program)
-    : context(context), threads(program.needs.threads), serial(nextSerial()) {
+    : threads(program.needs.threads), sharedBytes(program.needs.dynamicBytes) {
   const Api& api = context.api;
   const Current current(context);
   const std::string cubin = program.code.substr(program.code.find('\0') + 1);
+  CUmodule module = nullptr;
   if (cubin.empty() || api.cuModuleLoadData(&module, cubin.data()) != CUDA_SUCCESS)
     api.check(api.cuModuleLoadData(&module, program.code.c_str()), "load a kernel");
-  const CUresult status = api.cuModuleGetFunction(&function, module, "run");
+  CUresult status = api.cuModuleGetFunction(
+      &function, module, entryOf(std::string_view(program.code).substr(0, program.code.find('\0'))).c_str());
+  if (status == CUDA_SUCCESS && sharedBytes > 0)
+    status =
+        api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, program.needs.dynamicBytes);
   if (status != CUDA_SUCCESS) api.cuModuleUnload(module);
   api.check(status, "load a kernel");
-}
-
-// A framework's stream may still be running it.
-Pipeline::~Pipeline() {
-  const Current current(context);
-  context.api.cuCtxSynchronize();
-  context.api.cuModuleUnload(module);
 }
 
 }  // namespace sol::cuda

@@ -12,6 +12,7 @@ namespace sol::cuda {
 #define SOL_CUDA_FUNCTIONS(F) \
   F(cuCtxPopCurrent) F(cuCtxPushCurrent) F(cuCtxSynchronize) F(cuDeviceGet) F(cuDeviceGetAttribute) \
   F(cuDeviceGetCount) F(cuDeviceGetName) F(cuDeviceGetUuid_v2) F(cuDevicePrimaryCtxRetain) F(cuGetErrorString) \
+  F(cuEventCreate) F(cuEventDestroy) F(cuEventRecord) F(cuFuncSetAttribute) \
   F(cuGraphAddKernelNode) F(cuGraphCreate) F(cuGraphDestroy) F(cuGraphExecDestroy) F(cuGraphExecKernelNodeSetParams) \
   F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) F(cuInit) F(cuLaunchKernel) F(cuMemAlloc) F(cuMemFree) \
   F(cuMemcpyDtoHAsync) F(cuMemcpyHtoDAsync) F(cuModuleGetFunction) F(cuModuleLoadData) F(cuModuleUnload) \
@@ -26,6 +27,8 @@ struct Api {
 
   const gpu::VendorLibrary library{{"libcuda.so.1"}, "SOL_CUDA_LIBRARY", "install NVIDIA's driver, 525 or later"};
   SOL_CUDA_FUNCTIONS(SOL_VENDOR_FUNCTION)
+  // Headers from 12.8 on give this name to a function that older drivers lack.
+  CUresult (*elapsedTime)(float* milliseconds, CUevent start, CUevent end) = library.find("cuEventElapsedTime");
 };
 
 // A device's primary context, which is the one that frameworks use too.
@@ -50,15 +53,14 @@ class Current {
   bool pushed_;  // If not, the next call says why.
 };
 
+// It stays loaded for as long as the process lasts. Unloading would wait for the whole device, and a graph that the
+// user has captured may still launch it.
 struct Pipeline : gpu::Pipeline {
   Pipeline(const Context& context, const gpu::ProgramCode& program);
-  ~Pipeline() override;
 
-  const Context& context;
-  CUmodule module = nullptr;
   CUfunction function = nullptr;
   unsigned threads;
-  uint64_t serial;  // Unlike the handles, it is never used again.
+  unsigned sharedBytes;  // What each launch asks for.
 };
 
 std::unique_ptr<gpu::Stream> openStream(const Context& context);

@@ -1,6 +1,8 @@
 #include <nvml.h>
 
 #include <bit>
+#include <map>
+#include <mutex>
 
 #include "plugins/devices/cuda/limits.h"
 #include "plugins/devices/cuda/runtime/api.h"
@@ -31,12 +33,17 @@ class Device : public gpu::Device {
   }
 
   std::shared_ptr<gpu::Pipeline> build(const gpu::ProgramCode& program) override {
-    return std::make_shared<Pipeline>(context_, program);
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<Pipeline>& pipeline = pipelines_[program.code];
+    if (!pipeline) pipeline = std::make_shared<Pipeline>(context_, program);
+    return pipeline;
   }
 
  private:
   const Api& api_;
   Context context_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Pipeline>> pipelines_;  // By their code.
 };
 
 // The management library, which sees a GPU's load without opening it.
@@ -46,7 +53,9 @@ struct Nvml {
   }
 
   const gpu::VendorLibrary library{{"libnvidia-ml.so.1"}, "SOL_NVML_LIBRARY", ""};
+  SOL_VENDOR_FUNCTION(nvmlDeviceGetComputeMode)
   SOL_VENDOR_FUNCTION(nvmlDeviceGetHandleByUUID)
+  SOL_VENDOR_FUNCTION(nvmlDeviceGetMemoryInfo)
   SOL_VENDOR_FUNCTION(nvmlDeviceGetUtilizationRates)
   SOL_VENDOR_FUNCTION(nvmlInit)
 };
@@ -67,14 +76,24 @@ class Driver : public gpu::Driver {
     return std::make_unique<Device>(api_, devices_[index], targets[index].model);
   }
 
-  // NVML reports no load for a MIG instance.
+  // A GPU counts as busy if a context there would lock its user out, or leave them no memory. NVML reports no load for
+  // a MIG instance.
   float loadOf(size_t index) const override try {
+    constexpr uint64_t kLeastFreeBytes = uint64_t{2} << 30U;
     static const Nvml nvml;
+    const std::string& uuid = targets[index].uuid;
     nvmlDevice_t handle = nullptr;
+    const auto finds = [&](const std::string& name) {
+      return nvml.nvmlDeviceGetHandleByUUID(name.c_str(), &handle) == NVML_SUCCESS;
+    };
+    if (!finds(uuid) && !finds("MIG" + uuid.substr(uuid.find('-')))) return NAN;
+    nvmlComputeMode_t mode = NVML_COMPUTEMODE_DEFAULT;
+    if (nvml.nvmlDeviceGetComputeMode(handle, &mode) == NVML_SUCCESS && mode != NVML_COMPUTEMODE_DEFAULT) return 1;
+    nvmlMemory_t memory{};
+    const bool isMeasured = nvml.nvmlDeviceGetMemoryInfo(handle, &memory) == NVML_SUCCESS;
+    if (isMeasured && memory.free < std::min<uint64_t>(kLeastFreeBytes, memory.total / 4)) return 1;
     nvmlUtilization_t use{};
-    const bool known = nvml.nvmlDeviceGetHandleByUUID(targets[index].uuid.c_str(), &handle) == NVML_SUCCESS &&
-                       nvml.nvmlDeviceGetUtilizationRates(handle, &use) == NVML_SUCCESS;
-    return known ? static_cast<float>(use.gpu) / 100 : NAN;
+    return nvml.nvmlDeviceGetUtilizationRates(handle, &use) == NVML_SUCCESS ? static_cast<float>(use.gpu) / 100 : NAN;
   } catch (const Error&) {
     return NAN;
   }

@@ -17,7 +17,7 @@ CUDA_KERNEL_NODE_PARAMS Launch::describe(std::vector<void*>& parameters) {
   for (void*& buffer : buffers) parameters.push_back(static_cast<void*>(&buffer));
   for (uint32_t& number : numbers) parameters.push_back(&number);
   const auto [width, height] = gpu::gridOf(numbers[0]);
-  return {pipeline->function, width, height, 1, pipeline->threads, 1, 1, 0, parameters.data()};
+  return {pipeline->function, width, height, 1, pipeline->threads, 1, 1, pipeline->sharedBytes, parameters.data()};
 }
 
 // An executable graph runs once at a time, so each stream has its own.
@@ -27,7 +27,7 @@ Graphs::Graph* Graphs::graphFor(const std::vector<Launch>& launches, CUstream st
       capture != CU_STREAM_CAPTURE_STATUS_NONE)
     return nullptr;
   std::vector sequence{std::bit_cast<uint64_t>(stream)};
-  for (const Launch& launch : launches) sequence.push_back(launch.pipeline->serial);
+  for (const Launch& launch : launches) sequence.push_back(std::bit_cast<uint64_t>(launch.pipeline->function));
   if (graphs_.size() == kMostGraphs && !graphs_.contains(sequence)) graphs_.clear();
   Graph& graph = graphs_[sequence];
   if (graph.sightings == kSightingsBeforeGraph) return &graph;
@@ -71,15 +71,14 @@ void Graphs::run(std::vector<Launch> launches, CUstream stream) {
       build(*graph, launches);
     }
     api_.check(api_.cuGraphLaunch(graph->executable.get(), stream), "run kernels");
-    for (Launch& launch : launches) launch.pipeline.reset();
     graph->last = std::move(launches);
     return;
   }
   std::vector<void*> parameters;
   for (Launch& launch : launches) {
     const CUDA_KERNEL_NODE_PARAMS node = launch.describe(parameters);
-    api_.check(api_.cuLaunchKernel(node.func, node.gridDimX, node.gridDimY, 1, node.blockDimX, 1, 1, 0, stream,
-                                   node.kernelParams, nullptr),
+    api_.check(api_.cuLaunchKernel(node.func, node.gridDimX, node.gridDimY, 1, node.blockDimX, 1, 1,
+                                   node.sharedMemBytes, stream, node.kernelParams, nullptr),
                "run a kernel");
   }
 }

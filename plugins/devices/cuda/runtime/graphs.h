@@ -28,7 +28,7 @@ class Graphs {
     std::shared_ptr<CUgraph_st> definition;  // Its nodes name those of the executable.
     std::shared_ptr<CUgraphExec_st> executable;
     std::vector<CUgraphNode> nodes;
-    std::vector<Launch> last;  // Without their pipelines, which it must not keep alive.
+    std::vector<Launch> last;
     int sightings = 0;
   };
 

@@ -22,6 +22,9 @@ class Stream : public gpu::Stream {
     const Current current(context_);
     graphs_.reset();
     blas_.reset();
+    for (CUevent event : events_) {
+      if (event != nullptr) api_.cuEventDestroy(event);
+    }
     api_.cuStreamDestroy(own_);
   }
 
@@ -75,12 +78,31 @@ class Stream : public gpu::Stream {
     api_.check(api_.cuStreamSynchronize(stream_), "run kernels");
   }
 
+  void startClock() override { record(events_[0]); }
+
+  double stopClock() override {
+    record(events_[1]);
+    finish();
+    const Current current(context_);
+    float milliseconds = 0;
+    api_.check(api_.elapsedTime(&milliseconds, events_[0], events_[1]), "time kernels");
+    return milliseconds / 1e3;
+  }
+
  private:
+  void record(CUevent& event) {
+    submit();
+    const Current current(context_);
+    if (event == nullptr) api_.check(api_.cuEventCreate(&event, CU_EVENT_DEFAULT), "time kernels");
+    api_.check(api_.cuEventRecord(event, stream_), "time kernels");
+  }
+
   const Context& context_;
   const Api& api_;
   CUstream own_ = nullptr;
   CUstream stream_;  // `own_`, or the framework's.
   std::vector<Launch> waiting_;
+  std::array<CUevent, 2> events_{};
   std::unique_ptr<Graphs> graphs_;
   std::unique_ptr<gpu::Blas> blas_;
   bool soughtBlas_ = false;

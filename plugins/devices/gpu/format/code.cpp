@@ -49,7 +49,7 @@ void pass(Stream& stream, T& x) {
   } else if constexpr (std::is_same_v<T, SizeStep>) {
     all(x.kind, x.a, x.b);
   } else if constexpr (std::is_same_v<T, KernelCode::Gemm>) {
-    all(x.dtype, x.rounds, x.extents, x.spare, x.sums);
+    all(x.dtype, x.rounds, x.extents, x.spare, x.sums, x.result, x.bias);
     for (auto& operand : x.operands) all(operand.buffer, operand.strides);
   } else if constexpr (std::is_same_v<T, KernelCode::Dispatch>) {
     bool hasGemm = x.gemm.has_value();

@@ -24,7 +24,7 @@ std::vector<int64_t> evaluateSizes(const std::vector<SizeStep>& steps, const int
 
 // One compiled kernel. Its extents, strides and counts of bytes or workgroups are row numbers in the table `sizes`.
 struct KernelCode {
-  // A call of the vendor's BLAS: batches of [M, K] x [K, N], to float32 in row-major order.
+  // A call of the vendor's BLAS: batches of [M, K] x [K, N], to a result in row-major order.
   struct Gemm {
     struct Operand {
       uint32_t buffer;
@@ -38,6 +38,8 @@ struct KernelCode {
     std::array<Operand, 2> operands;
     uint32_t spare;  // The library may use the scratch memory from this byte on.
     uint32_t sums;   // The buffer that gets the result: the output, or the scratch memory.
+    DType result;    // Either float32 or `dtype`.
+    int32_t bias;    // -1, or the buffer that has a number of the result's dtype for each column.
   };
 
   // One program. Its arguments are the kernel's buffers and the scratch memory, and then as 32-bit numbers the count of

@@ -20,7 +20,8 @@ constexpr auto kKnobs = std::to_array<ir::Knob<Limits>>({{"threads", &Limits::th
                                                          {"tf32", &Limits::mmaRounds, 1},
                                                          {"copies", &Limits::copies, 1},
                                                          {"library", &Limits::library, 1},
-                                                         {"isa", &Limits::isa, 1 << 16}});
+                                                         {"isa", &Limits::isa, 1 << 16},
+                                                         {"dynamic", &Limits::dynamicBytes, 1 << 20}});
 
 }  // namespace
 

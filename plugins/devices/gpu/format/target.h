@@ -26,6 +26,8 @@ struct Limits {
   int copies = 0;      // Whether it has asynchronous copies to shared memory.
   int library = 0;     // Whether the vendor has a BLAS library.
   int isa = 0;         // The architecture, in the vendor's own numbering.
+  // Only for a program: the shared memory that it has to ask the driver for, in place of `sharedBytes`.
+  int dynamicBytes = 0;
 };
 
 std::string toText(const Limits& limits);

@@ -165,6 +165,19 @@ Contraction ofWeightGradient(const ir::ContractionShape& whole) {
           })};
 }
 
+// A workgroup's batch, and its tile's numbers along M and N. Neighbouring workgroups go down a band of rows before they
+// go across, so that those which run together share their blocks of both operands in the L2 cache.
+Shape tileAt(Workgroup& group, const Shape& tiles) {
+  constexpr int64_t kBand = 8;
+  Builder& b = group.b;
+  if (group.limits.processor != 0 || provablyLess(tiles[2], kBand)) return place(b, group.number, tiles);
+  const Shape own = place(b, group.number, {tiles[0], tiles[1] * tiles[2]});
+  const Size band = b.name(own[1] / (tiles[2] * kBand));
+  const Shape within =
+      place(b, b.name(own[1] - band * kBand * tiles[2]), {tiles[2], b.name(min(tiles[1] - band * kBand, kBand))});
+  return {own[0], b.name(band * kBand + within[1], tiles[1]), within[0]};
+}
+
 }  // namespace
 
 Contraction Contraction::transposed() const {
@@ -207,8 +220,7 @@ Size Tile::count(const Contraction& contraction, int rows, int columns) {
 
 Tile::Tile(Workgroup& group, const Contraction& contraction, int rows, int columns)
     : Tile(group.b, contraction, rows, columns,
-           place(group.b, group.number,
-                 {contraction.splits * contraction.batches, ceilDiv(contraction.a.extent, rows),
-                  ceilDiv(contraction.b.extent, columns)})) {}
+           tileAt(group, {contraction.splits * contraction.batches, ceilDiv(contraction.a.extent, rows),
+                          ceilDiv(contraction.b.extent, columns)})) {}
 
 }  // namespace sol::gpu

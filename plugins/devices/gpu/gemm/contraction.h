@@ -104,9 +104,18 @@ struct Panel {
   }
 };
 
+// The multiplication of two panels, in steps that each read their operands into registers first.
+struct Steps {
+  int count;
+  std::function<Values(const Panel& rows, const Panel& columns, int step)> read;
+  std::function<void(const Values& operands)> multiply;
+};
+
 // The main loop over K. It stages `schedule.depth` steps of A and B in shared memory, and calls `multiply` on them.
-// With two buffers, the next steps load meanwhile. Steps past the end are zeros.
+// With two buffers, the next steps load meanwhile. More than two serve only with `steps`, which then does the
+// multiplying. Steps past the end are zeros.
 void stagePanels(Workgroup& group, const Contraction& contraction, const Tile& tile, const Schedule& schedule,
-                 DType stored, const std::function<void(const Panel& rows, const Panel& columns)>& multiply);
+                 DType stored, const std::function<void(const Panel& rows, const Panel& columns)>& multiply,
+                 const Steps* steps = nullptr);
 
 }  // namespace sol::gpu

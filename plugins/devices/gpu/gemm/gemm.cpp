@@ -21,6 +21,9 @@ constexpr int64_t kManyLargeTiles = 128;
 // The workgroups that keep a large GPU busy.
 constexpr int kEnoughGroups = 256;
 
+// Tensor cores truncate their sums, so a longer K needs the splits that a library may not make.
+constexpr int64_t kLongestInLibrary = 1 << 15;
+
 int teamFor(const Contraction& contraction, const Limits& limits) {
   if (limits.processor != 0) return contraction.b.liesAlongK ? std::max(limits.subgroup, 1) : 1;
   const int64_t results = typical(contraction.batches * max(contraction.a.extent, contraction.b.extent));
@@ -36,7 +39,16 @@ void fit(Schedule& s, const Contraction& contraction, int rowsOfThread, int colu
   s.down = powerOfTwoFor(needed(contraction.a.extent, rowsOfThread), std::min(threads / s.across, 2 * s.down));
 }
 
-Schedule tilesFor(const Contraction& contraction, const Limits& limits, bool mma) {
+// Whether both operands can go to shared memory as they are.
+bool liesReady(const Contraction& contraction) {
+  return std::ranges::all_of(std::array{&contraction.a, &contraction.b}, [&](const Contraction::Side* side) {
+    const auto address = side->locate ? side->locate(0, 0, 0) : std::nullopt;
+    return address && address->array.dtype == contraction.mmaType;
+  });
+}
+
+Schedule tilesFor(const Contraction& contraction, const Machine& machine, bool mma) {
+  const Limits& limits = machine.limits;
   Schedule s{.down = 16, .across = 16, .rows = 4, .vectors = 1, .width = 4, .depth = 16, .buffers = 2, .unroll = 4};
   if (mma) {
     // `rows` and `columns` are one subgroup's tile. On a GPU, a panel holds 64 bytes along K.
@@ -52,6 +64,10 @@ Schedule tilesFor(const Contraction& contraction, const Limits& limits, bool mma
          .buffers = 2,
          .unroll = 1,
          .mma = 1};
+    if (limits.copies != 0 && machine.features.mostSharedBytes > 0 && liesReady(contraction)) {
+      s.buffers = 4;
+      if (typical(Tile::count(contraction, 128, 128)) >= kManyLargeTiles) s.vectors = 64 / limits.mmaN;
+    }
   } else if (contraction.dtype != DType::F32) {
     const int each = limits.float64 != 0 ? 2 : 1;
     s = {.down = 8, .across = 8, .rows = each, .vectors = each, .width = 1, .depth = 8, .buffers = 1, .unroll = 1};
@@ -90,7 +106,7 @@ Schedule tilesFor(const Contraction& contraction, const Limits& limits, bool mma
 Schedule heuristic(const Site& site) {
   const Contraction contraction = contractionOf(site);
   const bool mma = contraction.mmaType.has_value();
-  Schedule s = tilesFor(contraction, site.machine.limits, mma);
+  Schedule s = tilesFor(contraction, site.machine, mma);
   if (!mma && allowsWinograd(site)) {
     // The filters are transformed in every call, which takes many pixels to repay.
     const Node& node = site.node();
@@ -117,13 +133,21 @@ std::vector<Schedule> candidates(const Site& site, const Schedule& s, const ir::
     if (maySplit) near.vary({&Schedule::split});
     return near.found;
   }
+  if (s.buffers == 4) {  // Deeper panels need fewer barriers. They fit in three buffers, and fill a whole SM.
+    for (const auto& [down, across] : {std::pair(1, 2), std::pair(2, 1), std::pair(1, 1)}) {
+      Schedule& deep = near.found.emplace_back(s);
+      std::tie(deep.down, deep.across, deep.depth, deep.buffers) =
+          std::tuple(s.down * down, s.across * across, s.depth * 2, 3);
+    }
+  }
   if (allowsWinograd(site) && s.mma == 0) near.toggle(&Schedule::winograd);
-  if (contraction.mmaType) near.found.push_back(tilesFor(contraction, site.machine.limits, s.mma == 0));
+  if (contraction.mmaType) near.found.push_back(tilesFor(contraction, site.machine, s.mma == 0));
   if (s.mma == 0 && s.winograd == 0) near.toggle(&Schedule::pack);
   if (maySplit) {
     for (const int split : {s.split / 4, s.split * 4}) near.with(&Schedule::split, split);
   }
-  for (int buffers = 0; buffers <= 2; ++buffers) near.with(&Schedule::buffers, buffers);
+  const int stages = site.machine.limits.copies != 0 ? 4 : 2;
+  for (int buffers = std::max(s.buffers - 2, 0); buffers <= stages; ++buffers) near.with(&Schedule::buffers, buffers);
   near.vary({&Schedule::vectors, &Schedule::rows, &Schedule::down, &Schedule::across});
   if (s.buffers > 0) near.vary({&Schedule::depth});
   if (s.mma == 0) near.vary({&Schedule::unroll, &Schedule::width});
@@ -153,7 +177,6 @@ constexpr std::array kRequired{&Schedule::down,  &Schedule::across, &Schedule::r
 
 void lowerContraction(Lowering& out, const Contraction& contraction) {
   const Schedule& s = out.schedule;
-  if (s.library != 0) return lowerForLibrary(out, contraction);
   const auto tiled = [&] {
     const auto lower = s.mma != 0 ? lowerMma : s.pack != 0 ? lowerPacked : lowerTiles;
     if (contraction.writesTexture) return lower(out, contraction);
@@ -165,10 +188,14 @@ void lowerContraction(Lowering& out, const Contraction& contraction) {
   const auto streamed = [&](const Contraction& thin) {
     withSplitK(out, thin, ceilDiv(thin.batches * thin.b.extent * s.team, 128), 1, lowerGemv);
   };
-  if (contraction.writesTexture) return tiled();
-  out.either(
-      contraction.a.extent, kFewRows, [&] { streamed(contraction); },
-      [&] { out.either(contraction.b.extent, kFewRows, [&] { streamed(contraction.transposed()); }, tiled); });
+  const auto own = [&] {
+    if (contraction.writesTexture) return tiled();
+    out.either(
+        contraction.a.extent, kFewRows, [&] { streamed(contraction); },
+        [&] { out.either(contraction.b.extent, kFewRows, [&] { streamed(contraction.transposed()); }, tiled); });
+  };
+  if (s.library == 0) return own();
+  out.either(contraction.k(), kLongestInLibrary + 1, [&] { lowerForLibrary(out, contraction); }, own);
 }
 
 extern constexpr KernelKind kGemm{

@@ -41,6 +41,25 @@ std::pair<int, Shape> stridesOf(const Contraction& contraction, const Contractio
   return {buffer, strides};
 }
 
+// The buffer of a bias, or -1, if the kernel does no more than a library's matmul can. That is to add a bias for each
+// column, and to round to the operands' dtype.
+std::optional<int> epilogueInLibrary(const Lowering& out, DType dtype) {
+  const Kernel& kernel = out.kernel;
+  const ir::Port& output = kernel.outputs().front();
+  if (kernel.outputs().size() > 1 || output.subarray || !std::ranges::is_sorted(output.order)) return std::nullopt;
+  if (output.node == out.anchor) return -1;
+  const Node& last = kernel[output.node];
+  const NodeId sum = last.op == Op::Cast && last.type.dtype == dtype ? last.operands[0] : output.node;
+  if (!out.machine.features.libraryFinishes || (last.op == Op::Cast && sum == output.node)) return std::nullopt;
+  if (sum == out.anchor) return -1;
+  if (kernel[sum].op != Op::Add || kernel[sum].operands[0] != out.anchor) return std::nullopt;
+  Shape at = last.type.shape;
+  for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = Size::index(static_cast<int>(axis), at[axis]);
+  const auto bias = ir::loop::addressOf(kernel, kernel[sum].operands[1], at);
+  const bool fits = bias && bias->offset == at.back() && bias->array.dtype == last.type.dtype;
+  return fits ? std::optional(bias->array.buffer) : std::nullopt;
+}
+
 void addSplits(Lowering& out, const Contraction& contraction, const Array& partials, const Size& splits) {
   const Size& columns = contraction.b.extent;
   const int width = contraction.dtype == DType::F32 && columns % 4 == 0 && isLight(out.kernel) ? 4 : 1;
@@ -81,9 +100,8 @@ void lowerForLibrary(Lowering& out, const Contraction& contraction) {
     fail(SOL_INVALID, "the library does not suit the device or the kernel");
   const DType dtype = sample->array.dtype;
   const Shape extents{contraction.batches, contraction.a.extent, contraction.b.extent, contraction.k()};
-  const ir::Port& output = out.kernel.outputs().front();
-  const bool isPlain = out.kernel.outputs().size() == 1 && !output.subarray;
-  const bool direct = isPlain && output.node == out.anchor && std::ranges::is_sorted(output.order);
+  const std::optional<int> bias = epilogueInLibrary(out, dtype);
+  const bool direct = bias.has_value();
   const Array sums{ir::loop::kScratch, DType::F32, extents[0] * extents[1] * extents[2]};
   const Contraction part = direct ? contraction : toPartials(contraction, sums, 1);
   const LibraryMatmul call{dtype,
@@ -91,7 +109,9 @@ void lowerForLibrary(Lowering& out, const Contraction& contraction) {
                            extents,
                            {stridesOf(contraction, contraction.a, dtype), stridesOf(contraction, contraction.b, dtype)},
                            part.scratchTaken * bytesOf(DType::F32),
-                           static_cast<int>(out.kernel.inputs().size() + (direct ? 0 : out.kernel.outputs().size()))};
+                           static_cast<int>(out.kernel.inputs().size() + (direct ? 0 : out.kernel.outputs().size())),
+                           direct ? out.kernel[out.kernel.outputs().front().node].type.dtype : DType::F32,
+                           bias.value_or(-1)};
   out.scratch(DType::F32, part.scratchTaken + kSpareElements);
   const auto lower = out.schedule.mma != 0 ? lowerMma : lowerTiles;
   lower(out, part);

@@ -1,6 +1,8 @@
 // The main loop over K of the tiled GEMMs. All threads of a workgroup copy a block of A and of B to shared memory, and
 // read each operand along its contiguous axis. With two buffers, the next block loads while this one is multiplied: by
-// asynchronous copies where the device has them, and otherwise through registers.
+// asynchronous copies where the device has them, and otherwise through registers. With more, and only by such copies,
+// several blocks are under way at once, which covers the latency of memory.
+#include <utility>
 #include "ir/loop/math.h"
 #include "plugins/devices/gpu/gemm/contraction.h"
 
@@ -60,6 +62,7 @@ class Copier {
         pitch_((alongK_ ? depth_ : length) + paddingFor(group.limits, schedule, stored, side.liesAlongK)),
         array_(group.shared(stored, int64_t{elements()} * schedule.buffers)),
         width_(contraction.dtype == DType::F32 ? group.limits.vector : 1) {
+    if (isHalf(stored) && group.b.conventions().widestBytes > 0) width_ = group.b.conventions().widestVector(stored);
     const int along = side.liesAlongK ? depth_ : length;
     const Size extent = side.liesAlongK ? contraction.k() : side.extent;
     while (width_ > 1 && (along % width_ != 0 || extent % width_ != 0 || length * depth_ < group.threads * width_))
@@ -99,11 +102,17 @@ class Copier {
     });
   }
 
+  // The load that send() would replace, or nothing if it cannot.
+  std::optional<Plain> sourceOf(const Values& values) const {
+    if (group_.limits.copies == 0 || !keepsOrder() || width_ * bytesOf(array_.dtype) < 4) return std::nullopt;
+    const std::optional<Plain> plain = plainSourceOf(b_, values);
+    return plain && plain->load.dtype() == array_.dtype ? plain : std::nullopt;
+  }
+
   // In place of put(), turns the values' load into an asynchronous copy to shared memory. False if it cannot.
   bool send(const Size& buffer, const Size& turn, const Values& values) const {
-    if (group_.limits.copies == 0 || !keepsOrder() || width_ * bytesOf(array_.dtype) < 4) return false;
-    const std::optional<Plain> plain = plainSourceOf(b_, values);
-    if (!plain || plain->load.dtype() != array_.dtype) return false;
+    const std::optional<Plain> plain = sourceOf(values);
+    if (!plain) return false;
     when(b_, exists(turn), [&] {
       Instruction copy = b_[plain->load.id];
       copy.code = Code::CopyToShared;
@@ -155,10 +164,49 @@ class Copier {
   int width_;
 };
 
+// Each turn of the loop reuses the buffer of the panel before for the one that is `stages` - 1 ahead. Past the end it
+// copies the last panel again, so that the loop has no branch. The operands of each step are read during the step
+// before it, even across the barrier, so that the multiplications never wait for shared memory.
+void pipeline(Workgroup& group, std::span<const Copier> sides, int stages, const Size& panels,
+              const std::function<Size(const Size&)>& own, const Steps& steps) {
+  Builder& b = group.b;
+  const auto request = [&](const Size& panel) {
+    const Size buffer = b.name(panel % stages, stages);
+    for (const Copier& side : sides) {
+      for (int turn = 0; turn < side.turns(); ++turn) {
+        const Values values = side.fetch(own(b.name(min(panel, panels - 1), panels)), turn);
+        if (!side.send(buffer, turn, values)) side.put(buffer, turn, values);
+      }
+    }
+    b.effect({Code::CommitCopies});
+  };
+  const auto read = [&](const Size& panel, int step) {
+    if (step == 0) {
+      b.effect({.code = Code::AwaitCopies, .immediate = stages - 2});
+      group.barrier();
+    }
+    const Size buffer = b.name(panel % stages, stages);
+    return steps.read(sides[0].panel(buffer), sides[1].panel(buffer), step);
+  };
+  b.ifLess(0, panels, [&] {
+    for (int panel = 0; panel < stages - 1; ++panel) request(panel);
+    const Values ahead = ir::mapped(read(0, 0), [&](Value operand) { return b.variable(operand); });
+    b.loop(panels, [&](const Size& panel) {
+      Values operands = ir::mapped(ahead, [&](Value operand) { return b.read(operand); });
+      for (int step = 1; step <= steps.count; ++step) {
+        if (step == steps.count) request(panel + (stages - 1));
+        steps.multiply(std::exchange(operands, read(panel + step / steps.count, step % steps.count)));
+      }
+      for (size_t i = 0; i < ahead.size(); ++i) b.assign(ahead[i], operands[i]);
+    });
+    b.effect({Code::AwaitCopies});
+  });
+}
+
 }  // namespace
 
 void stagePanels(Workgroup& group, const Contraction& contraction, const Tile& tile, const Schedule& schedule,
-                 DType stored, const std::function<void(const Panel&, const Panel&)>& multiply) {
+                 DType stored, const std::function<void(const Panel&, const Panel&)>& multiply, const Steps* steps) {
   Builder& b = group.b;
   const std::array sides{
       Copier(group, contraction, contraction.a, tile.split.batch, tile.down, tile.rows, schedule, stored),
@@ -175,6 +223,9 @@ void stagePanels(Workgroup& group, const Contraction& contraction, const Tile& t
     });
     return;
   }
+  const auto copiesItself = [&](const Copier& side) { return side.sourceOf(side.fetch(own(0), 0)).has_value(); };
+  if (schedule.buffers > 2 && steps != nullptr && std::ranges::all_of(sides, copiesItself))
+    return pipeline(group, sides, schedule.buffers, panels, own, *steps);
   if (sides[0].held() + sides[1].held() > kMostHeld) fail(SOL_INVALID, "the next panel does not fit the registers");
   b.ifLess(0, panels, [&] {
     for (const Copier& side : sides) side.copy(own(0));

@@ -1,5 +1,5 @@
 // Kernels in which each element of the output is computed by itself: elementwise chains and pools. A thread makes one
-// element, or four neighbours, or one texel, in the output's memory order. Threads share nothing.
+// element, or a vector of neighbours, or one texel, in the output's memory order. Threads share nothing.
 #include "plugins/devices/gpu/kernels/map.h"
 #include "ir/core/texture.h"
 
@@ -9,7 +9,9 @@ void lowerMap(Lowering& out, const std::function<Value(Builder&, const Shape&)>&
   const ir::Port& port = out.kernel.outputs().front();
   Shape extents = pick(out.kernel[port.node].type.shape, port.order);
   const Size total = product(extents);
-  const int width = port.texture > 0 || (total % 4 == 0 && isLight(out.kernel) && out.limits.processor == 0) ? 4 : 1;
+  int width = out.limits.processor == 0 ? vectorWidth(out.kernel, out.machine) : 1;
+  while (total % width != 0) width /= 2;
+  if (port.texture > 0) width = ir::kTexel;
   if (port.texture > 0) extents.back() = ceilDiv(extents.back(), ir::kTexel);
   out.addThreads(port.texture > 0 ? product(extents) : total / width, [&](Builder& b, const Size& item) {
     std::vector<Cell> cells(width);

@@ -1,4 +1,5 @@
 #include "plugins/devices/gpu/lowering/lowering.h"
+#include <utility>
 
 namespace sol::gpu {
 namespace {
@@ -27,7 +28,7 @@ Limits needsOf(const Function& program, int threads, const Limits& device) {
 void Lowering::add(int threads, const Size& groups, const Body& body, const Shape& rounds) {
   if (groups == 0) return;
   if (threads > limits.threads) fail(SOL_INVALID, "the device lacks workgroups of {} threads", threads);
-  const ir::loop::Conventions conventions{DType::I32, limits.vector, true};
+  const ir::loop::Conventions conventions = machine.conventions();
   Builder b(static_cast<int>(kernel.inputs().size()), ir::loop::workingType(kernel), conventions);
   Workgroup group(b, limits, threads, groups);
   body(group);
@@ -36,6 +37,8 @@ void Lowering::add(int threads, const Size& groups, const Body& body, const Shap
     part.program = prune(withoutFloat64(part.program, conventions));
   part.program.outputs = static_cast<int>(kernel.outputs().size());
   part.needs = needsOf(part.program, threads, limits);
+  if (part.needs.sharedBytes > limits.sharedBytes && part.needs.sharedBytes <= machine.features.mostSharedBytes)
+    part.needs.dynamicBytes = std::exchange(part.needs.sharedBytes, 0);
   if (const std::string lack = shortfall(limits, part.needs); !lack.empty())
     fail(SOL_INVALID, "the device lacks {}", lack);
   for (const Size& runs : rounds) part.groups.push_back(groups * min(runs, chosen_));

@@ -17,6 +17,8 @@ struct LibraryMatmul {
   std::vector<std::pair<int, Shape>> operands;
   Size spare;
   int sums;
+  DType result;
+  int bias;
 };
 
 // One of the programs that a launch runs in turn.

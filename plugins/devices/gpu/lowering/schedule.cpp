@@ -18,6 +18,18 @@ std::optional<std::vector<int64_t>> stridesOf(const Kernel& kernel, NodeId node)
   return strides;
 }
 
+// A rough count of the instructions for one element.
+int costOf(const Kernel& kernel) {
+  int cost = 0;
+  for (NodeId id = 0; id < kernel.size(); ++id) {
+    const Node& node = kernel[id];
+    const bool expanded = (node.op >= Op::Exp && node.op <= Op::Atan) || node.op == Op::Rem || node.op == Op::PoolPlace;
+    const bool arithmetic = node.family() == ir::Family::Elementwise || node.family() == ir::Family::Assembly;
+    cost += node.type.dtype == DType::F64 && node.type.rank() > 0 ? 50 : expanded ? 20 : arithmetic ? 1 : 0;
+  }
+  return cost;
+}
+
 }  // namespace
 
 Axes memoryOrder(const Kernel& kernel, NodeId node) {
@@ -41,15 +53,14 @@ Axes memoryOrder(const Kernel& kernel, NodeId node) {
   return order;
 }
 
-bool isLight(const Kernel& kernel) {
-  int cost = 0;
-  for (NodeId id = 0; id < kernel.size(); ++id) {
-    const Node& node = kernel[id];
-    const bool expanded = (node.op >= Op::Exp && node.op <= Op::Atan) || node.op == Op::Rem || node.op == Op::PoolPlace;
-    const bool arithmetic = node.family() == ir::Family::Elementwise || node.family() == ir::Family::Assembly;
-    cost += node.type.dtype == DType::F64 && node.type.rank() > 0 ? 50 : expanded ? 20 : arithmetic ? 1 : 0;
-  }
-  return cost <= 32;
+bool isLight(const Kernel& kernel) { return costOf(kernel) <= 32; }
+
+int vectorWidth(const Kernel& kernel, const Machine& machine) {
+  constexpr int kMostCost = 400;
+  if (!machine.features.wideVectors) return isLight(kernel) ? 4 : 1;
+  if (costOf(kernel) > kMostCost) return 1;
+  const auto isNarrow = [&](const ir::Port& port) { return isHalf(kernel[port.node].type.dtype); };
+  return std::ranges::any_of(kernel.inputs(), isNarrow) || std::ranges::any_of(kernel.outputs(), isNarrow) ? 8 : 4;
 }
 
 int64_t typical(const Size& size) {

@@ -10,9 +10,32 @@ namespace sol::gpu {
 // Changes when old schedules lose their meaning.
 inline constexpr uint32_t kScheduleVersion = 1;
 
+// What a plugin's last step can do beyond what all can.
+struct Features {
+  bool wideVectors = false;  // Loads and stores of 16 bytes, of any dtype.
+  bool narrowsFloat16 = false;
+  bool narrowsBFloat = false;
+  bool approximates = false;     // As in Conventions.
+  int mostSharedBytes = 0;       // What a program may ask for, beyond Limits::sharedBytes.
+  bool libraryFinishes = false;  // Whether the vendor's BLAS adds a bias, and rounds its result to 16 bits.
+};
+
 struct Machine {
   Limits limits;
   uint32_t determinism = 0;
+  Features features;
+  bool wideOffsets = false;  // Whether kernels count elements in 64 bits.
+
+  ir::loop::Conventions conventions() const {
+    return {.positions = wideOffsets ? DType::I64 : DType::I32,
+            .widestLoad = limits.vector,
+            .widensFloat16 = true,
+            .simt = true,
+            .widestBytes = features.wideVectors ? 16 : 0,
+            .narrowsFloat16 = features.narrowsFloat16,
+            .narrowsBFloat = features.narrowsBFloat,
+            .approximates = features.approximates};
+  }
 
   bool allows(uint32_t fastMathFlag) const { return (determinism & fastMathFlag) != 0; }
 };
@@ -28,7 +51,8 @@ struct Schedule {
   int vectors = 0;
   int width = 0;
   int depth = 0;    // The steps of K in one buffer of shared memory.
-  int buffers = 0;  // 2 for double buffering. With 0, each thread reads the operands from global memory.
+  int buffers = 0;  // The stages of the pipeline through shared memory. With 0, each thread reads the operands from
+                    // global memory.
   int unroll = 0;
   int team = 0;   // The threads that share a reduction's row, a GEMV's dot product, or a lone query.
   int split = 0;  // Split-K divides K until there are this many workgroups in all.
@@ -46,7 +70,7 @@ inline constexpr auto kKnobs = std::to_array<ir::Knob<Schedule>>({{"down", &Sche
                                                                   {"vectors", &Schedule::vectors, 8},
                                                                   {"width", &Schedule::width, 16, true},
                                                                   {"depth", &Schedule::depth, 256},
-                                                                  {"buffers", &Schedule::buffers, 2},
+                                                                  {"buffers", &Schedule::buffers, 6},
                                                                   {"unroll", &Schedule::unroll, 16},
                                                                   {"team", &Schedule::team, 1024, true},
                                                                   {"split", &Schedule::split, 4096},
@@ -84,6 +108,8 @@ inline constexpr int64_t kFewRows = 4;
 Axes memoryOrder(const Kernel& kernel, NodeId node);
 // Whether the code for one element is short enough to be repeated.
 bool isLight(const Kernel& kernel);
+// How many neighbouring elements a thread should work on, so that each of its accesses takes a whole vector.
+int vectorWidth(const Kernel& kernel, const Machine& machine);
 // The value with every symbol at 32, for heuristics.
 int64_t typical(const Size& size);
 // The least power of two that is not below `count`, capped at the largest that is not above `most`.

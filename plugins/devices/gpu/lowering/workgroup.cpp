@@ -84,11 +84,13 @@ void storeCells(Builder& b, const std::vector<Cell>& cells, const Destination& d
         consecutive = consecutive && stores[number].first.offset == first + std::ssize(values);
         values.push_back(stores[number].second);
       }
-      if (consecutive && array.dtype == DType::F32 && isAligned(array, first, width)) {
-        store(b, array, first, {width}, join(values));
-        continue;
-      }
-      for (int i = 0; i < width; ++i) store(b, array, all[i][number].first.offset, {}, values[i]);
+      int lanes = consecutive && array.dtype == DType::F32 ? width : 1;
+      if (consecutive && b.conventions().widestBytes > 0)
+        lanes = std::min(b.conventions().widestVector(array.dtype), width);
+      if (width % lanes != 0 || !isAligned(array, first, lanes)) lanes = 1;
+      for (int i = 0; i < width; i += lanes)
+        store(b, array, all[i][number].first.offset, {lanes},
+              join(std::vector(values.begin() + i, values.begin() + i + lanes)));
     }
   });
 }

@@ -51,7 +51,7 @@ struct Cell {
 // What is stored for one cell, in each of some arrays.
 using Stores = std::vector<std::pair<ir::loop::Address, Value>>;
 using Destination = std::function<Stores(const Cell&)>;
-// Stores the cells, with one vector store if they are contiguous and aligned float32.
+// Stores the cells, as vectors if they are contiguous and aligned.
 void storeCells(Builder& b, const std::vector<Cell>& cells, const Destination& destination);
 // Applies the kernel's epilogue to the cells, and stores them. For a texture they must be whole texels.
 void writeCells(Builder& b, const Kernel& kernel, const std::vector<Cell>& cells);

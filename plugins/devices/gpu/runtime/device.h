@@ -47,6 +47,8 @@ struct GemmCall {
   std::array<Operand, 2> operands;
   void* c;
   std::span<char> spare;
+  DType result;
+  const void* bias;  // May be null.
 };
 
 // A vendor's BLAS library, on the GPU that is current on this thread.
@@ -79,6 +81,8 @@ class Stream {
   // False, with nothing done, if the vendor's library is missing or declines.
   virtual bool multiply(const GemmCall& /*gemm*/) { return false; }
   // As in sol/plugin.h.
+  virtual void startClock() {}
+  virtual double stopClock() { return finish(), NAN; }
   virtual void follow(void* /*stream*/) { fail(SOL_UNSUPPORTED, "this device cannot use a framework's stream"); }
   virtual void submit() { finish(); }
 };

@@ -1,6 +1,7 @@
 // The runtime half's entry points. The driver starts when it is first needed, and builds a program when it first runs.
-#include <unistd.h>
+#include <pthread.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -28,6 +29,7 @@ struct SolQueue {
   std::unique_ptr<Stream> stream;
   void* scratch = nullptr;
   int64_t scratchBytes = 0;
+  uint64_t libraryCalls = 0;
 };
 
 namespace {
@@ -44,7 +46,7 @@ class Session {
   }
 
   // A forked child has none of the driver's threads.
-  bool isForked() const { return owner_ != getpid(); }
+  bool isForked() const { return forked_; }
   void requireOwner() const {
     if (isForked()) {
       fail(SOL_UNAVAILABLE, "{} was started before this process was forked; start processes with \"spawn\" instead",
@@ -67,7 +69,13 @@ class Session {
   }
 
  private:
-  const pid_t owner_ = getpid();
+  // A flag, because asking for the process's id would be a system call in each launch.
+  Session() {
+    static std::atomic<bool>* const flag = &forked_;
+    pthread_atfork(nullptr, nullptr, [] { *flag = true; });
+  }
+
+  std::atomic<bool> forked_ = false;
   const std::unique_ptr<Driver> driver_ = startDriver();
   std::mutex mutex_;
   std::map<uint32_t, std::unique_ptr<Device>> devices_;
@@ -193,7 +201,17 @@ GemmCall gemmCallOf(const KernelCode::Gemm& in, const std::vector<int64_t>& size
   const std::span scratch(static_cast<char*>(buffers.back()), scratchBytes);
   const std::array operands{operand(0), operand(1)};
   const std::span spare = scratch.subspan(sizes.at(in.spare));
-  return {in.dtype, in.rounds, extent(0), extent(1), extent(2), extent(3), operands, buffers.at(in.sums), spare};
+  return {in.dtype,
+          in.rounds,
+          extent(0),
+          extent(1),
+          extent(2),
+          extent(3),
+          operands,
+          buffers.at(in.sums),
+          spare,
+          in.result,
+          in.bias < 0 ? nullptr : buffers.at(in.bias)};
 }
 
 SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error) {
@@ -206,7 +224,10 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
     std::vector<void*> buffers(launch->buffers, launch->buffers + kernel.textures.size());
     buffers.push_back(lent == nullptr ? queue->scratch : lent);
     std::vector<uint32_t> numbers(2);
-    numbers.insert(numbers.end(), launch->sizes, launch->sizes + kernel.symbols);
+    for (const int64_t size : std::span(launch->sizes, kernel.symbols)) {
+      if (size > UINT32_MAX) fail(SOL_UNSUPPORTED, "a kernel's size of {} is past the limit of {}", size, UINT32_MAX);
+      numbers.push_back(size);
+    }
     for (size_t i = 0; i < kernel.programs.size(); ++i) {
       const KernelCode::Dispatch& program = kernel.programs[i];
       for (numbers[1] = 0; numbers[1] < program.groups.size(); ++numbers[1]) {
@@ -214,10 +235,12 @@ SolStatus launch(SolQueue* queue, const SolLaunch* launch, const SolSink* error)
         if (groups > kMaxElements)
           fail(SOL_UNSUPPORTED, "{} workgroups are past the limit of {}", groups, kMaxElements);
         numbers[0] = groups;
-        if (groups == 0 ||
-            (program.gemm && queue->stream->multiply(gemmCallOf(*program.gemm, sizes, buffers, scratchBytes))))
-          continue;
-        queue->stream->dispatch(pipelineOf(*queue->device, *launch->kernel, i), buffers, numbers);
+        if (groups == 0) continue;
+        if (program.gemm && queue->stream->multiply(gemmCallOf(*program.gemm, sizes, buffers, scratchBytes))) {
+          ++queue->libraryCalls;
+        } else {
+          queue->stream->dispatch(pipelineOf(*queue->device, *launch->kernel, i), buffers, numbers);
+        }
       }
     }
   });
@@ -268,6 +291,14 @@ const SolRuntimePlugin* sol_runtime_plugin() {
           [](const SolKernel* kernel, const int64_t* symbols, size_t* bytes, const SolSink* error) {
             return guarded(error, [&] { *bytes = sizesOf(kernel->code, symbols).at(kernel->code.scratchBytes); });
           },
+      .clock =
+          [](SolQueue* queue, double* seconds, const SolSink* error) {
+            return onDevice(error, [&] {
+              if (seconds == nullptr) return queue->stream->startClock();
+              *seconds = queue->stream->stopClock();
+            });
+          },
+      .library_calls = [](const SolQueue* queue) { return queue->libraryCalls; },
   };
   return &table;
 }

@@ -28,12 +28,18 @@ struct VendorFunction {
 
 class VendorLibrary {
  public:
+  enum class Search : uint8_t { Anywhere, AmongLoaded };
+
   // The first of `files` that the process has loaded already, or else the first that is there. The environment
   // `variable` may name another. `remedy` ends the message if there is none.
-  VendorLibrary(std::vector<std::string> files, const char* variable, const char* remedy) {
-    if (!environment(variable).empty()) files = {environment(variable)};
+  VendorLibrary(std::vector<std::string> files, const char* variable, const char* remedy,
+                Search search = Search::Anywhere) {
+    if (!environment(variable).empty())
+      std::tie(files, search) = std::pair(std::vector{environment(variable)}, Search::Anywhere);
     std::string complaint;
     for (const int flags : {RTLD_NOW | RTLD_NOLOAD, RTLD_NOW}) {
+      if (flags == RTLD_NOW && search == Search::AmongLoaded)
+        fail(SOL_UNAVAILABLE, "the process has not loaded {}; {}", fmt::join(files, " or "), remedy);
       for (const std::string& file : files) {
         name_ = file;
         handle_ = dlopen(file.c_str(), flags);

@@ -10,9 +10,11 @@ constexpr char kLevelZero = 2;  // Of sycl::backend.
 struct Sycl {
   using Context = std::shared_ptr<void>;  // All that a sycl::context holds.
 
-  const gpu::VendorLibrary library{{"libsycl.so.9", "libsycl.so.8", "libsycl.so"},
+  // Another release than the framework's own would misread its queue.
+  const gpu::VendorLibrary library{{"libsycl.so.9", "libsycl.so.8"},
                                    "SOL_SYCL_LIBRARY",
-                                   "SOL knows SYCL's runtime in its releases 8 and 9"};
+                                   "SOL knows SYCL's runtime in its releases 8 and 9",
+                                   gpu::VendorLibrary::Search::AmongLoaded};
   char (*backendOf)(const void* queue) = library.find("_ZNK4sycl3_V15queue11get_backendEv");
   Context (*contextOf)(const void* queue) = library.find("_ZNK4sycl3_V15queue11get_contextEv");
   ze_context_handle_t (*nativeOf)(const Context* context) = library.find("_ZNK4sycl3_V17context9getNativeEv");

@@ -37,7 +37,7 @@ struct Labelled {
   }
 };
 
-Labelled contract(Sizes& sizes, Labelled a, Labelled b, const std::string& needed) {
+Labelled contract(Sizes& sizes, Labelled a, Labelled b, const std::string& needed, const Product& multiply) {
   a = a.keeping(needed + b.labels);
   b = b.keeping(needed + a.labels);
   const auto isNeeded = [&](char label) { return needed.find(label) != std::string::npos; };
@@ -57,7 +57,7 @@ Labelled contract(Sizes& sizes, Labelled a, Labelled b, const std::string& neede
     return reshape(broadcast(x.arranged(batch + own + summed), whole), merged);
   };
   const Value turned = swapLastAxes(matrix(b, columns));
-  const Value result = summed.empty() ? matrix(a, rows) * turned : matmul(sizes, matrix(a, rows), turned);
+  const Value result = summed.empty() ? matrix(a, rows) * turned : matmul(sizes, matrix(a, rows), turned, multiply);
   for (const Shape& part : {a.sizesOf(rows), b.sizesOf(columns)}) shape.insert(shape.end(), part.begin(), part.end());
   return {reshape(result, shape), batch + rows + columns};
 }
@@ -94,7 +94,7 @@ Value withLeading(Value x, Shape shape) {
   return broadcast(x, shape);
 }
 
-Value matmul(Sizes& sizes, Value a, Value b) {
+Value matmul(Sizes& sizes, Value a, Value b, const Product& multiply) {
   Value left = a.rank() == 1 ? reshape(a, {1, a.shape()[0]}) : a;
   Value right = b.rank() == 1 ? reshape(b, {b.shape()[0], 1}) : b;
   sizes.requireEqual(left.shape().at(left.rank() - 1), right.shape().at(right.rank() - 2));
@@ -105,9 +105,10 @@ Value matmul(Sizes& sizes, Value a, Value b) {
   }
   const int last = left.rank() - 1;
   const bool isDot = a.rank() == 1 && b.rank() == 1;
+  const auto contracted = [&] { return multiply ? multiply(left, right) : make(Op::Matmul, {left, right}); };
   const Value result =
       isFloat(a.dtype()) && !isDot
-          ? make(Op::Matmul, {left, right})
+          ? contracted()
           : take(reduce(Op::ReduceSum, withAxis(left, last + 1) * withAxis(right, right.rank() - 2), {last}), last, 0);
   Shape shape = result.shape();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
@@ -120,7 +121,7 @@ Value transposedMatmul(Call& c, const char* first, const char* second) {
   return matmul(c.sizes, operand(0, first), operand(1, second));
 }
 
-Value einsum(Sizes& sizes, std::string equation, const std::vector<Value>& tensors) {
+Value einsum(Sizes& sizes, std::string equation, const std::vector<Value>& tensors, const Product& multiply) {
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   std::string rest = equation.substr(0, arrow) + ",";
@@ -144,7 +145,7 @@ Value einsum(Sizes& sizes, std::string equation, const std::vector<Value>& tenso
   for (size_t i = 1; i < operands.size(); ++i) {
     std::string needed = output;
     for (size_t later = i + 1; later < operands.size(); ++later) needed += operands[later].labels;
-    result = contract(sizes, result, operands[i], needed);
+    result = contract(sizes, result, operands[i], needed, multiply);
   }
   require(std::ranges::all_of(output, [&](char label) { return result.has(label); }), "an output subscript is unknown");
   return result.keeping(output).arranged(output);

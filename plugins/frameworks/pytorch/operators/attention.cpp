@@ -1,7 +1,9 @@
 #include <cmath>
 
+#include "ir/library/calls.h"
 #include "ir/library/layers.h"
 #include "ir/library/random.h"
+#include "plugins/frameworks/pytorch/library.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -20,6 +22,19 @@ Value grouped(Call& c, Value x, const Size& groups) {
   return c.view(x, shape);
 }
 
+// As PyTorch computes what none of its fused kernels takes: two matmuls in at least float32, around a softmax.
+Value attendByMatmuls(const std::vector<Value>& in, bool causal) {
+  using enum ir::AttentionView::Operand;
+  Value scores = libraryMatmul(in[kQuery], swapLastAxes(in[kKey])) * in[kScale] + in[kBias];
+  const int keys = scores.rank() - 1;
+  const Shape square(scores.shape().end() - 2, scores.shape().end());
+  if (causal)
+    scores = select(lessEqual(iota(*scores.graph, square, 1), iota(*scores.graph, square, 0)), scores, -HUGE_VAL);
+  const Value seesNone = equal(reduce(Op::ReduceMax, detached(scores), {keys}), -HUGE_VAL);
+  const Value weights = select(seesNone, 0, make(Op::Softmax, {select(seesNone, 0, scores)}, {keys}));
+  return libraryMatmul(in.size() > kFactors ? weights * in[kFactors] : weights, in[kValue]);
+}
+
 Value attend(Call& c, std::vector<Value> operands, Value scale, Value bias) {
   Shape scores = c.commonShape({leading(operands[0]), leading(operands[1]), leading(operands[2])});
   for (Value& operand : operands) operand = withLeading(operand, scores);
@@ -31,10 +46,12 @@ Value attend(Call& c, std::vector<Value> operands, Value scale, Value bias) {
   if (c.has("factors")) operands.push_back(c.view(c.promoted("factors"), scores));
   if (c.has("random_key")) operands.push_back(dropoutFactors(c.tensor("random_key"), scores, c.promoted("dropout_p")));
   const auto kind = c.flag("is_causal") ? ir::AttentionKind::Causal : ir::AttentionKind::Plain;
+  if (c.libraries == Libraries::All && usesLibrary(c, operands)) return attendByMatmuls(operands, c.flag("is_causal"));
   return make(Op::Attention, operands, attributesOf(kind));
 }
 
 Value attention(Call& c) {
+  if (c.has("kernel")) return attentionInLibrary(c);
   require(c.has("random_key") || !c.has("dropout_p") || (!c.is<Value>("dropout_p") && c.literal("dropout_p") == 0),
           "its dropout draws random numbers");
   const Value query = c.promoted("query");
@@ -60,8 +77,8 @@ std::pair<Value, Value> multiHead(Call& c, const std::vector<Value>& inputs, con
   std::vector<Value> operands;
   for (const Value x : inputs) {
     const Size first = width * std::ssize(operands);
-    const Value projected = matmul(c.sizes, x, transpose(slice(c.promoted("qkv_weight"), 0, first, width), 0, 1)) +
-                            slice(c.promoted("qkv_bias"), 0, first, width);
+    const Value projected = biasedProduct(c, x, transpose(slice(c.promoted("qkv_weight"), 0, first, width), 0, 1),
+                                          slice(c.promoted("qkv_bias"), 0, first, width));
     operands.push_back(transpose(c.view(projected, {x.shape().at(0), x.shape().at(1), heads, width / heads}), 1, 2));
   }
   const Value scale = usualScale(c, operands[0]);

@@ -1,3 +1,5 @@
+#include "ir/library/calls.h"
+#include "plugins/frameworks/pytorch/library.h"
 #include "plugins/frameworks/pytorch/operators/windows.h"
 #include "plugins/frameworks/pytorch/table.h"
 
@@ -30,6 +32,20 @@ Value transposed(Call& c, Value x, Value weight, const ir::Window& window, int64
   return transposedConvolution(x, weight, window, groups, sizes);
 }
 
+// `shape` is the result's.
+Value inLibrary(Call& c, Value x, Value weight, ir::Window window, const Shape& shape, bool backwards) {
+  x = storedAs(x, c.stored);
+  const bool same = c.is<std::string>("padding") && c.text("padding", "") == "same";
+  for (size_t i = 0; i < window.extents.size() && same; ++i) {
+    const auto axis = static_cast<int>(i) + 2;
+    window.padding[i] = reachOf(window, i) / 2;
+    x = padAxis(x, axis, 0, x.shape()[axis] + reachOf(window, i) % 2, number(x, 0));
+  }
+  const auto extra = backwards ? std::optional(c.perDimension("output_padding", x.rank() - 2, 0)) : std::nullopt;
+  const Value result = libraryConvolution(x, storedAs(weight, c.stored), window, c.integer("groups", 1), extra);
+  return c.view(storedAs(result, c.dtype), shape);
+}
+
 Value convolve(Call& c, bool backwards) {
   const Value weight = c.promoted("weight");
   require(isFloat(c.dtype), "only floating-point convolution is supported");
@@ -38,7 +54,8 @@ Value convolve(Call& c, bool backwards) {
   const ir::Window window = windowOf(c, pick(weight.shape(), ir::axesBetween(2, weight.rank())));
   const int64_t groups = c.integer("groups", 1);
   return batched(c.promoted("input"), weight.rank() - 2, [&](Value x) {
-    const Value result = backwards ? transposed(c, x, weight, window, groups) : forward(c, x, weight, window, groups);
+    Value result = backwards ? transposed(c, x, weight, window, groups) : forward(c, x, weight, window, groups);
+    if (usesLibrary(c, {x, weight})) result = inLibrary(c, x, weight, window, result.shape(), backwards);
     return c.has("bias") ? result + along(c.promoted("bias"), 1, x.rank()) : result;
   });
 }

@@ -48,7 +48,7 @@ Value linspace(Call& c) {
 Value oneHot(Call& c) {
   const Size classes = c.size("num_classes", -1);
   require(c.sizes.less(0, classes), "without num_classes, its size depends on values");
-  const Value index = Call::checkedIndex(c.tensor(), classes, false);
+  const Value index = c.checkedIndex(c.tensor(), classes, false);
   return cast(equal(withAxis(index, index.rank()), ramp(c.graph, classes)), c.dtype);
 }
 

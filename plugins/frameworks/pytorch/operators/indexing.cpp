@@ -8,7 +8,7 @@ namespace {
 Value embedding(Call& c) {
   const bool unusual = c.flag("scale_grad_by_freq") | c.flag("sparse");
   require(!c.tracked || !unusual, "sparse gradients and those scaled by frequency are not supported");
-  const Value index = Call::checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false);
+  const Value index = c.checkedIndex(c.tensor("indices"), c.tensor("weight").shape().at(0), false);
   const Value rows = lookUp(c.tensor("weight"), 0, index);
   const Size padding = c.size("padding_idx", -1);
   if (!c.tracked || padding == -1) return rows;
@@ -19,7 +19,7 @@ Value takeAlong(Call& c) {
   require(c.has("dim"), "it is supported only with dim");
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
-  const Value index = Call::checkedIndex(c.tensor("indices"), x.shape().at(axis), true);
+  const Value index = c.checkedIndex(c.tensor("indices"), x.shape().at(axis), true);
   Shape shape = x.shape();
   shape[axis] = index.shape().at(axis);
   shape = c.commonShape({shape, index.shape()});
@@ -83,7 +83,7 @@ std::vector<Value> listCoordinates(Call& c, const Shape& shape) {
       continue;
     }
     order.push_back(axis);
-    indices.push_back(Call::checkedIndex(c.tensorOf(given[axis]), shape[axis], true));
+    indices.push_back(c.checkedIndex(c.tensorOf(given[axis]), shape[axis], true));
     shapes.push_back(indices.back().shape());
   }
   const Shape common = c.commonShape(shapes);
@@ -104,13 +104,12 @@ std::vector<Value> elementCoordinates(Call& c, const Shape& shape) {
   for (int i = 0; i < index.rank(); ++i) {
     if (i != axis) c.graph.assume(shape[i] - index.shape()[i]);
   }
-  return coordinatesAlong(Call::checkedIndex(index, shape[axis], false), axis);
+  return coordinatesAlong(c.checkedIndex(index, shape[axis], false), axis);
 }
 
 std::vector<Value> sliceCoordinates(Call& c, const Shape& shape, bool wraps) {
   const int axis = c.axis("dim", static_cast<int>(shape.size()));
-  return ir::coordinatesInPlaceOf(shape, axis,
-                                  {Call::checkedIndex(atLeastVector(c.tensor("index")), shape[axis], wraps)});
+  return ir::coordinatesInPlaceOf(shape, axis, {c.checkedIndex(atLeastVector(c.tensor("index")), shape[axis], wraps)});
 }
 
 void addIndexing(Operators& table) {
@@ -129,7 +128,7 @@ void addIndexing(Operators& table) {
   });
   table.define("take", [](Call& c) {
     const Size count = product(c.tensor().shape());
-    return lookUp(reshape(c.tensor(), {count}), 0, Call::checkedIndex(c.tensor("index"), count, true));
+    return lookUp(reshape(c.tensor(), {count}), 0, c.checkedIndex(c.tensor("index"), count, true));
   });
   table.define("take_along_dim", takeAlong);
   table.define("masked_scatter", maskedScatter);

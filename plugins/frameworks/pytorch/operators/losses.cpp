@@ -40,7 +40,7 @@ Value likelihood(Call& c, const Logs& logs) {
   shape[axis] = 1;
   const Value given = cast(c.view(target, shape), DType::I64);
   const Value skipped = equal(given, ignored);
-  const Value index = Call::checkedIndex(select(skipped, 0, given), classes, false);
+  const Value index = c.checkedIndex(select(skipped, 0, given), classes, false);
   const Value weight = select(skipped, 0, lookUp(weights, 0, index));
   Value losses = logs.of(gather(logs.x, coordinatesAlong(index, axis))) * weight;
   if (c.has("label_smoothing")) {

@@ -1,4 +1,5 @@
 // Matmuls.
+#include "plugins/frameworks/pytorch/library.h"
 #include "plugins/frameworks/pytorch/table.h"
 
 namespace sol::pytorch {
@@ -10,6 +11,14 @@ Value addTo(Call& c, Value product) {
   const Value x =
       c.has("beta") ? select(equal(c.promoted("beta"), 0), 0, c.promoted() * c.promoted("beta")) : c.promoted();
   return c.elementwise(Op::Add, {product, x});
+}
+
+Value addProduct(Call& c) {
+  const Value a = c.promoted(c.which({"mat1", "mat", "batch1"}));
+  const Value b = c.promoted(c.which({"mat2", "vec", "batch2"}));
+  if (!c.has("alpha") && !c.has("beta")) return biasedProduct(c, a, b, c.promoted());
+  // In float16, the library's product could overflow before alpha has scaled it.
+  return addTo(c, matmul(c.sizes, a, b, c.stored == DType::F16 ? Product() : productOf(c)));
 }
 
 Value outer(Value a, Value b) { return binary(a.dtype() == DType::Bool ? Op::And : Op::Mul, withAxis(a, 1), b); }
@@ -66,19 +75,16 @@ Value cross(Call& c) {
 
 Value linear(Call& c, Value x, const std::string& weight, const std::string& bias) {
   const Value matrix = c.promoted(weight);
-  const Value result = matmul(c.sizes, x, transpose(matrix, 0, matrix.rank() - 1));
-  return c.has(bias) ? c.elementwise(Op::Add, {result, c.promoted(bias)}) : result;
+  const Value turned = transpose(matrix, 0, matrix.rank() - 1);
+  return c.has(bias) ? biasedProduct(c, x, turned, c.promoted(bias)) : matmul(c.sizes, x, turned, productOf(c));
 }
 
 void addMatmuls(Operators& table) {
   table.define("linear", [](Call& c) { return linear(c, c.promoted("input"), "weight", "bias"); });
   table.define("matmul linalg_matmul mm bmm mv dot vdot", [](Call& c) {
-    return matmul(c.sizes, c.promoted(), c.promoted(c.which({"other", "mat2", "vec", "tensor"})));
+    return matmul(c.sizes, c.promoted(), c.promoted(c.which({"other", "mat2", "vec", "tensor"})), productOf(c));
   });
-  table.define("addmm addmv baddbmm", [](Call& c) {
-    return addTo(c, matmul(c.sizes, c.promoted(c.which({"mat1", "mat", "batch1"})),
-                           c.promoted(c.which({"mat2", "vec", "batch2"}))));
-  });
+  table.define("addmm addmv baddbmm", addProduct);
   table.define("addbmm", [](Call& c) {
     return addTo(c,
                  take(reduce(Op::ReduceSum, matmul(c.sizes, c.promoted("batch1"), c.promoted("batch2")), {0}), 0, 0));
@@ -88,7 +94,7 @@ void addMatmuls(Operators& table) {
   table.define("_grouped_mm", groupedMatmul);
   table.define("einsum", [](Call& c) {
     c.ignore("path");
-    return einsum(c.sizes, c.text("equation", ""), c.tensors("tensors"));
+    return einsum(c.sizes, c.text("equation", ""), c.tensors("tensors"), productOf(c));
   });
   table.define("linalg_cross", cross);
   table.define("bilinear", [](Call& c) {

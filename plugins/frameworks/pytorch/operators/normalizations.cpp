@@ -93,8 +93,10 @@ Results channelNorm(Call& c, bool overBatch) {
   const auto vectorOf = [&](Value values) { return reshape(mean(values, {0}), {x.shape().at(1)}); };
   const auto update = [&](const std::string& name, Value seen) {
     const Value momentum = c.promoted("momentum");
-    if (c.has(name))
-      c.updates.emplace(name, c.elementwise(Op::Add, {vectorOf(seen) * momentum, c.tensor(name) * (1 - momentum)}));
+    if (!c.has(name)) return;
+    // In the shape of the statistics, so that the kernel which finds those can write it.
+    const Value updated = mean(seen, {0}) * momentum + perChannel(c, c.tensor(name), x) * (1 - momentum);
+    c.updates.emplace(name, reshape(updated, {x.shape().at(1)}));
   };
   update("running_mean", momentsOf(x, axes).mean);
   update("running_var", momentsOf(x, axes).variance * c.count(count) / c.count(count - 1));

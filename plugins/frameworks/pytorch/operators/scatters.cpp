@@ -103,7 +103,7 @@ void addScatters(Operators& table) {
   table.define("index_put _index_put_impl _unsafe_index_put", indexPut);
   table.define("put", [](Call& c) {
     const Value x = c.view(c.tensor(), {product(c.tensor().shape())});
-    const Value index = Call::checkedIndex(c.tensor("index"), x.shape()[0], true);
+    const Value index = c.checkedIndex(c.tensor("index"), x.shape()[0], true);
     const Value updates = c.view(c.tensor("source"), index.shape());
     return reshape(scatterWith(c.flag("accumulate") ? "add" : "", x, updates, {index}), c.tensor().shape());
   });

@@ -86,7 +86,7 @@ Size boundOf(Call& c, const Size& given, const Size& extent) {
 Value atInput(Call& c, const Shape& shape) {
   const Value x = c.tensor();
   const int axis = c.axis("dim", x.rank());
-  return lookUp(x, axis, reshape(Call::checkedIndex(c.tensor("index"), x.shape().at(axis), true), shape));
+  return lookUp(x, axis, reshape(c.checkedIndex(c.tensor("index"), x.shape().at(axis), true), shape));
 }
 
 Value sliceOf(Call& c) {

@@ -17,8 +17,10 @@ import torch
 from sol import _native
 from sol._core.request import Plan
 from sol._core.stages import stages_in
+from sol.pytorch.base.index_flags import require_indices_in_range
+from sol.pytorch.base.journal import drawing_from, generator_state
 from sol.pytorch.base.pages import run_stage, shared_pool
-from sol.pytorch.base.resident import on_host
+from sol.pytorch.base.resident import DeviceTensor, on_host
 from sol.pytorch.graph.graph import Graph, Step
 from sol.pytorch.graph.partition import Segment
 
@@ -27,7 +29,12 @@ from .second_order import Rerun, needs_pytorch
 from .stages import Stage, stages_of
 
 _ENGINE: Any = torch.autograd.Variable._execution_engine
-_PRESENCE = {present: torch.tensor(present, device="cpu") for present in (False, True)}
+
+
+@functools.cache
+def _truths(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    with torch.inference_mode(False):
+        return torch.tensor(False, device=device), torch.tensor(True, device=device)
 
 
 class Backward:
@@ -44,6 +51,10 @@ class Backward:
     ) -> None:
         self._executable, self._allocator = plan.executable, allocator
         self.device = graph.gpu or torch.device("cpu")
+        self.truths = _truths(self.device)
+        # The GPU whose generator its library calls draw from.
+        self.generator = graph.gpu if any(step.draws_in_library for step in segment.steps) else None
+        self.called = plan.executable.allocated_by_calls
         self._pool = shared_pool()  # Keeps it alive from step to step.
         forward, *stages = stages_in(plan.executable)
         first, end = len(forward.inputs), len(forward.inputs) + len(forward.outputs)
@@ -55,16 +66,16 @@ class Backward:
         nodes = dict(enumerate(segment.inputs)) | dict(enumerate(segment.outputs + segment.updates, first))
         private = range(first + len(segment.outputs) + len(segment.updates), end)
         # Sorted so that tensors which are adjacent in memory are freed together.
-        self._private = sorted(private, key=lambda b: [b in stage.saved for stage in self.stages])
+        self._private = sorted(set(private) - self.called, key=lambda b: [b in stage.saved for stage in self.stages])
         self.tensor_inputs = len(segment.inputs)
         self.saved_outputs = [buffer for buffer in nodes if buffer >= first and buffer in later]
         exposed = exposed_in(graph, segment)
         written = {node.root for step in graph.steps if step.schema.written for node in step.writes}
         # These are copied even if no stage reads them, since a rerun would.
         changing = {node for node in exposed if node.root in written or node not in graph.parameters}
-        self.overwritten = [
-            b for b, node in enumerate(segment.inputs) if node in changing or node in segment.visible_updates
-        ]
+        changing = (changing | segment.visible_updates) - segment.counters
+        self.overwritten = [b for b, node in enumerate(segment.inputs) if node in changing]
+        self.counters = [b for b, node in enumerate(segment.inputs) if node in segment.counters]
         self.copied = [b for b, node in nodes.items() if b in later and node in exposed and b not in self.overwritten]
         targets = [of for stage in self.stages for of, _, _ in stage.gradients]
         self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
@@ -72,10 +83,10 @@ class Backward:
 
     def begin(self, inputs: list[torch.Tensor], given: dict[int, torch.Tensor] | None = None) -> "ForwardPass | None":
         """Runs the forward pass, into any output tensors that are `given`. None if the plan does not fit the inputs."""
-        run = self._executable.begin(inputs, self._allocator)
+        run, drawn_from = self._executable.begin(inputs, self._allocator), generator_state(self.generator)
         if run is None or (outputs := run_stage(run, 0, inputs, self._private, given=given)) is None:
             return None
-        return ForwardPass(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)])
+        return ForwardPass(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)], drawn_from)
 
 
 @dataclass
@@ -92,16 +103,26 @@ class ForwardPass:
     """One forward pass. Its nodes own the saved tensors, and this holds none once they are attached."""
 
     def __init__(
-        self, plan: Backward, run: _native.Execution, inputs: list[torch.Tensor], outputs: list[torch.Tensor]
+        self,
+        plan: Backward,
+        run: _native.Execution,
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        drawn_from: torch.Tensor | None,
     ) -> None:
+        self._drawn_from = drawn_from
         self.outputs = outputs
         self.device = plan.device
         self._plan = plan
         self._run = run
         self._scalars = inputs[plan.tensor_inputs :]
-        self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in map(on_host, inputs)]
+        self._inputs = list(map(on_host, inputs) if DeviceTensor in map(type, inputs) else inputs)
+        if any(map(torch.Tensor.is_inference, self._inputs)):
+            self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in self._inputs]
         for buffer in plan.overwritten:
             self._inputs[buffer] = inputs[buffer].clone()
+        for buffer in plan.counters:  # Their values do not matter to a rerun, so neither do their versions.
+            self._inputs[buffer] = self._inputs[buffer].data
         self._used_results: dict[int, weakref.ref[torch.Tensor]] = {}
         self._passes: dict[int, _BackwardPass] = {}  # By the number of autograd's task.
 
@@ -117,13 +138,13 @@ class ForwardPass:
             saved[buffer] = saved[buffer].detach().clone()
 
         # Holds the node's result, because in older releases a node's Python object does not keep the node alive.
-        keeper = _Keeper.apply(*tracked[: plan.tensor_inputs])
+        keeper = _keep(*tracked[: plan.tensor_inputs])
         links: dict[int, torch.Tensor] = {}
         for stage in plan.stages:
             outputs = [tracked[output] for output, _ in stage.output_gradients]
             parts = keeper, [saved[buffer] for buffer in stage.saved], outputs
             edges = *(links[number] for number in stage.feeds), *(tracked[of] for of, _, _ in stage.gradients)
-            links[stage.number], *made = SolStage.apply(self, stage, parts, *edges)
+            links[stage.number], *made = _add_stage(self, stage, parts, *edges)
             for (output, _), tensor in zip(stage.output_gradients, made, strict=True):
                 tracked[output] = tensor
         self._used_results = {buffer: weakref.ref(tracked[buffer]) for buffer in plan.used_results}
@@ -134,6 +155,7 @@ class ForwardPass:
     ) -> list[Any]:
         task = torch._C._current_graph_task_id()
         if (state := self._passes.get(task)) is None:
+            require_indices_in_range()
             state = self._passes[task] = _BackwardPass(dict(self._plan.readers))
             _ENGINE.queue_callback(functools.partial(self._passes.pop, task))
         given = {
@@ -141,7 +163,8 @@ class ForwardPass:
         }
         if state.rerun is None and given and (reason := needs_pytorch(given.values())):
             results = {buffer: result() for buffer, result in self._used_results.items()}
-            state.rerun = self._plan.rerun.start([*keeper.grad_fn.saved_tensors, *self._scalars], results, reason)
+            with drawing_from(self._plan.generator, self._drawn_from):
+                state.rerun = self._plan.rerun.start([*keeper.grad_fn.saved_tensors, *self._scalars], results, reason)
 
         if state.rerun is not None:
             state.rerun.pull_back({output: tensor for (output, _), tensor in given.items()})
@@ -157,12 +180,13 @@ class ForwardPass:
         buffers.update(zip(stage.saved, saved, strict=True))
         for buffer in stage.inputs:
             if buffer in self._plan.presences:
-                buffers[buffer] = _PRESENCE[self._plan.presences[buffer] in state.present]
+                buffers[buffer] = self._plan.truths[self._plan.presences[buffer] in state.present]
             elif buffer not in buffers:
                 buffers[buffer] = run.blank(buffer)
             elif not run.fits(buffer, buffers[buffer]):
                 buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer))
-        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], stage.outputs) or {})
+        private = [buffer for buffer in stage.outputs if buffer not in self._plan.called]
+        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], private) or {})
         gradients = [
             None if state.present.isdisjoint(needs) else on_host(buffers[own]) for _, own, needs in stage.gradients
         ]
@@ -207,3 +231,8 @@ class _Keeper(torch.autograd.Function):
     def forward(ctx: Any, *inputs: torch.Tensor) -> Any:
         ctx.save_for_backward(*inputs)
         return torch.empty(0, dtype=torch.float32, device="cpu")
+
+
+# Function.apply would first look at each argument for torch.func, under which no plan runs.
+_add_stage = super(torch.autograd.Function, SolStage).apply
+_keep = super(torch.autograd.Function, _Keeper).apply

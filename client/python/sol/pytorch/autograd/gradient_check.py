@@ -9,6 +9,7 @@ import torch
 
 from sol._core import log
 from sol._core.tolerance import NUDGE, SLACK, Spread, first_wrong_gradient
+from sol.pytorch.base.journal import drawing_from, generator_state
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.resident import on_host
@@ -59,7 +60,8 @@ class GradientCheck:
                 raise RuntimeError("the plan does not hold for these inputs")
             return call.attach()
 
-        found, expected = self._gradients(compiled), self._gradients(self._in_pytorch)
+        # PyTorch goes first, since its cache of cuDNN's plans keeps the layouts of whichever call comes first.
+        expected, found = self._gradients(self._in_pytorch), self._gradients(compiled)
         spreads = list(map(_spread_of, found, expected))
         if first_wrong_gradient(spreads, 1, tolerance) is None:
             return
@@ -73,6 +75,7 @@ class GradientCheck:
     def _gradients(self, forward: _Forward, nudges: bool = False) -> _Samples:
         """Runs a forward and a backward pass, and returns a sample of each input's gradient."""
         release_freed_memory()
+        gpu = self._graph.gpu if any(step.draws_in_library for step in self._segment.steps) else None
         inputs = [t.clone() if t.is_inference() else t.detach() for t in self._inputs]
         for i, tensor in enumerate(inputs[: len(self._segment.inputs)]):
             if nudges and tensor.is_floating_point():
@@ -81,7 +84,8 @@ class GradientCheck:
             inputs[i].requires_grad_(i in self._wanted)
         # A checkpoint around the model counts the tensors that are saved.
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_packed, _unpacked):
-            made = forward(inputs)[: len(self._segment.outputs)]
+            with drawing_from(gpu, generator_state(gpu)):
+                made = forward(inputs)[: len(self._segment.outputs)]
             totals = [(each * self._cotangent(i, each)).sum() for i, each in enumerate(made) if each.requires_grad]
         del made
         samples: _Samples = [None] * len(inputs)
@@ -110,6 +114,8 @@ class GradientCheck:
 
     def _cotangent(self, position: int, output: torch.Tensor) -> torch.Tensor:
         cotangent = self._noise_like(output, position + 1)
+        if not output.is_cpu:  # For cuDNN, as above.
+            cotangent = torch.empty_like(output).copy_(cotangent)
         if position not in self._not_finite:
             is_finite = output.detach().isfinite()
             self._not_finite[position] = is_finite.new_zeros(()) if is_finite.all() else ~is_finite

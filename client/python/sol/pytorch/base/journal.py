@@ -1,5 +1,7 @@
 """Undoes what a run did to tensors and to the random number generators."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -46,3 +48,21 @@ class Journal:
             tensor, before = self._saved.popitem()[1]
             with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
                 tensor.data.copy_(before)  # Through `data`, so the version counter does not change.
+
+
+def generator_state(gpu: torch.device | None) -> torch.Tensor | None:
+    """The state of a GPU's generator. It has none to show while a graph is being captured."""
+    if gpu is None or torch.cuda.is_current_stream_capturing():
+        return None
+    return torch.cuda.default_generators[gpu.index].get_state()
+
+
+@contextlib.contextmanager
+def drawing_from(gpu: torch.device | None, state: torch.Tensor | None) -> Iterator[None]:
+    """Sets a GPU's generator to a state for a while, if there is one."""
+    if gpu is None or state is None:
+        yield
+        return
+    with torch.random.fork_rng([gpu]):
+        torch.cuda.set_rng_state(state, gpu)
+        yield

@@ -51,6 +51,9 @@ def current_mode() -> tuple[object, ...]:
         _precision("cuda", "matmul"),
         _precision("cuda", "conv"),
         _C._get_deterministic_algorithms(),
+        _C._get_flash_sdp_enabled(),
+        _C._get_mem_efficient_sdp_enabled(),
+        _C._get_cudnn_sdp_enabled(),
     )
 
 
@@ -67,3 +70,8 @@ def determinism() -> Determinism:
     if not (torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic):
         flags |= Determinism.Conv_NonDeterministic
     return flags
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured, during which nothing may wait for the GPU."""
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]

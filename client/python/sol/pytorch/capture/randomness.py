@@ -16,8 +16,9 @@ NAMES = frozenset({*_DROPOUTS, _ATTENTION, "aten::bernoulli_"})
 class Host(Protocol):
     """What this module needs of the Recorder."""
 
-    # A rate of 0 is recorded like any other, so that a sweep which includes it shares one plan.
-    keeps_idle_dropout: bool
+    @property
+    def keeps_idle_dropout(self) -> bool:
+        """Whether a rate of 0 is recorded like any other, so that a sweep which includes it shares one plan."""
 
     def call_own(self, function: Callable[..., torch.Tensor], named: dict[str, Any]) -> torch.Tensor: ...
     def call_for_draws(self, function: Callable[[], torch.Tensor]) -> torch.Tensor: ...
@@ -72,7 +73,9 @@ def with_pytorchs_draws(host: Host, name: str, named: dict[str, Any]) -> torch.T
 
     def drop() -> torch.Tensor:
         ones = torch.ones_like(tensor)
-        factors = torch.feature_dropout(ones, rate, True) if _DROPOUTS[name] else torch.dropout(ones, rate, True)
+        # On a GPU, dropout draws otherwise when it is in place.
+        plain = torch.dropout_ if name.endswith("_") and not ones.is_cpu else torch.dropout
+        factors = (torch.feature_dropout if _DROPOUTS[name] else plain)(ones, rate, True)
         dropped: torch.Tensor = tensor.mul_(factors) if name.endswith("_") else tensor * factors
         return dropped
 

@@ -29,7 +29,7 @@ from sol.pytorch.graph.symbolic import pinned, plain
 from sol.pytorch.graph.tracking import Checkpoints, FunctionCall, changes_the_past
 from sol.pytorch.guards.interception import observing
 
-from . import randomness, recurrent
+from . import libraries, randomness, recurrent
 from .builder import GraphBuilder
 from .rewrites import COMPUTATIONS, VIEWS
 
@@ -51,7 +51,7 @@ class Recorder(TorchDispatchMode):
         self.failure: Unsupported | None = None
         self.gave_up = False
         self.values_read = 0
-        self.keeps_idle_dropout = keeps_idle_dropout
+        self._keeps_idle_dropout = keeps_idle_dropout
         self.idle: set[Node] = set()  # The operands and results of dropout with a rate of 0, which share memory.
         self.checkpoints = Checkpoints()
         self.hid_a_write = False  # Whether a write was hidden from autograd.
@@ -66,6 +66,11 @@ class Recorder(TorchDispatchMode):
         self._journal = journal
         self._spared: set[Node] = set()
         self._unversioned: set[Node] = set()
+
+    @property
+    def keeps_idle_dropout(self) -> bool:
+        """On a GPU, where plans are quick to make, it would cost more in each step than it saves once."""
+        return self._keeps_idle_dropout and self._graph.gpu is None
 
     def give_up(self, reason: str) -> None:
         self.failure, self.gave_up = self.failure or NeedsDynamo(reason), True
@@ -145,7 +150,8 @@ class Recorder(TorchDispatchMode):
             if any(self._builder.known(t) or self.is_outside(t) for t in self._prepare_for_effects(schema, named)):
                 self.give_up("an autograd.Function writes to a tensor that it has not made")
             return run()
-        if schema.name in randomness.NAMES and not (self.failure or self._drawing):
+        kernel = self._attempt(self._attention_kernel, named, autocast) if schema.name == libraries.ATTENTION else None
+        if schema.name in randomness.NAMES and not (self.failure or self._drawing or kernel):
             rewrite = randomness.with_pytorchs_draws if self._framework_rng else randomness.with_own_draws
             if (drawn := rewrite(self, schema.name, named)) is not None:
                 return drawn
@@ -154,7 +160,7 @@ class Recorder(TorchDispatchMode):
                 return recurrent.layer_by_layer(func, named)
         if schema.name == "aten::_pack_padded_sequence" and not self.failure:
             return self._pack(named, run)
-        if schema.name == "aten::cross_entropy_loss" and torch.is_grad_enabled():
+        if schema.name == "aten::cross_entropy_loss" and torch.is_grad_enabled() and self.keeps_idle_dropout:
             named.setdefault("label_smoothing", 0.0)  # So that a sweep which includes 0 shares one plan.
         if (schema.name in VIEWS or schema.name in COMPUTATIONS) and not (self.failure or schema.written):
             rewritten = self._rewrite(schema.name, args, kwargs, run, autocast)
@@ -177,13 +183,23 @@ class Recorder(TorchDispatchMode):
             result = run()
         self.values_read += schema.reads_value
         if step is not None:
-            step.autocast = autocast
+            step.autocast, step.extras = autocast, kernel
             self._attempt(self._finish, step, tensors, result)
             self._attempt(self._note_layout, step, named, result)
             step.deliberate |= self._framework_rng and schema.random and func.namespace == "aten"
             if self._drawing and schema.name in randomness.NAMES:
                 step.fallback = "framework_rng is on"
         return result
+
+    def _attention_kernel(self, named: dict[str, Any], autocast: Autocast) -> dict[str, Any] | None:
+        if self._graph.library_setting == "never":
+            return None
+        if named.get("dropout_p"):  # A plan repeats the calls inside a checkpoint, which would then draw again.
+            operands = [self._builder.known(tensor) for tensor in tensors_in([*named.values()])]
+            if self.checkpoints.current() or not libraries.draws_in_order(self._graph, operands):
+                return None
+        with as_in_pytorch({}):
+            return libraries.attention_kernel(self._graph, named, autocast)
 
     def _finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
         step.checkpoint = self.checkpoints.current() if step.grad_enabled else 0

@@ -73,11 +73,14 @@ class Recording:
 
 
 def record(
-    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool = True
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, idle_dropout: bool = True
 ) -> Recording:
-    """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them."""
+    """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them.
+
+    `libraries` is as sol.config["libraries"].
+    """
     try:
-        return _record(model, run, call, symbols, idle_dropout)
+        return _record(model, run, call, symbols, libraries, idle_dropout)
     except NeedsPlainDropout:
         idle_dropout = False
     except Unsupported as reason:
@@ -87,7 +90,7 @@ def record(
             return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
         log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
         symbols = Symbols()
-    return record(model, run, call, symbols, idle_dropout)
+    return record(model, run, call, symbols, libraries, idle_dropout)
 
 
 def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
@@ -129,9 +132,12 @@ def _hints_on(call: Call, marks: list[tuple[bool, dict[str, Any]]], users_names:
     return hints
 
 
-def _record(model: object, run: Callable[..., Any], call: Call, symbols: Symbols, idle_dropout: bool) -> Recording:
+def _record(
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, idle_dropout: bool
+) -> Recording:
     release_pool()
     recording, builder = Recording(symbols, marks=_marks_of(call)), GraphBuilder()
+    builder.graph.library_setting, builder.graph.offloads = libraries, config.planning.placement.offloads
     recorder = Recorder(builder, recording.journal, idle_dropout)
     watch = RecordingWatch(recorder, call, symbolic=bool(symbols.numbers))
     state = watch.state

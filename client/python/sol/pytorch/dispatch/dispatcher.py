@@ -15,6 +15,7 @@ from sol._core.config import config
 from sol._core.guards.snapshots import Snapshot, of_dict
 from sol._core.options import Options
 from sol._core.stats import count
+from sol.pytorch.base import index_flags
 from sol.pytorch.base.refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from sol.pytorch.base.resident import with_plain_tensors
 from sol.pytorch.execute.segment_compiler import describe
@@ -67,6 +68,8 @@ class Dispatcher:
         # Runs one call. Inside a larger model that is being traced, it just runs the original.
         if torch.compiler.is_compiling() or current.observer is not None:
             return self._run(*args, **kwargs)
+        if index_flags.of_gpus:
+            index_flags.require_indices_in_range()
         shortcut = self.tracer.shortcut
         if shortcut is not None and not kwargs and (result := shortcut(args)) is not None:
             self.tracer.misses = 0

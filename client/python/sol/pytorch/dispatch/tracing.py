@@ -22,7 +22,7 @@ from sol._core.request import Settings
 from sol._core.stats import count
 from sol._determinism import Determinism
 from sol.pytorch.base.journal import Journal
-from sol.pytorch.base.modes import current_mode, determinism, obstacle
+from sol.pytorch.base.modes import current_mode, determinism, is_capturing, obstacle
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
 from sol.pytorch.capture.dimensions import Dimensions, Symbols
@@ -135,6 +135,8 @@ class Tracer:
                 outputs = specialization.run(call)
             except _native.Error as error:
                 raise Unsupported(str(error)) from None
+            except torch.OutOfMemoryError:  # Its message has sizes, and would be logged for each call.
+                raise Unsupported(f"{specialization.compiled.graph.gpu} is out of memory") from None
             if outputs is not None:
                 self.misses = 0
                 return specialization, _finish(specialization, call, outputs)
@@ -147,6 +149,10 @@ class Tracer:
     def _first_call(self, kind: Kind, call: Call) -> tuple[Specialization, Any]:
         if kind.pending is not None:
             raise NotYet("its plan is being compiled")
+        if is_capturing():
+            raise Unsupported(
+                "a CUDA graph is being captured, and no plan is ready that runs without waiting for the GPU"
+            )
         self._count_miss()
         recording = self._record(kind, call)
         if recording.changed_state and (config["strict"] or (recording.may_be_repeated and not kind.state_changes)):
@@ -174,8 +180,13 @@ class Tracer:
         finally:
             del refused  # Or this frame and its traceback would keep each other alive.
 
+    def _libraries(self) -> str:
+        """PyTorch's kernels follow its own switches, so a model with flags of its own does not call them unasked."""
+        setting = config.planning.libraries
+        return "never" if setting == "auto" and self._options.determinism is not None else setting
+
     def _record(self, kind: Kind, call: Call) -> Recording:
-        recording = record(self._model, self._run, call, kind.dimensions.symbols(call))
+        recording = record(self._model, self._run, call, kind.dimensions.symbols(call), self._libraries())
         if recording.capture is not None:  # Drops specializations that hold weights the model has replaced.
             kind.specializations = [
                 v for v in kind.specializations if v.owned <= recording.reachable or v.applies_to(call)
@@ -187,7 +198,7 @@ class Tracer:
         effects = [tensor.detach().clone() for tensor in _effects_of(first)]
         first.undo(call)
         release_freed_memory()
-        second = record(self._model, self._run, call, first.symbols)
+        second = record(self._model, self._run, call, first.symbols, self._libraries())
         if second.capture is not None and not difference(_effects_of(second), effects, 0):
             return second
         second.undo(call)
@@ -260,7 +271,7 @@ class Tracer:
         benchmarks = not config["strict"] and can_benchmark(recording, capture)
         for launch in specialization.compiled.launches:
             launch.gradient_tolerance = tolerance if config["verify"] else None
-        while (outputs := specialization.run(call, journal := Journal())) is not None:
+        while (outputs := specialization.run(call, journal := _journal_for(capture.graph))) is not None:
             results = outputs[: len(specialization.compiled.graph.outputs)]
             alike = [tensor.requires_grad for tensor in results] == capture.differentiable
             found = config["verify"] and difference(results + capture.written, capture.expected, tolerance, slack)
@@ -325,6 +336,13 @@ class Tracer:
 
 def _effects_of(recording: Recording) -> list[torch.Tensor]:
     return [*Call((recording.result,), {}).tensors, *recording.journal.written()]
+
+
+def _journal_for(graph: Graph) -> Journal:
+    journal = Journal()
+    if any(step.draws_in_library for step in graph.steps):
+        journal.before_drawing()
+    return journal
 
 
 def _waits() -> bool:

@@ -27,7 +27,8 @@ def frozen_inputs(graph: Graph, segment: Segment, trace: Trace) -> tuple[int, ..
     # One with gaps is copied for each call.
     dense = {node for node in segment.inputs if dense_order(node.shape, node.strides) is not None} - written
     tensors = [i for i, node in enumerate(segment.inputs) if node in graph.parameters and node in dense]
-    numbers = [len(segment.inputs) + i for i in range(len(trace.scalars)) if i not in trace.keys.values()]
+    constants = range(len(trace.scalars) - trace.flags_indices)
+    numbers = [len(segment.inputs) + i for i in constants if i not in trace.keys.values()]
     return (*tensors, *numbers)
 
 

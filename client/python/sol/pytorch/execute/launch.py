@@ -7,10 +7,12 @@ from sol._core.request import Plan
 from sol._core.stages import stages_in
 from sol.pytorch.autograd.backward import Backward
 from sol.pytorch.autograd.gradient_check import GradientCheck
+from sol.pytorch.base.index_flags import flags_of
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.modes import is_capturing
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.tensors import allocate, dense_order, exact_order
-from sol.pytorch.graph.draws import draw_keys, draws_key
+from sol.pytorch.graph.draws import draw_keys, draw_keys_on, draws_key
 from sol.pytorch.graph.graph import Graph
 from sol.pytorch.graph.partition import Segment
 from sol.pytorch.graph.replay import Values
@@ -29,8 +31,9 @@ class Launch:
         self.segment = segment
         self._name, self._graph, self._cache = name, graph, cache
         self.scalars = list(map(cache.intern, trace.scalars)) if plan.network.frozen else trace.scalars
-        if graph.gpu is not None:  # Keys are drawn on the host in each call.
-            self.scalars = [t if i in trace.keys.values() else t.to(graph.gpu) for i, t in enumerate(self.scalars)]
+        if graph.gpu is not None:
+            self.scalars = [tensor.to(graph.gpu) for tensor in self.scalars]
+        self.flags = flags_of(graph.gpu) if graph.gpu is not None and trace.flags_indices else None
         inputs = enumerate(segment.inputs)
         self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
         # Where among the plan's inputs each step gets its key.
@@ -39,6 +42,8 @@ class Launch:
             for step, place in trace.keys.items()
             if draws_key(step.schema.rate, step.arguments)
         }
+        self._zeros = [self.scalars[position - len(segment.inputs)] for position in self.keys.values()]
+        self._reads_host = any(node.on_host and node.nbytes and node.shape for node in segment.inputs)
         self.gradient_tolerance: float | None = None  # If it is set, the next run first checks the backward pass.
         self.adopt(plan)
 
@@ -46,6 +51,9 @@ class Launch:
         """Switches to another plan. Calls that await their backward pass keep the plan that they began with."""
         self.plan = plan
         self.allocator = self._allocator_for(executable := plan.executable)
+        if self.flags is not None:
+            position = len(self.segment.outputs) + len(self.segment.updates)
+            self._flag_buffer = stages_in(executable)[0].outputs[position]
         self.backward = None
         if len(executable.stages) > 1:
             self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys, self.allocator)
@@ -63,28 +71,32 @@ class Launch:
             return offloading_allocator({outputs[i] for i, node in enumerate(self.segment.outputs) if node in lasting})
         if self._graph.gpu is None:
             return allocate
-        on_host = [node.on_host for node in self.segment.inputs] + [tensor.is_cpu for tensor in self.scalars]
-        return zero_copy_allocator(self._graph.gpu, {position for position, there in enumerate(on_host) if there})
+        on_host = {position for position, node in enumerate(self.segment.inputs) if node.on_host}
+        return zero_copy_allocator(self._graph.gpu, on_host, len(executable.stages))
 
-    def run(self, values: Values, journal: Journal | None) -> bool:
-        """Without a journal, nothing can undo its writes. It makes none if it returns False."""
+    def run(self, values: Values, journal: Journal, is_final: bool = False) -> bool:
+        """If it `is_final`, its writes are not saved for undoing. It makes none if it returns False."""
         if self.backward is None:
-            return self._run(values, journal)
+            return self._run(values, journal, is_final)
         with torch.enable_grad():  # The model may have turned them on itself.
-            return self._run(values, journal)
+            return self._run(values, journal, is_final)
 
-    def _run(self, values: Values, journal: Journal | None) -> bool:
-        segment = self.segment
-        inputs = [values[node] for node in segment.inputs] + self.scalars
+    def _run(self, values: Values, draws: Journal, is_final: bool) -> bool:
+        segment, journal = self.segment, None if is_final else draws
+        inputs = [*map(values.__getitem__, segment.inputs), *self.scalars]
         for position in self.copied:
             tensor, node = inputs[position], segment.inputs[position]
             if exact_order(tensor.shape, tensor.stride()) != exact_order(node.shape, node.strides):
                 return False  # The results would have another order.
             inputs[position] = tensor.contiguous()
+        if self._graph.gpu is not None and is_capturing():
+            run = self.plan.executable.begin(inputs, self.allocator)
+            if run is None or run.waits() or self._reads_host:
+                return False
         if self.keys:
-            assert journal is not None
-            journal.before_drawing(on_gpus=False)
-            for position, key in zip(self.keys.values(), draw_keys(len(self.keys)), strict=True):
+            draws.before_drawing(on_gpus=False)
+            keys = draw_keys(len(self.keys)) if self._graph.gpu is None else draw_keys_on(self._zeros)
+            for position, key in zip(self.keys.values(), keys, strict=True):
                 inputs[position] = key
 
         if self.backward is not None and (tolerance := self.gradient_tolerance) is not None:
@@ -93,17 +105,31 @@ class Launch:
             check.require_agreement(self.backward, self.plan.executable.variables, tolerance)
             release_freed_memory()
         given = self._donate(inputs, journal) if self._aliases else {}
-        call = self.backward and self.backward.begin(inputs, given)
-        if self.backward and not call:
+        is_beyond_undoing = bool(given) and is_final and self._graph.libraries is not None
+        if self.flags is not None:
+            inputs[-1], flag_on_host = self.flags.current()
+            given[self._flag_buffer] = inputs[-1]
+        try:
+            call = self.backward and self.backward.begin(inputs, given)
+            if self.backward and not call:
+                return False
+            outputs = call.outputs if call else self.execute(inputs, self.allocator, given=given)
+        except _native.Error as error:
+            if is_beyond_undoing:  # PyTorch would update those tensors a second time.
+                raise RuntimeError(f"{self._name} may have updated some of its buffers, and then: {error}") from None
+            raise
+        if outputs is None:
             return False
-        if (outputs := call.outputs if call else self.execute(inputs, self.allocator, given=given)) is None:
-            return False
-        # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.
-        with torch.no_grad():
-            self._update(values, journal, outputs, tracked=False)
+        if self.flags is not None:
+            flag_on_host.copy_(inputs[-1], non_blocking=True)
+        if segment.updates:
+            # A checkpoint may end the run as the tensors are saved, by when PyTorch would have made its updates.
+            with torch.no_grad():
+                self._update(values, journal, outputs, tracked=False)
         if call:
             outputs = call.attach()
-            self._update(values, journal, outputs, tracked=True)
+            if segment.tracked_updates:
+                self._update(values, journal, outputs, tracked=True)
         values.update(zip(segment.outputs, outputs, strict=False))
         return True
 

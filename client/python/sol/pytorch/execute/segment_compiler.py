@@ -1,19 +1,20 @@
 """Makes a CompiledGraph of a graph, by asking the daemon for each segment's plan."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from sol import _native
 from sol._core.request import Network, Plan, Settings, request_plan
+from sol.pytorch.base.index_flags import can_flag
 from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import overlapping
 from sol.pytorch.capture.dimensions import Symbols
-from sol.pytorch.graph.graph import Graph, Node, Step, substitute
+from sol.pytorch.graph.graph import Graph, Node, Step, leaves_of, substitute
 from sol.pytorch.graph.partition import Partition, Segment
-from sol.pytorch.graph.trace import Trace
+from sol.pytorch.graph.trace import Trace, is_wide
 
 from .allocators import placement_of
 from .compiled_graph import CompiledGraph
@@ -21,6 +22,7 @@ from .frozen import PrepackCache, frozen_inputs
 from .launch import Launch
 
 _MOST_PLANS = 256
+_INDICES = ("index", "indices", "target")  # The arguments whose values the plugin checks.
 
 
 class _Rejected(Exception):
@@ -54,7 +56,7 @@ class SegmentCompiler:
         waiting: Callable[[], None] | None = None,
     ) -> CompiledGraph:
         if graph.gpu is not None:
-            settings = settings.placed(placement_of(graph.gpu))
+            settings = _on_gpu(settings, graph, graph.gpu)
         writes = any(node.root.step is None for step in graph.steps for node in step.writes)
         shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
         while True:
@@ -77,11 +79,13 @@ class SegmentCompiler:
             labels.setdefault(node, [None] * len(node.shape))[axis] = symbol
         varying = {graph.inputs[position].shape[axis] for position, axis in symbols.numbers}
         launches: dict[Segment, Launch] = {}
+        flags_indices = False
         for stage in partition.stages:
             if isinstance(stage, Step):
                 labels.update(_guess_labels(stage, varying, symbols.retry, partition.real_views))
                 continue
-            trace = Trace(graph, stage, labels)
+            flags_indices |= can_flag(graph.gpu) and any(map(_takes_indices, stage.steps))
+            trace = Trace(graph, stage, labels, flags_indices)
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
             text = trace.text(vdims=symbols.vdims, tentative=tentative) if symbols.vdims and not launches else None
             frozen = frozen_inputs(graph, stage, trace) if settings.freeze else ()
@@ -130,6 +134,21 @@ class SegmentCompiler:
             while len(self._plans) > _MOST_PLANS:
                 del self._plans[next(iter(self._plans))]
         return self._plans[key]
+
+
+def _on_gpu(settings: Settings, graph: Graph, gpu: torch.device) -> Settings:
+    placement = placement_of(gpu)
+    if is_wide(graph):
+        placement = placement._replace(options=f"{placement.options} wide-offsets".lstrip())
+    if graph.libraries and not settings.asks_for_tuning:  # So the daemon has no need of the GPU.
+        settings = replace(settings, autotuning=False)
+    return settings.placed(placement)
+
+
+def _takes_indices(step: Step) -> bool:
+    names = ("self",) if step.schema.name == "aten::one_hot" else _INDICES
+    given = leaves_of([step.arguments.get(name) for name in names])
+    return any(isinstance(node, Node) and not node.dtype.is_floating_point for node in given)
 
 
 def _reject(graph: Graph, rejected: Step, reason: str) -> None:

@@ -137,7 +137,7 @@ class Planner:
             return results
 
         call = Call((*inputs, *used), {})
-        recording = record(tuple(self.watched), run, call, symbols)
+        recording = record(tuple(self.watched), run, call, symbols, libraries="never")
         recording.undo(call)
         restore(recording.snapshots)
         if recording.capture is None:

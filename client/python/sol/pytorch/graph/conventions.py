@@ -28,7 +28,8 @@ def _filled(value: float, device: torch.device) -> torch.Tensor:
 def _slope(function: Callable[..., torch.Tensor], device: torch.device, *point: float) -> float:
     """The derivative by the first argument. It calls the node directly, as autograd's engine would start threads."""
     result = function(*(_filled(value, device) for value in point))
-    gradients = result.grad_fn(torch.ones_like(result))  # type: ignore[misc, operator]
+    with torch.no_grad():  # Some nodes have another formula for a pass that is differentiated in turn.
+        gradients = result.grad_fn(torch.ones_like(result))  # type: ignore[misc, operator]
     return float((gradients[0] if isinstance(gradients, tuple) else gradients).detach()[0])
 
 

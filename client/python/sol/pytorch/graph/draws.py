@@ -10,14 +10,23 @@ from typing import Any
 
 import torch
 
+from sol.pytorch.base.modes import is_capturing
+
 from .schemas import own_schema
 
 _ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))
-_DRAWS_AT_ONCE = 2**17
+_DRAWS_AT_ONCE = {True: 2**17, False: 2**25}  # By whether they are on the CPU, where they should fit the cache.
 
 
 def draw_keys(count: int) -> tuple[torch.Tensor, ...]:
     return torch.empty(count, dtype=torch.int64, device="cpu").random_().unbind()
+
+
+def draw_keys_on(zeros: list[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """A key for each of these zeros on a GPU. The keys get there as a kernel's arguments, so the host does not wait."""
+    if is_capturing():  # Each replay needs new ones. Pairs align them.
+        return zeros[0].new_empty(len(zeros), 2).random_()[:, 0].unbind()
+    return torch._foreach_add(zeros, torch.empty(len(zeros), dtype=torch.int64, device="cpu").random_().tolist())
 
 
 def _signed(bits: int) -> int:
@@ -39,8 +48,8 @@ def _draws(chance: float, shape: Sequence[int], like: torch.Tensor, random_key: 
     key = int(draw_keys(1)[0] if random_key is None else random_key)
     bound = math.ceil(float(torch.scalar_tensor(chance, dtype=torch.float32)) * 2**24)
     draws = torch.empty(math.prod(shape), dtype=like.dtype, device=like.device)
-    for start in range(0, len(draws), _DRAWS_AT_ONCE):
-        part = draws[start : start + _DRAWS_AT_ONCE]
+    for start in range(0, len(draws), at_once := _DRAWS_AT_ONCE[like.is_cpu]):
+        part = draws[start : start + at_once]
         bits = _hashed(torch.arange(len(part), dtype=torch.int32, device=like.device).add_(_signed(key + start)))
         part.copy_(_shifted(_hashed(bits.bitwise_xor_(_signed(key >> 32))), 8) < bound)
     return draws.view(shape)

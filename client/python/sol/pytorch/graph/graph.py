@@ -77,6 +77,15 @@ class Step:
         return bool(self.differentiable)
 
     @property
+    def calls_attention_kernel(self) -> bool:
+        return self.extras is not None and "kernel" in self.extras
+
+    @property
+    def draws_in_library(self) -> bool:
+        """Whether a plan makes this call with random numbers from the GPU's generator."""
+        return self.calls_attention_kernel and bool(self.arguments.get("dropout_p"))
+
+    @property
     def is_view(self) -> bool:
         """Whether it only makes a view, which can be made again wherever it is needed."""
         return self.fallback is None and not self.writes and bool(self.results) and self.results[0].source is not None
@@ -94,6 +103,20 @@ class Graph:
     sizes: list[Expression] = field(default_factory=list)  # Integer outputs.
     reads_layout: bool = False  # It holds only for inputs with these very sizes and strides.
     gpu: torch.device | None = None  # Where its tensors are, unless they are all on the host.
+    library_setting: str = "never"  # As sol.config["libraries"], after what rules library calls out.
+    offloads: bool = False  # Whether tensors on the host go to a device, where PyTorch's kernels cannot follow.
+
+    @property
+    def libraries(self) -> str | None:
+        """The contractions that go to PyTorch's kernels: "all", those in "bfloat16", or None."""
+        return self.libraries_on(self.gpu)
+
+    def libraries_on(self, gpu: torch.device | None) -> str | None:
+        if self.library_setting == "never" or (gpu is None and self.offloads):
+            return None
+        if self.library_setting == "always" or gpu is not None:
+            return "all"
+        return "bfloat16" if torch.cpu._is_amx_tile_supported() else None
 
     def measured_in(self, value: Any) -> Iterator[Node]:
         """The tensors whose sizes an argument, an expression or a guard uses."""

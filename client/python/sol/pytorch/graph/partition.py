@@ -26,6 +26,7 @@ class Segment:
     updates: list[Node] = field(default_factory=list)  # The inputs that it writes. Their values follow the outputs.
     visible_updates: set[Node] = field(default_factory=set)  # The updates that are not running statistics.
     tracked_updates: set[Node] = field(default_factory=set)  # Those that autograd follows.
+    counters: set[Node] = field(default_factory=set)  # Integer updates that nothing else in it reads.
     defined: set[Node] = field(default_factory=set)
     carried: dict[Node, Node] = field(default_factory=dict)  # Maps a size-carrier output to the tensor it measures.
     carriers: dict[Node, Node] = field(default_factory=dict)  # Maps an earlier segment's tensor to its size carrier.
@@ -108,6 +109,9 @@ class Partition:
             self._realize(node)
         for node in graph.measured_in([*graph.sizes, *self.guards]):
             self._measure(node)
+        for segment in self.stages:
+            if isinstance(segment, Segment):
+                segment.counters = _counters_in(segment)
         graph.reads_layout |= len(self.stages) > 1 and _writes_to_a_doubtful_copy(graph)
 
     def _add_stages(self, steps: list[Step], compiles: bool) -> None:
@@ -189,6 +193,11 @@ class Partition:
             home.guards.append(guard)
         elif nodes:
             self.guards.append(guard)
+
+
+def _counters_in(segment: Segment) -> set[Node]:
+    read = {node.root for step in segment.steps for node in step.operands if step.writes != [node]}
+    return {node for node in segment.visible_updates if not node.dtype.is_floating_point and node.root not in read}
 
 
 def _leave_the_host_to_pytorch(graph: Graph) -> None:

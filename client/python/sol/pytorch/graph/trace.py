@@ -14,6 +14,7 @@ from .graph import Computed, Graph, Node, Step
 from .partition import Segment
 
 _VERSION = 2
+_MOST_NARROW = 2**30  # Half of what 32 bits can count, since a plan may pad a tensor.
 # Arguments that are left out, because their effect shows in the result, which the trace describes.
 _IMPLIED = frozenset(
     (
@@ -30,6 +31,7 @@ _IMPLIED = frozenset(
 )
 # Floats are inputs, so that a sweep over one shares a plan, unless the value selects an algorithm or gives a size.
 _LITERALS = frozenset(("exponent", "ord", "dropout", "scale_factors", "scales", "scales_d", "scales_h", "scales_w"))
+_PADS = ("aten::pad", "aten::constant_pad_nd")
 
 # For each of a tensor's dimensions: None if it is fixed, or else a label that it shares only with equal dimensions.
 Labels = Mapping[Node, Sequence[Hashable | None]]
@@ -38,6 +40,8 @@ Labels = Mapping[Node, Sequence[Hashable | None]]
 def _is_literal(step: Step, name: str) -> bool:
     if name == step.schema.rate:
         return False
+    if step.calls_attention_kernel:
+        return True
     if name in ("p", "dropout_p") and (name != "p" or "dropout" in step.schema.name):
         return not step.arguments[name]
     return name in _LITERALS or name == "p" or step.schema.name == "aten::arange"
@@ -71,10 +75,17 @@ def order_of(node: Node, compiled: bool) -> list[int]:
     return dense_order(node.shape, node.strides) or list(range(len(node.shape)))
 
 
+def is_wide(graph: Graph) -> bool:
+    """Whether its kernels count elements in 64 bits."""
+    is_possible = graph.gpu is not None and graph.gpu.type == "cuda"
+    return is_possible and any(math.prod(node.shape) > _MOST_NARROW for node in graph.nodes)
+
+
 class Trace:
     """One segment's trace. Tensors are renumbered, so that the segments of repeated layers have equal traces."""
 
-    def __init__(self, graph: Graph, segment: Segment, labels: Labels) -> None:
+    def __init__(self, graph: Graph, segment: Segment, labels: Labels, flags_indices: bool = False) -> None:
+        """With `flags_indices`, the plan's last input and output are the flag that index_flags.py describes."""
         self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
         self.keys: dict[Step, int] = {}  # Which of those is the key of each step that draws random numbers.
         self.symbols: dict[Hashable, tuple[int, int]] = {}  # The number and the value for each label.
@@ -84,6 +95,12 @@ class Trace:
         self._tracked = any(step.tracked for step in segment.steps)
         self._inputs = [self._input(node, labels.get(node, ())) for node in segment.inputs]
         self._calls = [self._call(step) for step in segment.steps]
+        self._header: dict[str, Any] = {"libraries": graph.libraries} if graph.libraries else {}
+        self.flags_indices = flags_indices
+        if flags_indices:
+            self._header["index_flag"] = self._scalar(torch.ones((), dtype=torch.bool, device="cpu"))["id"]
+        if is_wide(graph):
+            self._header["wide"] = True
 
     def text(self, **options: Any) -> str:
         segment = self._segment
@@ -95,7 +112,7 @@ class Trace:
             "calls": self._calls,
             "guards": [self._expression(guard) for guard in segment.guards],
         }
-        return json.dumps(trace | options, separators=(",", ":"))
+        return json.dumps(trace | self._header | options, separators=(",", ":"))
 
     def _id(self, key: object) -> int:
         return self._ids.setdefault(key, len(self._ids))
@@ -121,7 +138,7 @@ class Trace:
         if self._tracked and tracked:
             return entry | {"differentiable": True}
         # Autograd may have to rerun a segment from the values that a visible update has replaced.
-        is_needed = self._tracked and node in self._segment.visible_updates
+        is_needed = self._tracked and node in self._segment.visible_updates - self._segment.counters
         return entry | {"in_place": True} if node in self._segment.updates and not is_needed else entry
 
     def _expression(self, expression: Any) -> Any:
@@ -160,6 +177,9 @@ class Trace:
             return self._integer(value)
         if not isinstance(value, float):
             return value if value is None or isinstance(value, (int, str)) else str(value)
+        pads_integers = step.schema.name in _PADS and not step.results[0].dtype.is_floating_point
+        if pads_integers and value.is_integer() and abs(value) < 2**31:  # A GPU is slow at float64.
+            return self._integer(int(value))
         if not _is_literal(step, name):
             return self._number(value, step)
         return value if math.isfinite(value) else {"real": str(value)}

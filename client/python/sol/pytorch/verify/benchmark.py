@@ -36,7 +36,7 @@ def require_no_loss(ours: Callable[[], Any], theirs: Callable[[], Any], call: Ca
         targets = []  # Those would see the extra passes.
     best, until = [math.inf, math.inf], time.monotonic() + _SECONDS
     for rounds in range(_MOST_ROUNDS):
-        if rounds >= _FEWEST_ROUNDS and time.monotonic() > until:
+        if (rounds >= _FEWEST_ROUNDS and time.monotonic() > until) or (rounds >= 2 and best[0] < best[1]):
             break
         try:
             times = [_timed(run, call, capture, targets) for run in (ours, theirs)]

@@ -22,7 +22,7 @@ from sol.pytorch.graph.partition import Partition
 from .reproducer import write_reproducer
 
 _TOLERANCES = {getattr(torch, name): tolerance for name, tolerance in TOLERANCES.items()}
-_ELEMENTS_AT_ONCE = 2**19
+_ELEMENTS_AT_ONCE = {True: 2**19, False: 2**23}  # By whether they are on the CPU.
 _MOST_NUDGED = 2**16  # Larger parameters would take too much memory to copy.
 # cuDNN rounds their operands as it does a convolution's.
 _RECURRENT = ("aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu")
@@ -51,7 +51,7 @@ def tolerance_for(graph: Graph, settings: Settings) -> float:
 
 def _parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """Yields the tensor in chunks, because comparing takes several times the memory of what is compared."""
-    count = tensor.numel() // _ELEMENTS_AT_ONCE
+    count = tensor.numel() // _ELEMENTS_AT_ONCE[tensor.is_cpu]
     for part in tensor.chunk(count, tensor.shape.index(max(tensor.shape))) if count > 1 else [tensor]:
         yield part if part.itemsize > 2 else part.float()
 
