@@ -10,6 +10,8 @@ import os
 
 import torch
 
+from .modes import is_capturing
+
 _STREAMS = 256  # More than PyTorch has. Any beyond share flags.
 _SPACING = 16  # Kernels want their tensors aligned.
 
@@ -36,7 +38,7 @@ class IndexFlags:
         return pair
 
     def require_in_range(self) -> None:
-        if 0 not in ctypes.string_at(self._address, _STREAMS) or torch.cuda.is_current_stream_capturing():
+        if 0 not in ctypes.string_at(self._address, _STREAMS) or is_capturing():
             return
         torch.cuda.synchronize(self._gpu)
         self._flags.fill_(True)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .modes import is_capturing
+
 
 class Journal:
     def __init__(self) -> None:
@@ -52,7 +54,7 @@ class Journal:
 
 def generator_state(gpu: torch.device | None) -> torch.Tensor | None:
     """The state of a GPU's generator. It has none to show while a graph is being captured."""
-    if gpu is None or torch.cuda.is_current_stream_capturing():
+    if gpu is None or is_capturing():
         return None
     return torch.cuda.default_generators[gpu.index].get_state()
 

@@ -1,4 +1,4 @@
-"""Which of a graph's contractions go to PyTorch's own kernels, and which kernel PyTorch takes for an attention."""
+"""Which fused kernel PyTorch takes for an attention, and whether a plan may call it."""
 
 import functools
 import math

@@ -8,9 +8,10 @@ import torch
 from sol.pytorch.base.tensors import obstacle_in
 from sol.pytorch.graph import draws
 
+from .libraries import ATTENTION
+
 _DROPOUTS = {"aten::dropout": None, "aten::dropout_": None, "aten::feature_dropout": 2, "aten::feature_dropout_": 2}
-_ATTENTION = "aten::scaled_dot_product_attention"
-NAMES = frozenset({*_DROPOUTS, _ATTENTION, "aten::bernoulli_"})
+NAMES = frozenset({*_DROPOUTS, ATTENTION, "aten::bernoulli_"})
 
 
 class Host(Protocol):
@@ -32,7 +33,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 def _rate_of(name: str, named: dict[str, Any]) -> float | None:
     """None if the call is to be recorded as it is."""
     tensor = next(iter(named.values()))
-    rate = named.get("dropout_p", 0.0) if name == _ATTENTION else named.get("p", 0.5)
+    rate = named.get("dropout_p", 0.0) if name == ATTENTION else named.get("p", 0.5)
     usable = _is_plain(tensor) and named.get("train", True) and named.get("generator") is None
     if name in _DROPOUTS and tensor.dim() < (_DROPOUTS[name] or 0):
         return None
@@ -50,7 +51,7 @@ def with_own_draws(host: Host, name: str, named: dict[str, Any]) -> torch.Tensor
         host.keeps_idle_dropout and torch.is_grad_enabled() and not (in_place and host.is_outside(tensor))
     ):
         return None
-    if name == _ATTENTION:
+    if name == ATTENTION:
         return host.call_own(draws.attend, {"dropout_p": rate, **named})
     arguments = {"self": tensor, "rate": rate, "dimensions": _DROPOUTS[name] or tensor.dim()}
     return host.call_own(draws.drop_ if in_place else draws.drop, arguments)
@@ -61,7 +62,7 @@ def with_pytorchs_draws(host: Host, name: str, named: dict[str, Any]) -> torch.T
     if name == "aten::bernoulli_" or not (rate := _rate_of(name, named)):
         return None
     tensor = next(iter(named.values()))
-    if name == _ATTENTION:
+    if name == ATTENTION:
         if named["key"].dim() != tensor.dim() or any(
             a > b for a, b in zip(named["key"].shape[:-2], tensor.shape, strict=False)
         ):
