@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import sol
-from rounds import Rounds, timed
+from rounds import TUNING_SECONDS, Rounds, timed
 
 TIME = "time / eager's"
 TOKENS = 32
@@ -53,7 +53,7 @@ JOBS: dict[str, tuple[Callable[[], Job], float]] = {
 def compare(job: Job) -> dict[str, Any]:
     """For one call or token. The two take turns."""
     model, run, units, count = job
-    sol.config["strict"] = True
+    sol.config["strict"], sol.config["autotuning::budget"] = True, TUNING_SECONDS
     peers = {"eager": model.eval(), "sol": sol.optimize(model)}
     torch.testing.assert_close(run(peers["sol"]), run(model))
     rounds = Rounds.of(

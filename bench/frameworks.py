@@ -14,7 +14,7 @@ import torch
 import peers
 import sol
 from models import TOKENS, load
-from rounds import Rounds, Runner, in_turns
+from rounds import TUNING_SECONDS, Rounds, Runner, in_turns
 
 TIMED_SECONDS = 6
 TOLERANCE = 1e-3  # Of the largest output.
@@ -107,6 +107,6 @@ def compare(job: str, batch: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
-    sol.config["strict"] = True
+    sol.config["strict"], sol.config["autotuning::budget"] = True, TUNING_SECONDS
     with torch.no_grad():
         print(json.dumps(compare(sys.argv[1], int(sys.argv[2]))))

@@ -21,6 +21,8 @@ import gpu
 import gpu_plans
 import operators
 import sequences
+from everyday import compare as everyday
+from everyday.job import JOBS as EVERYDAY_JOBS
 from rounds import Rounds
 from summary import Targets
 from training import TASKS
@@ -33,7 +35,7 @@ WARM_STARTS = 5
 SPEED = "speed / faster of eager, torch.compile"
 # Each figure is a ratio, with its target and whether that is a floor.
 START_TARGETS = {
-    "cold start / torch.compile's": (0.15, False),
+    "cold start / torch.compile's": (0.10, False),
     "warm start / torch.compile's": (0.10, False),
     "peak memory / eager's": (1.1, False),
 }
@@ -98,6 +100,16 @@ def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def benchmark_everyday(job: str, env: dict[str, str]) -> dict[str, Any]:
+    def run(peer: str) -> Any:
+        print(job, peer, file=sys.stderr)
+        path = os.pathsep.join([str(Path(__file__).parent), env.get("PYTHONPATH", "")])
+        output = output_of([sys.executable, "-m", "everyday.job", job, peer], env | {"PYTHONPATH": path})
+        return json.loads(output.splitlines()[-1])
+
+    return everyday.measure(run)
+
+
 def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
     return {"ratios": run_script("daemon.py", [name], env)}
 
@@ -152,15 +164,13 @@ def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
         return run_script("starts.py", [STARTS[name], peer], env)
 
     eager = measure("eager")
-    cold = {peer: measure(peer) for peer in ("torch.compile", "sol-untuned")}
-    output_of(["solctl", "cache", "clear"], env)
-    cold["sol"] = measure("sol")
+    cold = {peer: measure(peer) for peer in ("torch.compile", "sol")}
     warm = [{peer: measure(peer) for peer in ("torch.compile", "sol")} for _ in range(WARM_STARTS)]
 
     rounds = Rounds.of({peer: run["seconds"] for peer, run in each.items()} for each in warm)
     peaks = {peer: max(run[peer]["peak_bytes"] for run in [cold, *warm]) for peer in warm[0]}
     ratios = [
-        cold["sol-untuned"]["seconds"] / cold["torch.compile"]["seconds"],
+        cold["sol"]["seconds"] / cold["torch.compile"]["seconds"],
         rounds.ratio("sol", "torch.compile"),
         peaks["sol"] / eager["peak_bytes"],
     ]
@@ -180,6 +190,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
     """What measures it, and its targets."""
     if name in calls.JOBS:
         return benchmark_calls, {calls.TIME: (calls.JOBS[name][1], False)}
+    if name in EVERYDAY_JOBS:
+        return benchmark_everyday, everyday.TARGETS
     if name in sequences.JOBS:
         return benchmark_sequences, sequences.TARGETS
     if name == "operators":

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from models import Workload
-from rounds import Runner
+from rounds import TUNING_SECONDS, Runner
 
 
 def with_sol(workload: Workload, **settings: Any) -> Runner:
@@ -18,6 +18,7 @@ def with_sol(workload: Workload, **settings: Any) -> Runner:
 
     fast = sol.optimize(workload[0])
     own = {"strict": True, "autotuning": True, "freeze": False, "precision": "float32"} | settings
+    sol.config["autotuning::budget"] = sol.config["autotuning::budget"] or TUNING_SECONDS
 
     def run() -> Any:
         for key, value in own.items():  # They are the process's, and SOL's other variants share that.

@@ -16,6 +16,8 @@ Runner = Callable[[], Any]
 # A call that is shorter than this is timed after an untimed one, and several times in a row.
 SHORT_SECONDS = 0.15
 FEWEST_ROUNDS = 5
+# SOL is tuned for this long before its speed is measured, as the daemon would tune it on an idle machine.
+TUNING_SECONDS = 10
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ import gpu_plans
 import sequences
 import sol
 import summary
+from everyday import compare as everyday
+from everyday.job import JOBS as EVERYDAY_JOBS
 from measure import BATCHES, BUILD, CLUSTERS, SPEED, STARTS, benchmark, is_disturbed, kind_of, ratios_at
 from models import HELD_OUT, MODELS
 from summary import Targets
@@ -28,6 +30,7 @@ PARTS = {
     "operators": ["operators"],
     "calls": list(calls.JOBS),
     "starts": list(STARTS),
+    "everyday": list(EVERYDAY_JOBS),
     "training": list(TASKS),
     "sequences": list(sequences.JOBS),
     "onnx": list(frameworks.ONNX),
@@ -76,6 +79,9 @@ def means_of(part: str, results: list[dict[str, Any]]) -> tuple[dict[str, float]
     if part == "training":
         speeds = [{SPEED: result["ratios"][SPEED]} for result in results]
         return summary.geometric_means(speeds), {SPEED: (TRAINING_MEAN_TARGET, True)}
+    if part == "everyday":
+        speeds = [{everyday.SPEED: result["ratios"][everyday.SPEED]} for result in results]
+        return summary.geometric_means(speeds), {everyday.SPEED: (everyday.MEAN_TARGET, True)}
     speeds = [ratios_at(batch, result) for result in results for batch in BATCHES]
     if part in ("onnx", "keras"):
         return summary.geometric_means(speeds), frameworks.TARGETS

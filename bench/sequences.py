@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import sol
-from rounds import Runner, in_turns
+from rounds import TUNING_SECONDS, Runner, in_turns
 from summary import Targets
 from training import resident_bytes
 
@@ -218,6 +218,6 @@ JOBS: dict[str, Callable[[], dict[str, Any]]] = {
 
 if __name__ == "__main__":
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
-    sol.config["strict"] = True
+    sol.config["strict"], sol.config["autotuning::budget"] = True, TUNING_SECONDS
     torch.manual_seed(0)
     print(json.dumps(JOBS[sys.argv[1]]()))

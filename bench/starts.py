@@ -12,14 +12,20 @@ from pathlib import Path
 import torch
 
 from models import Workload, load
-from peers import eager, with_sol
+from peers import eager
 from rounds import Runner
+
+
+def with_defaults(workload: Workload) -> Runner:
+    import sol
+
+    return functools.partial(sol.optimize(workload[0]), *workload[1])
+
 
 PEERS: dict[str, Callable[[Workload], Runner]] = {
     "eager": eager,
     "torch.compile": lambda workload: functools.partial(torch.compile(workload[0]), *workload[1]),
-    "sol": with_sol,
-    "sol-untuned": functools.partial(with_sol, autotuning=False),
+    "sol": with_defaults,
 }
 
 

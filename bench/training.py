@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rounds import Rounds
+from rounds import TUNING_SECONDS, Rounds
 
 ROUNDS = 5
 STEPS_A_ROUND = 2
@@ -65,7 +65,7 @@ def version_for(peer: str, model: torch.nn.Module) -> Any:
     if peer == "sol":
         import sol
 
-        sol.config["strict"] = True
+        sol.config["strict"], sol.config["autotuning::budget"] = True, TUNING_SECONDS
         return sol.optimize(model)
     return torch.compile(model) if peer == "torch.compile" else model
 

@@ -95,21 +95,24 @@ def settings(pytestconfig):
 
 
 @pytest.fixture(autouse=True)
-def torch_device(settings, pytestconfig, monkeypatch):
+def torch_device(settings, pytestconfig):
     """PyTorch's name for the one that --device has chosen."""
     kind = pytestconfig.getoption("device")
     if kind == "cpu":
         return "cpu"
     if kind == "emulated":
         sol.device.set("nvidia", options="emulated")
-    # A tiny model would be timed as slower than PyTorch, which would then run it.
-    monkeypatch.setattr("sol.pytorch.dispatch.tracing.can_benchmark", lambda *_: False)
     return "cuda"
 
 
 @pytest.fixture
 def lenient():
     sol.config["strict"] = False
+
+
+@pytest.fixture
+def defaults(settings):
+    sol.config["strict"], sol.config["verify"], sol.config["autotuning"] = False, True, True
 
 
 @pytest.fixture(params=["strict", "defaults"])

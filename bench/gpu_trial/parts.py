@@ -51,7 +51,7 @@ def conformance(target: Target) -> list[Batch]:
 
 def drop_in_tests(target: Target) -> list[Batch]:
     """A job for each file, because the others import frameworks that the machine need not have."""
-    marked = re.compile(r"^pytestmark = .*\.drop_in", re.M)
+    marked = re.compile(r"^pytestmark = (?!.*\.cpu_only).*\.drop_in", re.M)
     files = [file for file in sorted(ROOT.glob("tests/*/test_*.py")) if marked.search(file.read_text())]
     markers = "drop_in and not full" + (" and not slow" if target.small else "")
     flags = ["-v", "--tb=short", "-o", "faulthandler_timeout=120", "-p", "no:cacheprovider", "-m", markers]

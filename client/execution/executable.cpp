@@ -124,8 +124,10 @@ PlanSizes Executable::sizesAt(std::span<const int64_t> dimensions) const {
   for (const SolBuffer& input : plan_.buffers().first(plan_.inputs()))
     starts.push_back(starts.back() + input.shape.count);
   if (dimensions.size() < starts.back()) fail(SOL_INVALID, "the plan's inputs have more dimensions than were given");
-  return plan_.sizesWith(
-      [&](const SolSymbol& symbol) { return std::max<int64_t>(dimensions[starts[symbol.input] + symbol.axis], 1); });
+  return plan_.sizesWith([&](const SolSymbol& symbol) {
+    const int64_t multiple = std::max<int64_t>(plan_.size(symbol.size).b, 1);
+    return std::max<int64_t>(dimensions[starts[symbol.input] + symbol.axis] / multiple, 1);
+  });
 }
 
 std::vector<int64_t> Executable::variables(int32_t buffer) const {

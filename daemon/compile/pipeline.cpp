@@ -77,7 +77,8 @@ class Job {
     if (!request_.getOptions().hasRemote())
       services_.backlog.add({context_.user, hit->id, request_.getPolicy().getGpu()});
     const auto policy = request_.getPolicy();
-    improves_ = outcome_.hit && policy.getTuneMore() && policy.getCompile();
+    const bool hasFirstBudget = policy.getBudgetSeconds() > 0 && Decoded<wire::Recipe>(hit->recipe)->getDeferred();
+    improves_ = outcome_.hit && (policy.getTuneMore() || hasFirstBudget) && policy.getCompile();
     return improves_ ? std::nullopt : std::optional(std::move(hit->value));
   }
 

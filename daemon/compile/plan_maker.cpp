@@ -229,6 +229,7 @@ PlanMaker::Made PlanMaker::make(std::string_view network, const TuningBudget& bu
 
     out.setDimensions(recipe_->getDimensions());
     out.setUnfinished(made.tuning.unfinished > 0 && isMeasurable(builder_));
+    out.setDeferred(budget.seconds <= 0);
     out.setEffort(static_cast<uint8_t>(made.tuning.unfinished == 0 ? budget.effort : Effort::None));
   });
   if (details.replaces) context_.check();

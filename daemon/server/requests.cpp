@@ -143,6 +143,8 @@ void Requests::clearCache(const Request& request) {
 }
 
 Reply Requests::failure(const Error& error, const Request* request) {
+  // A plugin has named the operators that it lacks, which the client then leaves to its framework.
+  if (error.status() == SOL_UNSUPPORTED && !error.refusals().empty()) return failureReply(error);
   const bool left = request != nullptr && request->context.stop.stop_requested();
   services_.activity.update([&](Activity::Totals& totals) {
     uint64_t& count = left ? totals.cancelled : totals.failures;

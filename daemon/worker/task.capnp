@@ -86,6 +86,7 @@ struct Recipe {
   dimensions @2 :List(Int64);  # As in RequestPolicy.
   unfinished @3 :Bool;  # Some of its tuning records were missing or provisional.
   effort @4 :UInt8;  # The Effort that its tuning has completed.
+  deferred @5 :Bool;  # No request has yet given its tuning any time.
 }
 
 struct LowerRequest {

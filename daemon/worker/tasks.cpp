@@ -5,6 +5,7 @@
 
 #include "daemon/worker/descriptors.h"
 #include "daemon/worker/outline.h"
+#include "ir/core/size_table.h"
 #include "ir/core/text.h"
 #include "ir/core/texture.h"
 #include "ir/core/value.h"
@@ -53,11 +54,10 @@ std::vector<int64_t> symbolValues(const ir::Graph& network, wire::Recipe::Reader
   unsigned position = 0;
   for (const ir::Port& port : network.inputs()) {
     for (const ir::Size& size : network[port.node].type.shape) {
-      const ir::Size::Atom* atom = size.atom();
-      if (position < dimensions.size() && atom != nullptr && atom->isLeaf() &&
-          static_cast<unsigned>(atom->id) < dimensions.size()) {
-        values.resize(std::max<size_t>(values.size(), atom->id + 1), 1);
-        values[atom->id] = dimensions[position];
+      const auto binding = ir::bindingBy(size);
+      if (position < dimensions.size() && binding && static_cast<unsigned>(binding->symbol) < dimensions.size()) {
+        values.resize(std::max<size_t>(values.size(), binding->symbol + 1), 1);
+        values[binding->symbol] = dimensions[position] / binding->multiple;
       }
       ++position;
     }

@@ -42,6 +42,13 @@ void SizeTable::write(capnp::List<wire::SizeStep>::Builder list) const {
   }
 }
 
+std::optional<Binding> bindingBy(const Size& dimension) {
+  if (dimension.offset() != 0 || dimension.terms().size() != 1) return std::nullopt;
+  const auto& [coefficient, factors] = dimension.terms().front();
+  if (coefficient < 1 || factors.size() != 1 || !factors.front()->isLeaf()) return std::nullopt;
+  return Binding{factors.front()->id, coefficient};
+}
+
 std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list, bool trusted) {
   std::vector<Size> sizes;
   const auto earlier = [&](int64_t row) {

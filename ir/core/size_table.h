@@ -28,6 +28,13 @@ class SizeTable {
   std::map<Step, uint32_t> rows_;
 };
 
+// An input's dimension gives a symbol its value if it is that symbol, or a multiple of it such as 32*#1.
+struct Binding {
+  int symbol;
+  int64_t multiple;
+};
+std::optional<Binding> bindingBy(const Size& dimension);
+
 // The size in each row.
 std::vector<Size> readSizes(capnp::List<wire::SizeStep>::Reader list, bool trusted);
 

@@ -1,4 +1,5 @@
 #include "ir/core/verifier.h"
+#include "ir/core/size_table.h"
 
 #include <algorithm>
 
@@ -91,7 +92,7 @@ void verifyNetwork(const Graph& graph) {
   std::set<int> bound;
   for (const Port& port : graph.inputs()) {
     for (const Size& size : graph[port.node].type.shape) {
-      if (const Size::Atom* atom = size.atom(); atom != nullptr && atom->isLeaf()) bound.insert(atom->id);
+      if (const auto binding = bindingBy(size)) bound.insert(binding->symbol);
     }
   }
   requireBound(graph, bound);

@@ -41,10 +41,13 @@ class Writer {
       return stageOf(stage, &stage == &stages.back() ? count(plan_.steps) : (&stage + 1)->firstStep);
     }));
 
-    head.symbols = put(symbols());
-    head.sizes = put(mapped(sizes_.steps(), [](const SizeTable::Step& step) {
+    std::map<int32_t, int64_t> multiples;
+    head.symbols = put(symbols(multiples));
+    std::vector<SolSize> rows = mapped(sizes_.steps(), [](const SizeTable::Step& step) {
       return SolSize{static_cast<int64_t>(std::get<0>(step)), std::get<1>(step), std::get<2>(step)};
-    }));
+    });
+    for (const auto& [symbolRow, multiple] : multiples) rows[symbolRow].b = multiple == 1 ? 0 : multiple;
+    head.sizes = put(rows);
     std::memcpy(bytes_.data(), &head, sizeof head);
     return std::move(bytes_);
   }
@@ -89,15 +92,19 @@ class Writer {
             put(mapped(stage.gradients, gradientOf))};
   }
 
-  // verifyNetwork() has made sure that each is a dimension of some input.
-  std::vector<SolSymbol> symbols() {
+  // verifyNetwork() has made sure that a dimension of some input binds each. A dimension that is the symbol itself is
+  // preferred. `multiples` gets the factors, by the symbols' rows.
+  std::vector<SolSymbol> symbols(std::map<int32_t, int64_t>& multiples) {
     std::vector<SolSymbol> found;
-    for (int input = 0; input < plan_.inputs; ++input) {
-      const Shape& shape = plan_.buffers[input].type.shape;
-      for (int axis = 0; axis < count(shape); ++axis) {
-        const Size::Atom* atom = shape[axis].atom();
-        if (atom != nullptr && atom->isLeaf() && std::ranges::count(found, row(shape[axis]), &SolSymbol::size) == 0)
-          found.push_back({row(shape[axis]), input, axis});
+    for (const bool wantsMultiples : {false, true}) {
+      for (int input = 0; input < plan_.inputs; ++input) {
+        const Shape& shape = plan_.buffers[input].type.shape;
+        for (int axis = 0; axis < count(shape); ++axis) {
+          const auto binding = bindingBy(shape[axis]);
+          if (!binding || (binding->multiple > 1) != wantsMultiples) continue;
+          const int32_t symbolRow = row(Size::symbol(binding->symbol));
+          if (multiples.emplace(symbolRow, binding->multiple).second) found.push_back({symbolRow, input, axis});
+        }
       }
     }
     return found;

@@ -72,7 +72,8 @@ SolFit sol_bind(const SolPlan* plan, const SolView* inputs, int64_t most_element
   // A symbol is at least 1, so an empty dimension then fails to fit.
   const SolSymbol* symbols = SOL_PLAN_ITEMS(plan, SolSymbol, plan->symbols);
   for (int32_t i = 0; i < plan->symbols.count; ++i) {
-    const int64_t given = inputs[symbols[i].input].shape[symbols[i].axis];
+    const int64_t multiple = SOL_PLAN_ITEMS(plan, SolSize, plan->sizes)[symbols[i].size].b;
+    const int64_t given = inputs[symbols[i].input].shape[symbols[i].axis] / (multiple > 1 ? multiple : 1);
     sizes[symbols[i].size] = given > 1 ? given : 1;
   }
   *buffer = -1;

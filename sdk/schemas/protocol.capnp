@@ -9,7 +9,7 @@ const protocolVersion :UInt32 = 1;
 
 # Raised when clients start to rely on something that an older daemon would ignore: a new request, or a new field of a
 # request or a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 7;
+const revision :UInt16 = 8;
 # Raised when plans start to need something that older clients lack.
 const oldestClient :UInt16 = 6;
 

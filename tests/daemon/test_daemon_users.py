@@ -22,7 +22,7 @@ pytestmark = [needs_root, pytest.mark.slow, pytest.mark.daemon]
 
 SCRIPT = """
 import json, torch, sol
-sol.config["strict"] = True
+sol.config["strict"], sol.config["autotuning::budget"] = True, 10
 model, x = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU()), torch.randn(2, 3, 16, 16)
 fast = sol.optimize(model)
 with torch.no_grad():

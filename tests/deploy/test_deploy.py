@@ -258,7 +258,7 @@ def test_a_recurrent_layers_state_shares_the_batch(vdims, tmp_path, capsys):
 
     agrees(sol.load(sol.deploy(step, inputs(2, 6), vdims=vdims, path=tmp_path)), step, *inputs(7, 9 if vdims else 6))
     assert not warnings_in(capsys)
-    sol.deploy(lambda x: x.view(len(x), -1) * 2, [torch.ones(2, 3)], vdims=vdims, path=tmp_path)
+    sol.deploy(lambda x: x.view(round(x.shape[0]), -1) * 2, [torch.ones(2, 3)], vdims=vdims, path=tmp_path)
     assert "takes only batches of 2" in warnings_in(capsys)[0]
 
 
@@ -323,7 +323,8 @@ def test_layouts_loops_views_and_constants(device, tmp_path):
         (nn.BatchNorm1d(3), "its BatchNorm1d is in training mode"),
         (lambda x: x + torch.rand_like(x), "random"),
         (lambda x: x.mul_(2) + 1, "writes to an input"),
-        (lambda x: x[x > 0] * 2, "needs PyTorch for"),
+        (lambda x: x[x > 0] * 2, "depend on values"),
+        (lambda x: torch.linalg.eigvalsh(x.T @ x) * 2, "needs PyTorch for"),
         (lambda x: (x * 2, x.shape[0]), "its result '1' is a int"),
     ],
 )

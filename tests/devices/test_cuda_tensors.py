@@ -152,23 +152,27 @@ def test_tensors_on_the_host_and_on_other_cards(run):
     assert "Linear runs in PyTorch: DataParallel makes new replicas" in seen["log"]
 
 
-def test_a_plan_that_clearly_loses_gives_way_and_the_race_leaves_no_trace(run):
+def test_a_plan_that_clearly_loses_gives_way_and_timing_it_leaves_no_trace(run):
     seen = run("""
         sol.config["strict"], sol.config["verify"], sol.config["libraries"] = False, True, "never"
-        layer, x = nn.Linear(512, 512).to(gpu), torch.randn(512, 512).to(gpu)
+        import itertools, types
+        from sol.pytorch.verify import benchmark
+        clock = itertools.accumulate(itertools.cycle([0, 0.03, 0, 0.01]))  # SOL takes three times as long.
+        benchmark.time = types.SimpleNamespace(perf_counter=lambda: next(clock))
+        layer, x = nn.Linear(8, 8).to(gpu), torch.randn(8, 8).to(gpu)
         fast = sol.optimize(layer)
-        for _ in range(2):
+        for _ in range(32):
             close(fast(x), layer(x))
         out["lost"] = sol.stats()["eager_calls"]
 
-        fake_cuda.delay = 0.01
         torch.set_grad_enabled(True)
-        norm = nn.BatchNorm1d(4).to(gpu)
-        sol.optimize(norm)(torch.randn(5, 4).to(gpu))
-        assert (int(norm.num_batches_tracked), norm.weight.grad) == (1, None)
+        norm = sol.optimize(nn.BatchNorm1d(4).to(gpu))
+        for _ in range(26):
+            norm(torch.randn(5, 4).to(gpu))
+        assert (int(norm.num_batches_tracked), norm.weight.grad) == (26, None)
     """)
-    assert seen["log"].count("Linear runs in PyTorch: its plan takes") == 1
-    assert (seen["lost"], seen["eager_calls"], seen["compiled_calls"]) == (2, 2, 1)
+    assert seen["log"].count("Linear runs in PyTorch: a call takes") == 1 and "kernels for it on cuda:" in seen["log"]
+    assert (seen["lost"], seen["eager_calls"], seen["compiled_calls"]) == (2, 2, 56)
 
 
 @pytest.mark.full

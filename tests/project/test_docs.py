@@ -287,7 +287,8 @@ def test_slurm_and_a_container(nodes, redis, blocks):
 
 
 def test_every_example_is_run_or_accounted_for():
-    covered = shown | {example(*place) for place in ELSEWHERE} | set(STAGES.values())
+    recipes = {code for page, _, code in BLOCKS if page == "recipes"}  # test_recipes.py runs each of those.
+    covered = shown | recipes | {example(*place) for place in ELSEWHERE} | set(STAGES.values())
     assert [code for _, language, code in BLOCKS if language and code not in covered] == []
 
 

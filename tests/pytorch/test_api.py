@@ -205,7 +205,7 @@ def test_a_tuned_plan_gives_the_same_bits():
     sol.config["libraries"] = "never"
     model, x = nn.Sequential(nn.Conv2d(96, 40, 3, padding=1), nn.ReLU()), torch.randn(2, 96, 20, 20)
     plain = sol.optimize(model)(x)
-    sol.config["autotuning"] = True
+    sol.config["autotuning"], sol.config["autotuning::budget"] = True, 10
     with counting() as added:
         assert torch.equal(sol.optimize(model)(x), plain)
     assert added["tuning_trials"] > 1

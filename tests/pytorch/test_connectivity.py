@@ -128,3 +128,15 @@ def test_weights_that_are_clipped_between_the_passes(layer):
         yield [parameter.grad for parameter in model.parameters() if parameter is not first.bias]
 
     assert_same_training(script, 1e-3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_results_that_share_only_a_weight_have_backward_passes_of_their_own(order):
+    def script(optimize):
+        layer = nn.Linear(4, 4)
+        model = optimize(lambda x: (layer(x).square().sum(), layer(x * 2).exp().sum(), layer.weight.square().sum()))
+        for result in model(torch.randn(3, 4))[::order]:
+            result.backward()
+            yield gradients_of(layer)
+
+    assert_same_training(script)

@@ -140,10 +140,10 @@ def test_a_model_whose_guards_keep_failing_moves(lenient, capsys):
     assert capsys.readouterr().err.count("goes through torch.compile") == 1
 
 
-def test_misses_with_hits_between_them_move_nothing(lenient, capsys):
+def test_misses_with_enough_hits_between_them_move_nothing(lenient, capsys):
     gain, x = [0.0], torch.ones(3)
     fast = sol.optimize(lambda x: x * gain[0])
-    for gain[0] in [step / 8 for step in range(40) for _ in range(2)]:
+    for gain[0] in [step / 8 for step in range(40) for _ in range(9)]:
         assert_matches(fast(x), x * gain[0])
     assert "warning" not in capsys.readouterr().err
 

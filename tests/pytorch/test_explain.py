@@ -105,7 +105,7 @@ def test_a_trace_and_a_page_with_names_as_text(tmp_path):
     page.handle_starttag, page.handle_data = lambda tag, attributes: tags.append((tag, dict(attributes))), texts.append
     page.feed((tmp_path / "page.html").read_text())
     assert name in texts
-    assert [tag for tag, _ in tags if tag in ("script", "link", "g", "path")] == ["g", "g", "path"]
+    assert [tag for tag, _ in tags if tag in ("script", "link", "g", "path")] == ["path", "g", "g", "path"]
     assert not any({"src", "href"} & attributes.keys() for _, attributes in tags)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import nn
 
 import sol
@@ -40,7 +39,7 @@ def sizes_from_before_a_fallback(x):
 
 
 def with_out(x):
-    y = torch.empty_like(x)
+    y = torch.empty_like(x, dtype=torch.float64)
     torch.add(x.exp(), 1, out=y)
     return y * 2
 
@@ -49,15 +48,13 @@ def with_out(x):
 SPLITS = {
     "aten::linalg_eigvalsh": lambda x: torch.linalg.eigvalsh(x.T @ x).relu() + 1,
     "aten::alpha_dropout": lambda x: F.alpha_dropout(x.tanh(), 0.5, training=True) @ x.T,
-    "aten::index": lambda x: (x * 2)[x > 0].exp().cumsum(0),
-    "aten::nonzero": lambda x: (x > 0).nonzero().flip(0) + 1,
+    "aten::_unique2": lambda x: (x * 2).round().unique().exp().cumsum(0),
     "aten::fft_rfft": lambda x: torch.fft.irfft(torch.fft.rfft(x + 1).conj() * 2) - 1,
     "aten::normal_": write_after_a_fallback,
     "aten::view": write_through_another_dtype,
     "aten::rand": sizes_from_before_a_fallback,
     "aten::add": with_out,
     "aten::topk": lambda x: (x + 1).topk(2, sorted=False).values.sum(1),
-    "torchvision::nms": lambda x: torchvision.ops.nms(x.abs().cumsum(1), x[:, 0].sigmoid(), 0.1) * 2,
 }
 
 

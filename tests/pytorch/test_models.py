@@ -89,14 +89,14 @@ def test_a_small_bert():
 @pytest.mark.full
 @pytest.mark.parametrize("tuned", [False, True])
 def test_pretrained_resnet50(tuned):
-    sol.config["autotuning"] = tuned
+    sol.config["autotuning"], sol.config["autotuning::budget"] = tuned, 10
     check(timm.create_model("hf-hub:timm/resnet50.a1_in1k", pretrained=True), images)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("tuned", [False, True])
 def test_pretrained_bert(tuned):
-    sol.config["autotuning"] = tuned
+    sol.config["autotuning"], sol.config["autotuning::budget"] = tuned, 10
     check(transformers.AutoModel.from_pretrained("google-bert/bert-base-uncased"), padded_tokens)
 
 

@@ -355,6 +355,15 @@ auto bytesAt(const Executable& executable, const std::vector<int64_t>& dimension
   return std::tuple(std::move(buffers), std::move(arenas), executable.prepackedBytes(sizes));
 }
 
+// The buffers of each step that prepacks frozen weights. Its result comes last.
+std::vector<std::vector<int32_t>> prepackingOf(const Executable& executable) {
+  const FlatPlan& plan = executable.plan();
+  std::vector<std::vector<int32_t>> found;
+  for (const SolStep& step : plan.items<SolStep>(plan->prepacking.steps))
+    found.emplace_back(plan.items(step.buffers).begin(), plan.items(step.buffers).end());
+  return found;
+}
+
 void bindTimings(nb::module_& module) {
   using client::Timing;
   nb::class_<Timing>(module, "Timing")
@@ -408,6 +417,7 @@ void bindExecution(nb::module_& module) {
       .def_prop_ro("is_on_host", [](const Executable& self) { return self.memory() == Host; })
       .def_prop_ro("copies", [](const Executable& self) { return self.memory() == Copied; })
       .def_prop_ro("prepacked_from", &Executable::prepackedFrom)
+      .def_prop_ro("prepacking", prepackingOf)
       .def_prop_ro("aliases", aliasesOf)
       .def_prop_ro("allocated_by_calls", allocatedByCalls)
       .def_prop_ro("stages", stagesOf)

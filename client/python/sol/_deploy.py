@@ -83,7 +83,8 @@ def deploy(
         name = Path(model).stem if isinstance(model, (str, os.PathLike)) else exported.about.name
     title = name.encode(errors="replace").decode()
     about = replace(exported.about, name=title) if entries[0].name else exported.about
-    request, narration = native_request(about, Settings.current(1, exported.determinism)), Narration(about, False, None)
+    settings = Settings.current(1, exported.determinism).tuning_first()
+    request, narration = native_request(about, settings), Narration(about, settings, None)
     text = _native.deploy(exported.module, title, folder, destination, bool(static), request, narration)
     description = json.loads(text)
     log.info(f"deployed {title} for {', '.join(description['targets'])} as {folder / description['library']}")

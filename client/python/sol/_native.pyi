@@ -138,6 +138,7 @@ class Executable:
     threads: int
     notes: str
     aliases: dict[int, int]  # For each output buffer that may be given an input's memory, that input.
+    prepacking: list[list[int]]
     allocated_by_calls: set[int]  # The buffers that a library call allocates, unless it is given them.
     # `given` has tensors for some output buffers.
     def run(

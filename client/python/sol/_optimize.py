@@ -1,6 +1,7 @@
 """sol.optimize: finds a model's framework, and hands the model to that framework's adapter."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
@@ -42,8 +43,9 @@ def optimize(
     """Returns a model that shares `model`'s parameters and runs on compiled kernels.
 
     Args:
-        model: A ``torch.nn.Module``, a Keras model, a ``tf.Module``, a ``ModelProto``, a function of tensors or of
-            NumPy arrays, or the path of an ONNX file, a Keras file or a SavedModel.
+        model: A ``torch.nn.Module``, an object that holds some (such as a pipeline), an ``ExportedProgram``, a Keras
+            model, a ``tf.Module``, a ``ModelProto``, a function of tensors or of NumPy arrays, or the path of a
+            ``.pt2`` file, an ONNX file, a Keras file or a SavedModel.
         args: Example inputs, of which only shapes and dtypes count. With them SOL compiles now, and without them on
             the first call.
         kwargs: Example keyword inputs.
@@ -74,7 +76,8 @@ def optimize(
 
 def _optimized(model: Any, source: str, result: str | None, examples: Examples, shapes: Any, options: Options) -> Any:
     is_disabled = environment_switch("SOL_DISABLE")
-    if source == "pytorch" and result in (None, "pytorch") and (is_disabled or pytorch_is_unusable()):
+    runs_as_it_is = not isinstance(model, (str, os.PathLike)) and type(model).__name__ != "ExportedProgram"
+    if source == "pytorch" and result in (None, "pytorch") and runs_as_it_is and (is_disabled or pytorch_is_unusable()):
         hand_over_seed()
         return model
     adapter = adapter_for(source)
@@ -101,6 +104,8 @@ def _undecided(function: Callable[..., Any], options: Options) -> Callable[..., 
         if source not in chosen:
             chosen[source] = _optimized(function, source, None, ((), {}), None, options)
             names = [name for name in ("_sol_dispatcher", "_sol_explain") if hasattr(chosen[source], name)]
+            if "_sol_dispatcher" in names:  # It may turn out to be another framework's, and need no call of this one.
+                chosen[source]._sol_dispatcher.on_first_use()
             vars(fast).pop("_sol_explain", None)
             vars(fast).update({name: getattr(chosen[source], name) for name in names})
         return chosen[source]

@@ -72,6 +72,13 @@ void Sizes::requireEqual(const Size& a, const Size& b) {
     const Size merged = (a - b).substitute([&](const Size::Atom&) { return Size::symbol(first); });
     if (merged == 0 && recorded_[first] == recorded_[second]) replace(second, Size::symbol(first));
   }
+  // One symbol may be enough, such as the batch in x.view(2, -1). The earlier ones are the less likely to change.
+  for (const int id : involved) {
+    const auto atRecorded = [&](const Size::Atom& atom) {
+      return atom.id == id ? std::optional<Size>(recorded_[id]) : std::nullopt;
+    };
+    if ((a - b).substitute(atRecorded) == 0) replace(id, recorded_[id]);
+  }
   fix(a - b);
 }
 

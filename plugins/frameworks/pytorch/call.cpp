@@ -101,6 +101,9 @@ std::vector<Value> Call::tensors(const std::string& name) {
 
 Value Call::checkedIndex(Value index, const Size& size, bool wraps) const {
   require(!isFloat(index.dtype()) && isSigned(index.dtype()), "a mask makes sizes depend on values");
+  // An index that has been expanded, as for a scatter of whole rows, is checked once for each row.
+  if (index.node().op == Op::Broadcast)
+    return broadcast(checkedIndex({index.graph, index.node().operands.front()}, size, wraps), index.shape());
   return indexInRange(index, size, wraps, indicesFit);
 }
 

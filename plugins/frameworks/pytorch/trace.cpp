@@ -1,4 +1,7 @@
 // Reads the recorder's trace, which docs/formats.md describes, into a graph.
+#include <cmath>
+#include <numeric>
+
 #include "ir/wire/serialize.h"
 #include "plugins/frameworks/common/json.h"
 #include "plugins/frameworks/pytorch/gradients.h"
@@ -11,6 +14,10 @@ namespace sol::pytorch {
 namespace {
 
 constexpr int kTraceVersion = 2;
+constexpr int64_t kLargestMultiple = 64;
+
+// For some of the trace's symbols, a number of which they are multiples.
+using Multiples = std::map<size_t, int64_t>;
 
 const Operators::mapped_type& operatorOf(const Json& call) {
   const std::string whole = call.at("op");
@@ -28,9 +35,28 @@ DType dtypeOf(const Json& tensor) {
   return *dtype;
 }
 
+// Those with one operand take no notice of the second.
+const auto& floatOperators() {
+  static const std::map<std::string, std::pair<Op, double (*)(double, double)>> kOperators{
+      {"add", {Op::Add, [](double a, double b) { return a + b; }}},
+      {"sub", {Op::Sub, [](double a, double b) { return a - b; }}},
+      {"mul", {Op::Mul, [](double a, double b) { return a * b; }}},
+      {"truediv", {Op::Div, [](double a, double b) { return a / b; }}},
+      {"pow", {Op::Pow, [](double a, double b) { return std::pow(a, b); }}},
+      {"sqrt", {Op::Sqrt, [](double a, double) { return std::sqrt(a); }}},
+      {"log", {Op::Log, [](double a, double) { return std::log(a); }}}};
+  return kOperators;
+}
+
 class Translation {
  public:
-  explicit Translation(Sizes& sizes) : sizes_(sizes), memory_(sizes), gradients_(graph_) { sizes.begin(graph_); }
+  Translation(Sizes& sizes, const Multiples& multiples)
+      : sizes_(sizes), multiples_(multiples), memory_(sizes), gradients_(graph_) {
+    sizes.begin(graph_);
+  }
+
+  // The position of the call in hand. Guards are counted after the calls.
+  size_t position() const { return position_; }
 
   // A Graph message.
   std::string run(const Json& trace) {
@@ -44,20 +70,23 @@ class Translation {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
     Refusals refusals;
-    for (size_t number = 0; const Json& call : trace.at("calls")) {
-      const auto subject = [&] { return fmt::format("call {}: {}", number, call.at("op").get<std::string>()); };
-      const bool translated = refusals.attempt(number, subject, [&] {
+    for (const Json& call : trace.at("calls")) {
+      const auto subject = [&] { return fmt::format("call {}: {}", position_, call.at("op").get<std::string>()); };
+      const bool translated = refusals.attempt(position_, subject, [&] {
         graph_.setCheckpoint(call.value("checkpoint", uint16_t{0}));
         if (call.contains("value")) return addValueGuard(call);
         addCall(call);
       });
       if (!translated && (refusals.isFull() || !standInFor(call))) break;
       requireFewNodes(graph_.size());
-      ++number;
+      ++position_;
     }
     if (!refusals.empty()) return refusedGraph(refusals);
     graph_.setCheckpoint(0);
-    for (const Json& guard : trace.at("guards")) addSizeGuard(guard);
+    for (const Json& guard : trace.at("guards")) {
+      addSizeGuard(guard);
+      ++position_;
+    }
     addOutputs(trace.at("outputs"));
     return toBytes(graph_);
   }
@@ -92,7 +121,10 @@ class Translation {
   Size sizeOf(const Json& expression) {
     if (!expression.is_array()) return expression.get<int64_t>();
     const std::string op = expression.at(0);
-    if (op == "symbol") return sizes_.symbol(expression.at(1));
+    if (op == "symbol") {
+      const auto multiple = multiples_.find(expression.at(1));
+      return sizes_.symbol(expression.at(1)) * (multiple == multiples_.end() ? 1 : multiple->second);
+    }
     if (op == "size") return memory_.shapeOf(expression.at(1)).at(expression.at(2));
     const Size a = sizeOf(expression.at(1));
     const Size b = sizeOf(expression.at(2));
@@ -102,6 +134,25 @@ class Translation {
     if (op != "floordiv" && op != "mod") fail(SOL_INVALID, "unknown size operator \"{}\"", op);
     if (!sizes_.less(0, b)) sizes_.fix(b);
     return requireShort(op == "mod" ? a % b : a / b);
+  }
+
+  // Python's float arithmetic on sizes. It is done here as far as the sizes are fixed.
+  Value quantityOf(const Json& expression) {
+    const auto number = [&](double real) { return constant(graph_, {DType::F64, {}}, {0, real}); };
+    if (!expression.is_array()) return number(expression.get<double>());
+    const std::string op = expression.at(0);
+    if (op == "float") {
+      const Size size = sizeOf(expression.at(1));
+      return size.isConstant() ? number(static_cast<double>(size.constant())) : cast(extent(graph_, size), DType::F64);
+    }
+    const auto found = floatOperators().find(op);
+    if (found == floatOperators().end()) fail(SOL_INVALID, "unknown float operator \"{}\"", op);
+    const auto& [irOp, fold] = found->second;
+    const Value a = quantityOf(expression.at(1));
+    const Value b = quantityOf(expression.at(2));
+    if (a.node().op == Op::Constant && b.node().op == Op::Constant)
+      return number(fold(a.node().value.real, b.node().value.real));
+    return irOp == Op::Sqrt || irOp == Op::Log ? ir::make(irOp, {a}) : ir::make(irOp, {a, b});
   }
 
   Shape shapeOf(const Json& expressions) {
@@ -118,6 +169,8 @@ class Translation {
     if (given.is_number()) return {given.get<double>()};
     if (given.is_string()) return {given.get<std::string>()};
     if (given.is_object() && given.contains("size")) return {sizeOf(given.at("size"))};
+    if (given.is_object() && given.contains("float"))
+      return {cast(quantityOf(given.at("float")), dtypeOf(given)), true};
     if (given.is_object() && given.contains("real")) return {std::stod(given.at("real").get<std::string>())};
     if (given.is_object()) return {read(given.at("id")), given.contains("number")};
     std::vector<Argument> items;
@@ -270,22 +323,60 @@ class Translation {
   }
 
   Sizes& sizes_;
+  const Multiples& multiples_;
   ir::Graph graph_;
   Memory memory_;
   Gradients gradients_;
+  size_t position_ = 0;
   Libraries libraries_ = Libraries::None;
   std::optional<Value> indicesFit_;   // As index_flag.h describes it, after the calls so far.
   std::map<int64_t, size_t> inputs_;  // The position of each, by its id.
 };
 
-std::string translate(const Json& trace, Sizes& sizes) {
+// The refusal of the call or the guard that fixes a symbol which the trace needs to stay variable.
+std::string refusedForFixing(size_t position) {
+  Refusals refusals;
+  refusals.push_back({static_cast<uint32_t>(position), SOL_UNSUPPORTED, fmt::format("call {}", position),
+                      "it fixes a size that has to stay variable"});
+  return refusedGraph(refusals);
+}
+
+// Given a `watched` symbol, it stops at the call or the guard that fixes that one.
+std::string translate(const Json& trace, Sizes& sizes, const Multiples& multiples, std::optional<size_t> watched = {}) {
   for (;;) {  // Each round eliminates a symbol.
+    Translation translation(sizes, multiples);
     try {
-      return Translation(sizes).run(trace);
+      return translation.run(trace);
     } catch (const Respecialized&) {
-      continue;
+      if (watched && sizes.symbol(*watched).isConstant()) return refusedForFixing(translation.position());
     }
   }
+}
+
+Sizes sizesOf(const Json& trace, const Multiples& multiples) {
+  auto recorded = trace.at("symbols").get<std::vector<int64_t>>();
+  for (const auto& [symbol, multiple] : multiples) recorded.at(symbol) /= multiple;
+  Sizes sizes(std::move(recorded));
+  if (trace.value("wide", false)) sizes.mostElements = kMaxWideElements;
+  return sizes;
+}
+
+// A U-Net halves a picture and doubles it again, and the two agree only if its height is a multiple of a power of 2.
+// For each such symbol among the fixed ones, this finds the least power with which it stays variable.
+Multiples multiplesThatStayVariable(const Json& trace, const Sizes& plain) {
+  Multiples found;
+  for (const size_t symbol : trace.value("multiples", std::set<size_t>())) {
+    if (!plain.symbol(symbol).isConstant()) continue;
+    for (int64_t power = std::gcd(plain.symbol(symbol).constant(), kLargestMultiple); power > 1; power /= 2) {
+      Multiples tried = found;
+      tried[symbol] = power;
+      Sizes sizes = sizesOf(trace, tried);
+      translate(trace, sizes, tried, symbol);
+      if (sizes.symbol(symbol).isConstant()) break;
+      found = std::move(tried);
+    }
+  }
+  return found;
 }
 
 std::string parse(std::string_view bytes) try {
@@ -294,15 +385,20 @@ std::string parse(std::string_view bytes) try {
   if (version != kTraceVersion) {
     fail(SOL_INVALID, "the trace has version {}, and this plugin reads {}", version.dump(), kTraceVersion);
   }
-  Sizes sizes(trace.at("symbols").get<std::vector<int64_t>>());
-  if (trace.value("wide", false)) sizes.mostElements = kMaxWideElements;
-  const std::string graph = translate(trace, sizes);
+  Sizes sizes = sizesOf(trace, {});
+  std::string graph = translate(trace, sizes, {});
+  const Multiples multiples = multiplesThatStayVariable(trace, sizes);
+  if (!multiples.empty() || trace.contains("variable")) {
+    sizes = sizesOf(trace, multiples);
+    if (trace.contains("variable")) return translate(trace, sizes, multiples, trace.at("variable").get<size_t>());
+    graph = translate(trace, sizes, multiples);
+  }
   const auto vdims = trace.value("vdims", std::vector<bool>());
   const auto tentative = trace.value("tentative", std::set<int>());
   const auto keep = [&](size_t now, int before) {
     return now < vdims.size() ? vdims[now] : !tentative.contains(before);
   };
-  return sizes.renumber(keep) ? translate(trace, sizes) : graph;
+  return sizes.renumber(keep) ? translate(trace, sizes, multiples) : graph;
 } catch (const Json::exception& error) {
   fail(SOL_INVALID, "not a PyTorch trace: {}", error.what());
 }

@@ -22,7 +22,7 @@ typedef struct SolList {
 /* Numbered as SizeStep.Kind in graph.capnp. */
 enum { SOL_SIZE_CONSTANT, SOL_SIZE_SYMBOL, SOL_SIZE_ADD, SOL_SIZE_MUL, SOL_SIZE_FLOOR_DIV, SOL_SIZE_MIN, SOL_SIZE_MAX };
 
-/* `a` is a constant's value or a symbol's number. Otherwise `a` and `b` are earlier rows. */
+/* `a` is a constant's value or a symbol's number, and its dimension is max(`b`, 1) times it. Else both are rows. */
 typedef struct SolSize {
   int64_t kind;
   int64_t a;

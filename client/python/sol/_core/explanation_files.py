@@ -11,6 +11,7 @@ _ROW = 26
 _GUTTER = 150  # For the edges, left of the launches.
 _BOX = 640
 _BAR = 200
+_PLOT = 120
 _MOST_DRAWN = 2000
 
 _STYLE = """
@@ -21,6 +22,7 @@ th, td { padding: .2em .7em; text-align: left; border-bottom: 1px solid #8884 }
 svg text { font: 12px ui-monospace, monospace; fill: currentColor }
 .launch { fill: #8882; stroke: #8888 } .time { fill: #d9822b } .least { fill: #2b7bd9 }
 path { fill: none; stroke: #888 } g:hover path { stroke: #d9822b; stroke-width: 2 }
+.memory { fill: #2b7bd966 }
 """
 
 
@@ -34,7 +36,7 @@ def trace_of(networks: list[NetworkReport]) -> str:
         for launch in network.launches:
             kernel = network.kernels[launch.kernel]
             details = {"kernel": kernel.symbol, "output": kernel.output, "schedule": kernel.schedule}
-            details["ends"] = kernel.ends
+            details |= {"ends": kernel.ends, "layers": ", ".join(kernel.layers)}
             details["roofline_us"] = f"{launch.roofline_seconds * 1e6:.1f}"
             span = {"ts": clock, "dur": launch.seconds * 1e6}
             events.append({"ph": "X", "name": kernel.operators, "pid": 1, "tid": track, **span, "args": details})
@@ -83,12 +85,25 @@ def _graph(network: NetworkReport) -> str:
     return f"<svg {size}>\n{''.join(parts)}</svg>{more if len(launches) < len(network.launches) else ''}"
 
 
-def page_of(name: str, networks: list[NetworkReport], shortfalls: dict[str, list[dict[str, Any]]]) -> str:
-    parts = [f"<h1>{_text(name)}</h1>"]
+def _memory(network: NetworkReport) -> str:
+    """Draws the memory in use as an SVG area, with the launches from left to right."""
+    used = [launch.bytes_in_use for launch in network.launches]
+    if not any(used):
+        return ""
+    step = _BOX / len(used)
+    tops = "".join(f"V{_PLOT * (1 - each / max(used)):.1f}h{step:.3f}" for each in used)
+    caption = f"<p>Memory over the call, without the weights: up to {log.megabytes(max(used))}.</p>"
+    return f'{caption}<svg width="{_BOX}" height="{_PLOT}"><path class="memory" d="M0 {_PLOT}{tops}V{_PLOT}z"/></svg>'
+
+
+def page_of(
+    name: str, times: list[str], networks: list[NetworkReport], shortfalls: dict[str, list[dict[str, Any]]]
+) -> str:
+    parts = [f"<h1>{_text(name)}</h1>", *(f"<p>{_text(time)}</p>" for time in times)]
     for network in networks:
         parts.append(f"<h2>{_text(network.name)} ({network.hash[:8]})</h2><p>{_text(network.summary())}</p>")
         if rows := network.rows():
-            parts += [_table(rows), _table(network.endings())]
+            parts += [_table(rows), _memory(network), _table(network.endings())]
             parts.append("<p>Each box is a launch. Orange is its time, and blue its roofline.</p>")
             parts.append(_graph(network))
     for heading, rows in shortfalls.items():

@@ -16,28 +16,37 @@ _MOST_VISITED = 10_000
 _PACKAGES = {"torch": "pytorch", "tensorflow": "tensorflow", "keras": "tensorflow", "numpy": "numpy"}
 
 
+def _is(value: Any, *kinds: type) -> bool:
+    """Unlike isinstance, it runs none of the value's code. A dead weak proxy, for one, would raise."""
+    return issubclass(type(value), kinds)
+
+
 def _package_of(value: Any) -> str | None:
-    kinds = [value] if isinstance(value, (types.FunctionType, types.BuiltinFunctionType)) else type(value).__mro__
-    names = [value.__name__] if isinstance(value, types.ModuleType) else [str(kind.__module__) for kind in kinds]
+    kinds = [value] if _is(value, types.FunctionType, types.BuiltinFunctionType) else type(value).__mro__
+    names = [value.__name__] if _is(value, types.ModuleType) else [str(kind.__module__) for kind in kinds]
     found = {_PACKAGES.get(name.partition(".")[0]) for name in names}
     return next((each for each in _ORDER if each in found), None)
 
 
 def _parts_of(value: Any) -> list[Any]:
-    if isinstance(value, (list, tuple, dict)):
-        return list(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, functools.partial):
+    if _is(value, list, tuple, dict):
+        return list(dict.values(value) if _is(value, dict) else value)
+    if _is(value, functools.partial):
         return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
+    if _is(value, types.MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, types.FunctionType):
+    if _is(value, types.FunctionType):
         value = original_of(value)  # SOL's own wrapper mentions frameworks that the function may not use.
-    if isinstance(value, types.FunctionType):
+    if _is(value, types.FunctionType):
         named = map(value.__globals__.get, value.__code__.co_names)
         return [*gc.get_referents(*value.__closure__ or ()), *named, value.__defaults__]
-    if isinstance(value, (type, types.ModuleType)):
+    if _is(value, type, types.ModuleType):
         return []
-    return [*getattr(value, "__dict__", {}).values(), vars(type(value)).get("__call__")]
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        attributes = {}
+    return [*attributes.values(), vars(type(value)).get("__call__")]
 
 
 def _mentioned(root: Any) -> str | None:
@@ -52,18 +61,28 @@ def _mentioned(root: Any) -> str | None:
     return next((each for each in _ORDER if each in found), None)
 
 
+def _may_hold_modules(model: Any) -> bool:
+    """Whether it is an instance of the user's or a library's class, and leads to PyTorch."""
+    is_standard = type(model).__module__.partition(".")[0] in sys.stdlib_module_names
+    return not is_standard and _package_of(model) is None and _mentioned(model) == "pytorch"
+
+
 def framework_of(model: Any, examples: Any, must_know: bool) -> str | None:
     """One of "onnx", "pytorch", "tensorflow" and "numpy". None for a function whose arguments will have to tell."""
     if isinstance(model, (str, os.PathLike)):
         if not (path := Path(model)).exists():
             raise FileNotFoundError(errno.ENOENT, "there is no such model", os.fspath(path))
+        if path.suffix.lower() == ".pt2":
+            return "pytorch"
         return "tensorflow" if path.is_dir() or path.suffix.lower() in (".keras", ".h5", ".hdf5") else "onnx"
     if type(model).__name__ == "ModelProto":
         return "onnx"
+    if not callable(model) and _may_hold_modules(model):
+        return "pytorch"
     if not callable(model) or isinstance(model, type):
         raise TypeError(
-            "sol.optimize takes a torch.nn.Module, a Keras model, a tf.Module, an ONNX model, a path or a function of "
-            f"tensors, not {model!r:.80}"
+            "sol.optimize takes a torch.nn.Module or an object that holds one, a Keras model, a tf.Module, "
+            f"an ONNX model, a path or a function of tensors, not {model!r:.80}"
         )
     if (own := _package_of(model)) is not None:
         return own

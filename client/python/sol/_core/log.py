@@ -4,16 +4,29 @@ import functools
 import logging
 import os
 import sys
+import time
+from collections.abc import Sequence
 
 from .choices import environment_choice
 
 _LEVELS = {"error": "ERROR", "warn": "WARNING", "warning": "WARNING", "info": "INFO", "debug": "DEBUG"}
 _BAR_WIDTH = 30
+_QUIET_SECONDS = 10
+_LONGEST_MESSAGE = 1000
 
 
 def printable(text: str) -> str:
     """Escapes unprintable characters, so that users' text cannot control a terminal or start a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def clipped(text: str, length: int = _LONGEST_MESSAGE) -> str:
+    """Keeps the start, which says what has happened, and the end, which says where and what to do."""
+    return text if len(text) <= length else f"{text[: length * 2 // 3]} … {text[-(length // 3) :]}"
+
+
+def listed(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def megabytes(size: int) -> str:
@@ -44,7 +57,7 @@ _logger.propagate = False
 def _log(level: int, text: str) -> None:
     # By default, logging.config disables every logger that it is not told about. That must not hide a fallback.
     _logger.disabled = False
-    _logger.log(level, text)
+    _logger.log(level, clipped(text))
 
 
 warn, info, debug = (functools.partial(_log, level) for level in (logging.WARNING, logging.INFO, logging.DEBUG))
@@ -56,10 +69,10 @@ def warn_once(text: str) -> None:
 
 
 class ProgressBar:
-    """Redrawn in place on a terminal or in a notebook. Elsewhere, a plain line for each quarter of a stage."""
+    """Redrawn in place on a terminal or in a notebook. Elsewhere, a line at a stage's end and every ten seconds."""
 
     def __init__(self) -> None:
-        self._shown: tuple[str, int] | None = None
+        self._shown = time.monotonic()
         self._silent = os.environ.get("LOCAL_RANK", "0") != "0"  # The ranks on a machine share a terminal.
 
     def show(self, stage: str, done: int, total: int) -> None:
@@ -68,6 +81,6 @@ class ProgressBar:
         if sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__ == "ipykernel.iostream"):
             bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, ".")
             _write(f"\r[SOL]   {printable(stage):<9} [{bar}] {done}/{total}" + ("\n" if done == total else ""))
-        elif (quarter := (stage, 4 * done // total)) != self._shown:
-            self._shown = quarter
+        elif done == total or stage.startswith("waiting") or time.monotonic() > self._shown + _QUIET_SECONDS:
+            self._shown = time.monotonic()
             info(f"  {stage} {done}/{total}")

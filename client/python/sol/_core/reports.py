@@ -3,20 +3,24 @@
 import json
 import statistics
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sol import _native
 
 from . import log
+from .buffer_uses import bytes_in_use, layers_of_steps
 from .request import Plan
 from .roofline import ceilings, least_seconds
 
 _FEWEST_RUNS = 3
 _MOST_RUNS = 25
 _TIMED_SECONDS = 1
+_MOST_LAYERS = 3
+_PLOT_WIDTH = 60
+_BARS = "▁▂▃▄▅▆▇█"
 # By the numbers of SolFunction.
 _FUNCTIONS = ("matmul", "convolution", "convolution's gradient", "attention", "attention's gradient")
 
@@ -31,6 +35,7 @@ class KernelReport:
     seconds: float  # Of all its launches in one call. 0 if it only prepacks frozen weights.
     roofline_seconds: float = 0.0  # The lower bound from this machine's peak arithmetic and bandwidth. 0 on a GPU.
     ends: str = ""  # Why its fusion group ends where it does.
+    layers: tuple[str, ...] = ()  # Those whose weights it uses. Without weights, "after" and the layer before it.
     is_library_call: bool = False  # If so, it stands for all calls of one of the framework's functions.
 
 
@@ -40,6 +45,7 @@ class LaunchReport:
     seconds: float
     roofline_seconds: float
     sources: list[int]  # The positions of the launches whose results it reads.
+    bytes_in_use: int = 0  # Of the tensors that are needed then or later, without the weights.
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class NetworkReport:
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each kernel, the slowest first."""
-        total = self.seconds
+        total, is_named = self.seconds, any(kernel.layers for kernel in self.kernels)
         return [
             {
                 "kernel": kernel.symbol[:9],
@@ -94,9 +100,20 @@ class NetworkReport:
                 "schedule": kernel.schedule,
                 "output": kernel.output,
                 "operators": kernel.operators,
+                **({"layers": log.listed(kernel.layers, _MOST_LAYERS)} if is_named else {}),
             }
             for kernel in sorted(self.kernels, key=lambda kernel: -kernel.seconds)
         ]
+
+    def memory_plot(self) -> str:
+        """The memory in use from the first launch to the last, as one line of bars."""
+        used = [launch.bytes_in_use for launch in self.launches]
+        if not any(used):
+            return ""
+        width = -(-len(used) // _PLOT_WIDTH)
+        peaks = [max(used[start : start + width]) for start in range(0, len(used), width)]
+        bars = "".join(_BARS[(len(_BARS) - 1) * peak // max(used)] for peak in peaks)
+        return f"memory over the call, without the weights: {bars} up to {log.megabytes(max(used))}"
 
     def endings(self) -> list[dict[str, Any]]:
         """One row for each reason why fusion groups end, with their kernels."""
@@ -110,10 +127,10 @@ def _percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else ""
 
 
-def _launches_of(
-    runs: list[list[_native.Timing]], executable: _native.Executable, places: dict[int, int]
-) -> list[LaunchReport]:
+def _launches_of(runs: list[list[_native.Timing]], plan: Plan, places: dict[int, int]) -> list[LaunchReport]:
     """`places` has the position among the kernels' reports for each library function."""
+    executable = plan.executable
+    used = bytes_in_use(executable, runs[0], plan.network.dimensions)
     bounds = least_seconds(runs[0], ceilings(executable.threads)) if executable.is_on_host else [0.0] * len(runs[0])
     writers: dict[int, int] = {}
     launches = []
@@ -121,12 +138,16 @@ def _launches_of(
         inputs, outputs = timing.buffers[: -timing.outputs], timing.buffers[-timing.outputs :]
         seconds = statistics.median(run[position].seconds for run in runs)
         kernel = places[timing.function] if timing.kernel < 0 else timing.kernel
-        launches.append(LaunchReport(kernel, seconds, least, [writers[b] for b in inputs if b in writers]))
+        sources = [writers[buffer] for buffer in inputs if buffer in writers]
+        launches.append(LaunchReport(kernel, seconds, least, sources, used[position]))
         writers |= dict.fromkeys(outputs, position)
     return launches
 
 
-def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]) -> NetworkReport:
+def report_on(
+    name: str, plan: Plan, profile: Callable[[], list[_native.Timing]], owners: Mapping[int, str] | None = None
+) -> NetworkReport:
+    """`owners` has the layer of each input that is a weight."""
     notes = json.loads(plan.executable.notes)
     runs: list[list[_native.Timing]] = []
     before = plan.executable.copy_costs()
@@ -139,7 +160,12 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]
         checked, taken, copied = ((now - then) / len(runs) for now, then in zip(after, before, strict=True))
         transfers = Transfers(int(checked), taken, int(copied))
     calls = Counter(timing.function for timing in runs[0] if timing.kernel < 0)
-    launches = _launches_of(runs, plan.executable, {f: place for place, f in enumerate(calls, len(notes["kernels"]))})
+    places = {function: place for place, function in enumerate(calls, len(notes["kernels"]))}
+    launches = _launches_of(runs, plan, places)
+    layers: dict[int, dict[str, None]] = defaultdict(dict)
+    steps = plan.executable.steps_at(plan.network.dimensions)
+    for step, names in zip(steps, layers_of_steps(plan.executable, steps, owners or {}), strict=True):
+        layers[places.get(step.function, -1) if step.kernel < 0 else step.kernel] |= dict.fromkeys(names)
     common = {"symbol": "library", "output": "", "schedule": "the framework's kernel", "is_library_call": True}
     notes["kernels"] += [common | {"operators": _FUNCTIONS[f], "launches": count} for f, count in calls.items()]
     totals = [[0.0, 0.0] for _ in notes["kernels"]]
@@ -147,7 +173,7 @@ def report_on(name: str, plan: Plan, profile: Callable[[], list[_native.Timing]]
         totals[launch.kernel][0] += launch.seconds
         totals[launch.kernel][1] += launch.roofline_seconds
     kernels = [
-        KernelReport(**kernel, seconds=seconds, roofline_seconds=least)
-        for kernel, (seconds, least) in zip(notes["kernels"], totals, strict=True)
+        KernelReport(**kernel, seconds=seconds, roofline_seconds=least, layers=tuple(layers[number]))
+        for number, (kernel, (seconds, least)) in enumerate(zip(notes["kernels"], totals, strict=True))
     ]
     return NetworkReport(name, plan.hash, plan.hit, plan.miss, kernels, *plan.footprint, launches, transfers)

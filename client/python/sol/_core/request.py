@@ -14,6 +14,7 @@ from .fresh_start import clear_cache_if_asked
 from .precision import Precision
 
 _USUAL_BUDGET = 10.0
+_MOST_LISTED = 3
 _NO_SUCH_DEVICE = "the daemon has no device"  # As in protocol.capnp.
 
 
@@ -43,6 +44,7 @@ class Settings:
     precision: Precision = dataclasses.field(default_factory=Precision)
     keep_layouts: bool = False
     tune_more: bool = False
+    may_ask: bool = True  # Whether the model may ask for a plan that it has not had before.
     asks_for_tuning: bool = False  # Whether the user has set a budget or a range.
     placement: Placement = dataclasses.field(default_factory=Placement)
 
@@ -64,6 +66,16 @@ class Settings:
             placement=planning.placement,
         )
 
+    @property
+    def waits_for_tuning(self) -> bool:
+        """Unless the user has asked, the daemon tunes a CPU's plan later, when the machine is idle."""
+        place = self.placement
+        return self.asks_for_tuning or place.offloads or place.zero_copy or place.remote is not None
+
+    def tuning_first(self) -> "Settings":
+        """For a deployed library, which no later tuning would reach."""
+        return dataclasses.replace(self, asks_for_tuning=True)
+
     def placed(self, placement: Placement) -> "Settings":
         return dataclasses.replace(self, placement=placement, threads=1 if placement.zero_copy else self.threads)
 
@@ -84,15 +96,16 @@ class Plan:
 
 
 class Narration:
-    def __init__(self, network: Network, quiet: bool, waiting: Callable[[], None] | None) -> None:
+    def __init__(self, network: Network, settings: Settings, waiting: Callable[[], None] | None) -> None:
         self.waited = False
         self.waiting = waiting
         self._bar = log.ProgressBar()
         self._network = network
-        self._quiet = quiet
+        self._quiet = settings.quiet
+        self._tunes = settings.waits_for_tuning and settings.budget > 0
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        if not self._quiet:
+        if not self._quiet and (self._tunes or stage != "tuning"):
             self._bar.show(stage, done, total)
 
     def notice(self, text: str) -> None:
@@ -107,10 +120,9 @@ class Narration:
         if self._quiet:
             return
         log.info(f"compiling {self._network.name} ({network[:8]})")
-        for kind, tensors in (("input", inputs), ("output", outputs)):
-            for position, tensor in enumerate(tensors):
-                log.info(f"  {kind} {position}: {tensor}")
-        log.info(f"  parameters: {log.megabytes(self._network.parameter_bytes)}")
+        given, made = (log.listed([f"({each})" for each in side], _MOST_LISTED) for side in (inputs, outputs))
+        tensors = f"inputs: {given}; outputs: {made}"
+        log.info(f"  {tensors}; parameters: {log.megabytes(self._network.parameter_bytes)}")
 
 
 def native_request(network: Network, settings: Settings) -> _native.CompileRequest:
@@ -123,7 +135,7 @@ def native_request(network: Network, settings: Settings) -> _native.CompileReque
         place=_native.Place(place.device, settings.threads, place.gpu, place.remote, place.number, place.zero_copy),
         autotuning=settings.autotuning,
         compile=settings.compile,
-        budget=settings.budget,
+        budget=settings.budget if settings.waits_for_tuning else 0.0,
         determinism=settings.determinism,
         precision=settings.precision.native(),
         keep_layouts=settings.keep_layouts,
@@ -149,7 +161,7 @@ def _compile(
 
 def request_plan(network: Network, settings: Settings, waiting: Callable[[], None] | None = None) -> Plan:
     """`waiting` is called ten times a second, and may raise to give up."""
-    narration, start = Narration(network, settings.quiet, waiting), time.monotonic()
+    narration, start = Narration(network, settings, waiting), time.monotonic()
     request, compiled = _compile(network, settings, narration)
     executable = _native.load_plan(request, compiled)
     footprint = footprint_of(executable, network.dimensions, network.outputs)

@@ -1,7 +1,10 @@
 """The Adapter for PyTorch. Its modules that need NumPy are imported only when they are used."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from sol._core.adapter import Adapter
 from sol._core.exported import EntryPoint, ExportedModule
@@ -15,7 +18,27 @@ if TYPE_CHECKING:
 _EXAMPLE = "such as [torch.empty(1, 3, 224, 224)]"
 
 
+def _load_program(path: str) -> Any:
+    try:
+        return torch.export.load(path)
+    except Exception as error:
+        raise ValueError(f"{path} is no file of torch.export.save that this PyTorch can read: {error}") from error
+
+
+def _module_of(program: Any) -> Any:
+    """The program's module, which is called directly or after ``.module()``."""
+    module = program.module()
+    if not hasattr(module, "module"):
+        type(module).module = lambda self: self  # Each GraphModule has a class of its own.
+    return module
+
+
 class PyTorchAdapter(Adapter):
+    def load(self, model: Any, options: Options) -> Any:
+        if isinstance(model, (str, os.PathLike)):
+            model = _load_program(os.fspath(model))
+        return _module_of(model) if type(model).__name__ == "ExportedProgram" else model
+
     def examples_for(self, model: Any, shapes: Any) -> Examples:
         raise TypeError(f"a PyTorch model takes example inputs in place of shapes, {_EXAMPLE}")
 

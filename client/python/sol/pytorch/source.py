@@ -15,16 +15,16 @@ from sol._core.trees import flatten, rebuild
 
 from .conversion import array_of, tensor_of
 from .dispatch.explanation import explanation_of
-from .wrappers import dispatcher_in, wrap
+from .wrappers import dispatcher_in, original_of, wrap
 
 
 class PyTorchSource(Source):
     def __init__(self, model: Any, options: Options) -> None:
-        if (earlier := dispatcher_in(model)) is not None:
-            model = earlier.model
+        model = original_of(model)
         self.name = getattr(model, "__name__", type(model).__name__)
         self._module = copy.deepcopy(model).cpu() if isinstance(model, torch.nn.Module) else torch.nn.Module()
         self._fast = wrap(self._module if isinstance(model, torch.nn.Module) else model, (), {}, options)
+        original_of(self._fast)  # The user has not got it, and so needs no reminder to call it.
         self._parameters = dict(self._module.named_parameters())
         self._buffers = list(dict(self._module.named_buffers()))
         # A part that has been put in evaluation mode by itself stays in it.

@@ -17,6 +17,7 @@ class Listener(Protocol):
     def read_attribute(self, owner: Any, name: str) -> None: ...
     def read_attributes(self, owner: Any) -> None: ...
     def read_identity(self, value: Any) -> None: ...
+    def length_of(self, value: Any) -> Any: ...
 
 
 class _Current(threading.local):
@@ -52,17 +53,30 @@ def _vars(*owner: Any) -> Any:
     return vars(*owner) if owner else sys._getframe(1).f_locals
 
 
+def _len(value: Any, /) -> Any:
+    return len(value) if _current.listener is None else _current.listener.length_of(value)
+
+
 SHADOWS: dict[str, Callable[..., Any]] = {
     "getattr": _by_name(getattr),
     "hasattr": _by_name(hasattr),
     "vars": _vars,
+    "len": _len,
     "id": _by_identity(id),
     "hash": _by_identity(hash),
 }
 
 
+# Those that a framework's adapter adds, and places only where it chooses.
+OPTIONAL_SHADOWS: dict[str, Callable[..., Any]] = {}
+
+
+def _shadow_of(name: str) -> Any:
+    return SHADOWS.get(name) or OPTIONAL_SHADOWS.get(name)
+
+
 def is_shadow(name: str, value: Any) -> bool:
-    return name in SHADOWS and value is SHADOWS[name]
+    return value is not None and value is _shadow_of(name)
 
 
 @contextlib.contextmanager
@@ -71,8 +85,9 @@ def shadowing(listener: Listener) -> Iterator[Callable[[dict[str, Any], str], No
     placed: dict[tuple[int, str], dict[str, Any]] = {}
 
     def place(scope: dict[str, Any], name: str) -> None:
+        shadow = _shadow_of(name)
         with _lock:
-            if (key := (id(scope), name)) not in placed and scope.setdefault(name, SHADOWS[name]) is SHADOWS[name]:
+            if (key := (id(scope), name)) not in placed and scope.setdefault(name, shadow) is shadow:
                 placed[key] = scope
                 _users[key] += 1
 

@@ -117,8 +117,10 @@ def first_change(snapshots: list[Snapshot], settle: Callable[[Any, Any], Any] = 
     First, each value that the run has stored gives way to ``settle(old, new)``. By default that puts back a list which
     the model has replaced by an equal one.
     """
-    changes = []
+    changes: list[str | Snapshot] = []
     for snapshot in _broken(snapshots):
+        if snapshot[0] == DICT:
+            _settle_keys(snapshot, settle)
         (before, now), names = _entries(snapshot), []
         if snapshot[0] == PROBE:
             _settle_probe(snapshot[1], settle)
@@ -129,8 +131,27 @@ def first_change(snapshots: list[Snapshot], settle: Callable[[Any, Any], Any] = 
                 if value is not stored:
                     _write(snapshot, key, value)
         if not _native.snapshots_hold([snapshot]):
-            changes.append(names[0] if names else "a container or a variable")
-    return changes[0] if changes else None
+            changes.append(names[0] if names else snapshot)
+    if not changes:
+        return None
+    return changes[0] if isinstance(changes[0], str) else _name_of(changes[0][1], snapshots)
+
+
+def _name_of(target: Any, snapshots: list[Snapshot]) -> str:
+    """The name of an attribute or a global that holds it."""
+    tables = (items for kind, _, items in snapshots if kind in (DICT, ITEM))
+    names = (key for items in tables for key, value in zip(items[::2], items[1::2], strict=False) if value is target)
+    return next((f"{name!r:.60}" for name in names if type(name) is str), "a container or a variable")
+
+
+def _settle_keys(snapshot: Snapshot, settle: Callable[[Any, Any], Any]) -> None:
+    table, known = snapshot[1], set(map(id, snapshot[2][::2]))
+    added = {key: settle(ABSENT, key) for key in table if id(key) not in known and type(key) is not str}
+    if any(settled is not key for key, settled in added.items()):
+        items = [(added.get(key, key), value) for key, value in table.items()]
+        table.clear()
+        for key, value in items:
+            table[key] = value
 
 
 def _settle_probe(probe: Any, settle: Callable[[Any, Any], Any]) -> None:

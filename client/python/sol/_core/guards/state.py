@@ -44,6 +44,8 @@ class State:
         self.names = {"forward", "call"}
         self.memoized: set[int] = set()  # The ids of the code objects of memoized functions.
         self.reaches_modules = False  # Whether the run can reach sys.modules.
+        # By the id of a dict: the keys whose values the caller treats as arguments, and that need no guard.
+        self.carried: Mapping[int, frozenset[str]] = {}
         self._framework = framework
         self._give_up = give_up
         self._atoms = _ATOMS | framework.atoms
@@ -125,7 +127,8 @@ class State:
             self._guard_present(vars(owner), [name for name in vars(owner) if not name.startswith("__")])
         elif not self._framework.is_machinery(str(type(owner).__module__)) or issubclass(type(owner), type):
             attributes = _attributes_of(owner)
-            self._queue += (value for name, value in attributes.items() if name not in self._framework.unread)
+            unread = self._framework.unread | self.carried.get(id(attributes), frozenset())
+            self._queue += (value for name, value in attributes.items() if name not in unread)
         self.follow()
 
     def closed_layers(self) -> set[int]:
@@ -198,8 +201,9 @@ class State:
     def _follow_contents(self, value: Any) -> None:
         kind = type(value)
         if issubclass(kind, dict):
-            self.snapshots.append(of_dict(value))
-            self._queue += dict.values(value)
+            carried = self.carried.get(id(value), ())
+            self.snapshots.append(of_dict(value, carried))
+            self._queue += (item for key, item in dict.items(value) if key not in carried)
             self._queue += (key for key in dict.keys(value) if type(key) is not str)
             if issubclass(kind, collections.OrderedDict) and len(value) > 1:
                 self.guard_probe(probes.of_order(value))
@@ -298,6 +302,7 @@ class State:
                 self._guard_item(namespace, name)
 
     def _guard_attributes(self, attributes: dict[str, Any], unread: frozenset[str] = frozenset()) -> None:
+        unread |= self.carried.get(id(attributes), frozenset())
         self.snapshots.append(of_dict(attributes, unread))
         if unread:
             attributes = {name: value for name, value in attributes.items() if name not in unread}
@@ -370,8 +375,8 @@ def _is_numpys_own_generator(value: Any) -> bool:
 
 def _runs_unseen(kind: type, method: str, framework: Framework) -> bool:
     """Whether that special method is an extension's C code, whose calls no profile hook sees."""
-    member = inspect.getattr_static(kind, method, None) if hasattr(kind, method) else None
-    is_in_c = member is not None and type(member) is not types.FunctionType and member is not vars(type)["__call__"]
+    member = next((vars(base)[method] for base in kind.__mro__ if method in vars(base)), None)
+    is_in_c = member is not None and type(member) is not types.FunctionType
     return is_in_c and has_unknown_state(kind) and not framework.owns(package_of(kind.__module__))
 
 

@@ -119,6 +119,10 @@ class Watch:
         if id(value) in self._arguments:
             self._give_up("the model reads the identity of an argument, which cannot be guarded")
 
+    def length_of(self, value: Any) -> Any:
+        """What `len` gives. Python would turn a symbolic size from `__len__` into a plain one."""
+        return len(value)
+
     def on_code(self, frame: types.FrameType) -> int:
         code, package = frame.f_code, _package_of(frame)
         if package in purity.EXCUSED:

@@ -19,6 +19,7 @@ from sol._core.request import Plan
 from sol._core.stages import stages_in
 from sol.pytorch.base.index_flags import require_indices_in_range
 from sol.pytorch.base.journal import drawing_from, generator_state
+from sol.pytorch.base.modes import is_profiling
 from sol.pytorch.base.pages import run_stage, shared_pool
 from sol.pytorch.base.resident import DeviceTensor, on_host
 from sol.pytorch.graph.graph import Graph, Step
@@ -49,6 +50,7 @@ class Backward:
         keys: Mapping[Step, int],
         allocator: _native.Allocator,
     ) -> None:
+        self.name = name
         self._executable, self._allocator = plan.executable, allocator
         self.device = graph.gpu or torch.device("cpu")
         self.truths = _truths(self.device)
@@ -162,6 +164,8 @@ class ForwardPass:
             pair: t.resolve_neg() for pair, t in zip(stage.output_gradients, cotangents, strict=True) if t is not None
         }
         if state.rerun is None and given and (reason := needs_pytorch(given.values())):
+            if keeper is None:
+                raise RuntimeError("Trying to backward through the graph a second time; pass retain_graph=True first")
             results = {buffer: result() for buffer, result in self._used_results.items()}
             with drawing_from(self._plan.generator, self._drawn_from):
                 state.rerun = self._plan.rerun.start([*keeper.grad_fn.saved_tensors, *self._scalars], results, reason)
@@ -173,7 +177,10 @@ class ForwardPass:
         state.buffers.update((buffer, tensor) for (_, buffer), tensor in given.items())
         if state.present.isdisjoint(stage.sources) or not (stage.outputs or stage.gradients):
             return [None] * len(stage.gradients)
-        return self._run_stage(stage, saved, state)
+        if not is_profiling():
+            return self._run_stage(stage, saved, state)
+        with torch.profiler.record_function(f"sol::{self._plan.name} backward"):
+            return self._run_stage(stage, saved, state)
 
     def _run_stage(self, stage: Stage, saved: Sequence[torch.Tensor], state: _BackwardPass) -> list[Any]:
         run, buffers = self._run, state.buffers
@@ -218,7 +225,9 @@ class SolStage(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _compile: Any, *cotangents: Any) -> Any:
-        gradients = ctx.call.pull_back(ctx.stage, ctx.saved_tensors, ctx.keeper, cotangents)
+        # A stage that only sums two results' gradients for a weight may run in the backward pass of each.
+        saved = ctx.saved_tensors if ctx.stage.saved else ()
+        gradients = ctx.call.pull_back(ctx.stage, saved, ctx.keeper, cotangents)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.keeper = None
         return *[None] * (3 + len(ctx.stage.feeds)), *gradients

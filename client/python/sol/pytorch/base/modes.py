@@ -6,7 +6,9 @@ from sol._determinism import Determinism
 
 _C = torch._C
 _modules = torch.nn.modules.module
+_profiler = torch.autograd.profiler
 _forward_ad = torch.autograd.forward_ad
+OWN_HOOKS: set[int] = set()  # The ids of SOL's global forward hooks, which change no result.
 
 
 def _precision_from_switches(backend: str, operation: str) -> str:
@@ -28,7 +30,10 @@ def obstacle() -> str | None:
         return "a tracer, a default device or another mode is active"
     if _C._are_functorch_transforms_active() or _forward_ad._current_level >= 0:
         return "a function transform is active"
-    if _modules._global_forward_hooks or _modules._global_forward_pre_hooks:
+    pre_hooks = _modules._global_forward_pre_hooks
+    if _modules._global_forward_hooks or (
+        pre_hooks and any(id(hook) not in OWN_HOOKS for hook in list(pre_hooks.values()))
+    ):
         return "a global forward hook is registered"
     if (_modules._global_backward_hooks or _modules._global_backward_pre_hooks) and _C.is_grad_enabled():
         return "a global backward hook is registered"
@@ -75,3 +80,7 @@ def determinism() -> Determinism:
 def is_capturing() -> bool:
     """Whether a CUDA graph is being captured, during which nothing may wait for the GPU."""
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+
+
+def is_profiling() -> bool:
+    return bool(_profiler._is_profiler_enabled)

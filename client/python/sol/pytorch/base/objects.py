@@ -77,6 +77,10 @@ class Form:
 _forms: weakref.WeakKeyDictionary[type, Form | None] = weakref.WeakKeyDictionary()
 
 
+def register_form(kind: type, form: Form) -> None:
+    _forms[kind] = form
+
+
 def form_of(kind: type) -> Form | None:
     """None for a class whose instances have state in C, or a finalizer."""
     try:

@@ -23,6 +23,14 @@ class NotYet(Unsupported):
     """A later call will be compiled, so there is nothing to warn of."""
 
 
+class HandedOver(Unsupported):
+    """PyTorch is faster at such calls."""
+
+
+class TooManyCompiles(Unsupported):
+    """The call needs yet another plan."""
+
+
 class NeedsCopies(Exception):
     """The call has tensors on the host, and fails unless they are on the model's GPU."""
 
@@ -39,3 +47,7 @@ class NeedsPlainDropout(BaseException):
 
 class NeedsPlainSizes(BaseException):
     pass
+
+
+class NeedsTexts(BaseException):
+    """The model reads a list of strings that was taken for opaque."""

@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 
+from sol.pytorch.base.lines import users_line
 from sol.pytorch.base.refusals import NeedsDynamo, Unsupported
 from sol.pytorch.base.tensors import PLAIN_TYPES, obstacle_in, storage_of
 from sol.pytorch.graph import packing
 from sol.pytorch.graph.graph import Computed, Graph, Node, Step, leaves_of, tensors_in
 from sol.pytorch.graph.schemas import Schema
-from sol.pytorch.graph.symbolic import Size, SizeNode, expression_of, is_symbolic
+from sol.pytorch.graph.size_node import SizeNode
+from sol.pytorch.graph.symbolic import expression_of, is_symbolic, node_of, number_of, pinned
+from sol.pytorch.graph.trace import selects_an_algorithm
 from sol.pytorch.graph.tracking import FunctionCall, FunctionWatch, comes_from_a_function
 
 _EVERY_AXIS = range(64)
@@ -57,7 +60,7 @@ class GraphBuilder:
         if node.obstacle is not None:  # No plan could get its sizes, so they are fixed from now on.
             node.variable = ()
         return tuple(
-            Size(SizeNode(size, ("size", node.id, axis), self.graph.guards)) if axis in node.variable else size  # type: ignore[arg-type]
+            number_of(SizeNode(size, ("size", node.id, axis), self.graph.guards)) if axis in node.variable else size
             for axis, size in enumerate(node.shape)
         )
 
@@ -65,9 +68,11 @@ class GraphBuilder:
         """To be called before the operator runs, which may change its arguments."""
         self._functions.look()
         operands: list[Node] = []
-        arguments = {name: self._encode(value, operands) for name, value in named.items()}
+        arguments = {name: self._encode(_as_taken(schema, name, value), operands) for name, value in named.items()}
         writes = [self.node_of(tensor) for tensor in written]
-        return Step(func, schema, arguments, operands, writes, {}, grad_enabled=torch.is_grad_enabled())
+        return Step(
+            func, schema, arguments, operands, writes, {}, grad_enabled=torch.is_grad_enabled(), line=users_line()
+        )
 
     def finish(self, step: Step, tensors: list[torch.Tensor], result: Any) -> None:
         """`tensors` are those of the step's operands."""
@@ -97,7 +102,7 @@ class GraphBuilder:
                 raise NeedsDynamo(f"{schema.name} resizes a tensor in place")
         step.follows_a_read = self._has_read_an_integer
         self._has_read_an_integer |= any(type(value) is int for value in step.values)
-        step.fallback = _fallback_of(step)
+        step.fallback, step.deliberate = _fallback_of(step), schema.is_library_call
         self.graph.steps.append(step)
 
     def add_measurement(self, lengths: torch.Tensor, sizes: torch.Tensor) -> None:
@@ -105,9 +110,7 @@ class GraphBuilder:
 
         Sorting the lengths changes neither size. So if the caller has given them, it comes first, and cuts no plan.
         """
-        step = self.begin(packing.measure, packing.MEASURE, {"lengths": lengths}, [])
-        self.finish(step, [lengths], sizes)
-        step.fallback, step.deliberate, step.measures = "it reads the lengths of packed sequences", True, True
+        step = self._add_reading(packing.measure, packing.MEASURE, {"lengths": lengths}, sizes)
         chain = [step.operands[0]]
         while (maker := chain[-1].step) is not None and _reorders(maker, chain[-1]):
             chain.append(maker.operands[0])
@@ -115,6 +118,16 @@ class GraphBuilder:
         if chain[-1].step is None and chain[-1].on_host and written.isdisjoint(node.root for node in chain):
             step.operands[0] = step.arguments["lengths"] = chain[-1]
             self.graph.steps.insert(0, self.graph.steps.pop())
+
+    def add_count(self, count: torch.Tensor, size: torch.Tensor) -> None:
+        """Adds the step in which the host reads how many elements a mask selects."""
+        self._add_reading(packing.measure_count, packing.MEASURE_COUNT, {"count": count}, size)
+
+    def _add_reading(self, func: Any, schema: Schema, named: dict[str, torch.Tensor], sizes: torch.Tensor) -> Step:
+        step = self.begin(func, schema, named, [])
+        self.finish(step, [*named.values()], sizes)
+        step.fallback, step.deliberate, step.measures = "it reads sizes that depend on values", True, True
+        return step
 
     def rename(self, tensor: torch.Tensor, node: Node) -> None:
         self._nodes[id(tensor)] = weakref.ref(tensor), node
@@ -145,7 +158,16 @@ class GraphBuilder:
             return [self._encode(item, operands) for item in value]
         if isinstance(value, torch.UntypedStorage):
             raise NeedsDynamo(f"the model gives an operator a {type(value).__name__}, whose state cannot be guarded")
-        return Computed(expression_of(value, self.graph.guards)) if is_symbolic(value) else value
+        if not is_symbolic(value):
+            return value
+        expression = expression_of(value, self.graph.guards)
+        return Computed(expression, node_of(value).is_float()) if isinstance(expression, tuple) else expression
+
+
+def _as_taken(schema: Schema, name: str, value: Any) -> Any:
+    """Fixes a symbolic float where a plan could not compute with it."""
+    is_float = is_symbolic(value) and node_of(value).is_float()
+    return pinned(value, schema.name) if is_float and selects_an_algorithm(schema.name, name) else value
 
 
 def _reorders(step: Step, result: Node) -> bool:
@@ -164,6 +186,8 @@ def _fallback_of(step: Step) -> str | None:
     schema, made = step.schema, [node for node in step.results if node.step is step]
     if isinstance(step.func, FunctionCall):
         return "it has a backward of its own"
+    if schema.is_library_call:
+        return "it is a custom operator" if schema.custom else "a GPU's prefix sum would be slower"
     if not schema.translated:
         return "it draws random numbers" if schema.random and not schema.sized_by_values else "SOL lacks the operator"
     if obstacle := next((node.obstacle for node in (*step.operands, *made) if node.obstacle), None):

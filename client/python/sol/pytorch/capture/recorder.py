@@ -19,6 +19,7 @@ from sol.pytorch.base.dispatch_keys import (
     current_autocast,
 )
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.lines import users_line
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from sol.pytorch.base.tensors import dense_order, span_of, storage_of
@@ -29,9 +30,9 @@ from sol.pytorch.graph.symbolic import pinned, plain
 from sol.pytorch.graph.tracking import Checkpoints, FunctionCall, changes_the_past
 from sol.pytorch.guards.interception import observing
 
-from . import libraries, randomness, recurrent
+from . import libraries, masks, randomness, recurrent
 from .builder import GraphBuilder
-from .rewrites import COMPUTATIONS, VIEWS
+from .rewrites import COMPUTATIONS, VIEWS, through_a_copy
 
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
@@ -66,6 +67,7 @@ class Recorder(TorchDispatchMode):
         self._journal = journal
         self._spared: set[Node] = set()
         self._unversioned: set[Node] = set()
+        self._masks = masks.Masks(builder)
 
     @property
     def keeps_idle_dropout(self) -> bool:
@@ -73,7 +75,7 @@ class Recorder(TorchDispatchMode):
         return self._keeps_idle_dropout and self._graph.gpu is None
 
     def give_up(self, reason: str) -> None:
-        self.failure, self.gave_up = self.failure or NeedsDynamo(reason), True
+        self.failure, self.gave_up = self.failure or NeedsDynamo(f"{reason} (at {users_line()})"), True
         raise Abandoned
 
     def read_fact(self, tensor: torch.Tensor, name: str) -> None:
@@ -86,10 +88,10 @@ class Recorder(TorchDispatchMode):
 
     def saw_error(self) -> None:
         """Notes an operator's error, which matters only if the model catches it. Dynamo would not raise it there."""
-        self.failure = Unsupported("the model catches an error from one of PyTorch's operators")
+        self.failure = Unsupported(f"the model catches an error from one of PyTorch's operators (at {users_line()})")
 
     def read_layout(self) -> None:
-        self._graph.reads_layout = True
+        self._graph.reads_layout = self._graph.reads_layout or users_line()
 
     def varies(self, tensor: torch.Tensor) -> bool:
         node = self._builder.known(tensor)
@@ -155,13 +157,10 @@ class Recorder(TorchDispatchMode):
             rewrite = randomness.with_pytorchs_draws if self._framework_rng else randomness.with_own_draws
             if (drawn := rewrite(self, schema.name, named)) is not None:
                 return drawn
-        if schema.name in recurrent.NAMES and recurrent.drops(named) and not self.failure:
-            with self._reentered(autocast), observing(self):
-                return recurrent.layer_by_layer(func, named)
-        if schema.name == "aten::_pack_padded_sequence" and not self.failure:
-            return self._pack(named, run)
         if schema.name == "aten::cross_entropy_loss" and torch.is_grad_enabled() and self.keeps_idle_dropout:
             named.setdefault("label_smoothing", 0.0)  # So that a sweep which includes 0 shares one plan.
+        if not self.failure and (replaced := self._as_other_calls(func, schema, named, run, autocast)) is not None:
+            return replaced
         if (schema.name in VIEWS or schema.name in COMPUTATIONS) and not (self.failure or schema.written):
             rewritten = self._rewrite(schema.name, args, kwargs, run, autocast)
             if rewritten is not None:
@@ -190,6 +189,24 @@ class Recorder(TorchDispatchMode):
             if self._drawing and schema.name in randomness.NAMES:
                 step.fallback = "framework_rng is on"
         return result
+
+    def _as_other_calls(
+        self, func: Any, schema: Schema, named: dict[str, Any], run: Callable[[], Any], autocast: Autocast
+    ) -> Any:
+        """Records a call that the plugin takes only in another form, and returns its result. None for any other."""
+        if schema.name == "aten::_pack_padded_sequence":
+            return self._pack(named, run)
+        if schema.name in recurrent.NAMES and recurrent.drops(named):
+            with self._reentered(autocast), observing(self):
+                return recurrent.layer_by_layer(func, named)
+        if schema.writes_out:
+            with self._reentered({}), observing(self):
+                return through_a_copy(func, named)
+        if not masks.selects(schema.name, named):
+            return None
+        with self._reentered(autocast), observing(self):
+            ours = self._masks.record(func, schema.name, named)
+        return self._standing_for(run(), ours) if schema.name == "aten::nonzero" else ours
 
     def _attention_kernel(self, named: dict[str, Any], autocast: Autocast) -> dict[str, Any] | None:
         if self._graph.library_setting == "never":
@@ -290,7 +307,7 @@ class Recorder(TorchDispatchMode):
         try:
             return None if self.failure else action(*args)
         except Unsupported as reason:
-            self.failure = reason.detached()
+            self.failure = type(reason)(f"{reason} (at {users_line()})")
             return None
 
     @contextlib.contextmanager
@@ -329,8 +346,10 @@ class Recorder(TorchDispatchMode):
         result = run()
         with self._reentered({}), observing(self):
             ours = COMPUTATIONS[name](*args, **kwargs)
-        if ours is None:
-            return None
+        return None if ours is None else self._standing_for(result, ours)
+
+    def _standing_for(self, result: Any, ours: Any) -> Any:
+        """Returns PyTorch's result, which from now on is the node of the rewrite's."""
         theirs = leaves_of(result)[0]
         if (node := self._builder.known(ours)) is not None and (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape):
             node.strides, node.requires_grad = theirs.stride(), theirs.requires_grad
@@ -367,8 +386,10 @@ class Recorder(TorchDispatchMode):
         results = [self._builder.known(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in leaves_of(result)]
         if self.failure is None and _stands_for(steps[first:], step, results):
             if not step.schema.pointwise:  # C++ has used the sizes as they are.
-                pinned([self._builder.sizes_of(node) for node in step.operands])
-            pinned([args, [*kwargs.values()]])
+                pinned([self._builder.sizes_of(node) for node in step.operands], step.schema.name)
+            pinned([args, [*kwargs.values()]], step.schema.name)
+            for part in steps[first:]:
+                part.part_of = step.schema.name
             return result, True
         del steps[first:]
         self.failure, self._graph.reads_layout = None, reads_layout

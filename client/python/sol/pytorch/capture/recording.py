@@ -1,7 +1,7 @@
 """One run of a model under the recorder."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +13,18 @@ from sol._core.guards.snapshots import Snapshot, can_be_restored, first_change, 
 from sol._core.guards.watch import Abandoned
 from sol._core.pytorch_releases import if_untried
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.lines import line_of
 from sol.pytorch.base.modes import current_mode
 from sol.pytorch.base.objects import VALUE_TYPES
 from sol.pytorch.base.pages import release_pool
-from sol.pytorch.base.refusals import NO_RESULT, NeedsDynamo, NeedsPlainDropout, NeedsPlainSizes, Unsupported
+from sol.pytorch.base.refusals import (
+    NO_RESULT,
+    NeedsDynamo,
+    NeedsPlainDropout,
+    NeedsPlainSizes,
+    NeedsTexts,
+    Unsupported,
+)
 from sol.pytorch.base.tensors import size_carrier
 from sol.pytorch.graph.graph import Graph, tensors_in
 from sol.pytorch.graph.symbolic import expression_of
@@ -24,7 +32,7 @@ from sol.pytorch.guards.arguments import Call
 from sol.pytorch.guards.facts import Facts
 from sol.pytorch.guards.interception import intercepting
 from sol.pytorch.guards.results import Hints, Template, without_symbols
-from sol.pytorch.guards.watch import RecordingWatch, settle
+from sol.pytorch.guards.watch import RecordingWatch, describe_use, settle
 
 from .builder import GraphBuilder
 from .dimensions import Symbols
@@ -42,6 +50,7 @@ class Capture:
     expected: list[torch.Tensor]  # PyTorch's values of the graph's outputs, and then of `written`.
     differentiable: list[bool]  # Which outputs require gradients.
     facts: Facts
+    detached: list[int] = field(default_factory=list)  # The positions of the inputs that lose their history.
 
 
 @dataclass
@@ -55,6 +64,7 @@ class Recording:
     capture: Capture | None = None
     failure: Unsupported | None = None
     changed_state: bool = False
+    calls_itself: bool = False  # As a model does that computes its loss when it is given labels.
     may_be_repeated: bool = False  # It is a training step whose changes to Python state can all be taken back.
     result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
     is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
@@ -79,18 +89,36 @@ def record(
 
     `libraries` is as sol.config["libraries"].
     """
-    try:
-        return _record(model, run, call, symbols, libraries, idle_dropout)
-    except NeedsPlainDropout:
-        idle_dropout = False
-    except Unsupported as reason:
-        return Recording(symbols, failure=reason.detached())
-    except (Exception, NeedsPlainSizes) as error:
-        if not symbols.numbers:
-            return Recording(symbols, failure=Unsupported(if_untried(f"recording it raised {error!r}")))
-        log.debug(f"recording with variable sizes raised {error!r}; trying fixed ones")
-        symbols = Symbols()
-    return record(model, run, call, symbols, libraries, idle_dropout)
+    follows_floats = True
+    while True:
+        builder = GraphBuilder()
+        graph = builder.graph
+        graph.library_setting, graph.offloads = libraries, config.planning.placement.offloads
+        graph.guards.follows_floats = follows_floats
+        try:
+            return _record(model, run, call, symbols, builder, idle_dropout)
+        except NeedsPlainDropout:
+            idle_dropout = False
+        except Unsupported as reason:
+            return Recording(symbols, failure=reason.detached())
+        except (Exception, NeedsPlainSizes) as error:
+            if not symbols.numbers:
+                return Recording(symbols, failure=_failure_by(error, call))
+            log.debug(f"recording with variable sizes raised {error!r}; trying with fewer")
+            if graph.guards.has_floats:
+                follows_floats = False
+            else:
+                cause = str(error) if isinstance(error, NeedsPlainSizes) else f"code that raises {error!r:.100} on them"
+                symbols = Symbols(obstacle=f"{cause} at {line_of(error)}")
+
+
+def _failure_by(error: BaseException, call: Call) -> Unsupported:
+    """Code in C may have refused the stand-in of an opaque argument."""
+    if any(type(value) in (list, tuple) for value in call.opaque):
+        raise NeedsTexts from None
+    if call.opaque:
+        return NeedsDynamo(f"{describe_use(call, call.opaque[0])} (at {line_of(error)})")
+    return Unsupported(if_untried(f"recording it raised {error!r:.200} (at {line_of(error)})"))
 
 
 def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
@@ -109,10 +137,9 @@ def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
 
 def _is_plain(result: Any) -> bool:
     try:
-        Call((result,), {})
+        return not Call((result,), {}).opaque
     except Unsupported:
         return False
-    return True
 
 
 def _marks_of(call: Call) -> list[tuple[bool, dict[str, Any]]]:
@@ -133,13 +160,12 @@ def _hints_on(call: Call, marks: list[tuple[bool, dict[str, Any]]], users_names:
 
 
 def _record(
-    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, idle_dropout: bool
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, builder: GraphBuilder, idle_dropout: bool
 ) -> Recording:
     release_pool()
-    recording, builder = Recording(symbols, marks=_marks_of(call)), GraphBuilder()
-    builder.graph.library_setting, builder.graph.offloads = libraries, config.planning.placement.offloads
+    recording = Recording(symbols, marks=_marks_of(call))
     recorder = Recorder(builder, recording.journal, idle_dropout)
-    watch = RecordingWatch(recorder, call, symbolic=bool(symbols.numbers))
+    watch = RecordingWatch(recorder, model, call, bool(symbols.numbers), has_varied=symbols.retry or any(symbols.vdims))
     state = watch.state
     facts = Facts(call, state)
     builder.reachable, recorder.is_guarded, recorder.on_fact = state.tensors, state.knows, facts.read
@@ -152,6 +178,7 @@ def _record(
         without_autograd = torch._C._AutoDispatchBelowADInplaceOrView()
         with recorder.checkpoints.shield(), intercepting(recorder), without_autograd, recorder, watch.running():
             result = run(*call.args, **call.kwargs)
+        result = watch.with_originals(result)
         if recorder.gave_up:  # The model has caught the Abandoned.
             raise Abandoned
         if recorder.idle and any(builder.known(tensor) in recorder.idle for tensor in tensors_in(result)):
@@ -168,9 +195,10 @@ def _record(
         torch.set_autocast_cache_enabled(caching)
         del recorder.is_guarded, recorder.on_fact  # Breaks a cycle that would keep the weights alive.
 
-    change = first_change(state.snapshots, settle) or watch.filled_cache
+    with _without_stores(call):
+        change = first_change(state.snapshots, settle) or watch.filled_cache
     recording.snapshots, recording.reachable = list(state.snapshots), set(state.tensors)
-    recording.changed_state = change is not None
+    recording.changed_state, recording.calls_itself = change is not None, watch.entries > 1
     try:
         if recorder.failure is not None:
             raise recorder.failure.detached()
@@ -183,6 +211,7 @@ def _record(
         hints = _hints_on(call, recording.marks, watch.users_names)
         facts.close(call, watch.users_names)
         recording.capture = _capture(builder, Template(result, call, state.knows, hints), facts)
+        _detach_unused(recording.capture, range(call.given[0], len(call.tensors)))
         watch.guard_metadata(builder.inputs)
     except Unsupported as reason:
         recording.failure = reason.detached()
@@ -194,6 +223,35 @@ def _record(
     if recorder.hid_a_write or recorder.checkpoints.spoil_the_result:
         recording.is_usable = False
     return recording
+
+
+@contextlib.contextmanager
+def _without_stores(call: Call) -> Iterator[None]:
+    """Takes back for a while what the run has done to the carried attributes, some of which it may have added."""
+    if call.carried is None:
+        yield
+        return
+    form, names, parts = call.states[next(n for n, each in enumerate(call.objects) if each is call.carried)]
+    after = form.split(call.carried)
+    form.fill(call.carried, names, parts)
+    try:
+        yield
+    finally:
+        form.fill(call.carried, *after)
+
+
+def _detach_unused(capture: Capture, carried: range) -> None:
+    """Cuts off the carried tensors that no gradient reaches, or each call's graph would hang on that of the last."""
+    graph = capture.graph
+    reached = {node.root for node in graph.outputs if node.requires_grad}
+    reached |= {node.root for step in graph.steps for node in step.writes if node.root.step is None}
+    for step in reversed(graph.steps):
+        if step.tracked and not reached.isdisjoint(node.root for node in (*step.results, *step.writes)):
+            reached.update(node.root for node in step.operands if node.requires_grad)
+    capture.detached = [i for i in carried if graph.inputs[i].requires_grad and graph.inputs[i] not in reached]
+    for position in capture.detached:
+        graph.inputs[position].requires_grad = False
+        capture.inputs[position] = capture.inputs[position].detach()
 
 
 def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture:

@@ -3,10 +3,13 @@
 Each takes the operator's own arguments, and may return None to decline.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+
+from sol.pytorch.graph.graph import tensors_in
 
 aten = torch.ops.aten
 
@@ -98,6 +101,25 @@ def _histc(tensor: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0
     values = tensor.flatten()
     places = ((values - min) * bins / (max - min)).long().clamp(0, bins - 1)
     return values.new_zeros(bins).index_add(0, places, ((values >= min) & (values <= max)).to(values.dtype))
+
+
+@functools.cache
+def _without_out(func: Any) -> Any:
+    """The overload that takes the same arguments, and returns its result."""
+    wanted = [(each.name, str(each.type)) for each in func._schema.arguments if each.name != "out"]
+    overloads = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads())
+    return next((f for f in overloads if [(a.name, str(a.type)) for a in f._schema.arguments] == wanted), None)
+
+
+def through_a_copy(func: Any, named: dict[str, Any]) -> torch.Tensor | None:
+    """For ``out=``. It declines where PyTorch would resize or convert the result, or would raise."""
+    out, given = named["out"], {name: value for name, value in named.items() if name != "out"}
+    is_tracked = torch.is_grad_enabled() and any(t.requires_grad for t in tensors_in([*named.values()]))
+    if not isinstance(out, torch.Tensor) or is_tracked or (functional := _without_out(func)) is None:
+        return None
+    result = functional(**given)
+    fits = isinstance(result, torch.Tensor) and (result.dtype, result.device) == (out.dtype, out.device)
+    return out.copy_(result) if fits and result.shape == out.shape else None
 
 
 # These make new tensors. The model gets PyTorch's own, so verification checks the rewrite too.

@@ -1,5 +1,7 @@
 """SOL as a back end of torch.compile. Dynamo deals with the Python, and SOL traces each of its graphs."""
 
+import os
+import re
 import types
 import weakref
 from collections.abc import Callable
@@ -12,7 +14,11 @@ from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.utils.checkpoint import checkpoint
 
 from sol.pytorch.autograd.backward import ForwardPass
+from sol.pytorch.base.lines import GENERATED
+from sol.pytorch.capture.dimensions import Axis
 
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
 _SETTINGS = {
     "skip_nnmodule_hook_guards": False,  # Or a hook that is added later would never run.
     "suppress_errors": True,  # Code that Dynamo fails on runs as it is.
@@ -41,9 +47,32 @@ def _restore_checkpoints(graph: Any) -> None:
             torch.fx._lazy_graph_module._LazyGraphModule.force_recompile(module)
 
 
+def _note_lines(graph: Any) -> None:
+    """Each statement of the graph's code assigns to the name of a node, which knows the user's stack."""
+    stacks = {node.name: _FRAME.findall(node.meta.get("stack_trace") or "") for node in graph.graph.nodes}
+    lines = {}
+    for number, statement in enumerate(graph.code.splitlines(), 1):
+        frames = stacks.get(statement.partition(" = ")[0].strip(), [])
+        if users := [frame for frame in frames if not frame[0].startswith(_PYTORCH)]:
+            lines[number] = ":".join(users[-1])
+    GENERATED[graph.forward.__code__] = lines
+
+
 def make_runnable(graph: Any) -> None:
     _restore_checkpoints(graph)
     torch.fx._lazy_graph_module._LazyGraphModule.force_recompile(graph)
+    _note_lines(graph)
+
+
+def changing_axes(graph: Any) -> set[Axis]:
+    """The sizes of the graph's arguments that Dynamo has seen change."""
+    examples = [node.meta.get("example_value") for node in graph.graph.find_nodes(op="placeholder")]
+    tensors = [example for example in examples if isinstance(example, torch.Tensor)]
+    integers = [example for example in examples if isinstance(example, (int, torch.SymInt))]
+    found: set[Axis] = {(position,) for position in range(len(integers))}
+    for position, tensor in enumerate(tensors):
+        found |= {(position, tensor.dim(), axis) for axis, size in enumerate(tensor.shape) if type(size) is not int}
+    return found
 
 
 def through_dynamo(

@@ -7,7 +7,7 @@ import torch
 
 from sol import _native
 from sol._core.config import config
-from sol.pytorch.base.modes import current_mode, obstacle
+from sol.pytorch.base.modes import current_mode, is_profiling, obstacle
 from sol.pytorch.base.tensors import has_names
 from sol.pytorch.guards.arguments import Call
 
@@ -23,7 +23,7 @@ def shortcut_for(specialization: Specialization, call: Call) -> Shortcut | None:
     plain = not call.kwargs and [type(value) for value in call.args] == [torch.Tensor] * len(call.tensors)
     if launch is None or not (plain and specialization.verified and specialization.template.is_one_output):
         return None
-    if specialization.roles or not specialization.facts.are_about_attributes_alone:
+    if specialization.roles or call.carried is not None or not specialization.facts.are_about_attributes_alone:
         return None
     run, holds, state = launch.execute, specialization.guard.holds, specialization.state
     count, gradients = len(call.tensors), specialization.minds_gradients
@@ -43,7 +43,7 @@ def shortcut_for(specialization: Specialization, call: Call) -> Shortcut | None:
                 or vars(value)
             ):
                 return None
-        if obstacle() or current_mode() != mode or config.planning is not planning or not holds():
+        if obstacle() or current_mode() != mode or config.planning is not planning or is_profiling() or not holds():
             return None
         inputs = [*args, *rest]
         if gradients and any(tensor.requires_grad for tensor in inputs):

@@ -1,5 +1,6 @@
 """What SOL knows about the calls that resemble one recorded call."""
 
+import functools
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,18 @@ import torch
 from sol import _native
 from sol._core.config import config
 from sol._core.guards.snapshots import Snapshot
+from sol._core.stats import count
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.modes import is_profiling
 from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import size_carrier
 from sol.pytorch.capture.dimensions import VARIABLE_INTEGERS
 from sol.pytorch.capture.recording import Capture, Recording
 from sol.pytorch.execute.compiled_graph import CompiledGraph
+from sol.pytorch.graph.tracking import FunctionCall
 from sol.pytorch.guards.arguments import Call
+
+from .example import Example
 
 
 class Specialization:
@@ -23,13 +29,21 @@ class Specialization:
 
     compiled: CompiledGraph  # It is set once the plans are there.
 
-    def __init__(self, recording: Recording, capture: Capture, call: Call) -> None:
+    def __init__(self, name: str, recording: Recording, capture: Capture, call: Call) -> None:
+        self.name = name
+        self.example: Example | None = None
+        self.symbols = recording.symbols
+        self.input_names: list[str] = []  # For messages: those of the inputs that come from the call.
+        self.fixed: dict[str, str] = {}  # The sizes that have changed and are fixed all the same, with the causes.
+        self.is_reused = False
+        self.last_use = 0  # Its kind's number of calls by then.
         self.template = capture.template
         self.conditions = recording.conditions
         self.guard = _native.Guard(recording.conditions)
         self.facts = capture.facts
         self.verified = False
         self.announced = False  # Whether its fallbacks have been logged.
+        self._detached = capture.detached
         self._variable = recording.symbols.integers
         self._fixed = [(i, integer) for i, integer in enumerate(call.integers) if i not in self._variable]
         self.parameters = capture.inputs[len(call.tensors) + len(self._variable) :]
@@ -55,15 +69,47 @@ class Specialization:
 
     def _roles_of(self, call: Call) -> list[int] | None:
         """Which arguments are also part of the model's own state. A recording cannot tell the two roles apart."""
-        values = (*call.tensors, *call.objects)
+        values = (*call.tensors, *call.objects, *call.opaque)
         if self.state.isdisjoint(map(id, values)):
             return None
         return [id(value) if id(value) in self.state else 0 for value in values]
 
+    def inputs_for(self, call: Call) -> list[torch.Tensor]:
+        inputs = [*call.tensors, *(size_carrier(call.integers[i]) for i in self._variable), *self.parameters]
+        for position in self._detached:
+            inputs[position] = inputs[position].detach()
+        return inputs
+
     def run(self, call: Call, journal: Journal | None = None) -> list[Any] | None:
         """None if the compiled graph does not fit this call."""
-        inputs = [*call.tensors, *(size_carrier(call.integers[i]) for i in self._variable), *self.parameters]
-        return self.compiled.run(inputs, journal)
+        if not is_profiling():
+            return self.compiled.run(self.inputs_for(call), journal)
+        with torch.profiler.record_function(f"sol::{self.name}"):
+            return self.compiled.run(self.inputs_for(call), journal)
+
+    def finish(self, call: Call, outputs: list[Any]) -> Any:
+        """Counts a run that has served the user's call, and makes its result."""
+        if (compiled := self.compiled).fallbacks:
+            count("fallback_ops", len(compiled.fallbacks) - compiled.library_calls)
+            count("library_calls", compiled.library_calls)
+        return self.template.build(call, outputs)
+
+    @property
+    def has_gradients(self) -> bool:
+        return any(launch.backward for launch in self.compiled.launches)
+
+    @functools.cached_property
+    def can_be_repeated(self) -> bool:
+        """Whether a run can be undone. The user's own operators and functions may do anything."""
+        steps = self.compiled.graph.steps
+        changes_history = any(n.root.step is None and n.requires_grad for s in steps if s.tracked for n in s.writes)
+        runs_users_code = any(step.schema.custom or isinstance(step.func, FunctionCall) for step in steps)
+        return not (changes_history or runs_users_code or self.roles)
+
+    def written_by(self, call: Call) -> list[torch.Tensor]:
+        graph = self.compiled.graph
+        roots = {node.root for step in graph.steps for node in step.writes}
+        return [tensor for node, tensor in zip(graph.inputs, self.inputs_for(call), strict=True) if node in roots]
 
 
 @dataclass

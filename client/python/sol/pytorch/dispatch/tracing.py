@@ -1,88 +1,121 @@
 """Tracing: each call goes to a compiled graph whose guards hold, or is recorded to get one."""
 
 import functools
-import math
 import os
 import threading
-import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
 from sol import _native
+from sol._core import log
 from sol._core.background import Background
 from sol._core.config import config
-from sol._core.guards.probes import has_weak_table
 from sol._core.guards.snapshots import restore
 from sol._core.options import Options
-from sol._core.pytorch_releases import if_untried
 from sol._core.request import Settings
-from sol._core.stats import count
 from sol._determinism import Determinism
-from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.modes import current_mode, determinism, is_capturing, obstacle
 from sol.pytorch.base.pages import release_freed_memory
-from sol.pytorch.base.refusals import NO_RESULT, NeedsCopies, NeedsDynamo, NotYet, Unsupported
-from sol.pytorch.capture.dimensions import Dimensions, Symbols
+from sol.pytorch.base.refusals import (
+    NO_RESULT,
+    HandedOver,
+    NeedsCopies,
+    NeedsDynamo,
+    NeedsTexts,
+    NotYet,
+    TooManyCompiles,
+    Unsupported,
+)
+from sol.pytorch.capture.dimensions import Axis, Dimensions, Symbols
 from sol.pytorch.capture.recording import Capture, Recording, record
-from sol.pytorch.execute.compiled_graph import CompiledGraph
 from sol.pytorch.execute.segment_compiler import SegmentCompiler, describe
 from sol.pytorch.execute.tuning_range import TuningRange
 from sol.pytorch.graph.graph import Graph
-from sol.pytorch.graph.tracking import has_saving_hooks
+from sol.pytorch.graph.tracking import has_saving_hooks, may_be_checkpointed, may_be_reentrant
 from sol.pytorch.guards.arguments import Call
-from sol.pytorch.verify.benchmark import can_benchmark, require_no_loss
-from sol.pytorch.verify.verification import blame, difference, slack_for, tolerance_for
+from sol.pytorch.guards.carried import Carried, stores_in
+from sol.pytorch.verify.verification import difference
 
+from .advice import ON_SIZES
+from .causes import cause_of_miss, fixed_sizes, names_of_inputs, outline_of
+from .example import Example
+from .first_run import Wrong, run_verified
+from .kind import IDLE_CALLS, MOST_COMPILES, Kind, RecordingBudget
+from .part_search import may_run_in_parts
 from .shortcut import Shortcut, shortcut_for
-from .specialization import Refusal, Specialization
+from .specialization import Specialization
+from .timing import judge
+
+Result = TypeVar("Result")
 
 _MOST_KINDS = 64
-_MOST_SPECIALIZATIONS = 16
-# A first call often fills a cache. A model that changes its state this many times in a row always will.
-_MOST_STATE_CHANGES = 3
-# Recording costs more than running, so it pauses after this many recordings or failed runs with no reuse between.
-_MOST_MISSES = 32
-_RETRY_SECONDS = 60
 
 
-@dataclass
-class Kind:
-    """The calls whose arguments have one structure, in one mode. Its lists are replaced, never changed."""
-
-    dimensions: Dimensions
-    specializations: list[Specialization] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
-    state_changes: int = 0
-    copies_to: torch.device | None = None  # The model's GPU, if the arguments have to go there.
-    pending: tuple[Specialization, Background[CompiledGraph]] | None = None
+class _Carries(Exception):
+    """The model stores tensors in attributes, which are arguments from now on."""
 
 
 class Tracer:
-    def __init__(self, model: Any, run: Callable[..., Any], name: str, options: Options) -> None:
+    def __init__(self, model: Any, run: Callable[..., Any], name: str, options: Options, is_timed: bool) -> None:
+        """With `is_timed`, it hands the calls that SOL is slower at over to PyTorch."""
         self.kinds: dict[Hashable, Kind] = {}
+        self.changing: set[Axis] = set()
         self.shortcut: Shortcut | None = None
-        self.misses = 0  # Since the last call that reused a compiled graph.
+        self.shortcuts_left = 0  # The dispatcher counts it down, and at 0 makes a full dispatch.
+        self._draws = False  # Whether any plan has drawn SOL's own random numbers.
+        self._shortcuts_given: tuple[Kind, Specialization, int] | None = None
         self._model = model
         self._run = run
         self._options = options
-        self._compiler = SegmentCompiler(name)
+        self._is_timed = is_timed
+        self._compiler = SegmentCompiler(name, takes_multiples=True)
         self._range = TuningRange()
-        self._paused_until = 0.0
+        self._budget = RecordingBudget()
+        self._carried: Carried | None = None
+        self._stored: set[tuple[int, str]] = set()  # The attributes in which a recorded run has stored a tensor.
+        self._replaced: set[tuple[int, str]] = set()  # Those that had another tensor at the latest miss.
+        self._reads_texts = False
+        self._outline: dict[str, str] = {}  # Of the latest recorded call.
+        self._latest: tuple[Example | None, list[str]] = None, []  # Its example, and the names of its inputs.
         self._locks: dict[int, Any] = {}  # By process: a forked child cannot wait for its parent's threads.
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Specialization, Any]:
         """Runs the call compiled, or raises Unsupported."""
-        self.shortcut = None
+        self.shortcut, given, self._shortcuts_given = None, self._shortcuts_given, None
+        if given is not None:
+            self._note_reuses(given[0], given[1], given[2] - self.shortcuts_left)
         self._range.count()
-        call = Call(args, kwargs)
+        return self._with_call(self._serve_call, args, kwargs)
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Compiles for example arguments. Verification waits for real ones."""
+        stored = self._stored
+        self._with_call(self._prepare, args, kwargs)
+        self._stored = stored  # The first real call fills the same caches again.
+
+    def _with_call(self, action: Callable[[Call], Result], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result:
+        """Starts again when a recording has shown that more of the call's arguments or state matter."""
+        while True:
+            try:
+                return action(Call(args, kwargs, self._carried, self._reads_texts))
+            except NeedsTexts:
+                self._reads_texts = True
+            except _Carries:
+                continue
+
+    def _serve_call(self, call: Call) -> tuple[Specialization, Any]:
         if call.on_device and not config.planning.placement.offloads:
             call = call.on_host()
         kind = self._kind_of(call)
         if kind.copies_to is not None and kind.copies_to == self._gpu():
             raise NeedsCopies(kind.copies_to)
+        if self._is_due(kind):
+            judge(kind, call := call.on_host(), self._run, self._compiler)
+        if kind.handed_over is not None and not must_stay_compiled():
+            raise HandedOver(kind.handed_over)
         tried = kind.specializations
         if (served := self._reuse(kind, call, tried)) is None:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
@@ -92,13 +125,18 @@ class Tracer:
                 served = self._reuse(kind, call, added) or self._first_call(kind, call)
         if self._range.is_ahead:
             self._range.tune(served[0].compiled.launches, self._wishes(served[0].compiled.graph))
-        else:
-            self.shortcut = shortcut_for(served[0], call)
+        elif not self._is_due(kind) and (shortcut := shortcut_for(served[0], call)):
+            until_timed = kind.verdict.due - kind.verdict.calls
+            # If timing is overdue, `strict` or another mode forbids it.
+            self.shortcuts_left = int(until_timed) if 1 <= until_timed < IDLE_CALLS else IDLE_CALLS
+            self.shortcut, self._shortcuts_given = shortcut, (kind, served[0], self.shortcuts_left)
         return served
 
-    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Compiles for example arguments. Verification waits for real ones."""
-        call = Call(args, kwargs).on_host()
+    def _is_due(self, kind: Kind) -> bool:
+        return self._is_timed and kind.verdict.is_due()
+
+    def _prepare(self, call: Call) -> None:
+        call = call.on_host()
         kind = self._kind_of(call)
         recordings = [self._record(kind, call)]
         recordings[0].undo(call)
@@ -109,6 +147,15 @@ class Tracer:
             restore(recording.snapshots)
         self._compile(kind, call, recordings[0])
 
+    def _note_reuses(self, kind: Kind, specialization: Specialization, calls: int) -> None:
+        self._budget.earn(calls)
+        specialization.is_reused |= calls > 0
+        before = kind.verdict.calls
+        specialization.last_use = kind.verdict.calls = before + calls
+        if before // IDLE_CALLS != kind.verdict.calls // IDLE_CALLS:
+            kind.drop_idle()
+            self._compiler.release()
+
     def _gpu(self) -> torch.device | None:
         first = next(self._model.parameters(), None) if isinstance(self._model, torch.nn.Module) else None
         return first.device if first is not None and (first.is_cuda or first.is_xpu) else None
@@ -118,7 +165,7 @@ class Tracer:
             raise Unsupported(reason)
         key = call.key, current_mode(), config.planning
         if (kind := self.kinds.get(key)) is None:
-            kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims)))
+            kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims, self.changing)))
             for oldest in list(self.kinds)[:-_MOST_KINDS]:
                 self.kinds.pop(oldest, None)
         return kind
@@ -138,9 +185,8 @@ class Tracer:
             except torch.OutOfMemoryError:  # Its message has sizes, and would be logged for each call.
                 raise Unsupported(f"{specialization.compiled.graph.gpu} is out of memory") from None
             if outputs is not None:
-                self.misses = 0
-                return specialization, _finish(specialization, call, outputs)
-            self.misses += specialization.compiled.depends_on_values
+                self._note_reuses(kind, specialization, 1)
+                return specialization, specialization.finish(call, outputs)
         for refusal in kind.refusals:
             if refusal.stands():
                 raise refusal.kind(refusal.reason)
@@ -153,7 +199,8 @@ class Tracer:
             raise Unsupported(
                 "a CUDA graph is being captured, and no plan is ready that runs without waiting for the GPU"
             )
-        self._count_miss()
+        self._carry_replacements(kind)
+        self._require_budget(kind, call)
         recording = self._record(kind, call)
         if recording.changed_state and (config["strict"] or (recording.may_be_repeated and not kind.state_changes)):
             recording = self._record_again(call, recording)
@@ -167,7 +214,7 @@ class Tracer:
         try:
             served = self._serve(kind, call, recording)
         except Exception as error:
-            refused = self._remember(kind, recording, error)
+            refused = kind.remember(recording, error)
         else:
             kind.state_changes = 0
             return served
@@ -186,12 +233,44 @@ class Tracer:
         return "never" if setting == "auto" and self._options.determinism is not None else setting
 
     def _record(self, kind: Kind, call: Call) -> Recording:
-        recording = record(self._model, self._run, call, kind.dimensions.symbols(call), self._libraries())
+        symbols, self._outline = kind.dimensions.symbols(call), outline_of(call)
+        example, names = Example(call), names_of_inputs(call, symbols.integers)
+        recording = record(self._model, self._run, call, symbols, self._libraries())
+        self._latest = example, names
+        self._carry_stores(call, recording)
         if recording.capture is not None:  # Drops specializations that hold weights the model has replaced.
             kind.specializations = [
                 v for v in kind.specializations if v.owned <= recording.reachable or v.applies_to(call)
             ]
         return recording
+
+    def _carry_stores(self, call: Call, recording: Recording) -> None:
+        """A first store of another size may just fill a cache, which later calls can take for a constant."""
+        if not recording.changed_state or (stores := stores_in(recording.snapshots)) is None:
+            return
+        is_repeated, self._stored = not stores.keys().isdisjoint(self._stored), self._stored | stores.keys()
+        if (is_repeated or not stores.resizes) and not self._carries(stores):
+            recording.undo(call)
+            restore(recording.snapshots)
+            self._carry(stores)
+
+    def _carry_replacements(self, kind: Kind) -> None:
+        """For tensors that a hook or the caller replaces before each call, so that no recording is reused."""
+        latest = kind.specializations[0] if kind.specializations else None
+        if latest is None or latest.is_reused or (stores := stores_in(latest.conditions)) is None:
+            self._replaced = set()
+            return
+        is_repeated, self._replaced = stores.keys() == self._replaced, stores.keys()
+        if is_repeated and not self._carries(stores):
+            self._carry(stores)
+
+    def _carries(self, stores: Carried) -> bool:
+        return self._carried is not None and stores.keys() <= self._carried.keys()
+
+    def _carry(self, stores: Carried) -> NoReturn:
+        self._carried = (self._carried or Carried()).with_those_of(stores)
+        self.kinds.clear()
+        raise _Carries
 
     def _record_again(self, call: Call, first: Recording) -> Recording:
         """If the first run has only filled a cache, the plan for later calls can answer this one too."""
@@ -199,6 +278,11 @@ class Tracer:
         first.undo(call)
         release_freed_memory()
         second = record(self._model, self._run, call, first.symbols, self._libraries())
+        try:
+            self._carry_stores(call, second)
+        except _Carries:
+            restore(first.snapshots)
+            raise
         if second.capture is not None and not difference(_effects_of(second), effects, 0):
             return second
         second.undo(call)
@@ -225,16 +309,42 @@ class Tracer:
     def _compile(self, kind: Kind, call: Call, recording: Recording) -> tuple[Specialization, Capture]:
         if (capture := recording.capture) is None:
             raise (recording.failure or Unsupported()).detached()
-        specialization = Specialization(recording, capture, call)
+        if not capture.graph.inputs and not capture.graph.steps:
+            raise Unsupported("it computes nothing with PyTorch")
+        lacking = next((step for step in capture.graph.steps if step.fallback and step.schema.sized_by_values), None)
+        if recording.calls_itself and lacking and may_run_in_parts(self._model):
+            raise NeedsDynamo(f"around a call of itself, it has sizes that depend on values (at {lacking.line})")
+        specialization = Specialization(self._compiler.name, recording, capture, call)
+        specialization.example, specialization.input_names = self._latest
+        settings = replace(self._settings(capture.graph), may_ask=not self._has_compiled_enough(kind))
         compile_graph = functools.partial(
-            self._compiler.compile, capture.graph, capture.inputs, recording.symbols, self._settings(capture.graph)
+            self._compiler.compile, capture.graph, capture.inputs, recording.symbols, settings
         )
         if _waits():
+            requests = self._compiler.requests
             specialization.compiled = compile_graph()
-            kind.specializations = [specialization, *kind.specializations][:_MOST_SPECIALIZATIONS]
+            self._add(kind, specialization, is_new=self._compiler.requests > requests)
         else:
             kind.pending = specialization, Background(compile_graph)
         return specialization, capture
+
+    def _add(self, kind: Kind, specialization: Specialization, is_new: bool) -> None:
+        """It `is_new` if it has needed another plan."""
+        kind.compiles += is_new
+        self._draws |= any(launch.keys for launch in specialization.compiled.launches)
+        if is_new and kind.specializations:
+            specialization.fixed = fixed_sizes(specialization, kind.specializations[0])
+        for size, cause in specialization.fixed.items():
+            log.warn_once(
+                f"{specialization.name} compiles anew whenever {size} changes, since {cause} fixes it. {ON_SIZES}"
+            )
+        kind.add(specialization)
+
+    def _has_compiled_enough(self, kind: Kind) -> bool:
+        """A False in `vdims` asks for a plan for each size."""
+        needs_same_draws = self._draws and may_be_reentrant()  # The checkpoint's other run is of another kind.
+        is_exempt = config["strict"] or not all(self._options.vdims) or needs_same_draws
+        return kind.compiles >= MOST_COMPILES and not is_exempt
 
     def _settings(self, graph: Graph) -> Settings:
         return self._range.limit(self._wishes(graph))
@@ -253,96 +363,43 @@ class Tracer:
         (specialization, work), kind.pending = kind.pending, None
         if work.result is not None:
             specialization.compiled = work.result
-            kind.specializations = [specialization, *kind.specializations][:_MOST_SPECIALIZATIONS]
+            self._add(kind, specialization, is_new=any(not launch.plan.hit for launch in work.result.launches))
         elif work.error is not None:
-            self._remember(kind, Recording(Symbols(), conditions=specialization.conditions), work.error)
+            kind.remember(Recording(Symbols(), conditions=specialization.conditions), work.error)
 
     def _check(
         self, kind: Kind, specialization: Specialization, call: Call, recording: Recording, capture: Capture
     ) -> tuple[Specialization, Any] | None:
-        """Undoes the recorded run, repeats it compiled and verifies that. None if the specialization does not fit."""
-        recording.undo(call)
-        if not specialization.applies_to(call):
-            return None
-        if any(launch.backward for launch in specialization.compiled.launches):
-            release_freed_memory()
-        settings, slack = self._settings(capture.graph), list[float]()
-        tolerance = tolerance_for(capture.graph, settings)
-        benchmarks = not config["strict"] and can_benchmark(recording, capture)
-        for launch in specialization.compiled.launches:
-            launch.gradient_tolerance = tolerance if config["verify"] else None
-        while (outputs := specialization.run(call, journal := _journal_for(capture.graph))) is not None:
-            results = outputs[: len(specialization.compiled.graph.outputs)]
-            alike = [tensor.requires_grad for tensor in results] == capture.differentiable
-            found = config["verify"] and difference(results + capture.written, capture.expected, tolerance, slack)
-            if alike and not found and benchmarks:
-                benchmarks = False
-                journal.undo()
-                del outputs, results
-                self._benchmark(kind, specialization, call, capture)
-                continue
-            if alike and not found:
-                specialization.verified = True
-                return specialization, _finish(specialization, call, outputs)
-            journal.undo()
-            del outputs, results
-            if alike and not slack and (slack := slack_for(capture, tolerance)):
-                continue
-            kind.specializations = [other for other in kind.specializations if other is not specialization]
-            if not alike:
-                raise Unsupported("the model makes a tensor of its own require gradients")
-            probe = functools.partial(
-                self._compiler.compile, inputs=capture.inputs, symbols=recording.symbols, settings=settings.for_probes()
-            )
-            raise Unsupported(f"verification failed: {found}{blame(capture.graph, capture.inputs, probe, tolerance)}")
-        return None
-
-    def _benchmark(self, kind: Kind, specialization: Specialization, call: Call, capture: Capture) -> None:
         try:
-            require_no_loss(
-                lambda: specialization.run(call), lambda: self._run(*call.args, **call.kwargs), call, capture
+            outputs = run_verified(
+                specialization, call, recording, capture, self._compiler, self._settings(capture.graph)
             )
-        except Exception:
-            kind.specializations = [other for other in kind.specializations if other is not specialization]
+        except Wrong:
+            kind.drop(specialization)
             raise
+        return None if outputs is None else (specialization, specialization.finish(call, outputs))
 
-    def _count_miss(self) -> None:
-        if self.misses >= _MOST_MISSES:
-            self.misses, self._paused_until = 0, time.monotonic() + _RETRY_SECONDS
-        if time.monotonic() < self._paused_until and not config["strict"]:
-            raise NeedsDynamo("call after call differs in an argument, an attribute, a global or a value that it reads")
-        self.misses += 1
-
-    def _remember(self, kind: Kind, recording: Recording, error: Exception) -> Unsupported:
-        expected = isinstance(error, (Unsupported, _native.Error))
-        reason = str(error) if expected else if_untried(f"compiling it raised {error!r}")
-        kind.state_changes += recording.changed_state
-        fills_a_cache = recording.changed_state and kind.state_changes < _MOST_STATE_CHANGES and not config["strict"]
-        if isinstance(error, NotYet) or fills_a_cache:
-            return NotYet(reason)
-        # An abandoned recording has not got as far as the changes that the plain run has made since.
-        is_steady = not recording.changed_state and _native.snapshots_hold(recording.conditions)
-        snapshots = recording.conditions if is_steady else []
-        # Without snapshots, or with a daemon at fault, nothing would show that things have changed.
-        retries = not snapshots or getattr(error, "transient", False)
-        expires = time.monotonic() + _RETRY_SECONDS if retries else math.inf
-        refused = type(error) if isinstance(error, Unsupported) else Unsupported
-        if refused is NeedsDynamo and has_weak_table(recording.conditions):  # Dynamo misses an entry that is added.
-            refused = Unsupported
-        refusal = Refusal(refused, reason, snapshots, expires, dict(config))
-        kind.refusals = [refusal, *kind.refusals][:_MOST_SPECIALIZATIONS]
-        return refused(reason)
+    def _require_budget(self, kind: Kind, call: Call) -> None:
+        """Raises unless the call may be recorded."""
+        latest = kind.specializations[0] if kind.specializations else None
+        if self._has_compiled_enough(kind):
+            if kind.exhausted is None:
+                cause = cause_of_miss(call, latest, self._outline)
+                kind.exhausted = (
+                    f"it has been compiled {kind.compiles} times, and this call needs another plan: {cause}"
+                )
+            if any(each.applies_to(call) for each in kind.specializations):
+                raise TooManyCompiles(kind.exhausted)
+        if self._budget.is_spent() and not must_stay_compiled():
+            if not self._budget.reason:
+                cause = cause_of_miss(call, latest, self._outline)
+                self._budget.reason = f"call after call differs, and tracing it takes longer than running it: {cause}"
+            raise NeedsDynamo(self._budget.reason)
+        self._budget.spend()
 
 
 def _effects_of(recording: Recording) -> list[torch.Tensor]:
     return [*Call((recording.result,), {}).tensors, *recording.journal.written()]
-
-
-def _journal_for(graph: Graph) -> Journal:
-    journal = Journal()
-    if any(step.draws_in_library for step in graph.steps):
-        journal.before_drawing()
-    return journal
 
 
 def _waits() -> bool:
@@ -350,7 +407,6 @@ def _waits() -> bool:
     return config["wait"] or has_saving_hooks()
 
 
-def _finish(specialization: Specialization, call: Call, outputs: list[Any]) -> Any:
-    if specialization.compiled.fallbacks:
-        count("fallback_ops", len(specialization.compiled.fallbacks))
-    return specialization.template.build(call, outputs)
+def must_stay_compiled() -> bool:
+    """A model may be handed over between a checkpoint's two runs, so neither heeds that."""
+    return config["strict"] or may_be_checkpointed()

@@ -11,10 +11,10 @@ from sol.pytorch.base.index_flags import require_indices_in_range
 from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.modes import is_capturing
 from sol.pytorch.base.tensors import overlapping
+from sol.pytorch.graph.expressions import evaluate
 from sol.pytorch.graph.graph import Graph, Node
 from sol.pytorch.graph.partition import Partition, Segment
 from sol.pytorch.graph.replay import Replay, Values, size_in
-from sol.pytorch.graph.symbolic import evaluate
 from sol.pytorch.graph.tracking import stops_recomputing
 
 from .launch import Launch
@@ -35,6 +35,7 @@ class CompiledGraph:
         self.graph = graph
         self.launches = list(launches.values())
         self.fallbacks = [step for step in graph.steps if step.fallback is not None and not step.measures]
+        self.library_calls = sum(step.schema.is_library_call for step in self.fallbacks)
         self.lacking = [step for step in self.fallbacks if not step.deliberate]
         self.depends_on_values = bool(self.fallbacks) or any(step.values or step.measures for step in graph.steps)
         self._carriers = partition.carriers

@@ -29,6 +29,7 @@ class Launch:
         self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace, cache: PrepackCache
     ) -> None:
         self.segment = segment
+        self.symbols = trace.axes
         self._name, self._graph, self._cache = name, graph, cache
         self.scalars = list(map(cache.intern, trace.scalars)) if plan.network.frozen else trace.scalars
         if graph.gpu is not None:

@@ -1,15 +1,18 @@
 """Makes a CompiledGraph of a graph, by asking the daemon for each segment's plan."""
 
-from collections.abc import Callable, Hashable
+import collections
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from sol import _native
+from sol._core import log
 from sol._core.request import Network, Plan, Settings, request_plan
 from sol.pytorch.base.index_flags import can_flag
-from sol.pytorch.base.refusals import Unsupported
+from sol.pytorch.base.refusals import TooManyCompiles, Unsupported
 from sol.pytorch.base.tensors import overlapping
 from sol.pytorch.capture.dimensions import Symbols
 from sol.pytorch.graph.graph import Graph, Node, Step, leaves_of, substitute
@@ -21,7 +24,7 @@ from .compiled_graph import CompiledGraph
 from .frozen import PrepackCache, frozen_inputs
 from .launch import Launch
 
-_MOST_PLANS = 256
+_RECENT_PLANS = 8
 _INDICES = ("index", "indices", "target")  # The arguments whose values the plugin checks.
 
 
@@ -30,7 +33,7 @@ class _Rejected(Exception):
 
 
 def describe(step: Step) -> str:
-    return f"{step.schema.name} ({step.fallback})"
+    return f"{step.schema.name} ({log.clipped(str(step.fallback), 150)}) at {step.line}"
 
 
 def _form_of(step: Step) -> str:
@@ -41,11 +44,22 @@ def _form_of(step: Step) -> str:
 
 @dataclass
 class SegmentCompiler:
-    """Serves one model, and remembers its plans."""
+    """Serves one model. A plan that no graph uses any more is unloaded, unless it is among the latest."""
 
     name: str
-    _plans: dict[Hashable, Plan] = field(default_factory=dict)
+    takes_multiples: bool = False  # Whether a plan may hold only for heights, say, that are multiples of 32.
+    _plans: MutableMapping[Hashable, Plan] = field(default_factory=weakref.WeakValueDictionary)
+    _recent: collections.deque[Plan] = field(default_factory=lambda: collections.deque(maxlen=_RECENT_PLANS))
+    _requested: set[int] = field(default_factory=set)  # The hashes of their keys.
     _cache: PrepackCache = field(default_factory=PrepackCache)
+
+    @property
+    def requests(self) -> int:
+        """How many different plans it has asked for."""
+        return len(self._requested)
+
+    def release(self) -> None:
+        self._recent.clear()
 
     def compile(
         self,
@@ -87,9 +101,13 @@ class SegmentCompiler:
             flags_indices |= can_flag(graph.gpu) and any(map(_takes_indices, stage.steps))
             trace = Trace(graph, stage, labels, flags_indices)
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
-            text = trace.text(vdims=symbols.vdims, tentative=tentative) if symbols.vdims and not launches else None
+            options: dict[str, Any] = {}
+            if symbols.vdims and not launches:
+                options |= {"vdims": symbols.vdims, "tentative": tentative}
+            if self.takes_multiples and (spatial := sorted({n for (_, axis), n in trace.axes.items() if axis > 1})):
+                options["multiples"] = spatial
             frozen = frozen_inputs(graph, stage, trace) if settings.freeze else ()
-            plan = self._plan(graph, stage, text or trace.text(), frozen, settings, waiting)
+            plan = self._plan(graph, stage, trace.text(**options), frozen, settings, waiting)
             # The plugin has worked out which sizes are in fact variable.
             buffers = [*stage.inputs, *[None] * len(trace.scalars), *stage.outputs]
             for number, buffer in enumerate(buffers):
@@ -113,27 +131,30 @@ class SegmentCompiler:
             settings.keep_layouts,
             settings.placement,
         )
-        if key not in self._plans:
-            network = Network(
-                framework="pytorch",
-                name=self.name,
-                model=trace,
-                dimensions=[size for node in segment.inputs for size in node.shape],
-                parameter_bytes=sum(node.nbytes for node in segment.inputs if node in graph.parameters),
-                outputs=len(segment.outputs) + len(segment.updates),
-                frozen=frozen,
-            )
-            try:
-                self._plans[key] = request_plan(network, settings, waiting)
-            except _native.Error as error:
-                if not error.refusals:
-                    raise
-                for position, reason in error.refusals.items():
-                    _reject(graph, segment.steps[position], reason)
-                raise _Rejected from None
-            while len(self._plans) > _MOST_PLANS:
-                del self._plans[next(iter(self._plans))]
-        return self._plans[key]
+        if (plan := self._plans.get(key)) is not None:
+            return plan
+        network = Network(
+            framework="pytorch",
+            name=self.name,
+            model=trace,
+            dimensions=[size for node in segment.inputs for size in node.shape],
+            parameter_bytes=sum(node.nbytes for node in segment.inputs if node in graph.parameters),
+            outputs=len(segment.outputs) + len(segment.updates),
+            frozen=frozen,
+        )
+        if not settings.may_ask and hash(key) not in self._requested:
+            raise TooManyCompiles
+        try:
+            plan = self._plans[key] = request_plan(network, settings, waiting)
+        except _native.Error as error:
+            if not error.refusals:
+                raise
+            for position, reason in error.refusals.items():
+                _reject(graph, segment.steps[position], reason)
+            raise _Rejected from None
+        self._recent.append(plan)
+        self._requested.add(hash(key))
+        return plan
 
 
 def _on_gpu(settings: Settings, graph: Graph, gpu: torch.device) -> Settings:

@@ -21,7 +21,7 @@ from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import overlapping
 from sol.pytorch.capture.dimensions import Symbols
 from sol.pytorch.execute.segment_compiler import SegmentCompiler
-from sol.pytorch.wrappers import dispatcher_in
+from sol.pytorch.wrappers import original_of
 
 from .plans import Plan, Planner, deployed_tensor, in_memory_order
 from .rehearsal import Function, Rehearsal
@@ -51,8 +51,7 @@ def export(entries: Sequence[EntryPoint]) -> ExportedModule:
 
 def _on_host(model: Any, copies: dict[int, Any]) -> Any:
     """`copies` is deepcopy's memo, with which the models go on sharing what they share."""
-    if (optimized := dispatcher_in(model)) is not None:
-        model = optimized.model
+    model = original_of(model)
     if isinstance(model, torch.nn.Module) and not all(p.is_cpu for p in model.parameters()):
         return copy.deepcopy(model, copies).cpu()
     return model

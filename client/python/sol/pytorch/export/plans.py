@@ -174,7 +174,7 @@ def _require_one_plan(plan: Plan) -> None:
     if compiled.fallbacks or any(launch.keys for launch in compiled.launches):
         raise Unsupported("it draws random numbers, or needs PyTorch for an operator")
     if any(step.measures for step in graph.steps):
-        raise Unsupported("it packs sequences, whose shapes depend on their lengths")
+        raise Unsupported("its sizes depend on values: a mask's, or the lengths of packed sequences")
     if len(compiled.launches) != 1 or set(plan.launch.segment.outputs) != set(graph.outputs) or compiled.guarded:
         raise Unsupported("it is not one plan")
     for node in [node for node in graph.inputs[: plan.argument_count] if node.obstacle is not None]:

@@ -11,8 +11,8 @@ import torch
 
 from sol.pytorch.base.dispatch_keys import Autocast
 
+from .expressions import Expression, Guards
 from .schemas import Schema
-from .symbolic import Expression, Guards
 
 
 @dataclass(eq=False, slots=True)
@@ -46,9 +46,10 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Computed:
-    """An integer argument that follows from sizes."""
+    """An argument that follows from sizes."""
 
     expression: Expression
+    is_float: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -71,6 +72,8 @@ class Step:
     follows_a_read: bool = False  # Python has read an integer from a tensor earlier, so its integers may be data.
     deliberate: bool = False  # It falls back by design: `framework_rng` asks for that, or a GPU model uses the CPU.
     measures: bool = False  # It only reads sizes for a plan, and does none of the model's work.
+    part_of: str = ""  # The operator that the model has called, if PyTorch has decomposed it into this and others.
+    line: str = ""  # Of the user's code.
 
     @property
     def tracked(self) -> bool:
@@ -97,11 +100,12 @@ class Graph:
     inputs: list[Node] = field(default_factory=list)  # The arguments, then parameters and constants.
     parameters: set[Node] = field(default_factory=set)
     steps: list[Step] = field(default_factory=list)
-    guards: Guards = field(default_factory=dict)
+    guards: Guards = field(default_factory=Guards)
     outputs: list[Node] = field(default_factory=list)
     lasting: list[Node] = field(default_factory=list)  # The outputs that may stay on a device.
-    sizes: list[Expression] = field(default_factory=list)  # Integer outputs.
-    reads_layout: bool = False  # It holds only for inputs with these very sizes and strides.
+    sizes: list[Expression] = field(default_factory=list)  # The outputs that are numbers.
+    # If it holds only for inputs with these very sizes and strides: the line that has made it so.
+    reads_layout: str = ""
     gpu: torch.device | None = None  # Where its tensors are, unless they are all on the host.
     library_setting: str = "never"  # As sol.config["libraries"], after what rules library calls out.
     offloads: bool = False  # Whether tensors on the host go to a device, where PyTorch's kernels cannot follow.

@@ -112,7 +112,8 @@ class Partition:
         for segment in self.stages:
             if isinstance(segment, Segment):
                 segment.counters = _counters_in(segment)
-        graph.reads_layout |= len(self.stages) > 1 and _writes_to_a_doubtful_copy(graph)
+        if len(self.stages) > 1 and not graph.reads_layout:
+            graph.reads_layout = _write_to_a_doubtful_copy(graph)
 
     def _add_stages(self, steps: list[Step], compiles: bool) -> None:
         if compiles and steps[0].fallback is None and not all(step.is_view or step.values for step in steps):
@@ -224,8 +225,8 @@ def _leave_shared_writes_to_pytorch(graph: Graph, overlapping: set[Node]) -> Non
             shared.update(node.root for node in step.results if node.step is step and node.source is not None)
 
 
-def _writes_to_a_doubtful_copy(graph: Graph) -> bool:
-    """Whether it writes to a copy that reshape may not make at other sizes. The plugin sees only one segment."""
+def _write_to_a_doubtful_copy(graph: Graph) -> str:
+    """The line of any write to a copy that reshape may not make at other sizes. The plugin sees only one segment."""
     doubtful = {
         node.root
         for step in graph.steps
@@ -233,4 +234,4 @@ def _writes_to_a_doubtful_copy(graph: Graph) -> bool:
         if step.results[0].dtype == step.operands[0].dtype
         for node in (step.operands[0], *step.results)
     }
-    return any(node.root in doubtful for step in graph.steps for node in step.writes)
+    return next((step.line for step in graph.steps for node in step.writes if node.root in doubtful), "")

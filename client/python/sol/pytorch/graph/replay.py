@@ -11,8 +11,8 @@ import torch
 from sol.pytorch.base.dispatch_keys import current_autocast
 from sol.pytorch.base.journal import Journal
 
+from .expressions import Expression, evaluate
 from .graph import Computed, Graph, Node, Step, leaves_of, substitute, tensors_in
-from .symbolic import Expression, evaluate
 from .tracking import stops_recomputing
 
 Values = dict[Node, torch.Tensor]
@@ -65,7 +65,7 @@ def _resembles(node: Node, tensor: torch.Tensor) -> bool:
     return tensor.dim() == len(node.shape) if node.variable else tensor.shape == node.shape
 
 
-def size_in(graph: Graph, carriers: Mapping[Node, Node], values: Values, expression: Expression) -> int:
+def size_in(graph: Graph, carriers: Mapping[Node, Node], values: Values, expression: Expression) -> Any:
     return evaluate(expression, lambda id: values[carriers.get(graph.nodes[id], graph.nodes[id])].shape)
 
 

@@ -27,6 +27,7 @@ class Schema:
     numbers: frozenset[str] = frozenset()
     statistics: tuple[str, ...] = ()  # Those that it writes in training mode, declared or not.
     translated: bool = False
+    writes_out: bool = False  # It is the `out=` form of an operator that the plugin translates.
     composite: bool = False  # PyTorch's C++ has it as a sequence of other operators.
     autocast_rules: frozenset[str] = frozenset()  # The device types for which it has an autocast rule.
     may_share: bool = False
@@ -35,6 +36,8 @@ class Schema:
     random: bool = False
     pointwise: bool = False
     sized_by_values: bool = False
+    custom: bool = False  # It comes from torch.library or from an extension.
+    is_library_call: bool = False  # PyTorch runs it between two plans by design. So it does every custom operator.
     effectful: bool = False  # Running it twice, or undoing it, is not safe.
     rate: str | None = None  # If it draws from SOL's generator: the argument that holds the probability.
 
@@ -70,6 +73,7 @@ def schema_of(func: Any) -> Schema:
         numbers=frozenset(argument.name for argument in declared.arguments if str(argument.type) in _NUMBERS),
         statistics=statistics,
         translated=(functional in _TRANSLATED or name in _VALUE_READS) and written in ((), names[:1]),
+        writes_out=written == ("out",) and name in _TRANSLATED and torch.Tag.nondeterministic_seeded not in tags,
         composite=builtin and has_kernel("CompositeImplicitAutograd"),
         autocast_rules=frozenset(kind for kind, key in AUTOCAST_KEYS.items() if has_kernel(key.name)),
         may_share=not written and any(result.alias_info is not None for result in declared.returns),
@@ -78,6 +82,8 @@ def schema_of(func: Any) -> Schema:
         random=torch.Tag.nondeterministic_seeded in tags or not builtin,
         pointwise=torch.Tag.pointwise in tags,
         sized_by_values=torch.Tag.dynamic_output_shape in tags or not builtin,
+        custom=not builtin,
+        is_library_call=not builtin,
         effectful=func.namespace in _OUTSIDE_WORLD
         or name == "aten::_print"
         or not (builtin or written or declared.returns),

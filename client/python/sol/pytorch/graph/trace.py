@@ -37,6 +37,11 @@ _PADS = ("aten::pad", "aten::constant_pad_nd")
 Labels = Mapping[Node, Sequence[Hashable | None]]
 
 
+def selects_an_algorithm(operator: str, argument: str) -> bool:
+    """Whether a plan needs the value of this float when it is compiled."""
+    return argument in _LITERALS or argument == "p" or operator == "aten::arange"
+
+
 def _is_literal(step: Step, name: str) -> bool:
     if name == step.schema.rate:
         return False
@@ -44,7 +49,14 @@ def _is_literal(step: Step, name: str) -> bool:
         return True
     if name in ("p", "dropout_p") and (name != "p" or "dropout" in step.schema.name):
         return not step.arguments[name]
-    return name in _LITERALS or name == "p" or step.schema.name == "aten::arange"
+    return selects_an_algorithm(step.schema.name, name)
+
+
+def _dtype_of_floats(step: Step) -> torch.dtype:
+    """The dtype in which the step gets Python's floats."""
+    dtypes = {torch.get_default_dtype(), *(node.dtype for node in (*step.operands, *step.results))}
+    whole = any(not node.dtype.is_floating_point and node.dtype != torch.bool for node in step.results[:1])
+    return torch.float64 if whole or torch.float64 in dtypes else torch.float32
 
 
 def _single_position(step: Step) -> int | None:
@@ -89,6 +101,7 @@ class Trace:
         self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
         self.keys: dict[Step, int] = {}  # Which of those is the key of each step that draws random numbers.
         self.symbols: dict[Hashable, tuple[int, int]] = {}  # The number and the value for each label.
+        self.axes: dict[tuple[int, int], int] = {}  # The symbol of each variable dimension of an input, by positions.
         self._graph = graph
         self._segment = segment
         self._ids: dict[object, int] = {}
@@ -126,6 +139,7 @@ class Trace:
             if label is not None and node.shape[axis] > 0:
                 number, _ = self.symbols.setdefault(label, (len(self.symbols), node.shape[axis]))
                 entry["shape"][axis] = "symbol", number
+                self.axes[entry["id"], axis] = number
         order = order_of(node, node.step is not None and node.step.fallback is None)
         entry |= {"order": order, "parameter": node in self._graph.parameters}
         return entry | {"differentiable": True} if self._tracked and node.requires_grad else entry
@@ -151,10 +165,7 @@ class Trace:
         return name, self._id(self._segment.carriers.get(node, node)), b
 
     def _number(self, value: float, step: Step) -> dict[str, Any]:
-        dtypes = {torch.get_default_dtype(), *(node.dtype for node in (*step.operands, *step.results))}
-        whole = any(not node.dtype.is_floating_point and node.dtype != torch.bool for node in step.results[:1])
-        dtype = torch.float64 if whole or torch.float64 in dtypes else torch.float32
-        return self._scalar(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(dtype))
+        return self._scalar(torch.scalar_tensor(value, dtype=torch.float64, device="cpu").to(_dtype_of_floats(step)))
 
     def _integer(self, value: int) -> dict[str, Any]:
         return self._scalar(torch.tensor(value, dtype=torch.int64 if value < 2**63 else torch.uint64, device="cpu"))
@@ -170,6 +181,8 @@ class Trace:
             return {"id": self._id(value)}
         if isinstance(value, list):
             return [self._argument(item, step, name) for item in value]
+        if isinstance(value, Computed) and value.is_float:
+            return {"float": self._expression(value.expression), "dtype": DTYPES[_dtype_of_floats(step)]}
         if isinstance(value, Computed):
             return {"size": self._expression(value.expression)}
         may_be_data = step.schema.reads_value or (step.follows_a_read and name in step.schema.numbers)

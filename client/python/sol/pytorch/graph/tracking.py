@@ -38,6 +38,17 @@ def has_saving_hooks() -> bool:
     return _refuses_to_disable_hooks()
 
 
+def may_be_reentrant() -> bool:
+    """Whether a reentrant checkpoint may be running: in an autograd.Function's forward, or in a backward pass."""
+    is_in_function = not torch._C._is_fwd_grad_enabled() and not torch._C.is_inference_mode_enabled()
+    return is_in_function or torch._C._current_graph_task_id() != -1
+
+
+def may_be_checkpointed() -> bool:
+    """Whether this call may be one of a checkpoint's two runs, which have to take the same route."""
+    return has_saving_hooks() or may_be_reentrant()
+
+
 def stops_recomputing(error: BaseException) -> bool:
     """A checkpoint around the model raises this once it has all its saved tensors again."""
     return type(error).__name__ == "_StopRecomputationError"

@@ -214,7 +214,7 @@ def _replacements() -> dict[str, Any]:
         "tolist": _tolist,
         "data": property(_data, _escaping("data", tensor.data.__set__)),
         "__len__": lambda self, length=tensor.__len__: (
-            length(self) if current.observer is None else int(_size(self, 0))
+            length(self) if current.observer is None else pinned(_size(self, 0), "len() or a loop over a tensor")
         ),
         "__getitem__": _indexing(tensor.__getitem__),
         "__setitem__": _indexing(tensor.__setitem__),

@@ -11,6 +11,7 @@ from sol.pytorch.base.refusals import NeedsDynamo
 from sol.pytorch.graph.symbolic import is_symbolic, pinned, plain
 
 from .arguments import Call
+from .opaque import is_stand_in, original_of
 
 # Makes one value from the call, the outputs, and the new objects made so far.
 _Maker = Callable[[Call, list[Any], dict[int, Any]], Any]
@@ -64,7 +65,7 @@ class _Compiler:
         self._tensors = tensors
         self._sizes = sizes
         self._makers: dict[int, _Maker | None] = {}
-        for source, values in (("tensors", call.tensors), ("objects", call.objects)):
+        for source, values in (("tensors", call.tensors), ("objects", call.objects), ("opaque", call.opaque)):
             for position, value in enumerate(values):
                 self._makers[id(value)] = _argument(operator.attrgetter(source), position)
 
@@ -122,16 +123,27 @@ def _argument(source: Callable[[Call], list[Any]], position: int) -> _Maker:
 
 
 def without_symbols(value: Any, seen: set[int]) -> Any:
-    """Replaces symbolic integers with plain ones, in place where it can."""
-    if is_symbolic(value):
-        return plain(value)
+    """Puts plain numbers in the places of symbolic ones, and arguments in those of their stand-ins."""
+    return replacing(value, _as_the_model_has_it, seen)
+
+
+def _as_the_model_has_it(value: Any) -> Any:
+    if is_stand_in(value):
+        return original_of(value)
+    return plain(value) if is_symbolic(value) else value
+
+
+def replacing(value: Any, replace: Callable[[Any], Any], seen: set[int]) -> Any:
+    """Replaces the parts of containers and objects, at any depth, and in place where it can."""
     kind = type(value)
-    if kind in VALUE_TYPES or id(value) in seen or is_reference(value) or (form := form_of(kind)) is None:
+    if kind in VALUE_TYPES or id(value) in seen:
         return value
+    if (new := replace(value)) is not value or is_reference(value) or (form := form_of(kind)) is None:
+        return new
     if form.mutable:
         seen.add(id(value))
     names, parts = form.split(value)
-    new_names, new_parts = plain(names), [without_symbols(part, seen) for part in parts]
+    new_names, new_parts = plain(names), [replacing(part, replace, seen) for part in parts]
     if new_names is names and all(map(operator.is_, parts, new_parts)):
         return value
     if not form.mutable:

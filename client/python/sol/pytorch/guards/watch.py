@@ -1,8 +1,13 @@
 """What is particular to PyTorch in watching a run: its tensors' metadata, its switches, and symbolic sizes."""
 
+import contextlib
 import dis
+import inspect
+import math
 import re
+import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,14 +15,18 @@ import torch
 from sol._core.guards.framework import Framework
 from sol._core.guards.purity import home_of, package_of
 from sol._core.guards.snapshots import DICT, Snapshot, equivalent, without_values
-from sol._core.guards.watch import MUTE, Watch
+from sol._core.guards.watch import AGAIN, MUTE, Watch
 from sol.pytorch.base.journal import Journal
-from sol.pytorch.base.refusals import NeedsPlainSizes
+from sol.pytorch.base.refusals import NeedsPlainSizes, NeedsTexts
+from sol.pytorch.base.tensors import PLAIN_TYPES
 from sol.pytorch.graph.symbolic import is_symbolic, pinned
 
 from .arguments import Call
-from .interception import Observer, unpatched_members
-from .results import without_symbols
+from .conversions import conversions_to_shadow
+from .interception import Observer, current, unpatched_members
+from .opaque import BUFFER_READERS, is_stand_in, original_of, stand_in_for
+from .results import replacing, without_symbols
+from .square_roots import MATH, SquareRoots
 
 PYTORCH = Framework(
     package="torch",
@@ -59,11 +68,54 @@ _MODE = re.compile(r"autocast|grad_enabled|inference_mode|tracing|torch_function
 
 
 class RecordingWatch(Watch):
-    def __init__(self, observer: Observer, call: Call, symbolic: bool) -> None:
-        super().__init__(PYTORCH, observer.give_up, [*call.tensors, *call.objects])
+    def __init__(self, observer: Observer, model: object, call: Call, symbolic: bool, has_varied: bool) -> None:
+        """`has_varied` if sizes are known to change, so that it pays to read source files for their sake."""
+        self._has_varied = has_varied
+        self._stand_ins = {id(value): stand_in_for(value, self._on_use) for value in call.opaque}
+        super().__init__(PYTORCH, observer.give_up, [*call.tensors, *call.objects, *self._stand_ins.values()])
+        if call.carried is not None:
+            self.state.carried = call.carried.names_by_owner()
+        self.entries = 0  # Into the model's own `forward`.
+        self._model = model
+        self._forward = getattr(inspect.unwrap(getattr(type(model), "forward", len)), "__code__", None)
+        self._call = call
         self._observer = observer
         self._symbolic = symbolic
         self._switches: set[Any] = set()
+        self._square_roots = SquareRoots()
+        self._is_running = False
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if self._stand_ins:
+            replacing([self._call.args, self._call.kwargs], lambda part: self._stand_ins.get(id(part), part), set())
+        self._is_running = True
+        try:
+            with super().running():
+                yield
+            for value in filter(self.state.knows, self._call.opaque):  # The model may have compared the two.
+                self._on_use(value)
+        finally:
+            self._is_running = False
+            self._square_roots.remove()
+
+    def with_originals(self, result: Any) -> Any:
+        """After the run: puts the opaque arguments back, in the result too."""
+        if not self._stand_ins:
+            return result
+        self._stand_ins.clear()
+        return replacing([result, self._call.objects], lambda p: original_of(p) if is_stand_in(p) else p, set())[0]
+
+    def _on_use(self, value: Any) -> None:
+        if self._is_running and type(value) in (list, tuple):
+            raise NeedsTexts
+        if self._is_running:
+            self._observer.give_up(describe_use(self._call, value))
+
+    def length_of(self, value: Any) -> Any:
+        is_sized = type(value) in PLAIN_TYPES and current.observer is not None and value.dim() > 0
+        names = sys._getframe(2).f_code.co_names  # Its caller may test the result's class.
+        return value.size(0) if is_sized and not ("type" in names and "int" in names) else len(value)
 
     def on_code(self, frame: types.FrameType) -> int:
         module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_name
@@ -73,12 +125,26 @@ class RecordingWatch(Watch):
             self._observer.give_up(_UNRECORDABLE[module, name])
         if module in _TRANSFORMS:  # Their C++ uses sizes as they are.
             self._observer.read_layout()
-        return super().on_code(frame)
+        if frame.f_code is not self._forward or not frame.f_code.co_argcount:
+            return super().on_code(frame)
+        self.entries += frame.f_locals.get(frame.f_code.co_varnames[0]) is self._model
+        return super().on_code(frame) | AGAIN
 
     def on_users_code(self, frame: types.FrameType) -> None:
         if self._symbolic and _compares_a_type_with_int(frame):
-            raise NeedsPlainSizes(f"{frame.f_code.co_name} can tell a symbolic size from an int")
+            raise NeedsPlainSizes("a test such as type(n) is int")
         super().on_users_code(frame)
+        names, scope = frame.f_code.co_names, frame.f_globals
+        for value in self._call.opaque:
+            tests_its_class = "type" in names and type(value).__name__ in names
+            if tests_its_class or (not BUFFER_READERS.isdisjoint(names) and type(value) not in (list, tuple)):
+                self._on_use(value)
+        if any(scope.get(name) is MATH for name in names):
+            self.state.read_module(math, names)
+        if self._symbolic:
+            self._square_roots.place(scope, names)
+            for name in conversions_to_shadow(frame) if self._has_varied else ():
+                self._shadow(scope, name)
 
     def on_builtin(self, frame: types.FrameType, callee: Any) -> bool:
         if callee is _NUMEL:  # Imported by name, and so not intercepted.
@@ -119,6 +185,11 @@ class RecordingWatch(Watch):
             self.state.guard_probe(lambda: [tensor.requires_grad for tensor in tensors])
 
 
+def describe_use(call: Call, opaque: Any) -> str:
+    kind = type(opaque).__name__
+    return f"the model looks inside {call.name_of(opaque)}, and arguments of class {kind} cannot be guarded"
+
+
 def settle(old: Any, stored: Any) -> Any:
     """For first_change: plain integers take the place of the symbolic ones that the model has stored."""
     return old if equivalent(old, pinned(stored)) else without_symbols(stored, set())
@@ -134,7 +205,7 @@ def _takes_no_argument(switch: Any) -> bool:
 def _compares_a_type_with_int(frame: types.FrameType) -> bool:
     """As in ``type(n) is int``. Where sizes are at hand, the call of `type` may be anywhere in the function."""
     code = frame.f_code
-    if "type" not in code.co_names or "int" not in code.co_names:
+    if "type" not in code.co_names or {"int", "float"}.isdisjoint(code.co_names):
         return False
     has_sizes = bool({"shape", "size", "numel"} & {*code.co_names}) or any(map(is_symbolic, frame.f_locals.values()))
     steps = list(dis.get_instructions(code))
@@ -142,5 +213,5 @@ def _compares_a_type_with_int(frame: types.FrameType) -> bool:
         any(later.opname in _TESTS for later in steps[position + 1 : position + 8])
         and (has_sizes or any(near.argval == "type" for near in steps[max(position - 8, 0) : position + 3]))
         for position, step in enumerate(steps)
-        if step.opname == "LOAD_GLOBAL" and step.argval == "int"
+        if step.opname == "LOAD_GLOBAL" and step.argval in ("int", "float")
     )

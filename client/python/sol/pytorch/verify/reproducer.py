@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from sol._native import version
+from sol.pytorch.graph.expressions import evaluate
 from sol.pytorch.graph.graph import Computed, Graph, Node, Step
-from sol.pytorch.graph.symbolic import evaluate
 from sol.pytorch.graph.trace import order_of
 
 # The operators just before may have been fused with the one at fault.

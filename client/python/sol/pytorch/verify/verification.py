@@ -16,6 +16,7 @@ from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import obstacle_in
 from sol.pytorch.capture.recording import Capture
 from sol.pytorch.execute.compiled_graph import CompiledGraph
+from sol.pytorch.graph.expressions import Guards
 from sol.pytorch.graph.graph import Graph, Node, Step
 from sol.pytorch.graph.partition import Partition
 
@@ -125,7 +126,7 @@ def _up_to(graph: Graph, count: int) -> Graph:
     needed = {node.root for step in graph.steps[count:] for node in step.operands} | {n.root for n in graph.outputs}
     made = [node.root for step in steps for node in (*step.results, *step.writes) if node.root in needed]
     outputs = list(dict.fromkeys([*made, *steps[-1].results]))
-    return dataclasses.replace(graph, steps=steps, outputs=outputs, sizes=[], guards={})
+    return dataclasses.replace(graph, steps=steps, outputs=outputs, sizes=[], guards=Guards())
 
 
 def _outputs_of(graph: CompiledGraph, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
