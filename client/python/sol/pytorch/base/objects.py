@@ -2,10 +2,11 @@
 
 import collections
 import enum
+import operator
 import types
 import typing
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -90,3 +91,24 @@ def form_of(kind: type) -> Form | None:
         hidden = any(is_native(owner) and owner not in (*_BASES, typing.Generic) for owner in kind.__mro__)
         plain = kind is not object and not hasattr(kind, "__del__") and (base is tuple or not hidden)
         return _forms.setdefault(kind, Form(kind, base) if plain else None)
+
+
+def replacing(
+    value: Any, replace: Callable[[Any], Any], seen: set[int], rename: Callable[[Names], Names] = lambda names: names
+) -> Any:
+    """Replaces the parts of containers and objects, at any depth, and in place where it can. `rename` gets the keys."""
+    kind = type(value)
+    if kind in VALUE_TYPES or id(value) in seen:
+        return value
+    if (new := replace(value)) is not value or is_reference(value) or (form := form_of(kind)) is None:
+        return new
+    if form.mutable:
+        seen.add(id(value))
+    names, parts = form.split(value)
+    new_names, new_parts = rename(names), [replacing(part, replace, seen, rename) for part in parts]
+    if new_names is names and all(map(operator.is_, parts, new_parts)):
+        return value
+    if not form.mutable:
+        return form.make(kind, new_names, new_parts)
+    form.fill(value, new_names, new_parts)
+    return value

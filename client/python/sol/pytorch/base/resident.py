@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from sol import _native
 
-from .objects import VALUE_TYPES, form_of, is_reference
+from .objects import replacing
 from .tensors import DTYPES, allocate
 
 _DTYPES = tuple(DTYPES)
@@ -74,18 +74,4 @@ def for_plan(tensor: torch.Tensor, plan: _native.Executable) -> Any:
 
 def with_plain_tensors(value: Any, seen: set[int]) -> Any:
     """Replaces each DeviceTensor in `value` with a plain tensor, in place where it can."""
-    kind = type(value)
-    if kind is DeviceTensor:
-        return value.on_host()
-    if kind in VALUE_TYPES or id(value) in seen or is_reference(value) or (form := form_of(kind)) is None:
-        return value
-    if form.mutable:
-        seen.add(id(value))
-    names, parts = form.split(value)
-    plain = [with_plain_tensors(part, seen) for part in parts]
-    if all(new is old for new, old in zip(plain, parts, strict=True)):
-        return value
-    if not form.mutable:
-        return form.make(kind, names, plain)
-    form.fill(value, names, plain)
-    return value
+    return replacing(value, on_host, seen)

@@ -261,7 +261,7 @@ def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture
     graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
     template.tensors = []
     roots = {node.root for step in graph.steps for node in step.writes}
-    written = [tensor for node, tensor in zip(graph.inputs, builder.inputs, strict=True) if node in roots]
+    written = graph.written_among(builder.inputs)
     # The writes are about to be undone, and outputs may be views of what they wrote.
     nodes = [*graph.outputs, *(node for node in graph.inputs if node in roots)]
     values = [

@@ -106,11 +106,6 @@ class Specialization:
         runs_users_code = any(step.schema.custom or isinstance(step.func, FunctionCall) for step in steps)
         return not (changes_history or runs_users_code or self.roles)
 
-    def written_by(self, call: Call) -> list[torch.Tensor]:
-        graph = self.compiled.graph
-        roots = {node.root for step in graph.steps for node in step.writes}
-        return [tensor for node, tensor in zip(graph.inputs, self.inputs_for(call), strict=True) if node in roots]
-
 
 @dataclass
 class Refusal:

@@ -45,7 +45,7 @@ def time_call(
         raise _DoesNotFit
 
     inputs = [tensor for each in fitting for tensor in each.inputs_for(call)]
-    written = [tensor for each in fitting for tensor in each.written_by(call)]
+    written = [tensor for each in fitting for tensor in each.compiled.graph.written_among(each.inputs_for(call))]
     draws = any(step.schema.random for each in fitting for step in each.compiled.graph.steps)
     try:
         repetition, on_gpu = Repetition(call, inputs, written, draws), fitting[0].compiled.graph.gpu is not None

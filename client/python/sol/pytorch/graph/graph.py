@@ -115,6 +115,11 @@ class Graph:
         """The contractions that go to PyTorch's kernels: "all", those in "bfloat16", or None."""
         return self.libraries_on(self.gpu)
 
+    def written_among(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Of a call's inputs, those that it writes."""
+        roots = {node.root for step in self.steps for node in step.writes}
+        return [tensor for node, tensor in zip(self.inputs, inputs, strict=True) if node in roots]
+
     def libraries_on(self, gpu: torch.device | None) -> str | None:
         if self.library_setting == "never" or (gpu is None and self.offloads):
             return None

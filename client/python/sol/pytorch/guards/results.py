@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sol.pytorch.base.objects import VALUE_TYPES, form_of, is_reference
+from sol.pytorch.base.objects import VALUE_TYPES, form_of, is_reference, replacing
 from sol.pytorch.base.refusals import NeedsDynamo
 from sol.pytorch.graph.symbolic import is_symbolic, pinned, plain
 
@@ -124,32 +124,13 @@ def _argument(source: Callable[[Call], list[Any]], position: int) -> _Maker:
 
 def without_symbols(value: Any, seen: set[int]) -> Any:
     """Puts plain numbers in the places of symbolic ones, and arguments in those of their stand-ins."""
-    return replacing(value, _as_the_model_has_it, seen)
+    return replacing(value, _as_the_model_has_it, seen, rename=plain)
 
 
 def _as_the_model_has_it(value: Any) -> Any:
     if is_stand_in(value):
         return original_of(value)
     return plain(value) if is_symbolic(value) else value
-
-
-def replacing(value: Any, replace: Callable[[Any], Any], seen: set[int]) -> Any:
-    """Replaces the parts of containers and objects, at any depth, and in place where it can."""
-    kind = type(value)
-    if kind in VALUE_TYPES or id(value) in seen:
-        return value
-    if (new := replace(value)) is not value or is_reference(value) or (form := form_of(kind)) is None:
-        return new
-    if form.mutable:
-        seen.add(id(value))
-    names, parts = form.split(value)
-    new_names, new_parts = plain(names), [replacing(part, replace, seen) for part in parts]
-    if new_names is names and all(map(operator.is_, parts, new_parts)):
-        return value
-    if not form.mutable:
-        return form.make(kind, new_names, new_parts)
-    form.fill(value, new_names, new_parts)
-    return value
 
 
 def with_tensors(value: Any, tensors: dict[int, Any]) -> Any:

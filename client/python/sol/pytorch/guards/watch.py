@@ -17,6 +17,7 @@ from sol._core.guards.purity import home_of, package_of
 from sol._core.guards.snapshots import DICT, Snapshot, equivalent, without_values
 from sol._core.guards.watch import AGAIN, MUTE, Watch
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.objects import replacing
 from sol.pytorch.base.refusals import NeedsPlainSizes, NeedsTexts
 from sol.pytorch.base.tensors import PLAIN_TYPES
 from sol.pytorch.graph.symbolic import is_symbolic, pinned
@@ -25,7 +26,7 @@ from .arguments import Call
 from .conversions import conversions_to_shadow
 from .interception import Observer, current, unpatched_members
 from .opaque import BUFFER_READERS, is_stand_in, original_of, stand_in_for
-from .results import replacing, without_symbols
+from .results import without_symbols
 from .square_roots import MATH, SquareRoots
 
 PYTORCH = Framework(
