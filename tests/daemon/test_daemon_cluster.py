@@ -179,7 +179,7 @@ def test_the_lease_of_a_machine_that_dies_or_hangs_runs_out(redis, machines, fat
 def test_a_lease_lasts_as_long_as_its_compile_and_ends_with_its_client(redis, machines):
     redis.start()
     holder, waiter = machines(2, lease_time=2)
-    process, pid = hold_up(holder, redis, widths=LONG, autotuning=True)
+    process, pid = hold_up(holder, redis, widths=LONG, autotuning=True, **{"autotuning::budget": 60})
     (lease,) = redis.names("lease")
     token = redis("get", lease)
     with frozen(wait_for(lambda: "tuning" in stages_of(holder) and children_of(pid))):

@@ -87,7 +87,7 @@ def parsed(text):
 
 def exports(folder):
     sol.cache.clear()
-    sol.config["autotuning"] = True
+    sol.config["autotuning"], sol.config["autotuning::budget"] = True, 1
     with torch.no_grad():
         sol.optimize(torch.neg)(X)
     subprocess.run(["solctl", "cache", "export", folder / "export"], check=True, capture_output=True)
