@@ -83,7 +83,7 @@ class Explanation:
         for network in self.networks:
             heading = f"{network.name} ({network.hash[:8]}): {network.summary()}"
             parts.append(log.printable(heading) + "\n" + _table(network.rows()))
-            parts += [network.memory_plot()] if network.memory_plot() else []
+            parts += [plot] if (plot := network.memory_plot()) else []
             parts += [_table(network.endings())] if network.endings() else []
         parts += [f"{heading}:\n{_table(rows)}" for heading, rows in self.shortfalls().items()]
         return "\n\n".join(parts)

@@ -90,9 +90,9 @@ def _memory(network: NetworkReport) -> str:
     used = [launch.bytes_in_use for launch in network.launches]
     if not any(used):
         return ""
-    step = _BOX / len(used)
-    tops = "".join(f"V{_PLOT * (1 - each / max(used)):.1f}h{step:.3f}" for each in used)
-    caption = f"<p>Memory over the call, without the weights: up to {log.megabytes(max(used))}.</p>"
+    step, peak = _BOX / len(used), max(used)
+    tops = "".join(f"V{_PLOT * (1 - each / peak):.1f}h{step:.3f}" for each in used)
+    caption = f"<p>Memory over the call, without the weights: up to {log.megabytes(peak)}.</p>"
     return f'{caption}<svg width="{_BOX}" height="{_PLOT}"><path class="memory" d="M0 {_PLOT}{tops}V{_PLOT}z"/></svg>'
 
 

@@ -28,6 +28,14 @@ def _package_of(value: Any) -> str | None:
     return next((each for each in _ORDER if each in found), None)
 
 
+def attribute_values(value: Any) -> list[Any]:
+    """Those in its __dict__, read without running its __getattr__ or __getattribute__."""
+    try:
+        return list(object.__getattribute__(value, "__dict__").values())
+    except AttributeError:
+        return []
+
+
 def _parts_of(value: Any) -> list[Any]:
     if _is(value, list, tuple, dict):
         return list(dict.values(value) if _is(value, dict) else value)
@@ -42,11 +50,7 @@ def _parts_of(value: Any) -> list[Any]:
         return [*gc.get_referents(*value.__closure__ or ()), *named, value.__defaults__]
     if _is(value, type, types.ModuleType):
         return []
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        attributes = {}
-    return [*attributes.values(), vars(type(value)).get("__call__")]
+    return [*attribute_values(value), vars(type(value)).get("__call__")]
 
 
 def _mentioned(root: Any) -> str | None:

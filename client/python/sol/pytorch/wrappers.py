@@ -90,15 +90,20 @@ def _with_parts(base: type, name: str) -> Callable[..., Any]:
     return method
 
 
-def _methods_of(base: type) -> dict[str, Any]:
-    """In place of the class's own methods. Those of torch.nn.Module and of the standard library call no model."""
+def _names_of_methods(base: type) -> list[str]:
+    """Those that may call a model, which the methods of torch.nn.Module and of the standard library do not."""
     members = {name: (owner, member) for owner in base.__mro__[::-1] for name, member in vars(owner).items()}
-    methods = {
-        name: _with_parts(base, name)
+    return [
+        name
         for name, (owner, member) in members.items()
         if type(member) is types.FunctionType and not _is_library(owner) and not inspect.iscoroutinefunction(member)
         if name == "__call__" or not (name.startswith("__") or (name[0] == "_" and name in vars(torch.nn.Module)))
-    }
+    ]
+
+
+def _methods_of(base: type) -> dict[str, Any]:
+    """In place of the class's own methods."""
+    methods = {name: _with_parts(base, name) for name in _names_of_methods(base)}
 
     def set_attribute(self: Any, name: str, value: Any) -> None:
         base.__setattr__(self, name, value)  # type: ignore[call-arg]
@@ -196,7 +201,7 @@ def _is_plain_object(model: Any) -> bool:
     bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("typing", "abc")]
     if _is_library(kind) or hasattr(kind, "__del__") or any(is_native(b) or vars(b).get("__slots__") for b in bases):
         return False
-    return bool(kind.__dictoffset__) and (not callable(model) or "__call__" in _methods_of(kind))
+    return bool(kind.__dictoffset__) and (not callable(model) or "__call__" in _names_of_methods(kind))
 
 
 def _may_build_one(model: Any) -> bool:

@@ -20,20 +20,19 @@ from .specialization import Specialization
 _OVERHEAD_SECONDS = 2e-4
 
 
-def outline_of(call: Call) -> dict[str, str]:
-    """What the call's arguments are, without their sizes."""
+def outline_of(leaves: dict[str, Any]) -> dict[str, str]:
+    """What a call's named leaves are, without their sizes."""
 
     def text(value: Any) -> str:
         if isinstance(value, torch.Tensor):
             return f"a {value.dim()}-D tensor of {value.dtype}"
         return f"{value!r:.40}" if type(value) in VALUE_TYPES else f"a {type(value).__name__}"
 
-    return {name: text(value) for name, value in named_leaves(call).items()}
+    return {name: text(value) for name, value in leaves.items()}
 
 
-def names_of_inputs(call: Call, variable_integers: list[int]) -> list[str]:
-    """Of the inputs that a graph gets from the call."""
-    leaves = named_leaves(call)
+def names_of_inputs(call: Call, leaves: dict[str, Any], variable_integers: list[int]) -> list[str]:
+    """Of the inputs that a graph gets from the call, which has those named leaves."""
     tensors = {id(value): name for name, value in reversed(leaves.items())}
     integers = {value: name for name, value in reversed(leaves.items()) if type(value) is int}
     return [tensors.get(id(tensor), "an argument") for tensor in call.tensors] + [
@@ -101,7 +100,7 @@ def cause_of_miss(call: Call, earlier: Specialization | None, outline: dict[str,
         if graph.reads_layout:
             return f"it reads the strides of tensors of new sizes at {graph.reads_layout}"
         return "its sizes take another path through the model"
-    now = outline_of(call)
+    now = outline_of(named_leaves(call))
     for name in [*now, *outline]:
         if now.get(name) != outline.get(name):
             return f"{name} has changed from {outline.get(name, 'nothing')} to {now.get(name, 'nothing')}"

@@ -9,6 +9,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from sol._core.config import config
+from sol._core.frameworks import attribute_values
 from sol._core.guards.purity import is_standard, package_of
 from sol.pytorch.base.objects import VALUE_TYPES
 
@@ -78,12 +79,7 @@ def _values_in(value: Any) -> list[Any]:
         own = vars(value)
         return [*own["_modules"].values(), *(own[name] for name in own if name not in _BOOKKEEPING)]
     is_users = not is_standard(package := package_of(type(value).__module__)) and package not in ("torch", "sol")
-    if not is_users or issubclass(type(value), (type, types.ModuleType)):
-        return []
-    try:
-        return list(object.__getattribute__(value, "__dict__").values())
-    except AttributeError:
-        return []
+    return attribute_values(value) if is_users and not issubclass(type(value), (type, types.ModuleType)) else []
 
 
 def _modules_held_by(owner: Any) -> list[Module]:

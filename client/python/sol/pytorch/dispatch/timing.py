@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from sol import _native
 from sol._core.config import config
 from sol.pytorch.execute.segment_compiler import SegmentCompiler
@@ -37,15 +39,18 @@ def time_call(
         if shortcut is not None and (result := shortcut(args)) is not None:
             served.append(fitting[0])
             return result
-        again = Call(args, call.kwargs, call.carried, call.reads_texts)
+        again = call.with_arguments(args, call.kwargs)
         for each in fitting:
             if each.guard.holds() and (outputs := each.run(again)) is not None:
                 served.append(each)
                 return each.template.build(again, outputs)
         raise _DoesNotFit
 
-    inputs = [tensor for each in fitting for tensor in each.inputs_for(call)]
-    written = [tensor for each in fitting for tensor in each.compiled.graph.written_among(each.inputs_for(call))]
+    inputs, written = list[torch.Tensor](), list[torch.Tensor]()
+    for each in fitting:
+        own = each.inputs_for(call)
+        inputs += own
+        written += each.compiled.graph.written_among(own)
     draws = any(step.schema.random for each in fitting for step in each.compiled.graph.steps)
     try:
         repetition, on_gpu = Repetition(call, inputs, written, draws), fitting[0].compiled.graph.gpu is not None

@@ -35,7 +35,7 @@ from sol.pytorch.execute.segment_compiler import SegmentCompiler, describe
 from sol.pytorch.execute.tuning_range import TuningRange
 from sol.pytorch.graph.graph import Graph
 from sol.pytorch.graph.tracking import has_saving_hooks, may_be_checkpointed, may_be_reentrant
-from sol.pytorch.guards.arguments import Call
+from sol.pytorch.guards.arguments import Call, named_leaves
 from sol.pytorch.guards.carried import Carried, stores_in
 from sol.pytorch.verify.verification import difference
 
@@ -233,8 +233,9 @@ class Tracer:
         return "never" if setting == "auto" and self._options.determinism is not None else setting
 
     def _record(self, kind: Kind, call: Call) -> Recording:
-        symbols, self._outline = kind.dimensions.symbols(call), outline_of(call)
-        example, names = Example(call), names_of_inputs(call, symbols.integers)
+        symbols, leaves = kind.dimensions.symbols(call), named_leaves(call)
+        self._outline = outline_of(leaves)
+        example, names = Example(call), names_of_inputs(call, leaves, symbols.integers)
         recording = record(self._model, self._run, call, symbols, self._libraries())
         self._latest = example, names
         self._carry_stores(call, recording)

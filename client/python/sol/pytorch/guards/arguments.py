@@ -58,12 +58,16 @@ class Call:
                 return name
         return "an argument"
 
+    def with_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> "Call":
+        """Another call of the same model."""
+        return Call(args, kwargs, self.carried, self.reads_texts)
+
     def on_host(self) -> "Call":
         """The same call with plain tensors, which also take their places in the arguments' objects."""
         if not self.on_device:
             return self
         args, kwargs, _ = with_plain_tensors((self.args, self.kwargs, self.carried), set())
-        return Call(args, kwargs, self.carried, self.reads_texts)
+        return self.with_arguments(args, kwargs)
 
     def restore(self) -> None:
         """Undoes the model's changes to the objects."""

@@ -95,8 +95,7 @@ def detached(call: Call) -> Call:
     leaves: dict[int, Any] = {id(t): t.detach().requires_grad_() for t in call.tensors[: call.given[0]] if t.grad_fn}
     if not leaves:
         return call
-    args, kwargs = with_tensors((call.args, call.kwargs), leaves)
-    return Call(args, kwargs, call.carried, call.reads_texts)
+    return call.with_arguments(*with_tensors((call.args, call.kwargs), leaves))
 
 
 class Repetition:
