@@ -23,6 +23,7 @@ import operators
 import sequences
 from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
+from quantised import figures as quantised
 from rounds import Rounds
 from summary import Targets
 from training import TASKS
@@ -62,8 +63,11 @@ def environment(folder: str) -> dict[str, str]:
 
 
 def run_script(script: str, words: list[str], env: dict[str, str]) -> Any:
+    """`script` is a file's name, or that of a package's module."""
     print(" ".join(words), file=sys.stderr)
-    return json.loads(output_of([sys.executable, str(Path(__file__).with_name(script)), *words], env).splitlines()[-1])
+    program = [str(Path(__file__).with_name(script))] if script.endswith(".py") else ["-m", script]
+    path = os.pathsep.join([str(Path(__file__).parent), env.get("PYTHONPATH", "")])
+    return json.loads(output_of([sys.executable, *program, *words], env | {"PYTHONPATH": path}).splitlines()[-1])
 
 
 def machine(env: dict[str, str]) -> str:
@@ -101,13 +105,7 @@ def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
 
 
 def benchmark_everyday(job: str, env: dict[str, str]) -> dict[str, Any]:
-    def run(peer: str) -> Any:
-        print(job, peer, file=sys.stderr)
-        path = os.pathsep.join([str(Path(__file__).parent), env.get("PYTHONPATH", "")])
-        output = output_of([sys.executable, "-m", "everyday.job", job, peer], env | {"PYTHONPATH": path})
-        return json.loads(output.splitlines()[-1])
-
-    return everyday.measure(run)
+    return everyday.measure(lambda peer: run_script("everyday.job", [job, peer], env))
 
 
 def benchmark_daemon(name: str, env: dict[str, str]) -> dict[str, Any]:
@@ -159,6 +157,11 @@ def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
     return at_each_batch("inference.py", model, kept)
 
 
+def benchmark_quantised(job: str, env: dict[str, str]) -> dict[str, Any]:
+    errors, result = run_script("quantised.job", [job, "errors"], env), at_each_batch("quantised.job", job, env)
+    return result | {"error_percent": errors["percent"], "ratios": result["ratios"] | errors["ratios"]}
+
+
 def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(peer: str) -> Any:
         return run_script("starts.py", [STARTS[name], peer], env)
@@ -192,6 +195,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_calls, {calls.TIME: (calls.JOBS[name][1], False)}
     if name in EVERYDAY_JOBS:
         return benchmark_everyday, everyday.TARGETS
+    if name in quantised.JOBS:
+        return benchmark_quantised, quantised.targets(BATCHES)
     if name in sequences.JOBS:
         return benchmark_sequences, sequences.TARGETS
     if name == "operators":

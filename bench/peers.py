@@ -82,7 +82,9 @@ def with_openvino(file: OnnxFile) -> Runner:
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = openvino.Core().compile_model(file.path, "CPU", options).create_infer_request()
+    model = (core := openvino.Core()).read_model(file.path)
+    model.reshape({position: x.shape for position, x in enumerate(file.inputs)})  # Variable sizes would slow it.
+    request = core.compile_model(model, "CPU", options).create_infer_request()
     return lambda: torch.from_numpy(request.infer(file.inputs, share_inputs=True, share_outputs=True)[0])
 
 

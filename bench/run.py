@@ -20,12 +20,14 @@ from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
 from measure import BATCHES, BUILD, CLUSTERS, SPEED, STARTS, benchmark, is_disturbed, kind_of, ratios_at
 from models import HELD_OUT, MODELS
+from quantised import figures as quantised
 from summary import Targets
 from training import TASKS
 
 PARTS = {
     "inference": list(MODELS),
     "held-out": list(HELD_OUT),
+    "quantised": quantised.JOBS,
     "kernels": list(efficiency.JOBS),
     "operators": ["operators"],
     "calls": list(calls.JOBS),
@@ -62,7 +64,7 @@ def show_ratios(ratios: dict[str, float], targets: Targets) -> int:
 def show(name: str, result: dict[str, Any]) -> int:
     """Returns how many of its targets it has missed."""
     figures = {figure: row for figure, row in result.items() if isinstance(row, dict) and figure != "ratios"}
-    peers = list(next(iter(figures.values()), []))
+    peers = list(dict.fromkeys(peer for row in figures.values() for peer in row))
     print(f"\n{name} on {result['machine']}, {result['date']}")
     print((" " * 16 + "".join(f"{peer:>16}" for peer in peers)).rstrip())
     for figure, row in figures.items():
@@ -83,6 +85,8 @@ def means_of(part: str, results: list[dict[str, Any]]) -> tuple[dict[str, float]
         speeds = [{everyday.SPEED: result["ratios"][everyday.SPEED]} for result in results]
         return summary.geometric_means(speeds), {everyday.SPEED: (everyday.MEAN_TARGET, True)}
     speeds = [ratios_at(batch, result) for result in results for batch in BATCHES]
+    if part == "quantised":
+        return summary.geometric_means(speeds), quantised.mean_targets()
     if part in ("onnx", "keras"):
         return summary.geometric_means(speeds), frameworks.TARGETS
     if part in ("inference", "held-out"):

@@ -360,8 +360,9 @@ void addGradients(Cases& cases) {
 
 std::vector<Case> allCases() {
   Cases cases;
-  for (const auto add : {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded,
-                         addChains, addAttention, addGradients, addStructureCases, addTrainingCases, addRandom})
+  for (const auto add :
+       {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded, addChains, addAttention,
+        addGradients, addStructureCases, addTrainingCases, addIntegerCases, addRandom})
     add(cases);
   return cases;
 }

@@ -16,6 +16,7 @@ namespace {
 
 void writePrecision(wire::Precision::Builder out, const Precision& precision) {
   out.setDtype(precision.dtype);
+  out.setPurpose(static_cast<wire::Precision::Purpose>(precision.purpose));
   fillList(out.initAlways(precision.always.size()), precision.always);
   fillList(out.initFollow(precision.follow.size()), precision.follow);
   auto accumulators = out.initAccumulators(precision.accumulators.size());

@@ -15,10 +15,15 @@ namespace sol::client {
 
 // As in protocol.capnp.
 struct Precision {
+  enum class Purpose : uint8_t { Run, Plain, Errors, Ranges, Export, Import };
+
+  bool quantizes() const { return dtype.starts_with("int"); }
+
   std::string dtype;  // Empty for float32.
   std::vector<std::string> always;
   std::vector<std::string> follow;
   std::map<std::string, std::string> accumulators;
+  Purpose purpose = Purpose::Run;
 };
 
 // Where a plan is compiled for, and runs.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "client/deploy/folder.h"
+#include "client/deploy/quantized.h"
 #include "client/deploy/sources.h"
 #include "client/remote/runtime_files.h"
 #include "runtime/deployed/tables.h"
@@ -29,14 +30,51 @@ client::NetworkRequest requestFor(const FrozenModel& frozen) {
   return request;
 }
 
-std::vector<Version> compileVersions(const Module& module, const Targets& targets, client::PlanSource& plans) {
+// With a quantizing precision, it first adds the small weights to the module.
+std::vector<Version> compileVersions(Module& module, const Targets& targets, client::PlanSource& given) {
+  client::CompileRequest settings = given.settings();
+  const bool quantizes = settings.precision.quantizes();
+  settings.precision.purpose = client::Precision::Purpose::Import;
+  client::PlanSource imports(settings, given.observer());
+  client::PlanSource& plans = quantizes ? imports : given;
+  std::vector<client::NetworkRequest> requests;
+  for (Method& method : module.methods) {
+    for (FrozenModel& frozen : method.plans) {
+      requests.push_back(requestFor(frozen));
+      if (quantizes) addQuantizedWeights(frozen, requests.back(), plans);
+    }
+  }
   std::vector<Version> versions;
   for (const client::Place& place : targets.places) {
     versions.push_back({place.device});
-    for (const FrozenModel* frozen : module.plans())
-      versions.back().plans.push_back(compiledPlanOf(*frozen, plans.compile(requestFor(*frozen), place).executable));
+    for (size_t i = 0; const FrozenModel* frozen : module.plans())
+      versions.back().plans.push_back(compiledPlanOf(*frozen, plans.compile(requests[i++], place).executable));
   }
   return versions;
+}
+
+// The weights that no version reads, because it has their codes.
+std::set<const Tensor*> replacedWeights(const std::vector<Version>& versions) {
+  std::set<const Tensor*> replaced;
+  std::set<const Tensor*> read;
+  for (const Version& version : versions) {
+    for (const CompiledPlan& compiled : version.plans) {
+      for (int32_t i = 0; i < compiled.plan.inputs(); ++i) {
+        if (compiled.frozen.isWeight(i)) (compiled.reads(i) ? read : replaced).insert(&compiled.frozen.source(i));
+      }
+    }
+  }
+  std::erase_if(replaced, [&](const Tensor* weight) { return read.contains(weight); });
+  return replaced;
+}
+
+Operands operandsOf(const Module& module, const client::Precision& precision) {
+  const auto holdsCodes = [](const Tensor& weight) {
+    return (weight.array.dtype == DType::I8 || weight.array.dtype == DType::U8) && weight.array.shape.size() > 1;
+  };
+  const auto hasCodes = [&](const FrozenModel* plan) { return std::ranges::any_of(plan->weights, holdsCodes); };
+  if (precision.quantizes() || std::ranges::any_of(module.plans(), hasCodes)) return Operands::Codes;
+  return precision.dtype == "bfloat16" ? Operands::BFloats : Operands::Floats;
 }
 
 std::string pack(const Sources& sources, std::vector<std::string> words) {
@@ -124,15 +162,16 @@ void requireDistinctMethods(const std::string& name, const Module& module) {
 
 }  // namespace
 
-std::string deploy(const Module& module, const Options& options, client::PlanSource& plans) {
+std::string deploy(Module module, const Options& options, client::PlanSource& plans) {
   const std::string name = nameInC(options.name);
   requireDistinctMethods(name, module);
   const std::string runtimeFile = fmt::format("lib{}_runtime.so", name);
   Folder folder(options.folder, name);
   const Targets targets =
-      targetsFor(options.destination, plans.settings().precision.dtype == "bfloat16", plans.observer());
+      targetsFor(options.destination, operandsOf(module, plans.settings().precision), plans.observer());
   const std::vector<Version> versions = compileVersions(module, targets, plans);
-  const SharedWeights shared(module);
+  const SharedWeights shared(
+      module, plans.settings().precision.quantizes() ? replacedWeights(versions) : std::set<const Tensor*>());
   const WeightsFile weights(name, shared.tensors());
   const Tables tables(name, module, shared, weights, versions, runtimeFile);
   Sources sources{name, targets.system, {}, options.isStatic, tables};

@@ -15,6 +15,6 @@ struct Options {
 };
 
 // Returns the folder's description, as JSON.
-std::string deploy(const Module& module, const Options& options, client::PlanSource& plans);
+std::string deploy(Module module, const Options& options, client::PlanSource& plans);
 
 }  // namespace sol::deploy

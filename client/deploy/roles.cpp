@@ -42,6 +42,8 @@ std::vector<SolRole> RoleAssigner::assign(const CompiledPlan& compiled) {
   for (int32_t i = 0; i < plan.inputs(); ++i) {
     if (frozen.isInput(i)) {
       roles[i] = {callsUse(i) ? SOL_ROLE_INPUT : SOL_ROLE_UNREAD_INPUT, static_cast<int32_t>(frozen.sources[i])};
+    } else if (frozen.isWeight(i) && !weights_.has(frozen.source(i))) {
+      roles[i] = constant("omitted", 0, -1);
     } else if (frozen.isWeight(i)) {
       const int64_t weight = weights_.numberOf(frozen.source(i));
       roles[i] = constant(std::to_string(weight), plan.bytesIn(i, compiled.example), weight);

@@ -1,6 +1,7 @@
 // Decides what each buffer of a target's plans holds, and which constants the plans share.
 #pragma once
 
+#include <algorithm>
 #include "client/deploy/ports.h"
 #include "client/deploy/weights.h"
 #include "runtime/deployed/tables.h"
@@ -9,6 +10,11 @@ namespace sol::deploy {
 
 // One of a module's plans, as it was compiled for one target.
 struct CompiledPlan {
+  bool reads(int32_t input) const {
+    return plan.touches(plan->prepacking, input) || plan.touches(plan.stages().front(), input) ||
+           std::ranges::count(results, input) > 0;
+  }
+
   const FrozenModel& frozen;
   FlatPlan plan;
   std::vector<int64_t> results;  // The buffer of each output.

@@ -19,7 +19,8 @@ using client::Place;
 
 constexpr auto kSystems = std::to_array<std::string_view>({"x86_64-linux", "aarch64-linux", "android"});
 constexpr auto kBestFirst =
-    std::to_array<std::string_view>({"x86:avx512", "x86:avx2", "arm64:sve512", "arm64:sve", "arm64:sve128"});
+    std::to_array<std::string_view>({"x86:avx512-vnni", "x86:avx2-vnni", "x86:avx512", "x86:avx2", "arm64:i8mm",
+                                     "arm64:dotprod", "arm64:sve512", "arm64:sve", "arm64:sve128"});
 // The default for a different kind of machine, whose core count is unknown.
 constexpr unsigned kUsualThreads = 4;
 
@@ -82,12 +83,16 @@ std::string chooseSystem(const Destination& destination, const std::vector<std::
 }
 
 // A library for "x86" is for such machines in general, and one for "cpu" for machines like this one.
-std::vector<std::string> spelledOut(const std::string& device, const std::string& system, bool remote, bool extended) {
+std::vector<std::string> spelledOut(const std::string& device, const std::string& system, bool remote,
+                                    Operands operands) {
+  const bool hasCodes = operands == Operands::Codes;
   if (isProcessor(device) && system == "android") return {"arm64:android"};
   if (!isProcessor(device) || remote || device.find(':') != std::string::npos) return {device};
   const bool here = device == "cpu" && system == SOL_SYSTEM;
-  if (here && extended) return {device};
+  if (here && operands != Operands::Floats) return {device};
+  if (system == "aarch64-linux" && hasCodes) return {"arm64:i8mm", "arm64:dotprod", "arm64:neon"};
   if (system == "aarch64-linux") return {"arm64:neon"};
+  if (hasCodes) return {"x86:avx512-vnni", "x86:avx2-vnni", "x86:avx2"};
   const char* own = here ? sol_processor_architecture() : nullptr;
   return own != nullptr ? std::vector{fmt::format("x86:{}", own)} : std::vector<std::string>{"x86:avx512", "x86:avx2"};
 }
@@ -123,11 +128,11 @@ Place placeOf(const std::string& device, const Destination& destination, const s
 
 }  // namespace
 
-Targets targetsFor(const Destination& destination, bool extended, const client::Observer& observer) {
+Targets targetsFor(const Destination& destination, Operands operands, const client::Observer& observer) {
   const std::vector<std::string> devices = devicesIn(destination.devices);
   Targets targets{chooseSystem(destination, devices, observer.waiting)};
   for (const std::string& each : devices) {
-    for (const std::string& device : spelledOut(each, targets.system, !destination.via.empty(), extended)) {
+    for (const std::string& device : spelledOut(each, targets.system, !destination.via.empty(), operands)) {
       Place place = placeOf(device, destination, targets.system, observer);
       if (std::ranges::count(targets.places, place.device, &Place::device) == 0)
         targets.places.push_back(std::move(place));

@@ -18,7 +18,9 @@ struct Targets {
   std::vector<client::Place> places;  // In the order in which the library tries them.
 };
 
-// With `extended`, the target "cpu" keeps this machine's extensions beyond its architecture, such as bfloat16.
-Targets targetsFor(const Destination& destination, bool extended, const client::Observer& observer);
+// What a library multiplies. Any but plain floats gain from a processor's extensions.
+enum class Operands : uint8_t { Floats, BFloats, Codes };
+
+Targets targetsFor(const Destination& destination, Operands operands, const client::Observer& observer);
 
 }  // namespace sol::deploy

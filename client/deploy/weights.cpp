@@ -28,10 +28,12 @@ bool areEqual(const program::Array& a, const program::Array& b) {
 
 }  // namespace
 
-SharedWeights::SharedWeights(const Module& module) {
+SharedWeights::SharedWeights(const Module& module, const std::set<const Tensor*>& omitted) {
   for (const FrozenModel* plan : module.plans()) {
     const int64_t own = std::ssize(tensors_);
-    for (const Tensor& weight : plan->weights) add(weight, own);
+    for (const Tensor& weight : plan->weights) {
+      if (!omitted.contains(&weight)) add(weight, own);
+    }
   }
   for (const StateTensor& tensor : module.state) {
     if (tensor.initial.array.data) add(tensor.initial, 0);

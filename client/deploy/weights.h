@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "client/deploy/module.h"
 #include "support/os/draft_file.h"
@@ -12,9 +13,10 @@ namespace sol::deploy {
 class SharedWeights {
  public:
   // The module must outlive this.
-  explicit SharedWeights(const Module& module);
+  SharedWeights(const Module& module, const std::set<const Tensor*>& omitted);
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
+  bool has(const Tensor& weight) const { return numbers_.contains(&weight); }
   // The position in tensors() of one of the module's own.
   int64_t numberOf(const Tensor& weight) const { return numbers_.at(&weight); }
 

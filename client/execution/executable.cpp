@@ -3,24 +3,14 @@
 #include <chrono>
 #include <utility>
 
+#include "client/execution/context.h"
 #include "client/execution/interruption.h"
 #include "sdk/schemas/plan.capnp.h"
 #include "sdk/wire.h"
-#include "support/crypto/digest.h"
 #include "support/host/installation.h"
 
 namespace sol::client {
 namespace {
-
-int64_t inWholeLines(int64_t bytes) { return (bytes + 63) / 64 * 64; }
-
-// Host memory that lasts for as long as any part of it is held.
-struct Slab {
-  Slab(const SolRuntimePlugin& runtime, size_t bytes) : queue(runtime, 1), memory(queue.allocate(bytes)) {}
-
-  Queue queue;
-  DeviceMemory memory;
-};
 
 Timing timingOf(const FlatPlan& plan, const SolStep& step, const PlanSizes& sizes, double seconds) {
   const std::span buffers = plan.items(step.buffers);
@@ -43,18 +33,6 @@ Timing timingOf(const FlatPlan& plan, const SolStep& step, const PlanSizes& size
 }
 
 }  // namespace
-
-struct Executable::Context {
-  // On the host each has a queue of its own, so that calls run side by side.
-  Context(const Executable& owner, const LoadedKernels& kernels)
-      : queue(owner.memory_ == Memory::Host ? own.emplace(*owner.options_.runtime, owner.threads_)
-                                            : owner.device().queue()),
-        execution(owner.plan_, kernels, queue) {}
-
-  std::optional<Queue> own;
-  Queue& queue;
-  ExecutionContext execution;
-};
 
 std::vector<Timing> Executable::steps(const PlanSizes& sizes) const {
   std::vector<Timing> found;
@@ -153,105 +131,6 @@ std::unique_ptr<Executable::Context> Executable::borrowContext() const {
 void Executable::giveBack(std::unique_ptr<Context> context) const {
   const std::scoped_lock lock(mutex_);
   spare_.push_back(std::move(context));
-}
-
-std::vector<uint32_t> Executable::prepackedFrom() const {
-  if (memory_ == Memory::Copied) return options_.frozen;
-  const std::span touched = plan_.items(plan_->prepacking.touched);
-  return {touched.begin(), std::ranges::lower_bound(touched, plan_.inputs())};
-}
-
-int64_t Executable::prepackedBytes(const PlanSizes& sizes) const {
-  int64_t bytes = 0;
-  for (const int32_t buffer : plan_.items(plan_->prepacking.outputs))
-    bytes += inWholeLines(plan_.bytesIn(buffer, sizes));
-  return bytes;
-}
-
-Prepacked Executable::prepack(const PlanSizes& sizes, std::span<const SolView> inputs, PrepackCache& cache,
-                              std::span<const InputVersion> versions, void* stream) const {
-  std::optional<Device::Lock> lock;
-  if (memory_ != Memory::Host) lock.emplace(device());
-  if (memory_ == Memory::Copied) return uploadAndPrepack(sizes, inputs, cache);
-  if (memory_ == Memory::ZeroCopy) device().queue().follow(stream);
-  std::vector<std::string> names(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto [address, version] = versions.empty() ? InputVersion{inputs[i].data, 0} : versions[i];
-    names[i] = fmt::format("{}@{}", address, version);
-  }
-  return prepackNamed(sizes, std::move(names), [&](int32_t input) { return inputs[input].data; }, cache);
-}
-
-// Results are keyed by their sources' checksums, so a second plan uploads nothing that the first has prepacked.
-Prepacked Executable::uploadAndPrepack(const PlanSizes& sizes, std::span<const SolView> inputs,
-                                       PrepackCache& cache) const {
-  std::vector<std::string> names(inputs.size());
-  for (const int32_t input : options_.frozen) {
-    if (inputs[input].on_device) fail(SOL_INVALID, "a frozen input is not on the host");
-    names[input] = offloader_.checksumOf(inputs[input].data, plan_.bytesIn(input, sizes));
-  }
-  std::vector<std::shared_ptr<Mirror>> held;
-  const auto upload = [&](int32_t input) {
-    return held.emplace_back(device().mirror(inputs[input].data, plan_.bytesIn(input, sizes), names[input]));
-  };
-  Prepacked prepacked = prepackNamed(sizes, names, [&](int32_t input) { return upload(input)->memory.get(); }, cache);
-  for (const int32_t input : options_.frozen) {
-    if (plan_.touches(plan_.stages().front(), input)) prepacked.add(input, offloader_.keep(input, upload(input)));
-  }
-  device().queue().finish();
-  return prepacked;
-}
-
-Prepacked Executable::prepackNamed(const PlanSizes& sizes, std::vector<std::string> names, const AddressOf& addressOf,
-                                   PrepackCache& cache) const {
-  const std::scoped_lock lock(cache.mutex);
-  std::erase_if(cache.results, [](const auto& entry) { return entry.second.expired(); });
-  names.resize(plan_.buffers().size());
-  Prepacked prepacked{std::vector<void*>(names.size())};
-  std::map<const SolStep*, int32_t> missing;  // The steps that must run, each with its output buffer.
-  int64_t bytes = 0;
-  for (const SolStep& step : plan_.items<SolStep>(plan_->prepacking.steps)) {
-    const int32_t result = plan_.items(step.buffers).back();
-    std::string recipe = fmt::format("{} on {}", symbols_[step.kernel], options_.device);
-    for (const int32_t buffer : plan_.items(step.buffers)) recipe += " " + names[buffer];
-    names[result] = digest(recipe);
-    if (std::shared_ptr<char> known = cache.results[names[result]].lock()) {
-      prepacked.add(result, std::move(known));
-    } else {
-      missing[&step] = result;
-      bytes += inWholeLines(plan_.bytesIn(result, sizes));
-    }
-  }
-  if (missing.empty()) return prepacked;
-
-  // On the host, the results share one allocation, so that they get huge pages.
-  const auto slab = memory_ == Memory::Host ? std::make_shared<Slab>(*options_.runtime, bytes) : nullptr;
-  std::vector<SolView> inputs(plan_.inputs());
-  std::map<int32_t, std::shared_ptr<char>> made;
-  for (int64_t offset = 0; const auto& [step, result] : missing) {
-    const int64_t own = inWholeLines(plan_.bytesIn(result, sizes));
-    made[result] = slab ? std::shared_ptr<char>(slab, static_cast<char*>(slab->memory.get()) + offset)
-                        : device().heap().allocate(own);
-    prepacked.add(result, made[result]);
-    offset += own;
-    for (const int32_t buffer : plan_.items(step->buffers)) {
-      if (buffer < plan_.inputs()) inputs[buffer].data = addressOf(buffer);
-    }
-  }
-  std::unique_ptr<Context> context = borrowContext();
-  // No step has temporaries, so any memory will do as the arena.
-  const SolRun run{.stage = &plan_->prepacking,
-                   .sizes = sizes.data(),
-                   .inputs = inputs.data(),
-                   .placed = prepacked.addresses.data(),
-                   .arena = made.begin()->second.get()};
-  context->execution.execute(run, [&](const SolStep& step, const SolLaunch& launch) {
-    if (missing.contains(&step)) context->queue.launch(launch);
-  });
-  context->queue.finish();
-  giveBack(std::move(context));
-  for (const auto& [buffer, memory] : made) cache.results[names[buffer]] = memory;
-  return prepacked;
 }
 
 int64_t Executable::scratchBytes(size_t stage, const PlanSizes& sizes) const {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -110,6 +111,7 @@ class Executable {
 
  private:
   struct Context;
+  using Memories = std::vector<std::shared_ptr<char>>;
   using AddressOf = std::function<void*(int32_t input)>;
 
   // A template only so that this header needs no schema.
@@ -122,6 +124,9 @@ class Executable {
   // The functions below need the device's lock, if it has memory of its own. `names` identifies each input's value.
   Prepacked prepackNamed(const PlanSizes& sizes, std::vector<std::string> names, const AddressOf& addressOf,
                          PrepackCache& cache) const;
+  std::shared_ptr<char> allocate(int64_t bytes) const;
+  void runPrepacking(const PlanSizes& sizes, const AddressOf& addressOf, const std::set<const SolStep*>& steps,
+                     const std::map<int32_t, const SolStep*>& lastUses, Memories& memory) const;
   Prepacked uploadAndPrepack(const PlanSizes& sizes, std::span<const SolView> inputs, PrepackCache& cache) const;
   bool runCopying(SolRun run, const PlanSizes& sizes, const RunOptions& options) const;
   int64_t scratchBytes(size_t stage, const PlanSizes& sizes) const;

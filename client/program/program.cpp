@@ -197,6 +197,17 @@ std::shared_ptr<Program> Program::parse(const std::string& framework, std::strin
   fail(SOL_INVALID, "not a program: {}", error.what());
 }
 
+std::shared_ptr<Program> Program::calibrated(const Calibration& calibration) const {
+  std::shared_ptr<Program> copy(
+      new Program{framework, name, ports, inputs, outputs, stored, names, main, draws, values});
+  for (const auto& [position, table, keepsBits] : calibration) {
+    copy->stored.at(position).statistics = copy->values;
+    copy->stored[position].keepsBits = keepsBits;
+    copy->stored.push_back({copy->values++, "", table});
+  }
+  return copy;
+}
+
 void addUses(std::span<const Node> nodes, const std::vector<int>& out, std::set<int>& uses) {
   uses.insert(out.begin(), out.end());
   for (const Node& node : nodes) {

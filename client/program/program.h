@@ -33,6 +33,8 @@ struct Stored {
   Array array;
   bool trainable = false;
   bool optional = false;  // A call may give another value.
+  int statistics = -1;    // For calibrated weights, the id of their table.
+  bool keepsBits = false;
 };
 
 struct Node {
@@ -69,6 +71,11 @@ struct Program {
   static std::shared_ptr<Program> read(const std::string& framework, std::string_view bytes,
                                        const char* path = nullptr);
   static std::shared_ptr<Program> open(const std::string& framework, const std::filesystem::path& path);
+
+  // A weight's position among the stored tensors, with its table and whether it keeps more bits.
+  using Calibration = std::vector<std::tuple<size_t, Array, bool>>;
+  // The same program with those tables. It shares this one's memory, and must not outlive it.
+  std::shared_ptr<Program> calibrated(const Calibration& calibration) const;
 
   std::string framework;
   std::string name;

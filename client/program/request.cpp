@@ -154,12 +154,14 @@ PlanRequest Signature::request(const Segment& segment) const {
   }
   Json nodes = Json::array();
   for (const Node* node : segment.nodes) nodes.push_back(ids.write(*node));
-  result.model = Json{{"version", kSegmentVersion},
-                      {"symbols", symbols},
-                      {"inputs", std::move(inputs)},
-                      {"nodes", std::move(nodes)},
-                      {"outputs", ids.of(segment.outputs)}}
-                     .dump();
+  Json model{{"version", kSegmentVersion},
+             {"symbols", symbols},
+             {"inputs", std::move(inputs)},
+             {"nodes", std::move(nodes)},
+             {"outputs", ids.of(segment.outputs)}};
+  for (const auto& [weights, statistics, keepsBits] : segment.calibration)
+    model["calibration"].push_back({{"weights", weights}, {"statistics", statistics}, {"keeps_bits", keepsBits}});
+  result.model = model.dump();
   return result;
 }
 

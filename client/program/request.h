@@ -21,6 +21,9 @@ struct Planner {
   std::function<std::shared_ptr<client::Executable>(const PlanRequest&)> plan;
   std::function<void()> waiting;  // If set, it is called between the steps of a loop. It may throw.
   uint64_t seed = 0;              // Of the call's random numbers.
+  // If set, it gets the further outputs of a plan that measures its layers. `stored` has each of the plan's inputs'
+  // position among the program's stored tensors, or -1.
+  std::function<void(const std::vector<int>& stored, const std::vector<Array>& figures)> measured;
 };
 
 // Which of a segment's sizes are variable, in one of its plans.

@@ -47,7 +47,10 @@ class Runner::Evaluation {
       } else {
         made = interpret(runner_.program_->framework, segment, inputsOf(segment));
       }
-      for (size_t i = 0; i < made.size(); ++i) values_[segment.outputs[i]] = std::move(made[i]);
+      const size_t count = segment.outputs.size();
+      for (size_t i = 0; i < count; ++i) values_[segment.outputs[i]] = std::move(made[i]);
+      if (planner_.measured)
+        planner_.measured(storedPositionsOf(segment), {made.begin() + static_cast<int64_t>(count), made.end()});
     }
     return valuesOf(block.block->out);
   }
@@ -91,6 +94,16 @@ class Runner::Evaluation {
       inputs.push_back(constant != nullptr ? *constant : arrayIn(valueOf(input.id)));
     }
     return inputs;
+  }
+
+  std::vector<int> storedPositionsOf(const Segment& segment) const {
+    std::map<int, int> positions;
+    for (const Stored& stored : runner_.program_->stored) positions.emplace(stored.id, positions.size());
+    std::vector<int> found;
+    found.reserve(segment.inputs.size());
+    for (const Segment::Input& input : segment.inputs)
+      found.push_back(positions.contains(input.id) ? positions[input.id] : -1);
+    return found;
   }
 
   void assign(const std::vector<int>& ids, std::vector<Value> given) {

@@ -54,6 +54,16 @@ std::vector<int> operandsOf(const Node& node) {
   return operands;
 }
 
+void addCalibration(const Program& program, Segment& segment) {
+  for (const Stored& stored : program.stored) {
+    if (stored.statistics < 0) continue;
+    const size_t position = std::ranges::find(segment.inputs, stored.id, &Segment::Input::id) - segment.inputs.begin();
+    if (position == segment.inputs.size()) continue;
+    segment.calibration.push_back({position, segment.inputs.size(), stored.keepsBits});
+    segment.inputs.push_back({stored.statistics, Origin::Constant});
+  }
+}
+
 class Scheduler {
  public:
   Scheduler(const Program& program, const std::vector<size_t>& live, Lowering lowering, Schedule& result)
@@ -76,6 +86,7 @@ class Scheduler {
           return id >= 0 && (facts_[id].kind == Kind::Data ? handedOn_.contains(id) : goals_[i].contains(id));
         });
       }
+      addCalibration(program, segment);
       const auto isList = [&](int id) { return facts_[id].isList; };
       result.cutsLists = result.cutsLists || std::ranges::any_of(segment.outputs, isList) ||
                          std::ranges::any_of(segment.inputs, isList, &Segment::Input::id);

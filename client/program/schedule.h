@@ -21,6 +21,14 @@ struct Segment {
     bool known = false;  // The plugin gets its contents.
   };
 
+  // The positions of calibrated weights among the inputs, and of their tables.
+  struct Calibrated {
+    size_t weights;
+    size_t statistics;
+    bool keepsBits;
+  };
+
+  std::vector<Calibrated> calibration;
   std::vector<const Node*> nodes;
   std::vector<Input> inputs;
   std::vector<int> outputs;

@@ -91,7 +91,7 @@ std::vector<Array> Specialization::run(Binding binding, Tape* tape, const std::f
     tape->record([self = shared_from_this(), sizes = std::move(binding.sizes), saved = std::move(saved),
                   variables](Tape::Gradients& gradients) { self->pullBack(sizes, saved, variables, gradients); });
   }
-  outputs.resize(outputs_);
+  if (plan_->plan().stages().size() > 1) outputs.resize(outputs_);
   return std::move(outputs);
 }
 

@@ -135,6 +135,19 @@ enum class Op : uint8_t {
   // [axes...]: the sum of the squared distances from the mean, which a device can find in one pass over memory.
   ReduceSquares,
 
+  MultiplyAdd,  // (a, b, c): a * b + c in float32, rounded once.
+  Quantize,     // (x, scale, u8 zero point): x / scale, rounded to even, plus the zero point, and saturated.
+  // (codes, scale, zero point) [nothing, or 4]: (codes - zero point) * scale. With the 4, codes and zero points fit
+  // that many bits. It is never materialized unasked: each kernel that reads it has it as a prologue.
+  Dequantize,
+  Unpack,         // (i32 words) [axis]: the eight 4-bit codes in each word, as u8. nibbleShift() gives their order.
+  IntegerMatmul,  // As Matmul, of u8 by i8. The sums are i32, and wrap rather than saturate.
+  IntegerConv,    // (x, weights, fill): likewise as Conv. The padding reads as `fill`, one for all or for each sample.
+  // A matmul by 4-bit weights, in which each group of K has scales of its own. GroupedMatmulView describes it.
+  GroupedMatmul,
+  // (weights, statistics of the layer's inputs) [1 if the layer keeps more bits]: the weights. See docs/formats.md.
+  Calibrated,
+
   // Calls of the framework's own kernels, in the order of SolFunction. sol/plan.h gives their operands and attributes.
   // Each yields a tuple, and computes in its operands' dtype.
   LibraryMatmul,
@@ -217,6 +230,8 @@ std::span<const OpInfo> operators();
 
 inline const OpInfo& infoOf(Op op) { return operators()[static_cast<size_t>(op)]; }
 inline Op combinerOf(Op op) { return infoOf(op).combiner; }
+inline bool isMatmul(Op op) { return op == Op::Matmul || op == Op::IntegerMatmul; }
+inline bool isConvolution(Op op) { return op == Op::Conv || op == Op::IntegerConv; }
 inline bool isComparison(Op op) { return op == Op::Equal || op == Op::Less || op == Op::LessEqual; }
 
 inline std::optional<Op> opNamed(std::string_view name) {

@@ -88,8 +88,8 @@ struct Window {
 inline Window windowOf(const Graph& graph, const Node& node) {
   const int rank = node.type.rank() - 2;
   const auto part = [&](int i) { return pick(node.attributes, axesBetween(i * rank, (i + 1) * rank)); };
-  const Shape& weights = node.op == Op::Conv ? graph[node.operands[1]].type.shape : node.type.shape;
-  const bool weighted = node.op == Op::Conv || node.op == Op::ConvGradient;
+  const Shape& weights = isConvolution(node.op) ? graph[node.operands[1]].type.shape : node.type.shape;
+  const bool weighted = isConvolution(node.op) || node.op == Op::ConvGradient;
   const Shape extents = weighted ? pick(weights, axesBetween(2, rank + 2)) : part(3);
   return {extents, part(0), part(1), part(2)};
 }
@@ -102,6 +102,42 @@ inline Shape attributesOf(const Window& window, const Shape& last) {
   }
   return attributes;
 }
+
+// Where in its word a 4-bit code lies, in bits. The low halves of the bytes have the first four, so that one mask makes
+// four consecutive bytes of them.
+inline constexpr int kNibblesInWord = 8;
+inline Size nibbleShift(const Size& place) { return place % 4 * 8 + place / 4 * 4; }
+
+// Of a Dequantize whose scale is 1 and whose zero point is 0.
+inline bool onlyConverts(const Graph& graph, const Node& node) {
+  const auto is = [&](size_t operand, Scalar value) {
+    return graph[node.operands[operand]].op == Op::Constant && graph[node.operands[operand]].value == value;
+  };
+  return node.op == Op::Dequantize && is(1, {0, 1}) && is(2, {});
+}
+
+// result[m][n] = the sum over the groups g of K, and over each k in g, of
+//
+//   codes[m][k] * scales[m][g] * ((weights[k][n] - kMiddle) * weightScales[g][n] + offsets[g][n])
+//
+// The weights lie in blocks of N, which is declared, and so do their scales and offsets.
+struct GroupedMatmulView {
+  enum Operand : uint8_t {
+    kCodes,         // i8[..., K]
+    kScales,        // f32[..., groups]
+    kCorrections,   // i32[..., groups]: -kMiddle times the sum of the group's codes.
+    kWords,         // i32[blocks, K / 8, kBlock], for Unpack.
+    kWeightScales,  // f32[blocks, groups, kBlock]
+    kOffsets,       // As the weights' scales. It may be left out.
+  };
+  static constexpr int kBlock = 16;
+  static constexpr int kMiddle = 8;
+  static constexpr int kGroupUnit = 32;  // Each group is a multiple of it.
+
+  const Node& node;
+
+  bool hasOffsets() const { return node.operands.size() > kOffsets; }
+};
 
 enum class AttentionKind : uint8_t {
   Plain,    // A query whose scores are all -inf yields zeros.

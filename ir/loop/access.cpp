@@ -124,6 +124,12 @@ bool isAligned(const Array& array, const Size& offset, int width) {
 
 Value load(Builder& b, const Array& array, const Size& offset, const Lanes& lanes) {
   if (!b.varies(offset)) return loadOne(b, array, offset, lanes.mayStray);
+  // Few processors can mask narrow lanes, and a mask that is the same for all of them needs only a branch.
+  if (lanes.mask && lanes.mask->lanes() == 1 && bytesOf(array.dtype) == 1) {
+    const Value result = b.variable(splat(b.constant(array.dtype, {}), lanes.count));
+    b.branch(*lanes.mask, [&] { b.assign(result, load(b, array, offset, {lanes.count})); });
+    return b.read(result);
+  }
   const Pattern pattern = analyse(b, offset);
   if (const std::optional<Size> doubled = doubledStart(b, pattern)) return loadDoubled(b, array, *doubled, lanes);
   const Value result = b.variable(splat(b.constant(array.dtype, {}), lanes.count));

@@ -215,7 +215,21 @@ Value bitcast(Value x, DType dtype) { return x.builder->pure({Code::Bitcast, dty
 
 Value fma(Value a, Value b, Value c) { return a.builder->pure(across(Code::Fma, {a, b, c})); }
 
-Value dot(Value a, Value b, Value c) { return a.builder->pure(across(Code::Dot, {a, b, c})); }
+Value fusedMultiplyAdd(Value a, Value b, Value c) {
+  Instruction instruction = across(Code::Fma, {a, b, c});
+  instruction.immediate = 1;
+  return a.builder->pure(std::move(instruction));
+}
+
+Value dot(Factors factors, Value a, Value b, Value c) {
+  Instruction instruction = across(Code::Dot, {a, b, c});
+  instruction.immediate = static_cast<int64_t>(factors);
+  return a.builder->pure(std::move(instruction));
+}
+
+Value regrouped(Value x, DType dtype) {
+  return x.builder->pure({Code::Bitcast, dtype, x.lanes() * bytesOf(x.dtype()) / bytesOf(dtype), {x.id}});
+}
 
 Value horizontal(Op op, Value x) {
   return x.lanes() == 1 ? x : x.builder->pure({Code::Horizontal, x.dtype(), 1, {x.id}, op});

@@ -125,7 +125,10 @@ Value compute(Op op, std::vector<Value> operands);
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 Value fma(Value a, Value b, Value c);
-Value dot(Value a, Value b, Value c);
+Value fusedMultiplyAdd(Value a, Value b, Value c);  // Rounded once, even where that is slow.
+Value dot(Factors factors, Value a, Value b, Value c);
+// The same bits in another number of lanes. Only for a CPU.
+Value regrouped(Value x, DType dtype);
 Value horizontal(Op op, Value x);
 Value zip(Value a, Value b, int half);
 Value laneOf(Value x, int lane);

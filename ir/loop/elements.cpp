@@ -106,6 +106,12 @@ class Evaluator {
       case Op::Pack: return at(node.operands.front(), coordinates, lanes);
       case Op::PowOfMagnitude:
         return power(at(node.operands[0], coordinates, lanes), at(node.operands[1], coordinates, lanes));
+      case Op::MultiplyAdd: {
+        const auto terms = mapped(node.operands, [&](NodeId operand) { return at(operand, coordinates, lanes); });
+        return fusedMultiplyAdd(terms[0], terms[1], terms[2]);
+      }
+      case Op::Dequantize: return dequantized(node, coordinates, lanes);
+      case Op::Unpack: return cast(nibble(node, coordinates, lanes), DType::U8);
       case Op::Pad: return pad(node, coordinates, lanes);
       case Op::Concat: return concat(node, coordinates, lanes);
       case Op::Gather: return at(node.operands[0], target(node, coordinates, lanes), lanes);
@@ -126,6 +132,26 @@ class Evaluator {
     if (const std::optional<NodeId> exponent = exponentOfSigmoid(node))
       return expPlusOne(at(*exponent, coordinates, lanes));
     return elementwise(node.op, mapped(node.operands, [&](NodeId operand) { return at(operand, coordinates, lanes); }));
+  }
+
+  Value dequantized(const Node& node, const Shape& coordinates, const Lanes& lanes) {
+    const auto operand = [&](size_t i) { return cast(at(node.operands[i], coordinates, lanes), DType::F32); };
+    NodeId source = node.operands[0];
+    Shape place = coordinates;
+    skipViews(kernel_, source, place);
+    // A nibble need not become a byte on the way.
+    const Value code =
+        kernel_[source].op == Op::Unpack ? cast(nibble(kernel_[source], place, lanes), DType::F32) : operand(0);
+    if (onlyConverts(kernel_, node)) return code;
+    const Value centred = code - operand(2);
+    return centred * operand(1);
+  }
+
+  Value nibble(const Node& node, Shape coordinates, const Lanes& lanes) {
+    Size& position = coordinates[axisOf(node)];
+    const Value shift = cast(b_.lower(nibbleShift(position % kNibblesInWord)), DType::I32);
+    position = position / kNibblesInWord;
+    return compute(Op::ShiftRight, {at(node.operands[0], coordinates, lanes), shift}) & number(shift, 15);
   }
 
   int textureHeight(const Node& node) const { return node.op == Op::Input ? kernel_.portOf(node).texture : 0; }
@@ -378,7 +404,11 @@ bool countsAlong(const Kernel& kernel, NodeId node, int axis) {
 }
 
 std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted) {
-  const auto passes = [&] { return isAlias(kernel, kernel[node]) || (converted && kernel[node].op == Op::Cast); };
+  const auto passes = [&] {
+    const Node& own = kernel[node];
+    return isAlias(kernel, own) || onlyConverts(kernel, own) ||
+           (converted && (own.op == Op::Cast || own.op == Op::Dequantize));
+  };
   for (skipViews(kernel, node, coordinates); passes(); skipViews(kernel, node, coordinates)) {
     node = kernel[node].operands.front();
   }

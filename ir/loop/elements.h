@@ -64,8 +64,9 @@ void applyUpdate(Builder& b, const Kernel& kernel, const Node& node, const Shape
 // Whether `node` is an iota along `axis`, directly or through views.
 bool countsAlong(const Kernel& kernel, NodeId node, int axis);
 
-// An element's address, if `node` is an input seen through views and the widening of 16-bit floats. With `converted`,
-// any casts may lie between. A texture is addressed as if it were a buffer in its port's layout.
+// An element's address, if `node` is an input seen through views and the widening of 16-bit floats or of codes. With
+// `converted`, any casts and scales may lie between. A texture is addressed as if it were a buffer in its port's
+// layout.
 std::optional<Address> addressOf(const Kernel& kernel, NodeId node, Shape coordinates, bool converted = false);
 
 }  // namespace sol::ir::loop

@@ -14,6 +14,8 @@ constexpr auto kNames = std::to_array<std::string_view>(
      "variable", "read", "assign", "loop", "if"});
 static_assert(kNames.size() == static_cast<size_t>(Code::If) + 1);
 
+constexpr auto kFactors = std::to_array<std::string_view>({"bf16", "i16", "u8*i8", "i8", "u4*i8"});
+
 std::string operandText(const Function& program, int id) {
   const Instruction& operand = program.instructions[id];
   return operand.code == Code::Constant ? operand.value.text(operand.dtype) : fmt::format("v{}", id);
@@ -33,7 +35,9 @@ void print(const Function& program, const std::vector<int>& block, const std::st
     for (const int operand : in.operands) words.push_back(operandText(program, operand));
     if (in.code == Code::Zip) words.emplace_back(in.immediate == 0 ? "low" : "high");
     if (in.code == Code::Symbol) words.push_back(fmt::format("#{}", in.immediate));
-    if (in.code != Code::Symbol && in.immediate > 1) words.push_back(fmt::format("step {}", in.immediate));
+    if (in.code == Code::Dot) words.emplace_back(kFactors.at(in.immediate));
+    if (in.code != Code::Symbol && in.code != Code::Dot && in.immediate > 1)
+      words.push_back(fmt::format("step {}", in.immediate));
     text += fmt::format("{}{}\n", indent, fmt::join(words, " "));
     print(program, in.body, indent + "  ", text);
     if (!in.otherwise.empty()) text += indent + "else\n";

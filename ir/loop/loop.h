@@ -24,8 +24,8 @@ enum class Code : uint8_t {
   // 16-bit floats are only selected.
   Compute,
   Approximate,  // To two units in the last place, with subnormals as zeros: 2^x if `op` is Exp, and 1 / x if it is Div.
-  Fma,          // a * b + c, rounded once where the hardware can.
-  Dot,          // As Fma, where each lane of a and b has the bits of two bfloat16 numbers, and both products are added.
+  Fma,          // a * b + c, rounded once where the hardware can, or on a CPU always if `immediate` is 1.
+  Dot,          // As Fma, where each lane of a and b holds several numbers. `immediate` is a Factors.
   Quotient,     // Rounds down, by a positive divisor. `immediate` is 1 if the numerator is not negative.
   Bitcast,
   Horizontal,  // Combines the lanes with `op`.
@@ -57,6 +57,15 @@ enum class Code : uint8_t {
   Assign,  // (variable, value)
   Loop,    // (begin, end), in steps of `immediate`. Inside its body, it is the counter.
   If,      // (condition)
+};
+
+// What the 32-bit lanes of a dot product's operands hold. The products of one lane are all added to its sum.
+enum class Factors : uint8_t {
+  BFloats,      // Two bfloat16 each.
+  Shorts,       // Two i16 each.
+  MixedBytes,   // Four u8 by four i8.
+  SignedBytes,  // Four i8 each.
+  Nibbles,      // Four u8 below 16 by four i8. Here the sum has two i16, and each takes two of the products.
 };
 
 // The buffer number of scratch memory, which is private to a task. On a SIMT device the whole launch shares it.

@@ -3,14 +3,22 @@
 #include <utility>
 
 #include "ir/library/arrays.h"
+#include "ir/library/integers.h"
 #include "ir/library/layers.h"
 #include "ir/ops/rows.h"
 
 namespace sol::ir {
 namespace {
 
+// The dtype of the result.
+DType sumsOf(const Signature& s) {
+  if (s.node.op != Op::IntegerMatmul && s.node.op != Op::IntegerConv) return s.dtype();
+  s.require(s.type(0).dtype == DType::U8 && s.type(1).dtype == DType::I8, "needs u8 and i8");
+  return DType::I32;
+}
+
 Type inferMatmul(const Signature& s) {
-  Type result{s.dtype(), s.shape(0)};
+  Type result{sumsOf(s), s.shape(0)};
   const Type& b = s.type(1);
   s.require(s.rank() >= 2 && (b.rank() == 2 || sameLeadingSizes(s.type(0), b)), "the leading sizes differ");
   s.require(s.shape(0).back() == b.shape[b.rank() - 2], "the inner sizes differ");
@@ -21,9 +29,9 @@ Type inferMatmul(const Signature& s) {
 // The declared shape, with the first operand's batch and channels. Strides, dilations and padding have an attribute
 // for each spatial dimension, and `more` attributes follow them.
 Type windowed(const Signature& s, int more) {
-  const DType dtype = s.dtype();
+  const DType dtype = sumsOf(s);
   s.require(s.rank() > 2, "needs batch, channel and at least one more dimension");
-  s.require(s.type(s.operands() - 1).rank() == s.rank(), "the weights have another rank");
+  s.require(s.type(std::min(s.operands() - 1, 1)).rank() == s.rank(), "the weights have another rank");
   s.requireAttributes(3 * (s.rank() - 2) + more);
   Type result{dtype, s.declared()};
   result.shape[0] = s.shape(0)[0];
@@ -46,6 +54,15 @@ Type inferConv(const Signature& s) {
   s.require(weights[1] * groups == result.shape[1], "the weights expect another number of channels");
   result.shape[1] = weights[0];
   return result;
+}
+
+Type inferIntegerConv(const Signature& s) {
+  const Type& fill = s.type(2);
+  const bool isPerSample = fill.rank() == s.rank() && fill.shape[0] == s.shape(0)[0];
+  s.require(
+      fill.dtype == DType::U8 && fill.rank() == s.rank() && product(fill.shape) == (isPerSample ? fill.shape[0] : 1),
+      "needs one u8 to fill with, or one for each sample");
+  return inferConv(s);
 }
 
 Type inferConvGradient(const Signature& s) {
@@ -192,6 +209,34 @@ Axes windowLayout(const Graph& /*graph*/, const Node& node, bool channelsLast) {
   return withAxisAt(node.type.rank(), 1, channelsLast ? node.type.rank() - 1 : 0);
 }
 
+// For a device without integer kernels. Sums of so many products are exact in float32, and any sum is in float64.
+constexpr int64_t kExactTerms = 256;
+
+Value wrapped(Value sums) { return cast(sums.dtype() == DType::F64 ? cast(sums, DType::I64) : sums, DType::I32); }
+
+Value integerMatmulInFloats(const Node& /*node*/, const std::vector<Value>& in) {
+  const Value a = converted(in[0]);
+  const Value b = converted(in[1]);
+  const Size depth = a.shape().back();
+  if (!depth.isConstant() || depth.constant() > 64 * kExactTerms)
+    return wrapped(make(Op::Matmul, {cast(a, DType::F64), cast(b, DType::F64)}));
+  const auto run = [&](int64_t start) {
+    const Size count = min(depth - start, kExactTerms);
+    return wrapped(make(Op::Matmul, {slice(a, a.rank() - 1, start, count), slice(b, b.rank() - 2, start, count)}));
+  };
+  Value sums = run(0);
+  for (int64_t start = kExactTerms; start < depth.constant(); start += kExactTerms) sums = sums + run(start);
+  return sums;
+}
+
+Value integerConvInFloats(const Node& node, const std::vector<Value>& in) {
+  const Axes filter = axesBetween(1, in[1].rank());
+  const DType dtype = provablyLess(product(pick(in[1].shape(), filter)), kExactTerms + 1) ? DType::F32 : DType::F64;
+  const Value x = cast(dequantize(in[0], std::nullopt, in[2]), dtype);
+  const Value sums = wrapped(make(Op::Conv, {x, cast(converted(in[1]), dtype)}, node.attributes, node.type.shape));
+  return sums + cast(in[2], DType::I32) * along(reduce(Op::ReduceSum, cast(in[1], DType::I32), filter), 1, x.rank());
+}
+
 constexpr OpInfo pool(Op combiner, Op op, std::string_view name, PrecisionClass precision,
                       decltype(OpInfo::infer) infer, decltype(OpInfo::gradient) gradient) {
   OpInfo row{op, name, Family::Contraction, 1, Number, precision, infer, gradient};
@@ -208,6 +253,10 @@ constexpr auto kRows = std::to_array<OpInfo>({
      windowLayout},
     {Op::ConvGradient, "conv_gradient", Family::Contraction, 2, Float, Always, inferConvGradient, nullptr, nullptr,
      convGradientCost, LayoutRule::RowMajor},
+    {Op::IntegerMatmul, "integer_matmul", Family::Contraction, 2, Integer, Exempt, inferMatmul, nullptr,
+     integerMatmulInFloats, matmulCost, LayoutRule::Device, matmulLayout},
+    {Op::IntegerConv, "integer_conv", Family::Contraction, 3, Integer, Exempt, inferIntegerConv, nullptr,
+     integerConvInFloats, convCost, LayoutRule::Device, windowLayout},
     pool(Op::Add, Op::PoolSum, "pool_sum", Follow, inferPool, ofPoolSum),
     pool(Op::Max, Op::PoolMax, "pool_max", Follow, inferPool, ofPoolMax),
     pool(Op::Max, Op::PoolPlace, "pool_place", Exempt, inferPoolPlace, nullptr),

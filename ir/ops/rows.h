@@ -26,6 +26,7 @@ std::span<const OpInfo> contractionRows();
 std::span<const OpInfo> attentionRows();
 std::span<const OpInfo> controlRows();
 std::span<const OpInfo> libraryRows();
+std::span<const OpInfo> quantizationRows();
 
 // The row of an operator that only moves or converts elements.
 constexpr OpInfo moving(Op op, std::string_view name, Family family, int operands, decltype(OpInfo::infer) infer,

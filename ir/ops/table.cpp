@@ -8,7 +8,7 @@ std::span<const OpInfo> operators() {
   static const std::vector<OpInfo> table = [] {
     std::vector<OpInfo> all;
     for (const auto rows : {elementwiseRows(), compositeFunctionRows(), arrayRows(), reductionRows(), contractionRows(),
-                            attentionRows(), controlRows(), libraryRows()})
+                            attentionRows(), controlRows(), libraryRows(), quantizationRows()})
       all.insert(all.end(), rows.begin(), rows.end());
     std::ranges::sort(all, {}, &OpInfo::op);
     for (size_t i = 0; i < all.size(); ++i) {

@@ -37,7 +37,7 @@ Graph foldScales(const Graph& graph, const std::set<int>& frozenInputs) {
   std::map<NodeId, Layer> layers;
   return rewriteInformed(graph, [&](Graph& out, const Node& node, NodeId id) {
     const std::vector<NodeId>& operands = graph[id].operands;
-    if ((node.op == Op::Conv || node.op == Op::Matmul) && frozen[operands[1]]) {
+    if ((node.op == Op::Conv || node.op == Op::Matmul) && frozen[operands[1]] && !isDequantized(graph, operands[1])) {
       return layers.emplace(id, Layer{{&out, out.add(node)}}).first->second.product.id;
     }
     const int sides = node.op == Op::Add || node.op == Op::Mul ? 2 : node.op == Op::Sub ? 1 : 0;

@@ -24,12 +24,17 @@ struct DeviceTraits {
   bool simt = false;
 };
 
+// What a plan with quantized weights is for. protocol.capnp describes each.
+enum class Purpose : uint8_t { Run, Plain, Errors, Ranges, Export, Import };
+
 // As in protocol.capnp. An operator in neither set keeps float32.
 struct Precision {
   DType dtype = DType::F32;
   std::set<Op> always;
   std::set<Op> follow;
   std::map<Op, DType> accumulators;
+  int weightBits = 0;  // 8 or 4 to quantize the frozen weights of the operators in `always`.
+  Purpose purpose = Purpose::Run;
 };
 
 enum class Layouts : uint8_t {
@@ -106,8 +111,9 @@ std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen);
 // Folds frozen per-channel scales, such as batch norm's, into a contraction's frozen weights. Rounding changes.
 Graph foldScales(const Graph& graph, const std::set<int>& frozen);
 
-// Makes contractions read their frozen weights from a prepacked copy, in blocks of output channels.
-Graph packWeights(const Graph& graph, const std::set<int>& frozen, const DeviceTraits& device);
+// Makes contractions read their frozen weights from a prepacked copy, in blocks of output channels. Without `floats`,
+// only integer contractions do.
+Graph packWeights(const Graph& graph, const std::set<int>& frozen, const DeviceTraits& device, bool floats = true);
 
 // Whether a network's layers have enough output channels to fill vectors of `block` lanes.
 bool suitsChannelsLast(const Graph& graph, int block);

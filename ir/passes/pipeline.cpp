@@ -2,6 +2,7 @@
 
 #include "ir/core/verifier.h"
 #include "ir/passes/passes.h"
+#include "ir/passes/quantization.h"
 
 namespace sol::ir {
 namespace {
@@ -44,19 +45,50 @@ Plan lowerTraining(Graph graph, DeviceTraits device, LoweringOptions options) {
   return extractKernels(graph, stages, device);
 }
 
-Plan lowerInference(Graph graph, DeviceTraits device, const LoweringOptions& options) {
+bool hasNode(const Graph& graph, const std::function<bool(NodeId)>& test) {
+  return std::ranges::any_of(axesBetween(0, graph.size()), test);
+}
+
+Graph withoutCustomGradients(const Graph& graph) {
+  return rewrite(graph, [](Graph& out, const Node& node) {
+    return node.op == Op::CustomGradient ? node.operands.front() : out.add(node);
+  });
+}
+
+// It comes before any pass that depends on the device, so that all devices get the same weights.
+Graph quantized(Graph graph, const DeviceTraits& device, LoweringOptions& options, const Calibration& calibration) {
+  graph = removeDeadCode(unflattenMatmuls(tidy(exposeLayers(graph, options.frozen, options.precision))));
+  graph = tidy(hoistFromLoops(pruneScans(tidy(foldScales(graph, options.frozen)))));
+  return quantizeLayers(graph, options.frozen, options.precision, calibration, device);
+}
+
+Plan lowerInference(Graph graph, DeviceTraits device, LoweringOptions options, const Calibration& calibration) {
   const std::set<int>& frozen = options.frozen;
+  const Precision& precision = options.precision;
+  graph = withoutCustomGradients(graph);
+  if (precision.weightBits != 0) graph = quantized(graph, device, options, calibration);
   graph = removeDeadCode(unflattenMatmuls(tidy(graph)));
-  if (device.channelBlock > 0 && suitsChannelsLast(graph, device.channelBlock) == (options.layouts == Layouts::Other)) {
-    device.channelBlock = 0;
-  }
-  if (device.composites.contains(Op::Attention) && roundsAttentionAsItsParts(options.precision)) {
+  const bool suitsLayout = device.channelBlock > 0 && suitsChannelsLast(graph, device.channelBlock);
+  if (device.composites.contains(Op::Attention) &&
+      (precision.weightBits != 0 || roundsAttentionAsItsParts(precision))) {
     graph = removeDeadCode(recognizeAttention(graph));
     device.composites.insert(Op::Pack);  // For the copies of biases.
   }
-  if (!frozen.empty()) graph = removeDeadCode(foldScales(graph, frozen));
+  if (!frozen.empty() && precision.weightBits == 0) graph = removeDeadCode(foldScales(graph, frozen));
+  const bool hasCodes = hasNode(graph, [&](NodeId id) { return isDequantized(graph, id); });
+  if (hasCodes && device.composites.contains(Op::Dequantize) && precision.purpose != Purpose::Plain) {
+    graph = tidy(multiplyIntegers(graph, frozen, device));
+    device.composites.insert(Op::Pack);
+  }
+  // Integer contractions have only a channels-last kernel.
+  const bool hasChoice = !device.composites.contains(Op::IntegerMatmul) || !hasNode(graph, [&](NodeId id) {
+    return graph[id].op == Op::IntegerMatmul || graph[id].op == Op::IntegerConv;
+  });
+  if (hasChoice && suitsLayout == (options.layouts == Layouts::Other)) device.channelBlock = 0;
   graph = optimize(graph, device, options);
-  if (!frozen.empty() && device.channelBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device));
+  // A plan that only checks another runs too seldom to be worth a copy of the float weights.
+  const bool lasts = precision.purpose == Purpose::Run || precision.purpose == Purpose::Import;
+  if (!frozen.empty() && device.channelBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device, lasts));
   return extractKernels(graph, device, frozen);
 }
 
@@ -69,9 +101,10 @@ Plan lower(const Graph& network, DeviceTraits device, const LoweringOptions& opt
     device.channelBlock = 0;
   }
   device.loopBlock = device.channelBlock;
-  const Graph graph = flattenBranches(network);
+  Calibration calibration;
+  const Graph graph = flattenBranches(takeCalibration(network, calibration));
   const bool trains = std::ranges::any_of(graph.outputs(), &Port::differentiable);
-  Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options);
+  Plan plan = trains ? lowerTraining(graph, device, options) : lowerInference(graph, device, options, calibration);
   if (options.textures && device.textureWidth > 0) placeInTextures(plan, device);
   planMemory(plan);
   return plan;

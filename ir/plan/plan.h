@@ -78,6 +78,18 @@ inline bool squeezes(const Graph& graph, const Node& node) {
   return proper(node.type.shape) == proper(graph[node.operands.front()].type.shape);
 }
 
+// Whether a node is computed from codes wherever it is read, so that only those lie in memory.
+inline bool isPrologue(const Node& node) { return node.op == Op::Dequantize || node.op == Op::Unpack; }
+
+// Whether a float32 node stands for codes, perhaps through views.
+inline bool isDequantized(const Graph& graph, NodeId id) {
+  while (graph[id].family() == Family::View) id = graph[id].operands.front();
+  const Node& node = graph[id];
+  if (node.op != Op::Cast || !isFloat(node.type.dtype)) return node.op == Op::Dequantize;
+  const DType from = graph[node.operands.front()].type.dtype;
+  return from == DType::I8 || from == DType::U8 || (isFloat(from) && isDequantized(graph, node.operands.front()));
+}
+
 // Whether a float32 node is a widened bfloat16 tensor, or a view of one.
 inline bool holdsBFloat(const Graph& graph, NodeId id) {
   while (graph[id].family() == Family::View) id = graph[id].operands.front();

@@ -12,7 +12,7 @@
 namespace sol::ir {
 
 inline bool isContraction(const Node& node) {
-  return node.op == Op::Matmul || node.op == Op::Conv || node.op == Op::ConvGradient;
+  return isMatmul(node.op) || isConvolution(node.op) || node.op == Op::ConvGradient;
 }
 
 class ContractionShape {
@@ -20,7 +20,7 @@ class ContractionShape {
   ContractionShape(const Kernel& kernel, NodeId anchor) : kernel_(kernel), node_(kernel[anchor]) {
     const std::span<const Size> shape = node_.type.shape;
     const std::span<const Size> second = shapeOf(1);
-    if (node_.op == Op::Matmul) {
+    if (isMatmul(node_.op)) {
       batches_ = product(shape.first(second.size() - 2));
       m_ = product(shape.first(shape.size() - 1).subspan(second.size() - 2));
       n_ = shape.back();

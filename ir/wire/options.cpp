@@ -52,7 +52,11 @@ LoweringOptions readOptions(wire::CompileOptions::Reader in) {
                           .textures = (in.getDeterminism() & kConvNoTextureMemory) == 0};
   if (!in.hasPrecision()) return options;
   const auto precision = in.getPrecision();
-  options.precision.dtype = floatNamed(viewOf(precision.getDtype()));
+  const std::string_view dtype = viewOf(precision.getDtype());
+  options.precision.weightBits = dtype == "int8" ? 8 : dtype == "int4" ? 4 : 0;
+  if (options.precision.weightBits == 0) options.precision.dtype = floatNamed(dtype);
+  if (precision.getPurpose() > wire::Precision::Purpose::IMPORT) fail(SOL_INVALID, "precision: the purpose is unknown");
+  options.precision.purpose = static_cast<Purpose>(precision.getPurpose());
   for (const auto name : precision.getAlways()) options.precision.always.insert(arithmeticNamed(viewOf(name)));
   for (const auto name : precision.getFollow()) options.precision.follow.insert(arithmeticNamed(viewOf(name)));
   for (const auto entry : precision.getAccumulators()) {

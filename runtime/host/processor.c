@@ -36,9 +36,11 @@ bool sol_processor_has(const char* feature) {
       !has_bits(7, 0, EBX, bit_AVX2 | bit_BMI | bit_BMI2))
     return false;
   if (strcmp(feature, "avx2") == 0) return true;
+  if (strcmp(feature, "avx2-vnni") == 0) return has_bits(7, 1, EAX, bit_AVXVNNI);
   if (!has_bits(7, 0, EBX, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL) ||
       !system_saves(0xe6))
     return false;
+  if (strcmp(feature, "avx512-vnni") == 0) return has_bits(7, 0, ECX, bit_AVX512VNNI);
   return strcmp(feature, "avx512") == 0 || (strcmp(feature, "bf16") == 0 && has_bits(7, 1, EAX, bit_AVX512BF16));
 }
 #elif defined(__aarch64__)
@@ -54,6 +56,8 @@ const char* sol_processor_family(void) { return "arm64"; }
 bool sol_processor_has(const char* feature) {
   if (strcmp(feature, "neon") == 0) return true;
   if (strcmp(feature, "bf16") == 0) return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+  if (strcmp(feature, "dotprod") == 0) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  if (strcmp(feature, "i8mm") == 0) return sol_processor_has("dotprod") && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
   const int length = (getauxval(AT_HWCAP) & HWCAP_SVE) == 0 ? -1 : prctl(PR_SVE_GET_VL, 0, 0, 0, 0);
   const int bits = length < 0 ? 0 : 8 * (length & PR_SVE_VL_LEN_MASK);
   for (int i = 0; i < 3; ++i) {

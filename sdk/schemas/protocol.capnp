@@ -9,7 +9,7 @@ const protocolVersion :UInt32 = 1;
 
 # Raised when clients start to rely on something that an older daemon would ignore: a new request, or a new field of a
 # request or a trace. The system daemon serves the clients from `oldestClient` up to its own revision.
-const revision :UInt16 = 8;
+const revision :UInt16 = 9;
 # Raised when plans start to need something that older clients lack.
 const oldestClient :UInt16 = 6;
 
@@ -18,10 +18,22 @@ const noSuchDevice :Text = "the daemon has no device";
 
 # Mixed precision: which operators, by their IR names, work on 16-bit floats. Those in neither list keep float32.
 struct Precision {
-  dtype @0 :Text;  # "float16" or "bfloat16".
+  # "float16" or "bfloat16". With "int8" or "int4", the frozen weights of the operators in `always` are quantized instead.
+  dtype @0 :Text;
   always @1 :List(Text);  # Their operands are rounded to `dtype`, and their results may stay in it.
   follow @2 :List(Text);  # Their results may stay in `dtype` if their operands are in it.
   accumulators @3 :List(Accumulator);  # For operators that need not accumulate in float32.
+
+  purpose @4 :Purpose;  # Only for "int8" and "int4". docs/formats.md describes the further inputs and outputs.
+
+  enum Purpose {
+    run @0;
+    plain @1;  # The same quantized arithmetic, on the kernels for floats.
+    errors @2;  # The float network, which also measures what quantizing each layer would change.
+    ranges @3;  # The float network, which also gathers statistics of each layer's input.
+    export @4;  # Returns nothing but the quantized weights.
+    import @5;  # As `run`, with those as further inputs.
+  }
 
   struct Accumulator {
     operator @0 :Text;

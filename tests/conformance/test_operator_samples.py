@@ -30,7 +30,7 @@ def check(names, dtype, most, run=outcomes):
     return [name for name, seen in found.items() if seen == {"compiled"}]
 
 
-@pytest.mark.parametrize("every", [3, full(1)])
+@pytest.mark.parametrize("every", [5, full(1)])
 def test_one_sample_of_the_operators_that_the_docs_list_as_compiled(lenient, every):
     names = listed_as_compiled()
     assert check(names[::every], torch.float32, 1) == names[::every]

@@ -476,3 +476,28 @@ def test_tensors_in_a_dataclass_are_refused_by_its_name(tmp_path):
     batch = dataclasses.make_dataclass("Batch", ["x"])(torch.ones(2, 3))
     with pytest.raises(sol.Error, match="an argument is a Batch; give its tensors alone"):
         sol.deploy(lambda batch: torch.relu(batch.x), [batch], path=tmp_path)
+
+
+@pytest.mark.parametrize(("precision", "share"), [("int4", 0.2), full("int8", 0.3)])
+def test_a_quantized_library_has_only_the_small_weights(precision, share, tmp_path):
+    model, x = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 128)).eval(), torch.randn(9, 256)
+    sol.config["precision"], sol.config["verify"] = precision, True
+    sol.calibrate(fast := sol.optimize(model), [torch.randn(20, 256)])
+    loaded = sol.load(sol.deploy(fast, [x], path=tmp_path))
+    assert_close(loaded(x.numpy()), fast(x).numpy(), 1e-5)
+    assert not np.allclose(loaded(x.numpy()), model(x), atol=1e-4)
+    (weights,) = tmp_path.glob("*.safetensors")
+    assert weights.stat().st_size < share * sum(each.nbytes for each in model.parameters())
+
+
+@pytest.mark.full
+def test_a_quantized_library_of_an_onnx_file_runs_on_any_x86(tmp_path):
+    rng = np.random.default_rng(0)
+    weights, x = {"w": rng.standard_normal((128, 96), "f")}, rng.standard_normal((5, 128), "f")
+    model = model_of([node("MatMul", "x w", "y")], {"x": ["n", 128]}, {"y": None}, weights)
+    sol.config["precision"] = "int8"
+    assert_close(sol.load(sol.deploy(model, path=tmp_path, device="x86"))(x), sol.optimize(model)(x), 1e-5)
+    assert next(tmp_path.glob("*.safetensors")).stat().st_size < 0.3 * weights["w"].nbytes
+    weights["w"][3, 4] = np.nan
+    with pytest.raises(sol.Error, match="w has weights that are NaN or infinite"):
+        sol.deploy(model_of([node("MatMul", "x w", "y")], {"x": ["n", 128]}, {"y": None}, weights), path=tmp_path / "b")

@@ -127,8 +127,7 @@ def test_a_tensor_subclass_that_computes_with_sizes_is_traced(defaults, capsys):
     model, x = Net(nn.Linear(32, 32), nn.ReLU()), torch.randn(3, 64)
     quantize_(model, Int8DynamicActivationInt8WeightConfig())
     assert_matches(sol.optimize(model)(x), model(x))
-    (warning,) = warnings_in(capsys)
-    assert "aten::_int_mm" in warning
+    assert not warnings_in(capsys)
 
 
 def test_a_u_net_takes_all_heights_that_it_can_halve_and_double(both_settings):

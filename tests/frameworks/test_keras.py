@@ -160,3 +160,17 @@ def test_applications(name):
         for batch in (1, 3):
             assert_close(fast(pictures[:batch]), model(pictures[:batch]), 1e-3)
     assert requests(added) == 1
+
+
+@pytest.mark.slow
+def test_one_line_quantizes_a_model(both_settings):
+    model = keras.Sequential([keras.Input((10, 10, 3)), layers.Conv2D(16, 3, 2), layers.Flatten(), layers.Dense(8)])
+    fast, expected = sol.optimize(model), model(PICTURES).numpy()
+    sol.config["precision"] = "int8"
+    for inputs in ("float", "int8, static"):
+        assert 1e-4 < np.linalg.norm(fast(PICTURES) - expected) / np.linalg.norm(expected) < 0.03
+        convolution, dense = sol.explain(fast).quantization[-1].layers
+        assert (convolution.inputs, dense.weights) == (inputs, "int8")
+        sol.calibrate(fast.predict, [PICTURES])
+    model.layers[0].kernel.assign(model.layers[0].kernel * 5)
+    assert_close(fast(PICTURES), model(PICTURES), 0.03)

@@ -276,3 +276,19 @@ def test_a_function_that_calls_an_optimized_one_stays_with_numpy_when_pytorch_is
     with counting() as added:
         assert_close(sol.optimize(lambda x: np.tanh(inner(x)))(X), np.tanh(np.exp(X) + X))
     assert added["compiled_calls"] == 1 and not added["eager_calls"]
+
+
+@pytest.mark.slow
+def test_one_line_quantizes_a_functions_weights(both_settings):
+    rng = np.random.default_rng(0)
+    first, second, x = (rng.standard_normal(shape, "f") / 8 for shape in ((64, 96), (70, 96), (5, 64)))
+
+    def network(x):
+        return np.tanh(x @ first) @ second.T
+
+    sol.config["precision"] = "int8"
+    fast = sol.optimize(network)
+    for _ in range(2):
+        assert 1e-4 < np.linalg.norm(fast(x) - network(x)) / np.linalg.norm(network(x)) < 0.03
+        first[...] = first[::-1].copy()
+    assert len(sol.explain(fast).quantization[-1].layers) == 2

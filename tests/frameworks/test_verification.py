@@ -29,11 +29,11 @@ def swap(monkeypatch):
     def swap(right, wrong):
         text, plan = Trace.text, runner.Runner._plan
         monkeypatch.setattr(Trace, "text", lambda trace: text(trace).replace(right, wrong))
-        monkeypatch.setattr(
-            runner.Runner,
-            "_plan",
-            lambda self, mode, plans, model, *rest: plan(self, mode, plans, model.replace(right, wrong), *rest),
-        )
+
+        def wrong_plan(*arguments):
+            return plan(*(each.replace(right, wrong) if isinstance(each, str) else each for each in arguments))
+
+        monkeypatch.setattr(runner.Runner, "_plan", wrong_plan)
 
     return swap
 

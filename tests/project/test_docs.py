@@ -124,6 +124,17 @@ def test_settings_for_inference(reader, blocks):
     reader.python(TORCH, blocks[0], "matches(model(example), 0.02)", blocks[1], "matches(model(example))", COMPILED)
 
 
+@pytest.mark.full
+@showing("quantisation", "sol.calibrate", "changes most")
+def test_quantising(reader, blocks):
+    before = """
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 8), torch.nn.ReLU(), torch.nn.Conv2d(8, 16, 1))
+    batches, expected = [example], model(example)
+    """
+    pattern = re.sub(r"BertModel|encoder\S*|[\d.]+", lambda _: r"\S+", blocks[1].strip().removeprefix("[SOL]"))
+    assert re.search(pattern, reader.python(TORCH, before, blocks[0], "matches(model(example), 0.03)", COMPILED))
+
+
 @pytest.mark.slow
 @showing("deployment", "StaticCache")
 def test_a_library_with_methods(reader, blocks):

@@ -21,7 +21,7 @@ def graph_of(nodes, inputs, outputs, weights=None):
 
 
 def model_of(*parts, opset=17, **more):
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("own", 1)]
+    imports = [helper.make_opsetid("", opset), helper.make_opsetid("own", 1), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph_of(*parts), opset_imports=imports, ir_version=8, **more)
 
 

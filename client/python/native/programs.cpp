@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/tuple.h>
 #include <chrono>
 #include <deque>
 
@@ -92,7 +93,17 @@ struct Recording {
   std::vector<DType> dtypes;  // Of the outputs.
 };
 
-program::Planner plannerOf(const nb::callable& plan, uint64_t seed) {
+decltype(program::Planner::measured) receiverOf(const nb::object& measured) {
+  if (measured.is_none()) return {};
+  return [&measured](const std::vector<int>& stored, const std::vector<Array>& figures) {
+    const nb::gil_scoped_acquire locked;
+    nb::list arrays;
+    for (const Array& x : figures) arrays.append(exported(x));
+    measured(stored, arrays);
+  };
+}
+
+program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::object& measured) {
   using Clock = std::chrono::steady_clock;
   if (!plan.is_valid()) return {};
   return {[&plan](const program::PlanRequest& request) {
@@ -107,25 +118,26 @@ program::Planner plannerOf(const nb::callable& plan, uint64_t seed) {
             const nb::gil_scoped_acquire locked;
             if (PyErr_CheckSignals() != 0) throw nb::python_error();
           },
-          seed};
+          seed, receiverOf(measured)};
 }
 
 template <auto method>
-auto callOn(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
-            Recording* recording) {
+auto callOn(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed, Recording* recording,
+            const nb::object& measured) {
   Loans own;
   std::vector<Array> arrays;
   arrays.reserve(inputs.size());
   for (const nb::handle input : inputs)
     arrays.push_back((recording != nullptr ? recording->loans : own).take(input, runner.dtypeOf(arrays.size())));
   const nb::gil_scoped_release unlocked;
-  return (runner.*method)(std::move(arrays), plannerOf(plan, seed), recording != nullptr ? &recording->tape : nullptr);
+  return (runner.*method)(std::move(arrays), plannerOf(plan, seed, measured),
+                          recording != nullptr ? &recording->tape : nullptr);
 }
 
 nb::list run(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
-             Recording* recording) {
+             Recording* recording, const nb::object& measured) {
   nb::list outputs;
-  for (const Array& x : callOn<&Runner::run>(runner, inputs, plan, seed, recording)) {
+  for (const Array& x : callOn<&Runner::run>(runner, inputs, plan, seed, recording, measured)) {
     outputs.append(exported(x));
     if (recording != nullptr) recording->dtypes.push_back(x.dtype);
   }
@@ -140,6 +152,16 @@ std::shared_ptr<Program> part(const Program& whole, size_t from, size_t to, cons
     dtypes.push_back(*dtype);
   }
   return program::partOf(whole, from, to, dtypes);
+}
+
+// Each entry has a stored tensor's position, its table of float32, and whether it keeps more bits.
+std::shared_ptr<Program> calibrated(const Program& whole,
+                                    const std::vector<std::tuple<size_t, nb::object, bool>>& entries) {
+  Loans loans;
+  Program::Calibration calibration;
+  for (const auto& [position, table, keepsBits] : entries)
+    calibration.emplace_back(position, loans.take(table, DType::F32).copy(), keepsBits);
+  return whole.calibrated(calibration);
 }
 
 // The operator and the name of each node of the main block.
@@ -172,14 +194,17 @@ void bindPrograms(nb::module_& module) {
       .def_ro("draws", &Program::draws)
       .def_prop_ro("nodes", nodesOf)
       .def("names_across", program::namesAcross)
+      .def("calibrated", calibrated, nb::keep_alive<0, 1>())
       .def("part", part, nb::keep_alive<0, 1>())
       .def_ro("stored", &Program::stored);
   nb::class_<Recording>(module, "Tape").def(nb::init<std::vector<bool>>()).def("backward", &Recording::backward);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<std::shared_ptr<Program>, std::vector<size_t>, std::vector<bool>>())
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("compile", callOn<&Runner::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("interpret", [](const Runner& self, const nb::list& inputs) { return run(self, inputs, {}, 0, nullptr); })
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg("measured") = nb::none())
+      .def("compile", callOn<&Runner::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg("measured") = nb::none())
+      .def("interpret",
+           [](const Runner& self, const nb::list& inputs) { return run(self, inputs, {}, 0, nullptr, nb::none()); })
       .def("profile", &Runner::profile, unlocked);
 }
 

@@ -47,8 +47,14 @@ void bindMessages(nb::module_& module) {
   using client::Place;
   using client::Precision;
   using Names = std::vector<std::string>;
+  using enum Precision::Purpose;
+  nb::enum_<Precision::Purpose>(module, "Purpose")
+      .value("run", Run)
+      .value("plain", Plain)
+      .value("errors", Errors)
+      .value("ranges", Ranges);
   nb::class_<Precision>(module, "Precision")
-      .def(nb::init<std::string, Names, Names, std::map<std::string, std::string>>());
+      .def(nb::init<std::string, Names, Names, std::map<std::string, std::string>, Precision::Purpose>());
   nb::class_<NetworkRequest>(module, "NetworkRequest")
       .def(nb::init<std::string, std::vector<int64_t>, std::vector<uint32_t>>(), nb::arg("model"),
            nb::arg("dimensions") = std::vector<int64_t>(), nb::arg("frozen") = std::vector<uint32_t>());

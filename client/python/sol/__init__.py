@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import autotune, cache, device
+from ._calibrate import calibrate
 from ._core.config import config
 from ._core.seed import set_seed
 from ._core.stats import stats
@@ -29,6 +30,7 @@ __all__ = [
     "__version__",
     "autotune",
     "cache",
+    "calibrate",
     "compile",
     "config",
     "deploy",

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _native
 from ._adapters import adapter_for
+from ._calibrate import quantization_of
 from ._core import frameworks, log
 from ._core.choices import unknown
 from ._core.config import config
@@ -133,6 +134,7 @@ def _entry_points(model: Any, examples: Examples, shapes: Any, options: Options)
 
 
 def _entry_point(name: str, model: Any, examples: Examples, shapes: Any, options: Options) -> EntryPoint:
+    options = options._replace(quantization=quantization_of(model) or options.quantization)
     model = frameworks.original_of(getattr(model, "_orig_mod", model))  # torch.compile sets _orig_mod.
     return EntryPoint(name, model, examples, None if any(examples) else shapes or {}, options)
 

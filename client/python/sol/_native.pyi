@@ -1,5 +1,6 @@
 """Type stubs for the extension module in client/python/native."""
 
+import enum
 import os
 from collections.abc import Callable
 from types import FrameType
@@ -12,8 +13,16 @@ class Error(RuntimeError):
     transient: bool  # The same request may succeed later.
     refusals: dict[int, str]  # The reason for each node that a framework's plugin cannot translate.
 
+class Purpose(enum.Enum):
+    run = ...
+    plain = ...
+    errors = ...
+    ranges = ...
+
 class Precision:
-    def __init__(self, dtype: str, always: list[str], follow: list[str], accumulators: dict[str, str], /) -> None: ...
+    def __init__(
+        self, dtype: str, always: list[str], follow: list[str], accumulators: dict[str, str], purpose: Purpose, /
+    ) -> None: ...
 
 # The next three are as in client/connection/daemon.h.
 class NetworkRequest:
@@ -184,6 +193,7 @@ class Program:
     draws: bool
     nodes: list[tuple[str, str]]  # Each one's operator and name.
     def names_across(self, cut: int, /) -> list[str] | None: ...
+    def calibrated(self, entries: list[tuple[int, Any, bool]], /) -> Program: ...
     def part(self, start: int, end: int, dtypes: list[str], /) -> Program: ...
     @staticmethod
     def parse(framework: str, json: str, arrays: list[Any], /) -> Program: ...
@@ -200,7 +210,13 @@ class Runner:
     def __init__(self, program: Program, live: list[int], vdims: list[bool], /) -> None: ...
     # `plan` takes the fields of PlanRequest.
     def run(
-        self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /
+        self,
+        inputs: list[Any],
+        plan: Callable[..., Executable | None],
+        seed: int,
+        tape: Tape | None,
+        /,
+        measured: Callable[[list[int], list[Any]], None] | None = None,
     ) -> list[_Exported]: ...
     def compile(
         self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /

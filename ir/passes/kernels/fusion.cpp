@@ -151,17 +151,16 @@ std::vector<bool> epilogues(const Graph& graph) {
   return result;
 }
 
-// The frozen nodes that prepacking materializes: those that feed a node which is not frozen. It looks through views,
-// and leaves out what costs next to nothing.
-std::vector<bool> frozenResults(const Graph& graph, const std::set<int>& inputs, const std::vector<int>& cost) {
-  const std::vector<bool> frozen = frozenNodes(graph, inputs);
+// The frozen nodes that prepacking materializes: those that feed a node which is not frozen. It looks through views and
+// prologues, and leaves out what costs next to nothing.
+std::vector<bool> frozenResults(const Graph& graph, const std::vector<bool>& frozen, const std::vector<int>& cost) {
   std::vector<bool> results(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (frozen[id]) continue;
-    for (NodeId operand : graph[id].operands) {
-      while (isAlias(graph, graph[operand])) operand = graph[operand].operands.front();
-      if (frozen[operand] && cost[operand] > kFreeOperators) results[operand] = true;
-    }
+  std::vector<bool> isRead(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const bool isPassedThrough = isRead[id] && (isAlias(graph, graph[id]) || isPrologue(graph[id]));
+    results[id] = frozen[id] && isRead[id] && !isPassedThrough && cost[id] > kFreeOperators;
+    if (frozen[id] && !isPassedThrough) continue;
+    for (const NodeId operand : graph[id].operands) isRead[operand] = true;
   }
   return results;
 }
@@ -174,12 +173,13 @@ class Fusion {
         cost_(costWithoutMemory(graph, device.simt)),
         epilogue_(epilogues(graph)),
         cheap_(device.simt ? cheapToRepeatOnSimt(graph) : cheapToRepeat(graph)),
+        frozen_(frozenNodes(graph, frozen)),
         walks_(graph),
         overwriter_(graph.size(), kNoNode),
         cuts_(graph.size()),
         uses_(graph.size()),
         kernels_(graph.size()) {
-    const std::vector<bool> prepacked = frozenResults(graph, frozen, cost_);
+    const std::vector<bool> prepacked = frozenResults(graph, frozen_, cost_);
     const std::vector<NodeId> overwritten = overwrittenNodes(graph, device);
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (prepacked[id]) cuts_[id] = Cut::Frozen;
@@ -283,7 +283,10 @@ class Fusion {
     if (device_.simt && node.op == Op::Cast && isHalf(graph_[node.operands.front()].type.dtype) &&
         node.type.dtype == DType::F32)
       return Cut::None;  // Its operand takes half the memory.
-    if (device_.simt && cost_[id] <= kFreeOperators) return Cut::None;
+    if (isPrologue(node) || (device_.simt && cost_[id] <= kFreeOperators)) return Cut::None;
+    // Scaled weights are scaled again by each step of prepacking that reads them, rather than stored once more.
+    if (frozen_[id] && node.op == Op::Mul && !epilogue_[id] && !use.reread && kernel.operators < device_.fusionLimit)
+      return Cut::None;
     if (cheap_[id]) return use.reread ? Cut::Reread : Cut::None;
     if (costsNothing(graph_, node) || roundsWeights(graph_, node, device_) || cost_[id] <= kFreeOperators)
       return Cut::None;
@@ -291,7 +294,9 @@ class Fusion {
     if (use.reread) return Cut::Reread;
     if (kernel.operators >= device_.fusionLimit) return Cut::Full;
     if ((isAnchor(node) || epilogue_[id]) && use.via != kNoNode) return Cut::Moved;
-    if (isAnchor(node) && kernel.isAnchored) return Cut::SecondAnchor;
+    // Codes take a quarter of the memory that their sums would.
+    const bool makesCodes = epilogue_[id] && node.op == Op::Cast && node.type.dtype == DType::U8;
+    if ((isAnchor(node) || makesCodes) && kernel.isAnchored) return Cut::SecondAnchor;
     if (isAnchor(node) && kernel.accumulates) return Cut::Overwritten;
     return areDifferentSteps(offsetsIn(id), kernel.offsets) ? Cut::NextStep : Cut::None;
   }
@@ -301,6 +306,7 @@ class Fusion {
   const std::vector<int> cost_;
   const std::vector<bool> epilogue_;
   const std::vector<bool> cheap_;
+  const std::vector<bool> frozen_;
   const Walks walks_;
   std::vector<NodeId> overwriter_;  // The node that would like to take over its memory, or that of which it is a view.
   std::vector<Cut> cuts_;

@@ -1,4 +1,5 @@
 // The compiler half's entry points.
+#include <fmt/ranges.h>
 #include "plugins/devices/cpu/emit.h"
 #include "plugins/devices/llvm/machine.h"
 #include "runtime/host/processor.h"
@@ -8,13 +9,23 @@
 namespace sol::cpu {
 namespace {
 
+// `has` says whether the target has the feature of that name.
+const ByteExtension* byteExtensionOf(const Isa& isa, const std::function<bool(const std::string&)>& has) {
+  const auto* const found = std::ranges::find_if(kByteExtensions, [&](const ByteExtension& each) {
+    return each.name == isa.needs || (each.base == isa.needs && isa.name == isa.needs && has(std::string(each.name)));
+  });
+  return found == kByteExtensions.end() ? nullptr : found;
+}
+
 Machine machineOf(wire::Target::Reader target) {
   if (target.getOptions().size() > 0) fail(SOL_INVALID, "the CPU plugin takes no compiler options");
   const std::string_view name = viewOf(target.getArchitecture());
   const auto* const isa = std::ranges::find(kIsas, name, &Isa::name);
   if (isa == kIsas.end()) fail(SOL_INVALID, "the CPU plugin knows no architecture \"{}\"", name);
+  const std::string extensions = fmt::format(" {} ", viewOf(target.getExtensions()));
+  const auto has = [&](const std::string& name) { return extensions.find(" " + name + " ") != std::string::npos; };
   return {*isa, std::max(static_cast<int>(target.getThreads()), 1),
-          (target.getDeterminism() & kConvNonDeterministic) != 0, viewOf(target.getExtensions()) == kBFloat};
+          (target.getDeterminism() & kConvNonDeterministic) != 0, has(kBFloat), byteExtensionOf(*isa, has)};
 }
 
 // Those that this machine can run, its own first.
@@ -24,6 +35,14 @@ std::vector<const Isa*> hostIsas() {
     if (sol_processor_has(std::string(isa.needs).c_str())) found.push_back(&isa);
   }
   return found;
+}
+
+std::string hostExtensions(const Isa& isa) {
+  std::vector<std::string_view> names;
+  const auto has = [](const std::string& name) { return sol_processor_has(name.c_str()); };
+  if (has(kBFloat)) names.emplace_back(kBFloat);
+  if (const ByteExtension* bytes = byteExtensionOf(isa, has)) names.push_back(bytes->name);
+  return fmt::format("{}", fmt::join(names, " "));
 }
 
 std::string describe(std::string_view /*request*/) {
@@ -49,12 +68,13 @@ std::string describe(std::string_view /*request*/) {
       targets[i].setArchitecture(std::string(kIsas[i].name));
     }
     out.setRuntime("cpu");
-    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "argnth"});
+    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "argnth",
+                       "multiply_add", "dequantize", "unpack", "integer_matmul", "integer_conv", "grouped_matmul"});
     out.setBoundsAttention(true);
     describeKernels(out);
     out.setFeatureBlock(16);  // A cache line.
     out.setPairsBFloat(sol_processor_has(kBFloat));
-    if (sol_processor_has(kBFloat)) device.setExtensions(kBFloat);
+    if (!isas.empty()) device.setExtensions(hostExtensions(*isas.front()));
   });
 }
 

@@ -5,10 +5,9 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
-#include <llvm/IR/IntrinsicsAArch64.h>
-#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/Module.h>
 
+#include "plugins/devices/cpu/dot_products.h"
 #include "plugins/devices/llvm/emitter.h"
 #include "plugins/devices/llvm/machine.h"
 #include "runtime/host/code_object.h"
@@ -23,7 +22,8 @@ namespace Intrinsic = llvm::Intrinsic;
 
 class CpuEmitter : public codegen::Emitter {
  public:
-  using Emitter::Emitter;
+  CpuEmitter(llvm::Function& function, const ir::loop::Function& program, const Isa& isa)
+      : Emitter(function, program), isa_(isa) {}
 
  private:
   Value* instruction(const Instruction& in) override {
@@ -34,8 +34,8 @@ class CpuEmitter : public codegen::Emitter {
       case Code::Symbol: return b_.CreateLoad(type, b_.CreateConstGEP1_64(type, function_.getArg(1), in.immediate));
       case Code::Task: return function_.getArg(2);
       case Code::LaneNumbers: return b_.CreateStepVector(type);
-      case Code::Fma: return b_.CreateIntrinsic(Intrinsic::fmuladd, {type}, {x, y, operand(in, 2)});
-      case Code::Dot: return dot(x, y, operand(in, 2), in.lanes);
+      case Code::Fma: return multiplyAdd(in);
+      case Code::Dot: return dotProduct(b_, isa_, static_cast<ir::loop::Factors>(in.immediate), x, y, operand(in, 2));
       case Code::Horizontal: return horizontal(in.op, in.dtype, x);
       case Code::Zip: return zip(x, y, in);
       case Code::Load:
@@ -49,12 +49,15 @@ class CpuEmitter : public codegen::Emitter {
     }
   }
 
-  // Only AVX-512 and NEON have it.
-  Value* dot(Value* x, Value* y, Value* sum, int lanes) {
-    llvm::Type* pairs = llvm::FixedVectorType::get(b_.getBFloatTy(), 2 * lanes);
-    const std::array operands{sum, b_.CreateBitCast(x, pairs), b_.CreateBitCast(y, pairs)};
-    return lanes == 16 ? b_.CreateIntrinsic(Intrinsic::x86_avx512bf16_dpbf16ps_512, {}, operands)
-                       : b_.CreateIntrinsic(Intrinsic::aarch64_neon_bfdot, {sum->getType(), pairs}, operands);
+  // Without an instruction for it, float64 has the exact product.
+  Value* multiplyAdd(const Instruction& in) {
+    llvm::Type* type = typeOf(in.dtype, in.lanes);
+    if (in.immediate == 0 || isa_.processor != "x86-64-v2")
+      return b_.CreateIntrinsic(Intrinsic::fmuladd, {type}, {operand(in, 0), operand(in, 1), operand(in, 2)});
+    const auto wide = [&](size_t i) { return b_.CreateFPExt(operand(in, i), typeOf(DType::F64, in.lanes)); };
+    Value* const factor = wide(0);
+    Value* const product = b_.CreateFMul(factor, wide(1));
+    return b_.CreateFPTrunc(b_.CreateFAdd(product, wide(2)), type);
   }
 
   // Every `step`th of `count` lanes, from `first`.
@@ -148,8 +151,14 @@ class CpuEmitter : public codegen::Emitter {
     return b_.CreateAlignedStore(data, address(in, operand(in, 1)), alignment);
   }
 
+  const Isa& isa_;
   std::map<int, Value*> buffers_;
 };
+
+bool hasIntegerDots(const ir::loop::Function& program) {
+  return std::ranges::any_of(program.instructions,
+                             [](const Instruction& in) { return in.code == Code::Dot && !isFloat(in.dtype); });
+}
 
 void declareNeed(llvm::Module& module, std::string_view feature) {
   llvm::IRBuilder<> b(module.getContext());
@@ -189,16 +198,19 @@ std::string compileObject(std::span<const Entry> functions, const Machine& targe
   const Isa& isa = target.isa;
   codegen::registerProcessors();
   const bool extended = target.pairsBFloat && !isa.withBFloat.empty();
-  const codegen::Machine machine(
-      {std::string(isa.triple), std::string(isa.processor), std::string(extended ? isa.withBFloat : isa.features)});
+  std::string features(extended ? isa.withBFloat : isa.features);
+  const bool multipliesBytes = target.bytes != nullptr && hasIntegerDots(functions.front().program);
+  if (multipliesBytes) features += fmt::format(",{}", target.bytes->features);
+  const codegen::Machine machine({std::string(isa.triple), std::string(isa.processor), features});
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
   machine.adopt(module);
   declareNeed(module, isa.needs);
   if (extended) declareNeed(module, kBFloat);
+  if (multipliesBytes) declareNeed(module, target.bytes->name);
   for (const Entry& function : functions) {
     llvm::Function* emitted = codegen::addEntry(module, function.symbol);
-    CpuEmitter(*emitted, function.program).run();
+    CpuEmitter(*emitted, function.program, isa).run();
     // Or LLVM splits 512-bit vectors in two.
     emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
     emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));

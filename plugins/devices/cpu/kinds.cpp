@@ -8,15 +8,25 @@ namespace sol::cpu {
 
 // Each is defined at the end of its own file.
 extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kAttentionGradient, kDepthwise, kNarrowGradient,
-    kWinograd, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
+    kWinograd, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
 
 namespace {
 
 // A kernel gets the first that matches it.
-constexpr std::array kKinds{
-    &kRows,      &kSort,           &kScan,     &kScatter,          &kAttention,         &kAttentionGradient,
-    &kDepthwise, &kNarrowGradient, &kWinograd, &kChannelsLastGemm, &kChannelsFirstGemm, &kTranspose,
-    &kMap};
+constexpr std::array kKinds{&kRows,
+                            &kSort,
+                            &kScan,
+                            &kScatter,
+                            &kAttention,
+                            &kAttentionGradient,
+                            &kDepthwise,
+                            &kNarrowGradient,
+                            &kWinograd,
+                            &kGroupedGemm,
+                            &kChannelsLastGemm,
+                            &kChannelsFirstGemm,
+                            &kTranspose,
+                            &kMap};
 
 ir::loop::Function answering(const Size& first, const Size& second) {
   Builder b(0);
@@ -46,8 +56,8 @@ std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& 
   ir::SearchPolicy policy;
   for (const ir::Port& port : kernel.inputs()) {
     const ir::Type& type = kernel[port.node].type;
-    if (isFloat(type.dtype) && type.dtype != DType::F32 && type.rank() > 1)
-      policy.traitsAfter += fmt::format(" {}", nameOf(type.dtype));
+    const bool isNarrow = isFloat(type.dtype) ? type.dtype != DType::F32 : type.dtype == DType::I8;
+    if (isNarrow && type.rank() > 1) policy.traitsAfter += fmt::format(" {}", nameOf(type.dtype));
   }
   return searchSchedules(kind, site, request, policy);
 }
@@ -59,7 +69,7 @@ std::string objectFor(wire::KernelRequest::Reader request, const Machine& machin
   Builder b(static_cast<int>(kernel.inputs().size()), ir::loop::workingType(kernel));
   Isa isa = machine.isa;
   if (b.working() == DType::F64) isa.lanes /= 2;
-  const Machine adapted{isa, machine.threads, machine.mayTransform, machine.pairsBFloat};
+  const Machine adapted{isa, machine.threads, machine.mayTransform, machine.pairsBFloat, machine.bytes};
   const Site site(kernel, adapted);
   const KernelKind& kind = kindFor(kKinds, site);
   const Grid grid = kind.lower(b, site, kind.scheduleOf(site, viewOf(request.getSchedule())));

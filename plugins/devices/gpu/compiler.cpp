@@ -53,7 +53,7 @@ std::string describe(std::string_view /*request*/) {
     out.setTargets(Decoded<wire::Description>(surveyOf(backend().name, backend().targets))->getDevices());
     fillList(out.initOptions(allOptions().size()), allOptions());
     out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "reduce_squares",
-                       "pow_of_magnitude"});
+                       "pow_of_magnitude", "multiply_add", "dequantize", "unpack"});
     out.setSimt(true);
     out.setBoundsAttention(true);
     out.setFeatureBlock(16);

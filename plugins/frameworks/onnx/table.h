@@ -35,6 +35,7 @@ void addQuantization(Operators& table);
 void addRecurrent(Operators& table);
 void addReductions(Operators& table);
 void addResampling(Operators& table);
+void addRuntimeQuantization(Operators& table);
 void addShapes(Operators& table);
 void addSignals(Operators& table);
 void addTypes(Operators& table);

@@ -99,6 +99,7 @@ class Call {
   DType stored = DType::F32;             // The dtype of the first recorded result.
   DType dtype = DType::F32;              // The dtype that the result is computed in.
   std::map<std::string, Value> updates;  // New values for arguments that the operator changes on the side.
+  std::vector<DType> resultTypes;        // Of all recorded results.
   int results = 0;                       // How many tensors the recorded call returned.
 
  private:

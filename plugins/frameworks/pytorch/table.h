@@ -10,7 +10,8 @@ namespace sol::pytorch {
 // Whether results share memory with the first argument.
 enum class Sharing : uint8_t { Never, Always, IfStridesAllow };
 
-// By the schema's name, without "aten::", the overload, or the underscore of an in-place form.
+// By the schema's name, without "aten::", the overload, or the underscore of an in-place form. Another
+// library's operator keeps its namespace.
 using Operators = OperatorTable<Call, Sharing>;
 
 const Operators& operators();
@@ -38,6 +39,7 @@ void addResampling(Operators& table);
 void addRecurrent(Operators& table);
 void addPacking(Operators& table);
 void addSelections(Operators& table);
+void addQuantization(Operators& table);
 void addDraws(Operators& table);
 
 }  // namespace sol::pytorch

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/wire/serialize.h"
+#include "plugins/frameworks/common/calibration.h"
 #include "plugins/frameworks/common/json.h"
 #include "plugins/frameworks/pytorch/gradients.h"
 #include "plugins/frameworks/pytorch/index_flag.h"
@@ -21,7 +22,8 @@ using Multiples = std::map<size_t, int64_t>;
 
 const Operators::mapped_type& operatorOf(const Json& call) {
   const std::string whole = call.at("op");
-  std::string name = whole.starts_with("aten::") || whole.starts_with("sol::") ? whole.substr(whole.find(':') + 2) : "";
+  std::string name =
+      whole.starts_with("aten::") || whole.starts_with("sol::") ? whole.substr(whole.find(':') + 2) : whole;
   if (call.contains("writes") && name.ends_with('_') && !name.ends_with("__")) name.pop_back();
   const auto found = operators().find(name);
   if (found == operators().end()) fail(SOL_UNSUPPORTED, "SOL lacks the operator {}", whole);
@@ -88,7 +90,7 @@ class Translation {
       ++position_;
     }
     addOutputs(trace.at("outputs"));
-    return toBytes(graph_);
+    return toBytes(withCalibration(graph_, trace));
   }
 
  private:
@@ -247,6 +249,7 @@ class Translation {
     Call call = callOf(entry);
     call.widens = sharing == Sharing::Never;
     call.results = static_cast<int>(recorded.size());
+    for (const Json& result : recorded) call.resultTypes.push_back(dtypeOf(result));
     if (!recorded.empty()) call.setResultType(dtypeOf(recorded.front()));
     // In place, PyTorch computes in the operands' common dtype, and converts only the result.
     if (entry.contains("writes") && call.is<Value>("self") && call.is<Value>("other")) {

@@ -141,7 +141,14 @@ std::optional<PlanSizes> bindInputs(const client::Executable& executable, const 
 
 }  // namespace
 
-std::vector<std::string> hostArchitectures() { return vectorOf<std::string>(description()->getDevices()[0].getRuns()); }
+std::vector<std::string> hostArchitectures(bool withByteExtensions) {
+  std::vector<std::string> names = vectorOf<std::string>(description()->getDevices()[0].getRuns());
+  const auto extends = [](const std::string& name) {
+    return name.ends_with("vnni") || name == "i8mm" || name == "dotprod";
+  };
+  if (!withByteExtensions) std::erase_if(names, extends);
+  return names;
+}
 
 bool hostHasPairs() { return description()->getPairsBFloat(); }
 

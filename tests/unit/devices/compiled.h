@@ -8,7 +8,8 @@
 
 namespace sol::ir {
 
-std::vector<std::string> hostArchitectures();
+// Those with dot products of bytes differ from their bases only in integer contractions.
+std::vector<std::string> hostArchitectures(bool withByteExtensions = false);
 
 struct Build {
   std::string architecture;

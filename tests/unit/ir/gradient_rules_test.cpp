@@ -12,6 +12,7 @@
 #include "ir/library/arrays.h"
 #include "ir/library/control.h"
 #include "ir/library/functions.h"
+#include "ir/library/integers.h"
 #include "ir/passes/activity.h"
 #include "ir/passes/passes.h"
 #include "tests/unit/failure.h"
@@ -315,9 +316,22 @@ TEST(GradientRules, OfCastsAndSurrogates) {
   EXPECT_EQ(slopesAt({{5}}, [](In in) { return customGradient(exp(in[0]), in[0] * 2); }), (Slopes{2}));
 }
 
+// These take only float32.
+TEST(GradientRules, OfQuantizedArithmetic) {
+  const auto narrow = [](Value x) { return cast(x, DType::F32); };
+  const auto fused = [&](In in) { return cast(multiplyAdd(narrow(in[0]), narrow(in[1]), narrow(in[2])), DType::F64); };
+  EXPECT_EQ(slopesAt({{2}, {3}, {4}}, fused), (Slopes{3, 2, 1}));
+  const auto scaled = [&](In in) {
+    const Value codes = cast(in[0], DType::U8);
+    return cast(dequantize(codes, narrow(in[0]), number(codes, 9)), DType::F64);
+  };
+  EXPECT_EQ(slopesAt({{5}}, scaled), (Slopes{-4}));
+}
+
 TEST(GradientRules, EveryOneHasACase) {
-  // These yield no float, or are gone by then. Casts have the test above.
+  // These yield no float, or are gone by then. Casts and MultiplyAdd have the tests above.
   std::set<Op> seen{Op::Equal, Op::Less, Op::LessEqual, Op::PoolPlace, Op::Cast, Op::Bitcast};
+  seen.insert({Op::Quantize, Op::Calibrated, Op::MultiplyAdd});
   // Passes make the first two after the gradients. The rest have no meaning but PyTorch's, as in test_libraries.py.
   seen.insert({Op::PowOfMagnitude, Op::ReduceSquares, Op::LibraryMatmul, Op::LibraryConv, Op::LibraryAttention,
                Op::LibraryConvGradient, Op::LibraryAttentionGradient});

@@ -53,6 +53,10 @@ class Planning(NamedTuple):
     keep_layouts: bool = False
     tuning_range: tuple[int, int] | None = None
 
+    @property
+    def freezes(self) -> bool:
+        return self.freeze or self.precision.quantizes
+
 
 def _checked(key: str, value: Any) -> Any:
     if key == "device::keep":
@@ -80,6 +84,7 @@ class Config(Mapping[str, Any]):
     def __init__(self) -> None:
         self._values = dict(_DEFAULTS)
         self.planning = Planning()
+        self.calibrations = 0  # As in Precision.
 
     def __getitem__(self, key: str) -> Any:
         try:
@@ -102,7 +107,13 @@ class Config(Mapping[str, Any]):
         else:
             values[key] = value
         switches = {name: values[name] for name in ("autotuning", "framework_rng", "freeze", "libraries")}
-        self.planning = self.planning._replace(**switches, precision=Precision.of(values), keep=values["device::keep"])
+        precision = Precision.of(values, self.calibrations)
+        self.planning = self.planning._replace(**switches, precision=precision, keep=values["device::keep"])
+
+    def retire_quantized_plans(self) -> None:
+        """For when a model's calibration has changed."""
+        self.calibrations += 1
+        self.planning = self.planning._replace(precision=Precision.of(self._values, self.calibrations))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

@@ -11,6 +11,7 @@ from sol import _native
 
 from . import log
 from .explanation_files import page_of, trace_of
+from .quantization.state import QuantizationReport
 from .reports import NetworkReport
 
 
@@ -51,6 +52,7 @@ class Explanation:
     times: list[CallTime] = field(default_factory=list)  # One for each kind of call.
     fixed_sizes: list[FixedSize] = field(default_factory=list)  # Those that would otherwise be variable.
     library_calls: list[Fallback] = field(default_factory=list)  # Those between plans, such as custom operators.
+    quantization: list[QuantizationReport] = field(default_factory=list)  # Under the precisions "int8" and "int4".
 
     def source(self) -> str:
         """The generated code of each kernel."""
@@ -68,8 +70,9 @@ class Explanation:
         Path(path).write_text(page_of(self.name, times, self.networks, self.shortfalls()), encoding="utf-8")
 
     def shortfalls(self) -> dict[str, list[dict[str, Any]]]:
-        """The tables of what was not compiled, by their headings."""
+        """The tables of what was not compiled, or not exactly, by their headings."""
         tables = {
+            **{log.printable(report.summary()): report.rows() for report in self.quantization},
             f"Operators that {self.framework} runs": list(map(dataclasses.asdict, self.fallbacks)),
             "Library calls between plans": list(map(dataclasses.asdict, self.library_calls)),
             "Sizes that are fixed": [{"size": each.size, "fixed by": each.fixed_by} for each in self.fixed_sizes],

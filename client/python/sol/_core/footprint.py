@@ -10,6 +10,7 @@ from .stages import stages_in
 class Footprint(NamedTuple):
     inference: int
     training: int | None  # With the gradients, but without an optimizer's state. None if it has no backward pass.
+    prepacked: int
 
 
 def footprint_of(executable: _native.Executable, dimensions: list[int], outputs: int) -> Footprint:
@@ -19,7 +20,7 @@ def footprint_of(executable: _native.Executable, dimensions: list[int], outputs:
     lasting = {*forward.inputs, *forward.outputs[:outputs]}
     inference = sum(buffers[each] for each in lasting) + arenas[0] + prepacked
     if not stages:
-        return Footprint(inference, None)
+        return Footprint(inference, None, prepacked)
 
     live = {*forward.inputs, *forward.outputs}
     lasting.update(g.buffer for stage in stages for g in stage.gradients if g.of < len(forward.inputs))
@@ -28,4 +29,4 @@ def footprint_of(executable: _native.Executable, dimensions: list[int], outputs:
         live.update(stage.inputs, stage.outputs)
         peak = max(peak, sum(buffers[each] for each in live) + arenas[number])
         live &= lasting.union(*(later.inputs for later in stages[number:]))
-    return Footprint(inference, peak)
+    return Footprint(inference, peak, prepacked)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from sol._determinism import Determinism
 
+from .quantization.state import Quantization
+
 # Positional and keyword arguments for a model.
 Examples = tuple[Sequence[Any], dict[str, Any]]
 
@@ -14,6 +16,7 @@ class Options(NamedTuple):
 
     vdims: tuple[bool, ...] = ()
     determinism: Determinism | None = None
+    quantization: Quantization = Quantization()  # The default serves the graphs of torch.compile.
 
 
 def checked_options(vdims: Sequence[bool] | None, determinism: Determinism | None) -> Options:
@@ -21,7 +24,7 @@ def checked_options(vdims: Sequence[bool] | None, determinism: Determinism | Non
         raise ValueError(f"determinism takes flags such as sol.Determinism.GEMM_TF32, not {determinism!r}")
     if vdims is not None and not (isinstance(vdims, Sequence) and all(isinstance(entry, bool) for entry in vdims)):
         raise ValueError(f"vdims takes a list of True and False, not {vdims!r}")
-    return Options(tuple(vdims or ()), determinism)
+    return Options(tuple(vdims or ()), determinism, Quantization())
 
 
 def checked_examples(args: Any, kwargs: Mapping[str, Any] | None) -> Examples:

@@ -14,6 +14,8 @@ MODES = {
     "float16": ("float16", "float16"),
     "float16_acc32": ("float16", "float32"),
     "bfloat16": ("bfloat16", "float32"),
+    "int8": ("int8", "float32"),
+    "int4": ("int4", "float32"),
 }
 DTYPES = ("float32", "float16", "bfloat16")
 
@@ -34,19 +36,33 @@ class Precision(NamedTuple):
     always: tuple[str, ...] = ()
     follow: tuple[str, ...] = ()
     accumulators: tuple[tuple[str, str], ...] = ()
+    purpose: str = "run"
+    calibrations: int = 0  # How many the process has made or dropped. Older plans are not used again.
+
+    @property
+    def quantizes(self) -> bool:
+        return self.dtype.startswith("int")
+
+    @property
+    def measures(self) -> bool:
+        """Whether its plans compute in floats, and have further outputs."""
+        return self.purpose in ("errors", "ranges")
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> "Precision":
+    def of(cls, settings: Mapping[str, Any], calibrations: int) -> "Precision":
         dtype, sums = MODES[settings["precision"]]
         if dtype == "float32":
             return cls()
         always = settings["precision::always"]
+        if cls(dtype).quantizes:
+            return cls(dtype, always, calibrations=calibrations)
         accumulators = dict.fromkeys(always, sums) | settings["precision::accumulators"]
         narrow = tuple(sorted(pair for pair in accumulators.items() if pair[1] != "float32"))
         return cls(dtype, always, settings["precision::follow"], narrow)
 
     def native(self) -> _native.Precision:
-        return _native.Precision(self.dtype, list(self.always), list(self.follow), dict(self.accumulators))
+        lists = list(self.always), list(self.follow), dict(self.accumulators)
+        return _native.Precision(self.dtype, *lists, _native.Purpose[self.purpose])
 
 
 def choice(kind: str, value: object, valid: Iterable[str]) -> str:

@@ -70,6 +70,7 @@ class NetworkReport:
     kernels: list[KernelReport]
     inference_bytes: int = 0  # The estimated peak memory, as in the log.
     training_bytes: int | None = None
+    prepacked_bytes: int = 0  # Of the weights that were made from frozen ones, such as by quantizing them.
     launches: list[LaunchReport] = field(default_factory=list)  # Of one call, in order.
     transfers: Transfers | None = None  # For a device with memory of its own.
 

@@ -83,6 +83,14 @@ class Settings:
         """For the parts of a network that are compiled only to find a fault."""
         return dataclasses.replace(self, budget=0.0, quiet=True)
 
+    def for_purpose(self, purpose: str) -> "Settings":
+        """For a plan that checks or measures a quantized one, and is not worth tuning."""
+        precision = self.precision._replace(purpose=purpose)
+        return dataclasses.replace(self.for_probes(), precision=precision, autotuning=False, may_ask=True)
+
+    def in_floats(self) -> "Settings":
+        return dataclasses.replace(self, precision=Precision()) if self.precision.quantizes else self
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -173,7 +181,7 @@ def request_plan(network: Network, settings: Settings, waiting: Callable[[], Non
         return plan
     work = f"{compiled.kernels_compiled} new kernels, {compiled.kernel_hits} cached, {compiled.tuning_trials} trials"
     log.info(f"  ready in {time.monotonic() - start:.1f} s: {'another request compiled it' if compiled.hit else work}")
-    inference, training = plan.footprint
+    inference, training, _ = plan.footprint
     more = "" if training is None else f", {log.megabytes(training)} for training"
     log.info(f"  estimated peak memory: {log.megabytes(inference)} for inference{more}")
     return plan

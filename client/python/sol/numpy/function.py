@@ -43,6 +43,7 @@ class Function(Source):
         self.name = getattr(function, "__name__", type(function).__name__)
         self.function = function
         self._is_one_plan = is_one_plan
+        self._quantization = options.quantization
         self._plans = Plans(self.name, options)
         self._refusals = Refusals(self.name, "NumPy")
         self._fallbacks: Counter[tuple[str, str]] = Counter()
@@ -144,7 +145,14 @@ class Function(Source):
 
     def explain(self) -> Explanation:
         fallbacks = [Fallback(name, reason, calls) for (name, reason), calls in self._fallbacks.items()]
-        return Explanation(self.name, self._plans.reports(), fallbacks, dict(self._refusals.reasons), "NumPy")
+        return Explanation(
+            self.name,
+            self._plans.reports(),
+            fallbacks,
+            dict(self._refusals.reasons),
+            "NumPy",
+            quantization=[*self._quantization.reports.values()],
+        )
 
     def _account(self, trace: Run, is_example: bool) -> None:
         if trace.fallbacks:

@@ -27,7 +27,7 @@ def export(model: Any, examples: Examples, shapes: Any, options: Options) -> Exp
     exported = exported_run(
         graph.name, WatchedRun(graph.program, arrays, []), inputs, list(range(len(inputs))), options
     )
-    if config["verify"] and is_installed():
+    if config.planning.precision.quantizes or (config["verify"] and is_installed()):
         with rehearsal():
             on_lively(lambda given: graph.call(given, {}), arrays)
     return exported

@@ -105,37 +105,47 @@ class OnnxSource(Source):
     def call(self, inputs: Sequence[Any], replaced: Mapping[int, Any]) -> list[Array]:
         runner, arrays = self.bound(inputs, replaced)
         if (fault := self._verdicts.get((config.planning, tuple(replaced)))) is None:
-            results = self._decoded(runner.run(arrays, (), draw_key())[0])
-            if (fault := self._fault_in(arrays, tuple(replaced), results)) is None:
-                count("compiled_calls")
-                return results
+            try:
+                results = runner.run(arrays, (), draw_key())[0]
+            except Mismatch as error:
+                if self._peer is None:
+                    raise
+                fault = self._verdicts[config.planning, tuple(replaced)] = Mismatch(str(error))
+            else:
+                if (fault := self._fault_in(runner, arrays, tuple(replaced), results)) is None:
+                    count("compiled_calls")
+                    return self._decoded(results)
         assert self._peer is not None
         self._refusals.count(fault)
         given = dict(zip([self._stored[i].name for i in replaced], arrays[len(self.inputs) :], strict=True))
         return self._peer.run(arrays[: len(self.inputs)], given)
 
-    def _fault_in(self, arrays: list[Array], live: tuple[int, ...], results: list[Array]) -> Unsupported | None:
+    def _fault_in(
+        self, runner: Runner, arrays: list[Array], live: tuple[int, ...], results: list[Array]
+    ) -> Unsupported | None:
         """The first results that come from the file's own weights are compared with ONNX Runtime's."""
         if (kind := (config.planning, live)) in self._verdicts or self._peer is None or not config["verify"]:
             return self._verdicts.get(kind)
         inputs, weights = arrays[: len(self.inputs)], arrays[len(self.inputs) :]
         is_comparable = all(np.array_equal(x, self._stored[i].array) for i, x in zip(live, weights, strict=True))
-        reason = self._peer.fault_in(inputs, results) if is_comparable and not self.program.draws else None
+        reason = None
+        if is_comparable and not self.program.draws:
+            reason = self._peer.fault_in(inputs, self._decoded(runner.in_floats(results, arrays)))
         return self._verdicts.setdefault(kind, Mismatch(f"verification failed: {reason}") if reason else None)
 
     def _decoded(self, results: list[Array]) -> list[Array]:
-        for position, dtype in self._coded.items():
-            results[position] = results[position].view(dtype)
-        return results
+        return [x.view(self._coded[i]) if i in self._coded else x for i, x in enumerate(results)]
 
     def run(self, call: ForeignCall) -> Outcome:
         runner, arrays, origins, live = self._bound_call(call)
         wanted = [origin is not None and call.wanted[origin] for origin in origins] if call.wanted else ()
         results, backward = runner.run(arrays, wanted, call.seed)
-        if (fault := self._fault_in(arrays, live, results := self._decoded(results))) is not None:
+        if (fault := self._fault_in(runner, arrays, live, results)) is not None:
             raise _native.Error(f"{self.name} cannot run in another framework: {fault}")
         count("compiled_calls")
-        return Outcome(self._form(), results, backward and rearranged(backward, origins, range(len(call.wanted))))
+        return Outcome(
+            self._form(), self._decoded(results), backward and rearranged(backward, origins, range(len(call.wanted)))
+        )
 
     def prepare(self, call: ForeignCall) -> None:
         runner, arrays, _, _ = self._bound_call(call)
@@ -146,7 +156,14 @@ class OnnxSource(Source):
 
     def explain(self) -> Explanation:
         reports = [each for runner in list(self._runners.values()) for each in runner.reports()]
-        return Explanation(self.name, reports, [], dict(self._refusals.reasons), "ONNX Runtime")
+        return Explanation(
+            self.name,
+            reports,
+            [],
+            dict(self._refusals.reasons),
+            "ONNX Runtime",
+            quantization=[*self._options.quantization.reports.values()],
+        )
 
     def _form(self) -> Form:
         return None if len(self.outputs) == 1 else flatten(tuple(self.outputs), lambda x: isinstance(x, dict))[1]

@@ -20,6 +20,7 @@ from sol._core.tolerance import TOLERANCES
 _GRAPH, _OUTPUT, _NAME = 7, 12, 1
 _FOLDER_SETTING = "session.model_external_initializers_file_folder_path"
 _ONLY_FATAL = 4
+_OF_CODES = ("QLinear", "com.microsoft::Q", "com.microsoft::MatMulNBits")
 
 
 def is_installed() -> bool:
@@ -74,7 +75,7 @@ class Peer:
     def _tolerance(self, arrays: list[Array]) -> float:
         """A quantized model gets a wide tolerance, since rounding can move a value by a whole step."""
         weights = [received(each.array) for each in self._program.stored]
-        is_quantised = any("Quantize" in op or op.startswith("QLinear") for op, _ in self._program.nodes)
+        is_quantised = any("Quantize" in op or op.startswith(_OF_CODES) for op, _ in self._program.nodes)
         dtypes = {x.dtype.name for x in (*arrays, *weights)} & TOLERANCES.keys()
         return tolerance_for(dtypes | {"bfloat16" if is_quantised else "float32"}, self._options, Mode())
 

@@ -14,6 +14,7 @@ import torch
 from sol._core import log
 from sol._core.guards.purity import is_native, is_standard, package_of
 from sol._core.options import Options
+from sol._core.quantization.state import Quantization
 from sol._core.stats import count
 from sol.pytorch.dispatch.dispatcher import Dispatcher, dispatcher_of_module
 from sol.pytorch.dispatch.part_search import PARALLEL, can_be_compiled
@@ -172,9 +173,11 @@ def _subclass_of(base: Any) -> Any:
     return subclass
 
 
-def _wrap_module(model: Any, vdims: tuple[bool, ...], determinism: Any = None) -> Any:
+def _wrap_module(
+    model: Any, vdims: tuple[bool, ...], determinism: Any = None, quantization: Quantization | None = None
+) -> Any:
     """For a module or another object. Pickles name this function."""
-    options = Options(vdims, determinism)
+    options = Options(vdims, determinism, quantization or Quantization())
     fast = object.__new__(_subclass_of(class_of(model)))
     object.__setattr__(fast, "__dict__", vars(model))
     if isinstance(model, torch.nn.Module):

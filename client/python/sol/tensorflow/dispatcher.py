@@ -63,7 +63,7 @@ class Dispatcher:
             if (reason := trace.obstacle_to_gradients(tensors)) is not None:
                 raise Unsupported(reason)
             if self._example:
-                trace.compile(list(map(array_of, tensors)), config["freeze"], mode)
+                trace.compile(list(map(array_of, tensors)), config.planning.freezes, mode)
                 raise _Compiled
         except _native.Error as error:
             if self._example:
@@ -117,7 +117,14 @@ class Dispatcher:
 
     def explain(self) -> Explanation:
         reports, refusals = [report for trace in self._traces() for report in trace.reports()], self._subject.refusals
-        return Explanation(refusals.name, reports, [], dict(refusals.reasons), "TensorFlow")
+        return Explanation(
+            refusals.name,
+            reports,
+            [],
+            dict(refusals.reasons),
+            "TensorFlow",
+            quantization=[*self._subject.options.quantization.reports.values()],
+        )
 
     def _traces(self) -> list[Trace]:
         return [each.trace for kind in list(self._kinds.values()) for each in kind.traces if type(each.trace) is Trace]

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from sol import _native
+from sol._core.config import config
 from sol._core.explanation import Explanation
 from sol._core.options import Options
 from sol._core.program.arrays import Array, converted, is_float
@@ -69,7 +70,8 @@ class TensorFlowSource(Source):
         origins = [*range(len(inputs)), *[len(inputs) + place for place in places if place is not None]]
         given = [*inputs, *call.weights]
         wanted = [call.wanted[origin] for origin in origins] if call.wanted else []
-        outputs, backward = trace.run(False, current_mode(), [given[origin] for origin in origins], wanted, call.seed)
+        frozen = config.planning.precision.quantizes
+        outputs, backward = trace.run(frozen, current_mode(), [given[origin] for origin in origins], wanted, call.seed)
         count = len(outputs) - len(trace.written)
         updates = {
             origins[len(inputs) + i] - len(inputs): x for i, x in zip(trace.written, outputs[count:], strict=True)

@@ -108,7 +108,7 @@ class Trace:
     def apply(self, arguments: list[Any], mode: Mode) -> list[Any]:
         """Runs the trace as a TensorFlow operation."""
         recording = is_recording()
-        frozen, is_alone = config["freeze"] and not recording, not modes.can_stand_in()
+        frozen, is_alone = config.planning.freezes and not recording, not modes.can_stand_in()
         if (operation := self._operations.get(key := (is_alone, frozen, mode))) is None:
             run = functools.partial(self._run_alone if is_alone else self.run, frozen, mode)
             operation = self._operations[key] = Operation(run, self._outputs, self._reference)
@@ -134,7 +134,12 @@ class Trace:
             if config["verify"] and not self._reference.draws:
                 if kind not in self._verified:
                     expected, is_wrong = self._stand_in.run(inputs, (), seed)[0], True
-                    verify(outputs, expected, tolerance_for(self._dtypes, self._options, mode), "TensorFlow")
+                    verify(
+                        self._in_floats(outputs, frozen, mode, inputs, any(wanted)),
+                        expected,
+                        tolerance_for(self._dtypes, self._options, mode),
+                        "TensorFlow",
+                    )
                     self._verified.add(kind)
                 pull = pull and functools.partial(self._checked_pull, mode, inputs, outputs, wanted, pull)
         except _native.Error as error:
@@ -208,6 +213,14 @@ class Trace:
         if self._asserts and not outputs.pop():
             raise _native.Error("an assertion fails")
         return outputs, pull
+
+    def _in_floats(
+        self, outputs: list[Array], frozen: bool, mode: Mode, inputs: list[Array], trains: bool
+    ) -> list[Array]:
+        if trains:
+            return outputs
+        runner, inputs = self._runner_for(frozen, inputs)
+        return runner.in_floats(outputs, inputs, mode=mode)[: len(outputs)]
 
     def _checked_pull(
         self,

@@ -6,6 +6,7 @@
 // loaded once, and the tile below it is prefetched.
 #include <algorithm>
 
+#include "ir/loop/math.h"
 #include "plugins/devices/cpu/gemm/blocking.h"
 #include "plugins/devices/cpu/gemm/contraction.h"
 #include "plugins/devices/cpu/lowering/sweep.h"
@@ -52,8 +53,12 @@ class Depthwise {
     endVector_ = boundary(b_, part[0] + 1, parts[0], vectors);
 
     const auto origin = addressOf(1, Shape(4));
-    if (origin && origin->array.dtype == b_.working() && liesInVectors()) inPlace_ = origin->array;
-    if (!inPlace_) copyWeights();
+    if (origin && liesInVectors()) inPlace_ = origin->array;
+    if (!inPlace_) {
+      copyWeights();
+    } else if (inPlace_->dtype != b_.working()) {
+      widenWeights();
+    }
     const Size total = out_[0] * bands;
     b_.loop(boundary(b_, part[1], parts[1], total), boundary(b_, part[1] + 1, parts[1], total), 1,
             [&](const Size& unit) {
@@ -112,6 +117,20 @@ class Depthwise {
   Value weight(const Size& first, const Shape& tap, const Lanes& lanes) const {
     if (!inPlace_) return loadScratch(b_, slotOf(first / lanes_, flatten(tap, window_.extents)), lanes_);
     return load(b_, *inPlace_, weightOffset(first, tap) + b_.consecutive(0, lanes_, lanes_), lanes);
+  }
+
+  // For weights that lie in vectors, but are narrower than the arithmetic.
+  void widenWeights() {
+    b_.loop(firstVector_, endVector_, 1, [&](const Size& vector) {
+      withVector(b_, b_.name(vector, ceilDiv(out_[1], lanes_)) * lanes_, out_[1], lanes_,
+                 [&](const Size&, const Size& first, const Lanes& lanes) {
+                   forEachTap(b_, window_.extents, [&](const Shape& tap) {
+                     const Value wide = ir::loop::convert(weight(first, tap, lanes), b_.working());
+                     storeScratch(b_, slotOf(vector, flatten(tap, window_.extents)), splat(wide, lanes_));
+                   });
+                 });
+    });
+    inPlace_.reset();
   }
 
   Size reach(int axis, int outputs) const {

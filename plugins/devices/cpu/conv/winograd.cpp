@@ -17,7 +17,7 @@
 #include "plugins/devices/cpu/gemm/division.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"
 #include "plugins/devices/cpu/gemm/packed_b.h"
-#include "plugins/devices/cpu/gemm/pairs.h"
+#include "plugins/devices/cpu/gemm/words.h"
 
 namespace sol::cpu {
 namespace {
@@ -121,7 +121,7 @@ class Winograd {
         blockChannels_(
             channelsOfBlock(c_.channels(), c_.taps(), int64_t{schedule.depth} * taps_ * taps_ / kPoints, lanes_)),
         blocksOfK_(ceilDiv(c_.channels(), blockChannels_)),
-        weights_(c_, lanes_, false, vectors_, blockChannels_) {
+        weights_(c_, lanes_, {}, vectors_, blockChannels_) {
     // A block's products at all points take `blockKiB`.
     const int64_t blockTiles = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / (kPoints * width_), 1);
     division_ = divide(b, site.machine,
@@ -391,7 +391,8 @@ bool matches(const Site& site) {
                            window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};
   const bool suitsChannels = contraction.batches() == 1 && contraction.channels().isConstant() &&
                              contraction.channels().constant() >= kFewestChannels;
-  return suitsWindow && suitsChannels && !multipliesPairs(contraction, site.machine) && kChannelsLastGemm.matches(site);
+  return suitsWindow && suitsChannels && Words(contraction, site.machine).together == 1 &&
+         kChannelsLastGemm.matches(site);
 }
 
 // Whether its multiplications, with the transforms of inputs, filters and outputs, are fewer than a direct

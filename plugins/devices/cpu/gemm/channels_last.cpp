@@ -18,7 +18,7 @@
 #include "plugins/devices/cpu/gemm/microkernel.h"
 #include "plugins/devices/cpu/gemm/packed_a.h"
 #include "plugins/devices/cpu/gemm/packed_b.h"
-#include "plugins/devices/cpu/gemm/pairs.h"
+#include "plugins/devices/cpu/gemm/words.h"
 #include "plugins/devices/cpu/lowering/summation.h"
 #include "plugins/devices/cpu/lowering/sweep.h"
 
@@ -34,15 +34,19 @@ constexpr int64_t kShortK = 512;
 constexpr int64_t kLongTile = 256;
 
 // A short epilogue is applied to the accumulators in registers, which repeats its code for each accumulator.
-bool hasShortEpilogue(const Kernel& kernel) {
+// Integer sums take so little time that it pays for a longer one.
+bool hasShortEpilogue(const Kernel& kernel, bool ofIntegers) {
+  constexpr std::array kPlain{Op::Add, Op::Sub, Op::Mul, Op::Max, Op::Min};
+  constexpr std::array kRequantizing{Op::Cast, Op::Bitcast, Op::MultiplyAdd, Op::Less, Op::Select, Op::ShiftRight};
+  const int limit = ofIntegers ? 24 : 8;
   int operators = 0;
   for (NodeId id = 0; id < kernel.size(); ++id) {
     const Op op = kernel[id].op;
-    const bool plain = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::Max || op == Op::Min;
-    if (kernel[id].family() == ir::Family::Elementwise) operators += plain ? 1 : 8;
-    if (kernel[id].family() == ir::Family::Assembly) operators += 8;
+    const bool plain = std::ranges::count(kPlain, op) > 0 || (ofIntegers && std::ranges::count(kRequantizing, op) > 0);
+    if (kernel[id].family() == ir::Family::Elementwise) operators += plain ? 1 : limit;
+    if (kernel[id].family() == ir::Family::Assembly) operators += limit;
   }
-  return operators < 8;
+  return operators < limit;
 }
 
 class ChannelsLastGemm {
@@ -54,17 +58,16 @@ class ChannelsLastGemm {
         vectors_(schedule.vectors),
         lanes_(machine.isa.lanes),
         width_(vectors_ * lanes_),
-        paired_(multipliesPairs(contraction, machine)),
-        multiplyAdd_(paired_ ? pairMultiplier(machine.isa) : ir::loop::fma),
-        channels_(contraction.channels() / (paired_ ? 2 : 1)),
+        words_(contraction, machine),
+        channels_(words_.countFor(contraction.channels())),
         blocks_(channels_, contraction.taps(), lanes_),
         blockChannels_(blocks_.blockChannels(channelsOfBlock(
             channels_, contraction.taps(), std::max(schedule.depth / (hasLongRows() ? 4 : 1), 1), lanes_))),
         blocksOfK_(max(ceilDiv(channels_, blockChannels_), 1)),
         blockPanels_(panelsOfBlock(schedule.depth)),
-        weights_(contraction, lanes_, paired_, blockPanels_ * vectors_, blockChannels_),
-        input_(contraction, b.working(), lanes_, paired_, weights_.scratchFloats()) {
-    if (!paired_ && PackedA::isWorthCopying(c_, lanes_))
+        weights_(contraction, lanes_, words_, blockPanels_ * vectors_, blockChannels_),
+        input_(contraction, b.working(), lanes_, words_, weights_.scratchFloats()) {
+    if (words_.together == 1 && PackedA::isWorthCopying(c_, lanes_))
       packedA_.emplace(c_, rows_, lanes_, blockChannels_, weights_.scratchFloats());
     const int64_t floats = int64_t{schedule.blockKiB} * 256;
     const int64_t blockPixels = std::max<int64_t>(floats / input_.floatsPerColumn(), 1);
@@ -72,7 +75,7 @@ class ChannelsLastGemm {
                        {.batches = c_.batches(),
                         .pixels = c_.m(),
                         .panels = ceilDiv(c_.n(), width_),
-                        .work = c_.batches() * c_.m() * c_.k() * ceilDiv(c_.n(), lanes_),
+                        .work = c_.batches() * c_.m() * depth() * ceilDiv(c_.n(), lanes_),
                         .granule = rows_,
                         .share = schedule.share,
                         .block = blockPixels});
@@ -102,6 +105,9 @@ class ChannelsLastGemm {
     Size panels;
   };
 
+  // K, in which bytes count by the steps that they take.
+  Size depth() const { return words_.areBytes() ? channels_ * words_.parts * product(c_.taps()) : c_.k(); }
+
   // For the accumulators of one panel.
   Size keptFloats() const {
     return ((blocksOfK_ == 1 ? 0 : division_.mostPixels) + std::max(rows_, kShortTile)) * width_;
@@ -112,7 +118,7 @@ class ChannelsLastGemm {
 
   // Whether B is contiguous along a long N. It then comes from memory fastest in wide, shallow cache blocks.
   bool hasLongRows() const {
-    return c_.weightsLieAlongN(lanes_) && !PackedB::lieInBlocks(c_, lanes_, paired_) &&
+    return c_.weightsLieAlongN(lanes_) && !PackedB::lieInBlocks(c_, lanes_, words_) &&
            !provablyLess(c_.n(), 4 * width_);
   }
 
@@ -125,7 +131,7 @@ class ChannelsLastGemm {
   // For one row of a tile, with the channels counted from the cache block's first.
   Im2col::Reader inputReader(const BlockWork& work, const Size& pixel, int row, const std::optional<Size>& number) {
     if (!packedA_) {
-      return [read = input_.reader(b_, division_.batch, pixel), first = work.own.firstChannel](
+      return [read = input_.reader(b_, division_.batch, pixel), first = work.own.firstChannel * words_.parts](
                  const Size& channel, const Shape& tap) { return read(first + channel, tap); };
     }
     const Size local = pixel - division_.firstPixel;
@@ -191,10 +197,10 @@ class ChannelsLastGemm {
                      .width = width_,
                      .scalar = [&](int row, const Size& step, const Shape& tap) { return inputs[row](step, tap); },
                      .vector = [&](int v, const Size& step, const Shape& tap) { return weights[v](step, tap); },
-                     .multiplyAdd = multiplyAdd_};
+                     .words = words_};
     if (blocksOfK_ != 1) tile.resume = blocks_.resumes(b_, work.blockOfK, blockChannels_);
     // A tile with a long K has the time to fetch what its own epilogue needs. Otherwise it does so for the next tile.
-    if (const bool hasTime = !provablyLess(c_.k(), kLongTile); hasTime || number) {
+    if (const bool hasTime = !provablyLess(depth(), kLongTile); hasTime || number) {
       b_.ifLess(blocksOfK_ - 2, work.blockOfK, [&] {
         prefetchResults(hasTime ? first : first + rows, rows, (work.own.firstVector + panel * vectors_) * lanes_);
       });
@@ -202,7 +208,7 @@ class ChannelsLastGemm {
     if (number) {
       tile.prefetch = [&](const Size& step) {
         // A cache line has the channels of four calls, which take a quarter of the next tile's rows each.
-        for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && provablyLess(c_.k(), kShortK); ++i) {
+        for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && provablyLess(depth(), kShortK); ++i) {
           input_.prefetch(b_, division_.batch, first + rows + b_.name(step / 4 % 4) * each + i,
                           work.own.firstChannel + step);
         }
@@ -234,7 +240,7 @@ class ChannelsLastGemm {
         });
       });
     };
-    if (whole && blocksOfK_ == 1 && hasShortEpilogue(c_.kernel())) {
+    if (whole && blocksOfK_ == 1 && hasShortEpilogue(c_.kernel(), words_.areBytes())) {
       for (int v = 0; v < vectors_; ++v) column(v, [&](int row) { return accumulators[row * vectors_ + v]; });
       return;
     }
@@ -253,9 +259,8 @@ class ChannelsLastGemm {
   const int vectors_;
   const int lanes_;
   const int width_;
-  const bool paired_;
-  const MultiplyAdd multiplyAdd_;
-  const Size channels_;  // With `paired_`, it counts pairs of channels.
+  const Words words_;
+  const Size channels_;  // It counts words.
   const PartialTotals blocks_;
   const int64_t blockChannels_;
   const Size blocksOfK_;
@@ -271,7 +276,8 @@ Grid lowerChannelsLast(Builder& b, const Site& site, const Schedule& schedule) {
   const Machine& machine = site.machine;
   const Contraction contraction(site);
   const auto tiled = [&] { return ChannelsLastGemm(b, contraction, machine, schedule).emit(); };
-  if (PackedB::lieInBlocks(contraction, machine.isa.lanes, multipliesPairs(contraction, machine))) return tiled();
+  const Words words(contraction, machine);
+  if (words.areBytes() || PackedB::lieInBlocks(contraction, machine.isa.lanes, words)) return tiled();
   return withGemv(b, contraction, machine, tiled);
 }
 
@@ -290,13 +296,15 @@ bool readsChannelsLast(const Contraction& contraction) {
 // Whether B's blocked layout is a reason to use this kernel. A narrow B, as in a backward pass, can look prepacked by
 // chance. That does not justify scattering a channels-first output when the input is channels-first too.
 bool suitsItsBlocks(const Contraction& contraction, const Machine& machine) {
-  const bool paired = multipliesPairs(contraction, machine);
-  return PackedB::lieInBlocks(contraction, machine.isa.lanes, paired) &&
-         (paired || ir::product(contraction.taps()) != 1 || !contraction.inputLiesAlongM(machine.isa.lanes));
+  const Words words(contraction, machine);
+  return PackedB::lieInBlocks(contraction, machine.isa.lanes, words) &&
+         (words.together > 1 || ir::product(contraction.taps()) != 1 ||
+          !contraction.inputLiesAlongM(machine.isa.lanes));
 }
 
 bool matches(const Site& site) {
   const Op op = site.node().op;
+  if (op == Op::IntegerMatmul || op == Op::IntegerConv) return true;
   if (op != Op::Matmul && op != Op::Conv) return false;
   const Contraction contraction(site);
   const bool suitsLayout = contraction.isChannelsLast() || readsChannelsLast(contraction) ||
@@ -323,7 +331,9 @@ Tiles rankedTiles(const Extents& e, const Machine& machine, bool winograd) {
   // Rows may lie a multiple of 4 KiB apart, and then share the eight ways of one set of the L1 cache.
   Tiles tiles;
   for (int vectors = 1; vectors <= 6; ++vectors) {
-    const int most = std::min((machine.isa.registers - vectors - 1) / vectors, vectors == 1 ? 12 : 8);
+    const int most =
+        std::min((machine.isa.registers - vectors - 1 - (e.needsProduct ? 1 : 0)) / vectors - (e.needsBiases ? 1 : 0),
+                 vectors == 1 ? 12 : 8);
     for (int rows = std::max(most - (winograd ? 4 : 2), 4); rows <= most; ++rows) tiles.emplace_back(rows, vectors);
   }
   std::ranges::stable_sort(tiles, {}, cost);
@@ -340,9 +350,11 @@ std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const
 
 std::string traitsOf(const Site& site, const ir::Search& /*search*/) {
   const Contraction contraction(site);
-  const bool paired = multipliesPairs(contraction, site.machine);
-  return std::string(PackedB::lieInBlocks(contraction, site.machine.isa.lanes, paired) ? " prepacked" : " packing") +
-         (paired ? " paired" : "");
+  const Words words(contraction, site.machine);
+  return std::string(PackedB::lieInBlocks(contraction, site.machine.isa.lanes, words) ? " prepacked" : " packing") +
+         (words.together == 2 ? " paired"
+          : words.parts == 2  ? " widened"
+                              : "");
 }
 
 }  // namespace
@@ -359,7 +371,8 @@ Extents extentsOf(const Contraction& contraction, const Machine& machine, bool w
   const auto count = static_cast<double>(unknown ? side * side : std::max<int64_t>(smallest(pixels), 1));
   const auto features =
       static_cast<double>(contraction.n().isConstant() ? std::max<int64_t>(contraction.n().constant(), 1) : 768);
-  return {count, std::ceil(features / machine.isa.lanes)};
+  const Words words(contraction, machine);
+  return {count, std::ceil(features / machine.isa.lanes), words.parts > 1, words.isBiased};
 }
 
 Schedule channelsLastHeuristic(const Site& site, bool winograd) {
@@ -370,15 +383,19 @@ Schedule channelsLastHeuristic(const Site& site, bool winograd) {
   const auto [rows, vectors] = rankedTiles(extents, machine, winograd).front();
   // A cache block of the weights takes a quarter of the L2 cache that such processors have, and so does the next.
   const int blockKiB = machine.isa.lanes == 16 ? 256 : 128;
-  const int depth = blockKiB * 256 / (vectors * machine.isa.lanes);
+  const Words words(contraction, machine);
+  const int depth = blockKiB * 256 / (vectors * machine.isa.lanes * words.parts);
   // A block's pixels must be enough to pay for fetching all the weights. Those that are copied should fit the L2 cache.
-  const Size strides =
-      contraction.node().op == Op::Conv ? ir::product(windowOf(contraction.kernel(), contraction.node()).strides) : 1;
+  const Size strides = isConvolution(contraction.node().op)
+                           ? ir::product(windowOf(contraction.kernel(), contraction.node()).strides)
+                           : 1;
   // They are copied in whole lines, which in three dimensions are planes.
   const int64_t line =
       contraction.taps().size() > 1 ? ir::product(std::span(contraction.node().type.shape).subspan(3)).nominal() : 1;
+  const Size channels =
+      words.areBytes() ? words.countFor(contraction.channels()) * words.parts : contraction.channels();
   const int64_t enough =
-      std::min<int64_t>(std::max(kPixelsWorthABlock, line) * (contraction.channels() * strides).nominal() / 256, 8192);
+      std::min<int64_t>(std::max(kPixelsWorthABlock, line) * (channels * strides).nominal() / 256, 8192);
   const int block =
       winograd ? 384 : std::max(ir::product(contraction.taps()) == 1 ? 1024 : 256, static_cast<int>(enough));
   return {rows, vectors, depth, block, kPixelsWorthAThread, winograd};

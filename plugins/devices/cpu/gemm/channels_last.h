@@ -15,6 +15,9 @@ inline constexpr int kPixelsWorthAThread = 80;
 struct Extents {
   double pixels;   // M, or Winograd's tiles.
   double vectors;  // N.
+  // Further registers: one for a product before it is added, and a row of them for Words::isBiased.
+  bool needsProduct;
+  bool needsBiases;
 };
 Extents extentsOf(const Contraction& contraction, const Machine& machine, bool winograd);
 

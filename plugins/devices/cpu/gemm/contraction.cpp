@@ -5,13 +5,14 @@
 namespace sol::cpu {
 
 Contraction::Contraction(const Site& site) : ContractionShape(site.kernel, site.anchor) {
-  const bool matmul = node_.op == Op::Matmul;
+  const bool matmul = isMatmul(node_.op);
   const int features = matmul ? node_.type.rank() - 1 : isGradient() ? 0 : 1;
   if (matmul) batchAxes_ = ir::axesBetween(0, static_cast<int>(shapeOf(1).size()) - 2);
   nAxes_ = {features};
   for (const int axis : kernel_.outputs().front().order) {
     if (axis >= std::ssize(batchAxes_) && axis != features) mAxes_.push_back(axis);
   }
+  if (node_.op == Op::IntegerConv) std::ranges::sort(mAxes_);  // Its only kernel counts pixels in that order.
 }
 
 bool Contraction::isChannelsLast() const {
@@ -54,7 +55,7 @@ Shape Contraction::resultAt(const Size& batch, const Size& feature, const Size& 
   Shape at(node_.type.shape.size());
   place(at, node_.type.shape, batchAxes_, batch);
   place(at, node_.type.shape, mAxes_, position);
-  place(at, node_.type.shape, nAxes_, node_.op == Op::Matmul ? feature : batch * n_ + feature);
+  place(at, node_.type.shape, nAxes_, isMatmul(node_.op) ? feature : batch * n_ + feature);
   return at;
 }
 
@@ -64,7 +65,7 @@ Shape Contraction::factorAt(int operand, Shape result, const Size& channel) cons
 }
 
 Shape Contraction::weightAt(const Size& batch, const Size& feature, const Size& channel, const Shape& tap) const {
-  if (node_.op == Op::Matmul) return factorAt(1, resultAt(batch, feature, 0), channel);
+  if (isMatmul(node_.op)) return factorAt(1, resultAt(batch, feature, 0), channel);
   if (!isGradient()) {
     Shape at{batch * n_ + feature, channel};
     at.insert(at.end(), tap.begin(), tap.end());
@@ -83,7 +84,8 @@ Shape Contraction::weightAt(const Size& batch, const Size& feature, const Size& 
 
 Value Contraction::weight(Builder& b, const Size& batch, const Size& feature, const Size& channel, const Shape& tap,
                           const Lanes& lanes) const {
-  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, feature, channel, tap), lanes), zero(b));
+  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, feature, channel, tap), lanes),
+                    zeroOf(b, 1));
 }
 
 void Contraction::prefetchWeight(Builder& b, const Size& batch, const Size& feature, const Size& channel) const {
@@ -98,7 +100,7 @@ std::optional<ir::loop::Address> Contraction::weightAddress(const Size& batch, c
 
 Shape Contraction::inputAt(const Size& batch, const Size& position, const Size& channel) const {
   Shape at = resultAt(batch, 0, position);
-  if (node_.op == Op::Matmul) return factorAt(0, at, channel);
+  if (isMatmul(node_.op)) return factorAt(0, at, channel);
   const Shape strides = windowOf(kernel_, node_).strides;
   for (size_t i = 0; i < strides.size(); ++i) at[i + 2] = at[i + 2] * strides[i];
   at[1] = batch * channels_ + channel;
@@ -109,7 +111,7 @@ Value Contraction::input(Builder& b, const Size& batch, const Size& position, co
                          const Lanes& lanes) const {
   Shape at = resultAt(batch, 0, position);
   Lanes live = lanes;
-  if (node_.op == Op::Matmul) {
+  if (isMatmul(node_.op)) {
     at = factorAt(0, at, channel);
   } else if (isGradient()) {
     Shape own(at.begin() + 2, at.end());
@@ -121,7 +123,7 @@ Value Contraction::input(Builder& b, const Size& batch, const Size& position, co
     at[1] = batch * channels_ + channel;
     std::tie(at, live) = windowSource(b, kernel_, node_, at, tap, lanes);
   }
-  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], at, live), zero(b)), lanes.count);
+  return splat(live.fill(elementOf(b, kernel_, node_.operands[0], at, live), zeroOf(b, 0)), lanes.count);
 }
 
 void Contraction::write(Builder& b, const Size& batch, const Size& feature, const Size& position, const Lanes& lanes,

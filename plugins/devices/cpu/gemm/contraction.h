@@ -43,7 +43,7 @@ class Contraction : public ir::ContractionShape {
              Value sum) const;
 
  private:
-  Value zero(Builder& b) const { return b.constant(node_.type.dtype, {}); }
+  Value zeroOf(Builder& b, int operand) const { return b.constant(kernel_[node_.operands[operand]].type.dtype, {}); }
   Shape weightAt(const Size& batch, const Size& feature, const Size& channel, const Shape& tap) const;
   // The coordinates in a matmul's operand that this element of the result reads at `channel`.
   Shape factorAt(int operand, Shape result, const Size& channel) const;

@@ -104,8 +104,9 @@ class Gemv {
     });
     const Size together = c_.channels() / kLinesAtOnce * kLinesAtOnce;
     b_.loop(0, together, kBlockSteps, [&](const Size& begin) {
-      b_.loop(begin, min(begin + kBlockSteps, together), kLinesAtOnce,
-              [&](const Size& channel) { addLines(channel, kLinesAtOnce); });
+      // Counting in runs keeps it known which lines share a word of packed weights.
+      b_.loop(b_.name(begin / kLinesAtOnce), b_.name(min(begin + kBlockSteps, together) / kLinesAtOnce), 1,
+              [&](const Size& run) { addLines(run * kLinesAtOnce, kLinesAtOnce); });
       forEachSum([&](const Size&, const Size& slot, const Lanes&) {
         storeScratch(b_, totals + slot, loadScratch(b_, totals + slot, lanes_) + loadScratch(b_, slot, lanes_));
         storeScratch(b_, slot, splat(b_.real(0), lanes_));

@@ -1,7 +1,5 @@
 #include "plugins/devices/cpu/gemm/im2col.h"
 
-#include "plugins/devices/cpu/gemm/pairs.h"
-
 namespace sol::cpu {
 namespace {
 
@@ -15,18 +13,18 @@ std::span<const Size> rest(const Shape& shape) { return std::span(shape).subspan
 
 }  // namespace
 
-Im2col::Im2col(const Contraction& contraction, DType working, int lanes, bool paired, Size scratch)
+Im2col::Im2col(const Contraction& contraction, DType working, int lanes, const Words& words, Size scratch)
     : c_(contraction),
       lanes_(lanes),
-      paired_(paired),
-      channelAxis_(contraction.node().op == Op::Conv ? 1 : contraction.node().type.rank() - 1),
-      channels_(contraction.channels() / (paired ? 2 : 1)),
+      words_(words),
+      channelAxis_(isConvolution(contraction.node().op) ? 1 : contraction.node().type.rank() - 1),
+      channels_(words.countFor(contraction.channels())),
       scratch_(std::move(scratch)) {
   const Kernel& kernel = c_.kernel();
   const NodeId input = c_.node().operands[0];
   const Shape& shape = kernel[input].type.shape;
   bool pointwise = ir::product(c_.taps()) == 1;
-  if (c_.node().op == Op::Conv) {
+  if (isConvolution(c_.node().op)) {
     const ir::Window window = windowOf(kernel, c_.node());
     const Shape outputs(c_.node().type.shape.begin() + 2, c_.node().type.shape.end());
     Shape padded;
@@ -37,15 +35,15 @@ Im2col::Im2col(const Contraction& contraction, DType working, int lanes, bool pa
     if (!pointwise) std::tie(window_, outputs_, padded_) = std::tie(window, outputs, padded);
   }
   const auto addressOf = [&](const Size& channel) {
-    return plainAddress(c_.inputAt(Size::index(0, c_.batches()), Size::index(1, c_.m()), channel * (paired ? 2 : 1)),
+    return plainAddress(c_.inputAt(Size::index(0, c_.batches()), Size::index(1, c_.m()), channel * words.together),
                         working);
   };
   // Channels that come of flattening an image would each cost divisions.
   const Size channel = Size::index(2, channels_);
   const auto [any, first, second] = std::tuple(addressOf(channel), addressOf(0), addressOf(1));
-  copied_ = !pointwise || !any || !first || !second ||
-            any->offset != first->offset + channel * (second->offset - first->offset);
-
+  inWords_ = c_.channels() % words.together == 0 && any && first && second &&
+             any->offset == first->offset + channel * (second->offset - first->offset);
+  copied_ = !pointwise || !inWords_ || words.parts > 1;
   const auto irregular = [&](size_t axis) {
     return ir::loop::probe([&](Builder& b) {
              Shape at(shape.size());
@@ -54,15 +52,16 @@ Im2col::Im2col(const Contraction& contraction, DType working, int lanes, bool pa
            })
         .irregular;
   };
-  planar_ = padded_.size() > 1 && (channels_ == 1 || irregular(shape.size() - 1) < irregular(1));
+  planar_ = padded_.size() > 1 &&
+            (c_.channels() == 1 || (channels_ == 1 && words.areBytes()) || irregular(shape.size() - 1) < irregular(1));
   const auto inVectors = [&](const Size& count) { return ceilDiv(count, lanes) * lanes; };
   if (planar_) {
     pixelStride_ = 1;
     channelStride_ = ir::product(rest(padded_)) + lanes;
-    lineFloats_ = channelStride_ * channels_;
+    lineFloats_ = channelStride_ * channels_ * words.parts;
   } else {
     // Pixels that lie a multiple of 1 KiB apart would crowd into a few sets of the cache.
-    pixelStride_ = inVectors(channels_) + (channels_ % 256 == 0 ? 16 : 0);
+    pixelStride_ = inVectors(channels_) * words.parts + (channels_ * words.parts % 256 == 0 ? 16 : 0);
     channelStride_ = 1;
     lineFloats_ = pixelStride_ * ir::product(rest(padded_));
   }
@@ -79,7 +78,7 @@ Size Im2col::scratchFloats(const Size& columns) const {
 }
 
 int64_t Im2col::floatsPerColumn() const {
-  const int64_t floats = std::max<int64_t>((channels_ * product(window_.strides)).nominal(), 1);
+  const int64_t floats = std::max<int64_t>((channels_ * words_.parts * product(window_.strides)).nominal(), 1);
   return copied_ ? floats : std::min(floats, kLongestColumn);
 }
 
@@ -98,31 +97,81 @@ Size Im2col::slotOf(const Shape& place, const Size& channel) const {
 
 std::optional<ir::loop::Address> Im2col::plainAddress(Shape at, DType working) const {
   const auto address = ir::loop::addressOf(c_.kernel(), c_.node().operands[0], at);
-  if (!paired_) return address && address->array.dtype == working ? address : std::nullopt;
-  at[channelAxis_] = at[channelAxis_] + 1;
-  return pairAddress(address, ir::loop::addressOf(c_.kernel(), c_.node().operands[0], at));
+  if (words_.together == 1) return address && address->array.dtype == working ? address : std::nullopt;
+  at[channelAxis_] = at[channelAxis_] + (words_.together - 1);
+  return words_.addressOf(address, ir::loop::addressOf(c_.kernel(), c_.node().operands[0], at));
 }
 
 Value Im2col::read(Builder& b, Shape at, const Lanes& lanes) const {
   if (const auto address = plainAddress(at, b.working())) return load(b, address->array, address->offset, lanes);
   const Value first = elementOf(b, c_.kernel(), c_.node().operands[0], at, lanes);
-  if (!paired_) return first;
+  if (words_.together == 1) return first;
   at[channelAxis_] = at[channelAxis_] + 1;
   return pairOf(first, elementOf(b, c_.kernel(), c_.node().operands[0], at, lanes));
 }
 
-Value Im2col::element(Builder& b, const Size& batch, const Shape& place, const Size& channel, Lanes lanes) const {
-  if (padded_.empty())
-    return splat(read(b, c_.inputAt(batch, place[0], channel * (paired_ ? 2 : 1)), lanes), lanes.count);
-  const NodeId input = c_.node().operands[0];
-  const Shape& shape = c_.kernel()[input].type.shape;
-  Shape at{b.name(place[0] / padded_[0], shape[0]), batch * c_.channels() + channel * (paired_ ? 2 : 1)};
+Shape Im2col::sourceOf(Builder& b, const Size& batch, const Shape& place, const Size& channel, Lanes& lanes) const {
+  if (padded_.empty()) return c_.inputAt(batch, place[0], channel);
+  const Shape& shape = c_.kernel()[c_.node().operands[0]].type.shape;
+  Shape at{b.name(place[0] / padded_[0], shape[0]), batch * c_.channels() + channel};
   for (size_t i = 0; i < place.size(); ++i) {
     at.push_back((i == 0 ? b.name(place[0] % padded_[0], padded_[0]) : place[i]) - window_.padding[i]);
     if (!provablyNonNegative(at.back())) lanes = lanes.where(b.less(-1, at.back()));
     if (!provablyLess(at.back(), shape[i + 2])) lanes = lanes.where(b.less(at.back(), shape[i + 2]));
   }
-  return splat(lanes.fill(read(b, at, lanes), b.real(0)), lanes.count);
+  return at;
+}
+
+Value Im2col::fillFor(Builder& b, const Shape& source) const {
+  if (padded_.empty()) return b.integer(DType::U8, 0);
+  const NodeId fill = c_.node().operands[2];
+  Shape at(source.size());
+  if (c_.kernel()[fill].type.shape[0] != 1) at[0] = source[0];
+  return elementOf(b, c_.kernel(), fill, at, {});
+}
+
+Value Im2col::byte(Builder& b, const Size& batch, const Shape& place, const Size& channel, const Lanes& lanes) const {
+  Lanes inside = lanes;
+  const Shape at = sourceOf(b, batch, place, channel, inside);
+  return inside.fill(elementOf(b, c_.kernel(), c_.node().operands[0], at, inside), fillFor(b, at));
+}
+
+Value Im2col::element(Builder& b, const Size& batch, const Shape& place, const Size& channel, Lanes lanes) const {
+  if (words_.areBytes() && !inWords_) {
+    std::vector<Value> bytes;
+    for (int i = 0; i < words_.together && !provablyNonNegative(i - c_.channels()); ++i) {
+      const Size own = channel * words_.together + i;
+      const Lanes exists = c_.channels() % words_.together == 0 ? Lanes() : Lanes().where(b.less(own, c_.channels()));
+      const Size clamped = b.name(min(own, c_.channels() - 1), c_.channels());
+      bytes.push_back(exists.fill(byte(b, batch, place, clamped, lanes), b.integer(DType::U8, 0)));
+    }
+    return splat(wordOf(bytes), lanes.count);
+  }
+  const Shape at = sourceOf(b, batch, place, channel * words_.together, lanes);
+  if (padded_.empty()) return splat(read(b, at, lanes), lanes.count);
+  const Value fill = words_.areBytes() ? wordOf(std::vector(words_.together, fillFor(b, at))) : b.real(0);
+  return splat(lanes.fill(read(b, at, lanes), fill), lanes.count);
+}
+
+void Im2col::copyPixel(Builder& b, const Size& batch, const Shape& place, const Size& start) const {
+  const auto put = [&](const Size& first, Value words) {
+    std::vector<Value> parts = words_.partsOfInput(words);
+    if (parts.size() == 2) parts = {zip(parts[0], parts[1], 0), zip(parts[0], parts[1], 1)};
+    for (int i = 0; i < words_.parts; ++i)
+      storeScratch(b, start + slotOf(place, first * words_.parts + i * lanes_), parts[i]);
+  };
+  if (inWords_ || !words_.areBytes()) {
+    forEachVector(b, 0, channels_, channels_, lanes_, [&](const Size& channel, const Size& first, const Lanes& lanes) {
+      put(first, element(b, batch, place, channel, lanes));
+    });
+    return;
+  }
+  const Size count = c_.channels();
+  forEachVector(b, 0, count, count, lanes_ * words_.together,
+                [&](const Size& channel, const Size& first, const Lanes& lanes) {
+                  const Value bytes = lanes.fill(byte(b, batch, place, channel, lanes), b.integer(DType::U8, 0));
+                  put(b.name(first / words_.together), regrouped(splat(bytes, lanes.count), DType::I32));
+                });
 }
 
 void Im2col::copyLine(Builder& b, const Size& batch, const Size& line) const {
@@ -131,21 +180,16 @@ void Im2col::copyLine(Builder& b, const Size& batch, const Size& line) const {
   b.loop(product(across), [&](const Size& position) {
     Shape place{line};
     for (const Size& coordinate : unflatten(position, across)) place.push_back(coordinate);
-    if (!planar_) {
-      forEachVector(b, 0, channels_, channels_, lanes_,
-                    [&](const Size& channel, const Size& first, const Lanes& lanes) {
-                      storeScratch(b, start + slotOf(place, first), element(b, batch, place, channel, lanes));
-                    });
-      return;
-    }
+    if (!planar_) return copyPixel(b, batch, place, start);
     place.emplace_back();
     b.loop(channels_, [&](const Size& channel) {
       const Size& width = padded_.back();
       forEachVector(b, 0, width, width, lanes_, [&](const Size& x, const Size& first, const Lanes& lanes) {
         place.back() = x;
-        const Value value = element(b, batch, place, channel, lanes);
+        const std::vector<Value> parts = words_.partsOfInput(element(b, batch, place, channel, lanes));
         place.back() = first;
-        storeScratch(b, start + slotOf(place, channel), value);
+        for (int i = 0; i < words_.parts; ++i)
+          storeScratch(b, start + slotOf(place, channel * words_.parts + i), parts[i]);
       });
     });
   });
@@ -162,7 +206,7 @@ void Im2col::fetch(Builder& b, const Size& batch, const Size& begin, const Size&
 void Im2col::prefetch(Builder& b, const Size& batch, const Size& column, const Size& channel) const {
   if (copied_) return;
   const auto address =
-      ir::loop::addressOf(c_.kernel(), c_.node().operands[0], c_.inputAt(batch, column, channel * (paired_ ? 2 : 1)));
+      ir::loop::addressOf(c_.kernel(), c_.node().operands[0], c_.inputAt(batch, column, channel * words_.together));
   if (address) ir::loop::prefetch(b, address->array, address->offset);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugins/devices/cpu/gemm/contraction.h"
+#include "plugins/devices/cpu/gemm/words.h"
 
 namespace sol::cpu {
 
@@ -12,8 +12,8 @@ namespace sol::cpu {
 // It copies whole "lines": all that has one coordinate along the first spatial dimension, such as a row of an image.
 class Im2col {
  public:
-  // If it is `paired`, each of its channels is a pair of the contraction's.
-  Im2col(const Contraction& contraction, DType working, int lanes, bool paired, Size scratch);
+  // Its channels are the `words`, and a Reader's are their parts.
+  Im2col(const Contraction& contraction, DType working, int lanes, const Words& words, Size scratch);
 
   // The scratch memory that a block of that many columns takes.
   Size scratchFloats(const Size& columns) const;
@@ -30,19 +30,26 @@ class Im2col {
   // The coordinates of a column's first tap in the padded input, with the batch's images one below the other.
   Shape cornerOf(const Size& column) const;
   Size slotOf(const Shape& place, const Size& channel) const;
-  // The element at that place, or zero in the padding.
+  // The input's coordinates for a place and one of the contraction's channels. It narrows `lanes` to those inside.
+  Shape sourceOf(Builder& b, const Size& batch, const Shape& place, const Size& channel, Lanes& lanes) const;
+  // What an integer convolution reads in the padding of the image at `source`.
+  Value fillFor(Builder& b, const Shape& source) const;
+  Value byte(Builder& b, const Size& batch, const Shape& place, const Size& channel, const Lanes& lanes) const;
+  // The word at that place.
   Value element(Builder& b, const Size& batch, const Shape& place, const Size& channel, Lanes lanes) const;
   // The element's address in the input, if reading it takes only a plain load.
   std::optional<ir::loop::Address> plainAddress(Shape at, DType working) const;
   Value read(Builder& b, Shape at, const Lanes& lanes) const;
+  void copyPixel(Builder& b, const Size& batch, const Shape& place, const Size& start) const;
   void copyLine(Builder& b, const Size& batch, const Size& line) const;
 
   const Contraction& c_;
   int lanes_;
-  bool paired_;
+  Words words_;
   int channelAxis_;
   Size channels_;
   Size scratch_;
+  bool inWords_;  // Whether the input has each word in one piece.
   bool copied_;
   bool planar_ = false;  // Whether a line has each channel's pixels together, as the input does.
   ir::Window window_;    // Empty for a matmul or a pointwise convolution. Each column is then a line.

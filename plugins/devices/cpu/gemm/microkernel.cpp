@@ -16,7 +16,9 @@ std::vector<Value> Microkernel::accumulators(Builder& b) const {
     });
   }
 
-  const auto multiply = [&](const Size& step, const Shape& tap) {
+  std::vector<Value> biases(words.isBiased ? vectors : 0);
+  for (Value& bias : biases) bias = b.variable(splat(b.real(0), lanes));
+  const auto multiplyPart = [&](const Size& step, const Shape& tap) {
     const Size line = panel + (step * product(taps) + flatten(tap, taps)) * width;
     std::vector<Value> columns;
     columns.reserve(vectors);
@@ -26,9 +28,14 @@ std::vector<Value> Microkernel::accumulators(Builder& b) const {
       const Value factor = scalar(row, step, tap);
       for (int v = 0; v < vectors; ++v) {
         const Value sum = accumulators[row * vectors + v];
-        b.assign(sum, multiplyAdd(factor, columns[v], b.read(sum)));
+        b.assign(sum, words.multiplyAdd(factor, columns[v], b.read(sum)));
       }
     }
+    for (size_t v = 0; v < biases.size(); ++v)
+      b.assign(biases[v], words.multiplyAdd(b.real(0), columns[v], b.read(biases[v])));
+  };
+  const auto multiply = [&](const Size& step, const Shape& tap) {
+    for (int part = 0; part < words.parts; ++part) multiplyPart(step * words.parts + part, tap);
   };
   const std::function<void(const Size&, Shape)> taken = [&](const Size& step, Shape tap) {
     if (tap.size() == taps.size()) return multiply(step, tap);
@@ -41,7 +48,7 @@ std::vector<Value> Microkernel::accumulators(Builder& b) const {
   const int together = stepsAtOnce(taps);
   // A small tile's loop is unrolled, because the loop's overhead would slow its short steps. A large tile's is not:
   // LLVM might then load the operands of several steps at once, and spill the accumulators.
-  if (rows * vectors <= kMostSumsToUnroll && together > 1 && steps % together == 0) {
+  if (rows * vectors * words.parts <= kMostSumsToUnroll && together > 1 && steps % together == 0) {
     b.loop(0, steps, together, [&](const Size& first) {
       if (prefetch) prefetch(first);
       for (int i = 0; i < together; ++i) multiply(first + i, Shape(taps.size()));
@@ -57,6 +64,8 @@ std::vector<Value> Microkernel::accumulators(Builder& b) const {
   }
 
   for (Value& sum : accumulators) sum = b.read(sum);
+  for (size_t i = 0; i < accumulators.size() && words.isBiased; ++i)
+    accumulators[i] = accumulators[i] - b.read(biases[i % vectors]);
   return accumulators;
 }
 

@@ -6,7 +6,7 @@
 // The panel and the result lie in scratch memory. Scalars are read wherever they are.
 #pragma once
 
-#include "plugins/devices/cpu/lowering/lowering.h"
+#include "plugins/devices/cpu/gemm/words.h"
 
 namespace sol::cpu {
 
@@ -24,7 +24,7 @@ struct Microkernel {
   std::optional<Value> resume;                     // Whether to add to the result, rather than start from zero.
   std::function<void(const Size& step)> prefetch;  // Called once in a few steps, if it is set.
 
-  Value (*multiplyAdd)(Value, Value, Value) = ir::loop::fma;
+  Words words;  // With two parts for each word, `scalar` and `vector` get twice the steps.
 
   void emit(Builder& b) const { store(b, accumulators(b)); }
   // Emits the loop over K, and returns the accumulators in row-major order.

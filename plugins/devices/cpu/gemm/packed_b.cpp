@@ -2,7 +2,6 @@
 
 #include "ir/loop/math.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"
-#include "plugins/devices/cpu/gemm/pairs.h"
 
 namespace sol::cpu {
 namespace {
@@ -13,34 +12,33 @@ constexpr int64_t kLongestStep = 64;
 
 // Where weights lie, with channels and taps as one position.
 struct Source {
-  enum Kind : uint8_t { Plain, Pairs, Converted };
-
   bool exists() const {
     const Size batch = Size::index(0, p.batches());
-    const Size channel = Size::index(1, p.channels() / (kind == Pairs ? 2 : 1));
+    const Size channel = Size::index(1, words.countFor(p.channels()));
     return find(batch, Size::index(2, p.n()), channel, Shape(p.taps().size())) && find(0, 0, 0, Shape(p.taps().size()));
   }
 
   std::optional<ir::loop::Address> find(const Size& batch, const Size& row, const Size& channel,
                                         const Shape& tap) const {
-    if (kind != Pairs) return p.weightAddress(batch, row, channel, tap, kind == Converted);
-    return pairAddress(p.weightAddress(batch, row, channel * 2, tap),
-                       p.weightAddress(batch, row, channel * 2 + 1, tap));
+    const auto of = [&](int place) {
+      return p.weightAddress(batch, row, channel * words.together + place, tap, converted);
+    };
+    return words.together == 1 ? of(0) : words.addressOf(of(0), of(words.together - 1));
   }
 
   // Requires exists().
   ir::loop::Address at(const Size& batch, const Size& row, const Size& position) const {
     const Size taps = product(p.taps());
-    const Size channel = position / taps * (kind == Pairs ? 2 : 1);
-    const auto found = p.weightAddress(batch, row, channel, unflatten(position % taps, p.taps()), kind == Converted);
+    const auto found =
+        p.weightAddress(batch, row, position / taps * words.together, unflatten(position % taps, p.taps()), converted);
     if (!found) fail(SOL_INTERNAL, "the weights have no address");
-    return kind == Pairs ? inPairs(*found) : *found;
+    return words.together == 1 ? *found : words.inWords(*found);
   }
 
   Size distance(const Size& row, const Size& position) const {
     return at(0, row, position).offset - at(0, 0, 0).offset;
   }
-  Size anyPosition() const { return Size::index(1, p.k() / (kind == Pairs ? 2 : 1)); }
+  Size anyPosition() const { return Size::index(1, words.countFor(p.channels()) * product(p.taps())); }
 
   // The stride along K, or 0 if that varies.
   Size step() const { return distance(0, anyPosition()) == anyPosition() * distance(0, 1) ? distance(0, 1) : 0; }
@@ -60,24 +58,29 @@ struct Source {
   }
 
   const Contraction& p;
-  Kind kind;
+  Words words;
+  bool converted = false;  // Whether casts and scales may lie between the weights and their memory.
 };
 
 }  // namespace
 
-PackedB::PackedB(const Contraction& contraction, int lanes, bool paired, int64_t vectors, int64_t channels)
+PackedB::PackedB(const Contraction& contraction, int lanes, const Words& words, int64_t vectors, int64_t channels)
     : c_(contraction),
       lanes_(lanes),
-      together_(paired ? 2 : 1),
+      words_(words),
+      together_(words.together),
       vectors_(vectors),
       channels_(channels),
       taps_(ir::product(contraction.taps()).constant()),
       // An odd number of vectors, to spread over the sets of the cache.
-      stride_((ir::ceilDiv(channels * together_ * taps_, lanes).constant() * lanes + 1) * lanes),
-      inPlace_(lieInBlocks(contraction, lanes, paired)) {}
+      stride_(
+          (ir::ceilDiv(channels * (words.areBytes() ? words.parts : together_) * taps_, lanes).constant() * lanes + 1) *
+          lanes),
+      inBlocks_(lieInBlocks(contraction, lanes, words)),
+      inPlace_(inBlocks_ && words.parts == 1) {}
 
-bool PackedB::lieInBlocks(const Contraction& p, int lanes, bool paired) {
-  const Source source{p, paired ? Source::Pairs : Source::Plain};
+bool PackedB::lieInBlocks(const Contraction& p, int lanes, const Words& words) {
+  const Source source{p, words};
   if (!p.n().isConstant() || !source.exists()) return false;
   const Size step = source.step();
   if (!step.isConstant() || step.constant() < 1 || step.constant() > kLongestStep) return false;
@@ -94,6 +97,7 @@ Size PackedB::featureOf(Builder& b, const Size& vector) const {
 
 void PackedB::fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
   if (inPlace_) return;
+  if (words_.areBytes()) return copyBytes(b, cacheBlock, vectors, channels);
   const CacheBlock single{cacheBlock.batch, cacheBlock.firstVector, cacheBlock.firstChannel * together_};
   if (c_.weightsLieAlongN(lanes_)) {
     copy(b, single, vectors, channels * together_);
@@ -101,6 +105,50 @@ void PackedB::fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vector
     b.loop(vectors, [&](const Size& vector) { turn(b, single, vector, channels * together_); });
   }
   if (together_ == 2) pairUp(b, vectors, channels);
+}
+
+void PackedB::storeWord(Builder& b, const Size& vector, const Size& channel, const Size& tap, Value word) const {
+  for (int part = 0; const Value each : words_.partsOfWeights(splat(word, lanes_)))
+    storeScratch(b, vector * stride_ + ((channel * words_.parts + part++) * taps_ + tap) * lanes_, each);
+}
+
+// Beyond the last channel the input has zeros, so any weights will do there.
+void PackedB::copyBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
+  const Source source{c_, words_};
+  b.loop(vectors, [&](const Size& vector) {
+    if (!inBlocks_ && taps_ == 1 && source.exists() && source.step() == 1)
+      return turnBytes(b, cacheBlock, vector, channels);
+    const Reader ofBlocks = inBlocks_ ? readerOfBlocks(b, cacheBlock, vector) : Reader();
+    b.loop(channels, [&](const Size& channel) {
+      b.loop(taps_, [&](const Size& position) {
+        const Shape tap = unflatten(position, c_.taps());
+        if (inBlocks_) return storeWord(b, vector, channel, position, ofBlocks(channel, tap));
+        withVector(b, featureOf(b, cacheBlock.firstVector + vector), c_.n(), lanes_,
+                   [&](const Size& row, const Size&, const Lanes& lanes) {
+                     std::vector<Value> bytes;
+                     for (const Size& own :
+                          tileRows(b, (cacheBlock.firstChannel + channel) * together_, together_, c_.channels()))
+                       bytes.push_back(c_.weight(b, cacheBlock.batch, row, own, tap, lanes));
+                     storeWord(b, vector, channel, position, wordOf(bytes));
+                   });
+      });
+    });
+  });
+}
+
+void PackedB::turnBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const {
+  const Shape rows = tileRows(b, featureOf(b, cacheBlock.firstVector + vector), lanes_, c_.n());
+  b.loop(0, channels, lanes_, [&](const Size& done) {
+    const Size lane = b.consecutive(done, channels, lanes_);
+    const Lanes lanes = channels % lanes_ == 0 ? Lanes{lanes_} : Lanes{lanes_, b.less(lane, channels)};
+    const std::vector<Value> square = transposed(ir::mapped(rows, [&](const Size& row) {
+      const auto [array, offset] = Source{c_, words_}.at(cacheBlock.batch, row, cacheBlock.firstChannel);
+      return splat(load(b, array, offset + lane, lanes), lanes_);
+    }));
+    for (int i = 0; i < lanes_; ++i)
+      b.ifLess(i, channels % lanes_ == 0 ? lanes_ : channels - done,
+               [&] { storeWord(b, vector, done + i, 0, square[i]); });
+  });
 }
 
 void PackedB::pairUp(Builder& b, const Size& vectors, const Size& pairs) const {
@@ -150,7 +198,7 @@ void PackedB::turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector,
     const bool whole = extent % lanes_ == 0 && most % lanes_ == 0;
     return std::pair(index, whole ? Lanes{lanes_} : Lanes{lanes_, b.less(index, extent)});
   };
-  if (const Source source{c_, Source::Converted};
+  if (const Source source{c_, {}, true};
       taps_ > 1 && source.exists() && source.step() != 1) {  // As channels-last weights are.
     b.loop(taps_, [&](const Size& tap) {
       b.loop(0, channels, lanes_, [&](const Size& done) {
@@ -168,27 +216,27 @@ void PackedB::turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector,
 }
 
 PackedB::Reader PackedB::reader(Builder& b, const CacheBlock& cacheBlock, const Size& vector) const {
-  const auto termOf = [this](const Size& channel, const Shape& tap) {
-    return channel * taps_ + flatten(tap, c_.taps());
+  if (inPlace_) return readerOfBlocks(b, cacheBlock, vector);
+  return [=, this, &b](const Size& channel, const Shape& tap) {
+    return loadScratch(b, vector * stride_ + (channel * taps_ + flatten(tap, c_.taps())) * lanes_, lanes_);
   };
-  if (!inPlace_) {
-    return [=, this, &b](const Size& channel, const Shape& tap) {
-      return loadScratch(b, vector * stride_ + termOf(channel, tap) * lanes_, lanes_);
-    };
-  }
+}
+
+PackedB::Reader PackedB::readerOfBlocks(Builder& b, const CacheBlock& cacheBlock, const Size& vector) const {
   const Size first = featureOf(b, cacheBlock.firstVector + vector);
-  const Source source{c_, together_ == 2 ? Source::Pairs : Source::Plain};
+  const Source source{c_, words_};
   const ir::loop::Address start = source.at(cacheBlock.batch, first, cacheBlock.firstChannel * taps_);
   const Size lane = b.consecutive(0, lanes_, lanes_);
   const Size base = b.name(start.offset) + lane;
   const Lanes lanes = source.hasWholeVectors(lanes_) ? Lanes{lanes_} : Lanes{lanes_, b.less(first + lane, c_.n())};
-  return [=, &b, step = source.step()](const Size& channel, const Shape& tap) {
-    return ir::loop::convert(load(b, start.array, base + termOf(channel, tap) * step, lanes), b.working());
+  return [=, this, &b, step = source.step()](const Size& channel, const Shape& tap) {
+    return ir::loop::convert(load(b, start.array, base + (channel * taps_ + flatten(tap, c_.taps())) * step, lanes),
+                             b.working());
   };
 }
 
 double PackedB::linesPerChannel(int vectors) const {
-  const Source source{c_, Source::Converted};
+  const Source source{c_, {}, true};
   if (!source.exists()) return 0;
   return static_cast<double>(taps_ * together_ * vectors * lanes_ * bytesOf(source.at(0, 0, 0).array.dtype)) /
          kLineBytes;
@@ -197,23 +245,23 @@ double PackedB::linesPerChannel(int vectors) const {
 bool PackedB::isFresh() const {
   constexpr int64_t kCachedBytes = 2 << 20;
   if (!inPlace_) return false;
-  const ir::loop::Array array = Source{c_, together_ == 2 ? Source::Pairs : Source::Plain}.at(0, 0, 0).array;
+  const ir::loop::Array array = Source{c_, words_}.at(0, 0, 0).array;
   return !c_.kernel().inputs().at(array.buffer).parameter &&
          provablyLess(array.elements * bytesOf(array.dtype), kCachedBytes);
 }
 
 void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const {
-  const bool pairs = inPlace_ && together_ == 2;
-  const Source source{c_, pairs ? Source::Pairs : Source::Converted};
+  const bool inWords = inBlocks_ && together_ > 1;
+  const Source source = inWords ? Source{c_, words_} : Source{c_, {}, true};
   if (!source.exists() || isFresh()) return;
-  const int64_t terms = taps_ * (pairs ? 1 : together_);
+  const int64_t terms = taps_ * (inWords ? 1 : together_);
   const ir::loop::Address start =
       source.at(cacheBlock.batch, cacheBlock.firstVector * lanes_, cacheBlock.firstChannel * terms);
   // The cache block lies in runs of memory: one for each feature, for each block of features, or for each term.
   const Size step = source.step();
   Size run = channels_ * terms;
   Size spacing = source.distance(1, 0);
-  if (inPlace_ && step.constant() < vectors_ * lanes_) {
+  if (inBlocks_ && step.constant() < vectors_ * lanes_) {
     run = run * step;
     spacing = source.distance(step, 0);
   } else if (spacing == 1) {

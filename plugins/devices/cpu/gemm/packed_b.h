@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plugins/devices/cpu/gemm/contraction.h"
+#include "plugins/devices/cpu/gemm/words.h"
 
 namespace sol::cpu {
 
@@ -16,11 +16,11 @@ class PackedB {
     Size firstChannel;
   };
 
-  // A cache block has at most `vectors` and `channels`. If they are `paired`, each channel is a pair of the
-  // contraction's.
-  PackedB(const Contraction& contraction, int lanes, bool paired, int64_t vectors, int64_t channels);
+  // A cache block has at most `vectors` and `channels`. Those count `words`, and a Reader's count their parts.
+  PackedB(const Contraction& contraction, int lanes, const Words& words, int64_t vectors, int64_t channels);
 
-  static bool lieInBlocks(const Contraction& contraction, int lanes, bool paired);
+  static bool lieInBlocks(const Contraction& contraction, int lanes, const Words& words);
+
   Size scratchFloats() const { return inPlace_ ? 0 : vectors_ * stride_; }
 
   // Packs a cache block, unless B is read in place. Vectors past the end of N repeat the last one.
@@ -42,15 +42,21 @@ class PackedB {
   // These two pack B that is contiguous along N, or by transposing it. Their channels are single ones, never pairs.
   void copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
   void turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
+  void copyBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
+  void turnBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
+  void storeWord(Builder& b, const Size& vector, const Size& channel, const Size& tap, Value word) const;
+  Reader readerOfBlocks(Builder& b, const CacheBlock& cacheBlock, const Size& vector) const;
   void pairUp(Builder& b, const Size& vectors, const Size& pairs) const;
 
   const Contraction& c_;
   int lanes_;
-  int together_;  // 2 if channels are paired, and otherwise 1.
+  Words words_;
+  int together_;
   int64_t vectors_;
   int64_t channels_;
   int64_t taps_;
   int64_t stride_;  // From one packed vector's weights to the next's.
+  bool inBlocks_;
   bool inPlace_;
 };
 

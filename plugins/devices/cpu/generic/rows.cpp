@@ -47,6 +47,7 @@ class Row {
   }
 
   Value fold(Op op, DType dtype, const Term& term) const {
+    if (isFloat(dtype) && (op == Op::Max || op == Op::Min)) return extreme(op, dtype, term);
     const Value neutral = splat(b_.constant(dtype, identityOf(op, dtype)), lanes());
     const int64_t chunk = kPartialSteps * along_.lanes;
     const bool widens = op == Op::Add && dtype == DType::F32 && !provablyLess(length(), chunk + 1);
@@ -72,6 +73,21 @@ class Row {
   Value kept(const Size& slot, int count) const { return loadScratch(b_, slot, count); }
 
  private:
+  // NaN is tracked apart, which leaves a single instruction between one step and the next.
+  Value extreme(Op op, DType dtype, const Term& term) const {
+    const Value neutral = splat(b_.constant(dtype, identityOf(op, dtype)), lanes());
+    const Value best = b_.variable(neutral);
+    const Value unordered = b_.variable(neutral);
+    visit([&](const Shape& at, const Lanes& active, const Size& slot) {
+      const Value next = active.fill(term(at, active, slot), neutral);
+      const Value before = b_.read(best);
+      b_.assign(best, select(op == Op::Max ? less(before, next) : less(next, before), next, before));
+      b_.assign(unordered, select(equal(next, next), b_.read(unordered), next));
+    });
+    const Value whole = compute(op, {b_.read(best), b_.read(unordered)});
+    return along_.lanes > 1 ? horizontal(op, whole) : whole;
+  }
+
   Size pieces() const { return product(pick(along_.shape, along_.outer)); }
   Size pieceLength() const { return product(pick(along_.shape, along_.inner)); }
   Size slotsOfPiece() const { return ceilDiv(pieceLength(), along_.lanes) * lanes(); }

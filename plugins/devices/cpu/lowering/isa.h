@@ -6,6 +6,23 @@
 
 namespace sol::cpu {
 
+// An extension with dot products of four bytes. Without one, bytes are widened to 16 bits and multiplied in pairs,
+// since x86's older instruction for bytes saturates.
+struct ByteExtension {
+  std::string_view name;  // As runtime/host/processor.h has it.
+  std::string_view base;  // The `needs` of the Isas that it extends.
+  std::string_view features;
+  bool mixesSigns;  // Whether it multiplies u8 by i8, rather than only i8 by i8.
+};
+
+// The better one for a base comes first.
+inline constexpr auto kByteExtensions = std::to_array<ByteExtension>({
+    {"avx512-vnni", "avx512", "+avx512vnni", true},
+    {"avx2-vnni", "avx2", "+avxvnni", true},
+    {"i8mm", "neon", "+i8mm,+dotprod", true},
+    {"dotprod", "neon", "+dotprod", false},
+});
+
 struct Isa {
   std::string_view name;
   std::string_view device;
@@ -38,6 +55,11 @@ inline constexpr auto kIsas = std::to_array<Isa>({
     {"sve128", "arm64", "AArch64 with SVE of 128 bits", kArm, "generic", "+sve", "sve128", 4, 32},
     // It leaves the register x18 alone.
     {"android", "arm64", "AArch64 under Android", "aarch64-unknown-linux-android", "generic", "+neon", "neon", 4, 32},
+    // For deployment. A host has these as extensions of its own architecture.
+    {"avx512-vnni", "x86", "x86-64 with AVX-512 VNNI", kX86, "x86-64-v4", "+fast-gather", "avx512-vnni", 16, 32},
+    {"avx2-vnni", "x86", "x86-64 with AVX-VNNI", kX86, "x86-64-v3", "+fast-gather", "avx2-vnni", 8, 16},
+    {"i8mm", "arm64", "AArch64 with int8 matmuls", kArm, "generic", "+neon", "i8mm", 4, 32},
+    {"dotprod", "arm64", "AArch64 with dot products", kArm, "generic", "+neon", "dotprod", 4, 32},
     // Never chosen. They run the loops of AVX-512 and NEON on x86 machines that lack those, for tests.
     {"avx512-shaped", "x86", "", kX86, "x86-64-v3", "+fast-gather", "avx2", 16, 32},
     {"neon-shaped", "x86", "", kX86, "x86-64-v2", "", "sse4", 4, 32},

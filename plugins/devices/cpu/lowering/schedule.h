@@ -14,6 +14,7 @@ struct Machine {
   int threads;
   bool mayTransform = false;  // Whether a convolution may be computed by Winograd's method.
   bool pairsBFloat = false;   // Multiply pairs of bfloat16. An Isa without the extension emulates it, for tests.
+  const ByteExtension* bytes = nullptr;
 };
 
 // A value of `share` that no M reaches, so that threads divide N.

@@ -3,6 +3,7 @@
 
 #include "ir/core/verifier.h"
 #include "ir/wire/serialize.h"
+#include "plugins/frameworks/common/calibration.h"
 #include "plugins/frameworks/common/channels_first.h"
 #include "plugins/frameworks/common/segment/scope.h"
 #include "sdk/export.h"
@@ -125,7 +126,8 @@ std::string parse(std::string_view bytes) try {
       Refusals refusals;
       const ir::Graph graph = Translation(sizes, segment).run(refusals);
       if (!refusals.empty()) return refusedGraph(refusals);
-      if (!sizes.renumber([](size_t, int) { return true; })) return toBytes(withChannelsFirst(graph));
+      if (!sizes.renumber([](size_t, int) { return true; }))
+        return toBytes(withCalibration(withChannelsFirst(graph), segment));
     } catch (const Respecialized&) {
       continue;
     }

@@ -1,6 +1,7 @@
 // Convolutions and pools.
 #include <algorithm>
 
+#include "ir/library/integers.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -57,7 +58,9 @@ Value placesOf(Call& c, Value x, Sweep sweep, bool columnMajor) {
 Results maxPool(Call& c) {
   const Value x = isFloat(c[0].dtype()) ? c[0] : cast(c[0], DType::F32);
   const bool columnMajor = c.flag("storage_order");
-  Results results = cast(pooled(c, Op::PoolMax, x, poolOf(c)), c[0].dtype());
+  const auto largest = [&](Value image) { return pooled(c, Op::PoolMax, image, poolOf(c)); };
+  // Codes are stored as u8.
+  Results results = c[0].dtype() == DType::I8 ? asSigned(largest(asUnsigned(c[0]))) : largest(c[0]);
   if (c.results > 1) results.push_back(placesOf(c, x, poolOf(c), columnMajor));
   return results;
 }

@@ -54,7 +54,7 @@ enum : uint8_t {
 };
 }
 namespace tensor {
-enum : uint8_t { kDims = 1, kType = 2, kName = 8 };
+enum : uint8_t { kDims = 1, kType = 2, kIntegers = 5, kName = 8, kRaw = 9 };
 }
 
 bool isAmong(std::string_view word, std::string_view words) {
@@ -65,6 +65,13 @@ std::string domainOf(std::string_view given) { return std::string(given == "ai.o
 
 std::string signatureOf(std::string_view domain, std::string_view name, std::string_view overload) {
   return fmt::format("{}:{}:{}", domainOf(domain), name, overload);
+}
+
+// Of a tensor of bytes or smaller integers. False if its data is in another file.
+bool hasOnlyZeros(const Message& given) {
+  const auto isZero = [](auto element) { return element == 0; };
+  if (given.has(tensor::kRaw)) return std::ranges::all_of(given.bytes(tensor::kRaw), isZero);
+  return given.has(tensor::kIntegers) && std::ranges::all_of(given.integers(tensor::kIntegers), isZero);
 }
 
 Json realsIn(const std::string& bytes) {
@@ -149,6 +156,7 @@ int Conversion::store(const Message& given, const std::string& name, bool isWeig
   const ElementType type = elementType(given.integer(tensor::kType));
   const std::vector<int64_t> shape = given.integers(tensor::kDims);
   if (type.isCoded()) codings_[values_] = type.name;
+  if (!isFloat(type.dtype()) && !replaceable_.contains(name) && hasOnlyZeros(given)) zeros_.insert(values_);
   weights_[values_] = stored_.size();
   // Exporters store the constants in formulas as weights without dimensions.
   stored_.push_back({{"id", values_},
@@ -182,6 +190,7 @@ Json Conversion::run(const Message& whole) {
   std::set<std::string> defaults;
   for (const Message& weight : main.messages(graph::kInitializers)) defaults.insert(weight.text(tensor::kName));
   for (const Message& info : main.messages(graph::kInputs)) {
+    replaceable_.insert(info.text(1));
     if (!defaults.contains(info.text(1)))
       program["inputs"].push_back(portOf(info, scope.names[info.text(1)] = values_++, true));
   }
@@ -238,7 +247,7 @@ void Conversion::addNodes(Scope& scope, const std::vector<Message>& nodes) {
     if (function != functions_.end()) {
       out = call(scope, use, function->second);
     } else if (!domain.empty() || use.op.find('.') != std::string::npos) {
-      out = emit(scope, fmt::format("{}::{}", domain, use.op), use.name, use.in, use.results);
+      out = addExtension(scope, use, domain);
     } else if (version < kOldestOpset || version > kNewestOpset) {
       fail(SOL_UNSUPPORTED, "it has opset {}, and SOL reads {} to {}; onnx.version_converter may help", version,
            kOldestOpset, kNewestOpset);
@@ -305,7 +314,7 @@ Json Conversion::attributesOf(Use& use) {
 void Conversion::followTypes(const Use& use, const Ids& out, Json& attributes) {
   const auto codingAt = [&](size_t i) { return codings_.contains(use.at(i)) ? codings_[use.at(i)] : ""; };
   std::string result;
-  if (isAmong(use.op, "Cast CastLike DequantizeLinear")) {
+  if (isAmong(use.op, "Cast CastLike DequantizeLinear GatherBlockQuantized")) {
     if (!codingAt(0).empty()) attributes["from"] = codingAt(0);
     if (use.op == "CastLike" && !codingAt(1).empty()) attributes["to"] = codingAt(1);
     if (attributes.contains("to")) result = attributes["to"].get<std::string>();
@@ -334,12 +343,32 @@ Ids Conversion::addOperator(Scope& scope, Use use, int64_t version) {
   for (size_t i = firstFixed; i < use.in.size(); ++i) {
     if (weights_.contains(use.in[i])) stored_[weights_[use.in[i]]]["trainable"] = false;
   }
+  dropZeroPoints(use);
   Json attributes = attributesOf(use);
   const Ids out = emit(scope, use.op, use.name, use.in, use.results);
   followTypes(use, out, attributes);
   scope.nodes->back()["attributes"] = std::move(attributes);
   scope.nodes->back()["version"] = version;
   return out;
+}
+
+// The plugin has some of ONNX Runtime's own operators. Any other is only named in the message that refuses it.
+Ids Conversion::addExtension(Scope& scope, Use use, const std::string& domain) {
+  const std::string name = fmt::format("{}::{}", domain, use.op);
+  if (domain != "com.microsoft" || isAmong(use.op, "Identity Constant"))
+    return emit(scope, name, use.name, use.in, use.results);
+  const Ids out = addOperator(scope, std::move(use), kNewestOpset);
+  scope.nodes->back()["op"] = name;
+  return out;
+}
+
+// Weights whose zero points are known to be 0 need no sums of their inputs.
+void Conversion::dropZeroPoints(Use& use) const {
+  const size_t position = use.op == "DequantizeLinear"                                              ? 2
+                          : isAmong(use.op, "MatMulInteger ConvInteger DynamicQuantizeMatMul")      ? 3
+                          : isAmong(use.op, "QLinearConv QLinearMatMul QGemm MatMulIntegerToFloat") ? 5
+                                                                                                    : use.in.size();
+  if (zeros_.contains(use.at(position))) use.in[position] = -1;
 }
 
 Ids Conversion::emit(Scope& scope, const std::string& op, const std::string& name, const Ids& in, size_t results,

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "plugins/frameworks/onnx/reader/tensors.h"
 
@@ -58,6 +59,8 @@ class Conversion {
   Ids call(Scope& scope, const Use& use, const Message& function);
   int constantOf(const Use& use);
   Ids addOperator(Scope& scope, Use use, int64_t version);
+  Ids addExtension(Scope& scope, Use use, const std::string& domain);
+  void dropZeroPoints(Use& use) const;
   Json attributesOf(Use& use);
   void followTypes(const Use& use, const Ids& out, Json& attributes);
   Ids emit(Scope& scope, const std::string& op, const std::string& name, const Ids& in, size_t results,
@@ -77,6 +80,8 @@ class Conversion {
   std::vector<Json> stored_;
   std::map<int, size_t> weights_;       // Their places among the stored tensors.
   std::map<int, std::string> codings_;  // The element types that the IR lacks.
+  std::set<std::string> replaceable_;   // The weights that a call may give other values for.
+  std::set<int> zeros_;                 // The other integer weights that are all zeros.
   int values_ = 0;
   size_t work_ = 0;
 };

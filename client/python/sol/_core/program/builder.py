@@ -90,11 +90,15 @@ class Builder:
         """`frozen` has values for some inputs, by their positions, which the program then stores."""
         frozen = frozen or {}
         arrays = self.constants | {self._inputs[position]["id"]: array for position, array in frozen.items()}
+        names = {port["id"]: port["name"] for port in self._inputs}
         text = json.dumps(
             {
                 "name": self._name,
                 "inputs": [port for position, port in enumerate(self._inputs) if position not in frozen],
-                "stored": [{"id": i, "dtype": short_name(a.dtype), "shape": a.shape} for i, a in arrays.items()],
+                "stored": [
+                    {"id": i, "name": names.get(i, ""), "dtype": short_name(a.dtype), "shape": a.shape}
+                    for i, a in arrays.items()
+                ],
                 "outputs": [{"id": value} for value in outputs],
                 "nodes": self._nodes,
             }

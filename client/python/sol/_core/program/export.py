@@ -16,6 +16,7 @@ from sol._core.trees import Form
 from sol._determinism import Determinism
 
 from .arrays import Array, short_name
+from .calibration import calibrated
 from .examples import lively
 from .refusals import Mismatch, StrictMismatch
 from .runner import Mode, WatchedRun, watched_runs
@@ -41,13 +42,14 @@ def exported_run(
     arrays = [np.require(x, requirements=["C", "A"]) for x in run.inputs]
     names = [port["name"] for port in json.loads(run.program.ports)["inputs"]]
     given = [_tensor(*each) for each in zip(names, arrays, strict=True)]
+    program = calibrated(run.program, options.quantization, config.planning.precision)
     network = _native.FrozenModel.of_program(
-        run.program, list(options.vdims), [_tensor(*each) for each in inputs], given, origins
+        program, list(options.vdims), [_tensor(*each) for each in inputs], given, origins
     )
     size = sum(x.nbytes for x, origin in zip(arrays, origins, strict=True) if origin < 0)
     size += sum(each.array[0].nbytes for each in run.program.stored)
     flags = Mode().determinism & ~Determinism.Conv_TF32 if options.determinism is None else options.determinism
-    return Exported(network, Network(run.program.framework, name, "", [], size, 0), int(flags), (run, arrays))
+    return Exported(network, Network(run.program.framework, name, "", [], size, 0), int(flags), (run, arrays, program))
 
 
 def on_lively(run: Callable[[list[Array]], Result], examples: list[Array]) -> Result:

@@ -1,6 +1,7 @@
 """Runs a program under the current settings, and gets its plans from the daemon."""
 
 import contextvars
+import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,14 +10,19 @@ from typing import Any, NamedTuple
 
 from sol import _native
 from sol._core.background import Background
-from sol._core.config import Placement, config
+from sol._core.config import Placement, Planning, config
 from sol._core.options import Options
+from sol._core.precision import Precision
+from sol._core.quantization import audit
+from sol._core.quantization.measurements import Measurement, layers_of, receiving
 from sol._core.reports import NetworkReport, report_on
 from sol._core.request import Network, Plan, Settings, request_plan
+from sol._core.tolerance import TOLERANCES
 from sol._determinism import Determinism
 
-from .arrays import Array, lent, received
-from .refusals import NotYet
+from .arrays import Array, is_float, lent, received
+from .calibration import calibrated, deliver_from
+from .refusals import Mismatch, NotYet
 
 # Maps gradients for the results to gradients for the inputs. The flag keeps the tape for another pass.
 Backward = Callable[[Sequence[Array | None], bool], list[Array | None]]
@@ -68,6 +74,16 @@ class WatchedRun(NamedTuple):
 watched_runs: contextvars.ContextVar[list[WatchedRun] | None] = contextvars.ContextVar("watched_runs", default=None)
 
 
+class _Variant(NamedTuple):
+    """The program under one set of settings."""
+
+    program: _native.Program
+    runner: _native.Runner
+    plan: Callable[..., _native.Executable | None]
+    plans: deque[Plan]
+    measured: Callable[[list[int], list[Any]], None] | None
+
+
 class Runner:
     def __init__(
         self,
@@ -85,43 +101,113 @@ class Runner:
         self._options = options
         self._live = list(live)
         self._can_wait = can_wait
-        self._runners: dict[Any, tuple[_native.Runner, deque[Plan]]] = {}
+        self._runners: dict[tuple[Planning, Mode, Precision], _Variant] = {}
+        self._audited: set[tuple[Planning, Mode]] = set()
+        self._floats: tuple[int, list[Array]] = 0, []  # The id of the latest audit's results, and those in floats.
         self._pending: dict[Any, Background[Plan]] = {}
 
     def run(
         self, inputs: Sequence[Array], wanted: Sequence[bool] = (), seed: int = 0, mode: Mode | None = None
     ) -> tuple[list[Array], Pullback | None]:
         """`wanted` says which inputs get gradients."""
-        runner, plans = self._runner(mode := mode or Mode())
-        tape = _native.Tape(list(wanted)) if any(wanted) else None
-        made = runner.run(list(map(lent, inputs)), functools.partial(self._plan, mode, plans), seed, tape)
-        results = list(map(received, made))
+        mode, precision = mode or Mode(), self._precision(any(wanted))
+        if precision.quantizes and precision.purpose == "run" and (config.planning, mode) not in self._audited:
+            results, pullback = self._audit(inputs, seed, mode, precision), None
+        else:
+            results, pullback = self._run(self._runner(mode, precision), inputs, wanted, seed)
         if (runs := watched_runs.get()) is not None and not self._is_probe:
             runs.append(WatchedRun(self._program, list(inputs), list(results)))
-        return results, None if tape is None else Pullback(runner, tape)
+        return results, pullback
+
+    def in_floats(
+        self, results: list[Array], inputs: Sequence[Array], seed: int = 0, mode: Mode | None = None
+    ) -> list[Array]:
+        """What to compare with the framework's, given the results of a run without gradients."""
+        precision, (audited, floats), self._floats = self._precision(False), self._floats, (0, [])
+        if not precision.quantizes or precision.measures:
+            return results
+        if audited == id(results):
+            return floats
+        return self._run(self._new_runner(mode or Mode(), Precision(), "run"), inputs, (), seed)[0]
 
     def compile(self, inputs: Sequence[Array], mode: Mode | None = None) -> None:
         """Compiles the plans that depend only on the inputs' shapes."""
-        runner, plans = self._runner(mode := mode or Mode())
-        runner.compile(list(map(lent, inputs)), functools.partial(self._plan, mode, plans), 0, None)
+        variant = self._runner(mode or Mode(), self._precision(False))
+        variant.runner.compile(list(map(lent, inputs)), variant.plan, 0, None)
 
     def reports(self) -> list[NetworkReport]:
         return [
-            report_on(self._name, plan, functools.partial(runner.profile, plan.executable))
-            for runner, plans in list(self._runners.values())
-            for plan in list(plans)
-            if runner.profile(plan.executable)
+            report_on(self._name, plan, functools.partial(variant.runner.profile, plan.executable))
+            for variant in list(self._runners.values())
+            for plan in list(variant.plans)
+            if variant.measured is None and variant.runner.profile(plan.executable)
         ]
 
-    def _runner(self, mode: Mode) -> tuple[_native.Runner, deque[Plan]]:
-        if (found := self._runners.get(key := (config.planning, mode))) is None:
-            runner = _native.Runner(self._program, self._live, list(self._options.vdims))
-            found = self._runners.setdefault(key, (runner, deque(maxlen=_MOST_PLANS_EXPLAINED)))
+    def _precision(self, has_gradients: bool) -> Precision:
+        precision = config.planning.precision
+        if precision.quantizes and has_gradients:
+            audit.warn_of_gradients(self._name, precision.dtype)
+        return Precision() if precision.quantizes and (has_gradients or self._is_probe) else precision
+
+    def _run(
+        self, variant: _Variant, inputs: Sequence[Array], wanted: Sequence[bool], seed: int
+    ) -> tuple[list[Array], Pullback | None]:
+        tape = _native.Tape(list(wanted)) if any(wanted) else None
+        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, tape, variant.measured)
+        return list(map(received, made)), None if tape is None else Pullback(variant.runner, tape)
+
+    def _audit(self, inputs: Sequence[Array], seed: int, mode: Mode, precision: Precision) -> list[Array]:
+        """The first run with quantized weights."""
+        own = self._runner(mode, precision)
+        results = self._run(own, inputs, (), seed)[0]
+        measurements: list[Measurement] = []
+
+        def run_for(purpose: str) -> list[Array]:
+            return self._run(self._new_runner(mode, precision, purpose, own.program), inputs, (), seed)[0]
+
+        with receiving(measurements.append):
+            floats = run_for("errors")
+        layers_of(measurements)  # For its checks.
+        fast, exact = ([x for x in each if is_float(x.dtype)] for each in (results, floats))
+        if config["verify"] and measurements:
+            plain = [x for x in run_for("plain") if is_float(x.dtype)]
+            tolerance = max((TOLERANCES.get(x.dtype.name, 0.0) for x in (*fast, *inputs)), default=0.0)
+            if fault := audit.fault_in(fast, plain, exact, tolerance):
+                raise Mismatch(f"verification failed: {fault}")
+        audit.report(self._options.quantization, self._name, precision.dtype, measurements, fast, exact)
+        self._audited.add((config.planning, mode))
+        self._floats = (id(results), floats) if config["verify"] else (0, [])
+        return results
+
+    def _runner(self, mode: Mode, precision: Precision) -> _Variant:
+        if (found := self._runners.get(key := (config.planning, mode, precision))) is None:
+            for old in [
+                old for old in self._runners if old[2].quantizes and old[2].calibrations != config.calibrations
+            ]:
+                self._runners.pop(old, None)
+            found = self._runners.setdefault(key, self._new_runner(mode, precision))
         return found
+
+    def _new_runner(
+        self, mode: Mode, precision: Precision, purpose: str | None = None, program: _native.Program | None = None
+    ) -> _Variant:
+        """With a `purpose`, it only checks another."""
+        precision = precision._replace(purpose=purpose) if purpose else precision
+        owner, plans = self._options.quantization, deque[Plan](maxlen=_MOST_PLANS_EXPLAINED)
+        program = program or calibrated(self._program, owner, precision)
+        return _Variant(
+            program,
+            _native.Runner(program, self._live, list(self._options.vdims)),
+            functools.partial(self._plan, mode, precision, purpose is not None, plans),
+            plans,
+            functools.partial(deliver_from, program, owner, precision.purpose) if precision.measures else None,
+        )
 
     def _plan(
         self,
         mode: Mode,
+        precision: Precision,
+        only_checks: bool,
         plans: deque[Plan],
         model: str,
         dimensions: list[int],
@@ -134,11 +220,12 @@ class Runner:
         settings = Settings.current(mode.threads or _default_threads(), mode.determinism if asked is None else asked)
         if mode.placement is not None and settings.placement == Placement():
             settings = Settings.current(1, settings.determinism).placed(mode.placement)
-        settings = settings.for_probes() if self._is_probe else settings
+        settings = dataclasses.replace(settings.for_probes() if self._is_probe else settings, precision=precision)
+        settings = settings.for_purpose(precision.purpose) if only_checks else settings
         network = Network(
             self._program.framework, self._name, model, dimensions, parameter_bytes, outputs, tuple(frozen)
         )
-        waits = config["wait"] or not self._can_wait
+        waits = config["wait"] or only_checks or not self._can_wait
         try:
             plan = request_plan(network, settings) if waits else self._when_ready(network, settings)
         except _native.Error as error:

@@ -56,6 +56,12 @@ class GraphBuilder:
             self.graph.parameters.add(node)
         return node
 
+    def note_holders(self) -> None:
+        for holder in self.reachable.values():
+            if type(holder) not in PLAIN_TYPES and not holder.is_inference():
+                nodes = map(self.known, tensors_in([*vars(holder).values()]))
+                self.graph.holders |= {node: weakref.ref(holder) for node in nodes if node is not None}
+
     def sizes_of(self, node: Node) -> tuple[Any, ...]:
         if node.obstacle is not None:  # No plan could get its sizes, so they are fixed from now on.
             node.variable = ()

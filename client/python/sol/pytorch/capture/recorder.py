@@ -30,7 +30,7 @@ from sol.pytorch.graph.symbolic import pinned, plain
 from sol.pytorch.graph.tracking import Checkpoints, FunctionCall, changes_the_past
 from sol.pytorch.guards.interception import observing
 
-from . import libraries, masks, randomness, recurrent
+from . import dynamic_layers, libraries, masks, randomness, recurrent
 from .builder import GraphBuilder
 from .rewrites import COMPUTATIONS, VIEWS, through_a_copy
 
@@ -196,6 +196,8 @@ class Recorder(TorchDispatchMode):
         """Records a call that the plugin takes only in another form, and returns its result. None for any other."""
         if schema.name == "aten::_pack_padded_sequence":
             return self._pack(named, run)
+        if schema.name == dynamic_layers.NAME:
+            return self._dynamic_linear(named, run)
         if schema.name in recurrent.NAMES and recurrent.drops(named):
             with self._reentered(autocast), observing(self):
                 return recurrent.layer_by_layer(func, named)
@@ -268,6 +270,18 @@ class Recorder(TorchDispatchMode):
         self._attempt(self._builder.add_measurement, named["lengths"], sizes)
         named = named | {"sizes": sizes}
         if (step := self._attempt(self._builder.begin, packing.pack, packing.PACK, named, [])) is not None:
+            self._attempt(self._finish, step, tensors_in([*named.values()]), result)
+        return result
+
+    def _dynamic_linear(self, named: dict[str, Any], run: Callable[[], Any]) -> Any:
+        result, weights = run(), dynamic_layers.weights_of(named["W_prepack"])
+        for tensor in weights.values():
+            if self._builder.known(tensor) is None:
+                node = self._builder.add_input(tensor, parameter=True)
+                self._graph.private.update([node] if tensor is not weights.get("bias") else [])
+        named = {"input": named["X"], **weights, "reduce_range": named.get("reduce_range", False)}
+        step = self._attempt(self._builder.begin, dynamic_layers.linear, dynamic_layers.SCHEMA, named, [])
+        if step is not None:
             self._attempt(self._finish, step, tensors_in([*named.values()]), result)
         return result
 

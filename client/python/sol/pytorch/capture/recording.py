@@ -260,6 +260,7 @@ def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture
     graph.lasting = graph.outputs[: {"none": 0, "state": template.held, "all": None}[config.planning.keep]]
     graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
     template.tensors = []
+    builder.note_holders()
     roots = {node.root for step in graph.steps for node in step.writes}
     written = graph.written_among(builder.inputs)
     # The writes are about to be undone, and outputs may be views of what they wrote.

@@ -181,7 +181,7 @@ class Dispatcher:
             self.turns = self.turns or Turns()
 
     def _take_turns(self, turns: Turns, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if must_stay_compiled():
+        if must_stay_compiled() or config.planning.precision.measures:
             return self._dispatch(args, kwargs)
         if (loss := turns.verdict.loss) is None:
             return turns.run(lambda: self._dispatch(args, kwargs), lambda: self.run(*args, **kwargs))

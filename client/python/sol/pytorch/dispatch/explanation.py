@@ -146,4 +146,5 @@ def explanation_of(model: Dispatcher) -> Explanation:
         times=list(filter(None, times)),
         fixed_sizes=[FixedSize(*pair) for pair in fixed.items()],
         library_calls=_listed([[step for step in each if step.schema.is_library_call] for each in steps]),
+        quantization=[*model.options.quantization.reports.values()],
     )

@@ -31,6 +31,7 @@ from sol.pytorch.base.refusals import (
 )
 from sol.pytorch.capture.dimensions import Axis, Dimensions, Symbols
 from sol.pytorch.capture.recording import Capture, Recording, record
+from sol.pytorch.execute.calibration import Layers
 from sol.pytorch.execute.segment_compiler import SegmentCompiler, describe
 from sol.pytorch.execute.tuning_range import TuningRange
 from sol.pytorch.graph.graph import Graph
@@ -71,7 +72,7 @@ class Tracer:
         self._run = run
         self._options = options
         self._is_timed = is_timed
-        self._compiler = SegmentCompiler(name, takes_multiples=True)
+        self._compiler = SegmentCompiler(name, takes_multiples=True, layers=Layers(options.quantization, model))
         self._range = TuningRange()
         self._budget = RecordingBudget()
         self._carried: Carried | None = None
@@ -133,7 +134,7 @@ class Tracer:
         return served
 
     def _is_due(self, kind: Kind) -> bool:
-        return self._is_timed and kind.verdict.is_due()
+        return self._is_timed and kind.verdict.is_due() and not config.planning.precision.measures
 
     def _prepare(self, call: Call) -> None:
         call = call.on_host()
@@ -166,7 +167,7 @@ class Tracer:
         key = call.key, current_mode(), config.planning
         if (kind := self.kinds.get(key)) is None:
             kind = self.kinds.setdefault(key, Kind(Dimensions(self._options.vdims, self.changing)))
-            for oldest in list(self.kinds)[:-_MOST_KINDS]:
+            for oldest in [*list(self.kinds)[:-_MOST_KINDS], *filter(_is_outdated, list(self.kinds))]:
                 self.kinds.pop(oldest, None)
         return kind
 
@@ -174,7 +175,7 @@ class Tracer:
         self, kind: Kind, call: Call, specializations: list[Specialization]
     ) -> tuple[Specialization, Any] | None:
         for specialization in specializations:
-            if not specialization.applies_to(call) or not (specialization.verified or not config["verify"]):
+            if not specialization.applies_to(call) or (not specialization.verified and _checks_first_runs()):
                 continue
             if specialization.compiled.lacking and config["strict"]:
                 raise Unsupported(f"it needs PyTorch for {describe(specialization.compiled.lacking[0])}")
@@ -292,7 +293,7 @@ class Tracer:
         return first
 
     def _serve(self, kind: Kind, call: Call, recording: Recording) -> tuple[Specialization, Any]:
-        if (capture := recording.capture) is not None and config["verify"]:
+        if (capture := recording.capture) is not None and _checks_first_runs():
             for specialization in [each for each in kind.specializations if not each.verified]:
                 if served := self._check(kind, specialization, call, recording, capture):
                     return served
@@ -399,8 +400,19 @@ class Tracer:
         self._budget.spend()
 
 
+def _is_outdated(key: Any) -> bool:
+    """Whether a calibration has been made since that kind's plans were."""
+    precision = key[-1].precision
+    return bool(precision.quantizes and precision.calibrations != config.calibrations)
+
+
 def _effects_of(recording: Recording) -> list[torch.Tensor]:
     return [*Call((recording.result,), {}).tensors, *recording.journal.written()]
+
+
+def _checks_first_runs() -> bool:
+    """A quantized plan's is measured even if it is not verified."""
+    return bool(config["verify"]) or config.planning.precision.quantizes
 
 
 def _waits() -> bool:

@@ -3,6 +3,7 @@
 import functools
 import operator
 import weakref
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -17,10 +18,15 @@ from sol.pytorch.graph.trace import Trace
 _version_of = operator.attrgetter("_version")
 
 
-def frozen_inputs(graph: Graph, segment: Segment, trace: Trace) -> tuple[int, ...]:
-    """The positions of the frozen inputs: unwritten weights, and scalars. A plan with gradients has none."""
+def frozen_inputs(graph: Graph, segment: Segment, trace: Trace, freezes: bool) -> tuple[int, ...]:
+    """The positions of the frozen inputs: unwritten weights, and scalars. A plan with gradients has none.
+
+    Unless it `freezes`, they are only the weights that no one but SOL can reach.
+    """
     if any(step.tracked for step in segment.steps):
         return ()
+    if not freezes:
+        return tuple(position for position, node in enumerate(segment.inputs) if node in graph.private)
     written = {node.root for step in graph.steps for node in step.writes}
     if graph.gpu is not None:  # To compare these with copies, each call would have to wait for the GPU.
         written |= {node.root for step in segment.steps for node in _statistics_of(step)}
@@ -45,7 +51,7 @@ class PrepackCache:
         self._numbers: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
 
     def intern(self, number: torch.Tensor) -> torch.Tensor:
-        return self._numbers.setdefault((number.dtype, repr(number.item())), number)
+        return self._numbers.setdefault((number.dtype, repr(number.tolist())), number)
 
     def clear(self) -> None:
         """Drops all results, after a change that PyTorch's version counters do not show."""
@@ -58,10 +64,20 @@ class Frozen:
     """One launch's prepacked weights. They are made again once a source has changed.
 
     Version counters show most changes. They miss an update of running statistics, so vectors are compared with copies.
-    They also miss a fused optimizer's step, so a hook reports every optimizer's steps.
+    They also miss a fused optimizer's step, so a hook reports every optimizer's steps. A write to a tensor subclass
+    counts only for that, and not for the tensors that it holds.
     """
 
-    def __init__(self, executable: _native.Executable, cache: PrepackCache) -> None:
+    def __init__(
+        self,
+        executable: _native.Executable,
+        cache: PrepackCache,
+        holders: Mapping[int, weakref.ref[torch.Tensor]],
+        accepts: Callable[[list[torch.Tensor]], bool] | None,
+    ) -> None:
+        """`holders` is as in Graph, but by the inputs' positions. `accepts` says whether the plan suits new weights."""
+        self._accepts = accepts
+        self._holders = holders
         self._executable = executable
         self.cache = cache
         self.storages: set[int] = set()  # The addresses of its sources' memory.
@@ -85,6 +101,8 @@ class Frozen:
         if self._counted is None:
             self._counted = [position for position in self._positions if not inputs[position].is_inference()]
         versions = list(map(_version_of, map(inputs.__getitem__, self._counted)))
+        if self._holders:
+            versions = self._with_holders(self._counted, versions)
         seen = versions, list(map(torch.Tensor.data_ptr, map(inputs.__getitem__, self._positions)))
         if (state := self._state) is not None and state.seen == seen and state.vectors.unchanged():
             return state.prepacked
@@ -92,6 +110,8 @@ class Frozen:
         if any(user._has_stale_vectors() for user in list(self.cache.users)):
             self.cache.clear()
         self.forget()
+        if self._accepts is not None and not self._accepts(inputs):
+            return None
         counts = dict(zip(self._counted, versions, strict=True))
         if (prepacked := self._executable.prepack(inputs, allocator, counts, self.cache.results)) is None:
             return None
@@ -100,6 +120,13 @@ class Frozen:
         vectors = _native.Contents([(t.data_ptr(), t.nbytes) for t in sources if t.is_cpu and t.ndim <= 1])
         self._state = _State(seen, prepacked, sources, vectors)
         return prepacked
+
+    def _with_holders(self, counted: list[int], versions: list[int]) -> list[int]:
+        holders = [self._holders[position]() if position in self._holders else None for position in counted]
+        with torch._C.DisableTorchFunctionSubclass():
+            return [
+                own + (0 if holder is None else holder._version) for own, holder in zip(versions, holders, strict=True)
+            ]
 
     def _has_stale_vectors(self) -> bool:
         if (state := self._state) is None:

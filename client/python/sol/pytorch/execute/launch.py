@@ -1,5 +1,9 @@
 """Runs one segment's plan."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from sol import _native
@@ -19,15 +23,36 @@ from sol.pytorch.graph.replay import Values
 from sol.pytorch.graph.trace import Trace
 
 from .allocators import offloading_allocator, zero_copy_allocator
+from .calibration import Hooks
 from .frozen import Frozen, PrepackCache
 
 _ALIGNMENT = 16
 
 
+Execute = Callable[..., list[Any] | None]
+
+
+def _measuring(
+    execute: Execute, measured: Callable[..., None], count: int, inputs: list[torch.Tensor], *args: Any, **kwargs: Any
+) -> list[Any] | None:
+    if (outputs := execute(inputs, *args, **kwargs)) is None:
+        return None
+    measured(inputs, outputs[count:])
+    return outputs[:count]
+
+
 class Launch:
     def __init__(
-        self, name: str, graph: Graph, segment: Segment, plan: Plan, trace: Trace, cache: PrepackCache
+        self,
+        name: str,
+        graph: Graph,
+        segment: Segment,
+        plan: Plan,
+        trace: Trace,
+        cache: PrepackCache,
+        hooks: Hooks,
     ) -> None:
+        self._hooks = hooks
         self.segment = segment
         self.symbols = trace.axes
         self._name, self._graph, self._cache = name, graph, cache
@@ -58,9 +83,16 @@ class Launch:
         self.backward = None
         if len(executable.stages) > 1:
             self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys, self.allocator)
-        self.frozen = Frozen(executable, self._cache) if executable.prepacked_from else None
+        holders = {i: held for i, node in enumerate(self.segment.inputs) if (held := self._graph.holders.get(node))}
+        self.frozen = (
+            Frozen(executable, self._cache, holders, self._hooks.accepts) if executable.prepacked_from else None
+        )
         # Maps all of the plan's inputs and the allocator to its outputs, or to None if the plan does not fit them.
-        self.execute = executable.run if self.frozen is None else self.frozen.run
+        self.execute: Execute = executable.run if self.frozen is None else self.frozen.run
+        if self._hooks.measured is not None:
+            self.execute = functools.partial(
+                _measuring, self.execute, self._hooks.measured, plan.network.outputs + bool(self.flags)
+            )
         # For each output buffer, the input that the plan updates in place.
         kept = {*self.copied, *(self.backward.overwritten if self.backward else ())}
         aliases = {} if executable.copies else executable.aliases

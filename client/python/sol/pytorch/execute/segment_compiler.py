@@ -10,6 +10,7 @@ import torch
 
 from sol import _native
 from sol._core import log
+from sol._core.quantization.audit import warn_of_gradients
 from sol._core.request import Network, Plan, Settings, request_plan
 from sol.pytorch.base.index_flags import can_flag
 from sol.pytorch.base.refusals import TooManyCompiles, Unsupported
@@ -20,6 +21,7 @@ from sol.pytorch.graph.partition import Partition, Segment
 from sol.pytorch.graph.trace import Trace, is_wide
 
 from .allocators import placement_of
+from .calibration import Layers, frozen_floats
 from .compiled_graph import CompiledGraph
 from .frozen import PrepackCache, frozen_inputs
 from .launch import Launch
@@ -48,6 +50,7 @@ class SegmentCompiler:
 
     name: str
     takes_multiples: bool = False  # Whether a plan may hold only for heights, say, that are multiples of 32.
+    layers: Layers = field(default_factory=Layers)
     _plans: MutableMapping[Hashable, Plan] = field(default_factory=weakref.WeakValueDictionary)
     _recent: collections.deque[Plan] = field(default_factory=lambda: collections.deque(maxlen=_RECENT_PLANS))
     _requested: set[int] = field(default_factory=set)  # The hashes of their keys.
@@ -71,6 +74,10 @@ class SegmentCompiler:
     ) -> CompiledGraph:
         if graph.gpu is not None:
             settings = _on_gpu(settings, graph, graph.gpu)
+        if settings.precision.quantizes and any(step.tracked for step in graph.steps):
+            warn_of_gradients(self.name, settings.precision.dtype)
+            settings = settings.in_floats()
+        tensors = dict(zip(graph.inputs, inputs, strict=True))
         writes = any(node.root.step is None for step in graph.steps for node in step.writes)
         shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
         while True:
@@ -79,13 +86,19 @@ class SegmentCompiler:
             if first and (settings.strict or not any(isinstance(stage, Segment) for stage in partition.stages)):
                 raise Unsupported(f"it needs PyTorch for {describe(first)}")
             try:
-                launches = self._launches(graph, partition, symbols, settings, waiting)
+                launches = self._launches(graph, tensors, partition, symbols, settings, waiting)
                 return CompiledGraph(graph, partition, launches, inputs)
             except _Rejected:
                 continue
 
     def _launches(
-        self, graph: Graph, partition: Partition, symbols: Symbols, settings: Settings, waiting: Any
+        self,
+        graph: Graph,
+        tensors: dict[Node, torch.Tensor],
+        partition: Partition,
+        symbols: Symbols,
+        settings: Settings,
+        waiting: Any,
     ) -> dict[Segment, Launch]:
         labels: dict[Node, list[Hashable | None]] = {}
         for (position, axis), symbol in symbols.numbers.items():
@@ -93,21 +106,25 @@ class SegmentCompiler:
             labels.setdefault(node, [None] * len(node.shape))[axis] = symbol
         varying = {graph.inputs[position].shape[axis] for position, axis in symbols.numbers}
         launches: dict[Segment, Launch] = {}
-        flags_indices = False
+        flags_indices, precision = False, settings.precision
+        floats = frozen_floats(graph) if precision.quantizes else set()
+        if not precision.measures:
+            self.layers.holds_for(self.name, map(tensors.__getitem__, floats))
         for stage in partition.stages:
             if isinstance(stage, Step):
                 labels.update(_guess_labels(stage, varying, symbols.retry, partition.real_views))
                 continue
             flags_indices |= can_flag(graph.gpu) and any(map(_takes_indices, stage.steps))
-            trace = Trace(graph, stage, labels, flags_indices)
+            weights = {position: tensors[node] for position, node in enumerate(stage.inputs) if node in floats}
+            trace = Trace(graph, stage, labels, flags_indices, tables := self.layers.tables_for(weights, precision))
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
             options: dict[str, Any] = {}
             if symbols.vdims and not launches:
                 options |= {"vdims": symbols.vdims, "tentative": tentative}
             if self.takes_multiples and (spatial := sorted({n for (_, axis), n in trace.axes.items() if axis > 1})):
                 options["multiples"] = spatial
-            frozen = frozen_inputs(graph, stage, trace) if settings.freeze else ()
-            plan = self._plan(graph, stage, trace.text(**options), frozen, settings, waiting)
+            frozen = frozen_inputs(graph, stage, trace, settings.freeze or precision.quantizes)
+            plan = self._plan(graph, stage, trace.text(**options), trace.scalars, frozen, settings, waiting)
             # The plugin has worked out which sizes are in fact variable.
             buffers = [*stage.inputs, *[None] * len(trace.scalars), *stage.outputs]
             for number, buffer in enumerate(buffers):
@@ -115,11 +132,19 @@ class SegmentCompiler:
                     rows = plan.executable.variables(number)
                     labels[buffer] = [None if row < 0 else (stage, row) for row in rows]
                     varying.update(size for size, row in zip(buffer.shape, rows, strict=True) if row >= 0)
-            launches[stage] = Launch(self.name, graph, stage, plan, trace, self._cache)
+            hooks = self.layers.hooks_for(self.name, list(weights), precision, bool(tables))
+            launches[stage] = Launch(self.name, graph, stage, plan, trace, self._cache, hooks)
         return launches
 
     def _plan(
-        self, graph: Graph, segment: Segment, trace: str, frozen: tuple[int, ...], settings: Settings, waiting: Any
+        self,
+        graph: Graph,
+        segment: Segment,
+        trace: str,
+        scalars: list[torch.Tensor],
+        frozen: tuple[int, ...],
+        settings: Settings,
+        waiting: Any,
     ) -> Plan:
         key = (
             trace,
@@ -137,7 +162,11 @@ class SegmentCompiler:
             framework="pytorch",
             name=self.name,
             model=trace,
-            dimensions=[size for node in segment.inputs for size in node.shape],
+            dimensions=[
+                size
+                for shape in [x.shape for x in segment.inputs] + [tuple(x.shape) for x in scalars]
+                for size in shape
+            ],
             parameter_bytes=sum(node.nbytes for node in segment.inputs if node in graph.parameters),
             outputs=len(segment.outputs) + len(segment.updates),
             frozen=frozen,

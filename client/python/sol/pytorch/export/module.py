@@ -20,6 +20,7 @@ from sol.pytorch.base.modes import determinism
 from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import overlapping
 from sol.pytorch.capture.dimensions import Symbols
+from sol.pytorch.execute.calibration import Layers
 from sol.pytorch.execute.segment_compiler import SegmentCompiler
 from sol.pytorch.wrappers import original_of
 
@@ -156,7 +157,10 @@ def _export(methods: list[_Rehearsed], state: State) -> ExportedModule:
     for method in methods:
         with _blaming(method.title):
             watched = [method.function.model, *_state_holders(method.function, state)]
-            planner = Planner(method.function, watched, state, SegmentCompiler(method.title), settings)
+            compiler = SegmentCompiler(
+                method.title, layers=Layers(method.entry.options.quantization, method.function.model)
+            )
+            planner = Planner(method.function, watched, state, compiler, settings)
             sized.append(_sized(method, planner, tensors, names))
             sized[-1].find_batch_axes()
         for tensor, axis in sized[-1].batch_axes:

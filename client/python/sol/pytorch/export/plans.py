@@ -21,6 +21,7 @@ from sol.pytorch.execute.segment_compiler import SegmentCompiler
 from sol.pytorch.graph.graph import Node
 from sol.pytorch.graph.partition import Partition
 from sol.pytorch.guards.arguments import Call
+from sol.pytorch.verify.audit import Audit
 from sol.pytorch.verify.verification import difference, slack_for, tolerance_for
 
 from .rehearsal import Function
@@ -35,6 +36,8 @@ class Plan:
     compiled: CompiledGraph
     input_count: int
     argument_count: int
+    compiler: SegmentCompiler
+    symbols: Symbols
 
     @property
     def launch(self) -> Launch:
@@ -90,10 +93,11 @@ class Plan:
 
     def verify(self, settings: Settings) -> None:
         """Verifies on the examples, and on random inputs and state too, since a wrong plan may be right on zeros."""
+        capture, graph = self.capture, self.capture.graph
+        compiled = self._audited(settings) if settings.precision.quantizes else self.compiled
         if not config["verify"]:
             return
-        capture, graph = self.capture, self.capture.graph
-        if (results := _outcome(self.compiled, capture, capture.inputs)) is None:
+        if (results := _outcome(compiled, capture, capture.inputs)) is None:
             raise Unsupported("its plan does not hold for its own examples")
         _compare(results, capture, settings)
         generator = torch.Generator().manual_seed(0)
@@ -102,12 +106,25 @@ class Plan:
             inputs += capture.inputs[self.argument_count :]
             in_pytorch = CompiledGraph(graph, Partition(graph, set(), compiles=False), {}, inputs)
             expected = _outcome(in_pytorch, capture, inputs)
-            if expected is not None and (results := _outcome(self.compiled, capture, inputs)) is not None:
+            if expected is not None and (results := _outcome(compiled, capture, inputs)) is not None:
                 written = [inputs[place] for place in _written_places(capture)]
                 _compare(
                     results, dataclasses.replace(capture, inputs=inputs, written=written, expected=expected), settings
                 )
                 return
+
+    def _audited(self, settings: Settings) -> CompiledGraph:
+        """Checks the quantized plan on the examples, and returns one that computes in floats."""
+        audit, journal = Audit(self.compiler, self.capture, self.symbols, settings, self.capture.inputs), Journal()
+        if (outputs := audit.run_in_floats(journal)) is not None:
+            audit.keep_floats(outputs, journal)
+            audit.run_plainly(Journal())
+            outputs = self.compiled.run(self.capture.inputs, journal := Journal())
+        fault = audit.judge(outputs, tolerance_for(self.capture.graph, settings)) if outputs is not None else None
+        journal.undo()
+        if fault:
+            raise Unsupported(f"verification failed: {fault}")
+        return audit.measuring
 
     @property
     def _first_output(self) -> int:
@@ -147,7 +164,7 @@ class Planner:
     def plan(self, inputs: list[torch.Tensor], used: list[torch.Tensor], symbols: Symbols) -> Plan:
         capture, symbols = self.record(inputs, used, symbols)
         compiled = self.compiler.compile(capture.graph, capture.inputs, symbols, self.settings)
-        plan = Plan(capture, compiled, len(inputs), len(inputs) + len(used))
+        plan = Plan(capture, compiled, len(inputs), len(inputs) + len(used), self.compiler, symbols)
         _require_one_plan(plan)
         if any(map(self.state.holds, capture.inputs[plan.argument_count :])):
             raise Unsupported("it reads its state through another tensor that shares the memory")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -99,6 +100,9 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)  # By id.
     inputs: list[Node] = field(default_factory=list)  # The arguments, then parameters and constants.
     parameters: set[Node] = field(default_factory=set)
+    private: set[Node] = field(default_factory=set)  # The parameters that are SOL's own copies.
+    # The tensor subclasses that some parameters are attributes of, as codes are of a quantized tensor.
+    holders: dict[Node, weakref.ref[torch.Tensor]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     guards: Guards = field(default_factory=Guards)
     outputs: list[Node] = field(default_factory=list)

@@ -61,7 +61,7 @@ def schema_of(func: Any) -> Schema:
         if argument.alias_info is not None and argument.alias_info.is_write and argument.name not in statistics
     )
     functional = name[:-1] if written and name.endswith("_") and not name.endswith("__") else name
-    builtin = func.namespace == "aten"
+    builtin = func.namespace == "aten" or name in _TRANSLATED  # The plugin knows what some of torchao's do.
 
     def has_kernel(key: str) -> bool:
         return bool(torch._C._dispatch_has_kernel(func.name()) and func.has_kernel_for_dispatch_key(key))
@@ -74,7 +74,7 @@ def schema_of(func: Any) -> Schema:
         statistics=statistics,
         translated=(functional in _TRANSLATED or name in _VALUE_READS) and written in ((), names[:1]),
         writes_out=written == ("out",) and name in _TRANSLATED and torch.Tag.nondeterministic_seeded not in tags,
-        composite=builtin and has_kernel("CompositeImplicitAutograd"),
+        composite=func.namespace == "aten" and has_kernel("CompositeImplicitAutograd"),
         autocast_rules=frozenset(kind for kind, key in AUTOCAST_KEYS.items() if has_kernel(key.name)),
         may_share=not written and any(result.alias_info is not None for result in declared.returns),
         reads_value=name in _VALUE_READS,

@@ -35,6 +35,8 @@ _PADS = ("aten::pad", "aten::constant_pad_nd")
 
 # For each of a tensor's dimensions: None if it is fixed, or else a label that it shares only with equal dimensions.
 Labels = Mapping[Node, Sequence[Hashable | None]]
+# By the positions of calibrated weights: their layer's statistics, and whether it keeps more bits.
+Tables = Mapping[int, tuple[torch.Tensor, bool]]
 
 
 def selects_an_algorithm(operator: str, argument: str) -> bool:
@@ -96,7 +98,9 @@ def is_wide(graph: Graph) -> bool:
 class Trace:
     """One segment's trace. Tensors are renumbered, so that the segments of repeated layers have equal traces."""
 
-    def __init__(self, graph: Graph, segment: Segment, labels: Labels, flags_indices: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, segment: Segment, labels: Labels, flags_indices: bool = False, tables: Tables | None = None
+    ) -> None:
         """With `flags_indices`, the plan's last input and output are the flag that index_flags.py describes."""
         self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
         self.keys: dict[Step, int] = {}  # Which of those is the key of each step that draws random numbers.
@@ -109,6 +113,10 @@ class Trace:
         self._inputs = [self._input(node, labels.get(node, ())) for node in segment.inputs]
         self._calls = [self._call(step) for step in segment.steps]
         self._header: dict[str, Any] = {"libraries": graph.libraries} if graph.libraries else {}
+        for position, (table, keeps_bits) in (tables or {}).items():
+            entry = {"weights": position, "statistics": len(self._inputs), "keeps_bits": keeps_bits}
+            self._header.setdefault("calibration", []).append(entry)
+            self._scalar(table)
         self.flags_indices = flags_indices
         if flags_indices:
             self._header["index_flag"] = self._scalar(torch.ones((), dtype=torch.bool, device="cpu"))["id"]
@@ -173,7 +181,8 @@ class Trace:
     def _scalar(self, tensor: torch.Tensor) -> dict[str, Any]:
         self.scalars.append(tensor)
         number = self._id(len(self.scalars))
-        self._inputs.append({"id": number, "dtype": DTYPES[tensor.dtype], "shape": [], "order": [], "parameter": True})
+        layout = {"shape": list(tensor.shape), "order": list(range(tensor.ndim))}
+        self._inputs.append({"id": number, "dtype": DTYPES[tensor.dtype], **layout, "parameter": True})
         return {"id": number, "number": True}
 
     def _argument(self, value: Any, step: Step, name: str) -> Any:

@@ -1,0 +1,77 @@
+#include "plugins/devices/cpu/gemm/words.h"
+#include <utility>
+
+namespace sol::cpu {
+namespace {
+
+using ir::loop::Factors;
+
+Value bitsOf(Value x) { return bitcast(x, DType::U32); }
+Value evenOf(Value pair) { return bitcast(bitsOf(pair) << 16, DType::F32); }
+Value oddOf(Value pair) { return bitcast(bitsOf(pair) >> 16 << 16, DType::F32); }
+
+template <Factors kFactors>
+Value dotOf(Value input, Value weights, Value sum) {
+  return dot(kFactors, input, weights, sum);
+}
+
+Value emulatedPairs(Value a, Value b, Value sum) { return fma(evenOf(a), evenOf(b), fma(oddOf(a), oddOf(b), sum)); }
+
+Value signedDot(Value input, Value weights, Value sum) {
+  return dot(Factors::SignedBytes, compute(Op::Xor, {input, input.builder->integer(DType::I32, 0x80808080)}), weights,
+             sum);
+}
+
+}  // namespace
+
+Words::Words(const Contraction& contraction, const Machine& machine) {
+  const std::vector<NodeId>& operands = contraction.node().operands;
+  if (contraction.node().type.dtype == DType::I32) {
+    together = 4;
+    parts = machine.bytes == nullptr ? 2 : 1;
+    isBiased = machine.bytes != nullptr && !machine.bytes->mixesSigns;
+    multiplyAdd = parts == 2 ? dotOf<Factors::Shorts> : isBiased ? signedDot : dotOf<Factors::MixedBytes>;
+  } else if (machine.pairsBFloat && contraction.channels() % 2 == 0 && holdsBFloat(contraction.kernel(), operands[0]) &&
+             holdsBFloat(contraction.kernel(), operands[1])) {
+    together = 2;
+    multiplyAdd = machine.isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
+  }
+}
+
+ir::loop::Address Words::inWords(ir::loop::Address first) const {
+  first.array.dtype = areBytes() ? DType::I32 : DType::F32;
+  first.array.elements = first.array.elements / together;
+  first.offset = first.offset / together;
+  return first;
+}
+
+std::optional<ir::loop::Address> Words::addressOf(const std::optional<ir::loop::Address>& first,
+                                                  const std::optional<ir::loop::Address>& last) const {
+  if (!first || !last || last->offset - first->offset != together - 1 || first->offset % together != 0)
+    return std::nullopt;
+  const bool fits = areBytes() ? first->array.elements % together == 0 : first->array.dtype == DType::BF16;
+  return fits ? std::optional(inWords(*first)) : std::nullopt;
+}
+
+std::vector<Value> Words::partsOfInput(Value word) const {
+  if (parts == 1) return {word};
+  const Value mask = word.builder->integer(DType::I32, 0x00ff00ff);
+  return {word & mask, word >> 8 & mask};
+}
+
+std::vector<Value> Words::partsOfWeights(Value word) const {
+  if (parts == 1) return {word};
+  const Value shorts = regrouped(word, DType::I16);
+  return {regrouped(shorts << 8 >> 8, DType::I32), regrouped(shorts >> 8, DType::I32)};
+}
+
+Value pairOf(Value even, Value odd) { return bitcast(bitsOf(even) >> 16 | bitsOf(odd), DType::F32); }
+
+Value wordOf(const std::vector<Value>& bytes) {
+  Value word = bytes.front().builder->integer(DType::I32, 0);
+  for (int shift = 0; const Value byte : bytes)
+    word = word | cast(cast(byte, DType::U8), DType::I32) << std::exchange(shift, shift + 8);
+  return word;
+}
+
+}  // namespace sol::cpu
