@@ -57,9 +57,8 @@ def calibrate(model: Callable[..., Any], batches: Iterable[Any]) -> None:
             owner.calibration = None if faults else own
         measurements: list[Measurement] = []
         _run(model, calls, precision, "errors", measurements.append)
-        kept = _keep_bits(
-            measurements, found, precision
-        )  # Weights that are not finite come first, as the likely cause.
+        # It raises first if weights are not finite, since they are the likely cause of any faults.
+        kept = _keep_bits(measurements, found, precision)
         if faults:
             raise NotFinite(f"layer {faults[0]} gets inputs that are NaN, infinite or too large to calibrate")
     except BaseException:
@@ -104,9 +103,9 @@ def _require_signals(found: dict[Quantization, Calibration]) -> None:
 
 def _keep_bits(measurements: list[Measurement], found: dict[Quantization, Calibration], precision: str) -> list[str]:
     layers = {
-        key: layer
-        for key, layer in layers_of(measurements).items()
-        if key[0] in found and key[1] in found[key[0]].statistics
+        (owner, key): layer
+        for (owner, key), layer in layers_of(measurements).items()
+        if owner in found and key in found[owner].statistics
     }
     limit = max(_OUTLYING * statistics.median([layer.error for layer in layers.values()] or [0]), _NEGLIGIBLE)
     worst = sorted(layers, key=lambda key: -layers[key].error)[: math.ceil(_MOST_KEPT * len(layers))]
