@@ -23,6 +23,7 @@ import operators
 import sequences
 from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
+from llm import figures as llm
 from quantised import figures as quantised
 from rounds import Rounds
 from summary import Targets
@@ -162,6 +163,14 @@ def benchmark_quantised(job: str, env: dict[str, str]) -> dict[str, Any]:
     return result | {"error_percent": errors["percent"], "ratios": result["ratios"] | errors["ratios"]}
 
 
+def benchmark_llm(job: str, env: dict[str, str]) -> dict[str, Any]:
+    result: dict[str, Any] = {"ratios": {}}
+    for mode in llm.modes_of(job):
+        found = run_script("llm.job", [job, mode], env)
+        result |= found | {"ratios": result["ratios"] | found["ratios"]}
+    return result
+
+
 def benchmark_starts(name: str, env: dict[str, str]) -> dict[str, Any]:
     def measure(peer: str) -> Any:
         return run_script("starts.py", [STARTS[name], peer], env)
@@ -197,6 +206,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_everyday, everyday.TARGETS
     if name in quantised.JOBS:
         return benchmark_quantised, quantised.targets(BATCHES)
+    if name in llm.JOBS:
+        return benchmark_llm, llm.TARGETS
     if name in sequences.JOBS:
         return benchmark_sequences, sequences.TARGETS
     if name == "operators":

@@ -18,6 +18,7 @@ import sol
 import summary
 from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
+from llm import figures as llm
 from measure import BATCHES, BUILD, CLUSTERS, SPEED, STARTS, benchmark, is_disturbed, kind_of, ratios_at
 from models import HELD_OUT, MODELS
 from quantised import figures as quantised
@@ -28,6 +29,7 @@ PARTS = {
     "inference": list(MODELS),
     "held-out": list(HELD_OUT),
     "quantised": quantised.JOBS,
+    "llm": llm.JOBS,
     "kernels": list(efficiency.JOBS),
     "operators": ["operators"],
     "calls": list(calls.JOBS),
@@ -66,10 +68,10 @@ def show(name: str, result: dict[str, Any]) -> int:
     figures = {figure: row for figure, row in result.items() if isinstance(row, dict) and figure != "ratios"}
     peers = list(dict.fromkeys(peer for row in figures.values() for peer in row))
     print(f"\n{name} on {result['machine']}, {result['date']}")
-    print((" " * 16 + "".join(f"{peer:>16}" for peer in peers)).rstrip())
+    print((" " * 20 + "".join(f"{peer:>16}" for peer in peers)).rstrip())
     for figure, row in figures.items():
         cells = (f"{row[peer]:.2f}" if peer in row else "" for peer in peers)
-        print(f"{figure:16}" + "".join(f"{cell:>16}" for cell in cells))
+        print(f"{figure:20}" + "".join(f"{cell:>16}" for cell in cells))
     misses = show_ratios(result["ratios"], kind_of(name)[1])
     if is_disturbed(result):
         print(f"  DISTURBED: the host took {result['stolen']:.0%} of the processors' time; --resume measures it again")

@@ -1,4 +1,4 @@
-sol_library(sol_conformance cases.cpp edges.cpp integers.cpp networks.cpp parser.cpp random_graph.cpp harness.cpp
+sol_library(sol_conformance cases.cpp decoding.cpp edges.cpp integers.cpp networks.cpp parser.cpp random_graph.cpp harness.cpp
             structure.cpp suite.cpp training.cpp)
 target_link_libraries(sol_conformance PUBLIC sol_ir sol_host)
 

@@ -362,7 +362,7 @@ std::vector<Case> allCases() {
   Cases cases;
   for (const auto add :
        {addDTypes, addFunctions, addRows, addSerial, addProducts, addConvolutions, addRounded, addChains, addAttention,
-        addGradients, addStructureCases, addTrainingCases, addIntegerCases, addRandom})
+        addGradients, addStructureCases, addTrainingCases, addIntegerCases, addDecodingCases, addRandom})
     add(cases);
   return cases;
 }

@@ -3,6 +3,7 @@
 
 #include "conformance/convolutions.h"
 #include "conformance/suite.h"
+#include "ir/library/arrays.h"
 #include "ir/library/functions.h"
 #include "ir/library/layers.h"
 
@@ -124,10 +125,34 @@ void addDequantized(Cases& cases) {
   }
 }
 
+// Frozen weights with a scale for each group. With an odd seed, each of a batch chooses among three matrices.
+void addGroups(Cases& cases) {
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    const auto graph = [=] {
+      Draws draws(seed + 500);
+      const bool hasNibbles = seed % 4 == 3;
+      const int64_t depth = draws.of({1, 3}) * 64;
+      const int64_t columns = draws.of({5, 32, 70});
+      Graph made;
+      const Value bytes = addInput(made, hasNibbles ? DType::U8 : DType::I8, {3, columns, depth});
+      const Value codes = hasNibbles ? binary(Op::And, bytes, 15) : bytes;
+      const Value scales = addInput(made, DType::F32, {3, columns, depth / 64});
+      const Value stack =
+          swapLastAxes(dequantizeGroups(codes, scales, number(codes, hasNibbles ? 8 : 0), 2, 64, hasNibbles ? 4 : 0));
+      const Value own = addInput(made, DType::F32, {2, rows(), depth / 64});
+      const Value x = dequantizeGroups(addInput(made, DType::I8, {2, rows(), depth}), own, std::nullopt, 2, 64);
+      const Value choices = cast(binary(Op::And, addInput(made, DType::U8, {2}), 3), DType::I64);
+      addOutput(make(Op::Matmul, {x, seed % 2 == 1 ? lookUp(stack, 0, choices) : take(stack, 0, 1)}));
+      return made;
+    };
+    add(cases, {fmt::format("integers/groups-{}", seed), graph, {{1}, {3}, {5}, {23}}, {.frozen = {0, 1}}});
+  }
+}
+
 }  // namespace
 
 void addIntegerCases(std::vector<Case>& cases) {
-  for (const auto each : {addMatmuls, addConvolutions, addDequantized}) each(cases);
+  for (const auto each : {addMatmuls, addConvolutions, addDequantized, addGroups}) each(cases);
 }
 
 }  // namespace sol::conformance

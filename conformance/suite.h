@@ -24,6 +24,8 @@ void addStructureCases(std::vector<Case>& cases);
 void addTrainingCases(std::vector<Case>& cases);
 // Adds those that test contractions of bytes and of 4-bit weights.
 void addIntegerCases(std::vector<Case>& cases);
+// Adds those that test attention for a few queries, and the Hadamard transform.
+void addDecodingCases(std::vector<Case>& cases);
 
 // Empty if the device agrees. `draw` is as for Harness::build, and `built` is told what is about to run.
 std::string check(const Harness& harness, const Case& which, unsigned draw,

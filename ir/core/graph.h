@@ -51,6 +51,9 @@ struct Port {
   int alias = -1;
   // For a kernel's output that is only a part of its buffer. The kernel leaves the rest as it is.
   std::optional<Subarray> subarray;
+  // For an input with an alias: the network writes only elements that mean nothing to its caller yet. It may then do so
+  // before its checks have passed.
+  bool appends = false;
 };
 
 // Nodes are immutable, interned and in an order that can be run. add() refuses an ill-typed one, so no graph holds any.
@@ -63,7 +66,10 @@ class Graph {
   // These two take all of the port's fields, but for an input's `node`.
   NodeId addInput(Type type, Port port);
   void addOutput(Port port);
-  void setAlias(size_t input, int output) { inputs_.at(input).alias = output; }
+  void setAlias(size_t input, int output, bool appends = false) {
+    inputs_.at(input).alias = output;
+    inputs_.at(input).appends = appends;
+  }
   // Sets Port::texture of each input, and then of each output.
   void setTextures(std::span<const int> heights);
   // Nodes that are added after this call get this checkpoint, unless they have their own.

@@ -123,6 +123,8 @@ enum class Op : uint8_t {
   Pack,       // The identity. Unless it is decomposed, it is materialized in row-major order.
   Softmax,    // [axis]
   Normalize,  // (x, scalar epsilon) [axes...]: zero mean and unit variance.
+  // [axis]: the orthonormal Walsh-Hadamard transform, which is its own inverse. The length is a power of 2.
+  Hadamard,
   // (query, key, value, scalar scale, bias, an optional factor for each weight, optional key bounds) [nothing, or an
   // AttentionKind]. AttentionView describes the operands.
   Attention,
@@ -132,6 +134,9 @@ enum class Op : uint8_t {
   // (Attention's six operands, the output gradient, AttentionForward's two statistics, the sum of the output times its
   // gradient for each query, optional key bounds) [as Attention's]: the gradients of query, key and value.
   AttentionBackward,
+  // As Attention, for each part of AttentionView::kKeysOfPart keys by itself, and without dividing by the softmax's
+  // sum. The results are [..., queries, parts, width or 1]: the weighted values, the highest score, and that sum.
+  PartialAttention,
   // [axes...]: the sum of the squared distances from the mean, which a device can find in one pass over memory.
   ReduceSquares,
 
@@ -143,7 +148,7 @@ enum class Op : uint8_t {
   Unpack,         // (i32 words) [axis]: the eight 4-bit codes in each word, as u8. nibbleShift() gives their order.
   IntegerMatmul,  // As Matmul, of u8 by i8. The sums are i32, and wrap rather than saturate.
   IntegerConv,    // (x, weights, fill): likewise as Conv. The padding reads as `fill`, one for all or for each sample.
-  // A matmul by 4-bit weights, in which each group of K has scales of its own. GroupedMatmulView describes it.
+  // A matmul by weights of 4 or 8 bits, in which each group of K has scales of its own. GroupedMatmulView describes it.
   GroupedMatmul,
   // (weights, statistics of the layer's inputs) [1 if the layer keeps more bits]: the weights. See docs/formats.md.
   Calibrated,

@@ -12,6 +12,7 @@ std::string portText(const Port& port) {
   std::string more = port.differentiable ? " differentiable" : "";
   if (port.texture > 0) more += fmt::format(" image {}", port.texture);
   if (port.alias >= 0) more += fmt::format(" alias {}", port.alias);
+  if (port.appends) more += " appends";
   if (const auto& part = port.subarray)
     more += fmt::format(" at {} strides {} of {}", part->offset.text(), textOf(part->strides), part->elements.text());
   return text + more;
@@ -142,6 +143,7 @@ class Reader {
     found.differentiable = accept("differentiable");
     if (accept("image")) found.texture = static_cast<int>(integer());
     if (accept("alias")) found.alias = static_cast<int>(integer());
+    found.appends = accept("appends");
     if (!accept("at ")) return found;
     Subarray& part = found.subarray.emplace(Subarray{size()});
     expect("strides [");

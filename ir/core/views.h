@@ -118,25 +118,33 @@ inline bool onlyConverts(const Graph& graph, const Node& node) {
 
 // result[m][n] = the sum over the groups g of K, and over each k in g, of
 //
-//   codes[m][k] * scales[m][g] * ((weights[k][n] - kMiddle) * weightScales[g][n] + offsets[g][n])
+//   codes[m][k] * scales[m][g] * ((weights[k][n] - middle) * weightScales[g][n] + offsets[g][n])
 //
 // The weights lie in blocks of N, which is declared, and so do their scales and offsets.
+//
+// A last operand of i64[batch] may choose a matrix for each of a batch of inputs, as a mixture of experts does. The
+// matrices' blocks then follow each other, and a choice is clamped into range.
 struct GroupedMatmulView {
   enum Operand : uint8_t {
     kCodes,         // i8[..., K]
     kScales,        // f32[..., groups]
-    kCorrections,   // i32[..., groups]: -kMiddle times the sum of the group's codes.
-    kWords,         // i32[blocks, K / 8, kBlock], for Unpack.
+    kCorrections,   // i32[..., groups]: -middle times the sum of the group's codes.
+    kWords,         // Nibbles as i32[blocks, K / 8, kBlock], for Unpack. Bytes as u8[blocks, K / 4, kBlock, 4].
     kWeightScales,  // f32[blocks, groups, kBlock]
     kOffsets,       // As the weights' scales. It may be left out.
   };
   static constexpr int kBlock = 16;
-  static constexpr int kMiddle = 8;
+  static constexpr int kMiddle = 8;  // Of nibbles.
+  static constexpr int kMiddleOfBytes = 128;
   static constexpr int kGroupUnit = 32;  // Each group is a multiple of it.
 
+  const Graph& graph;
   const Node& node;
 
-  bool hasOffsets() const { return node.operands.size() > kOffsets; }
+  bool hasBytes() const { return graph[node.operands[kWords]].type.dtype == DType::U8; }
+  int middle() const { return hasBytes() ? kMiddleOfBytes : kMiddle; }
+  bool hasChoices() const { return graph[node.operands.back()].type.dtype == DType::I64; }
+  bool hasOffsets() const { return node.operands.size() - (hasChoices() ? 1 : 0) > kOffsets; }
 };
 
 enum class AttentionKind : uint8_t {
@@ -151,13 +159,14 @@ inline Shape attributesOf(AttentionKind kind) {
   return kind == AttentionKind::Plain ? Shape() : Shape{static_cast<int>(kind)};
 }
 
-// Of any of the three attention operators.
+// Of any of the attention operators.
 //
 // The key bounds are two i32 operands after all others, with one element for each query: its first key, and the key
 // after its last. Its bias is -inf outside them, so a kernel may skip those keys.
 struct AttentionView {
   // The positions of the operands. Only AttentionBackward has the last four.
   enum Operand : uint8_t { kQuery, kKey, kValue, kScale, kBias, kFactors, kOutputGradient, kPeak, kNorm, kDelta };
+  static constexpr int64_t kKeysOfPart = 256;
 
   const Node& node;
 
@@ -173,7 +182,20 @@ struct AttentionView {
 };
 
 inline bool isAttention(const Node& node) {
-  return node.op == Op::Attention || node.op == Op::AttentionForward || node.op == Op::AttentionBackward;
+  return node.op == Op::Attention || node.op == Op::AttentionForward || node.op == Op::AttentionBackward ||
+         node.op == Op::PartialAttention;
+}
+
+// Whether a gather takes whole matrices from a stack, as when a matmul chooses among the weights of several experts.
+inline bool picksWholeMatrices(const Graph& graph, const Node& node) {
+  if (node.op != Op::Gather || node.type.rank() != 3 || node.operands.size() != 4) return false;
+  const Node& choice = graph[node.operands[1]];
+  const auto staysInPlace = [&](int axis) {
+    const Node& coordinate = graph[node.operands[axis + 1]];
+    const bool isConstantAlong = choice.op == Op::Broadcast && graph[choice.operands[0]].type.shape[axis] == 1;
+    return coordinate.op == Op::Iota && axisOf(coordinate) == axis && isConstantAlong;
+  };
+  return staysInPlace(1) && staysInPlace(2);
 }
 
 }  // namespace sol::ir

@@ -50,6 +50,13 @@ Value withRank(Value x, int rank) {
   return reshape(x, shape);
 }
 
+Value inGroups(Value x, int64_t group) {
+  Shape split = x.shape();
+  split.back() = split.back() / group;
+  split.emplace_back(group);
+  return reshape(x, split);
+}
+
 // The sums of (a - za) * (b - zb), given those of a * b. The functions give those of b, and of a - za.
 Value centredSums(Value sums, Value za, Value zb, const std::function<Value()>& ofB,
                   const std::function<Value()>& ofA) {
@@ -109,12 +116,13 @@ Value dequantizeGroups(Value codes, Value scale, std::optional<Value> zero, int 
   return slice(reshape(values, padded), axis, 0, length);
 }
 
+Value rotatedInGroups(Value x, int64_t group) {
+  return reshape(make(Op::Hadamard, {inGroups(x, group)}, {x.rank()}), x.shape());
+}
+
 Value roundedInGroups(Value x, int64_t group) {
   constexpr double kLeastScale = 1e-36;
-  Shape split = x.shape();
-  split.back() = split.back() / group;
-  split.emplace_back(group);
-  const Value groups = reshape(x, split);
+  const Value groups = inGroups(x, group);
   const Value scale = reduce(Op::ReduceMax, abs(groups), {x.rank()}) / INT8_MAX;
   const Value zero = constant(*x.graph, {DType::I8, {}}, {});
   const Value codes = quantize(groups * (1 / larger(scale, kLeastScale)), number(x, 1), zero);

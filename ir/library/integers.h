@@ -37,6 +37,9 @@ Value repeated(Value x, int axis, const Size& count);
 // With scales and zero points of the codes' rank, and one of each for `group` codes along `axis`. The last group may be
 // short.
 Value dequantizeGroups(Value codes, Value scale, std::optional<Value> zero, int axis, int64_t group, int bits = 0);
+// The Hadamard transform of each `group` elements of the last axis, which that must divide. It spreads an outlier over
+// its group, and changes no product of two rotated vectors (Ashkboos et al., "QuaRot", 2024).
+Value rotatedInGroups(Value x, int64_t group);
 // `x` rounded to i8 and back, with a scale for each `group` elements of its last axis, which that must divide.
 Value roundedInGroups(Value x, int64_t group);
 

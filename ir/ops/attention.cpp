@@ -1,6 +1,8 @@
-// Scaled dot-product attention, and the pair of operators that trains it without a matrix of scores.
+// Scaled dot-product attention, the pair of operators that trains it without a matrix of scores, and its
+// form for a few queries and many keys.
 #include <cmath>
 
+#include "ir/library/arrays.h"
 #include "ir/library/functions.h"
 #include "ir/library/layers.h"
 #include "ir/ops/rows.h"
@@ -55,6 +57,17 @@ std::vector<Type> inferBackward(const Signature& s) {
   for (const size_t operand : {kPeak, kNorm, kDelta})
     s.require(s.type(operand) == perQuery(s, output.dtype), "needs its statistics for each query");
   return {s.type(kQuery), s.type(kKey), s.type(kValue)};
+}
+
+Size partsOf(const Size& keys) { return ceilDiv(keys, AttentionView::kKeysOfPart); }
+
+std::vector<Type> inferPartial(const Signature& s) {
+  s.requireAttributes(0);
+  Type sums = inferAttention(s);
+  sums.shape.insert(sums.shape.end() - 1, partsOf(s.shape(kBias).back()));
+  Type statistic = sums;
+  statistic.shape.back() = 1;
+  return {sums, statistic, statistic};
 }
 
 Value times(Value a, Value b) { return make(Op::Matmul, {a, b}); }
@@ -117,6 +130,24 @@ std::vector<Value> backward(const Node& node, const std::vector<Value>& in) {
                 [&](size_t operand) { return gradientOf(operand, in, weights, in[kOutputGradient], in[kDelta]); });
 }
 
+// A part whose scores are all -inf has that as its highest, and sums of 0.
+std::vector<Value> partial(const Node& node, const std::vector<Value>& in) {
+  const int last = in[kQuery].rank() - 1;
+  const auto inParts = [](Value x, int axis, double filling) {
+    Shape shape = x.shape();
+    const Size parts = partsOf(shape[axis]);
+    shape[axis] = AttentionView::kKeysOfPart;
+    shape.insert(shape.begin() + axis, parts);
+    return reshape(padAxis(x, axis, 0, parts * AttentionView::kKeysOfPart, number(x, filling)), shape);
+  };
+  const Value scores = inParts(maskedScores(in, AttentionKind::Plain), last, -HUGE_VAL);
+  const Value peaks = reduce(Op::ReduceMax, scores, {last + 1});
+  const Value weights = exp(scores - select(equal(peaks, -HUGE_VAL), 0, peaks));
+  const Value kept = AttentionView{node}.hasFactors() ? weights * inParts(in[kFactors], last, 0) : weights;
+  const Value sums = times(transpose(kept, last - 1, last), inParts(in[kValue], last - 1, 0));
+  return {transpose(sums, last - 1, last), peaks, reduce(Op::ReduceSum, weights, {last + 1})};
+}
+
 Value ofAttention(const Pullback& p, size_t operand) {
   return gradientOf(operand, p.in, attentionWeights(p.in, AttentionView{p.node}.kind()), p.gradient);
 }
@@ -139,6 +170,10 @@ Size keysOf(const Graph& graph, const Node& node) {
 // For each element of the first result. The forward pass has two matmuls, and the backward pass five.
 Size attentionCost(const Graph& graph, const Node& node) { return keysOf(graph, node) * 4; }
 Size backwardCost(const Graph& graph, const Node& node) { return keysOf(graph, node) * 10; }
+
+Size partialCost(const Graph& graph, const Node& node) {
+  return min(keysOf(graph, node), AttentionView::kKeysOfPart) * 4;
+}
 
 // With [batch, head, token, width], head and width stay side by side, so that merging the heads copies nothing.
 Axes attentionLayout(const Graph& graph, const Node& node, bool channelsLast) {
@@ -173,6 +208,16 @@ constexpr auto kRows = std::to_array<OpInfo>({
      .channelLayout = attentionLayout,
      .inferTuple = inferBackward,
      .decomposeTuple = backward},
+    {.op = Op::PartialAttention,
+     .name = "partial_attention",
+     .family = Family::Contraction,
+     .operands = -1,
+     .domain = Float,
+     .precision = Exempt,
+     .cost = partialCost,
+     .layout = LayoutRule::RowMajor,
+     .inferTuple = inferPartial,
+     .decomposeTuple = partial},
 });
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The operators between floats and small integers, and the matmul by 4-bit weights.
+// The operators between floats and small integers, and the matmul with scales for each group.
 #include "ir/library/arrays.h"
 #include "ir/library/integers.h"
 #include "ir/ops/rows.h"
@@ -42,25 +42,32 @@ Type inferUnpack(const Signature& s) {
 Type inferGroupedMatmul(const Signature& s) {
   using enum GroupedMatmulView::Operand;
   constexpr int kBlock = GroupedMatmulView::kBlock;
+  const GroupedMatmulView view{s.graph, s.node};
   s.requireAttributes(0);
-  s.require(s.operands() == kOffsets || s.operands() == kOffsets + 1, "wrong number of operands");
-  s.require(s.rank() >= 2 && s.type(kCodes).dtype == DType::I8 && s.type(kScales).rank() == s.rank(),
+  const int matrices = s.operands() - (view.hasChoices() ? 1 : 0);
+  s.require(matrices == kOffsets || matrices == kOffsets + 1, "wrong number of operands");
+  s.require(s.rank() >= 2 && s.type(kCodes).dtype == DType::I8 && s.type(kScales).rank() == s.rank() &&
+                s.type(kWeightScales).rank() == 3,
             "needs rows of i8");
   Type result{DType::F32, s.shape(kCodes)};
   result.shape.back() = s.declared().back();
   const int64_t depth = s.shape(kCodes).back().constant();
   const int64_t groups = s.shape(kScales).back().constant();
-  const int64_t blocks = ceilDiv(result.shape.back(), kBlock).constant();
-  s.require(groups > 0 && depth > 0 && blocks > 0 && depth % groups == 0 &&
+  const int64_t each = ceilDiv(result.shape.back(), kBlock).constant();
+  const int64_t blocks = view.hasChoices() ? s.shape(kWeightScales)[0].constant() : each;
+  s.require(groups > 0 && depth > 0 && each > 0 && blocks > 0 && blocks % each == 0 && depth % groups == 0 &&
                 depth / groups % GroupedMatmulView::kGroupUnit == 0,
             "the groups do not fit");
   Shape ofGroups = result.shape;
   ofGroups.back() = groups;
   const Type ofWeights{DType::F32, {blocks, groups, kBlock}};
+  const Type words = view.hasBytes() ? Type{DType::U8, {blocks, depth / 4, kBlock, 4}}
+                                     : Type{DType::I32, {blocks, depth / kNibblesInWord, kBlock}};
   s.require(s.type(kScales) == Type{DType::F32, ofGroups} && s.type(kCorrections) == Type{DType::I32, ofGroups} &&
-                s.type(kWords) == Type{DType::I32, {blocks, depth / kNibblesInWord, kBlock}} &&
-                s.type(kWeightScales) == ofWeights && s.type(s.operands() - 1) == ofWeights,
+                s.type(kWords) == words && s.type(kWeightScales) == ofWeights && s.type(matrices - 1) == ofWeights,
             "an operand does not fit the codes");
+  s.require(!view.hasChoices() || (s.rank() == 3 && s.shape(matrices) == Shape{result.shape[0]}),
+            "needs a choice for each of a batch of matrices");
   return result;
 }
 
@@ -93,20 +100,27 @@ Value unpackByShifts(const Node& node, const std::vector<Value>& in) {
 
 Value groupedMatmulInFloats(const Node& node, const std::vector<Value>& in) {
   using enum GroupedMatmulView::Operand;
+  constexpr int kBlock = GroupedMatmulView::kBlock;
+  const GroupedMatmulView view{*in[0].graph, node};
   const auto matrix = [&](Value blocks) {
-    const Shape& shape = blocks.shape();
-    return slice(reshape(transpose(blocks, 0, 1), {shape[1], shape[0] * shape[2]}), 1, 0, node.type.shape.back());
+    const Size each = ceilDiv(node.type.shape.back(), kBlock);
+    const Size count = blocks.shape()[0] / each;
+    const Size depth = blocks.shape()[1];
+    const Value turned = transpose(reshape(blocks, {count, each, depth, kBlock}), 1, 2);
+    const Value stack = slice(reshape(turned, {count, depth, each * kBlock}), 2, 0, node.type.shape.back());
+    return view.hasChoices() ? lookUp(stack, 0, in.back()) : take(stack, 0, 0);
   };
   const int last = node.type.rank() - 1;
-  const Size group = in[kCodes].shape().back() / in[kScales].shape().back();
+  const Size depth = in[kCodes].shape().back();
+  const Size group = depth / in[kScales].shape().back();
   const Value x = converted(in[kCodes]) * repeated(in[kScales], last, group);
-  const Value weights =
-      converted(matrix(make(Op::Unpack, {in[kWords]}, {1}))) * repeated(matrix(in[kWeightScales]), 0, group);
-  Value perCorrection = matrix(in[kWeightScales]);
-  if (GroupedMatmulView{node}.hasOffsets())
-    perCorrection = perCorrection - matrix(in[kOffsets]) / GroupedMatmulView::kMiddle;
-  return make(Op::Matmul, {x, weights}) +
-         make(Op::Matmul, {cast(in[kCorrections], DType::F32) * in[kScales], perCorrection});
+  const Value codes = view.hasBytes() ? reshape(transpose(in[kWords], 2, 3), {in[kWords].shape()[0], depth, kBlock})
+                                      : make(Op::Unpack, {in[kWords]}, {1});
+  const Value weights = matrix((converted(codes) - view.middle()) * repeated(in[kWeightScales], 1, group));
+  const Value product = make(Op::Matmul, {x, weights});
+  if (!view.hasOffsets()) return product;
+  const Value sums = cast(in[kCorrections], DType::F32) * in[kScales] / -view.middle();
+  return product + make(Op::Matmul, {sums, matrix(in[kOffsets])});
 }
 
 using In = const std::vector<Value>&;

@@ -1,4 +1,8 @@
-// Reductions, scans and scatters, which repeat one elementwise operator, and softmax and normalization.
+// Reductions, scans and scatters, which repeat one elementwise operator, and softmax, normalization and the
+// Hadamard transform.
+#include <bit>
+#include <cmath>
+
 #include "ir/library/arrays.h"
 #include "ir/library/functions.h"
 #include "ir/library/layers.h"
@@ -6,6 +10,8 @@
 
 namespace sol::ir {
 namespace {
+
+constexpr int64_t kLongestHadamard = 256;
 
 Type inferReduction(const Signature& s) {
   Type result = s.type(0);
@@ -26,6 +32,15 @@ Type inferNormalize(const Signature& s) {
 Type inferScan(const Signature& s) {
   s.requireAttributes(1);
   return inferSoftmax(s);
+}
+
+Type inferHadamard(const Signature& s) {
+  Type result = inferScan(s);
+  const Size& length = result.shape[axisOf(s.node)];
+  s.require(length.isConstant() && std::has_single_bit(static_cast<uint64_t>(length.constant())) &&
+                length.constant() <= kLongestHadamard,
+            "the length must be a small power of 2");
+  return result;
 }
 
 Type inferArgsort(const Signature& s) {
@@ -125,6 +140,23 @@ Value ofNormalize(const Pullback& p, size_t operand) {
 Value softmax(const Node& node, const std::vector<Value>& in) { return softmaxOf(in[0], axesOf(node)); }
 Value normalize(const Node& node, const std::vector<Value>& in) { return normalized(in[0], in[1], axesOf(node)); }
 
+// An element of the matrix is negative if its two coordinates have an odd number of bits in common.
+Value hadamard(const Node& node, const std::vector<Value>& in) {
+  const int axis = axisOf(node);
+  const int last = node.type.rank() - 1;
+  const Size& length = node.type.shape[axis];
+  Value bits = cast(iota(*in[0].graph, {length, length}, 0), DType::I32) &
+               cast(iota(*in[0].graph, {length, length}, 1), DType::I32);
+  for (int shift = 1; shift < length.constant(); shift *= 2)
+    bits = binary(Op::Xor, bits, binary(Op::ShiftRight, bits, shift));
+  const Value size = number(in[0], 1 / std::sqrt(static_cast<double>(length.constant())));
+  const Value matrix = select(equal(binary(Op::And, bits, 1), 0), size, -size);
+  const Value rows = withAxis(transpose(in[0], axis, last), 0);
+  return transpose(take(make(Op::Matmul, {rows, matrix}), 0, 0), axis, last);
+}
+
+Value ofHadamard(const Pullback& p, size_t /*operand*/) { return make(Op::Hadamard, {p.gradient}, p.node.attributes); }
+
 Value squares(const Node& node, const std::vector<Value>& in) {
   const Value centred = in[0] - momentsOf(in[0], axesOf(node)).mean;
   return reduce(Op::ReduceSum, centred * centred, axesOf(node));
@@ -165,6 +197,7 @@ constexpr auto kRows = std::to_array<OpInfo>({
     {Op::ArgNth, "argnth", Serial, 2, Integer, Exempt, inferArgNth, nullptr, pickFromArgsort},
     {Op::Softmax, "softmax", Reduction, 1, Float, Never, inferSoftmax, ofSoftmax, softmax},
     {Op::Normalize, "normalize", Reduction, 2, Float, Never, inferNormalize, ofNormalize, normalize},
+    {Op::Hadamard, "hadamard", Reduction, 1, Float, Exempt, inferHadamard, ofHadamard, hadamard},
     {Op::ReduceSquares, "reduce_squares", Reduction, 1, Float, Exempt, inferReduction, nullptr, squares},
 });
 

@@ -17,4 +17,11 @@ std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen) {
   return result;
 }
 
+Graph withFrozenFirst(const Graph& graph, const std::set<int>& frozen) {
+  const std::vector<bool> isFrozen = frozenNodes(graph, frozen);
+  Axes order = axesBetween(0, graph.size());
+  std::ranges::stable_partition(order, [&](NodeId id) { return isFrozen[id]; });
+  return rewrite(graph, keepNode, order);
+}
+
 }  // namespace sol::ir

@@ -71,7 +71,7 @@ Graph packLoopWeights(const Graph& graph, const DeviceTraits& device);
 Graph chooseUpdates(const Graph& graph, const DeviceTraits& device, const std::set<int>& frozen = {});
 
 // Gives attention with a mask the bounds of each query's keys. It also lets the heads that share their keys decode
-// together, as if they were the queries of one head.
+// together, as if they were the queries of one head, and cuts the many keys of a few queries into parts.
 Graph structureAttention(const Graph& graph, const DeviceTraits& device);
 
 Graph foldConstants(const Graph& graph);
@@ -107,6 +107,9 @@ Graph lowerPrecision(const Graph& graph, const Precision& precision, const Devic
 
 // Which nodes have the same value in every call, given that those inputs do.
 std::vector<bool> frozenNodes(const Graph& graph, const std::set<int>& frozen);
+
+// Puts those nodes before all others.
+Graph withFrozenFirst(const Graph& graph, const std::set<int>& frozen);
 
 // Folds frozen per-channel scales, such as batch norm's, into a contraction's frozen weights. Rounding changes.
 Graph foldScales(const Graph& graph, const std::set<int>& frozen);

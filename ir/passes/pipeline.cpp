@@ -77,7 +77,7 @@ Plan lowerInference(Graph graph, DeviceTraits device, LoweringOptions options, c
   if (!frozen.empty() && precision.weightBits == 0) graph = removeDeadCode(foldScales(graph, frozen));
   const bool hasCodes = hasNode(graph, [&](NodeId id) { return isDequantized(graph, id); });
   if (hasCodes && device.composites.contains(Op::Dequantize) && precision.purpose != Purpose::Plain) {
-    graph = tidy(multiplyIntegers(graph, frozen, device));
+    graph = tidy(mergeProducts(tidy(multiplyIntegers(graph, frozen, device)), frozen));
     device.composites.insert(Op::Pack);
   }
   // Integer contractions have only a channels-last kernel.

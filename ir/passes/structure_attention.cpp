@@ -3,6 +3,7 @@
 // them.
 #include <cmath>
 
+#include "ir/library/functions.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -12,6 +13,9 @@ using enum AttentionView::Operand;
 
 // With fewer keys, there is less to skip than it costs to find the bounds.
 constexpr int64_t kFewestKeys = 128;
+// A head with more queries has enough of them to divide among threads.
+constexpr int64_t kMostQueriesInParts = 16;
+constexpr int64_t kWidestInParts = 512;
 
 bool isMinusInfinity(const Node& node) { return node.op == Op::Constant && node.value.real == -HUGE_VAL; }
 
@@ -63,6 +67,30 @@ bool decodesInGroups(const Graph& graph, const Node& node) {
          isShared(node.operands[kValue]);
 }
 
+// With a few queries, threads divide the keys (Dao et al., "Flash-Decoding", 2023).
+Value attend(const std::vector<Value>& operands, const Node& node, const DeviceTraits& device) {
+  const AttentionKind kind = AttentionView{node}.kind();
+  const Shape& scores = operands[kBias].shape();
+  const int parts = static_cast<int>(scores.size()) - 1;
+  const auto isNarrow = [](Value x) {
+    return x.shape().back().isConstant() && provablyLess(x.shape().back(), kWidestInParts + 1);
+  };
+  const bool pays =
+      provablyLess(scores[parts - 1], kMostQueriesInParts + 1) && isNarrow(operands[kKey]) &&
+      isNarrow(operands[kValue]) &&
+      provablyLess(0, product(operands[kKey].shape()) * product(operands[kValue].shape()) * scores[parts - 1]) &&
+      !provablyLess(scores[parts], AttentionView::kKeysOfPart + 1);
+  if (!pays || kind == AttentionKind::Causal || !device.composites.contains(Op::PartialAttention))
+    return make(Op::Attention, operands, node.attributes);
+  const std::vector<Value> results = resultsOf(make(Op::PartialAttention, operands));
+  const Value highest = reduce(Op::ReduceMax, results[1], {parts});
+  const Value seesNone = equal(highest, -HUGE_VAL);
+  const Value weights = exp(results[1] - select(seesNone, 0, highest));
+  Value norm = 1 / reduce(Op::ReduceSum, weights * results[2], {parts});
+  if (kind == AttentionKind::Plain) norm = select(seesNone, 0, norm);
+  return take(reduce(Op::ReduceSum, results[0] * (weights * norm), {parts}), parts, 0);
+}
+
 }  // namespace
 
 Graph structureAttention(const Graph& graph, const DeviceTraits& device) {
@@ -70,15 +98,15 @@ Graph structureAttention(const Graph& graph, const DeviceTraits& device) {
     if (!isAttention(node) || !device.composites.contains(node.op)) return out.add(std::move(node));
     const bool inGroups = decodesInGroups(out, node);
     if (device.boundsAttention) addBounds(out, node);
-    if (!inGroups) return out.add(std::move(node));
+    if (node.op != Op::Attention) return out.add(std::move(node));
+    std::vector<Value> operands = mapped(node.operands, [&](NodeId id) { return Value{&out, id}; });
+    if (!inGroups) return attend(operands, node, device).id;
     const int heads = node.type.rank() - 3;
-    std::vector<Value> operands;
-    for (const NodeId id : node.operands) {
-      const Value x{&out, id};
-      const bool isShared = operands.size() == kKey || operands.size() == kValue;
-      operands.push_back(isShared ? slice(x, heads, 0, 1) : x.rank() == 0 ? x : transpose(x, heads, heads + 1));
+    for (size_t i = 0; Value& x : operands) {
+      x = i == kKey || i == kValue ? slice(x, heads, 0, 1) : x.rank() == 0 ? x : transpose(x, heads, heads + 1);
+      ++i;
     }
-    return transpose(make(Op::Attention, operands, node.attributes), heads, heads + 1).id;
+    return transpose(attend(operands, node, device), heads, heads + 1).id;
   });
 }
 

@@ -18,6 +18,7 @@ void writePorts(capnp::List<wire::Port>::Builder list, const std::vector<Port>& 
     list[i].setTexture(ports[i].texture);
     fillList(list[i].initOrder(ports[i].order.size()), ports[i].order);
     list[i].setAlias(ports[i].alias);
+    list[i].setAppends(ports[i].appends);
     const std::optional<Subarray>& part = ports[i].subarray;
     if (!part) continue;
     Shape all = part->strides;
@@ -66,6 +67,7 @@ std::vector<T> lookUp(const std::vector<T>& table, capnp::List<uint32_t>::Reader
 Port readPort(wire::Port::Reader in, const std::vector<Size>& sizes, bool trusted) {
   Port port{0, vectorOf<int>(in.getOrder()), in.getParameter(), in.getDifferentiable()};
   port.alias = in.getAlias();
+  port.appends = in.getAppends();
   if (!trusted) return port;
   port.texture = in.getTexture();
   if (const Shape all = lookUp(sizes, in.getSubarray()); !all.empty())

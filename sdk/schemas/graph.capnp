@@ -60,6 +60,9 @@ struct Port {
   # Only for a kernel's output that is a part of its buffer. These sizes count elements: the part's offset, the whole
   # buffer's length, and then the part's stride along each dimension.
   subarray @6 :List(UInt32);
+  # For an input with an alias: the network writes only elements that mean nothing to its caller yet. It may then do so
+  # before its checks have passed.
+  appends @7 :Bool;
 }
 
 # A node of a model that its framework's plugin cannot translate.

@@ -10,15 +10,16 @@ from torch import nn
 import sol
 from architectures import tensors_of
 from harness import assert_matches, assert_same_training, counting, full, gradients_of
+from language_models import CONFIGS, SMALL, random_prompts
 from software_gpus import GPUS
-from test_generation import CONFIGS, SMALL, check_generation, random_prompts
+from test_generation import check_generation
 from test_models import padded_tokens
 
 pytestmark = [pytest.mark.debian, pytest.mark.slow]
 
 # PoCL takes a second to build each kernel.
 QUICKER_ON_VULKAN = ["vulkan", full("opencl")]
-DECODERS = CONFIGS | {
+DECODERS = {name: CONFIGS[name] for name in ("gpt2", "llama")} | {
     "opt": lambda: transformers.OPTConfig(
         hidden_size=64,
         ffn_dim=96,

@@ -135,6 +135,13 @@ def test_quantising(reader, blocks):
     assert re.search(pattern, reader.python(TORCH, before, blocks[0], "matches(model(example), 0.03)", COMPILED))
 
 
+@pytest.mark.full
+@showing("language-models", "generate")
+def test_a_language_model(reader, blocks):
+    after = "print(AutoTokenizer.from_pretrained(name).decode(tokens[0]))"
+    assert "Paris" in reader.python("import sol", blocks[0], after, COMPILED)
+
+
 @pytest.mark.slow
 @showing("deployment", "StaticCache")
 def test_a_library_with_methods(reader, blocks):

@@ -9,15 +9,9 @@ import transformers
 
 import sol
 from harness import assert_matches, counting, requests
+from language_models import CONFIGS, random_prompts
 
 pytestmark = pytest.mark.drop_in
-
-SMALL = {"vocab_size": 300, "bos_token_id": 1, "eos_token_id": None, "pad_token_id": 0, "initializer_range": 0.3}
-LLAMA = SMALL | {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
-CONFIGS = {
-    "gpt2": lambda: transformers.GPT2Config(n_embd=64, n_layer=2, n_head=4, **SMALL),
-    "llama": lambda: transformers.LlamaConfig(num_hidden_layers=2, **LLAMA),
-}
 
 
 @dataclasses.dataclass(slots=True)
@@ -74,14 +68,7 @@ def check_generation(model, prompts, compiles, **options):
     assert made == [compiles] + [0] * (len(made) - 1)
 
 
-def random_prompts(batch=1, padded=False):
-    for length in (5, 9, 3, 17):
-        mask = torch.ones(batch, length, dtype=torch.long)
-        mask[0, :1] = 0 if padded else 1
-        yield {"input_ids": torch.randint(2, 300, (batch, length)) * mask, "attention_mask": mask}
-
-
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_one_plan_for_prompts_and_one_for_tokens(name):
     check_generation(transformers.AutoModelForCausalLM.from_config(CONFIGS[name]()), random_prompts(), 2)
 

@@ -13,6 +13,7 @@ void bindDeployment(nanobind::module_& module);
 void bindExecution(nanobind::module_& module);
 void bindGuards(nanobind::module_& module);
 void bindMembers(nanobind::module_& module);
+void bindPatterns(nanobind::module_& module);
 void bindProfile(nanobind::module_& module);
 void bindPrograms(nanobind::module_& module);
 // Requests to the daemon, the devices that they can be for, and the counters.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 
 #include "client/python/native/bindings.h"
 
@@ -35,10 +36,11 @@ bool sameDict(PyObject* dict, PyObject* items) {
   return true;
 }
 
-bool sameItems(PyObject* sequence, PyObject* items) {
+bool sameItems(PyObject* sequence, PyObject* items, bool byIdentity = false) {
   if (PySequence_Fast_GET_SIZE(sequence) != PyTuple_GET_SIZE(items)) return false;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); ++i) {
-    if (!same(PySequence_Fast_GET_ITEM(sequence, i), PyTuple_GET_ITEM(items, i))) return false;
+    PyObject* own = PySequence_Fast_GET_ITEM(sequence, i);
+    if (own != PyTuple_GET_ITEM(items, i) && (byIdentity || !same(own, PyTuple_GET_ITEM(items, i)))) return false;
   }
   return true;
 }
@@ -69,16 +71,6 @@ bool holds(PyObject* snapshot) {
   }
 }
 
-// The version tag of a dict or a class, which changes with every write. 0 where Python keeps none.
-uint64_t versionOf(PyObject* target) {
-  if (target == nullptr) return 0;
-#if PY_VERSION_HEX < 0x030C0000
-  return reinterpret_cast<PyDictObject*>(PyType_Check(target) ? membersOf(target) : target)->ma_version_tag;
-#else
-  return PyType_Check(target) ? reinterpret_cast<PyTypeObject*>(target)->tp_version_tag : 0;
-#endif
-}
-
 // Whether Python's state still matches the snapshots. sol/_core/guards/snapshots.py describes their kinds. They stay
 // Python objects so that the garbage collector can see what they hold.
 bool snapshotsHold(const nanobind::list& snapshots) {
@@ -88,33 +80,37 @@ bool snapshotsHold(const nanobind::list& snapshots) {
   return true;
 }
 
-// A faster snapshotsHold for snapshots that are checked on every call. It skips a dict or a class whose version tag has
-// not changed.
+// The set that a probe lists, if that is all it does.
+PySetObject* setBehind(nanobind::handle probe) {
+  const nanobind::object function = nanobind::getattr(probe, "func", nanobind::none());
+  if (!function.is(nanobind::module_::import_("builtins").attr("iter"))) return nullptr;
+  const nanobind::object set = probe.attr("args")[0];
+  return PySet_CheckExact(set.ptr()) ? reinterpret_cast<PySetObject*>(set.ptr()) : nullptr;
+}
+
+std::string_view tableOf(const PySetObject* set) {
+  return {reinterpret_cast<const char*>(set->table), (set->mask + 1) * sizeof(setentry)};
+}
+
+// A faster snapshotsHold for snapshots that are checked on every call. A large model has thousands, and its weights
+// have flushed them from the caches. So most are vouched for by one word each, and the processor fetches many of those
+// at a time. Only if such a word has changed does its snapshot have to be looked at.
 class Guard {
  public:
   explicit Guard(nanobind::list snapshots) : snapshots_(std::move(snapshots)) {
-    for (const nanobind::handle whole : snapshots_) {
-      PyObject* snapshot = whole.ptr();
-      PyObject* suspenders = nullptr;
-      if (PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0)) == kUnless) {
-        suspenders = PyTuple_GET_ITEM(snapshot, 1);
-        snapshot = PyTuple_GET_ITEM(PyTuple_GET_ITEM(snapshot, 2), 0);
-      }
-      const int64_t kind = PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0));
-      const bool hasVersion = kind == kDict || kind == kItem || kind == kMembers;
-      entries_.push_back({snapshot, hasVersion ? PyTuple_GET_ITEM(snapshot, 1) : nullptr, suspenders, 0});
+    for (const nanobind::handle snapshot : snapshots_) {
+      if (!addWords(snapshot.ptr())) others_.push_back({snapshot.ptr()});
     }
   }
 
   bool holds() {
-    for (Entry& entry : entries_) {
-      const uint64_t version = versionOf(entry.versioned);
-      if (version != 0 && version == entry.version) continue;
-      if (entry.suspenders != nullptr && PyList_GET_SIZE(entry.suspenders) > 0) continue;
-      if (!python::holds(entry.snapshot)) return false;
-      entry.version = version;
+    for (size_t i = 0; i < words_.size(); ++i) {
+      const uint64_t now = valueAt(words_[i].address);
+      if (now == words_[i].expected) continue;
+      if (!python::holds(owners_[i].snapshot)) return false;
+      if (owners_[i].isVersion) words_[i].expected = now;
     }
-    return true;
+    return std::ranges::all_of(others_, holdsOther);
   }
 
   // These two show the snapshots to the garbage collector, as they may form a cycle with the guard's owner.
@@ -126,21 +122,85 @@ class Guard {
 
   static int clear(PyObject* self) {
     Guard& guard = *nanobind::inst_ptr<Guard>(self);
-    guard.entries_.clear();
+    guard.words_.clear();
+    guard.others_.clear();
     guard.snapshots_.reset();
     return 0;
   }
 
  private:
-  struct Entry {
+  struct Word {
+    const void* address;
+    uint64_t expected;
+  };
+  struct Owner {
     PyObject* snapshot;
-    PyObject* versioned;   // Its target, if that is a dict or a class.
-    PyObject* suspenders;  // Null, or a list. The snapshot is checked only while it is empty.
-    uint64_t version;
+    bool isVersion;  // Whether its word changes with every write, and never has the same value again.
+  };
+  struct Other {
+    PyObject* snapshot;
+    unsigned version = 0;  // Of a class, when the snapshot last held.
+    const PySetObject* set = nullptr;
+    std::string table;  // The set's, whose keys the snapshot keeps alive.
   };
 
+  static uint64_t valueAt(const void* address) {
+    uint64_t value = 0;
+    std::memcpy(&value, address, sizeof value);
+    return value;
+  }
+
+  static bool holdsOther(Other& other) {
+    if (other.set != nullptr && tableOf(other.set) == other.table) return true;
+    PyObject* target = PyTuple_GET_ITEM(other.snapshot, 1);
+    const bool isClass = PyLong_AsLong(PyTuple_GET_ITEM(other.snapshot, 0)) == kMembers;
+    const unsigned version =
+        isClass && PY_VERSION_HEX >= 0x030C0000 ? reinterpret_cast<PyTypeObject*>(target)->tp_version_tag : 0;
+    if (version != 0 && version == other.version) return true;
+    if (!python::holds(other.snapshot)) return false;
+    other.version = version;
+    return true;
+  }
+
+  // False if it has found no way to spare a full check.
+  bool addWords(PyObject* snapshot) {
+    PyObject* target = PyTuple_GET_ITEM(snapshot, 1);
+    PyObject* items = PyTuple_GET_ITEM(snapshot, 2);
+    const auto add = [&](const void* address, const PyObject* expected, bool isVersion = false) {
+      words_.push_back({address, std::bit_cast<uintptr_t>(expected)});
+      owners_.push_back({snapshot, isVersion});
+      return true;
+    };
+    const auto item = [&](Py_ssize_t i) { return i < PyTuple_GET_SIZE(items) ? PyTuple_GET_ITEM(items, i) : nullptr; };
+    const auto orNull = [](PyObject* value) { return value == Py_None ? nullptr : value; };
+    const int64_t kind = PyLong_AsLong(PyTuple_GET_ITEM(snapshot, 0));
+    if (kind == kDict && item(0) == nullptr) return add(&reinterpret_cast<PyDictObject*>(target)->ma_used, nullptr);
+    if (kind == kClass) return add(static_cast<const void*>(&target->ob_type), item(0));
+    if (kind == kCell) return add(static_cast<const void*>(&reinterpret_cast<PyCellObject*>(target)->ob_ref), item(0));
+    if (kind == kFunction) {
+      const auto* function = reinterpret_cast<PyFunctionObject*>(target);
+      add(static_cast<const void*>(&function->func_code), item(0));
+      add(static_cast<const void*>(&function->func_defaults), orNull(item(1)));
+      return add(static_cast<const void*>(&function->func_kwdefaults), orNull(item(2)));
+    }
+    if (const PySetObject* set = kind == kProbe ? setBehind(target) : nullptr) {
+      if (item(0) == nullptr) return add(&set->used, nullptr);
+      const bool isSame = sameItems(nanobind::tuple(nanobind::handle(target)()).ptr(), items, true);
+      if (isSame) others_.push_back({.snapshot = snapshot, .set = set, .table = std::string(tableOf(set))});
+      return isSame;
+    }
+#if PY_VERSION_HEX < 0x030C0000
+    if (kind == kDict || kind == kItem || kind == kMembers)
+      return add(&reinterpret_cast<PyDictObject*>(kind == kMembers ? membersOf(target) : target)->ma_version_tag,
+                 nullptr, true);
+#endif
+    return false;
+  }
+
   nanobind::list snapshots_;
-  std::vector<Entry> entries_;
+  std::vector<Word> words_;
+  std::vector<Owner> owners_;  // Of each word.
+  std::vector<Other> others_;
 };
 
 // A snapshot of some ranges of memory, to detect changes to them. The caller keeps that memory alive.

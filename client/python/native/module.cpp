@@ -48,6 +48,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("dtypes") = sol::python::dtypeNames();
   module.def("usable_cores", sol::usableCores);
   sol::python::bindGuards(module);
+  sol::python::bindPatterns(module);
   sol::python::bindProfile(module);
   sol::python::bindMembers(module);
   sol::python::bindRequests(module);

@@ -35,18 +35,7 @@ struct Use {
   }
 };
 
-// Such a gather only moves a base address, as when a matmul chooses among the weights of several experts.
-bool picksWholeMatrices(const Graph& graph, const Node& node) {
-  if (node.op != Op::Gather || node.type.rank() != 3 || node.operands.size() != 4) return false;
-  const Node& choice = graph[node.operands[1]];
-  const auto staysInPlace = [&](int axis) {
-    const Node& coordinate = graph[node.operands[axis + 1]];
-    const bool isConstantAlong = choice.op == Op::Broadcast && graph[choice.operands[0]].type.shape[axis] == 1;
-    return coordinate.op == Op::Iota && axisOf(coordinate) == axis && isConstantAlong;
-  };
-  return staysInPlace(1) && staysInPlace(2);
-}
-
+// To pick a matrix only moves a base address.
 bool costsNothing(const Graph& graph, const Node& node) {
   return isAlias(graph, node) || picksWholeMatrices(graph, node);
 }
@@ -60,7 +49,7 @@ bool roundsWeights(const Graph& graph, const Node& node, const DeviceTraits& dev
 
 bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
   if (isAttention(node) && operand == AttentionView::kFactors) return false;
-  const bool isBias = node.op == Op::Attention && operand == AttentionView::kBias;
+  const bool isBias = (node.op == Op::Attention || node.op == Op::PartialAttention) && operand == AttentionView::kBias;
   if (isBias && graph[node.operands[operand]].op == Op::Add) return false;
   if (node.op == Op::Broadcast || node.family() == Family::Contraction) return true;
   if (node.op == Op::Gather) return operand == 0;

@@ -266,15 +266,18 @@ class GraphSteps {
   std::vector<bool> isStored_;  // Whether anything but its own group needs it.
 };
 
-// Whether the steps stay right if the two buffers have one address, and write neither before every check has passed.
-bool canShare(std::span<const Step> steps, int input, int output) {
+// Whether the steps stay right if the two buffers have one address. Unless they only append, they must also write
+// neither before every check has passed.
+bool canShare(std::span<const Step> steps, int input, int output, bool appends) {
   const auto first = std::ranges::find_if(steps, [&](const Step& step) { return touches(step, output); });
   if (first == steps.end()) return true;
   const bool copies = first->kind == SOL_STEP_COPY && first->buffers.front() == input;
   const std::span rest(first + (copies ? 1 : 0), steps.end());
   // A view may show the input to any later step.
   const auto isViewed = [&](const Step& step) { return step.kind == SOL_STEP_VIEW && touches(step, input); };
-  const auto hinders = [&](const Step& step) { return step.kind == SOL_STEP_CHECK || touches(step, input); };
+  const auto hinders = [&](const Step& step) {
+    return (step.kind == SOL_STEP_CHECK && !appends) || touches(step, input);
+  };
   const auto enclosesFirst = [&](const Step& step) { return &step < &*first && &step + step.body >= &*first; };
   return std::ranges::none_of(rest, hinders) && std::ranges::none_of(steps, isViewed) &&
          std::ranges::none_of(steps, enclosesFirst);
@@ -288,8 +291,9 @@ std::set<int> PlanBuilder::addGraph(const Graph& graph, const DeviceTraits& devi
   GraphSteps(*this, FusedGraph(graph, device, frozen), inputs, outputs).run();
   std::set<int> shared;
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    const int alias = graph.inputs()[i].alias;
-    if (alias >= 0 && !frozen.contains(i) && canShare(std::span(plan.steps).subspan(start), inputs[i], outputs[alias]))
+    const Port& port = graph.inputs()[i];
+    if (port.alias >= 0 && !frozen.contains(i) &&
+        canShare(std::span(plan.steps).subspan(start), inputs[i], outputs[port.alias], port.appends))
       shared.insert(i);
   }
   return shared;

@@ -91,7 +91,9 @@ Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& c
   if (node.op == Op::Result) {
     Node like = graph[node.operands.front()];
     if (like.family() == Family::Library) return {layoutOfCalled(graph, node, chosen), Reason::Contraction};
-    if (!isAttention(like) || (like.op == Op::AttentionForward && numberOf(node) > 0)) return best;
+    if (!isAttention(like) || like.op == Op::PartialAttention ||
+        (like.op == Op::AttentionForward && numberOf(node) > 0))
+      return best;
     like.op = Op::Attention;
     like.type = node.type;
     return choose(graph, like, chosen, device);
@@ -166,7 +168,8 @@ std::vector<Axes> chooseLayouts(const Graph& graph, const DeviceTraits& device) 
     NodeId bias = graph[id].operands[AttentionView::kBias];
     if (graph[bias].op == Op::Broadcast) bias = graph[bias].operands[0];
     const int rank = graph[bias].type.rank();
-    if (chosen[bias].reason == Reason::None) chosen[bias].order = withAxisAt(rank, rank - 1, rank - 2);
+    if (chosen[bias].reason == Reason::None && graph[id].op != Op::PartialAttention)
+      chosen[bias].order = withAxisAt(rank, rank - 1, rank - 2);
   }
 
   // A scatter starts by copying its base, as when tied weights get one gradient from a matmul and one from a look-up.

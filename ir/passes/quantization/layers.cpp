@@ -43,20 +43,40 @@ bool looksUpRows(const Graph& graph, const Node& node) {
 
 int64_t productsForEachInput(const Graph& graph, const Node& node) {
   const Shape& weights = graph[node.operands[1]].type.shape;
-  if (node.op == Op::Matmul) return weights[1].constant();
+  if (node.op == Op::Matmul) return weights.back().constant();
   const Window window = windowOf(graph, node);
   return (weights[0] / ConvView{node}.groups() * product(window.extents) / product(window.strides)).constant();
 }
 
-Layer ofContraction(const Graph& graph, NodeId id, int source, int bits, const Calibration& calibration) {
-  const Node& node = graph[id];
-  const Size channels = graph[node.operands[0]].type.shape[channelAxisOf(node)];
-  const auto known = calibration.find(source);
-  Layer layer{id, node.operands[0], node.operands[1], source, 8, Scaling::None};
-  if (known != calibration.end() && known->second.keepsBits) return layer;
-  if (known != calibration.end() && graph[graph.inputs()[known->second.statistics].node].type.shape[1] == channels)
-    layer.statistics = known->second.statistics;
-  if (bits == 4 && node.op == Op::Matmul && !provablyLess(channels, kNibbleGroup)) layer.bits = 4;
+// Its weights, if the node is a layer.
+std::optional<NodeId> weightsOf(const Graph& graph, const Node& node) {
+  if (looksUpRows(graph, node)) return node.operands[0];
+  if ((node.op != Op::Conv && node.op != Op::Matmul) || node.type.dtype != DType::F32) return std::nullopt;
+  const Node& weights = graph[node.operands[1]];
+  if (node.op == Op::Conv || weights.type.rank() == 2) return node.operands[1];
+  return picksWholeMatrices(graph, weights) ? std::optional(weights.operands[0]) : std::nullopt;
+}
+
+Size channelsOf(const Graph& graph, const Layer& layer) {
+  return graph[layer.input].type.shape[channelAxisOf(graph[layer.id])];
+}
+
+std::optional<int> statisticsOf(const Graph& graph, const Layer& layer, const Calibration& calibration) {
+  const auto known = calibration.find(layer.source);
+  if (known == calibration.end()) return std::nullopt;
+  const int table = known->second.statistics;
+  return graph[graph.inputs()[table].node].type.shape[1] == channelsOf(graph, layer) ? std::optional(table)
+                                                                                     : std::nullopt;
+}
+
+void chooseRounding(const Graph& graph, Layer& layer, int bits, const Calibration& calibration) {
+  const Node& node = graph[layer.id];
+  if (const auto known = calibration.find(layer.source); known != calibration.end() && known->second.keepsBits) {
+    layer.statistics.reset();
+    return;
+  }
+  if (bits == 4 && node.op == Op::Matmul && !provablyLess(channelsOf(graph, layer), kNibbleGroup))
+    std::tie(layer.bits, layer.group) = std::pair(4, kNibbleGroup);
   if (layer.statistics && node.op == Op::Conv) {
     layer.scaling = Scaling::Static;
   } else if (layer.bits == 4 || productsForEachInput(graph, node) >= kProductsWorthRounding) {
@@ -64,7 +84,6 @@ Layer ofContraction(const Graph& graph, NodeId id, int source, int bits, const C
   } else {
     layer.statistics.reset();
   }
-  return layer;
 }
 
 }  // namespace
@@ -74,24 +93,27 @@ std::vector<Layer> layersOf(const Graph& graph, const std::vector<bool>& frozen,
   std::vector<Layer> layers;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool isTable = looksUpRows(graph, node);
-    const bool contracts = node.op == Op::Conv || (node.op == Op::Matmul && graph[node.operands[1]].type.rank() == 2);
-    const bool isLayer = isTable || (contracts && node.type.dtype == DType::F32);
-    if (frozen[id] || !isLayer) continue;
-    const NodeId weights = node.operands[isTable ? 0 : 1];
-    if (!frozen[weights] || !precision.always.contains(isTable ? Op::Matmul : node.op)) continue;
-    const int source = largestSource(graph, weights);
+    const std::optional<NodeId> weights = weightsOf(graph, node);
+    const bool isTable = node.op == Op::Gather;
+    if (frozen[id] || !weights || !frozen[*weights] || !precision.always.contains(isTable ? Op::Matmul : node.op))
+      continue;
+    const int source = largestSource(graph, *weights);
     // Such as a constant filter, or a scalar that has been broadcast.
     if (source < 0 || provablyLess(product(graph[graph.inputs()[source].node].type.shape), kFewestWeights) ||
-        provablyLess(product(graph[weights].type.shape), kFewestWeights))
+        provablyLess(product(graph[*weights].type.shape), kFewestWeights))
       continue;
-    layers.push_back(isTable ? Layer{id, -1, weights, source, 8, Scaling::None}
-                             : ofContraction(graph, id, source, precision.weightBits, calibration));
+    Layer& layer = layers.emplace_back(id, isTable ? -1 : node.operands[0], *weights, source, 8, Scaling::None);
+    if (!isTable) layer.statistics = statisticsOf(graph, layer, calibration);
   }
-  // No later layer averages out the last one's error.
-  const auto hasNibbles = [](const Layer& layer) { return layer.bits == 4; };
-  if (std::ranges::count_if(layers, hasNibbles) >= kFewestForWiderHead && hasNibbles(layers.back()))
-    layers.back() = ofContraction(graph, layers.back().id, layers.back().source, 8, calibration);
+  suitLanguageModel(graph, layers, precision.weightBits);
+  int narrow = 0;
+  for (Layer& layer : layers) {
+    if (layer.input < 0 || layer.rotates) continue;
+    // No later layer averages out the last one's error.
+    const bool isWiderHead = &layer == &layers.back() && narrow + 1 >= kFewestForWiderHead;
+    chooseRounding(graph, layer, isWiderHead ? 8 : precision.weightBits, calibration);
+    narrow += layer.bits == 4 ? 1 : 0;
+  }
   return layers;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include "ir/library/integers.h"
+#include "ir/library/layers.h"
 #include "ir/passes/quantization.h"
 #include "ir/passes/quantization/products.h"
 #include "ir/passes/quantization/quantized.h"
@@ -26,7 +27,13 @@ class Folding {
         device_(device),
         frozen_(frozenNodes(graph, frozen)),
         uses_(useCounts(graph)),
-        isInexact_(graph.size()) {}
+        isInexact_(graph.size()) {
+    for (NodeId id = 0; id < graph.size() && device.composites.contains(Op::GroupedMatmul); ++id) {
+      if (graph[id].op != Op::Matmul || !frozen_[graph[id].operands[1]]) continue;
+      const Node& weights = graph[graph[id].operands[1]];
+      if (weights.op == Op::Permute && weights.type.rank() == 2) multiplied_.insert(weights.operands[0]);
+    }
+  }
 
   NodeId rewritten(Graph& out, const Node& node, NodeId id) {
     const std::vector<NodeId>& sources = graph_[id].operands;
@@ -34,8 +41,15 @@ class Folding {
     const Operands in{out, node, sources};
     std::optional<Affine> form;
     if ((node.op == Op::Matmul || node.op == Op::Conv) && !frozen_[id]) {
-      form = quantizedProduct(out, node, frozen_[sources[1]], device_);
+      const Node& weights = graph_[sources[1]];
+      form = quantizedProduct(out, node,
+                              frozen_[picksWholeMatrices(graph_, weights) ? weights.operands[0] : sources[1]], device_);
       isInexact_[id] = isInexact_[id] || form;
+    } else if (node.op == Op::Gather && multiplied_.contains(sources[0])) {
+      Node tied = node;
+      if (const std::optional<Value> shared = fromGroupedCopy(swapLastAxes(in[0])))
+        tied.operands[0] = swapLastAxes(*shared).id;
+      return out.add(std::move(tied));
     } else if (isInexact_[id] && node.op == Op::Quantize && isSmall(in, 1) && isSmall(in, 2)) {
       return formOf(in, 0).quantized(unbroadcast(in[1]), unbroadcast(in[2])).id;
     } else if (node.op == Op::PoolMax && in[0].node().op == Op::Dequantize) {
@@ -106,6 +120,7 @@ class Folding {
   // Whether a node depends on a float contraction of codes. No standard fixes the rounding from there on.
   std::vector<bool> isInexact_;
   std::map<NodeId, Affine> forms_;
+  std::set<NodeId> multiplied_;  // The frozen matrices whose rows are a matmul's outputs.
 };
 
 }  // namespace

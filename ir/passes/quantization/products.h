@@ -10,4 +10,7 @@ namespace sol::ir {
 std::optional<Affine> quantizedProduct(Graph& graph, const Node& node, bool hasFrozenWeights,
                                        const DeviceTraits& device);
 
+// A matrix of dequantized bytes in groups, read from the copy that a grouped matmul by it has.
+std::optional<Value> fromGroupedCopy(Value matrix);
+
 }  // namespace sol::ir

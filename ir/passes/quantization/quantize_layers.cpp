@@ -7,7 +7,9 @@
 #include "ir/library/layers.h"
 #include "ir/passes/quantization/entries.h"
 #include "ir/passes/quantization/layers.h"
+#include "ir/passes/quantization/quantized.h"
 #include "ir/passes/quantization/rounding.h"
+#include "ir/passes/quantization/stored_weights.h"
 
 namespace sol::ir {
 namespace {
@@ -21,12 +23,10 @@ Axes allBut(int axis, int rank) {
 Value vectorOf(Value x) { return reshape(x, {product(x.shape())}); }
 Value total(Value x) { return reshape(reduce(Op::ReduceSum, x, axesBetween(0, x.rank())), {}); }
 
-// The frozen nodes come first, so that the weights of all readers of a tensor are there when that is reached.
-Graph withWeightsFirst(const Graph& graph, const std::set<int>& frozenInputs) {
-  const std::vector<bool> frozen = frozenNodes(graph, frozenInputs);
-  Axes order = axesBetween(0, graph.size());
-  std::ranges::stable_partition(order, [&](NodeId id) { return frozen[id]; });
-  return rewrite(graph, keepNode, order);
+// With zeros after the last axis, up to whole groups, and rotated if the layer is.
+Value inWholeGroups(const Layer& layer, Value x) {
+  x = padAxis(x, x.rank() - 1, 0, ceilDiv(x.shape().back(), layer.group) * layer.group, number(x, 0));
+  return layer.rotates ? rotatedInGroups(x, layer.group) : x;
 }
 
 class Quantizer {
@@ -34,7 +34,7 @@ class Quantizer {
   Quantizer(const Graph& graph, std::set<int>& frozen, const Precision& precision, const Calibration& calibration,
             bool roundsInputs)
       : graph_(graph),
-        frozen_(frozen),
+        stored_(precision.purpose, frozen),
         purpose_(precision.purpose),
         roundsInputs_(roundsInputs),
         copies_(axesBetween(0, graph.size())),
@@ -63,7 +63,7 @@ class Quantizer {
           node.family() == Family::Elementwise && isStoredFor(id, {Scaling::None, Scaling::Dynamic});
       return isNarrowed ? cutToBFloat(copyOf(id)).id : copies_[id];
     });
-    if (purpose_ == Purpose::Export) return exported(result);
+    if (purpose_ == Purpose::Export) return stored_.maker(result);
     for (const NodeId id : added_) result.addOutput(id, axesBetween(0, result[id].type.rank()));
     return result;
   }
@@ -78,34 +78,14 @@ class Quantizer {
   Value copyOf(NodeId id) const { return {out_, copies_[id]}; }
   Value statistic(int table, Statistic row) const { return take({out_, out_->inputs()[table].node}, 0, row); }
 
-  // Marks what a deployment stores in place of the float weights.
-  Value stored(Value x) {
-    if (purpose_ == Purpose::Export) added_.push_back(x.id);
-    if (purpose_ != Purpose::Import) return x;
-    frozen_.insert(static_cast<int>(out_->inputs().size()));
-    return {out_, out_->addInput(x.node().type, axesBetween(0, x.rank()), true)};
-  }
-
-  Graph exported(const Graph& network) {
-    Graph graph;
-    std::vector<NodeId> moved(network.size());
-    for (const Port& port : network.inputs())
-      moved[port.node] = graph.addInput(network[port.node].type, port.order, port.parameter);
-    for (NodeId id = 0; id < network.size(); ++id) {
-      Node node = network[id];
-      for (NodeId& operand : node.operands) operand = moved[operand];
-      if (node.op != Op::Input) moved[id] = graph.add(std::move(node));
-    }
-    for (const NodeId id : added_) graph.addOutput(moved[id], axesBetween(0, network[id].type.rank()));
-    frozen_.clear();
-    return graph;
-  }
-
   // As [groups, outputs, channels, taps].
   Value filtersOf(const Layer& layer) const {
     const Value weights = copyOf(layer.weights);
     const Shape& shape = weights.shape();
-    if (graph_[layer.id].op == Op::Matmul) return reshape(swapLastAxes(weights), {1, shape[1], shape[0], 1});
+    if (graph_[layer.id].op == Op::Matmul) {
+      const Size& channels = shape[shape.size() - 2];
+      return reshape(swapLastAxes(weights), {1, product(shape) / channels, channels, 1});
+    }
     const Size& groups = ConvView{graph_[layer.id]}.groups();
     return reshape(weights, {groups, shape[0] / groups, shape[1], product(std::span(shape).subspan(2))});
   }
@@ -143,11 +123,25 @@ class Quantizer {
 
   bool staysInBytes(NodeId id) const { return isStoredFor(id, {Scaling::Static}) && !calibratedReadersOf(id).empty(); }
 
+  // Rotated, each error is as loud in all channels of its group. These factors make the product of the two operands'
+  // norms least.
+  Value smoothingBeforeRotation(const std::vector<const Layer*>& layers, int table) const {
+    std::optional<Value> squares;
+    for (const Layer* layer : layers) {
+      const Value own = vectorOf(reduce(Op::ReduceSum, filtersOf(*layer) * filtersOf(*layer), {1, 3}));
+      squares = squares ? *squares + own : own;
+    }
+    return smoothingFactors(sqrt(statistic(table, kMeanSquare)),
+                            squares ? std::optional(sqrt(*squares)) : std::nullopt);
+  }
+
   // All layers that read a tensor share its factors, and so its codes.
   Value smoothingOf(NodeId id) {
     if (const auto known = smoothings_.find(id); known != smoothings_.end()) return known->second;
     const std::vector<const Layer*> layers = calibratedReadersOf(id);
     const int table = layers.front()->statistics.value_or(0);
+    if (layers.front()->rotates)
+      return smoothings_.emplace(id, stored_.add(smoothingBeforeRotation(layers, table))).first->second;
     std::optional<Value> ofWeights;
     // Other readers of the codes would suffer where the weights are small.
     const bool heedsWeights = layers.front()->bits == 8 &&
@@ -159,7 +153,7 @@ class Quantizer {
     const Value ofInput = layers.front()->bits == 4
                               ? sqrt(statistic(table, kMeanSquare))
                               : larger(abs(statistic(table, kLowest)), abs(statistic(table, kHighest)));
-    return smoothings_.emplace(id, stored(smoothingFactors(ofInput, ofWeights))).first->second;
+    return smoothings_.emplace(id, stored_.add(smoothingFactors(ofInput, ofWeights))).first->second;
   }
 
   const Bytes& bytesOf(NodeId id) {
@@ -194,62 +188,88 @@ class Quantizer {
       return dequantize(codes, grid.scale, grid.zero);
     }
     if (isSmoothed(layer)) x = x * along(1 / smoothingOf(layer.input), axis, x.rank());
-    if (layer.bits == 4) x = padAxis(x, axis, 0, ceilDiv(x.shape()[axis], kNibbleGroup) * kNibbleGroup, number(x, 0));
+    if (layer.group != 0) x = inWholeGroups(layer, x);
     if (!roundsInputs_ || layer.scaling == Scaling::None) return x;
-    if (layer.bits == 4) return roundedInGroups(x, kNibbleGroup);
+    if (layer.group != 0) return roundedInGroups(x, layer.group);
     const Axes axes = graph_[layer.id].op == Op::Conv ? axesBetween(1, x.rank()) : Axes{axis};
     return roundedDynamically(x, axes, isNonNegative(graph_, layer.input));
   }
 
   Value inBytes(Value weights, const Axes& axes) {
     const Rounded rounded = roundedToBytes(weights, axes);
-    const Value codes = stored(rounded.codes);
-    return dequantize(codes, stored(rounded.scale), std::nullopt);
+    const Value codes = stored_.add(rounded.codes);
+    return dequantize(codes, stored_.add(rounded.scale), std::nullopt);
+  }
+
+  Value smoothedFiltersOf(const Layer& layer) {
+    const Value filters = filtersOf(layer);
+    return isSmoothed(layer) ? filters * alongChannels(smoothingOf(layer.input), filters) : filters;
   }
 
   // Returns [outputs, channels], with the channels padded to whole groups.
-  Value inNibbles(const Layer& layer, Value filters) {
+  Value inGroups(const Layer& layer) {
     constexpr double kLeastImportance = 0.1;  // Relative to the mean.
-    const Size groups = ceilDiv(filters.shape()[2], kNibbleGroup);
-    const auto inGroups = [&](Value x, const Size& rows) {
-      const Value padded = padAxis(reshape(x, {rows, filters.shape()[2]}), 1, 0, groups * kNibbleGroup, number(x, 0));
-      return reshape(padded, {rows, groups, kNibbleGroup});
+    if (const auto known = grouped_.find(layer.id); known != grouped_.end()) return known->second;
+    const Value filters = smoothedFiltersOf(layer);
+    const Size groups = ceilDiv(filters.shape()[2], layer.group);
+    const auto split = [&](Value x, const Size& rows) {
+      return reshape(inWholeGroups(layer, reshape(x, {rows, filters.shape()[2]})), {rows, groups, layer.group});
     };
     std::optional<Value> importance;
-    if (isSmoothed(layer)) {
+    if (isSmoothed(layer) && !layer.rotates) {
       const Value factors = smoothingOf(layer.input);
       const Value squares = statistic(layer.statistics.value_or(0), kMeanSquare) / factors / factors;
-      importance = inGroups(squares + larger(mean(squares, {0}) * kLeastImportance, 1e-30), 1);
+      importance = split(squares + larger(mean(squares, {0}) * kLeastImportance, 1e-30), 1);
     }
-    Rounded rounded = roundedToNibbles(inGroups(filters, filters.shape()[1]), importance);
-    if (purpose_ == Purpose::Export || purpose_ == Purpose::Import)
-      rounded.codes = make(Op::Unpack, {stored(packedNibbles(rounded.codes, 2))}, {2});
-    const Value zero = number(rounded.codes, GroupedMatmulView::kMiddle);
-    const Value values = dequantize(rounded.codes, cast(stored(rounded.scale), DType::F32), zero, 4);
-    return reshape(values, {filters.shape()[1], groups * kNibbleGroup});
+    const Value weights = split(filters, filters.shape()[1]);
+    const bool hasNibbles = layer.bits == 4;
+    const Rounded rounded =
+        hasNibbles ? roundedToNibbles(weights, importance) : roundedToBytes(weights, {2}, DType::BF16);
+    const Value codes = hasNibbles ? stored_.addNibbles(rounded.codes) : stored_.add(rounded.codes);
+    const Value zero = number(codes, hasNibbles ? GroupedMatmulView::kMiddle : 0);
+    const Value values = dequantize(codes, cast(stored_.add(rounded.scale), DType::F32), zero, hasNibbles ? 4 : 0);
+    return grouped_.emplace(layer.id, reshape(values, {filters.shape()[1], groups * layer.group})).first->second;
   }
 
-  Value quantized(const Layer& layer, Node node) {
-    if (layer.input < 0) {
+  // A row of tied weights is rotated back, and then loses its smoothing.
+  Value embedded(const Layer& layer, Node node) {
+    const int last = node.type.rank() - 1;
+    const DType dtype = std::exchange(node.type.dtype, DType::F32);
+    if (!layer.head) {
       node.operands[0] = inBytes(cast(copyOf(layer.weights), DType::F32), {1}).id;
-      const DType dtype = std::exchange(node.type.dtype, DType::F32);
       return cast({out_, out_->add(std::move(node))}, dtype);
     }
-    Value filters = filtersOf(layer);
-    if (isSmoothed(layer)) filters = filters * alongChannels(smoothingOf(layer.input), filters);
+    const Layer& head = layers_.at(*layer.head);
+    const Value index = withoutAxes(unbroadcast({out_, node.operands[1]}), {last});
+    const Value rotated = rotatedInGroups(lookUp(inGroups(head), 0, index), head.group);
+    Value rows = broadcast(slice(rotated, last, 0, node.type.shape.back()), node.type.shape);
+    if (isSmoothed(head)) rows = rows * along(1 / smoothingOf(head.input), last, last + 1);
+    return cast(rows, dtype);
+  }
+
+  Value ofExperts(const Layer& layer, const Node& node, Value x) {
+    const Shape& stack = graph_[layer.weights].type.shape;
+    const Value rounded = swapLastAxes(reshape(inGroups(layer), {stack[0], stack[2], x.shape().back()}));
+    return make(Op::Matmul, {x, lookUp(rounded, 0, choicesOf({out_, node.operands[1]}))});
+  }
+
+  Value quantized(const Layer& layer, const Node& node) {
+    if (layer.input < 0) return embedded(layer, node);
+    const Value filters = smoothedFiltersOf(layer);
     const Value x = inputOf(layer, {out_, node.operands[0]});
-    Value rounded = layer.bits == 4 ? inNibbles(layer, filters) : inBytes(filters, {2, 3});
+    if (hasExperts(graph_, layer)) return ofExperts(layer, node, x);
+    Value rounded = layer.group != 0 ? inGroups(layer) : inBytes(filters, {2, 3});
     const Shape& shape = filters.shape();
     const Value result =
         node.op == Op::Conv
             ? make(Op::Conv, {x, reshape(rounded, copyOf(layer.weights).shape())}, node.attributes, node.type.shape)
             : make(Op::Matmul, {x, swapLastAxes(reshape(rounded, {shape[1], x.shape().back()}))});
-    if (!isSmoothed(layer)) return result;
+    if (!isSmoothed(layer) || layer.rotates) return result;
     // The part of the weights' error that the input's mean would turn into a bias is taken out again.
-    if (layer.bits == 4) rounded = reshape(slice(rounded, 1, 0, shape[2]), shape);
+    if (layer.group != 0) rounded = reshape(slice(rounded, 1, 0, shape[2]), shape);
     const Value means =
         alongChannels(statistic(layer.statistics.value_or(0), kMean) / smoothingOf(layer.input), filters);
-    const Value bias = stored(vectorOf(reduce(Op::ReduceSum, (filters - rounded) * means, {2, 3})));
+    const Value bias = stored_.add(vectorOf(reduce(Op::ReduceSum, (filters - rounded) * means, {2, 3})));
     return result + along(bias, channelAxisOf(node), node.type.rank());
   }
 
@@ -292,7 +312,7 @@ class Quantizer {
   }
 
   const Graph& graph_;
-  std::set<int>& frozen_;
+  StoredWeights stored_;
   const Purpose purpose_;
   const bool roundsInputs_;
   std::vector<NodeId> copies_;  // Of each node, as floats. The inputs keep their numbers.
@@ -302,6 +322,7 @@ class Quantizer {
   std::map<NodeId, std::set<NodeId>> exits_;
   std::map<NodeId, Value> smoothings_;
   std::map<NodeId, Bytes> bytes_;
+  std::map<NodeId, Value> grouped_;
   std::vector<NodeId> added_;  // The outputs that the purpose asks for.
   Graph* out_ = nullptr;
 };
@@ -310,7 +331,8 @@ class Quantizer {
 
 Graph quantizeLayers(const Graph& graph, std::set<int>& frozen, const Precision& precision,
                      const Calibration& calibration, const DeviceTraits& device) {
-  const Graph ordered = withWeightsFirst(graph, frozen);
+  // The weights of all readers of a tensor are then there when that is reached.
+  const Graph ordered = withFrozenFirst(graph, frozen);
   return Quantizer(ordered, frozen, precision, calibration, device.composites.contains(Op::IntegerMatmul)).run();
 }
 

@@ -58,6 +58,11 @@ Value unbroadcast(Value x) {
   return node.op == Op::Broadcast ? Value{x.graph, node.operands[0]} : x;
 }
 
+Value choicesOf(Value picked) {
+  const Value numbers = unbroadcast({picked.graph, picked.node().operands[1]});
+  return broadcast(reshape(numbers, {numbers.shape()[0]}), {picked.shape()[0]});
+}
+
 std::optional<Quantized> Quantized::of(Value x) {
   Node node = x.node();
   const auto operand = [&](size_t i) { return Value{x.graph, node.operands[i]}; };

@@ -10,6 +10,9 @@ namespace sol::ir {
 // The operand of an elementwise node, without the broadcast that gave it that node's shape.
 Value unbroadcast(Value x);
 
+// Of a gather that picksWholeMatrices(): the number of each matrix that it picks.
+Value choicesOf(Value picked);
+
 struct Quantized {
   // Nothing unless `x` is a Dequantize or a cast of bytes, seen through views that its scales can follow.
   static std::optional<Quantized> of(Value x);

@@ -34,9 +34,9 @@ Value withFloor(Value magnitudes) {
 
 }  // namespace
 
-Rounded roundedToBytes(Value weights, const Axes& axes) {
-  const Value scale = reduce(Op::ReduceMax, abs(weights), axes) / INT8_MAX;
-  const Value whole = smaller(larger(weights * reciprocal(scale), -INT8_MAX), INT8_MAX) + kRounder;
+Rounded roundedToBytes(Value weights, const Axes& axes, DType ofScales) {
+  const Value scale = cast(reduce(Op::ReduceMax, abs(weights), axes) / INT8_MAX, ofScales);
+  const Value whole = smaller(larger(weights * reciprocal(cast(scale, DType::F32)), -INT8_MAX), INT8_MAX) + kRounder;
   return {cast(bitcast(whole, DType::I32), DType::I8), scale};
 }
 

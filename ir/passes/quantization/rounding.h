@@ -9,6 +9,8 @@ namespace sol::ir {
 
 // 4-bit weights have a bfloat16 scale for each so many, which makes 4.5 bits for each weight.
 inline constexpr int64_t kNibbleGroup = 32;
+// Rotated weights are so even that more of them can share a scale.
+inline constexpr int64_t kRotatedGroup = 64;
 
 struct Rounded {
   Value codes;
@@ -16,8 +18,8 @@ struct Rounded {
 };
 
 // To i8, with the largest magnitude along `axes` at 127.
-Rounded roundedToBytes(Value weights, const Axes& axes);
-// Of [outputs, groups, kNibbleGroup] to u8 codes with a zero point of 8. The scale has the least squared error of
+Rounded roundedToBytes(Value weights, const Axes& axes, DType ofScales = DType::F32);
+// Of [outputs, groups, channels] to u8 codes with a zero point of 8. The scale has the least squared error of
 // several, in which each channel of the input counts with its `importance`.
 Rounded roundedToNibbles(Value weights, std::optional<Value> importance);
 

@@ -68,8 +68,9 @@ std::string describe(std::string_view /*request*/) {
       targets[i].setArchitecture(std::string(kIsas[i].name));
     }
     out.setRuntime("cpu");
-    out.setComposites({"softmax", "normalize", "attention", "attention_forward", "attention_gradient", "argnth",
-                       "multiply_add", "dequantize", "unpack", "integer_matmul", "integer_conv", "grouped_matmul"});
+    out.setComposites({"softmax", "normalize", "hadamard", "attention", "attention_forward", "attention_gradient",
+                       "partial_attention", "argnth", "multiply_add", "dequantize", "unpack", "integer_matmul",
+                       "integer_conv", "grouped_matmul"});
     out.setBoundsAttention(true);
     describeKernels(out);
     out.setFeatureBlock(16);  // A cache line.

@@ -7,8 +7,8 @@
 namespace sol::cpu {
 
 // Each is defined at the end of its own file.
-extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kAttentionGradient, kDepthwise, kNarrowGradient,
-    kWinograd, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
+extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kPartialAttention, kAttentionGradient, kDepthwise,
+    kNarrowGradient, kWinograd, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
 
 namespace {
 
@@ -18,6 +18,7 @@ constexpr std::array kKinds{&kRows,
                             &kScan,
                             &kScatter,
                             &kAttention,
+                            &kPartialAttention,
                             &kAttentionGradient,
                             &kDepthwise,
                             &kNarrowGradient,

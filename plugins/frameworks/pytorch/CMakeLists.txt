@@ -1,5 +1,5 @@
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
-sol_library(sol_pytorch_operators call.cpp library.cpp table.cpp ${operators})
+sol_library(sol_pytorch_operators caches.cpp call.cpp library.cpp table.cpp ${operators})
 target_link_libraries(sol_pytorch_operators PUBLIC sol_frontend)
 
 sol_plugin(sol_framework_pytorch gradients.cpp index_flag.cpp memory.cpp trace.cpp)

@@ -3,11 +3,11 @@
 namespace sol::pytorch {
 
 const Operators& operators() {
-  static const Operators table{addViews,          addAssembly,    addFactories,   addIndexing,   addScatters,
-                               addArithmetic,     addFunctions,   addActivations, addReductions, addSequences,
-                               addNormalizations, addLosses,      addMatmuls,     addAttention,  addConvolutions,
-                               addPools,          addResampling,  addRecurrent,   addPacking,    addSelections,
-                               addDraws,          addQuantization};
+  static const Operators table{addViews,          addAssembly,     addFactories,   addIndexing,   addScatters,
+                               addArithmetic,     addFunctions,    addActivations, addReductions, addSequences,
+                               addNormalizations, addLosses,       addMatmuls,     addAttention,  addConvolutions,
+                               addPools,          addResampling,   addRecurrent,   addPacking,    addSelections,
+                               addDraws,          addQuantization, addCaches};
   return table;
 }
 

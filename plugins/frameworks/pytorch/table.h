@@ -41,5 +41,6 @@ void addPacking(Operators& table);
 void addSelections(Operators& table);
 void addQuantization(Operators& table);
 void addDraws(Operators& table);
+void addCaches(Operators& table);
 
 }  // namespace sol::pytorch

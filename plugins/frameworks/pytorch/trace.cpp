@@ -71,6 +71,7 @@ class Translation {
     for (const Json& output : trace.at("outputs")) {
       if (output.value("differentiable", false)) gradients_.expose(output.at("id"));
     }
+    for (const Json& call : trace.value("caches", Json::array())) addCall(call);
     Refusals refusals;
     for (const Json& call : trace.at("calls")) {
       const auto subject = [&] { return fmt::format("call {}: {}", position_, call.at("op").get<std::string>()); };
@@ -218,7 +219,7 @@ class Translation {
     const ir::Port& port = graph_.outputs().back();
     const bool fits = graph_.inputs()[input].order == port.order &&
                       graph_[graph_.inputs()[input].node].type == graph_[port.node].type;
-    if (fits) graph_.setAlias(input, static_cast<int>(graph_.outputs().size()) - 1);
+    if (fits) graph_.setAlias(input, static_cast<int>(graph_.outputs().size()) - 1, output.value("appended", false));
   }
 
   // The translation's type must come out as PyTorch's did.

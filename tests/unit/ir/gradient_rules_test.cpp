@@ -332,9 +332,11 @@ TEST(GradientRules, EveryOneHasACase) {
   // These yield no float, or are gone by then. Casts and MultiplyAdd have the tests above.
   std::set<Op> seen{Op::Equal, Op::Less, Op::LessEqual, Op::PoolPlace, Op::Cast, Op::Bitcast};
   seen.insert({Op::Quantize, Op::Calibrated, Op::MultiplyAdd});
-  // Passes make the first two after the gradients. The rest have no meaning but PyTorch's, as in test_libraries.py.
-  seen.insert({Op::PowOfMagnitude, Op::ReduceSquares, Op::LibraryMatmul, Op::LibraryConv, Op::LibraryAttention,
-               Op::LibraryConvGradient, Op::LibraryAttentionGradient});
+  // Passes make these after the gradients.
+  seen.insert({Op::PowOfMagnitude, Op::ReduceSquares, Op::Hadamard, Op::PartialAttention});
+  // These have no meaning but PyTorch's, as in test_libraries.py.
+  seen.insert({Op::LibraryMatmul, Op::LibraryConv, Op::LibraryAttention, Op::LibraryConvGradient,
+               Op::LibraryAttentionGradient});
   for (const auto networks : {elementwiseNetworks, arrayNetworks, windowNetworks, layerNetworks, controlNetworks}) {
     for (const Graph& graph : networks()) {
       Activity activity(graph);

@@ -1,5 +1,6 @@
 """The wrappers that sol.optimize returns for PyTorch modules, for objects that hold modules, and for functions."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -124,6 +125,9 @@ def _members_of_module(base: Any) -> dict[str, Any]:
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         dispatcher = getattr(self, "_sol_dispatcher", None)
         return base.forward(self, *args, **kwargs) if dispatcher is None else dispatcher.call(args, kwargs)
+
+    with contextlib.suppress(TypeError, ValueError):  # `generate` asks for it with each token.
+        vars(forward)["__signature__"] = inspect.signature(base.forward)
 
     def replicate(self: Any) -> Any:
         if (dispatcher := dispatcher_in(self)) is not None:

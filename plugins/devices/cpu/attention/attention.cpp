@@ -9,13 +9,16 @@
 // A panel skips the keys before the first and after the last that any of its queries sees. For training, the kernel
 // also stores each query's maximum and 1 / its sum.
 //
+// A few queries go to few_queries.cpp instead.
+//
 // Only one panel's scores exist at a time, as in Rabe and Staats, "Self-attention Does Not Need O(n^2) Memory" (2021).
+#include "plugins/devices/cpu/attention/few_queries.h"
 #include "plugins/devices/cpu/attention/head.h"
 
 namespace sol::cpu {
 namespace {
 
-Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
+Grid inPanels(Builder& b, const Site& site, const Schedule& schedule) {
   const Kernel& kernel = site.kernel;
   using enum ir::AttentionView::Operand;
   Head head(b, site, schedule);
@@ -27,9 +30,9 @@ Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
   const int lastAxis = kernel[head.node.operands[kQuery]].type.rank() - 1;
   const bool alongFeatures = kernel.outputs().front().order.back() == lastAxis && head.liesAlongFeatures(kValue);
   head.narrowsLastPanel = alongFeatures;
-  const auto keys = ir::loop::addressOf(kernel, head.node.operands[kKey], Shape(lastAxis + 1));
+  const auto keys = ir::loop::addressOf(kernel, head.node.operands[kKey], Shape(lastAxis + 1), true);
   std::optional<Size> widened;
-  if (keys && isHalf(keys->array.dtype) && head.liesAlongFeatures(kKey)) widened = norms + head.width;
+  if (keys && bytesOf(keys->array.dtype) < 4 && head.liesAlongFeatures(kKey)) widened = norms + head.width;
   const Size work = head.keys * (head.sizeOf(kKey, 1) + head.sizeOf(kValue, 1)) * schedule.vectors;
   const Size tasks = head.forEach(site.machine, head.panels(), work, [&](const Size& part) {
     // Under a causal mask, the panels from the two ends take turns, so that each task gets as much work.
@@ -53,6 +56,15 @@ Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
     head.multiplyPV(kValue, scores, sums, write);
   });
   return {tasks, norms + head.width + (widened ? head.keys * head.rowFloats(kKey) : 0)};
+}
+
+// In self-attention, a few queries have as few keys, and a second algorithm would not repay its compile.
+Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
+  const Shape& scores = site.kernel[site.node().operands[ir::AttentionView::kBias]].type.shape;
+  const Size& queries = *(scores.end() - 2);
+  const auto many = [&] { return inPanels(b, site, schedule); };
+  if (queries == scores.back() || !suitsFewQueries(site)) return many();
+  return eitherOf(b, queries, kFewQueries, [&] { return lowerFewQueries(b, site); }, many);
 }
 
 bool matches(const Site& site) { return site.node().op == Op::Attention || site.node().op == Op::AttentionForward; }

@@ -49,7 +49,7 @@ struct Head {
   void pack(Operand operand, const Size& to) const;
   // QK^T: multiplies a packed panel with each row of K or V. With `widened`, it reads the copy that widen() put there.
   void multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened = {}) const;
-  // Widens 16-bit K or V into scratch memory, a vector at a time. Widening each scalar would outlast multiplying it.
+  // Widens narrow K or V into scratch memory, a vector at a time. Widening each scalar would outlast multiplying it.
   void widen(Operand operand, const Size& to) const;
   Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
   // The scaled, biased and masked score of a vector of queries, from their product with a key.

@@ -11,7 +11,7 @@ namespace sol::cpu {
 namespace {
 
 constexpr int64_t kGemvLimit = 4;
-// Several streams keep more requests to memory in flight than one.
+// They share each load of A, and hide the latency of a multiply-add.
 constexpr int kLinesAtOnce = 8;
 constexpr int64_t kBlockSteps = 512;  // The steps in one partial sum. See summation.h.
 
@@ -52,10 +52,9 @@ class Gemv {
           for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
           forEachChannel(begin, count, [&](const Size& channel, const Size& first, const Lanes& lanes) {
             const Value x = loadScratch(b_, column * line + first, lanes_);
-            for (int i = 0; i < kLinesAtOnce; ++i) {
+            for (int i = 0; i < kLinesAtOnce; ++i)
               b_.assign(sums[i], fma(c_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
-              c_.prefetchWeight(b_, batch_, firstRow + kLinesAtOnce + i, first);
-            }
+            prefetchNextRows(firstRow + kLinesAtOnce, first);
           });
           for (Value& sum : sums) sum = b_.read(sum);
           return sums;
@@ -123,6 +122,21 @@ class Gemv {
   }
 
  private:
+  // As much of the next rows as one step reads of these. If they follow each other, it goes in the order in which they
+  // lie, since memory gives one stream twice as fast as eight.
+  void prefetchNextRows(const Size& row, const Size& channel) const {
+    const Size any = Size::index(-1, c_.n());
+    const auto own = c_.weightAddress(batch_, any, 0, tap_);
+    const auto following = c_.weightAddress(batch_, any + 1, 0, tap_);
+    const auto start = c_.weightAddress(batch_, row, 0, tap_);
+    if (!own || !following || !start || following->offset - own->offset != c_.channels()) {
+      for (int i = 0; i < kLinesAtOnce; ++i) c_.prefetchWeight(b_, batch_, row + i, channel);
+      return;
+    }
+    for (int i = 0; i < kLinesAtOnce * lanes_; i += 64 / bytesOf(start->array.dtype))
+      prefetch(b_, start->array, start->offset + channel * kLinesAtOnce + i);
+  }
+
   Builder& b_;
   const Contraction& c_;
   const int lanes_;

@@ -1,10 +1,12 @@
-// Reductions, softmax and normalization. A row is all the elements that one reduction combines, and tasks divide the
-// rows. Vector lanes run along a row or across several, whichever reads better. A softmax makes three passes over a
-// row, for its maximum, its sum and its result, and so does a normalization, for its mean, its variance and its result.
+// Reductions, softmax, normalization and the Hadamard transform. A row is all the elements that one reduction combines,
+// and tasks divide the rows. Vector lanes run along a row or across several, whichever reads better. A softmax makes
+// three passes over a row, for its maximum, its sum and its result, and so does a normalization, for its mean, its
+// variance and its result.
 //
 // A kernel may have several reductions of the same rows. They take their turns on one row while it is in the cache, and
 // a last pass writes the outputs.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ir/library/layers.h"
@@ -72,6 +74,27 @@ class Row {
   }
   Value kept(const Size& slot, int count) const { return loadScratch(b_, slot, count); }
 
+  // The unscaled Hadamard transform of the values that are kept from `start` on, with lanes along the row. Each round
+  // adds and subtracts the two halves and interleaves the results, so all rounds are the same (Pease, 1968).
+  void transform(const Size& start) const {
+    const int64_t count = length().constant();
+    const int together = count % (2 * int64_t{along_.lanes}) == 0 ? along_.lanes : 1;
+    std::vector<Value> values;
+    values.reserve(count / together);
+    for (int i = 0; i < count / together; ++i) values.push_back(kept(start + i * together, together));
+    for (int64_t done = 1; done < count; done *= 2) {
+      std::vector<Value> next;
+      for (size_t i = 0, half = values.size() / 2; i < half; ++i) {
+        const Value sum = values[i] + values[half + i];
+        const Value difference = values[i] - values[half + i];
+        next.push_back(together > 1 ? zip(sum, difference, 0) : sum);
+        next.push_back(together > 1 ? zip(sum, difference, 1) : difference);
+      }
+      values = std::move(next);
+    }
+    for (int i = 0; i < std::ssize(values); ++i) storeScratch(b_, start + i * together, values[i]);
+  }
+
  private:
   // NaN is tracked apart, which leaves a single instruction between one step and the next.
   Value extreme(Op op, DType dtype, const Term& term) const {
@@ -119,6 +142,8 @@ class Reductions {
         softmax(id);
       } else if (node.op == Op::Normalize) {
         normalize(id);
+      } else if (node.op == Op::Hadamard) {
+        hadamard(id);
       } else if (node.family() == ir::Family::Reduction) {
         reduce(id, uses[node.operands[0]] > 1);
       }
@@ -169,6 +194,16 @@ class Reductions {
       return row_.keep(start + slot, ir::loop::elementwise(Op::Exp, {row_.kept(start + slot, lanes.count) - peak}));
     });
     known_[id] = [=, this](const Size& slot, int count) { return row_.kept(start + slot, count) * (b_.real(1) / sum); };
+  }
+
+  void hadamard(NodeId id) {
+    const Size start = reserve();
+    const Value scale = b_.real(1 / std::sqrt(static_cast<double>(row_.length().constant())));
+    row_.visit([&](const Shape& at, const Lanes& lanes, const Size& slot) {
+      row_.keep(start + slot, operandOf(id)(at, lanes, slot) * scale);
+    });
+    row_.transform(start);
+    known_[id] = [=, this](const Size& slot, int count) { return row_.kept(start + slot, count); };
   }
 
   // Data far from zero must not cancel, and a constant row must give zeros even with a tiny epsilon. So all is relative
@@ -233,10 +268,13 @@ Grid lowerRows(Builder& b, const Site& site, const Schedule& /*schedule*/) {
       along = {shape, {reduced.begin(), cut}, trial.inner, lanes};
     }
   }
+  // With lanes across its rows, a transform would need a register for each element.
+  const bool transforms =
+      std::ranges::any_of(ir::axesBetween(0, kernel.size()), [&](NodeId id) { return kernel[id].op == Op::Hadamard; });
   for (auto cut = kept.begin(); cut != kept.end(); ++cut) {
     Sweep trial{shape, reduced, {cut, kept.end()}, lanes};
     trial.outer.insert(trial.outer.end(), kept.begin(), cut);
-    if (const double cost = price(trial); cost < lowest) {
+    if (const double cost = price(trial); cost < lowest && !transforms) {
       lowest = cost;
       along = {shape, {}, reduced, 1};
       across = {shape, {kept.begin(), cut}, trial.inner, lanes};

@@ -17,11 +17,12 @@ import torch
 from sol import _native
 from sol._core.request import Plan
 from sol._core.stages import stages_in
+from sol.pytorch.base.deferred import plain
 from sol.pytorch.base.index_flags import require_indices_in_range
 from sol.pytorch.base.journal import drawing_from, generator_state
 from sol.pytorch.base.modes import is_profiling
 from sol.pytorch.base.pages import run_stage, shared_pool
-from sol.pytorch.base.resident import DeviceTensor, on_host
+from sol.pytorch.base.resident import DeviceTensor
 from sol.pytorch.graph.graph import Graph, Step
 from sol.pytorch.graph.partition import Segment
 
@@ -118,7 +119,7 @@ class ForwardPass:
         self._plan = plan
         self._run = run
         self._scalars = inputs[plan.tensor_inputs :]
-        self._inputs = list(map(on_host, inputs) if DeviceTensor in map(type, inputs) else inputs)
+        self._inputs = list(map(plain, inputs) if DeviceTensor in map(type, inputs) else inputs)
         if any(map(torch.Tensor.is_inference, self._inputs)):
             self._inputs = [tensor.clone() if tensor.is_inference() else tensor for tensor in self._inputs]
         for buffer in plan.overwritten:
@@ -195,7 +196,7 @@ class ForwardPass:
         private = [buffer for buffer in stage.outputs if buffer not in self._plan.called]
         buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], private) or {})
         gradients = [
-            None if state.present.isdisjoint(needs) else on_host(buffers[own]) for _, own, needs in stage.gradients
+            None if state.present.isdisjoint(needs) else plain(buffers[own]) for _, own, needs in stage.gradients
         ]
         for buffer in stage.reads:
             state.unread[buffer] -= 1

@@ -9,10 +9,10 @@ import torch
 
 from sol._core import log
 from sol._core.tolerance import NUDGE, SLACK, Spread, first_wrong_gradient
+from sol.pytorch.base.deferred import plain
 from sol.pytorch.base.journal import drawing_from, generator_state
 from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import Unsupported
-from sol.pytorch.base.resident import on_host
 from sol.pytorch.graph.graph import Graph, Node, Step, tensors_in
 from sol.pytorch.graph.partition import Segment
 from sol.pytorch.graph.replay import Replay
@@ -34,7 +34,7 @@ class GradientCheck:
         self._graph = graph
         self._segment = segment
         self._keys = keys
-        self._inputs = list(map(on_host, inputs))
+        self._inputs = list(map(plain, inputs))
         # A node's own flag is set too if only a write in the segment makes it need a gradient.
         self._wanted = [i for i, node in enumerate(segment.inputs) if node.requires_grad and inputs[i].requires_grad]
         self._noise = torch.randn(_PERIOD, generator=torch.Generator().manual_seed(0), device="cpu")

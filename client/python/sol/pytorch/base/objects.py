@@ -39,6 +39,7 @@ class Form:
         members = [(name, member) for owner in kind.__mro__ for name, member in vars(owner).items()]
         slots = [name for name, member in members if type(member) is types.MemberDescriptorType and name != "__dict__"]
         self._slots = tuple(slots) if self.mutable else ()
+        self.has_attributes_alone = base is object and self._has_dict and not self._slots
 
     def split(self, value: Any) -> tuple[Names, list[Any]]:
         slots = tuple(name for name in self._slots if hasattr(value, name)) if self._slots else ()

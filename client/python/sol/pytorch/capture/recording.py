@@ -124,6 +124,7 @@ def _failure_by(error: BaseException, call: Call) -> Unsupported:
 def _add_arguments(builder: GraphBuilder, call: Call, symbols: Symbols) -> None:
     for tensor in [*call.tensors, *(size_carrier(call.integers[position]) for position in symbols.integers)]:
         builder.add_input(tensor, parameter=type(tensor) is torch.nn.Parameter)
+    builder.graph.held = {builder.graph.inputs[position] for position in call.held}
     for position, axis in symbols.numbers:
         node = builder.graph.inputs[position]
         node.variable = (*node.variable, axis) if node.obstacle is None else ()
@@ -257,6 +258,7 @@ def _detach_unused(capture: Capture, carried: range) -> None:
 def _capture(builder: GraphBuilder, template: Template, facts: Facts) -> Capture:
     graph, expected = builder.graph, template.tensors
     graph.outputs = [builder.node_of(tensor) for tensor in expected]
+    graph.stored = graph.outputs[: template.held]
     graph.lasting = graph.outputs[: {"none": 0, "state": template.held, "all": None}[config.planning.keep]]
     graph.sizes = [expression_of(size, graph.guards) for size in template.sizes]
     template.tensors = []

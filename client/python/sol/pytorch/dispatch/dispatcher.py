@@ -19,6 +19,7 @@ from sol._core.guards.snapshots import Snapshot, of_dict
 from sol._core.options import Options
 from sol._core.stats import count
 from sol.pytorch.base import index_flags
+from sol.pytorch.base.deferred import with_plain_tensors
 from sol.pytorch.base.refusals import (
     NO_RESULT,
     HandedOver,
@@ -27,7 +28,6 @@ from sol.pytorch.base.refusals import (
     NotYet,
     Unsupported,
 )
-from sol.pytorch.base.resident import with_plain_tensors
 from sol.pytorch.execute.segment_compiler import describe
 from sol.pytorch.guards.arguments import Call
 from sol.pytorch.guards.interception import current
@@ -271,8 +271,7 @@ class Dispatcher:
 
             self._through_dynamo = through_dynamo(self.run, of_graph, self.graphs)
             self._start_turns()
-        if config.planning.placement.offloads:
-            args, kwargs = with_plain_tensors((args, kwargs), set())
+        args, kwargs = with_plain_tensors((args, kwargs), set())
         try:
             with _counted_once():
                 return self._through_dynamo(*args, **kwargs)

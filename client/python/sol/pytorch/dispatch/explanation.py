@@ -65,6 +65,8 @@ def _report(dispatcher: Dispatcher, specialization: Specialization, launch: Laun
     for position in launch.copied:
         inputs[position] = inputs[position].contiguous()
     inputs += launch.scalars
+    if launch.appending is not None:
+        inputs = launch.appending.for_plan(inputs)[0]
     if launch.backward is not None:
         return report_on(name, launch.plan, lambda: _profile(launch, inputs), owners)
     prepacked = launch.frozen.prepacked(inputs, launch.allocator) if launch.frozen else None

@@ -15,6 +15,7 @@ from sol.pytorch.base.refusals import NeedsDynamo, NotYet, TooManyCompiles, Unsu
 from sol.pytorch.capture.dimensions import Dimensions
 from sol.pytorch.capture.recording import Recording
 from sol.pytorch.execute.compiled_graph import CompiledGraph
+from sol.pytorch.guards.patterns import Pattern
 from sol.pytorch.verify.benchmark import Verdict
 
 from .specialization import Refusal, Specialization
@@ -44,6 +45,10 @@ class Kind:
     compiles: int = 0
     exhausted: str | None = None  # Why it gets no further plans.
     handed_over: str | None = None  # The figures and the cause, if PyTorch is faster.
+    # Once it has had two calls in a row: what recognizes the next, and the mode and the settings of its key.
+    pattern: Pattern | None = None
+    mode: object = None
+    planning: object = None
 
     def add(self, specialization: Specialization) -> None:
         specialization.last_use = self.verdict.calls

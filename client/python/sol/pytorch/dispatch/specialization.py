@@ -11,15 +11,18 @@ from sol import _native
 from sol._core.config import config
 from sol._core.guards.snapshots import Snapshot
 from sol._core.stats import count
+from sol.pytorch.base.deferred import plain
 from sol.pytorch.base.journal import Journal
+from sol.pytorch.base.mapped import release_mapped
 from sol.pytorch.base.modes import is_profiling
+from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import Unsupported
 from sol.pytorch.base.tensors import size_carrier
 from sol.pytorch.capture.dimensions import VARIABLE_INTEGERS
 from sol.pytorch.capture.recording import Capture, Recording
 from sol.pytorch.execute.compiled_graph import CompiledGraph
 from sol.pytorch.graph.tracking import FunctionCall
-from sol.pytorch.guards.arguments import Call
+from sol.pytorch.guards.arguments import Call, Leaves
 
 from .example import Example
 
@@ -54,7 +57,7 @@ class Specialization:
         self._trainable = [parameter.requires_grad for parameter in self.parameters]
         self.owned = recording.reachable.intersection(map(id, self.parameters))
 
-    def applies_to(self, call: Call) -> bool:
+    def applies_to(self, call: Leaves) -> bool:
         integers = call.integers
         if integers and not (
             all(integers[position] == integer for position, integer in self._fixed)
@@ -67,32 +70,40 @@ class Specialization:
             return False
         return self.guard.holds()
 
-    def _roles_of(self, call: Call) -> list[int] | None:
+    def _roles_of(self, call: Leaves) -> list[int] | None:
         """Which arguments are also part of the model's own state. A recording cannot tell the two roles apart."""
         values = (*call.tensors, *call.objects, *call.opaque)
         if self.state.isdisjoint(map(id, values)):
             return None
         return [id(value) if id(value) in self.state else 0 for value in values]
 
-    def inputs_for(self, call: Call) -> list[torch.Tensor]:
+    def inputs_for(self, call: Leaves) -> list[torch.Tensor]:
         inputs = [*call.tensors, *(size_carrier(call.integers[i]) for i in self._variable), *self.parameters]
+        for position in call.caches and call.caches - self.compiled.caches:
+            inputs[position] = plain(inputs[position])
         for position in self._detached:
             inputs[position] = inputs[position].detach()
         return inputs
 
-    def run(self, call: Call, journal: Journal | None = None) -> list[Any] | None:
+    def run(self, call: Leaves, journal: Journal | None = None) -> list[Any] | None:
         """None if the compiled graph does not fit this call."""
         if not is_profiling():
             return self.compiled.run(self.inputs_for(call), journal)
         with torch.profiler.record_function(f"sol::{self.name}"):
             return self.compiled.run(self.inputs_for(call), journal)
 
-    def finish(self, call: Call, outputs: list[Any]) -> Any:
+    def finish(self, call: Leaves, outputs: list[Any]) -> Any:
         """Counts a run that has served the user's call, and makes its result."""
         if (compiled := self.compiled).fallbacks:
             count("fallback_ops", len(compiled.fallbacks) - compiled.library_calls)
             count("library_calls", compiled.library_calls)
         return self.template.build(call, outputs)
+
+    def release_sources(self) -> None:
+        """For after PyTorch has run the model: gives back the memory that only it needs, if the weights are frozen."""
+        if any(launch.frozen for launch in self.compiled.launches):
+            release_mapped(self.parameters)
+            release_freed_memory()
 
     @property
     def has_gradients(self) -> bool:

@@ -7,8 +7,10 @@ import torch
 
 from sol import _native
 from sol._core.config import config
+from sol.pytorch.base.cache_tensor import CacheTensor
 from sol.pytorch.execute.segment_compiler import SegmentCompiler
 from sol.pytorch.guards.arguments import Call
+from sol.pytorch.guards.results import with_tensors
 from sol.pytorch.verify.benchmark import Pair, Repetition, detached
 
 from .causes import cause_of_loss
@@ -19,6 +21,21 @@ from .specialization import Specialization
 
 class _DoesNotFit(Exception):
     pass
+
+
+def _in_pytorch(call: Call, eager: Callable[..., Any]) -> Callable[[], Any]:
+    """PyTorch gets its own copy of a KV cache that is in SOL's buffers, so that neither is timed converting it."""
+    cached = (t for t in call.tensors if type(t) is CacheTensor and t.is_deferred())
+    if not (copies := {id(tensor): tensor.copy_of_values() for tensor in cached}):
+        return lambda: eager(*call.args, **call.kwargs)
+    own = call.with_arguments(*with_tensors((call.args, call.kwargs), copies))
+
+    def run() -> Any:
+        result = eager(*own.args, **own.kwargs)
+        own.restore()
+        return result
+
+    return run
 
 
 def time_call(
@@ -54,7 +71,7 @@ def time_call(
     draws = any(step.schema.random for each in fitting for step in each.compiled.graph.steps)
     try:
         repetition, on_gpu = Repetition(call, inputs, written, draws), fitting[0].compiled.graph.gpu is not None
-        pair = repetition.pair(compiled, lambda: eager(*args, **call.kwargs), on_gpu)
+        pair = repetition.pair(compiled, _in_pytorch(call, eager), on_gpu)
     # PyTorch may lack the memory, or a backward pass that the user never runs may be impossible.
     except (_DoesNotFit, _native.Error, RuntimeError):
         return None, None
@@ -65,6 +82,8 @@ def judge(kind: Kind, call: Call, eager: Callable[..., Any], compiler: SegmentCo
     """Adds a pair to the kind's verdict. If SOL has lost, it hands the kind over and lets go of plans."""
     specialization, pair = time_call(kind.specializations, call, eager)
     kind.verdict.add(pair)
+    if specialization is not None:
+        specialization.release_sources()
     if (loss := kind.verdict.loss) is not None and specialization is not None:
         kind.handed_over = f"a call takes {loss.text()}: {cause_of_loss(specialization, loss)}"
         # A checkpoint may still have to repeat a call with gradients.

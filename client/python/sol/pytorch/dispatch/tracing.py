@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
@@ -36,8 +37,9 @@ from sol.pytorch.execute.segment_compiler import SegmentCompiler, describe
 from sol.pytorch.execute.tuning_range import TuningRange
 from sol.pytorch.graph.graph import Graph
 from sol.pytorch.graph.tracking import has_saving_hooks, may_be_checkpointed, may_be_reentrant
-from sol.pytorch.guards.arguments import Call, named_leaves
+from sol.pytorch.guards.arguments import Call, Leaves, named_leaves
 from sol.pytorch.guards.carried import Carried, stores_in
+from sol.pytorch.guards.patterns import Pattern
 from sol.pytorch.verify.verification import difference
 
 from .advice import ON_SIZES
@@ -53,6 +55,7 @@ from .timing import judge
 Result = TypeVar("Result")
 
 _MOST_KINDS = 64
+_FEW_OBJECTS = 2  # The positional arguments, and the keywords.
 
 
 class _Carries(Exception):
@@ -72,7 +75,9 @@ class Tracer:
         self._run = run
         self._options = options
         self._is_timed = is_timed
-        self._compiler = SegmentCompiler(name, takes_multiples=True, layers=Layers(options.quantization, model))
+        self._compiler = SegmentCompiler(
+            name, takes_multiples=True, appends_in_place=True, layers=Layers(options.quantization, model)
+        )
         self._range = TuningRange()
         self._budget = RecordingBudget()
         self._carried: Carried | None = None
@@ -81,6 +86,7 @@ class Tracer:
         self._reads_texts = False
         self._outline: dict[str, str] = {}  # Of the latest recorded call.
         self._latest: tuple[Example | None, list[str]] = None, []  # Its example, and the names of its inputs.
+        self._last_kind: Callable[[], Kind | None] = lambda: None
         self._locks: dict[int, Any] = {}  # By process: a forked child cannot wait for its parent's threads.
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Specialization, Any]:
@@ -89,13 +95,24 @@ class Tracer:
         if given is not None:
             self._note_reuses(given[0], given[1], given[2] - self.shortcuts_left)
         self._range.count()
-        return self._with_call(self._serve_call, args, kwargs)
+        return self._serve_like_the_last(args, kwargs) or self._with_call(self._serve_call, args, kwargs)
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Compiles for example arguments. Verification waits for real ones."""
         stored = self._stored
         self._with_call(self._prepare, args, kwargs)
         self._stored = stored  # The first real call fills the same caches again.
+
+    def _serve_like_the_last(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Specialization, Any] | None:
+        """For the calls that follow each other in a loop, if nothing but running them is to be done."""
+        if (kind := self._last_kind()) is None or kind.pattern is None or self._carried is not None:
+            return None
+        if self._range.is_ahead or kind.handed_over is not None or kind.copies_to is not None or self._is_due(kind):
+            return None
+        if kind.mode != current_mode() or kind.planning is not config.planning or obstacle():
+            return None
+        leaves = kind.pattern.leaves_of(args, kwargs)
+        return None if leaves is None else self._reuse(kind, leaves, kind.specializations)
 
     def _with_call(self, action: Callable[[Call], Result], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Result:
         """Starts again when a recording has shown that more of the call's arguments or state matter."""
@@ -114,16 +131,21 @@ class Tracer:
         if kind.copies_to is not None and kind.copies_to == self._gpu():
             raise NeedsCopies(kind.copies_to)
         if self._is_due(kind):
-            judge(kind, call := call.on_host(), self._run, self._compiler)
+            judge(kind, call := call.on_host() if call.on_device else call, self._run, self._compiler)
         if kind.handed_over is not None and not must_stay_compiled():
             raise HandedOver(kind.handed_over)
+        if kind is self._last_kind() and len(call.objects) > _FEW_OBJECTS and not call.on_device:
+            kind.pattern, kind.mode, kind.planning = Pattern(call), current_mode(), config.planning
+        self._last_kind = weakref.ref(kind)
         tried = kind.specializations
         if (served := self._reuse(kind, call, tried)) is None:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 self._collect(kind)
                 added = [each for each in kind.specializations if each not in tried or not each.verified]
                 call = call.on_host()
-                served = self._reuse(kind, call, added) or self._first_call(kind, call)
+                if (served := self._reuse(kind, call, added)) is None:
+                    served = self._first_call(kind, call)
+                    served[0].release_sources()
         if self._range.is_ahead:
             self._range.tune(served[0].compiled.launches, self._wishes(served[0].compiled.graph))
         elif not self._is_due(kind) and (shortcut := shortcut_for(served[0], call)):
@@ -172,7 +194,7 @@ class Tracer:
         return kind
 
     def _reuse(
-        self, kind: Kind, call: Call, specializations: list[Specialization]
+        self, kind: Kind, call: Leaves, specializations: list[Specialization]
     ) -> tuple[Specialization, Any] | None:
         for specialization in specializations:
             if not specialization.applies_to(call) or (not specialization.verified and _checks_first_runs()):
@@ -316,6 +338,8 @@ class Tracer:
         lacking = next((step for step in capture.graph.steps if step.fallback and step.schema.sized_by_values), None)
         if recording.calls_itself and lacking and may_run_in_parts(self._model):
             raise NeedsDynamo(f"around a call of itself, it has sizes that depend on values (at {lacking.line})")
+        if capture.graph.stored:  # Such as the length of a KV cache, which would otherwise take a plan to learn.
+            self.changing.update((position,) for position in capture.template.changed_integers)
         specialization = Specialization(self._compiler.name, recording, capture, call)
         specialization.example, specialization.input_names = self._latest
         settings = replace(self._settings(capture.graph), may_ask=not self._has_compiled_enough(kind))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from sol.pytorch.base.cache_tensor import CacheTensor
 from sol.pytorch.base.index_flags import require_indices_in_range
 from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.modes import is_capturing
@@ -38,6 +39,8 @@ class CompiledGraph:
         self.library_calls = sum(step.schema.is_library_call for step in self.fallbacks)
         self.lacking = [step for step in self.fallbacks if not step.deliberate]
         self.depends_on_values = bool(self.fallbacks) or any(step.values or step.measures for step in graph.steps)
+        cached = {launch.segment.inputs[position] for launch in self.launches for position in launch.caches}
+        self.caches = {position for position, node in enumerate(graph.inputs) if node in cached}
         self._carriers = partition.carriers
         self._guards = [(guard, evaluate(guard, lambda id: graph.nodes[id].shape)) for guard in partition.guards]
         self.guarded = bool(self._guards)  # Whether it compares sizes that no plan checks.
@@ -65,6 +68,8 @@ class CompiledGraph:
 
     def _may_wait(self, launch: Launch, examples: Sequence[torch.Tensor]) -> bool:
         """Whether a call has to make sure that no CUDA graph is being captured."""
+        if launch.appending:
+            return True
         run = launch.plan.executable.begin([*examples, *launch.scalars], launch.allocator)
         return run is None or run.waits() or self.depends_on_values or any(tensor.is_cpu for tensor in examples)
 
@@ -98,6 +103,8 @@ class CompiledGraph:
         )
 
     def _updates_overlap(self, inputs: list[torch.Tensor]) -> bool:
+        if self.caches:  # One that is still in its buffer overlaps nothing.
+            inputs = [torch.empty(0) if type(t) is CacheTensor and t.is_deferred() else t for t in inputs]
         if self._unchecked:
             return bool(self._updated & overlapping(inputs))
         # A plan checks the sizes and the strides of the parameters.

@@ -23,13 +23,11 @@ from sol.pytorch.graph.replay import Values
 from sol.pytorch.graph.trace import Trace
 
 from .allocators import offloading_allocator, zero_copy_allocator
+from .appending import Appending, Execute
 from .calibration import Hooks
 from .frozen import Frozen, PrepackCache
 
 _ALIGNMENT = 16
-
-
-Execute = Callable[..., list[Any] | None]
 
 
 def _measuring(
@@ -60,7 +58,9 @@ class Launch:
         if graph.gpu is not None:
             self.scalars = [tensor.to(graph.gpu) for tensor in self.scalars]
         self.flags = flags_of(graph.gpu) if graph.gpu is not None and trace.flags_indices else None
-        inputs = enumerate(segment.inputs)
+        self.appending = Appending(trace.caches, segment, list(trace.axes)) if trace.caches else None
+        self.caches = self.appending.inputs if self.appending else set()  # The positions that take a CacheTensor.
+        inputs = [(position, node) for position, node in enumerate(segment.inputs) if position not in self.caches]
         self.copied = [position for position, node in inputs if dense_order(node.shape, node.strides) is None]
         # Where among the plan's inputs each step gets its key.
         self.keys = {
@@ -78,8 +78,7 @@ class Launch:
         self.plan = plan
         self.allocator = self._allocator_for(executable := plan.executable)
         if self.flags is not None:
-            position = len(self.segment.outputs) + len(self.segment.updates)
-            self._flag_buffer = stages_in(executable)[0].outputs[position]
+            self._flag_buffer = stages_in(executable)[0].outputs[plan.network.outputs]
         self.backward = None
         if len(executable.stages) > 1:
             self.backward = Backward(self._name, self._graph, self.segment, plan, self.keys, self.allocator)
@@ -93,10 +92,12 @@ class Launch:
             self.execute = functools.partial(
                 _measuring, self.execute, self._hooks.measured, plan.network.outputs + bool(self.flags)
             )
+        if self.appending is not None:
+            self.execute = self.appending.around(self.execute, executable)
         # For each output buffer, the input that the plan updates in place.
-        kept = {*self.copied, *(self.backward.overwritten if self.backward else ())}
+        kept = {*self.copied, *self.caches, *(self.backward.overwritten if self.backward else ())}
         aliases = {} if executable.copies else executable.aliases
-        self._aliases = {output: position for output, position in aliases.items() if position not in kept}
+        self._aliases = {output: i for output, i in aliases.items() if i not in kept and i < len(self.segment.inputs)}
 
     def _allocator_for(self, executable: _native.Executable) -> _native.Allocator:
         if executable.copies:
@@ -105,6 +106,7 @@ class Launch:
         if self._graph.gpu is None:
             return allocate
         on_host = {position for position, node in enumerate(self.segment.inputs) if node.on_host}
+        on_host |= self.appending.places(len(self.segment.inputs) + len(self.scalars)) if self.appending else set()
         return zero_copy_allocator(self._graph.gpu, on_host, len(executable.stages))
 
     def run(self, values: Values, journal: Journal, is_final: bool = False) -> bool:
@@ -123,7 +125,7 @@ class Launch:
                 return False  # The results would have another order.
             inputs[position] = tensor.contiguous()
         if self._graph.gpu is not None and is_capturing():
-            run = self.plan.executable.begin(inputs, self.allocator)
+            run = None if self.appending else self.plan.executable.begin(inputs, self.allocator)
             if run is None or run.waits() or self._reads_host:
                 return False
         if self.keys:

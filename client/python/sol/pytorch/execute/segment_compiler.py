@@ -16,6 +16,7 @@ from sol.pytorch.base.index_flags import can_flag
 from sol.pytorch.base.refusals import TooManyCompiles, Unsupported
 from sol.pytorch.base.tensors import overlapping
 from sol.pytorch.capture.dimensions import Symbols
+from sol.pytorch.graph.caches import Cache, with_caches
 from sol.pytorch.graph.graph import Graph, Node, Step, leaves_of, substitute
 from sol.pytorch.graph.partition import Partition, Segment
 from sol.pytorch.graph.trace import Trace, is_wide
@@ -50,6 +51,7 @@ class SegmentCompiler:
 
     name: str
     takes_multiples: bool = False  # Whether a plan may hold only for heights, say, that are multiples of 32.
+    appends_in_place: bool = False  # Whether a KV cache's tensors may become CacheTensors.
     layers: Layers = field(default_factory=Layers)
     _plans: MutableMapping[Hashable, Plan] = field(default_factory=weakref.WeakValueDictionary)
     _recent: collections.deque[Plan] = field(default_factory=lambda: collections.deque(maxlen=_RECENT_PLANS))
@@ -81,13 +83,14 @@ class SegmentCompiler:
         writes = any(node.root.step is None for step in graph.steps for node in step.writes)
         shared = {graph.inputs[position] for position in overlapping(inputs)} if writes else set()
         while True:
-            partition = Partition(graph, shared)
+            own, caches = self._with_caches(graph, symbols, settings)
+            partition = Partition(own, shared)
             first = next((step for step in graph.steps if step.fallback is not None and not step.deliberate), None)
             if first and (settings.strict or not any(isinstance(stage, Segment) for stage in partition.stages)):
                 raise Unsupported(f"it needs PyTorch for {describe(first)}")
             try:
-                launches = self._launches(graph, tensors, partition, symbols, settings, waiting)
-                return CompiledGraph(graph, partition, launches, inputs)
+                launches = self._launches(own, tensors, partition, symbols, caches, settings, waiting)
+                return CompiledGraph(own, partition, launches, inputs)
             except _Rejected:
                 continue
 
@@ -97,13 +100,11 @@ class SegmentCompiler:
         tensors: dict[Node, torch.Tensor],
         partition: Partition,
         symbols: Symbols,
+        caches: list[list[Cache]],
         settings: Settings,
         waiting: Any,
     ) -> dict[Segment, Launch]:
-        labels: dict[Node, list[Hashable | None]] = {}
-        for (position, axis), symbol in symbols.numbers.items():
-            node = graph.inputs[position]
-            labels.setdefault(node, [None] * len(node.shape))[axis] = symbol
+        labels = _labels_of_inputs(graph, symbols)
         varying = {graph.inputs[position].shape[axis] for position, axis in symbols.numbers}
         launches: dict[Segment, Launch] = {}
         flags_indices, precision = False, settings.precision
@@ -116,7 +117,8 @@ class SegmentCompiler:
                 continue
             flags_indices |= can_flag(graph.gpu) and any(map(_takes_indices, stage.steps))
             weights = {position: tensors[node] for position, node in enumerate(stage.inputs) if node in floats}
-            trace = Trace(graph, stage, labels, flags_indices, tables := self.layers.tables_for(weights, precision))
+            tables = self.layers.tables_for(weights, precision)
+            trace = Trace(graph, stage, labels, flags_indices, tables, caches)
             tentative = [trace.symbols[symbol][0] for symbol in symbols.tentative if symbol in trace.symbols]
             options: dict[str, Any] = {}
             if symbols.vdims and not launches:
@@ -124,9 +126,9 @@ class SegmentCompiler:
             if self.takes_multiples and (spatial := sorted({n for (_, axis), n in trace.axes.items() if axis > 1})):
                 options["multiples"] = spatial
             frozen = frozen_inputs(graph, stage, trace, settings.freeze or precision.quantizes)
-            plan = self._plan(graph, stage, trace.text(**options), trace.scalars, frozen, settings, waiting)
+            plan = self._plan(graph, stage, trace, trace.text(**options), frozen, settings, waiting)
             # The plugin has worked out which sizes are in fact variable.
-            buffers = [*stage.inputs, *[None] * len(trace.scalars), *stage.outputs]
+            buffers = [*stage.inputs, *[None] * (trace.inputs - len(stage.inputs)), *stage.outputs]
             for number, buffer in enumerate(buffers):
                 if buffer is not None and buffer not in graph.parameters and (not launches or buffer in stage.outputs):
                     rows = plan.executable.variables(number)
@@ -136,18 +138,27 @@ class SegmentCompiler:
             launches[stage] = Launch(self.name, graph, stage, plan, trace, self._cache, hooks)
         return launches
 
+    def _with_caches(self, graph: Graph, symbols: Symbols, settings: Settings) -> tuple[Graph, list[list[Cache]]]:
+        precision = settings.precision
+        is_offloaded = graph.offloads and graph.gpu is None  # Its buffers could grow only by way of the host.
+        if not self.appends_in_place or precision.measures or is_offloaded or not all(symbols.vdims):
+            return graph, []
+        return with_caches(
+            graph, _labels_of_inputs(graph, symbols), precision.quantizes and "attention" in precision.always
+        )
+
     def _plan(
         self,
         graph: Graph,
         segment: Segment,
-        trace: str,
-        scalars: list[torch.Tensor],
+        trace: Trace,
+        text: str,
         frozen: tuple[int, ...],
         settings: Settings,
         waiting: Any,
     ) -> Plan:
         key = (
-            trace,
+            text,
             frozen,
             settings.threads,
             settings.autotuning,
@@ -161,14 +172,10 @@ class SegmentCompiler:
         network = Network(
             framework="pytorch",
             name=self.name,
-            model=trace,
-            dimensions=[
-                size
-                for shape in [x.shape for x in segment.inputs] + [tuple(x.shape) for x in scalars]
-                for size in shape
-            ],
+            model=text,
+            dimensions=trace.dimensions,
             parameter_bytes=sum(node.nbytes for node in segment.inputs if node in graph.parameters),
-            outputs=len(segment.outputs) + len(segment.updates),
+            outputs=trace.outputs,
             frozen=frozen,
         )
         if not settings.may_ask and hash(key) not in self._requested:
@@ -184,6 +191,14 @@ class SegmentCompiler:
         self._recent.append(plan)
         self._requested.add(hash(key))
         return plan
+
+
+def _labels_of_inputs(graph: Graph, symbols: Symbols) -> dict[Node, list[Hashable | None]]:
+    labels: dict[Node, list[Hashable | None]] = {}
+    for (position, axis), symbol in symbols.numbers.items():
+        node = graph.inputs[position]
+        labels.setdefault(node, [None] * len(node.shape))[axis] = symbol
+    return labels
 
 
 def _on_gpu(settings: Settings, graph: Graph, gpu: torch.device) -> Settings:

@@ -106,6 +106,8 @@ class Graph:
     steps: list[Step] = field(default_factory=list)
     guards: Guards = field(default_factory=Guards)
     outputs: list[Node] = field(default_factory=list)
+    held: set[Node] = field(default_factory=set)  # The inputs that lie in objects of other classes, such as a KV cache.
+    stored: list[Node] = field(default_factory=list)  # The outputs that go into the arguments' objects.
     lasting: list[Node] = field(default_factory=list)  # The outputs that may stay on a device.
     sizes: list[Expression] = field(default_factory=list)  # The outputs that are numbers.
     # If it holds only for inputs with these very sizes and strides: the line that has made it so.

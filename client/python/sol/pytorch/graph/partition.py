@@ -226,12 +226,12 @@ def _leave_shared_writes_to_pytorch(graph: Graph, overlapping: set[Node]) -> Non
 
 
 def _write_to_a_doubtful_copy(graph: Graph) -> str:
-    """The line of any write to a copy that reshape may not make at other sizes. The plugin sees only one segment."""
-    doubtful = {
-        node.root
-        for step in graph.steps
-        if step.schema.may_share and step.results and not step.is_view
-        if step.results[0].dtype == step.operands[0].dtype
-        for node in (step.operands[0], *step.results)
-    }
-    return next((step.line for step in graph.steps for node in step.writes if node.root in doubtful), "")
+    """The line of any write after a copy that reshape may not make at other sizes. The plugin sees only one segment."""
+    doubtful: set[Node] = set()
+    for step in graph.steps:
+        if any(node.root in doubtful for node in step.writes):
+            return step.line
+        is_copy = step.schema.may_share and step.results and not step.is_view
+        if is_copy and step.results[0].dtype == step.operands[0].dtype:
+            doubtful.update(node.root for node in (step.operands[0], *step.results))
+    return ""

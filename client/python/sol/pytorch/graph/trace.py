@@ -9,6 +9,7 @@ import torch
 
 from sol.pytorch.base.tensors import DTYPES, dense_order, exact_order, fills
 
+from .caches import Cache
 from .conventions import flags_for
 from .graph import Computed, Graph, Node, Step
 from .partition import Segment
@@ -99,9 +100,15 @@ class Trace:
     """One segment's trace. Tensors are renumbered, so that the segments of repeated layers have equal traces."""
 
     def __init__(
-        self, graph: Graph, segment: Segment, labels: Labels, flags_indices: bool = False, tables: Tables | None = None
+        self,
+        graph: Graph,
+        segment: Segment,
+        labels: Labels,
+        flags_indices: bool = False,
+        tables: Tables | None = None,
+        caches: Sequence[Sequence[Cache]] = (),
     ) -> None:
-        """With `flags_indices`, the plan's last input and output are the flag that index_flags.py describes."""
+        """With `flags_indices`, the last scalar and the last output are the flag that index_flags.py describes."""
         self.scalars: list[torch.Tensor] = []  # The plan's inputs that follow the segment's.
         self.keys: dict[Step, int] = {}  # Which of those is the key of each step that draws random numbers.
         self.symbols: dict[Hashable, tuple[int, int]] = {}  # The number and the value for each label.
@@ -112,6 +119,9 @@ class Trace:
         self._tracked = any(step.tracked for step in segment.steps)
         self._inputs = [self._input(node, labels.get(node, ())) for node in segment.inputs]
         self._calls = [self._call(step) for step in segment.steps]
+        self._outputs = [self._output(node) for node in segment.outputs + segment.updates]
+        self._guards = [self._expression(guard) for guard in segment.guards]
+        self.caches = caches
         self._header: dict[str, Any] = {"libraries": graph.libraries} if graph.libraries else {}
         for position, (table, keeps_bits) in (tables or {}).items():
             entry = {"weights": position, "statistics": len(self._inputs), "keeps_bits": keeps_bits}
@@ -122,18 +132,77 @@ class Trace:
             self._header["index_flag"] = self._scalar(torch.ones((), dtype=torch.bool, device="cpu"))["id"]
         if is_wide(graph):
             self._header["wide"] = True
+        for group in caches:
+            self._append_in_place(group)
+
+    @property
+    def dimensions(self) -> list[int]:
+        """Of all of the plan's inputs, as they were recorded."""
+        values = [value for _, value in self.symbols.values()]
+        return [size if type(size) is int else values[size[1]] for entry in self._inputs for size in entry["shape"]]
+
+    @property
+    def inputs(self) -> int:
+        return len(self._inputs)
+
+    @property
+    def outputs(self) -> int:
+        """How many, without the flag."""
+        return len(self._outputs)
 
     def text(self, **options: Any) -> str:
-        segment = self._segment
         trace = {
             "version": _VERSION,
             "symbols": [value for _, value in self.symbols.values()],
-            "outputs": [self._output(node) for node in segment.outputs + segment.updates],
+            "outputs": self._outputs,
             "inputs": self._inputs,
             "calls": self._calls,
-            "guards": [self._expression(guard) for guard in segment.guards],
+            "guards": self._guards,
         }
         return json.dumps(trace | self._header | options, separators=(",", ":"))
+
+    def _append_in_place(self, group: Sequence[Cache]) -> None:
+        """Puts buffers in the places of the caches' tensors, among the inputs and the outputs."""
+        segment, first = self._segment, group[0]
+        rows = len(first.after.shape) - 2
+        capacity, start = (
+            self._symbol((name, first.before), value)
+            for name, value in (("capacity", first.after.shape[rows]), ("start", 1))
+        )
+        length = self._inputs[segment.inputs.index(first.before)]["shape"][rows]
+        total = "size", self._id(first.after), rows
+        for cache in group:
+            entry = self._inputs[segment.inputs.index(cache.before)]
+            place = {"start": {"size": ("sub", start, 1)}, "length": {"size": length}}
+            parts = {"rows": entry}
+            entry |= {"id": self._id(("rows", cache.before)), "order": list(range(rows + 2))}
+            entry["shape"][rows] = capacity
+            if cache.is_coded:
+                entry["dtype"] = "i8"
+                parts["scales"] = entry | {
+                    "id": self._id(("scales", cache.before)),
+                    "dtype": "f32",
+                    "shape": [*entry["shape"][:-1], 1],
+                }
+                self._inputs.append(parts["scales"])
+            arguments = place | {name: {"id": part["id"]} for name, part in parts.items()}
+            self._header.setdefault("caches", []).append(
+                {"op": "sol::cached", "arguments": arguments, "results": [self._tensor(cache.before)]}
+            )
+            other = {"other": {"id": self._id(cache.step.operands[1])}}
+            self._calls[segment.steps.index(cache.step)] |= {"op": "sol::append", "arguments": arguments | other}
+            self._outputs[segment.outputs.index(cache.after)], *scales = (
+                {"id": part["id"], "order": part["order"], "in_place": True, "appended": True}
+                for part in parts.values()
+            )
+            self._outputs += scales
+            self._guards.append(("equal", ("size", self._id(cache.after), rows), total))
+        sizes = {"dtype": "bool", "shape": [start, length, 0], "order": [0, 1, 2], "parameter": False}
+        self._inputs.append({"id": self._id(("place", first.before)), **sizes})
+        self._outputs.append({"sizes": [total]})
+
+    def _symbol(self, label: Hashable, value: int) -> tuple[str, int]:
+        return "symbol", self.symbols.setdefault(label, (len(self.symbols), value))[0]
 
     def _id(self, key: object) -> int:
         return self._ids.setdefault(key, len(self._ids))
@@ -145,9 +214,8 @@ class Trace:
         entry = self._tensor(node)
         for axis, label in enumerate(labels):
             if label is not None and node.shape[axis] > 0:
-                number, _ = self.symbols.setdefault(label, (len(self.symbols), node.shape[axis]))
-                entry["shape"][axis] = "symbol", number
-                self.axes[entry["id"], axis] = number
+                entry["shape"][axis] = symbol = self._symbol(label, node.shape[axis])
+                self.axes[entry["id"], axis] = symbol[1]
         order = order_of(node, node.step is not None and node.step.fallback is None)
         entry |= {"order": order, "parameter": node in self._graph.parameters}
         return entry | {"differentiable": True} if self._tracked and node.requires_grad else entry

@@ -1,13 +1,16 @@
 """A call's arguments: its tensors, its integers, the objects that the model could change, and a key for the rest."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from sol.pytorch.base.cache_tensor import CacheTensor
+from sol.pytorch.base.deferred import with_plain_tensors
 from sol.pytorch.base.objects import VALUE_TYPES, Form, Names, form_of, is_reference
 from sol.pytorch.base.refusals import NeedsDynamo, Unsupported
-from sol.pytorch.base.resident import DeviceTensor, with_plain_tensors
+from sol.pytorch.base.resident import DeviceTensor
 from sol.pytorch.base.tensors import PLAIN_TYPES, has_names
 from sol.pytorch.graph.symbolic import is_symbolic
 
@@ -17,28 +20,36 @@ from .opaque import is_stand_in, may_be_opaque, original_of
 _PLAIN_CONTAINERS = (tuple, list, dict)
 
 
-class _Unfit(Exception):
+class Unfit(Exception):
     def __init__(self, tensor: torch.Tensor, reason: str) -> None:
         self.tensor, self.reason = tensor, reason
 
 
-class Call:
+@dataclass(eq=False)
+class Leaves:
+    """All that a specialization needs of a call."""
+
+    tensors: list[torch.Tensor]
+    integers: list[int]
+    objects: list[Any]
+    opaque: list[Any]  # Only their classes are in the key.
+    caches: set[int]  # The tensors that are CacheTensors.
+
+
+class Call(Leaves):
     """One call's arguments. Calls share a key if only their tensors' sizes and data, and their integers, differ."""
 
     def __init__(
         self, args: Sequence[Any], kwargs: dict[str, Any], carried: Carried | None = None, reads_texts: bool = True
     ) -> None:
         """Unless the model `reads_texts`, lists of strings inside an argument, such as file names, are opaque."""
+        super().__init__([], [], [], [], set())
         self.carried, self.reads_texts = carried, reads_texts
         self.args = list(args)
         self.kwargs = dict(kwargs)
-        self.tensors: list[torch.Tensor] = []
-        self.integers: list[int] = []
         self.places: list[tuple[int, int]] = []  # Of each integer: its object, and its position among the parts.
-        self.objects: list[Any] = []
         self.states: list[tuple[Form, Names, list[Any]]] = []  # Of each object, before the call.
         self.references: list[Any] = []  # Functions, modules and classes, which the guards have to watch.
-        self.opaque: list[Any] = []  # Only their classes are in the key.
         self.held: set[int] = set()  # The tensors that lie in objects of other classes, such as a KV cache.
         self.on_device = False  # Whether any tensor is a result that may still be on its device.
         self._seen: dict[int, object] = {}
@@ -49,7 +60,7 @@ class Call:
                 self.key += (self._key_of(carried, False),)
         except RecursionError:
             raise NeedsDynamo("its arguments are nested too deeply") from None
-        except _Unfit as unfit:
+        except Unfit as unfit:
             raise Unsupported(f"{unfit.reason}, and {self.name_of(unfit.tensor)} is one") from None
 
     def name_of(self, leaf: Any) -> str:
@@ -64,7 +75,7 @@ class Call:
 
     def on_host(self) -> "Call":
         """The same call with plain tensors, which also take their places in the arguments' objects."""
-        if not self.on_device:
+        if not (self.on_device or self.caches):
             return self
         args, kwargs, _ = with_plain_tensors((self.args, self.kwargs, self.carried), set())
         return self.with_arguments(args, kwargs)
@@ -80,15 +91,17 @@ class Call:
             return kind, value.hex() if kind is float else value
         if id(value) in self._seen:
             return self._seen[id(value)]
-        if kind in PLAIN_TYPES or kind is DeviceTensor:
+        if kind in PLAIN_TYPES or kind is DeviceTensor or kind is CacheTensor:
             self.on_device = self.on_device or kind is DeviceTensor
+            if kind is CacheTensor:
+                self.caches.add(len(self.tensors))
             if held:
                 self.held.add(len(self.tensors))
             self._seen[id(value)] = len(self.tensors)
             self.tensors.append(value)
-            return _tensor_key(value)
+            return tensor_key(value)
         if isinstance(value, torch.Tensor):
-            raise _Unfit(value, f"tensors of class {kind.__name__} are not supported")
+            raise Unfit(value, f"tensors of class {kind.__name__} are not supported")
         if kind is slice and all(type(bound) in VALUE_TYPES for bound in (value.start, value.stop, value.step)):
             return kind, repr(value)
         if is_reference(value):
@@ -127,11 +140,13 @@ class Call:
         return is_nested and all(type(item) is str for item in value)
 
 
-def _tensor_key(tensor: torch.Tensor) -> object:
+def tensor_key(tensor: torch.Tensor) -> object:
+    if type(tensor) is CacheTensor:
+        return tensor.rows.key if tensor.is_deferred() else tensor_key(tensor.plain())
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
-        raise _Unfit(tensor, "sparse, nested and lazily negated arguments are not supported")
+        raise Unfit(tensor, "sparse, nested and lazily negated arguments are not supported")
     if type(tensor) is not DeviceTensor and has_names(tensor):
-        raise _Unfit(tensor, "named tensors are not supported")
+        raise Unfit(tensor, "named tensors are not supported")
     kind = torch.Tensor if type(tensor) is DeviceTensor else type(tensor)
     device = -1 if tensor.is_cpu else tensor.device
     return kind, tensor.dtype, device, tensor.dim(), tensor.is_contiguous(), tensor.requires_grad

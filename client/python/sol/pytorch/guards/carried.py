@@ -43,6 +43,10 @@ class Carried:
 class _CarriedForm(Form):
     """It reads and writes the model's own dicts. Tuples are taken apart, so that the sizes in them can be variable."""
 
+    def __init__(self) -> None:
+        super().__init__(Carried, object)
+        self.has_attributes_alone = False
+
     def split(self, value: Carried) -> tuple[Names, list[Any]]:
         structure, parts = list[Any](), list[Any]()
         for table, name in value.attributes:
@@ -59,7 +63,7 @@ class _CarriedForm(Form):
                 del table[name]
 
 
-register_form(Carried, _CarriedForm(Carried, object))
+register_form(Carried, _CarriedForm())
 
 
 def _can_be_carried(value: Any) -> bool:

@@ -11,7 +11,7 @@ from sol._core.guards.state import State
 from sol.pytorch.base.objects import VALUE_TYPES
 from sol.pytorch.base.refusals import NeedsDynamo
 
-from .arguments import Call
+from .arguments import Call, Leaves
 
 
 def _fact_of(tensor: torch.Tensor, name: str, known: Collection[int]) -> Any:
@@ -51,13 +51,13 @@ class Facts:
         if any(type(value) not in VALUE_TYPES for _, _, value in self._attributes):
             raise NeedsDynamo("the model may read an object that is an attribute of an argument tensor")
 
-    def hold_for(self, call: Call) -> bool:
+    def hold_for(self, call: Leaves) -> bool:
         for (position, name), value in self._properties.items():
             if _fact_of(call.tensors[position], name, self._known) != value:
                 return False
         return equivalent(self._attributes_of(call), self._attributes) if self._names else True
 
-    def _attributes_of(self, call: Call) -> list[list[Any]]:
+    def _attributes_of(self, call: Leaves) -> list[list[Any]]:
         if not any(map(vars, call.tensors)):
             return []
         tables = enumerate(map(vars, call.tensors))

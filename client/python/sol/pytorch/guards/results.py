@@ -10,11 +10,11 @@ from sol.pytorch.base.objects import VALUE_TYPES, form_of, is_reference, replaci
 from sol.pytorch.base.refusals import NeedsDynamo
 from sol.pytorch.graph.symbolic import is_symbolic, pinned, plain
 
-from .arguments import Call
+from .arguments import Call, Leaves
 from .opaque import is_stand_in, original_of
 
 # Makes one value from the call, the outputs, and the new objects made so far.
-_Maker = Callable[[Call, list[Any], dict[int, Any]], Any]
+_Maker = Callable[[Leaves, list[Any], dict[int, Any]], Any]
 # Attributes to set, with the position of their tensor among the arguments.
 Hints = list[tuple[int, dict[str, Any]]]
 
@@ -33,19 +33,34 @@ class Template:
         compiler = _Compiler(call, is_state, self.tensors, self.sizes)
         self._hints = hints
         self._changes = []
+        self.changed_integers: set[int] = set()  # Their positions among the call's.
+        self._stores: list[tuple[int, str, _Maker]] = []  # The changes to objects that only get new attribute values.
         for number, (value, (form, names, before)) in enumerate(zip(call.objects, call.states, strict=True)):
             new_names, parts = form.split(value)
-            if new_names != names or len(parts) != len(before) or not all(map(_same, before, parts)):
+            if new_names == names and len(parts) == len(before):
+                self.changed_integers |= {
+                    i
+                    for i, (owner, part) in enumerate(call.places)
+                    if owner == number and not _same(before[part], parts[part])
+                }
+            if form.has_attributes_alone and new_names == names:
+                changed = [
+                    (name, new) for name, old, new in zip(names[1], before, parts, strict=True) if not _same(old, new)
+                ]
+                self._stores += [(number, name, compiler.maker(part)) for name, part in changed]
+            elif new_names != names or len(parts) != len(before) or not all(map(_same, before, parts)):
                 self._changes.append((number, form, _plain_names(new_names), [compiler.maker(part) for part in parts]))
         self.held = len(self.tensors)  # How many of the tensors are stored into the arguments.
         self._result = compiler.maker(result)
         is_new_tensor = type(result) is torch.Tensor and bool(self.tensors)
-        self.is_one_output = is_new_tensor and not (self._changes or hints or vars(result))
+        self.is_one_output = is_new_tensor and not (self._changes or self._stores or hints or vars(result))
 
-    def build(self, call: Call, outputs: list[Any]) -> Any:
+    def build(self, call: Leaves, outputs: list[Any]) -> Any:
         made: dict[int, Any] = {}
         for position, attributes in self._hints:
             vars(call.tensors[position]).update(attributes)
+        for number, name, make in self._stores:
+            vars(call.objects[number])[name] = make(call, outputs, made)
         for number, form, names, makers in self._changes:
             form.fill(call.objects[number], names, [make(call, outputs, made) for make in makers])
         return self._result(call, outputs, made)
@@ -95,7 +110,7 @@ class _Compiler:
         if not all(type(value) in VALUE_TYPES for value in attributes.values()):
             raise NeedsDynamo("the model sets an attribute on a tensor that it returns")
 
-        def make(_call: Call, outputs: list[Any], _made: dict[int, Any]) -> Any:
+        def make(_call: Leaves, outputs: list[Any], _made: dict[int, Any]) -> Any:
             vars(outputs[position]).update(attributes)
             return outputs[position]
 
@@ -110,7 +125,7 @@ class _Compiler:
         names, parts = form.split(value)
         number, names, makers = len(self._makers), _plain_names(names), [self.maker(part) for part in parts]
 
-        def make(call: Call, outputs: list[Any], made: dict[int, Any]) -> Any:
+        def make(call: Leaves, outputs: list[Any], made: dict[int, Any]) -> Any:
             if number not in made:
                 made[number] = form.make(kind, names, [part(call, outputs, made) for part in makers])
             return made[number]
@@ -118,7 +133,7 @@ class _Compiler:
         return make
 
 
-def _argument(source: Callable[[Call], list[Any]], position: int) -> _Maker:
+def _argument(source: Callable[[Leaves], list[Any]], position: int) -> _Maker:
     return lambda call, _outputs, _made: source(call)[position]
 
 

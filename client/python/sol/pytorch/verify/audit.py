@@ -49,7 +49,7 @@ class Audit:
 
     def judge(self, outputs: list[Any], tolerance: float) -> str | None:
         """Returns what is wrong. If nothing is, it reports the cost."""
-        results = _floats_in(outputs[: len(self._capture.graph.outputs)])
+        results = _floats_in(self._results_in(outputs))
         everything = results + _floats_in(self._capture.written)
         if self._plain is not None and (fault := audit.fault_in(everything, self._plain, self._floats, tolerance)):
             return fault
@@ -61,8 +61,14 @@ class Audit:
         capture = self._capture
         return self._compiler.compile(capture.graph, capture.inputs, self._symbols, self._settings.for_purpose(purpose))
 
+    def _results_in(self, outputs: list[Any]) -> list[Any]:
+        """What the call stores in an object, such as a KV cache, comes last."""
+        graph = self._capture.graph
+        pairs = zip(graph.outputs, outputs, strict=False)
+        return [tensor for _, tensor in sorted(pairs, key=lambda pair: pair[0] in graph.stored)]
+
     def _kept(self, outputs: list[Any], journal: Journal) -> list[torch.Tensor]:
-        kept = [x.clone() for x in _floats_in(outputs[: len(self._capture.graph.outputs)] + self._capture.written)]
+        kept = [x.clone() for x in _floats_in(self._results_in(outputs) + self._capture.written)]
         journal.undo()
         return kept
 

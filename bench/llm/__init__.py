@@ -1,0 +1,1 @@
+"""Language models through `generate`, beside llama.cpp."""
