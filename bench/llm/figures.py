@@ -17,6 +17,7 @@ EITHER = f"better of those over {LEAST_LEAD} and {LEAST_SHARE}"
 LONG = "after 4,096 tokens / llama.cpp's"
 PROMPT = "prompt / llama.cpp's"
 BATCH = "time for 4 rows / for 1"
+HOST = "host's share of a token"
 DIVERGENCE = "KL divergence / llama.cpp's"
 CALIBRATED = "calibrated KL / llama.cpp's"
 BYTES = "bytes of weights / llama.cpp's"
@@ -27,6 +28,7 @@ _QUANTISED: Targets = {
     EITHER: (1, True),
     LONG: (1.4, True),
     PROMPT: (2, True),
+    HOST: (0.1, False),
     DIVERGENCE: (1, False),
     BYTES: (1, False),
 }

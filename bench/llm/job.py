@@ -1,6 +1,7 @@
 """One model in one mode: ``python -m llm.job NAME MODE``. Prints JSON."""
 
 import functools
+import gc
 import itertools
 import json
 import random
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -81,6 +83,21 @@ def seconds_to_read(size: int) -> float:
     return size / Ceilings(*_native.measure_ceilings("cpu", torch.get_num_threads())).memory_bytes
 
 
+def host_share(fast: Any, tokens: torch.Tensor) -> float:
+    """The part of a token's time that passes outside its plan."""
+    run, spans = _native.Executable.run, []
+
+    def timed_run(*args: Any) -> Any:
+        start = time.perf_counter()
+        outputs = run(*args)
+        spans.append(time.perf_counter() - start)
+        return outputs
+
+    with mock.patch.object(_native.Executable, "run", timed_run):
+        token = generate(fast, tokens, 4 * NEW_TOKENS).token_seconds()
+    return 1 - statistics.median(spans) / token
+
+
 def after_long_prompt(fast: Any, peers: Mapping[str, Llama], text: torch.Tensor) -> Rounds:
     cache = transformers.DynamicCache(config=fast.config)
     generate(fast, text[:, :LONG], 1, cache=cache)
@@ -99,9 +116,10 @@ def quantised(name: str, precision: str) -> dict[str, Any]:
     """llama.cpp runs with and without its flash attention, since either may be faster."""
     text = tokens_of(judged_text(), 4, LONG + 1)
     sol.config["precision"] = precision
-    model = load(name)  # Its weights are only mapped so far.
+    load(name)  # For the modules that it imports.
+    gc.collect()
     before = resident_bytes("VmRSS")
-    fast = sol.optimize(model)
+    fast = sol.optimize(model := load(name))
     generate(fast, text[:1, :SHORT], WARM_TOKENS)
     resident, size = resident_bytes("VmRSS") - before, weight_bytes(fast)
     file = file_of(model, precision, KEPT / name)
@@ -128,6 +146,7 @@ def quantised(name: str, precision: str) -> dict[str, Any]:
         figures.LONG: long.speed("sol", peers),
         figures.PROMPT: prompts.speed("sol", peers),
         figures.BATCH: short.ratio("batch", "sol"),
+        figures.HOST: host_share(fast, text[:1, :SHORT]),
         figures.BYTES: size / peers["flash"].weight_bytes,
         figures.RESIDENT: resident / size,
     }

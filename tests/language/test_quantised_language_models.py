@@ -1,6 +1,7 @@
 """Language models under "int8" and "int4": their error, their bytes, their cache and their memory."""
 
 import copy
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -119,6 +120,17 @@ def test_a_checkpoints_pages_are_released_unless_some_have_changed(is_written, t
     release_mapped([weights])
     assert (resident_kib(path) > 30_000) == is_written
     assert weights.max() == 1 + is_written
+
+
+def test_reading_a_checkpoints_vectors_brings_no_other_pages_back(tmp_path):
+    path = tmp_path / "weights"
+    torch.ones(20, 1 << 19).numpy().tofile(path)
+    layers = torch.from_file(str(path), shared=False, size=20 << 19).view(20, -1)
+    vectors, matrices = [layer[:1500] for layer in layers], [layer[1500:].view(4, -1) for layer in layers]
+    assert layers.min() == 1
+    release_mapped(vectors + matrices)
+    assert all(vector.sum() == 1500 for vector in vectors)
+    assert resident_kib(path) <= 20 * 2 * resource.getpagesize() // 1024
 
 
 @pytest.mark.full

@@ -1,7 +1,8 @@
 // Contractions with an M below 4 (GEMV), as in decoding a token. Memory bounds their speed, so they do not pack B, and
 // read it once, in the order in which it lies. Tasks divide N.
 //
-//   B contiguous along K: eight dot products at a time against one row of A, which stays in the L1 cache.
+//   B contiguous along K: a dot product from each quarter of the task's part at a time, against one row of A, which
+//     stays in the L1 cache. Memory gives a few long streams faster than one, and faster than neighbouring rows at once.
 //   B contiguous along N: eight rows of B at a time, scaled by elements of A, update accumulators in the L1 cache.
 #include "plugins/devices/cpu/gemm/contraction.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kGemvLimit = 4;
 // They share each load of A, and hide the latency of a multiply-add.
 constexpr int kLinesAtOnce = 8;
+constexpr int kStreams = 4;
 constexpr int64_t kBlockSteps = 512;  // The steps in one partial sum. See summation.h.
 
 class Gemv {
@@ -44,29 +46,35 @@ class Gemv {
         storeScratch(b_, column * line + first, c_.input(b_, batch_, column, channel, tap_, lanes));
       });
     });
-    b_.loop(rowBegin_, rowEnd_, kLinesAtOnce, [&](const Size& firstRow) {
-      const Shape rows = tileRows(b_, firstRow, kLinesAtOnce, c_.n());
+    const Size length = b_.name(ceilDiv(rowEnd_ - rowBegin_, kStreams));
+    b_.loop(rowBegin_, rowBegin_ + length, 1, [&](const Size& firstRow) {
+      // Rows past the end repeat the last.
+      const Shape rows = ir::mapped(ir::axesBetween(0, kStreams),
+                                    [&](int i) { return b_.name(min(firstRow + length * i, rowEnd_ - 1), c_.n()); });
       b_.loop(c_.m(), [&](const Size& column) {
         const auto partial = [&](const Size& begin, const Size& count) {
-          std::vector<Value> sums(kLinesAtOnce);
+          std::vector<Value> sums(kStreams);
           for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
           forEachChannel(begin, count, [&](const Size& channel, const Size& first, const Lanes& lanes) {
             const Value x = loadScratch(b_, column * line + first, lanes_);
-            for (int i = 0; i < kLinesAtOnce; ++i)
+            for (int i = 0; i < kStreams; ++i) {
               b_.assign(sums[i], fma(c_.weight(b_, batch_, rows[i], channel, tap_, lanes), x, b_.read(sums[i])));
-            prefetchNextRows(firstRow + kLinesAtOnce, first);
+              if (!hasAdjacentRows()) c_.prefetchWeight(b_, batch_, rows[i] + 1, first);
+            }
           });
           for (Value& sum : sums) sum = b_.read(sum);
           return sums;
         };
-        const auto whole = sumInBlocks(b_, kLinesAtOnce, lanes_, c_.channels(), kBlockSteps * lanes_, partial);
-        for (int i = 0; i < kLinesAtOnce; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, whole[i]));
-        b_.loop(b_.name(min(rowEnd_ - firstRow, kLinesAtOnce)), [&](const Size& row) {
-          c_.write(b_, batch_, firstRow + row, column, {}, loadScratch(b_, totals + row, 1));
+        const auto whole = sumInBlocks(b_, kStreams, lanes_, c_.channels(), kBlockSteps * lanes_, partial);
+        for (int i = 0; i < kStreams; ++i) storeScratch(b_, totals + i, horizontal(Op::Add, whole[i]));
+        b_.loop(kStreams, [&](const Size& i) {
+          const Size row = b_.name(firstRow + length * i);
+          b_.ifLess(row, rowEnd_,
+                    [&] { c_.write(b_, batch_, b_.name(row, c_.n()), column, {}, loadScratch(b_, totals + i, 1)); });
         });
       });
     });
-    return {tasks_, totals + kLinesAtOnce};
+    return {tasks_, totals + kStreams};
   }
 
   // Adds each row of B, scaled by an element of A, to the accumulators of the task's part of N.
@@ -122,19 +130,12 @@ class Gemv {
   }
 
  private:
-  // As much of the next rows as one step reads of these. If they follow each other, it goes in the order in which they
-  // lie, since memory gives one stream twice as fast as eight.
-  void prefetchNextRows(const Size& row, const Size& channel) const {
+  // The processor prefetches such rows by itself, and instructions for that only slow it down.
+  bool hasAdjacentRows() const {
     const Size any = Size::index(-1, c_.n());
-    const auto own = c_.weightAddress(batch_, any, 0, tap_);
-    const auto following = c_.weightAddress(batch_, any + 1, 0, tap_);
-    const auto start = c_.weightAddress(batch_, row, 0, tap_);
-    if (!own || !following || !start || following->offset - own->offset != c_.channels()) {
-      for (int i = 0; i < kLinesAtOnce; ++i) c_.prefetchWeight(b_, batch_, row + i, channel);
-      return;
-    }
-    for (int i = 0; i < kLinesAtOnce * lanes_; i += 64 / bytesOf(start->array.dtype))
-      prefetch(b_, start->array, start->offset + channel * kLinesAtOnce + i);
+    const auto own = c_.weightAddress(batch_, any, 0, tap_, true);
+    const auto following = c_.weightAddress(batch_, any + 1, 0, tap_, true);
+    return own && following && following->offset - own->offset == c_.channels();
   }
 
   Builder& b_;
