@@ -129,6 +129,7 @@ std::unique_ptr<Executable::Context> Executable::borrowContext() const {
 }
 
 void Executable::giveBack(std::unique_ptr<Context> context) const {
+  if (!options_.keepsArena) return;
   const std::scoped_lock lock(mutex_);
   spare_.push_back(std::move(context));
 }

@@ -46,6 +46,7 @@ class Executable {
     // The kernels are loaded by the first run, so the plan may be for another processor. A GPU's always are.
     bool loadsLazily = false;
     int64_t mostElements = kMaxElements;  // Of the tensors that its kernels can index.
+    bool keepsArena = true;               // From one run to the next.
   };
 
   // Makes a SOL_STEP_CALL, after all the steps before it have been handed to the device.

@@ -1,12 +1,9 @@
-import re
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
 
 import sol
-from harness import Lambda, assert_matches, assert_same_training, counting, gradients_of
+from harness import Lambda, assert_matches, assert_same_training, counting, gradients_of, resident_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -134,15 +131,12 @@ def test_training_takes_no_notice(gradients):
 
 
 def test_a_models_plans_share_their_packed_weights():
-    def resident():
-        return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
     model = nn.Linear(4096, 4096)
     fast = sol.optimize(model)
     fast(torch.randn(2, 4096))
-    before = resident()
+    before = resident_bytes()
     for shape in ((2, 3, 4096), (2, 3, 2, 4096)):
         x = torch.randn(shape)
         assert_matches(fast(x), model(x))
     assert len(sol.explain(fast).networks) == 3
-    assert resident() - before < model.weight.nbytes
+    assert resident_bytes() - before < model.weight.nbytes

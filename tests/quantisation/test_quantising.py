@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import sol
-from harness import Lambda, assert_matches, counting, full, warnings_in
+from harness import Lambda, assert_matches, counting, full, resident_bytes, warnings_in
 from sol._core.quantization.audit import fault_in
 
 pytestmark = [pytest.mark.drop_in, pytest.mark.slow]
@@ -222,3 +222,12 @@ def test_a_language_model_generates_with_its_cache(precision, defaults):
         made = sol.optimize(model).generate(torch.randint(3, 300, (2, 9)), **options)
     assert (added["compiled_calls"], added["eager_calls"]) == (6, 0)
     assert 1e-4 < error_of(torch.stack(made.logits, 1), model(made.sequences).logits[:, 8:-1]) < 0.2
+
+
+def test_the_first_calls_checks_keep_no_memory(defaults):
+    sol.config["precision"] = "int8"
+    model, x = nn.Sequential(nn.Linear(64, 2048), nn.ReLU(), nn.Linear(2048, 64)).eval(), torch.randn(16384, 64)
+    sol.optimize(model)(x[:9])
+    before = resident_bytes()
+    (fast := sol.optimize(model))(x)
+    assert resident_bytes() - before < 1.5 * sol.explain(fast).networks[0].inference_bytes

@@ -117,6 +117,11 @@ def wait_for(condition):
     return found
 
 
+def resident_bytes():
+    """This process's anonymous memory, which leaves out mapped files."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("RssAnon:")[2].split()[0])
+
+
 def alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

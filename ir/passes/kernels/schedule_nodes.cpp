@@ -28,8 +28,10 @@ class Scheduler {
     // Each update comes as early as it can, because its part then needs no memory of its own.
     std::vector<NodeId> updates = axesBetween(0, graph_.size());
     std::erase_if(updates, [&](NodeId id) { return graph_[id].op != Op::Update; });
-    std::ranges::stable_sort(updates, {}, [&](NodeId id) { return depth_[id]; });
-    for (const auto& roots : {graph_.checks(), updates, mapped(graph_.outputs(), &Port::node)}) {
+    // An output that branches off early, such as a layer's statistics, would otherwise keep its source to the end.
+    std::vector<NodeId> outputs = mapped(graph_.outputs(), &Port::node);
+    for (auto* roots : {&updates, &outputs}) std::ranges::stable_sort(*roots, {}, [&](NodeId id) { return depth_[id]; });
+    for (const auto& roots : {graph_.checks(), updates, outputs}) {
       for (const NodeId root : roots) visit(root);
     }
     return std::move(order_);

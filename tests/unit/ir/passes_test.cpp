@@ -368,6 +368,14 @@ TEST(Memory, AChainNeedsTwoSlots) {
   EXPECT_EQ(lower(fromText(text + " output %6"), device()).arenaBytes, Size::symbol(0) * 128);
 }
 
+TEST(Memory, AnOutputThatBranchesOffDoesNotKeepItsSource) {
+  std::string text = "%0 = input : f32[#0, 16]";
+  for (int i = 1; i <= 6; ++i) text += fmt::format(" %{} = softmax %{} [1] : f32[#0, 16]", i, i - 1);
+  for (int i = 1; i <= 4; ++i) text += fmt::format(" %{} = softmax %{} [0] : f32[#0, 16]", 6 + i, i);
+  text += " output %6 output %7 output %8 output %9 output %10";
+  EXPECT_EQ(lower(fromText(text), device()).arenaBytes, Size::symbol(0) * 128);
+}
+
 TEST(Passes, KeepTheResultsOfRandomGraphs) {
   for (unsigned seed = 0; seed < 150; ++seed) {
     const Graph graph = randomGraph(seed);
