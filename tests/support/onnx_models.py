@@ -27,7 +27,9 @@ def model_of(*parts, opset=17, **more):
 
 def in_onnx_runtime(model):
     """A function like the one that SOL returns."""
-    session = onnxruntime.InferenceSession(model.SerializeToString() if hasattr(model, "graph") else model)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Without VNNI, its 8-bit sums saturate.
+    session = onnxruntime.InferenceSession(model.SerializeToString() if hasattr(model, "graph") else model, options)
 
     def run(*inputs):
         results = session.run(None, {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)})
