@@ -37,8 +37,8 @@ Compiled requestPlan(const CompileRequest& request, const Observer& observer) {
 std::shared_ptr<Executable> loadPlan(const CompileRequest& request, const Compiled& compiled, bool lazily) {
   const Place& place = request.place;
   const bool isWide = request.compilerOptions.find(kWideOffsets) != std::string::npos;
-  const bool runsOften = request.precision.purpose == Precision::Purpose::Run ||
-                         request.precision.purpose == Precision::Purpose::Import;
+  const bool runsOften =
+      request.precision.purpose == Precision::Purpose::Run || request.precision.purpose == Precision::Purpose::Import;
   return std::make_shared<Executable>(compiled.executable,
                                       Executable::Options{.device = place.remote.value_or(place.index),
                                                           .runtime = place.remote ? &remoteRuntime() : nullptr,

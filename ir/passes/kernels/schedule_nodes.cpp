@@ -30,7 +30,8 @@ class Scheduler {
     std::erase_if(updates, [&](NodeId id) { return graph_[id].op != Op::Update; });
     // An output that branches off early, such as a layer's statistics, would otherwise keep its source to the end.
     std::vector<NodeId> outputs = mapped(graph_.outputs(), &Port::node);
-    for (auto* roots : {&updates, &outputs}) std::ranges::stable_sort(*roots, {}, [&](NodeId id) { return depth_[id]; });
+    for (auto* roots : {&updates, &outputs})
+      std::ranges::stable_sort(*roots, {}, [&](NodeId id) { return depth_[id]; });
     for (const auto& roots : {graph_.checks(), updates, outputs}) {
       for (const NodeId root : roots) visit(root);
     }

@@ -2,7 +2,8 @@
 // read it once, in the order in which it lies. Tasks divide N.
 //
 //   B contiguous along K: a dot product from each quarter of the task's part at a time, against one row of A, which
-//     stays in the L1 cache. Memory gives a few long streams faster than one, and faster than neighbouring rows at once.
+//     stays in the L1 cache. Memory gives a few long streams faster than one, and faster than neighbouring rows at
+//     once.
 //   B contiguous along N: eight rows of B at a time, scaled by elements of A, update accumulators in the L1 cache.
 #include "plugins/devices/cpu/gemm/contraction.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"

@@ -29,7 +29,9 @@ def release_mapped(weights: Iterable[torch.Tensor]) -> None:
     if sum(tensor.nbytes for tensor in mapped) < _LEAST_BYTES:
         return
     addresses = sorted(tensor.data_ptr() for tensor in mapped)
-    vectors = sorted((t.data_ptr(), t.nbytes) for t in mapped if t.ndim <= 1 and t.is_contiguous() and t.nbytes < _LEAST_BYTES)
+    vectors = sorted(
+        (t.data_ptr(), t.nbytes) for t in mapped if t.ndim <= 1 and t.is_contiguous() and t.nbytes < _LEAST_BYTES
+    )
     for found in _MAPPING.finditer(Path("/proc/self/smaps").read_bytes()):
         start, end = int(found[1], 16), int(found[2], 16)
         has_weights = bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, end)
