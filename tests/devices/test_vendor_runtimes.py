@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.debian, pytest.mark.slow]
 CARDS = ["sm_90", "gfx90a", "dg2"]
 VISIBILITY = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
 TUNED = """
-    sol.config["autotuning"], sol.config["autotuning::budget"] = True, 1
+    sol.config["autotuning"], sol.config["autotuning::budget"] = True, 60
     sol.device.set("nvidia", options="emulated")
     model, x = nn.Linear(32, 32), torch.randn(8, 32)
     close(sol.optimize(model)(x), model(x))
@@ -117,7 +117,7 @@ def test_tuning_passes_over_cards_that_are_hidden_taken_excluded_or_different(sp
 
 def test_trials_are_timed_by_events_and_large_results_are_compared_on_the_card(site, tmp_path):
     body = """
-        sol.config["autotuning"], sol.config["autotuning::budget"] = True, 1
+        sol.config["autotuning"], sol.config["autotuning::budget"] = True, 60
         sol.device.set("nvidia", options="emulated")
         model, x = nn.Linear(4, 520), torch.randn(520, 4)
         close(sol.optimize(model)(x), model(x))
