@@ -178,6 +178,7 @@ int Conversion::number(int64_t value) {
 }
 
 Json Conversion::run(const Message& whole) {
+  file_ = whole.whole();
   const Versions versions = versionsIn(whole.messages(model::kImports));
   for (const Message& each : whole.messages(model::kFunctions)) {
     functions_.insert_or_assign(
@@ -243,6 +244,7 @@ void Conversion::addNodes(Scope& scope, const std::vector<Message>& nodes) {
     const std::string domain = domainOf(each.bytes(node::kDomain));
     const auto function = functions_.find(signatureOf(domain, use.op, each.bytes(node::kOverload)));
     const int64_t version = scope.versions->contains("") ? scope.versions->at("") : 0;
+    const size_t before = scope.nodes->size();
     Ids out;
     if (function != functions_.end()) {
       out = call(scope, use, function->second);
@@ -255,9 +257,23 @@ void Conversion::addNodes(Scope& scope, const std::vector<Message>& nodes) {
       const std::optional<Ids> control = addControl(scope, use, version);
       out = control ? *control : addOperator(scope, use, version);
     }
+    if (function == functions_.end() && scope.nodes->size() == before + 1)
+      scope.nodes->back()["source"] = sourceOf(scope, use, domain);
     if (out.size() < outputs.size()) fail(SOL_INVALID, "{:.80} \"{:.200}\" has too many outputs", use.op, use.name);
     for (size_t i = 0; i < outputs.size(); ++i) scope.names[outputs[i]] = out[i];
   }
+}
+
+// What another runtime needs to run the node. Each attribute is the offset and the length of its message in the file.
+Json Conversion::sourceOf(const Scope& scope, const Use& use, const std::string& domain) const {
+  Json attributes = Json::object();
+  for (const auto& [name, given] : use.attributes)
+    attributes[name] = {given.whole().data() - file_.data(), given.whole().size()};
+  return {{"domain", domain},
+          {"op", use.op},
+          {"opset", scope.versions->contains(domain) ? scope.versions->at(domain) : 1},
+          {"in", use.in},
+          {"attributes", std::move(attributes)}};
 }
 
 Ids Conversion::call(Scope& scope, const Use& use, const Message& callee) {

@@ -56,6 +56,7 @@ class Conversion {
   int number(int64_t value);
   Ids convert(Scope& scope, const Message& graph, const Ids& inputs);
   void addNodes(Scope& scope, const std::vector<Message>& nodes);
+  Json sourceOf(const Scope& scope, const Use& use, const std::string& domain) const;
   Ids call(Scope& scope, const Use& use, const Message& function);
   int constantOf(const Use& use);
   Ids addOperator(Scope& scope, Use use, int64_t version);
@@ -75,6 +76,7 @@ class Conversion {
   Ids repeat(Scope& scope, const Use& use, const Repetition& how);
 
   std::filesystem::path path_;
+  std::string_view file_;
   const SolStorage& storage_;
   std::map<std::string, Message> functions_;
   std::vector<Json> stored_;

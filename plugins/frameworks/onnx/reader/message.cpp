@@ -5,7 +5,7 @@
 
 namespace sol::onnx {
 
-Message::Message(std::string_view bytes) try {
+Message::Message(std::string_view bytes) try : whole_(bytes) {
   for (protozero::pbf_reader reader(bytes.data(), bytes.size()); reader.next();) {
     Field& field = fields_.emplace_back(Field{reader.tag(), reader.wire_type() == protozero::pbf_wire_type::varint});
     if (field.isVarint) {

@@ -18,6 +18,8 @@ class Message {
 
   explicit Message(std::string_view bytes);
 
+  // The bytes that it was read from.
+  std::string_view whole() const { return whole_; }
   bool has(uint32_t number) const;
   int64_t integer(uint32_t number) const;
   std::string_view bytes(uint32_t number) const;
@@ -38,6 +40,7 @@ class Message {
     std::string_view bytes;
   };
 
+  std::string_view whole_;
   std::vector<Field> fields_;
 };
 
