@@ -34,10 +34,12 @@ void addNormalizations(Operators& table);
 void addQuantization(Operators& table);
 void addRecurrent(Operators& table);
 void addReductions(Operators& table);
+void addRegions(Operators& table);
 void addResampling(Operators& table);
 void addRuntimeQuantization(Operators& table);
 void addShapes(Operators& table);
 void addSignals(Operators& table);
+void addSuppression(Operators& table);
 void addTypes(Operators& table);
 
 }  // namespace sol::onnx

@@ -254,8 +254,9 @@ void Conversion::addNodes(Scope& scope, const std::vector<Message>& nodes) {
       fail(SOL_UNSUPPORTED, "it has opset {}, and SOL reads {} to {}; onnx.version_converter may help", version,
            kOldestOpset, kNewestOpset);
     } else {
-      const std::optional<Ids> control = addControl(scope, use, version);
-      out = control ? *control : addOperator(scope, use, version);
+      std::optional<Ids> special = addControl(scope, use, version);
+      if (!special) special = addExpansion(scope, use, version);
+      out = special ? *special : addOperator(scope, use, version);
     }
     if (function == functions_.end() && scope.nodes->size() == before + 1)
       scope.nodes->back()["source"] = sourceOf(scope, use, domain);

@@ -75,6 +75,10 @@ class Conversion {
   struct Repetition;
   Ids repeat(Scope& scope, const Use& use, const Repetition& how);
 
+  // In expansions.cpp. Nothing for an operator that is one node of the program.
+  std::optional<Ids> addExpansion(Scope& scope, const Use& use, int64_t version);
+  Ids addSuppression(Scope& scope, Use use, int64_t version);
+
   std::filesystem::path path_;
   std::string_view file_;
   const SolStorage& storage_;
