@@ -16,10 +16,18 @@ using Origin = Segment::Origin;
 constexpr int kSegmentVersion = 1;
 // A tensor has 16 dimensions at most.
 constexpr int64_t kMostVariableElements = 15;
+// float32 holds every integer below this.
+constexpr double kExactFloats = 1 << 24;
+
+// The element as a size, or 0 if it cannot be one.
+int64_t sizeAt(const Array& x, int64_t position) {
+  if (!isFloat(x.dtype)) return x.integer(position) < kMaxElements ? std::max<int64_t>(x.integer(position), 0) : 0;
+  const double real = x.real(position);
+  return !isHalf(x.dtype) && real >= 1 && real < kExactFloats && real == std::round(real) ? std::lround(real) : 0;
+}
 
 bool mayVary(const Array& x, int64_t position) {
-  return !isFloat(x.dtype) && x.dtype != DType::Bool && x.count() <= kMostVariableElements &&
-         x.integer(position) >= 1 && x.integer(position) < kMaxElements;
+  return x.dtype != DType::Bool && x.count() <= kMostVariableElements && sizeAt(x, position) != 0;
 }
 
 Json realOf(double value) { return std::isfinite(value) ? Json(value) : Json{{"real", std::to_string(value)}}; }
@@ -83,7 +91,7 @@ Signature::Signature(const Segment& segment, std::span<const Array> inputs, cons
     Contents& own = contents.emplace_back(Contents{i, x.copy()});
     for (int64_t k = 0; k < x.count(); ++k) {
       const Label seen =
-          earlier == nullptr ? kSteady : labelFor(earlier->labels[k], earlier->values.integer(k), x.integer(k));
+          earlier == nullptr ? kSteady : labelFor(earlier->labels[k], sizeAt(earlier->values, k), sizeAt(x, k));
       own.labels.push_back(!mayVary(x, k) ? kSteady : origin == Origin::Computed ? freshLabel() : seen);
     }
   }
@@ -103,7 +111,7 @@ std::optional<std::vector<Array>> Signature::carriers(std::span<const Array> inp
       if (labels[k] >= 0 ? !mayVary(x, k)
                          : std::memcmp(x.data.get() + k * width, values.data.get() + k * width, width) != 0)
         return std::nullopt;
-      if (labels[k] >= 0) shape.push_back(x.integer(k));
+      if (labels[k] >= 0) shape.push_back(sizeAt(x, k));
     }
     if (shape.empty()) continue;
     shape.push_back(0);
@@ -141,10 +149,13 @@ PlanRequest Signature::request(const Segment& segment) const {
     Json known = Json::array();
     Json carried = Json::array();
     for (int64_t k = 0; k < values.count(); ++k) {
-      known.push_back(isFloat(values.dtype) ? realOf(values.real(k)) : sizeOf(labels[k], values.integer(k)));
-      if (labels[k] < 0) continue;
+      if (labels[k] < 0) {
+        known.push_back(isFloat(values.dtype) ? realOf(values.real(k)) : Json(values.integer(k)));
+        continue;
+      }
+      known.push_back(sizeOf(labels[k], sizeAt(values, k)));
       carried.push_back(known.back());
-      result.dimensions.push_back(values.integer(k));
+      result.dimensions.push_back(sizeAt(values, k));
     }
     inputs[input]["known"] = std::move(known);
     if (carried.empty()) continue;

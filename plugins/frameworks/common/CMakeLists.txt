@@ -1,6 +1,6 @@
 sol_glob(operators operators/*.cpp)
-sol_library(sol_frontend calibration.cpp call.cpp channels_first.cpp folding.cpp json.cpp sizes.cpp translation.cpp
-            ${operators})
+sol_library(sol_frontend calibration.cpp call.cpp channels_first.cpp folding.cpp fractions.cpp json.cpp sizes.cpp
+            translation.cpp ${operators})
 target_link_libraries(sol_frontend PUBLIC sol_ir nlohmann_json::nlohmann_json)
 
 # The entry points of a plugin for programs, and of the program that lists its operators.

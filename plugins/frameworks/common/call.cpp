@@ -40,10 +40,7 @@ std::vector<int64_t> Call::integersIn(size_t i) const {
 }
 
 std::vector<double> Call::realsIn(size_t i) const {
-  std::vector<double> contents;
-  if (!given(i)) return contents;
-  for (const Element& element : folding.of(cast(raw(i), DType::F64))) contents.push_back(element.real);
-  return contents;
+  return given(i) ? folding.realsOf(cast(raw(i), DType::F64)) : std::vector<double>();
 }
 
 void Call::requireAllRead() const {

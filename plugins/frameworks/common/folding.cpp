@@ -31,6 +31,11 @@ ir::Tensor interpretOne(const ir::Graph& source, Node node, const std::vector<ir
 // The dtypes in which arithmetic on sizes does not wrap.
 bool holdsSizes(DType dtype) { return dtype == DType::I64 || dtype == DType::I32 || dtype == DType::Bool; }
 
+std::optional<Fraction> fractionIn(const Element& element, DType dtype) {
+  if (element.divisor != 0) return Fraction{element.integer, element.divisor};
+  return isFloat(dtype) ? Fraction::of(element.real) : Fraction{element.integer};
+}
+
 }  // namespace
 
 void Folding::declare(Value x, Elements elements) {
@@ -62,11 +67,25 @@ const Elements& Folding::of(Value x) {
   return elements_.at(x.id);
 }
 
+std::vector<double> Folding::realsOf(Value x) {
+  return ir::mapped(of(x), [&](const Element& element) { return fixed(element, x.dtype()).real; });
+}
+
+std::optional<Fraction> Folding::fractionOf(Value x) {
+  std::optional<Fraction> found = fractionIn(of(x).at(0), x.dtype());
+  return found && found->isExact() ? found : std::nullopt;
+}
+
+ir::Scalar Folding::fixed(const Element& element, DType dtype) {
+  const int64_t integer = sizes_.fix(element.integer);
+  if (element.divisor == 0) return {integer, element.real};
+  return ir::Scalar::ofReal(dtype, static_cast<double>(integer) / static_cast<double>(element.divisor));
+}
+
 ir::Tensor Folding::fixed(NodeId id) {
   ir::Tensor tensor;
   for (const Size& size : graph_[id].type.shape) tensor.shape.push_back(size.constant());
-  for (const Element& element : elements_.at(id))
-    tensor.elements.push_back({sizes_.fix(element.integer), element.real});
+  for (const Element& element : elements_.at(id)) tensor.elements.push_back(fixed(element, graph_[id].type.dtype));
   return tensor;
 }
 
@@ -83,6 +102,7 @@ Elements Folding::evaluate(const Node& node) {
   if (node.family() == Family::View || node.family() == Family::Assembly || node.op == Op::ScatterSet)
     return rearrange(node);
   if (std::optional<Elements> result = symbolically(node)) return *result;
+  if (std::optional<Elements> result = inFractions(node)) return *result;
   std::vector<ir::Tensor> operands;
   operands.reserve(node.operands.size());
   for (const NodeId operand : node.operands) operands.push_back(fixed(operand));
@@ -167,6 +187,33 @@ std::optional<Elements> Folding::symbolically(const Node& node) {
     const std::optional<Size> value = apply(node, operands);
     if (!value) return std::nullopt;
     result.push_back({requireShort(*value)});
+  }
+  return result;
+}
+
+// For an elementwise operator that makes or reads floats, if any of its operands varies.
+std::optional<Elements> Folding::inFractions(const Node& node) {
+  const auto suits = [](DType dtype) { return holdsSizes(dtype) || dtype == DType::F32 || dtype == DType::F64; };
+  if (node.family() != Family::Elementwise || !suits(node.type.dtype)) return std::nullopt;
+  Elements result;
+  for (int64_t i = 0; i < product(node.type.shape).constant(); ++i) {
+    std::vector<Fraction> operands;
+    std::vector<ir::Scalar> numbers;
+    for (const NodeId operand : node.operands) {
+      const Element& element = elements_.at(operand)[i];
+      const DType dtype = graph_[operand].type.dtype;
+      if (element.integer.isConstant()) numbers.push_back(fixed(element, dtype));
+      if (const auto fraction = fractionIn(element, dtype); fraction && suits(dtype)) operands.push_back(*fraction);
+    }
+    if (numbers.size() == node.operands.size() && !infoOf(node.op).isComposite()) {
+      const ir::Scalar number = ir::apply(node.op, graph_[node.operands.back()].type.dtype, node.type.dtype, numbers);
+      result.push_back({number.integer, number.real});
+      continue;
+    }
+    if (numbers.size() == node.operands.size() || operands.size() != node.operands.size()) return std::nullopt;
+    const std::optional<Fraction> value = applyExactly(sizes_, node.op, node.type.dtype, operands);
+    if (!value) return std::nullopt;
+    result.push_back({value->numerator, 0, isFloat(node.type.dtype) ? value->divisor : 0});
   }
   return result;
 }

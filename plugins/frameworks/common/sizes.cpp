@@ -1,8 +1,27 @@
 #include "plugins/frameworks/common/sizes.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace sol::frontend {
+namespace {
+
+constexpr int64_t kLongestPeriod = 1 << 12;
+
+// The least step of a symbol that leaves all remainders in `size` as they are, or more than kLongestPeriod.
+int64_t periodOf(const Size& size, int symbol) {
+  int64_t period = 1;
+  for (const Size::Term& term : size.terms()) {
+    for (const Size::Factor& atom : term.factors) {
+      if (atom->kind != Size::Atom::Kind::Div || !atom->b.isConstant() || !atom->a.symbols().contains(symbol)) continue;
+      const int64_t divisor = std::clamp<int64_t>(atom->b.constant(), 1, kLongestPeriod + 1);
+      period = std::min(std::lcm(period, divisor * periodOf(atom->a, symbol)), kLongestPeriod + 1);
+    }
+  }
+  return period;
+}
+
+}  // namespace
 
 int wrapped(int64_t axis, int rank) {
   rank = std::max(rank, 1);
@@ -34,7 +53,45 @@ bool Sizes::renumber(const std::function<bool(size_t now, int before)>& keep) {
   const Shape before = symbols_;
   for (Size& size : symbols_) size = size.substitute([&](const Size::Atom& atom) { return moved.at(atom.id); });
   recorded_ = std::move(values);
+  if (symbols_ != before) periods_.clear();
   return symbols_ != before;
+}
+
+// Writes a symbol as a whole number of periods, which is at least 1, less what the recorded size lacks to fill them.
+Size Sizes::withPeriods(const Size& size, const std::map<int, int64_t>& periods) const {
+  return size.substitute([&](const Size::Atom& atom) -> std::optional<Size> {
+    const auto found = periods.find(atom.id);
+    if (found == periods.end()) return std::nullopt;
+    const int64_t period = found->second;
+    return ceilDiv(Size::symbol(atom.id), period) * period - (period - recorded_[atom.id] % period) % period;
+  });
+}
+
+Size Sizes::inPeriods(const Size& size) {
+  Size same = withPeriods(size, periods_);
+  graph_->assume(same - size);
+  graph_->assume(size - same);
+  return same;
+}
+
+// Starts over with longer periods, if they close the gap between two sizes. One symbol's is tried before all together.
+void Sizes::findPeriods(const Size& gap) {
+  std::vector<std::map<int, int64_t>> trials;
+  std::map<int, int64_t> all;
+  for (const int id : gap.symbols()) {
+    const int64_t before = periods_.contains(id) ? periods_[id] : 1;
+    const int64_t period = std::lcm(before, periodOf(gap, id));
+    if (period == before || period > kLongestPeriod) continue;
+    trials.push_back({{id, period}});
+    all[id] = period;
+  }
+  trials.push_back(std::move(all));
+  for (std::map<int, int64_t>& periods : trials) {
+    if (periods.empty() || withPeriods(gap, periods) != 0) continue;
+    periods.merge(periods_);
+    periods_ = std::move(periods);
+    throw Respecialized{};
+  }
 }
 
 void Sizes::replace(int symbol, const Size& value) {
@@ -72,6 +129,7 @@ void Sizes::requireEqual(const Size& a, const Size& b) {
     const Size merged = (a - b).substitute([&](const Size::Atom&) { return Size::symbol(first); });
     if (merged == 0 && recorded_[first] == recorded_[second]) replace(second, Size::symbol(first));
   }
+  if (findsPeriods) findPeriods(a - b);
   // One symbol may be enough, such as the batch in x.view(2, -1). The earlier ones are the less likely to change.
   for (const int id : involved) {
     const auto atRecorded = [&](const Size::Atom& atom) {
@@ -100,7 +158,7 @@ bool Sizes::less(const Size& a, const Size& b) {
 Size Sizes::broadcast(const Size& a, const Size& b) {
   if (a == 1) return b;
   if (b == 1) return a;
-  if (recorded(a) != recorded(b)) requireEqual(recorded(a) == 1 ? a : b, 1);
+  if ((recorded(a) == 1) != (recorded(b) == 1)) requireEqual(recorded(a) == 1 ? a : b, 1);
   requireEqual(a, b);
   return a;
 }

@@ -41,6 +41,8 @@ class Sizes {
   bool renumber(const std::function<bool(size_t now, int before)>& keep);
 
   const Size& symbol(size_t id) const;
+  // A size in terms of the periods that requireEqual() has found. The graph assumes that it equals `size`.
+  Size inPeriods(const Size& size);
   int64_t recorded(const Size& size) const { return size.evaluate(recorded_); }
 
   int64_t fix(const Size& size);
@@ -62,12 +64,18 @@ class Sizes {
   void requireWithinLimit(ir::NodeId first) const;
 
   int64_t mostElements = kMaxElements;  // Of one tensor.
+  // Sizes that are equal only for some remainders of a symbol, such as h and h / 2 * 2, give that symbol a period and
+  // leave it variable. The caller must pass each input's sizes through inPeriods().
+  bool findsPeriods = false;
 
  private:
+  Size withPeriods(const Size& size, const std::map<int, int64_t>& periods) const;
+  void findPeriods(const Size& gap);
   [[noreturn]] void replace(int symbol, const Size& value);
 
   std::vector<int64_t> recorded_;
   Shape symbols_;
+  std::map<int, int64_t> periods_;  // By symbol. The graph holds for the recorded remainder alone.
   ir::Graph* graph_ = nullptr;
 };
 

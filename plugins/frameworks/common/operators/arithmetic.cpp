@@ -55,7 +55,7 @@ Value power(Call& c, Value base, Value exponent) {
   }
   exponent = cast(exponent, base.dtype());
   if (product(exponent.shape()) != 1 || !c.folding.knows(exponent)) return binary(Op::Pow, base, exponent);
-  const double value = c.folding.of(exponent).front().real;
+  const double value = c.folding.realsOf(exponent).front();
   if (value == 0.5) return sqrt(base);
   if (value == -0.5) return 1 / sqrt(base);
   if (value != std::round(value) || value == 0 || std::abs(value) > 4) return binary(Op::Pow, base, exponent);

@@ -16,6 +16,19 @@ Size bounded(Call& c, Size position, const Size& size, const Size& low, const Si
   return c.sizes.less(position, low) ? low : c.sizes.less(high, position) ? high : position;
 }
 
+// The length of a range of floats, whose bounds and step are these operands.
+Size realSteps(Call& c, size_t start, size_t limit, size_t step) {
+  const double stride = c.realsIn(step).at(0);
+  const std::optional<Fraction> whole = c.folding.fractionOf(c[limit] - c[start]);
+  const std::optional<Fraction> each = Fraction::of(stride);
+  if (whole && each && !whole->numerator.isConstant() && stride != 0) {
+    const Size span = whole->numerator * (stride < 0 ? -each->divisor : each->divisor);
+    return c.sizes.less(span, 0) ? 0 : ceilDiv(span, whole->divisor * std::abs(each->numerator.constant()));
+  }
+  const double span = c.realsIn(limit).at(0) - c.realsIn(start).at(0);
+  return countOf(std::max(std::ceil(ir::Scalar::ofReal(c[start].dtype(), span / stride).real), 0.0));
+}
+
 }  // namespace
 
 Value vectorOf(ir::Graph& graph, std::span<const Size> sizes) {
@@ -117,10 +130,8 @@ Value banded(Value x, Value lowest, Value highest) {
 Value range(Call& c, size_t start, size_t limit, size_t step) {
   const DType dtype = c[start].dtype();
   if (isFloat(dtype)) {
-    const double span = c.realsIn(limit).at(0) - c.realsIn(start).at(0);
-    const double steps = ir::Scalar::ofReal(dtype, span / c.realsIn(step).at(0)).real;
-    return cast(ramp(c.graph, countOf(std::max(std::ceil(steps), 0.0))), dtype) * reshape(c[step], {}) +
-           reshape(c[start], {});
+    const Size count = realSteps(c, start, limit, step);
+    return cast(ramp(c.graph, count), dtype) * reshape(c[step], {}) + reshape(c[start], {});
   }
   const int64_t stride = c.integerIn(step);
   require(stride != 0 && stride != INT64_MIN, "a step is 0");

@@ -1,6 +1,27 @@
 #include "plugins/frameworks/common/operators/windows.h"
 
+#include <cmath>
+
 namespace sol::frontend {
+namespace {
+
+// Kernels are made for a fixed padding, and SAME padding with a stride depends on the size. So where that is variable,
+// the padding becomes a node of its own.
+Value withVariablePadding(Value x, Sweep& sweep, double filling) {
+  if (!sweep.isSame() || std::ssize(sweep.extents) != x.rank() - 2) return x;
+  for (size_t i = 0; i < sweep.extents.size(); ++i) {
+    const auto axis = static_cast<int>(i) + 2;
+    if (!provablyLess(0, sweep.strides[i]) || !provablyLess(1, sweep.reach(i))) continue;
+    const Size both = sweep.samePadding(i, x.shape()[axis]);
+    if (both.isConstant()) continue;
+    const Size before = (max(both, 0) + (sweep.fit == Sweep::Fit::SameLower ? 1 : 0)) / 2;
+    x = padAxis(x, axis, before, x.shape()[axis] + both, number(x, filling));
+    sweep.padded.insert(i);
+  }
+  return x;
+}
+
+}  // namespace
 
 Shape Sweep::settle(Call& c, const Shape& input) {
   require(input.size() == extents.size() + 2, "its input has another number of dimensions than its window");
@@ -9,23 +30,26 @@ Shape Sweep::settle(Call& c, const Shape& input) {
     require(c.sizes.fix(extents[i]) > 0 && provablyLess(0, min(strides[i], dilations[i])),
             "its window, strides and dilations must be positive");
     Size& size = shape[i + 2];
-    if (fit == Fit::SameUpper || fit == Fit::SameLower) {
-      const Size count = ceilDiv(size, strides[i]);
-      Size both = (count - 1) * strides[i] + reach(i) - size;
-      // Kernels are made for a fixed padding.
-      if (!both.isConstant() && c.sizes.less(0, both)) {
+    if (isSame() && !padded.contains(i)) {
+      Size both = samePadding(i, size);
+      if (!both.isConstant() && reach(i) != 1 && c.sizes.less(0, both)) {
         c.graph.assume(both - c.sizes.recorded(both));
         c.graph.assume(c.sizes.recorded(both) - both);
       }
       both = std::max<int64_t>(c.sizes.recorded(both), 0);
       padding[i] = (both + (fit == Fit::SameLower ? 1 : 0)) / 2;
       after[i] = both - padding[i];
-      size = count;
+      size = ceilDiv(size, strides[i]);
       continue;
     }
     const Size room = size + padding[i] + after[i] - reach(i);
-    size = fit == Fit::Floor ? room / strides[i] + 1
-                             : min(ceilDiv(room, strides[i]) + 1, ceilDiv(size + padding[i], strides[i]));
+    const bool isCut = clips && c.sizes.less(room, 0);
+    overhangs = overhangs || isCut || fit == Fit::Ceiling;
+    if (fit == Fit::Ceiling) {
+      size = min(ceilDiv(room, strides[i]) + 1, ceilDiv(size + padding[i], strides[i]));
+    } else {
+      size = (isCut ? ceilDiv(room, strides[i]) : room / strides[i]) + 1;
+    }
     require(!c.sizes.less(size, 0), "its input is smaller than its window");
   }
   return shape;
@@ -34,11 +58,13 @@ Shape Sweep::settle(Call& c, const Shape& input) {
 Value convolved(Call& c, Value x, Value weights, Sweep sweep, int64_t groups) {
   for (const Size& size : weights.shape()) c.sizes.fix(size);
   c.sizes.requireEqual(x.shape()[1], weights.shape()[1] * groups);
+  x = withVariablePadding(x, sweep, 0);
   const Shape shape = sweep.settle(c, x.shape());
   return make(Op::Conv, {x, weights}, attributesOf(sweep, {groups}), shape);
 }
 
 Value pooled(Call& c, Op op, Value x, Sweep sweep) {
+  if (op == Op::PoolMax && isFloat(x.dtype())) x = withVariablePadding(x, sweep, -HUGE_VAL);
   const Shape shape = sweep.settle(c, x.shape());
   return make(op, {x}, attributesOf(sweep, sweep.extents), shape);
 }
@@ -47,7 +73,7 @@ Value averaged(Call& c, Value x, Sweep sweep, bool countsPadding) {
   const Value sum = pooled(c, Op::PoolSum, x, sweep);
   sweep.settle(c, x.shape());
   const Shape none(sweep.extents.size(), 0);
-  if (sweep.fit != Sweep::Fit::Ceiling && (countsPadding || (sweep.padding == none && sweep.after == none)))
+  if (!sweep.overhangs && (countsPadding || (sweep.padding == none && sweep.after == none)))
     return sum / c.count(product(sweep.extents), x.dtype());
   // Windows at the edges are smaller: count their elements by pooling ones.
   Shape counted{1, 1};

@@ -15,11 +15,19 @@ struct Sweep : ir::Window {
   };
 
   Size reach(size_t i) const { return (extents[i] - 1) * dilations[i] + 1; }
+  bool isSame() const { return fit == Fit::SameUpper || fit == Fit::SameLower; }
+  // On both sides together. It is negative if the windows leave elements out.
+  Size samePadding(size_t i, const Size& size) const {
+    return (ceilDiv(size, strides[i]) - 1) * strides[i] + reach(i) - size;
+  }
   // Settles the padding, and returns the result's shape.
   Shape settle(Call& c, const Shape& input);
 
   Shape after;  // The padding after the input.
   Fit fit = Fit::Floor;
+  std::set<size_t> padded;  // The dimensions along which the input has its SAME padding already.
+  bool clips = false;       // A window that is wider than the input by less than a stride is cut to it.
+  bool overhangs = false;   // Once it is settled: the last window may reach past the padding.
 };
 
 // The weights are [filters, channels of a group, ...].

@@ -75,6 +75,15 @@ class Translation {
     return given.is_array() ? scope_.sizes.symbol(given.at(0)) : given.get<int64_t>();
   }
 
+  // A float that varies is a whole number.
+  Element elementOf(const Json& given, DType dtype) {
+    if (isFloat(dtype) && !given.is_array()) return {0, ir::Scalar::ofReal(dtype, realOf(given)).real};
+    const Size size = scope_.sizes.inPeriods(sizeOf(given));
+    if (!size.isConstant()) return {size, 0, isFloat(dtype) ? 1 : 0};
+    const ir::Scalar number = ir::Scalar::ofInteger(dtype, size.constant());
+    return {number.integer, number.real};
+  }
+
   void addInput(const Json& input) {
     const std::optional<DType> dtype = dtypeNamed(input.at("dtype").get<std::string>());
     require(dtype.has_value() && input.at("shape").size() <= ir::kMaxRank, "an input's dtype or rank is not supported");
@@ -83,15 +92,10 @@ class Translation {
     const bool differentiable = input.value("differentiable", false);
     Value x{&scope_.graph, scope_.graph.addInput(type, ir::axesBetween(0, type.rank()), input.value("parameter", false),
                                                  differentiable)};
+    for (int axis = 0; axis < type.rank(); ++axis) x = slice(x, axis, 0, scope_.sizes.inPeriods(type.shape[axis]));
     if (input.contains("known")) {
       Elements elements;
-      for (const Json& item : input.at("known")) {
-        Element element =
-            isFloat(type.dtype) ? Element{0, ir::Scalar::ofReal(type.dtype, realOf(item)).real} : Element{sizeOf(item)};
-        if (!isFloat(type.dtype) && element.integer.isConstant())
-          element.integer = ir::Scalar::ofInteger(type.dtype, element.integer.constant()).integer;
-        elements.push_back(std::move(element));
-      }
+      for (const Json& item : input.at("known")) elements.push_back(elementOf(item, type.dtype));
       scope_.folding.declare(x, elements);
       if (elements.size() == 1 && !differentiable && elements[0].integer.isConstant())
         x = constant(scope_.graph, type, {elements[0].integer.constant(), elements[0].real});
@@ -121,7 +125,8 @@ std::string parse(std::string_view bytes) try {
          kSegmentVersion);
   }
   Sizes sizes(segment.at("symbols").get<std::vector<int64_t>>());
-  for (;;) {  // Each round but the last two eliminates a symbol.
+  sizes.findsPeriods = true;
+  for (;;) {  // Each round but the last two eliminates a symbol, or lengthens a period.
     try {
       Refusals refusals;
       const ir::Graph graph = Translation(sizes, segment).run(refusals);

@@ -17,12 +17,6 @@ struct Change {
   double end = 1;
 };
 
-Size scaled(Call& c, const Size& size, double scale) {
-  require(scale > 0, "a scale is not positive");
-  if (scale == std::round(scale)) return size * countOf(scale);
-  return countOf(static_cast<float>(scale) * static_cast<float>(c.sizes.fix(size)));
-}
-
 std::vector<Change> changesOf(Call& c, bool crops) {
   const Shape& shape = c.raw(0).shape();
   const Axes axes = c.has("axes") ? wrapped(c.integers("axes"), c.raw(0).rank()) : ir::axesBetween(0, c.raw(0).rank());
@@ -48,10 +42,24 @@ std::vector<Change> changesOf(Call& c, bool crops) {
       change.scale = sizes[i] == size ? scalarOf(c.graph, DType::F32, 1)
                                       : c.count(sizes[i], DType::F32) / c.count(size, DType::F32);
     } else {
-      change.size = scaled(c, size, scales[i]);
+      require(scales[i] > 0, "a scale is not positive");
+      change.size = scaledSize(c.sizes, size, static_cast<float>(scales[i]));
       change.scale = scalarOf(c.graph, DType::F32, scales[i]);
     }
   }
+  return changes;
+}
+
+// ONNX Runtime copies its input if no size changes, whatever the scales and the region are. With `sparesAxes`, it also
+// leaves an axis whose scale is 1 alone. `shifts` says that sampling at that scale would move the elements.
+std::vector<Change> withoutIdle(Call& c, std::vector<Change> changes, bool shifts, bool sparesAxes) {
+  const auto keepsSize = [&](const Change& change) { return c.sizes.equal(change.size, c[0].shape()[change.axis]); };
+  const auto isGiven = [](const Change& change) { return change.scale.node().op == Op::Constant; };
+  if ((shifts || std::ranges::all_of(changes, isGiven)) && std::ranges::all_of(changes, keepsSize)) return {};
+  std::erase_if(changes, [&](const Change& change) {
+    const bool hasUnitScale = isGiven(change) ? change.scale.node().value.real == 1 : shifts && keepsSize(change);
+    return hasUnitScale && (!shifts || sparesAxes || change.axis < 2);
+  });
   return changes;
 }
 
@@ -84,12 +92,11 @@ Value resize(Call& c) {
   Interpolation how{filter == "cubic", c.real("cubic_coeff_a", -0.75), 1, c.flag("exclude_outside")};
   require(filter == "nearest" || isFloat(c[0].dtype()), "it interpolates only floats");
   Value x = c[0];
-  for (const Change& change : changesOf(c, crops)) {
-    const ir::Node& scale = change.scale.node();
-    if (scale.op == Op::Constant && scale.value.real == 1 && change.start == 0 && change.end == 1) continue;
+  const bool shifts = crops || mode == "tf_half_pixel_for_nn";
+  for (const Change& change : withoutIdle(c, changesOf(c, crops), shifts, filter == "nearest" || crops)) {
     const Value at = positionsOf(c, change, mode);
     const Value last = c.count(x.shape()[change.axis] - 1, DType::F32);
-    if (smooths) how.stretch = std::max(1 / c.folding.of(change.scale).front().real, 1.0);
+    if (smooths) how.stretch = std::max(1 / c.folding.realsOf(change.scale).front(), 1.0);
     // Before opset 11, growing rounds down and shrinking rounds up.
     const Value nearest = c.version < 11                     ? select(less(change.scale, 1), ceiling(at), floor(at))
                           : rounding == "floor"              ? floor(at)
