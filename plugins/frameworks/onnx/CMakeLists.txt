@@ -1,4 +1,4 @@
-file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
+file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp contrib/*.cpp)
 sol_program_plugin(onnx table.cpp ${operators})
 
 # The half that runs in the client.

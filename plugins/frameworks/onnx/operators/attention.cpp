@@ -1,21 +1,11 @@
+#include "plugins/frameworks/onnx/operators/attention.h"
+
 #include <cmath>
 
 #include "ir/library/control.h"
-#include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
 namespace {
-
-// From [batch, token, features] to [batch, head, token, width].
-Value inHeads(Call& c, Value x, int64_t heads) {
-  if (x.rank() == 4) return x;
-  require(x.rank() == 3 && heads > 0, "it needs four dimensions, or three and the number of heads");
-  return transpose(c.sizes.view(x, {x.shape()[0], x.shape()[1], heads, x.shape()[2] / heads}), 1, 2);
-}
-
-Value mergedHeads(Value x) {
-  return reshape(transpose(x, 1, 2), {x.shape()[0], x.shape()[2], x.shape()[1] * x.shape()[3]});
-}
 
 // Repeats each head for several consecutive query heads, as in grouped-query attention.
 Value repeatedHeads(Call& c, Value x, const Size& heads) {
@@ -82,18 +72,10 @@ Value rotary(Call& c) {
   const Value x = inHeads(c, c[0], c.integer("num_heads", 0));
   const int64_t given = c.integer("rotary_embedding_dim", 0);
   const Size width = given == 0 ? x.shape()[3] : given;
-  const Size half = width / 2;
   const auto wave = [&](size_t i) {
-    const Value rows = c.given(3) ? taken(c, c[i], 0, c[3], 0, false) : c[i];
-    return withAxis(slice(rows, 2, 0, half), 1);
+    return slice(c.given(3) ? taken(c, c[i], 0, c[3], 0, false) : c[i], 2, 0, width / 2);
   };
-  const bool alternates = c.flag("interleaved");
-  const Value a = slice(x, 3, 0, half, alternates ? 2 : 1);
-  const Value b = alternates ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
-  const auto times = [&](Value part, size_t i) { return c.binary(Op::Mul, part, wave(i)); };
-  const std::vector turned{times(a, 1) - times(b, 2), times(a, 2) + times(b, 1)};
-  const Value result =
-      joined(c, {alternates ? interleave(turned, 3) : concat(turned, 3), slice(x, 3, width, x.shape()[3] - width)}, 3);
+  const Value result = rotated(c, x, wave(1), wave(2), c.flag("interleaved"));
   return c[0].rank() == 3 ? mergedHeads(result) : result;
 }
 
@@ -137,6 +119,27 @@ Results linearAttention(Call& c) {
 }
 
 }  // namespace
+
+Value inHeads(Call& c, Value x, int64_t heads) {
+  if (x.rank() == 4) return x;
+  require(x.rank() == 3 && heads > 0, "it needs four dimensions, or three and the number of heads");
+  return transpose(c.sizes.view(x, {x.shape()[0], x.shape()[1], heads, x.shape()[2] / heads}), 1, 2);
+}
+
+Value mergedHeads(Value x) {
+  return reshape(transpose(x, 1, 2), {x.shape()[0], x.shape()[2], x.shape()[1] * x.shape()[3]});
+}
+
+Value rotated(Call& c, Value x, Value cosines, Value sines, bool interleaved) {
+  const Size half = cosines.shape().back();
+  require(!c.sizes.less(x.shape()[3], half * 2), "it rotates more features than a head has");
+  const Value a = slice(x, 3, 0, half, interleaved ? 2 : 1);
+  const Value b = interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
+  const auto times = [&](Value part, Value wave) { return c.binary(Op::Mul, part, withAxis(wave, 1)); };
+  const std::vector turned{times(a, cosines) - times(b, sines), times(a, sines) + times(b, cosines)};
+  const Value rest = slice(x, 3, half * 2, x.shape()[3] - half * 2);
+  return joined(c, {interleaved ? interleave(turned, 3) : concat(turned, 3), rest}, 3);
+}
 
 void addAttention(Operators& table) {
   table.define("Attention", attention);

@@ -32,11 +32,15 @@ Results layerNorm(Call& c) {
   return results;
 }
 
-Value rmsNorm(Call& c) {
+// Only ONNX Runtime's SimplifiedLayerNormalization has the second result.
+Results rmsNorm(Call& c) {
   c.narrows = false;
   c.ignore({"stash_type"});
   const Value x = c[0];
-  return cast(affine(c, x / sqrt(mean(x * x, trailingAxes(c)) + epsilonOf(c, x)), std::identity()), c.raw(1).dtype());
+  const Value root = sqrt(mean(x * x, trailingAxes(c)) + epsilonOf(c, x));
+  Results results = cast(affine(c, x / root, std::identity()), c.raw(1).dtype());
+  if (c.results > 1) results.push_back(cast(1 / root, c.dtype("stash_type", DType::F32)));
+  return results;
 }
 
 Results batchNorm(Call& c) {
@@ -100,7 +104,7 @@ Value byMoments(Call& c) {
 
 void addNormalizations(Operators& table) {
   table.define("LayerNormalization", layerNorm);
-  table.define("RMSNormalization", rmsNorm);
+  table.define("RMSNormalization SimplifiedLayerNormalization", rmsNorm);
   table.define("BatchNormalization", batchNorm);
   table.define("GroupNormalization", groupNorm);
   table.define("InstanceNormalization",

@@ -1,6 +1,7 @@
-// The operators that ONNX Runtime's quantizers write, in its domain com.microsoft.
-#include "ir/library/layers.h"
+// The operators that ONNX Runtime's quantizers write.
 #include "plugins/frameworks/onnx/operators/quantization.h"
+#include "ir/library/layers.h"
+#include "plugins/frameworks/onnx/contrib/contrib.h"
 
 namespace sol::onnx {
 namespace {
@@ -45,7 +46,7 @@ Translate around(const char* name) {
         ir::withAxisAt(c.raw(0).rank(), isChannelsLast ? c.raw(0).rank() - 1 : 0, isChannelsLast ? 1 : 0);
     c.version = static_cast<int>(c.integer("opset", 13));
     c.operands = {permute(valuesAt(c, 0), order)};
-    const Value result = operators().at(name).first(c).front();
+    const Value result = translateAs(name, c).front();
     c.operands = operands;
     return codesFor(c, permute(result, inverse(order)), 3, c.raw(0).dtype());
   };
@@ -150,17 +151,62 @@ Results dynamicLstm(Call& c) {
     c.operands[matrix] = swapLastAxes(c.binary(Op::Mul, centred, spread(c[scale])));
   }
   c.operands.resize(kFirstScale);
-  return operators().at("LSTM").first(c);
+  return translateAs("LSTM", c);
+}
+
+Value convolution(Call& c) {
+  if (!c.flag("channels_last")) return translateAs("QLinearConv", c).front();
+  c.operands[0] = toChannelsFirst(c.raw(0));
+  return toChannelsLast(translateAs("QLinearConv", c).front());
+}
+
+// What each of the codes of bitsandbytes stands for: FP4, and NF4 (Dettmers et al., "QLoRA", 2023).
+constexpr std::array kFp4{0.0,  1.0 / 192,  2.0 / 3,  1.0,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
+                          -0.0, -1.0 / 192, -2.0 / 3, -1.0, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
+constexpr std::array kNf4{-1.0,
+                          -0.6961928009986877,
+                          -0.5250730514526367,
+                          -0.39491748809814453,
+                          -0.28444138169288635,
+                          -0.18477343022823334,
+                          -0.09105003625154495,
+                          0.0,
+                          0.07958029955625534,
+                          0.16093020141124725,
+                          0.24611230194568634,
+                          0.33791524171829224,
+                          0.44070982933044434,
+                          0.5626170039176941,
+                          0.7229568362236023,
+                          1.0};
+
+// The weights are [N, K], flattened. A byte has its first code in its high half, and a block may span rows.
+Value matmulOfBnb4(Call& c) {
+  c.ignore({"training_mode"});
+  const int64_t k = c.integer("K", 0);
+  const int64_t n = c.integer("N", 0);
+  const int64_t block = c.integer("block_size", 0);
+  const int64_t type = c.integer("quant_type", 1);
+  require(k > 0 && n > 0 && block > 0 && (type == 0 || type == 1),
+          "its sizes must be positive, and its quant_type 0 or 1");
+  require(c.raw(1).dtype() == DType::U8, "it takes weights of uint8");
+  require(c.flag("transB", true), "a transB of 0 is not supported");
+  std::vector<Value> levels;
+  for (const double level : type == 0 ? kFp4 : kNf4) levels.push_back(reshape(number(c[2], level), {1}));
+  const Value bytes = c.sizes.view(c.raw(1), {ir::ceilDiv(n * k, 2)});
+  const Value codes = ir::interleave({binary(Op::ShiftRight, bytes, 4), binary(Op::And, bytes, 15)}, 0);
+  const Value scales = repeated(c.sizes.view(c[2], {ir::ceilDiv(n * k, block)}), 0, block);
+  const Value values = lookUp(concat(levels, 0), 0, cast(slice(codes, 0, 0, n * k), DType::I64));
+  const Value weights = reshape(values * slice(scales, 0, 0, n * k), {n, k});
+  return matmul(c.sizes, c[0], swapLastAxes(weights));
 }
 
 }  // namespace
 
-void addRuntimeQuantization(Operators& table) {
-  const auto define = [&](const char* name, const Translate& translate) {
-    table.define(fmt::format("com.microsoft::{}", name), translate);
-  };
+void addContribQuantization(Operators& table) {
+  const auto define = [&](const char* name, const Translate& translate) { defineContrib(table, name, translate); };
   for (const char* name : {"QuantizeLinear", "DequantizeLinear"})
-    define(name, [name](Call& c) { return operators().at(name).first(c); });
+    define(name, [name](Call& c) { return translateAs(name, c); });
   for (const char* name : {"AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax"})
     define(fmt::format("QLinear{}", name).c_str(), around(name));
   define("QLinearAdd", sum);
@@ -171,6 +217,7 @@ void addRuntimeQuantization(Operators& table) {
                     c.raw(1).dtype());
   });
   define("QLinearConcat", concatenation);
+  define("QLinearConv", convolution);
   define("QGemm", gemm);
   define("MatMulIntegerToFloat",
          [](Call& c) { return scaledProduct(c, centred(c, 0, 4, -2), perPlace(c[2], c.raw(0), -2), 1, 3, 5, 6); });
@@ -181,6 +228,11 @@ void addRuntimeQuantization(Operators& table) {
   define("DynamicQuantizeLSTM", dynamicLstm);
   define("GatherBlockQuantized", gatherOfBlocks);
   define("MatMulNBits", matmulOfBlocks);
+  define("MatMulBnb4", matmulOfBnb4);
+  define("MatMulInteger16", [](Call& c) {
+    const bool isUnsigned = c.raw(0).dtype() == DType::U16 && c.raw(1).dtype() == DType::U16;
+    return cast(matmul(c.sizes, cast(c[0], DType::I32), cast(c[1], DType::I32)), isUnsigned ? DType::U32 : DType::I32);
+  });
 }
 
 }  // namespace sol::onnx
