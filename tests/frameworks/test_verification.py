@@ -124,7 +124,7 @@ def test_the_interpreter_overrules_onnx_runtime(monkeypatch, capsys):
     session = onnx_runtime.Peer._session
 
     def faulty(peer, *args, **kwargs):
-        peer._source = peer._source.replace(b"Tanh", b"Sinh")
+        peer._file = peer._file.with_contents(peer._file.contents().replace(b"Tanh", b"Sinh"))
         return session(peer, *args, **kwargs)
 
     monkeypatch.setattr(onnx_runtime.Peer, "_session", faulty)

@@ -18,6 +18,7 @@ void raiseError(const std::exception_ptr& thrown, void* type) {
   } catch (const Error& error) {
     const nb::object raised = nb::handle(static_cast<PyObject*>(type))(decoded(error.what()));
     raised.attr("transient") = error.status() == SOL_UNAVAILABLE || error.status() == SOL_INTERNAL;
+    raised.attr("unsupported") = error.status() == SOL_UNSUPPORTED;
     nb::dict refusals;
     for (const Refusal& refusal : error.refusals()) refusals[nb::int_(refusal.node)] = decoded(refusal.reason);
     raised.attr("refusals") = refusals;
@@ -41,6 +42,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   const nb::handle error =
       PyErr_NewExceptionWithDoc("sol.Error", "SOL could not do what was asked.", PyExc_RuntimeError, nullptr);
   error.attr("transient") = false;
+  error.attr("unsupported") = false;
   error.attr("refusals") = nb::dict();
   module.attr("Error") = error;
   nb::register_exception_translator(sol::python::raiseError, error.ptr());

@@ -103,7 +103,8 @@ decltype(program::Planner::measured) receiverOf(const nb::object& measured) {
   };
 }
 
-program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::object& measured) {
+program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::object& measured,
+                           const nb::object& poll) {
   using Clock = std::chrono::steady_clock;
   if (!plan.is_valid()) return {};
   return {[&plan](const program::PlanRequest& request) {
@@ -112,32 +113,33 @@ program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::ob
                                          request.frozen, request.isTentative);
             return made.is_none() ? nullptr : nb::cast<std::shared_ptr<client::Executable>>(made);
           },
-          [last = Clock::now()]() mutable {
+          [&poll, last = Clock::now()]() mutable {
             if (Clock::now() - last < std::chrono::milliseconds(100)) return;
             last = Clock::now();
             const nb::gil_scoped_acquire locked;
             if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            if (!poll.is_none()) poll();
           },
           seed, receiverOf(measured)};
 }
 
 template <auto method>
 auto callOn(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed, Recording* recording,
-            const nb::object& measured) {
+            const nb::object& measured, const nb::object& poll) {
   Loans own;
   std::vector<Array> arrays;
   arrays.reserve(inputs.size());
   for (const nb::handle input : inputs)
     arrays.push_back((recording != nullptr ? recording->loans : own).take(input, runner.dtypeOf(arrays.size())));
   const nb::gil_scoped_release unlocked;
-  return (runner.*method)(std::move(arrays), plannerOf(plan, seed, measured),
+  return (runner.*method)(std::move(arrays), plannerOf(plan, seed, measured, poll),
                           recording != nullptr ? &recording->tape : nullptr);
 }
 
 nb::list run(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
-             Recording* recording, const nb::object& measured) {
+             Recording* recording, const nb::object& measured, const nb::object& poll) {
   nb::list outputs;
-  for (const Array& x : callOn<&Runner::run>(runner, inputs, plan, seed, recording, measured)) {
+  for (const Array& x : callOn<&Runner::run>(runner, inputs, plan, seed, recording, measured, poll)) {
     outputs.append(exported(x));
     if (recording != nullptr) recording->dtypes.push_back(x.dtype);
   }
@@ -164,6 +166,13 @@ std::shared_ptr<Program> calibrated(const Program& whole,
   return whole.calibrated(calibration);
 }
 
+// Lets the inputs that are declared as scalars have any shape. It must be called before any runner is made.
+void loosenScalars(Program& whole) {
+  for (program::Port& port : whole.inputs) {
+    if (port.shape && port.shape->empty()) port.shape.reset();
+  }
+}
+
 // The operator and the name of each node of the main block.
 std::vector<std::pair<std::string, std::string>> nodesOf(const Program& whole) {
   std::vector<std::pair<std::string, std::string>> nodes;
@@ -184,10 +193,13 @@ void bindPrograms(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def_static("parse", parse, nb::keep_alive<0, 3>())
       .def_static("open", &Program::open, unlocked)
-      .def_static("read",
-                  [](const std::string& framework, const nb::bytes& bytes) {
-                    return Program::read(framework, {bytes.c_str(), bytes.size()});
-                  })
+      .def_static(
+          "read",
+          [](const std::string& framework, const nb::bytes& bytes, const std::optional<std::filesystem::path>& path) {
+            return Program::read(framework, {bytes.c_str(), bytes.size()}, path ? path->c_str() : nullptr);
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("loosen_scalars", loosenScalars)
       .def_prop_ro("name", [](const Program& self) { return decoded(self.name); })
       .def_ro("framework", &Program::framework)
       .def_ro("ports", &Program::ports)
@@ -200,11 +212,14 @@ void bindPrograms(nb::module_& module) {
   nb::class_<Recording>(module, "Tape").def(nb::init<std::vector<bool>>()).def("backward", &Recording::backward);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<std::shared_ptr<Program>, std::vector<size_t>, std::vector<bool>>())
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg("measured") = nb::none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg("measured") = nb::none(),
+           nb::arg("poll") = nb::none())
       .def("compile", callOn<&Runner::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg("measured") = nb::none())
+           nb::arg("measured") = nb::none(), nb::arg("poll") = nb::none())
       .def("interpret",
-           [](const Runner& self, const nb::list& inputs) { return run(self, inputs, {}, 0, nullptr, nb::none()); })
+           [](const Runner& self, const nb::list& inputs) {
+             return run(self, inputs, {}, 0, nullptr, nb::none(), nb::none());
+           })
       .def("profile", &Runner::profile, unlocked);
 }
 

@@ -18,6 +18,7 @@ from ._native import version as __version__
 from ._optimize import optimize
 
 if TYPE_CHECKING:
+    from . import onnx as onnx
     from . import pytorch as pytorch
     from . import tensorflow as tensorflow
 
@@ -47,6 +48,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Imports an adapter on first use, because an adapter imports its framework."""
-    if name not in ("pytorch", "tensorflow"):
+    if name not in ("onnx", "pytorch", "tensorflow"):
         raise AttributeError(f"module 'sol' has no attribute {name!r}")
     return importlib.import_module(f".{name}", __name__)

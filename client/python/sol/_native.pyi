@@ -11,6 +11,7 @@ dtypes: dict[str, str]  # From their names in the IR to those in the frameworks,
 
 class Error(RuntimeError):
     transient: bool  # The same request may succeed later.
+    unsupported: bool  # The request may be valid, but SOL lacks something that it needs.
     refusals: dict[int, str]  # The reason for each node that a framework's plugin cannot translate.
 
 class Purpose(enum.Enum):
@@ -205,7 +206,8 @@ class Program:
     @staticmethod
     def open(framework: str, path: str | os.PathLike[str], /) -> Program: ...
     @staticmethod
-    def read(framework: str, data: bytes, /) -> Program: ...
+    def read(framework: str, data: bytes, path: str | None, /) -> Program: ...
+    def loosen_scalars(self) -> None: ...
 
 class Tape:
     def __init__(self, wanted: list[bool], /) -> None: ...
@@ -222,6 +224,7 @@ class Runner:
         tape: Tape | None,
         /,
         measured: Callable[[list[int], list[Any]], None] | None = None,
+        poll: Callable[[], None] | None = None,
     ) -> list[_Exported]: ...
     def compile(
         self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /

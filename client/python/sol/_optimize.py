@@ -44,8 +44,8 @@ def optimize(
 
     Args:
         model: A ``torch.nn.Module``, an object that holds some (such as a pipeline), an ``ExportedProgram``, a Keras
-            model, a ``tf.Module``, a ``ModelProto``, a function of tensors or of NumPy arrays, or the path of a
-            ``.pt2`` file, an ONNX file, a Keras file or a SavedModel.
+            model, a ``tf.Module``, a ``ModelProto`` or its bytes, an ``onnxruntime.InferenceSession``, a function of
+            tensors or of NumPy arrays, or the path of a ``.pt2`` file, an ONNX file, a Keras file or a SavedModel.
         args: Example inputs, of which only shapes and dtypes count. With them SOL compiles now, and without them on
             the first call.
         kwargs: Example keyword inputs.
@@ -79,6 +79,8 @@ def _optimized(model: Any, source: str, result: str | None, examples: Examples, 
     runs_as_it_is = not isinstance(model, (str, os.PathLike)) and type(model).__name__ != "ExportedProgram"
     if source == "pytorch" and result in (None, "pytorch") and runs_as_it_is and (is_disabled or pytorch_is_unusable()):
         hand_over_seed()
+        return model
+    if is_disabled and result is None and frameworks.is_session(model):
         return model
     adapter = adapter_for(source)
     model = adapter.load(model, options)

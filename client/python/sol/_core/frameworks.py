@@ -71,6 +71,14 @@ def _may_hold_modules(model: Any) -> bool:
     return not is_standard and _package_of(model) is None and _mentioned(model) == "pytorch"
 
 
+def is_session(model: Any) -> bool:
+    """Whether it is an InferenceSession, of ONNX Runtime or of SOL."""
+    homes = ("onnxruntime.", "sol.onnx.")
+    return any(
+        each.__name__ == "InferenceSession" and each.__module__.startswith(homes) for each in type(model).__mro__
+    )
+
+
 def framework_of(model: Any, examples: Any, must_know: bool) -> str | None:
     """One of "onnx", "pytorch", "tensorflow" and "numpy". None for a function whose arguments will have to tell."""
     if isinstance(model, (str, os.PathLike)):
@@ -79,14 +87,14 @@ def framework_of(model: Any, examples: Any, must_know: bool) -> str | None:
         if path.suffix.lower() == ".pt2":
             return "pytorch"
         return "tensorflow" if path.is_dir() or path.suffix.lower() in (".keras", ".h5", ".hdf5") else "onnx"
-    if type(model).__name__ == "ModelProto":
+    if isinstance(model, bytes) or type(model).__name__ == "ModelProto" or is_session(model):
         return "onnx"
     if not callable(model) and _may_hold_modules(model):
         return "pytorch"
     if not callable(model) or isinstance(model, type):
         raise TypeError(
             "sol.optimize takes a torch.nn.Module or an object that holds one, a Keras model, a tf.Module, "
-            f"an ONNX model, a path or a function of tensors, not {model!r:.80}"
+            f"an ONNX model or session, a path or a function of tensors, not {model!r:.80}"
         )
     if (own := _package_of(model)) is not None:
         return own

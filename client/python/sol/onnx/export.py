@@ -5,18 +5,29 @@ from typing import Any
 from sol import _native
 from sol._core.config import config
 from sol._core.exported import Exported
+from sol._core.frameworks import is_session
 from sol._core.options import Examples, Options
 from sol._core.program.arrays import NAMES, converted
 from sol._core.program.examples import examples_for
 from sol._core.program.export import exported_run, on_lively, rehearsal
 from sol._core.program.runner import WatchedRun
 
-from .model import Model, OnnxSource
-from .onnx_runtime import is_installed
+from .file import ModelFile
+from .model import EagerModel, Model
+from .runtime import is_installed
+from .source import OnnxSource
+
+
+def _source_of(model: Any, options: Options) -> OnnxSource:
+    if isinstance(model, EagerModel):
+        raise _native.Error(f"it runs in ONNX Runtime: {model.eager.reason}")
+    if is_session(model):
+        raise _native.Error("it is a session; give its model's path or bytes")
+    return model.graph if isinstance(model, Model) else OnnxSource(ModelFile.of(model), options)
 
 
 def export(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:
-    graph = model.graph if isinstance(model, Model) else OnnxSource(model, options)
+    graph = _source_of(model, options)
     given, replaced = graph.arranged(*examples) if shapes is None else (examples_for(graph.inputs, shapes), {})
     if replaced:
         raise _native.Error("its weights keep their values")

@@ -1,8 +1,6 @@
 """Compares an ONNX model's results with those of ONNX Runtime, which runs the model if SOL's are wrong."""
 
-import importlib.util
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,24 +14,11 @@ from sol._core.program.runner import Mode, Runner
 from sol._core.program.verification import agrees, tolerance_for
 from sol._core.tolerance import TOLERANCES
 
-# The numbers of fields in ONNX's messages.
-_GRAPH, _OUTPUT, _NAME = 7, 12, 1
-_FOLDER_SETTING = "session.model_external_initializers_file_folder_path"
-_ONLY_FATAL = 4
+from . import runtime
+from .file import ModelFile
+from .protobuf import GRAPH_OUTPUT, MODEL_GRAPH, NAME, field
+
 _OF_CODES = ("QLinear", "com.microsoft::Q", "com.microsoft::MatMulNBits")
-
-
-def is_installed() -> bool:
-    return importlib.util.find_spec("onnxruntime") is not None
-
-
-def _field(number: int, body: bytes) -> bytes:
-    """Protobuf's encoding of a string or a message. Added to the end of a message, it is merged into that."""
-    size, digits = len(body), bytearray()
-    while size >= 0x80:
-        digits.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([number << 3 | 2, *digits, size]) + body
 
 
 def _same(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> bool:
@@ -42,9 +27,8 @@ def _same(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> b
 
 
 class Peer:
-    def __init__(self, source: str | bytes, program: _native.Program, name: str, options: Options) -> None:
-        """`source` is the model's path, or its bytes."""
-        self._source = source
+    def __init__(self, file: ModelFile, program: _native.Program, name: str, options: Options) -> None:
+        self._file = file
         self._program = program
         self._name = name
         self._options = options
@@ -53,18 +37,18 @@ class Peer:
         self._outputs = [port["name"] for port in ports["outputs"]]
         self._stand_in: Any = None
 
-    def run(self, inputs: Sequence[Array], replaced: dict[str, Array]) -> list[Array]:
-        self._stand_in = self._stand_in or self._session((), optimizes=True)
+    def run(self, inputs: Sequence[Array], replaced: dict[str, Array], mode: Mode) -> list[Array]:
+        self._stand_in = self._stand_in or self._session((), optimizes=True, threads=mode.threads)
         return list(self._stand_in.run(None, dict(zip(self._inputs, inputs, strict=True)) | replaced))
 
-    def fault_in(self, inputs: list[Array], results: list[Array]) -> str | None:
+    def fault_in(self, inputs: list[Array], results: list[Array], mode: Mode) -> str | None:
         """Describes what is wrong with SOL's results. None if they are right, or cannot be checked."""
         try:
             expected = self._values(inputs, self._outputs)
         except Exception as error:
             log.debug(f"{self._name} is not verified, because ONNX Runtime cannot run it: {error}")
             return None
-        tolerance = self._tolerance([*inputs, *results])
+        tolerance = self._tolerance([*inputs, *results], mode)
         if _same(results, expected, tolerance):
             return None
         try:
@@ -72,12 +56,12 @@ class Peer:
         except _native.Error as error:
             return f"it differs from ONNX Runtime, and the interpreter cannot say which is right: {error}"
 
-    def _tolerance(self, arrays: list[Array]) -> float:
+    def _tolerance(self, arrays: list[Array], mode: Mode) -> float:
         """A quantized model gets a wide tolerance, since rounding can move a value by a whole step."""
         weights = [received(each.array) for each in self._program.stored]
         is_quantised = any("Quantize" in op or op.startswith(_OF_CODES) for op, _ in self._program.nodes)
         dtypes = {x.dtype.name for x in (*arrays, *weights)} & TOLERANCES.keys()
-        return tolerance_for(dtypes | {"bfloat16" if is_quantised else "float32"}, self._options, Mode())
+        return tolerance_for(dtypes | {"bfloat16" if is_quantised else "float32"}, self._options, mode)
 
     def _settle(self, inputs: list[Array], tolerance: float) -> str | None:
         """Bisects to the first node that differs, and lets the interpreter decide whether SOL is wrong there."""
@@ -111,19 +95,9 @@ class Peer:
         session = self._session([name for name in names if name not in self._outputs], optimizes=False)
         return list(map(np.asarray, session.run(names, dict(zip(self._inputs, inputs, strict=True)))))
 
-    def _session(self, more_outputs: Sequence[str], optimizes: bool) -> Any:
-        import onnxruntime
-
-        settings, model = onnxruntime.SessionOptions(), self._source
-        settings.log_severity_level = _ONLY_FATAL
-        if not optimizes:
-            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            settings.enable_cpu_mem_arena = False
-            settings.add_session_config_entry("session.disable_prepacking", "1")
+    def _session(self, more_outputs: Sequence[str], optimizes: bool, threads: int = 0) -> Any:
+        file = self._file
         if more_outputs:
-            if isinstance(model, str):
-                settings.add_session_config_entry(_FOLDER_SETTING, os.path.dirname(model))
-                with open(model, "rb") as file:
-                    model = file.read()
-            model += _field(_GRAPH, b"".join(_field(_OUTPUT, _field(_NAME, name.encode())) for name in more_outputs))
-        return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+            outputs = b"".join(field(GRAPH_OUTPUT, field(NAME, name)) for name in more_outputs)
+            file = file.with_contents(file.contents() + field(MODEL_GRAPH, outputs))
+        return runtime.plain_session(file, optimizes, threads)

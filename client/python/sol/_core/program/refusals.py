@@ -11,6 +11,8 @@ from sol._core.stats import count
 class Unsupported(_native.Error):
     """SOL cannot guarantee the framework's result for a call, so the framework runs it."""
 
+    unsupported = True
+
 
 class NotYet(Unsupported):
     """A later call will be compiled, so there is nothing to warn of."""

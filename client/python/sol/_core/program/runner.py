@@ -104,6 +104,7 @@ class Runner:
         self._runners: dict[tuple[Planning, Mode, Precision], _Variant] = {}
         self._audited: set[tuple[Planning, Mode]] = set()
         self._floats: tuple[int, list[Array]] = 0, []  # The id of the latest audit's results, and those in floats.
+        self._latest: tuple[Planning, Mode, _Variant] | None = None  # What `infer` has last used.
         self._pending: dict[Any, Background[Plan]] = {}
 
     def run(
@@ -118,6 +119,21 @@ class Runner:
         if (runs := watched_runs.get()) is not None and not self._is_probe:
             runs.append(WatchedRun(self._program, list(inputs), list(results)))
         return results, pullback
+
+    def infer(
+        self, inputs: Sequence[Array], seed: int, mode: Mode, poll: Callable[[], None] | None = None
+    ) -> list[Array]:
+        """A run without gradients, at the least cost. A long run calls `poll` now and then, which may raise."""
+        latest, planning = self._latest, config.planning
+        if latest is None or latest[0] is not planning or latest[1] is not mode or watched_runs.get() is not None:
+            if watched_runs.get() is not None or (
+                planning.precision.quantizes and (planning, mode) not in self._audited
+            ):
+                return self.run(inputs, (), seed, mode)[0]
+            latest = self._latest = planning, mode, self._runner(mode, self._precision(False))
+        variant = latest[2]
+        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, None, variant.measured, poll)
+        return list(map(received, made))
 
     def in_floats(
         self, results: list[Array], inputs: Sequence[Array], seed: int = 0, mode: Mode | None = None
