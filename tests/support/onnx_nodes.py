@@ -61,6 +61,16 @@ def expected(case, inputs, outputs):
     return [x.astype(array_of(stored).dtype) for x, stored in zip(exact, outputs, strict=True)]
 
 
+def with_own_draws(case, inputs, outputs, results):
+    """A Dropout that trains stores NumPy's draws too. This gives its outputs for the elements that SOL has kept."""
+    if not case.name.startswith("test_training_dropout") or "zero_ratio" in case.name:
+        return outputs
+    x, ratio, _ = map(array_of, inputs)
+    kept = results[0] != 0
+    assert not kept.all()
+    return [np.where(kept, x / (1 - ratio), 0).astype(x.dtype), kept][: len(outputs)]
+
+
 def refusal_of(case):
     """None if it passes. A wrong result raises."""
     try:
@@ -68,7 +78,8 @@ def refusal_of(case):
         for inputs, outputs in case.data_sets:
             results = model(*map(array_of, inputs))
             results = results if isinstance(results, tuple) else [results]
-            for ours, theirs in zip(results, expected(case, inputs, outputs), strict=True):
+            wanted = expected(case, inputs, with_own_draws(case, inputs, outputs, results))
+            for ours, theirs in zip(results, wanted, strict=True):
                 compare(case, ours, theirs)
     except sol.Error as error:
         return str(error)
@@ -91,7 +102,8 @@ def table(refusals):
         f" ({passed / len(refusals):.1%}). SOL refuses the others by name.",
         f"{len(ROUNDED)} of them store more rounding error than they allow, and are compared with ONNX's reference in"
         " float64.",
-        "Those that spell out Bernoulli store random draws, so only their types, shapes and ranges are compared.",
+        "Those of Bernoulli store random draws, so only their types, shapes and ranges are compared.",
+        "Those of Dropout in training mode do too, and are compared for the elements that SOL has drawn.",
         "`./dev run python tests/support/onnx_nodes.py` writes this page.",
         "",
         "## All tests pass",

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/library/integers.h"
+#include "ir/library/resampling.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -11,6 +12,70 @@ Shape spatial(Value x) { return between(x.shape(), 2, x.rank()); }
 
 Value withBias(Call& c, Value x, size_t operand) {
   return c.given(operand) ? c.binary(Op::Add, x, along(c[operand], 1, x.rank())) : x;
+}
+
+// With strides longer than the window, SAME padding can come out negative. ONNX Runtime then crops the input.
+Value croppedToSame(Value x, const Sweep& sweep) {
+  if (sweep.fit != Sweep::Fit::SameUpper && sweep.fit != Sweep::Fit::SameLower) return x;
+  for (int i = 0; i < std::min<int>(x.rank() - 2, std::ssize(sweep.extents)); ++i) {
+    if (!provablyLess(0, sweep.reach(i)) || !provablyLess(sweep.reach(i) + 1, sweep.strides[i])) continue;
+    const Size size = x.shape()[i + 2];
+    const Size spare = size - (ceilDiv(size, sweep.strides[i]) - 1) * sweep.strides[i] - sweep.reach(i);
+    const Size start = max(spare - (sweep.fit == Sweep::Fit::SameLower ? 1 : 0), 0) / 2;
+    x = slice(x, i + 2, start, size - start);
+  }
+  return x;
+}
+
+Value convolution(Call& c) {
+  const Sweep sweep = sweepOf(c, spatial(c[1]));
+  return withBias(c, convolved(c, croppedToSame(c[0], sweep), c[1], sweep, c.integer("group", 1)), 2);
+}
+
+// im2col with each tap read at an offset of its own, by linear interpolation, and then a matmul for each group.
+Value deformable(Call& c) {
+  const Value x = c[0];
+  const Value weights = c[1];
+  for (const Size& size : weights.shape()) c.sizes.fix(size);
+  const int64_t groups = c.integer("group", 1);
+  const int64_t offsetGroups = c.integer("offset_group", 1);
+  require(groups > 0 && offsetGroups > 0 && x.rank() > 2, "its groups or its input's dimensions do not fit");
+  c.sizes.requireEqual(x.shape()[1], weights.shape()[1] * groups);
+  Sweep sweep = sweepOf(c, spatial(weights));
+  Shape result = sweep.settle(c, x.shape());
+  result[1] = weights.shape()[0];
+  const int rank = x.rank() - 2;
+  const Size taps = product(sweep.extents);
+  // Each group of channels that shares its offsets counts as a sample.
+  const auto shaped = [&](Shape front, const Shape& back) {
+    front.insert(front.begin(), x.shape()[0] * offsetGroups);
+    front.insert(front.end(), back.begin(), back.end());
+    return front;
+  };
+  const Shape places = between(result, 2, x.rank());
+  const auto perPlace = [&](size_t operand, const Shape& front) {
+    require(c.raw(operand).rank() == x.rank(), "its offsets or its mask have another number of dimensions");
+    for (int i = 0; i < x.rank(); ++i)
+      c.sizes.requireEqual(c.raw(operand).shape()[i], i == 1 ? product(front) * offsetGroups : result[i]);
+    return reshape(c[operand], shaped(front, places));
+  };
+  const Value offsets = perPlace(2, {1, taps, rank});
+  std::vector<Value> positions;
+  for (int i = 0; i < rank; ++i) {
+    const auto size = [&](const Size& of) { return extent(c.graph, of); };
+    const Value tap = ramp(c.graph, taps, 2, rank + 3) / size(product(between(sweep.extents, i + 1, rank)));
+    const Value regular = ramp(c.graph, places[i], i + 3, rank + 3) * size(sweep.strides[i]) +
+                          binary(Op::Rem, tap, size(sweep.extents[i])) * size(sweep.dilations[i]) -
+                          size(sweep.padding[i]);
+    positions.push_back(take(offsets, 3, i) + cast(regular, x.dtype()));
+  }
+  const Value image = c.sizes.view(x, shaped({x.shape()[1] / offsetGroups}, spatial(x)));
+  Value columns = sampleAt(image, positions, ir::Filter::Linear, [](Value position, int) { return position; });
+  if (c.given(4)) columns = columns * perPlace(4, {1, taps});
+  const Size depth = weights.shape()[1] * taps;
+  const Value sums = matmul(c.sizes, c.sizes.view(weights, {groups, result[1] / groups, depth}),
+                            reshape(columns, {x.shape()[0], groups, depth, product(places)}));
+  return withBias(c, reshape(sums, result), 3);
 }
 
 Value transposed(Call& c) {
@@ -29,7 +94,9 @@ Value transposed(Call& c) {
     const Size whole = sizes[i] + (x.shape()[i + 2] - 1) * sweep.strides[i] + sweep.reach(i);
     sizes[i] = whole - sweep.padding[i] - sweep.after[i];
     if (wanted.empty() && sweep.fit == Sweep::Fit::Floor) continue;
-    sizes[i] = wanted.empty() ? x.shape()[i + 2] * sweep.strides[i] : wanted.at(wanted.size() - rank + i);
+    // ONNX Runtime's SAME never makes the result longer than the windows reach.
+    const Size same = x.shape()[i + 2] * sweep.strides[i];
+    sizes[i] = !wanted.empty() ? wanted.at(wanted.size() - rank + i) : c.sizes.less(whole, same) ? whole : same;
     const Size both = std::max<int64_t>(c.sizes.fix(whole - sizes[i]), 0);
     sweep.padding[i] = (both + (sweep.fit == Sweep::Fit::SameUpper ? 0 : 1)) / 2;
   }
@@ -80,7 +147,7 @@ Value averagePool(Call& c) {
   const bool dilated = std::ranges::count(sweep.dilations, 1) != std::ssize(sweep.dilations);
   require(!c.flag("count_include_pad") || sweep.fit != Sweep::Fit::Ceiling || !dilated,
           "with dilations, ceil_mode and count_include_pad, ONNX's reference and ONNX Runtime disagree");
-  return averaged(c, c[0], sweep, c.flag("count_include_pad"));
+  return averaged(c, croppedToSame(c[0], sweep), sweep, c.flag("count_include_pad"));
 }
 
 Value normOver(Call& c, const std::function<Value(Value)>& sum) {
@@ -115,10 +182,11 @@ Results causal(Call& c) {
 Sweep sweepOf(Call& c, Shape extents) {
   const auto rank = static_cast<int>(extents.size());
   c.ignore({"kernel_shape"});
-  const std::string mode = c.choice("auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
+  const std::string mode =
+      c.text("auto_pad").empty() ? "NOTSET" : c.choice("auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER");
   const Shape given = c.perDimension("pads", 2 * rank, 0);
   const Shape pads = mode == "NOTSET" ? given : Shape(given.size(), 0);
-  const Sweep::Fit plain = c.flag("ceil_mode") && mode == "NOTSET" ? Sweep::Fit::Ceiling : Sweep::Fit::Floor;
+  const Sweep::Fit plain = c.flag("ceil_mode") ? Sweep::Fit::Ceiling : Sweep::Fit::Floor;
   return {{std::move(extents), c.perDimension("strides", rank, 1), c.perDimension("dilations", rank, 1),
            between(pads, 0, rank)},
           between(pads, rank, 2 * rank),
@@ -128,17 +196,17 @@ Sweep sweepOf(Call& c, Shape extents) {
 }
 
 void addConvolutions(Operators& table) {
-  table.define("Conv", [](Call& c) {
-    return withBias(c, convolved(c, c[0], c[1], sweepOf(c, spatial(c[1])), c.integer("group", 1)), 2);
-  });
+  table.define("Conv", convolution);
+  table.define("DeformConv", deformable);
   table.define("ConvTranspose", transposed);
   table.define("CausalConvWithState", causal);
   table.define("Col2Im", fromColumns, {.needs = {1, 2}});
   table.define("MaxPool", maxPool);
   table.define("MaxUnpool", unpool, {.needs = {2}});
   table.define("AveragePool", averagePool);
-  table.define("LpPool",
-               [](Call& c) { return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, x, poolOf(c)); }); });
+  table.define("LpPool", [](Call& c) {
+    return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, croppedToSame(x, poolOf(c)), poolOf(c)); });
+  });
   table.unary("GlobalAveragePool", [](Value x) { return average(x, ir::axesBetween(2, x.rank())); });
   table.unary("GlobalMaxPool", [](Value x) { return total(Op::ReduceMax, x, ir::axesBetween(2, x.rank())); });
   table.define("GlobalLpPool", [](Call& c) {

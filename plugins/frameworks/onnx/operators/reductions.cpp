@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ir/library/control.h"
 #include "plugins/frameworks/onnx/table.h"
 
 namespace sol::onnx {
@@ -21,6 +22,11 @@ Value sum(Value x, const Axes& axes) { return total(Op::ReduceSum, x, axes); }
 template <Reduction function>
 Value inFloats(Value x, const Axes& axes) {
   return isFloat(x.dtype()) ? function(x, axes) : cast(function(cast(x, DType::F64), axes), x.dtype());
+}
+
+// ONNX Runtime's mean of no elements is 0.
+Value meanOrZero(Value x, const Axes& axes) {
+  return product(pick(x.shape(), axes)) == 0 ? sum(x, axes) : average(x, axes);
 }
 
 Value length(Value x, const Axes& axes) { return sqrt(sum(x * x, axes)); }
@@ -62,33 +68,50 @@ Value likelihoodLoss(Call& c, Value logarithms) {
   return how == "none" ? losses : how == "sum" ? all(losses) : all(losses) / all(weight);
 }
 
-// The elements in order, where they came from, and which of them start a run of equal ones.
+// The stable order of a matrix's columns, compared from the first row on. It sorts by each row, from the last.
+Value lexicographicOrder(Value columns) {
+  const Size size = columns.shape()[1];
+  if (columns.shape()[0] == 1) return sortedPositions(take(columns, 0, 0), 0, false, size);
+  const auto sortByRow = [&](ir::Region&, const ir::Values& order, const ir::Values& rows) {
+    return ir::Values{lookUp(order[0], 0, sortedPositions(lookUp(rows[0], 0, order[0]), 0, false, size))};
+  };
+  return ir::scan({ramp(*columns.graph, size)}, {columns}, true, sortByRow)[0];
+}
+
+// The positions of the slices along the axis in sorted order, and which of those start a run of equal slices.
 struct Runs {
-  explicit Runs(Call& c) {
-    require(!c.has("axis"), "it is supported only without an axis");
-    const Value x = reshape(c[0], {product(c[0].shape())});
-    const Size& size = x.shape()[0];
-    sources = sortedPositions(x, 0, false, size);
-    values = lookUp(x, 0, sources);
-    starts = equal(ramp(c.graph, size), 0) | ~equal(values, padAxis(values, 0, 1, size, number(x, 0)));
+  explicit Runs(Call& c)
+      : x(c.has("axis") ? c[0] : reshape(c[0], {product(c[0].shape())})), axis(c.axis("axis", x.rank(), 0)) {
+    require(x.rank() > 0, "a scalar has no axis");
+    const Size size = x.shape()[axis];
+    Axes order = ir::axesBetween(0, x.rank());
+    order.erase(order.begin() + axis);
+    const Size width = product(pick(x.shape(), order));
+    order.push_back(axis);
+    const Value columns = reshape(permute(detached(x), order), {width, size});
+    sources = lexicographicOrder(columns);
+    const Value sorted = lookUp(columns, 1, sources);
+    const Value differs = ~equal(sorted, padAxis(sorted, 1, 1, size, number(x, 0)));
+    starts = equal(ramp(c.graph, size), 0) | less(0, take(sum(cast(differs, DType::I32), {0}), 0, 0));
   }
 
+  Value x;
+  int axis;
   Value sources{};
-  Value values{};
   Value starts{};
 };
 
 Results unique(Call& c) {
   const Runs runs(c);
   const Size count = c.sizeIn(c.operands.size() - 1);
-  const Size size = runs.values.shape()[0];
+  const Size size = runs.sources.shape()[0];
   const Value starts = truePositions(c, runs.starts, count);
   const Value firsts = lookUp(runs.sources, 0, starts);
   const Value order = c.flag("sorted", true) ? ramp(c.graph, count) : sortedPositions(firsts, 0, false, count);
   const Value run = lookUp(make(Op::ScanSum, {cast(runs.starts, DType::I64)}, {0}) - 1, 0,
                            sortedPositions(runs.sources, 0, false, size));
   const Value lengths = padAxis(starts, 0, -1, count, extent(c.graph, size)) - starts;
-  return {lookUp(lookUp(runs.values, 0, starts), 0, order), lookUp(firsts, 0, order),
+  return {lookUp(runs.x, runs.axis, lookUp(firsts, 0, order)), lookUp(firsts, 0, order),
           lookUp(sortedPositions(order, 0, false, count), 0, run), lookUp(lengths, 0, order)};
 }
 
@@ -97,7 +120,7 @@ Results unique(Call& c) {
 void addReductions(Operators& table) {
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Reduction>>{
            {"ReduceSum", sum},
-           {"ReduceMean", average},
+           {"ReduceMean", meanOrZero},
            {"ReduceMax", [](Value x, const Axes& axes) { return total(Op::ReduceMax, x, axes); }},
            {"ReduceMin", [](Value x, const Axes& axes) { return total(Op::ReduceMin, x, axes); }},
            {"ReduceProd", [](Value x, const Axes& axes) { return total(Op::ReduceProduct, x, axes); }},

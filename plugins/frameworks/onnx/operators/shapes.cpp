@@ -123,10 +123,9 @@ Value regrouped(Call& c, bool toSpace) {
   return reshape(permute(c.sizes.view(x, spread), inverse(order)), {s[0], s[1] * side * side, spread[2], spread[4]});
 }
 
+// The reader renames one that may be in training mode.
 Results dropout(Call& c) {
   c.ignore({"ratio", "seed"});
-  const bool trains = c.given(2) && c.integerIn(2) != 0;
-  require(!trains || (c.given(1) && c.realsIn(1).at(0) == 0), "its training mode is not supported");
   const DType mask = c.version < 10 ? c.raw(0).dtype() : DType::Bool;
   return {c.raw(0), broadcast(scalarOf(c.graph, mask, 1), c.raw(0).shape())};
 }
@@ -135,7 +134,7 @@ Results dropout(Call& c) {
 
 void addShapes(Operators& table) {
   table.define("Identity", [](Call& c) { return c.raw(0); });
-  table.define("Dropout", dropout, {.needs = {1, 2}});
+  table.define("Dropout", dropout);
   table.define("Shape", shapeOf, {.looks = {0}});
   table.define("Size", [](Call& c) { return extent(c.graph, product(c.raw(0).shape())); }, {.looks = {0}});
   table.define("Reshape", reshaped, {.needs = {1}});

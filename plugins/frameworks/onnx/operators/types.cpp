@@ -3,39 +3,13 @@
 #include <cmath>
 
 #include "plugins/frameworks/onnx/table.h"
+#include "sdk/small_floats.h"
 
 namespace sol::onnx {
 namespace {
 
 constexpr int kSingleMantissa = 23;
 constexpr int kSingleBias = 127;
-
-struct SmallFloat {
-  std::string_view name;
-  int exponentBits;
-  int mantissaBits;
-  int bias;
-  int largest;   // The code of the largest finite number.
-  int nan;       // 0 if it has none. 0x80 takes the place of -0.
-  int infinity;  // 0 if it has none.
-
-  int signBit() const { return 1 << (exponentBits + mantissaBits); }
-};
-
-constexpr auto kSmallFloats = std::to_array<SmallFloat>({
-    {"float8e4m3fn", 4, 3, 7, 0x7e, 0x7f, 0},
-    {"float8e4m3fnuz", 4, 3, 8, 0x7f, 0x80, 0},
-    {"float8e5m2", 5, 2, 15, 0x7b, 0x7e, 0x7c},
-    {"float8e5m2fnuz", 5, 2, 16, 0x7f, 0x80, 0},
-    {"float6e2m3", 2, 3, 1, 0x1f, 0, 0},
-    {"float6e3m2", 3, 2, 3, 0x1f, 0, 0},
-    {"float4e2m1", 2, 1, 1, 7, 0, 0},
-});
-
-// 0 for any other type.
-int smallIntegerBits(const std::string& type) {
-  return type == "int4" || type == "uint4" ? 4 : type == "int2" || type == "uint2" ? 2 : 0;
-}
 
 const SmallFloat& smallFloat(const std::string& type) {
   const auto* found = std::ranges::find(kSmallFloats, type, &SmallFloat::name);
@@ -73,9 +47,31 @@ Value toCode(Value x, const SmallFloat& f, bool saturates) {
   return cast(select(negative, binary(Op::Or, size, f.signBit()), size), DType::U8);
 }
 
+constexpr int kNanExponent = 255;
+
+// The code is float32's exponent field, except that 0 stands for 2^-127, which is a subnormal number there.
+Value fromExponent(Value x) {
+  const Value code = cast(x, DType::I32);
+  const Value bits = larger(binary(Op::ShiftLeft, code, kSingleMantissa), 1 << (kSingleMantissa - 1));
+  return select(equal(code, kNanExponent), NAN, bitcast(bits, DType::F32));
+}
+
+Value toExponent(Value x, const std::string& rounding, bool saturates) {
+  constexpr int kStep = 1 << kSingleMantissa;
+  const Value bits = smaller(masked(bitcast(x, DType::I32), INT32_MAX), kNanExponent * kStep);
+  const int carry = rounding == "up" ? kStep - 1 : rounding == "nearest" ? kStep / 2 : 0;
+  // Between the codes 0 and 1 lie the upper half of the subnormal numbers.
+  const Value subnormal = larger(bits - kStep / 2, 0) * 2;
+  const Value code = binary(Op::ShiftRight, select(less(bits, kStep), subnormal, bits) + carry, kSingleMantissa);
+  const Value limited = saturates ? smaller(code, kNanExponent - 1) : select(less(bits, kStep / 2), kNanExponent, code);
+  return cast(select(isNan(x), kNanExponent, limited), DType::U8);
+}
+
 Value convert(Call& c, const std::string& to) {
   c.narrows = false;
-  c.ignore({"round_mode"});
+  const std::string rounding = c.choice("round_mode", "up down nearest");
+  if (to == kPowersOfTwo)
+    return toExponent(cast(decoded(c.raw(0), c.text("from")), DType::F32), rounding, c.flag("saturate", true));
   return encoded(decoded(c.raw(0), c.text("from")), to, c.flag("saturate", true));
 }
 
@@ -83,6 +79,7 @@ Value convert(Call& c, const std::string& to) {
 
 Value decoded(Value x, const std::string& type) {
   if (type.empty()) return x;
+  if (type == kPowersOfTwo) return fromExponent(x);
   const int bits = smallIntegerBits(type);
   if (bits == 0) return fromCode(x, smallFloat(type));
   const Value code = masked(cast(x, DType::I32), (1 << bits) - 1);
@@ -109,6 +106,8 @@ std::optional<std::pair<double, double>> boundsOf(const std::string& type) {
 }
 
 void addTypes(Operators& table) {
+  addGguf(table);
+  addPacking(table);
   table.define("Cast", [](Call& c) { return convert(c, c.text("to")); });
   table.define("CastLike", [](Call& c) { return convert(c, c.text("to", std::string(nameOf(c.raw(1).dtype())))); },
                {.looks = {1}});

@@ -25,7 +25,8 @@ struct Conversion::Repetition {
   Ids states;
   // Maps the iteration number and the states to the body's inputs.
   std::function<Ids(Scope& body, int turn, Ids states)> feed;
-  size_t firstState;  // Among the body's outputs. What follows the states is stacked.
+  size_t firstState;    // Among the body's outputs. A Loop's condition comes before it, and what follows is stacked.
+  int alwaysTrue = -1;  // The condition that a Loop's body gets.
 };
 
 Ids Conversion::repeat(Scope& scope, const Use& use, const Repetition& how) {
@@ -39,11 +40,10 @@ Ids Conversion::repeat(Scope& scope, const Use& use, const Repetition& how) {
     return emit(where, op, use.name, in, 1)[0];
   };
   const auto goesOn = [&](Scope& where, int turn, int condition) {
-    if (how.limit < 0) return condition;
+    if (how.limit < 0) return condition < 0 ? how.alwaysTrue : condition;
     const int more = one(where, "Less", {turn, how.limit});
-    return how.condition < 0 ? more : one(where, "And", {more, condition});
+    return condition < 0 || condition == how.alwaysTrue ? more : one(where, "And", {more, condition});
   };
-  if (how.limit < 0 && how.condition < 0) fail(SOL_INVALID, "{} \"{:.200}\" never ends", use.op, use.name);
   const int start = number(0);
   Ids in{goesOn(scope, start, how.condition), start};
   in.insert(in.end(), how.states.begin(), how.states.end());
@@ -51,19 +51,34 @@ Ids Conversion::repeat(Scope& scope, const Use& use, const Repetition& how) {
 
   Ids carried(in.size() - 1);
   for (int& id : carried) id = values_++;
+  for (size_t i = 0; i < states; ++i) {
+    if (optionals_.contains(how.states[i])) optionals_[carried[1 + i]] = std::nullopt;
+  }
   Json nodes = Json::array();
   Scope body = inside(scope, nodes);
   const Ids made =
       convert(body, graph, how.feed(body, carried[0], {carried.begin() + 1, carried.begin() + 1 + states}));
   const int turn = one(body, "Add", {carried[0], number(1)});
-  Ids next{goesOn(body, turn, how.condition < 0 ? -1 : made[0]), turn};
+  // As in ONNX Runtime, the body's condition ends a Loop even if the node has no condition among its inputs.
+  Ids next{goesOn(body, turn, how.firstState == 0 ? -1 : made[0]), turn};
+  if (how.condition < 0 && next[0] == how.alwaysTrue) fail(SOL_INVALID, "{} \"{:.200}\" never ends", use.op, use.name);
   for (size_t i = 0; i < states + stacks; ++i) {
     const int value = made[how.firstState + i];
-    next.push_back(i < states ? value : one(body, "sol.insert", {carried[1 + i], value}));
+    if (i >= states) {
+      next.push_back(one(body, "sol.insert", {carried[1 + i], value}));
+    } else {
+      next.push_back(optionals_.contains(carried[1 + i]) ? optionalOf(body, use.name, value)
+                                                         : contentOf(body, use.name, value));
+    }
   }
   Ids out = emit(scope, "sol.while", use.name, in, carried.size());
   scope.nodes->back()["blocks"].push_back({{"in", carried}, {"nodes", std::move(nodes)}, {"out", next}});
   out.erase(out.begin());
+  for (size_t i = 0; i < states; ++i) {  // A result is optional if the body's output is.
+    if (!optionals_.contains(how.states[i])) continue;
+    optionals_[out[i]] = std::nullopt;
+    if (!optionals_.contains(made[how.firstState + i])) out[i] = contentOf(scope, use.name, out[i]);
+  }
   for (size_t i = 0; i < stacks; ++i) {
     Json attributes = blankOf(declared[how.firstState + states + i]);
     attributes["axis"] = itemOr(use.integers("scan_output_axes"), i);
@@ -74,12 +89,13 @@ Ids Conversion::repeat(Scope& scope, const Use& use, const Repetition& how) {
 }
 
 Ids Conversion::addLoop(Scope& scope, const Use& use) {
+  const int alwaysTrue = truth(true);
   const auto feed = [&](Scope&, int turn, Ids states) {
-    states.insert(states.begin(), {turn, store(DType::Bool, {}, "\x01")});
+    states.insert(states.begin(), {turn, alwaysTrue});
     return states;
   };
-  return repeat(scope, use,
-                {use.at(0), use.at(1), {use.in.begin() + std::min<size_t>(2, use.in.size()), use.in.end()}, feed, 1});
+  const Ids states(use.in.begin() + std::min<size_t>(2, use.in.size()), use.in.end());
+  return repeat(scope, use, {use.at(0), use.at(1), states, feed, 1, alwaysTrue});
 }
 
 Ids Conversion::addScan(Scope& scope, const Use& use) {
@@ -101,14 +117,19 @@ Ids Conversion::addScan(Scope& scope, const Use& use) {
 }
 
 Ids Conversion::addIf(Scope& scope, const Use& use) {
-  Json blocks = Json::array();
-  for (const char* const branch : {"then_branch", "else_branch"}) {
-    Json nodes = Json::array();
-    Scope own = inside(scope, nodes);
-    const Ids out = convert(own, use.graph(branch), {});
-    blocks.push_back({{"in", Ids()}, {"nodes", std::move(nodes)}, {"out", out}});
-  }
+  std::array nodes{Json::array(), Json::array()};
+  std::array branches{inside(scope, nodes[0]), inside(scope, nodes[1])};
+  std::array results{convert(branches[0], use.graph("then_branch"), {}),
+                     convert(branches[1], use.graph("else_branch"), {})};
   Ids out = emit(scope, "sol.if", use.name, {use.at(0)}, use.results);
+  for (size_t i = 0; i < std::min({out.size(), results[0].size(), results[1].size()}); ++i) {
+    if (!optionals_.contains(results[0][i]) && !optionals_.contains(results[1][i])) continue;
+    optionals_[out[i]] = std::nullopt;
+    for (const size_t side : {0, 1}) results[side][i] = optionalOf(branches[side], use.name, results[side][i]);
+  }
+  Json blocks = Json::array();
+  for (const size_t side : {0, 1})
+    blocks.push_back({{"in", Ids()}, {"nodes", std::move(nodes[side])}, {"out", results[side]}});
   scope.nodes->back()["blocks"] = std::move(blocks);
   return out;
 }

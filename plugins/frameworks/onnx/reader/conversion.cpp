@@ -11,8 +11,6 @@
 namespace sol::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 29;
 // The limit on the nesting of graphs and functions.
 constexpr int kMaxDepth = 32;
 
@@ -177,6 +175,8 @@ int Conversion::number(int64_t value) {
   return store(DType::I64, {}, {reinterpret_cast<const char*>(&value), sizeof value});
 }
 
+int Conversion::truth(bool value) { return store(DType::Bool, {}, std::string(1, value ? 1 : 0)); }
+
 Json Conversion::run(const Message& whole) {
   file_ = whole.whole();
   const Versions versions = versionsIn(whole.messages(model::kImports));
@@ -250,13 +250,12 @@ void Conversion::addNodes(Scope& scope, const std::vector<Message>& nodes) {
       out = call(scope, use, function->second);
     } else if (!domain.empty() || use.op.find('.') != std::string::npos) {
       out = addExtension(scope, use, domain);
-    } else if (version < kOldestOpset || version > kNewestOpset) {
-      fail(SOL_UNSUPPORTED, "it has opset {}, and SOL reads {} to {}; onnx.version_converter may help", version,
-           kOldestOpset, kNewestOpset);
     } else {
-      std::optional<Ids> special = addControl(scope, use, version);
-      if (!special) special = addExpansion(scope, use, version);
-      out = special ? *special : addOperator(scope, use, version);
+      const Use current = upgraded(use, version);
+      std::optional<Ids> special = addControl(scope, current, version);
+      if (!special) special = addOptional(scope, current);
+      if (!special) special = addExpansion(scope, current, version);
+      out = special ? *special : addOperator(scope, current, version);
     }
     if (function == functions_.end() && scope.nodes->size() == before + 1)
       scope.nodes->back()["source"] = sourceOf(scope, use, domain);
@@ -369,11 +368,13 @@ Ids Conversion::addOperator(Scope& scope, Use use, int64_t version) {
   return out;
 }
 
-// The plugin has some of ONNX Runtime's own operators. Any other is only named in the message that refuses it.
+// The plugin has some operators of other domains. Any other is only named in the message that refuses it.
 Ids Conversion::addExtension(Scope& scope, Use use, const std::string& domain) {
   const std::string name = fmt::format("{}::{}", domain, use.op);
-  if (domain != "com.microsoft" || isAmong(use.op, "Identity Constant"))
-    return emit(scope, name, use.name, use.in, use.results);
+  if (name == "ai.onnx.preview::FlexAttention") return addFlexAttention(scope, use);
+  const bool mayBeKnown = (domain == "com.microsoft" && !isAmong(use.op, "Identity Constant")) ||
+                          (domain == "ai.onnx.ml" && isAmong(use.op, "ArrayFeatureExtractor Binarizer"));
+  if (!mayBeKnown) return emit(scope, name, use.name, use.in, use.results);
   const Ids out = addOperator(scope, std::move(use), kNewestOpset);
   scope.nodes->back()["op"] = name;
   return out;

@@ -12,6 +12,8 @@ namespace sol::onnx {
 using Json = nlohmann::json;
 using Ids = std::vector<int>;
 
+inline constexpr int64_t kNewestOpset = 29;
+
 class Conversion {
  public:
   Conversion(std::filesystem::path path, const SolStorage& storage) : path_(std::move(path)), storage_(storage) {}
@@ -54,6 +56,7 @@ class Conversion {
   int store(const Message& tensor, const std::string& name, bool isWeight);
   int store(DType dtype, const std::vector<int64_t>& shape, std::string_view bytes);
   int number(int64_t value);
+  int truth(bool value);
   Ids convert(Scope& scope, const Message& graph, const Ids& inputs);
   void addNodes(Scope& scope, const std::vector<Message>& nodes);
   Json sourceOf(const Scope& scope, const Use& use, const std::string& domain) const;
@@ -78,6 +81,18 @@ class Conversion {
   // In expansions.cpp. Nothing for an operator that is one node of the program.
   std::optional<Ids> addExpansion(Scope& scope, const Use& use, int64_t version);
   Ids addSuppression(Scope& scope, Use use, int64_t version);
+  Ids addDropout(Scope& scope, Use use, int64_t version);
+  Ids addWithDecodedScale(Scope& scope, Use use, int64_t version);
+  Ids addFlexAttention(Scope& scope, const Use& use);
+
+  // In opsets.cpp. Drops the attributes that opset 7 retired, and fails for a node whose meaning SOL does not know.
+  static Use upgraded(Use use, int64_t version);
+
+  // In optionals.cpp. Nothing for any other operator.
+  std::optional<Ids> addOptional(Scope& scope, const Use& use);
+  // Each returns a value that already has that form as it is. A content of -1 makes an empty optional.
+  int optionalOf(Scope& scope, const std::string& name, int content);
+  int contentOf(Scope& scope, const std::string& name, int id);
 
   std::filesystem::path path_;
   std::string_view file_;
@@ -88,6 +103,8 @@ class Conversion {
   std::map<int, std::string> codings_;  // The element types that the IR lacks.
   std::set<std::string> replaceable_;   // The weights that a call may give other values for.
   std::set<int> zeros_;                 // The other integer weights that are all zeros.
+  // The optional values, each with its content or -1 if it is empty. Nothing if only a run can tell.
+  std::map<int, std::optional<int>> optionals_;
   int values_ = 0;
   size_t work_ = 0;
 };

@@ -48,7 +48,7 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"uint4", 4},
     {"int4", 4},
     {"float4e2m1", 4},
-    {"float8e8m0", 0},
+    {"float8e8m0", 8},
     {"uint2", 2},
     {"int2", 2},
     {"float6e2m3", 0},
