@@ -206,8 +206,8 @@ class Solctl {
 
   void addModelOptions(CLI::App* command) {
     ModelJob& job = choices_.job;
-    command->add_option("-i,--input", job.inputs, "An input, by its name or in order")
-        ->type_name("[NAME=]FILE.npy")
+    command->add_option("-i,--input", job.inputs, "A .npy file, by its input's name or in order, or a .npz file")
+        ->type_name("[NAME=]FILE")
         ->allow_extra_args(false);
     command->add_option("--shape", job.shapes, "In place of an input, zeros of this shape")
         ->type_name("NAME=1,3,224,224")
@@ -231,7 +231,7 @@ class Solctl {
   void addModelCommands() {
     CLI::App* compiling = add(app_, "compile", "Compile an ONNX model into the cache",
                               [this] { print(compileModel(choices_.subject, choices_.job, choices_.query)); });
-    CLI::App* running = add(app_, "run", "Run an ONNX model on .npy files",
+    CLI::App* running = add(app_, "run", "Run an ONNX model on .npy or .npz files",
                             [this] { print(runModel(choices_.subject, choices_.job, choices_.query)); });
     CLI::App* deploying = add(app_, "deploy", "Write an ONNX model as a C library that needs nothing of SOL's",
                               [this] { print(deployModel(choices_.subject, choices_.job, choices_.query)); });

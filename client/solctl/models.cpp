@@ -3,8 +3,10 @@
 
 #include "client/deploy/deploy.h"
 #include "client/program/model.h"
+#include "client/solctl/casts.h"
 #include "client/solctl/commands.h"
 #include "client/solctl/npy.h"
+#include "client/solctl/npz.h"
 
 namespace sol::solctl {
 namespace {
@@ -31,6 +33,10 @@ client::CompileRequest settingsOf(const client::Model& model, const ModelJob& jo
   return settings;
 }
 
+std::vector<NamedArray> arraysIn(const std::string& file) {
+  return isNpz(file) ? readNpz(file) : std::vector<NamedArray>{{"", readNpy(file)}};
+}
+
 // A model with the inputs that were typed for it.
 class Command {
  public:
@@ -41,25 +47,21 @@ class Command {
         plans_(settingsOf(model_, job), {.notice = query.notice}) {
     if (!program_) {
       if (!job.shapes.empty()) fail(SOL_INVALID, "a {} model takes files, and no shapes", model_.framework);
-      for (const auto* list : {&job.inputs, &job.files})
-        std::ranges::transform(*list, std::back_inserter(inputs_),
-                               [](const std::string& file) { return readNpy(file); });
+      for (const auto* list : {&job.inputs, &job.files}) {
+        for (const std::string& file : *list)
+          std::ranges::transform(arraysIn(file), std::back_inserter(inputs_), &NamedArray::array);
+      }
       return;
     }
+    ports_ = Json::parse(program_->ports);
     inputs_.resize(program_->inputs.size());
     for (const auto* list : {&job.inputs, &job.files}) {
-      for (const std::string& given : *list) {
-        const auto [position, file] = claim(given);
-        inputs_[position] = readNpy(file);
-      }
+      for (const std::string& given : *list) addFile(given);
     }
     real_ = std::ranges::all_of(inputs_, [](const Array& x) { return x.data != nullptr; });
     for (const std::string& given : job.shapes) {
       const auto [position, text] = claim(given);
-      const size_t own = program_->inputs.size();
-      inputs_[position] = Array::zeros(
-          position < own ? program_->inputs[position].dtype : program_->stored[live_[position - own]].array.dtype,
-          shapeIn(text));
+      inputs_[position] = Array::zeros(dtypeAt(position), shapeIn(text));
     }
   }
 
@@ -112,8 +114,9 @@ class Command {
       if (stem.empty() || stem[0] == '.' || stem[0] == '-') stem.insert(0, "_");
       while (!taken.insert(stem).second) stem += fmt::format("_{}", i);
       const fs::path file = fs::path(job_.folder) / (stem + ".npy");
-      writeNpy(file, outputs[i]);
-      result["outputs"].push_back({{"name", name}, {"type", outputs[i].text()}, {"file", file.string()}});
+      const Array numbers = asNumbers(outputs[i], codingOf("outputs", i));
+      writeNpy(file, numbers);
+      result["outputs"].push_back({{"name", name}, {"type", numbers.text()}, {"file", file.string()}});
     }
     return result;
   }
@@ -154,30 +157,83 @@ class Command {
     }
   }
 
+  // The positions after the model's inputs are those of the weights that are replaced.
+  const program::Stored& weightAt(size_t position) const {
+    return program_->stored[live_[position - program_->inputs.size()]];
+  }
+
+  DType dtypeAt(size_t position) const {
+    return position < program_->inputs.size() ? program_->inputs[position].dtype : weightAt(position).array.dtype;
+  }
+
+  std::string nameAt(size_t position) const {
+    return position < program_->inputs.size() ? program_->inputs[position].name : weightAt(position).name;
+  }
+
+  std::string codingOf(const char* ports, size_t position) const {
+    return program_ && position < ports_.at(ports).size() ? ports_.at(ports).at(position).value("coding", "") : "";
+  }
+
+  void setInput(size_t position, const Array& given) {
+    inputs_[position] = asInput(given, dtypeAt(position), codingOf("inputs", position), nameAt(position));
+  }
+
+  // An archive without NAME= gives all its arrays. With it, it gives the array of that name, or else its only one.
+  void addFile(const std::string& given) {
+    if (isNpz(given)) {
+      for (const auto& [name, array] : readNpz(given)) setInput(claimFor(name, given), array);
+      return;
+    }
+    const auto [position, file] = claim(given);
+    const std::vector<NamedArray> arrays = arraysIn(file);
+    const auto named = std::ranges::find(arrays, nameAt(position), &NamedArray::name);
+    if (named == arrays.end() && arrays.size() > 1)
+      fail(SOL_INVALID, "{} has several arrays, and none is named \"{}\"", file, nameAt(position));
+    setInput(position, named == arrays.end() ? arrays.front().array : named->array);
+  }
+
+  // The input for an archive's array. Those that NumPy has numbered, for want of a name, go in order.
+  size_t claimFor(const std::string& name, const std::string& archive) {
+    if (const std::optional<size_t> position = claimNamed([&](const std::string& own) { return own == name; }))
+      return *position;
+    const auto free = std::ranges::find_if(inputs_, [](const Array& x) { return !x.data; });
+    if (free == inputs_.end() || !name.starts_with("arr_"))
+      fail(SOL_INVALID, "{}: no input is left for its array \"{:.200}\"; the model has {}", archive, name,
+           inputsText());
+    return free - inputs_.begin();
+  }
+
+  // The position of the input, or of the replaceable weight, whose name matches.
+  std::optional<size_t> claimNamed(const std::function<bool(const std::string&)>& matches) {
+    for (size_t position = 0; position < inputs_.size(); ++position) {
+      if (!matches(nameAt(position))) continue;
+      if (inputs_[position].data) fail(SOL_INVALID, "the input \"{}\" is given twice", nameAt(position));
+      return position;
+    }
+    const auto stored =
+        std::ranges::find_if(program_->stored, [&](const auto& each) { return each.optional && matches(each.name); });
+    if (stored == program_->stored.end()) return std::nullopt;
+    live_.push_back(stored - program_->stored.begin());
+    inputs_.emplace_back();
+    return inputs_.size() - 1;
+  }
+
   // Parses NAME=REST into the input's position and REST. Without a name, it takes the first input that has no value.
   std::pair<size_t, std::string> claim(const std::string& given) {
-    const auto names = [&](const std::string& name) { return given.starts_with(name + "="); };
-    const auto port = std::ranges::find_if(program_->inputs, names, &program::Port::name);
-    const auto stored =
-        std::ranges::find_if(program_->stored, [&](const auto& each) { return each.optional && names(each.name); });
-    if (port != program_->inputs.end()) {
-      if (inputs_[port - program_->inputs.begin()].data)
-        fail(SOL_INVALID, "the input \"{}\" is given twice", port->name);
-      return {port - program_->inputs.begin(), given.substr(port->name.size() + 1)};
-    }
-    if (stored != program_->stored.end()) {
-      live_.push_back(stored - program_->stored.begin());
-      inputs_.emplace_back();
-      return {inputs_.size() - 1, given.substr(stored->name.size() + 1)};
-    }
+    if (const auto position = claimNamed([&](const std::string& name) { return given.starts_with(name + "="); }))
+      return {*position, given.substr(nameAt(*position).size() + 1)};
     const auto free = std::ranges::find_if(inputs_, [](const Array& x) { return !x.data; });
     if (std::error_code ignored;
         free != inputs_.end() && (given.find('=') == std::string::npos || fs::exists(given, ignored)))
       return {free - inputs_.begin(), given};
+    fail(SOL_INVALID, "no input is left for \"{}\"; the model has {}", given, inputsText());
+  }
+
+  std::string inputsText() const {
     std::vector<std::string> all;
     for (const program::Port& each : program_->inputs)
       all.push_back(fmt::format("\"{}\" ({})", each.name, each.text()));
-    fail(SOL_INVALID, "no input is left for \"{}\"; the model has {}", given, fmt::join(all, ", "));
+    return fmt::format("{}", fmt::join(all, ", "));
   }
 
   // A variable batch is 1. Any other variable size decides which schedules are tuned, so the user has to give it.
@@ -203,6 +259,7 @@ class Command {
 
   client::Model model_;
   std::shared_ptr<program::Program> program_;
+  Json ports_;
   const ModelJob& job_;
   client::PlanSource plans_;
   std::vector<Array> inputs_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
+#include <utility>
 
 #include "sdk/error.h"
 #include "support/os/draft_file.h"
@@ -61,26 +62,33 @@ Array inRowMajorOrder(const Array& x) {
 
 }  // namespace
 
-Array readNpy(const std::filesystem::path& path) try {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail(SOL_INVALID, "{}", std::generic_category().message(errno));
+Array readNpy(const ReadBytes& read, std::optional<uint64_t> length) {
   std::string start(kMagic.size() + 2, '\0');
-  file.read(start.data(), std::ssize(start));
+  read(start.data(), std::ssize(start));
   if (!start.starts_with(kMagic))
-    fail(SOL_INVALID, "not a .npy file{}", start.starts_with("PK") ? ", but an archive such as .npz" : "");
-  uint32_t length = 0;
-  file.read(reinterpret_cast<char*>(&length), start[kMagic.size()] == 1 ? 2 : 4);
-  std::string header(std::min(length, kLongestHeader), '\0');
-  if (!file.read(header.data(), std::ssize(header)) || length > kLongestHeader)
-    fail(SOL_INVALID, "its header is truncated or too long");
+    fail(SOL_INVALID, "not a .npy file{}",
+         start.starts_with("PK") ? ", but an archive, which must be a regular file" : "");
+  uint32_t headerBytes = 0;
+  const int64_t before =
+      std::ssize(start) + read(reinterpret_cast<char*>(&headerBytes), start[kMagic.size()] == 1 ? 2 : 4);
+  std::string header(std::min(headerBytes, kLongestHeader), '\0');
+  if (read(header.data(), std::ssize(header)) != headerBytes) fail(SOL_INVALID, "its header is truncated or too long");
   const Array form = formIn(header);
+  if (length && form.count() <= kMaxElements && std::cmp_not_equal(before + headerBytes + form.bytes(), *length))
+    fail(SOL_INVALID, "its {} bytes do not fit its header, which says {}", *length, form.text());
   const Array x = Array::blank(form.dtype, form.shape);
-  if (!file.read(x.data.get(), x.bytes()))
-    fail(SOL_INVALID, "truncated: it has {} of the {} bytes of {}", file.gcount(), x.bytes(), x.text());
+  if (const int64_t got = read(x.data.get(), x.bytes()); got != x.bytes())
+    fail(SOL_INVALID, "truncated: it has {} of the {} bytes of {}", got, x.bytes(), x.text());
   const int width = bytesOf(x.dtype);
   for (int64_t at = after(header, "descr").front() == '>' ? 0 : x.bytes(); at < x.bytes(); at += width)
     std::reverse(x.data.get() + at, x.data.get() + at + width);
   return after(header, "fortran_order").starts_with("True") ? inRowMajorOrder(x) : x;
+}
+
+Array readNpy(const std::filesystem::path& path) try {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail(SOL_INVALID, "{}", std::generic_category().message(errno));
+  return readNpy([&](char* to, int64_t wanted) { return file.read(to, wanted).gcount(); }, std::nullopt);
 } catch (const Error& error) {
   fail(error.status(), "{}: {}", path.string(), error.what());
 }

@@ -1,7 +1,7 @@
 # Where no word fits, bash offers file names.
 _solctl() {
   mapfile -t COMPREPLY < <(compgen -W "$(solctl --complete "${COMP_WORDS[@]:1:COMP_CWORD-1}")" -- "$2")
-  [[ ! $3 =~ ^(export|import|compile|run|tune|--input|--output|.*\.(onnx|npy))$ || $2 == -* ]] || COMPREPLY=()
+  [[ ! $3 =~ ^(export|import|compile|run|tune|--input|--output|.*\.(onnx|npy|npz))$ || $2 == -* ]] || COMPREPLY=()
 }
 
 _sold() {
