@@ -42,7 +42,7 @@ int codeFor(double number, const SmallFloat& f) {
              ((exponent + f.bias - 1) << f.mantissaBits);
   if (size > f.largest) size = f.infinity != 0 ? f.infinity : f.nan != 0 ? f.nan : f.largest;
   const bool lacksNegativeZero = f.nan == f.signBit();
-  return std::signbit(number) && !(size == 0 && lacksNegativeZero) ? size | f.signBit() : size;
+  return std::signbit(number) && (size != 0 || !lacksNegativeZero) ? size | f.signBit() : size;
 }
 
 // The nearest power of two, with halves going up.

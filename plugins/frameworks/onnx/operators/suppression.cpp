@@ -141,7 +141,7 @@ Value keptAmong(const Candidates& all, const Size& boxes, Value mostKept, Value 
 
 Results suppress(Call& c) {
   const Value isCandidate = candidatesOf(c);
-  const Shape shape = isCandidate.shape();
+  const Shape& shape = isCandidate.shape();
   const Size& boxes = shape[2];
   const Size groups = shape[0] * shape[1];
   c.sizes.requireEqual(c.raw(0).shape()[0], shape[0]);

@@ -58,12 +58,13 @@ Value fromExponent(Value x) {
 
 Value toExponent(Value x, const std::string& rounding, bool saturates) {
   constexpr int kStep = 1 << kSingleMantissa;
+  constexpr int kHalfStep = kStep / 2;
   const Value bits = smaller(masked(bitcast(x, DType::I32), INT32_MAX), kNanExponent * kStep);
-  const int carry = rounding == "up" ? kStep - 1 : rounding == "nearest" ? kStep / 2 : 0;
+  const int carry = rounding == "up" ? kStep - 1 : rounding == "nearest" ? kHalfStep : 0;
   // Between the codes 0 and 1 lie the upper half of the subnormal numbers.
-  const Value subnormal = larger(bits - kStep / 2, 0) * 2;
+  const Value subnormal = larger(bits - kHalfStep, 0) * 2;
   const Value code = binary(Op::ShiftRight, select(less(bits, kStep), subnormal, bits) + carry, kSingleMantissa);
-  const Value limited = saturates ? smaller(code, kNanExponent - 1) : select(less(bits, kStep / 2), kNanExponent, code);
+  const Value limited = saturates ? smaller(code, kNanExponent - 1) : select(less(bits, kHalfStep), kNanExponent, code);
   return cast(select(isNan(x), kNanExponent, limited), DType::U8);
 }
 
