@@ -17,14 +17,17 @@ std::string callLibrary(const std::string& file, std::string_view request) {
 
 }  // namespace
 
-std::vector<Array> interpret(const std::string& framework, const Segment& segment, std::span<const Array> inputs) {
-  if (std::ranges::any_of(inputs, [](const Array& x) { return x.bytes() > kMostBytes; }))
-    fail(SOL_UNSUPPORTED, "it is too large for the interpreter");
+std::string translate(const std::string& framework, const Segment& segment, std::span<const Array> inputs) {
   Signature signature(segment, inputs, nullptr);
   for (Array& x : signature.examples) x.labels = nullptr;  // All sizes are fixed.
   for (Signature::Contents& contents : signature.contents) std::ranges::fill(contents.labels, kSteady);
-  const std::string graph =
-      callLibrary(fmt::format("sol_framework_{}.so", framework), signature.request(segment).model);
+  return callLibrary(fmt::format("sol_framework_{}.so", framework), signature.request(segment).model);
+}
+
+std::vector<Array> interpret(const std::string& framework, const Segment& segment, std::span<const Array> inputs) {
+  if (std::ranges::any_of(inputs, [](const Array& x) { return x.bytes() > kMostBytes; }))
+    fail(SOL_UNSUPPORTED, "it is too large for the interpreter");
+  const std::string graph = translate(framework, segment, inputs);
   const std::string request = encode<wire::InterpreterRequest>([&](auto out) {
     out.setGraph(dataOf(graph));
     auto list = out.initInputs(inputs.size());

@@ -32,7 +32,8 @@ DType dtypeOf(const Json& given) {
 // Renumbers the values, and checks that each is defined once, before its uses and in their scope.
 class Parser {
  public:
-  explicit Parser(Program& program) : program_(program), table_(tableOf(program.framework)) {}
+  Parser(Program& program, Lacking lacking)
+      : program_(program), fallsBack_(lacking == Lacking::FallBack), table_(tableOf(program.framework)) {}
 
   void run(const Json& given, const std::vector<std::shared_ptr<char>>& memory) {
     program_.name = given.value("name", "");
@@ -43,13 +44,14 @@ class Parser {
     addNodes(given.at("nodes"), program_.main);
     for (const Json& output : given.at("outputs")) {
       program_.main.out.push_back(use(output.at("id")));
+      program_.hasCodings = program_.hasCodings || output.contains("coding");
       program_.outputs.push_back(output.value("name", ""));
     }
     for (const Json& value : given.value("names", Json::array()))
       program_.names.emplace(use(value.at("id")), value.at("name"));
     std::set<int> live;
     prune(program_.main, live);
-    if (lacking_.empty()) return;
+    if (!isRefused_) return;
     std::vector<std::string> entries;
     for (auto& [op, names] : lacking_) {
       std::ranges::reverse(names);
@@ -76,6 +78,7 @@ class Parser {
 
   void addInput(const Json& given) {
     Port& port = program_.inputs.emplace_back(Port{define(given.at("id")), given.value("name", ""), dtypeOf(given)});
+    program_.hasCodings = program_.hasCodings || given.contains("coding");
     port.parameter = given.value("parameter", false);
     if (!given.contains("shape")) return;
     auto& shape = port.shape.emplace();
@@ -102,11 +105,14 @@ class Parser {
     for (const Json& given : nodes) {
       Node node{given.at("op"), given.value("name", "")};
       for (const Json& id : given.at("in")) node.in.push_back(id == -1 ? -1 : use(id));
+      node.number = nodes_++;
+      if (fallsBack_ && !node.isOwn() && given.contains("source")) node.source = sourceOf(given.at("source"));
       node.version = given.value("version", 0);
       Json attributes = given.value("attributes", Json::object());
       for (Json& value : attributes) {
         if (value.is_object() && value.contains("id")) value["id"] = node.kept.emplace_back(use(value["id"]));
       }
+      program_.hasCodings = program_.hasCodings || attributes.contains("from");
       node.attributes = attributes.dump();
       for (size_t i = 0; given.contains("blocks") && i < given["blocks"].size(); ++i)
         node.blocks.push_back(blockOf(given["blocks"][i]));
@@ -114,6 +120,12 @@ class Parser {
       for (const Json& id : given.at("out")) node.out.push_back(define(id));
       block.nodes.push_back(std::move(node));
     }
+  }
+
+  Node::Source sourceOf(const Json& given) const {
+    Node::Source source{given.dump()};
+    for (const Json& id : given.at("in")) source.in.push_back(id == -1 ? -1 : use(id));
+    return source;
   }
 
   Node::Block blockOf(const Json& given) {
@@ -158,8 +170,14 @@ class Parser {
     std::vector<Node> used;
     for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
       if (std::ranges::none_of(node->out, [&](int id) { return live.contains(id); })) continue;
-      if (!node->isOwn() && !table_.contains(node->op)) lacking_[node->op].push_back(node->name);
       for (int& id : node->out) id = node->isOwn() || live.contains(id) ? id : -1;
+      if (!node->isOwn() && !table_.contains(node->op)) {
+        lacking_[node->op].push_back(node->name);
+        if (node->source) node->fallBack();
+        isRefused_ = isRefused_ || !node->source;
+      }
+      if (node->source)
+        std::ranges::copy_if(node->source->in, std::inserter(live, live.end()), [](int id) { return id >= 0; });
       for (Node::Block& inner : node->blocks) prune(inner, live);
       for (const std::vector<int>* ids : {&node->in, &node->kept})
         std::ranges::copy_if(*ids, std::inserter(live, live.end()), [](int id) { return id >= 0; });
@@ -172,13 +190,25 @@ class Parser {
   }
 
   Program& program_;
+  const bool fallsBack_;
   const Json table_;
+  int nodes_ = 0;
+  bool isRefused_ = false;
   std::map<int, int> ids_;
   std::map<std::string, int> constants_;
   std::map<std::string, std::vector<std::string>> lacking_;
 };
 
 }  // namespace
+
+void Node::fallBack() {
+  if (!source) fail(SOL_UNSUPPORTED, "{:.80} \"{:.200}\" cannot run by itself in another runtime", op, name);
+  isFallback = true;
+  in = read = source->in;
+  std::erase(read, -1);
+  attributes = "{}";
+  kept = needed = wanted = {};
+}
 
 std::string Port::text() const {
   std::vector<std::string> sizes;
@@ -188,18 +218,22 @@ std::string Port::text() const {
 }
 
 std::shared_ptr<Program> Program::parse(const std::string& framework, std::string_view json,
-                                        const std::vector<std::shared_ptr<char>>& memory) try {
+                                        const std::vector<std::shared_ptr<char>>& memory, Lacking lacking) try {
   auto program = std::make_shared<Program>();
   program->framework = framework;
-  Parser(*program).run(Json::parse(json), memory);
+  Parser(*program, lacking).run(Json::parse(json), memory);
   return program;
 } catch (const Json::exception& error) {
   fail(SOL_INVALID, "not a program: {}", error.what());
 }
 
+std::shared_ptr<Program> Program::copy() const {
+  return std::shared_ptr<Program>(
+      new Program{framework, name, ports, inputs, outputs, stored, names, main, draws, values, hasCodings});
+}
+
 std::shared_ptr<Program> Program::calibrated(const Calibration& calibration) const {
-  std::shared_ptr<Program> copy(
-      new Program{framework, name, ports, inputs, outputs, stored, names, main, draws, values});
+  std::shared_ptr<Program> copy = this->copy();
   for (const auto& [position, table, keepsBits] : calibration) {
     copy->stored.at(position).statistics = copy->values;
     copy->stored[position].keepsBits = keepsBits;

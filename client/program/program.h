@@ -40,8 +40,16 @@ struct Stored {
 struct Node {
   struct Block;
 
-  // Whether it is a built-in step, such as control flow or a list operation, and not a framework's operator.
-  bool isOwn() const { return op.starts_with("sol."); }
+  // The node as the model's file has it, from which the framework's own runtime can run it.
+  struct Source {
+    std::string json;
+    std::vector<int> in;
+  };
+
+  // Whether it is a built-in step, such as control flow or a fallback, and not an operator for the plugin.
+  bool isOwn() const { return isFallback || op.starts_with("sol."); }
+  // Hands it to the framework's runtime. It must have a source.
+  void fallBack();
 
   std::string op;
   std::string name;
@@ -56,6 +64,9 @@ struct Node {
   std::vector<int> needed;
   std::vector<int> wanted;
   std::vector<int> read;  // All operands but those of which only the shape matters.
+  int number = -1;        // It identifies the node in its program.
+  std::optional<Source> source;
+  bool isFallback = false;
 };
 
 struct Node::Block {
@@ -64,18 +75,27 @@ struct Node::Block {
   std::vector<int> out;
 };
 
+// What becomes of the operators that the framework's plugin lacks.
+enum class Lacking : uint8_t {
+  Refuse,    // Reading fails, with a message that names them all.
+  FallBack,  // The same, unless each has a source.
+};
+
 struct Program {
-  // If the framework's plugin lacks any operators, these fail with a message that names them all.
   static std::shared_ptr<Program> parse(const std::string& framework, std::string_view json,
-                                        const std::vector<std::shared_ptr<char>>& memory);
-  static std::shared_ptr<Program> read(const std::string& framework, std::string_view bytes,
-                                       const char* path = nullptr);
-  static std::shared_ptr<Program> open(const std::string& framework, const std::filesystem::path& path);
+                                        const std::vector<std::shared_ptr<char>>& memory,
+                                        Lacking lacking = Lacking::Refuse);
+  static std::shared_ptr<Program> read(const std::string& framework, std::string_view bytes, const char* path = nullptr,
+                                       Lacking lacking = Lacking::Refuse);
+  static std::shared_ptr<Program> open(const std::string& framework, const std::filesystem::path& path,
+                                       Lacking lacking = Lacking::Refuse);
 
   // A weight's position among the stored tensors, with its table and whether it keeps more bits.
   using Calibration = std::vector<std::tuple<size_t, Array, bool>>;
   // The same program with those tables. It shares this one's memory, and must not outlive it.
   std::shared_ptr<Program> calibrated(const Calibration& calibration) const;
+  // It shares this one's memory, and has no prepacked weights yet.
+  std::shared_ptr<Program> copy() const;
 
   std::string framework;
   std::string name;
@@ -85,8 +105,9 @@ struct Program {
   std::vector<Stored> stored;
   std::map<int, std::string> names;  // The names of the main block's values, where the model has any.
   Node::Block main;
-  bool draws = false;  // One of its operators takes a random key.
-  int values = 0;      // An upper bound on the value ids.
+  bool draws = false;       // One of its operators takes a random key.
+  int values = 0;           // An upper bound on the value ids.
+  bool hasCodings = false;  // Some of its bytes stand for a type that the IR lacks.
   client::PrepackCache prepackCache;
 };
 

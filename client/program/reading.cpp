@@ -9,7 +9,8 @@
 
 namespace sol::program {
 
-std::shared_ptr<Program> Program::read(const std::string& framework, std::string_view bytes, const char* path) {
+std::shared_ptr<Program> Program::read(const std::string& framework, std::string_view bytes, const char* path,
+                                       Lacking lacking) {
   using Memory = std::vector<std::shared_ptr<char>>;
   Memory memory;
   const SolStorage storage{sizeof(SolStorage), &memory, [](void* all, size_t count) -> void* {
@@ -17,10 +18,11 @@ std::shared_ptr<Program> Program::read(const std::string& framework, std::string
                            }};
   const SolReaderPlugin& reader = loadReader(pluginPath(fmt::format("sol_reader_{}.so", framework)));
   const std::string json = callPlugin(reader.read, borrow(bytes), path, &storage);
-  return parse(framework, json, memory);
+  return parse(framework, json, memory, lacking);
 }
 
-std::shared_ptr<Program> Program::open(const std::string& framework, const std::filesystem::path& path) try {
+std::shared_ptr<Program> Program::open(const std::string& framework, const std::filesystem::path& path,
+                                       Lacking lacking) try {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat about{};
   if (!file || fstat(file.get(), &about) != 0) fail(SOL_INVALID, "{}", std::generic_category().message(errno));
@@ -29,7 +31,7 @@ std::shared_ptr<Program> Program::open(const std::string& framework, const std::
   void* const start = mmap(nullptr, size + 1, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) failSystem("cannot read it");
   const std::shared_ptr<void> mapping(start, [size](void* memory) { munmap(memory, size + 1); });
-  std::shared_ptr<Program> program = read(framework, {static_cast<const char*>(start), size}, path.c_str());
+  std::shared_ptr<Program> program = read(framework, {static_cast<const char*>(start), size}, path.c_str(), lacking);
   program->name = path.filename();
   return program;
 } catch (const Error& error) {

@@ -11,6 +11,7 @@ struct PlanRequest : client::NetworkRequest {
   size_t outputs = 0;
   // The host can run the segment's loops, branches and lists itself. So a planner answers null if the plugin refuses.
   bool isTentative = false;
+  std::vector<int> nodes;  // The number in the program of each of the segment's nodes.
 };
 
 struct Planner {
@@ -24,6 +25,9 @@ struct Planner {
   // If set, it gets the further outputs of a plan that measures its layers. `stored` has each of the plan's inputs'
   // position among the program's stored tensors, or -1.
   std::function<void(const std::vector<int>& stored, const std::vector<Array>& figures)> measured;
+  // Runs a fallback in the framework's runtime. It gets the operands that are given, and returns the results that are
+  // used.
+  std::function<std::vector<Array>(const Node& node, const std::vector<Array>& operands)> fallback;
 };
 
 // Which of a segment's sizes are variable, in one of its plans.
@@ -47,6 +51,10 @@ struct Signature {
   std::vector<Contents> contents;
   bool trains = false;
 };
+
+// The answer of the framework's plugin, loaded into this process, for a segment whose sizes are all fixed: an encoded
+// wire::Graph. Only the inputs whose values the plugin must know need data.
+std::string translate(const std::string& framework, const Segment& segment, std::span<const Array> inputs);
 
 // Runs a segment in the IR's reference interpreter, with no passes or kernels. It is thousands of times slower than a
 // plan, and is used to decide which side is right when one node's results differ.

@@ -4,6 +4,7 @@
 #include <random>
 #include <unordered_map>
 
+#include "client/program/fallbacks.h"
 #include "sdk/error.h"
 
 namespace sol::program {
@@ -113,6 +114,7 @@ class Runner::Evaluation {
 
   std::vector<Value> resultsOf(const Block::OwnStep& step, std::vector<Value> operands) {
     const std::string& op = step.node->op;
+    if (step.node->isFallback) return runFallback(*step.node, operands, planner_);
     if (op == "sol.key") {
       if (!keys_) keys_.emplace(planner_.seed);
       return {Array::of(static_cast<int64_t>((*keys_)()))};
@@ -222,7 +224,9 @@ std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> Runner
   const Segment& segment = way.schedule.segments[number];
   Signature signature(segment, inputs, specializations.empty() ? nullptr : &specializations.front()->signature());
   lock.unlock();
-  std::shared_ptr<client::Executable> plan = planner.plan(signature.request(segment));
+  PlanRequest request = signature.request(segment);
+  for (const Node* node : segment.nodes) request.nodes.push_back(node->number);
+  std::shared_ptr<client::Executable> plan = planner.plan(request);
   if (!plan) throw NotLowered{};
   const auto made =
       std::make_shared<const Specialization>(segment, std::move(signature), std::move(plan), program_->prepackCache);

@@ -146,7 +146,7 @@ class Scheduler {
         }
       }
     }
-    return node.op != "sol.key";
+    return node.op != "sol.key" && !node.isFallback;
   }
 
   bool isLowered(const Node& node) {
@@ -176,6 +176,7 @@ class Scheduler {
     levels.reach(level);
     levels.own[level].push_back(&node);
     for (const int id : node.out) {
+      if (id < 0) continue;
       facts_[id].kind = Kind::Data;
       levels.inSegment[id] = levels.onHost[id] = level;
     }

@@ -1,5 +1,5 @@
 // Cuts a program into segments, each of which becomes one plan. There is a cut wherever the host has to see a value:
-// for a data-dependent shape, and for each branch, loop or list that is not lowered into a plan.
+// for a data-dependent shape, for a fallback, and for each branch, loop or list that is not lowered into a plan.
 #pragma once
 
 #include <variant>

@@ -8,11 +8,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <nanobind/stl/tuple.h>
+#include <algorithm>
 #include <chrono>
 #include <deque>
 
+#include "client/program/fallbacks.h"
 #include "client/program/parts.h"
 #include "client/program/runner.h"
+#include "client/program/trial.h"
 #include "client/python/native/bindings.h"
 
 namespace sol::python {
@@ -103,14 +106,37 @@ decltype(program::Planner::measured) receiverOf(const nb::object& measured) {
   };
 }
 
-program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::object& measured,
-                           const nb::object& poll) {
+DType dtypeFrom(const std::string& name) {
+  const std::optional<DType> dtype = dtypeNamed(name);
+  if (!dtype) fail(SOL_INVALID, "there is no dtype {}", name);
+  return *dtype;
+}
+
+// `fallback` takes a node's number and its operands, and returns each result with the name of its dtype.
+decltype(program::Planner::fallback) fallbackOf(const nb::object& fallback) {
+  if (fallback.is_none()) return {};
+  return [&fallback](const program::Node& node, const std::vector<Array>& operands) {
+    const nb::gil_scoped_acquire locked;
+    nb::list arrays;
+    for (const Array& x : operands) arrays.append(exported(x));
+    const nb::object made = fallback(node.number, arrays);
+    Loans loans;
+    std::vector<Array> results;
+    for (const nb::handle result : made)
+      results.push_back(loans.take(result[0], dtypeFrom(nb::cast<std::string>(result[1]))).copy());
+    return results;
+  };
+}
+
+// Without `plan`, the interpreter runs the segments. Any of the others may be None.
+program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::object& measured, const nb::object& poll,
+                           const nb::object& fallback) {
   using Clock = std::chrono::steady_clock;
-  if (!plan.is_valid()) return {};
+  if (!plan.is_valid()) return {.fallback = fallbackOf(fallback)};
   return {[&plan](const program::PlanRequest& request) {
             const nb::gil_scoped_acquire locked;
             const nb::object made = plan(request.model, request.dimensions, request.parameterBytes, request.outputs,
-                                         request.frozen, request.isTentative);
+                                         request.frozen, request.isTentative, request.nodes);
             return made.is_none() ? nullptr : nb::cast<std::shared_ptr<client::Executable>>(made);
           },
           [&poll, last = Clock::now()]() mutable {
@@ -120,39 +146,58 @@ program::Planner plannerOf(const nb::callable& plan, uint64_t seed, const nb::ob
             if (PyErr_CheckSignals() != 0) throw nb::python_error();
             if (!poll.is_none()) poll();
           },
-          seed, receiverOf(measured)};
+          seed, receiverOf(measured), fallbackOf(fallback)};
 }
 
 template <auto method>
-auto callOn(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed, Recording* recording,
-            const nb::object& measured, const nb::object& poll) {
+auto callOn(const Runner& runner, const nb::list& inputs, const program::Planner& planner, Recording* recording) {
   Loans own;
   std::vector<Array> arrays;
   arrays.reserve(inputs.size());
   for (const nb::handle input : inputs)
     arrays.push_back((recording != nullptr ? recording->loans : own).take(input, runner.dtypeOf(arrays.size())));
   const nb::gil_scoped_release unlocked;
-  return (runner.*method)(std::move(arrays), plannerOf(plan, seed, measured, poll),
-                          recording != nullptr ? &recording->tape : nullptr);
+  return (runner.*method)(std::move(arrays), planner, recording != nullptr ? &recording->tape : nullptr);
+}
+
+bool compile(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
+             Recording* recording) {
+  const nb::object none = nb::none();
+  return callOn<&Runner::compile>(runner, inputs, plannerOf(plan, seed, none, none, none), recording);
 }
 
 nb::list run(const Runner& runner, const nb::list& inputs, const nb::callable& plan, uint64_t seed,
-             Recording* recording, const nb::object& measured, const nb::object& poll) {
+             Recording* recording, const nb::object& measured, const nb::object& poll, const nb::object& fallback) {
   nb::list outputs;
-  for (const Array& x : callOn<&Runner::run>(runner, inputs, plan, seed, recording, measured, poll)) {
+  for (const Array& x :
+       callOn<&Runner::run>(runner, inputs, plannerOf(plan, seed, measured, poll, fallback), recording)) {
     outputs.append(exported(x));
     if (recording != nullptr) recording->dtypes.push_back(x.dtype);
   }
   return outputs;
 }
 
+nb::list interpret(const Runner& runner, const nb::list& inputs, const nb::object& fallback) {
+  return run(runner, inputs, {}, 0, nullptr, nb::none(), nb::none(), fallback);
+}
+
+program::Lacking lackingFor(bool fallsBack) {
+  return fallsBack ? program::Lacking::FallBack : program::Lacking::Refuse;
+}
+
+std::shared_ptr<Program> openFile(const std::string& framework, const std::filesystem::path& path, bool fallsBack) {
+  return Program::open(framework, path, lackingFor(fallsBack));
+}
+
+// External data is looked for beside `path`.
+std::shared_ptr<Program> readBytes(const std::string& framework, const nb::bytes& bytes,
+                                   const std::optional<std::filesystem::path>& path, bool fallsBack) {
+  return Program::read(framework, {bytes.c_str(), bytes.size()}, path ? path->c_str() : nullptr, lackingFor(fallsBack));
+}
+
 std::shared_ptr<Program> part(const Program& whole, size_t from, size_t to, const std::vector<std::string>& names) {
-  std::vector<DType> dtypes;
-  for (const std::string& name : names) {
-    const std::optional<DType> dtype = dtypeNamed(name);
-    if (!dtype) fail(SOL_INVALID, "there is no dtype {}", name);
-    dtypes.push_back(*dtype);
-  }
+  std::vector<DType> dtypes(names.size());
+  std::ranges::transform(names, dtypes.begin(), dtypeFrom);
   return program::partOf(whole, from, to, dtypes);
 }
 
@@ -190,15 +235,22 @@ void bindPrograms(nb::module_& module) {
       .def_ro("trainable", &program::Stored::trainable)
       .def_ro("optional", &program::Stored::optional)
       .def_prop_ro("array", [](const program::Stored& self) { return exported(self.array); });
+  nb::class_<program::Fallback>(module, "Fallback")
+      .def_ro("number", &program::Fallback::number)
+      .def_ro("op", &program::Fallback::op)
+      .def_ro("name", &program::Fallback::name)
+      .def_ro("source", &program::Fallback::source)
+      .def_ro("stored", &program::Fallback::stored)
+      .def_ro("used", &program::Fallback::used);
   nb::class_<Program>(module, "Program")
       .def_static("parse", parse, nb::keep_alive<0, 3>())
-      .def_static("open", &Program::open, unlocked)
-      .def_static(
-          "read",
-          [](const std::string& framework, const nb::bytes& bytes, const std::optional<std::filesystem::path>& path) {
-            return Program::read(framework, {bytes.c_str(), bytes.size()}, path ? path->c_str() : nullptr);
-          },
-          nb::arg(), nb::arg(), nb::arg().none())
+      .def_static("open", openFile, unlocked)
+      .def_static("read", readBytes, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def_ro("has_codings", &Program::hasCodings)
+      .def_prop_ro("fallbacks", program::fallbacksOf)
+      .def("with_fallbacks", program::withFallbacks, nb::keep_alive<0, 1>())
+      .def("nodes_like", program::nodesLike)
+      .def("require_translatable", program::requireTranslatable, unlocked)
       .def("loosen_scalars", loosenScalars)
       .def_prop_ro("name", [](const Program& self) { return decoded(self.name); })
       .def_ro("framework", &Program::framework)
@@ -212,14 +264,10 @@ void bindPrograms(nb::module_& module) {
   nb::class_<Recording>(module, "Tape").def(nb::init<std::vector<bool>>()).def("backward", &Recording::backward);
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<std::shared_ptr<Program>, std::vector<size_t>, std::vector<bool>>())
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg("measured") = nb::none(),
-           nb::arg("poll") = nb::none())
-      .def("compile", callOn<&Runner::compile>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg("measured") = nb::none(), nb::arg("poll") = nb::none())
-      .def("interpret",
-           [](const Runner& self, const nb::list& inputs) {
-             return run(self, inputs, {}, 0, nullptr, nb::none(), nb::none());
-           })
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none())
+      .def("compile", compile, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("interpret", interpret, nb::arg(), nb::arg("fallback") = nb::none())
       .def("profile", &Runner::profile, unlocked);
 }
 

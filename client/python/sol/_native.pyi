@@ -191,7 +191,20 @@ class Stored:
     optional: bool
     array: _Exported
 
+class Fallback:
+    number: int
+    op: str
+    name: str
+    source: str  # JSON, as docs/formats.md describes it.
+    stored: list[int]  # Each given operand's position among the stored tensors, or -1.
+    used: list[bool]  # For each result.
+
+# Takes a node's number and its operands, and returns each result with the IR's name for its dtype.
+_RunFallback = Callable[[int, list[_Exported]], list[tuple[Any, str]]]
+
 class Program:
+    has_codings: bool
+    fallbacks: list[Fallback]
     name: str
     framework: str
     ports: str
@@ -204,9 +217,12 @@ class Program:
     @staticmethod
     def parse(framework: str, json: str, arrays: list[Any], /) -> Program: ...
     @staticmethod
-    def open(framework: str, path: str | os.PathLike[str], /) -> Program: ...
+    def open(framework: str, path: str | os.PathLike[str], falls_back: bool, /) -> Program: ...
     @staticmethod
-    def read(framework: str, data: bytes, path: str | None, /) -> Program: ...
+    def read(framework: str, data: bytes, path: str | None, falls_back: bool, /) -> Program: ...
+    def with_fallbacks(self, numbers: list[int], /) -> Program: ...
+    def nodes_like(self, number: int, /) -> list[int]: ...
+    def require_translatable(self) -> None: ...
     def loosen_scalars(self) -> None: ...
 
 class Tape:
@@ -222,14 +238,15 @@ class Runner:
         plan: Callable[..., Executable | None],
         seed: int,
         tape: Tape | None,
+        measured: Callable[[list[int], list[Any]], None] | None,
+        poll: Callable[[], None] | None,
+        fallback: _RunFallback | None,
         /,
-        measured: Callable[[list[int], list[Any]], None] | None = None,
-        poll: Callable[[], None] | None = None,
     ) -> list[_Exported]: ...
     def compile(
         self, inputs: list[Any], plan: Callable[..., Executable | None], seed: int, tape: Tape | None, /
     ) -> bool: ...
-    def interpret(self, inputs: list[Any], /) -> list[_Exported]: ...
+    def interpret(self, inputs: list[Any], /, fallback: _RunFallback | None = None) -> list[_Exported]: ...
     def profile(self, plan: Executable, /) -> list[Timing]: ...
 
 class LocalDevice:

@@ -23,7 +23,11 @@ def _source_of(model: Any, options: Options) -> OnnxSource:
         raise _native.Error(f"it runs in ONNX Runtime: {model.eager.reason}")
     if is_session(model):
         raise _native.Error("it is a session; give its model's path or bytes")
-    return model.graph if isinstance(model, Model) else OnnxSource(ModelFile.of(model), options)
+    if not isinstance(model, Model):
+        return OnnxSource(ModelFile.of(model), options, falls_back=False)
+    if fallbacks := model.graph.program.fallbacks:
+        raise _native.Error(f'ONNX Runtime runs its {fallbacks[0].op} "{fallbacks[0].name}"')
+    return model.graph
 
 
 def export(model: Any, examples: Examples, shapes: Any, options: Options) -> Exported:

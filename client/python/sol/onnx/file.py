@@ -31,10 +31,20 @@ class ModelFile(NamedTuple):
     def name(self) -> str:
         return os.path.basename(self.source) if isinstance(self.source, str) else "ONNX model"
 
-    def program(self) -> _native.Program:
+    def program(self, falls_back: bool) -> _native.Program:
+        """Unless it `falls_back`, a model with operators that SOL lacks is refused."""
         if isinstance(self.source, str):
-            return _native.Program.open("onnx", self.source)
-        return _native.Program.read("onnx", self.source, os.path.join(self.folder, "model") if self.folder else None)
+            return _native.Program.open("onnx", self.source, falls_back)
+        path = os.path.join(self.folder, "model") if self.folder else None
+        return _native.Program.read("onnx", self.source, path, falls_back)
+
+    def stamp(self) -> tuple[int, ...]:
+        """It changes when the file does."""
+        try:
+            about = os.stat(self.source) if isinstance(self.source, str) else None
+        except OSError:
+            return ()
+        return () if about is None else (about.st_ino, about.st_size, about.st_mtime_ns)
 
     def view(self) -> memoryview:
         """The bytes, without a copy. A file stays mapped for as long as any part of the view lives."""

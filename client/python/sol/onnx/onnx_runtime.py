@@ -1,5 +1,6 @@
 """Compares an ONNX model's results with those of ONNX Runtime, which runs the model if SOL's are wrong."""
 
+import functools
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from sol import _native
 from sol._core import log
 from sol._core.options import Options
 from sol._core.program.arrays import Array, lent, received, short_name
-from sol._core.program.runner import Mode, Runner
+from sol._core.program.runner import FallbackRunner, Mode, Runner
 from sol._core.program.verification import agrees, tolerance_for
 from sol._core.tolerance import TOLERANCES
 
@@ -27,8 +28,11 @@ def _same(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> b
 
 
 class Peer:
-    def __init__(self, file: ModelFile, program: _native.Program, name: str, options: Options) -> None:
+    def __init__(
+        self, file: ModelFile, program: _native.Program, name: str, options: Options, fallback: FallbackRunner | None
+    ) -> None:
         self._file = file
+        self._fallback = fallback
         self._program = program
         self._name = name
         self._options = options
@@ -81,7 +85,9 @@ class Peer:
             right, wrong = (middle, wrong) if _same(found[cuts[middle]], expected, tolerance) else (right, middle)
         start, end = cuts[right], cuts[wrong]
         part = self._program.part(start, end, [short_name(x.dtype) for x in found[start]])
-        exact = list(map(received, _native.Runner(part, [], []).interpret(list(map(lent, inputs + found[start])))))
+        fallback = None if self._fallback is None else functools.partial(self._fallback, (), Mode())
+        given = list(map(lent, inputs + found[start]))
+        exact = list(map(received, _native.Runner(part, [], []).interpret(given, fallback)))
         node = '{} "{}"'.format(*nodes[end - 1]) if nodes else "its outputs"
         if not _same(found.get(end) or self._compiled_up_to(end, inputs), exact, tolerance):
             return f"{node} differs from both ONNX Runtime and the interpreter"
@@ -89,7 +95,8 @@ class Peer:
         return None
 
     def _compiled_up_to(self, cut: int, inputs: list[Array]) -> list[Array]:
-        return Runner(self._program.part(0, cut, []), self._name, self._options, is_probe=True).run(inputs)[0]
+        part = self._program.part(0, cut, [])
+        return Runner(part, self._name, self._options, is_probe=True, fallback=self._fallback).run(inputs)[0]
 
     def _values(self, inputs: list[Array], names: list[str]) -> list[Array]:
         session = self._session([name for name in names if name not in self._outputs], optimizes=False)

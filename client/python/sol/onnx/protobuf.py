@@ -31,7 +31,7 @@ NUMPY_NAMES = {
 }
 _NUMBERS = {NUMPY_NAMES.get(name, name): number for number, name in enumerate(ELEMENT_NAMES)}
 _VARINT, _FIXED64, _BYTES = 0, 1, 2
-_IR_VERSION = 10
+_IR_VERSION = 8
 
 
 def dtype_numbered(element: int) -> DType:
@@ -73,6 +73,12 @@ def tensor(name: str, array: Array) -> bytes:
 def value_info(name: str, dtype: DType) -> bytes:
     """A ValueInfoProto for a tensor of any shape."""
     return field(NAME, name) + field(2, field(1, field(1, number_of(dtype))))
+
+
+def node(domain: str, op: str, inputs: list[str], outputs: list[str], attributes: list[bytes]) -> bytes:
+    """A NodeProto. An input or an output that is left out has an empty name."""
+    names = [*(field(1, name) for name in inputs), *(field(2, name) for name in outputs)]
+    return b"".join([*names, field(4, op), *(field(5, each) for each in attributes), field(7, domain)])
 
 
 def model(graph: bytes, opsets: dict[str, int]) -> bytes:

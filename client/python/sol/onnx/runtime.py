@@ -52,9 +52,9 @@ def plain_session(file: ModelFile, optimizes: bool, threads: int = 0) -> Any:
     options = bindings().SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = ONLY_FATAL, threads
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_cpu_mem_arena = optimizes
     if not optimizes:
         options.graph_optimization_level = bindings().GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.disable_prepacking", "1")
     if file.folder:
         options.add_session_config_entry(FOLDER_SETTING, file.folder)

@@ -6,7 +6,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from sol import _native
 from sol._core.background import Background
@@ -17,6 +17,7 @@ from sol._core.quantization import audit
 from sol._core.quantization.measurements import Measurement, layers_of, receiving
 from sol._core.reports import NetworkReport, report_on
 from sol._core.request import Network, Plan, Settings, request_plan
+from sol._core.stats import count
 from sol._core.tolerance import TOLERANCES
 from sol._determinism import Determinism
 
@@ -64,6 +65,18 @@ class Mode(NamedTuple):
     placement: Placement | None = None  # It counts unless sol.device.set has chosen a device.
 
 
+class _Counted:
+    """A function that counts its calls."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.calls = 0
+        self._function = function
+
+    def __call__(self, *args: Any) -> Any:
+        self.calls += 1
+        return self._function(*args)
+
+
 class WatchedRun(NamedTuple):
     program: _native.Program
     inputs: list[Array]
@@ -74,6 +87,11 @@ class WatchedRun(NamedTuple):
 watched_runs: contextvars.ContextVar[list[WatchedRun] | None] = contextvars.ContextVar("watched_runs", default=None)
 
 
+class FallbackRunner(Protocol):
+    def __call__(self, live: Sequence[int], mode: Mode, number: int, operands: list[Any]) -> list[tuple[Array, str]]:
+        """Runs the program's node of that number in the framework. The rest is as for _native.Runner."""
+
+
 class _Variant(NamedTuple):
     """The program under one set of settings."""
 
@@ -82,6 +100,8 @@ class _Variant(NamedTuple):
     plan: Callable[..., _native.Executable | None]
     plans: deque[Plan]
     measured: Callable[[list[int], list[Any]], None] | None
+    fallback: Callable[[int, list[Any]], list[tuple[Array, str]]] | None
+    counts: bool  # Whether its runs serve the user's calls.
 
 
 class Runner:
@@ -93,9 +113,11 @@ class Runner:
         live: Sequence[int] = (),
         can_wait: bool = False,
         is_probe: bool = False,
+        fallback: FallbackRunner | None = None,
     ) -> None:
         """With `can_wait`, the framework runs calls until a plan is ready. A probe runs once, to locate a fault."""
         self._is_probe = is_probe
+        self._fallback = fallback
         self._program = program
         self._name = name
         self._options = options
@@ -132,7 +154,9 @@ class Runner:
                 return self.run(inputs, (), seed, mode)[0]
             latest = self._latest = planning, mode, self._runner(mode, self._precision(False))
         variant = latest[2]
-        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, None, variant.measured, poll)
+        if variant.fallback is not None:
+            return self._run(variant, inputs, (), seed, poll)[0]
+        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, None, variant.measured, poll, None)
         return list(map(received, made))
 
     def in_floats(
@@ -166,10 +190,18 @@ class Runner:
         return Precision() if precision.quantizes and (has_gradients or self._is_probe) else precision
 
     def _run(
-        self, variant: _Variant, inputs: Sequence[Array], wanted: Sequence[bool], seed: int
+        self,
+        variant: _Variant,
+        inputs: Sequence[Array],
+        wanted: Sequence[bool],
+        seed: int,
+        poll: Callable[[], None] | None = None,
     ) -> tuple[list[Array], Pullback | None]:
         tape = _native.Tape(list(wanted)) if any(wanted) else None
-        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, tape, variant.measured)
+        fallback = None if variant.fallback is None else _Counted(variant.fallback)
+        made = variant.runner.run(list(map(lent, inputs)), variant.plan, seed, tape, variant.measured, poll, fallback)
+        if fallback is not None and variant.counts:
+            count("fallback_ops", fallback.calls)
         return list(map(received, made)), None if tape is None else Pullback(variant.runner, tape)
 
     def _audit(self, inputs: Sequence[Array], seed: int, mode: Mode, precision: Precision) -> list[Array]:
@@ -217,6 +249,8 @@ class Runner:
             functools.partial(self._plan, mode, precision, purpose is not None, plans),
             plans,
             functools.partial(deliver_from, program, owner, precision.purpose) if precision.measures else None,
+            None if self._fallback is None else functools.partial(self._fallback, self._live, mode),
+            purpose is None and not self._is_probe,
         )
 
     def _plan(
@@ -231,7 +265,9 @@ class Runner:
         outputs: int,
         frozen: list[int],
         is_tentative: bool,
+        nodes: list[int],
     ) -> _native.Executable | None:
+        """The `refusals` of an error that it raises go by the nodes' numbers in the program."""
         asked = self._options.determinism
         settings = Settings.current(mode.threads or _default_threads(), mode.determinism if asked is None else asked)
         if mode.placement is not None and settings.placement == Placement():
@@ -247,6 +283,7 @@ class Runner:
         except _native.Error as error:
             if is_tentative and error.refusals:
                 return None
+            error.refusals = {nodes[i]: why for i, why in error.refusals.items() if i < len(nodes)}
             raise
         plans.append(plan)
         return plan.executable
