@@ -39,7 +39,8 @@ Value gemm(Call& c) {
   const auto scaled = [&](Value x, double factor) {
     return factor == 1 ? x : isFloat(x.dtype()) ? x * factor : cast(cast(x, DType::F64) * factor, x.dtype());
   };
-  if (c.raw(0).rank() == 1) c.operands[0] = withAxis(c.raw(0), 0);  // ONNX Runtime takes a vector for one row.
+  // Opset 29 gives a vector a meaning of its own. Before that, ONNX Runtime takes it for one row.
+  if (c.version < 29 && c.raw(0).rank() == 1) c.operands[0] = withAxis(c.raw(0), 0);
   const Value result = scaled(transposedMatmul(c, "transA", "transB"), c.real("alpha", 1));
   const double beta = c.real("beta", 1);
   return c.given(2) && beta != 0 ? c.binary(Op::Add, result, scaled(c[2], beta)) : result;
