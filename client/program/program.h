@@ -111,6 +111,10 @@ struct Program {
   client::PrepackCache prepackCache;
 };
 
+// Fails if the plugin refuses a node for a reason that no call could avoid. It may miss one that follows a list or an
+// input of unknown rank, or that is in only one branch of an `if`.
+void requireTranslatable(const Program& program);
+
 // Adds every value that these nodes and their inner blocks use, and the values `out` that they yield.
 void addUses(std::span<const Node> nodes, const std::vector<int>& out, std::set<int>& uses);
 

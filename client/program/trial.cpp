@@ -1,8 +1,8 @@
+// Finds out before any call whether the plugin will refuse a program, by translating it with stand-ins for its inputs.
+//
 // The trial steps through the program as the runner would, but carries only dtypes and shapes. Where the model leaves a
-// size or a value open, it guesses one. A refusal of a node whose operands come from a guess counts only if its reason
-// names a form of the operator, and no other guess lets the program through.
-#include "client/program/trial.h"
-
+// size or a value open, it guesses one. After a guess, a refusal counts only if its reason names a form of the
+// operator, the node has not read a guessed value, and no other guess lets the program through.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -80,18 +80,24 @@ class Trial {
 
   std::vector<Refusal> run(const Segment& segment) try {
     std::vector<Array> inputs;
+    std::set<int> filledIn;  // The inputs whose values are guessed.
     bool isGuessed = false;
     for (const Segment::Input& input : segment.inputs) {
       const auto found = values_.find(input.id);
       if (found == values_.end()) return {};
       const bool needsValues = input.known && !found->second.array.data;
       inputs.push_back(needsValues ? filled(found->second.array) : found->second.array);
+      if (needsValues) filledIn.insert(input.id);
       isGuessed = isGuessed || needsValues || found->second.isGuessed;
     }
     const Decoded<wire::Graph> graph(translate(program_.framework, segment, inputs));
     std::vector<Refusal> refusals = readRefusals(graph->getRefusals());
     if (refusals.empty()) addOutputs(segment, *graph, isGuessed);
-    if (isGuessed && std::erase_if(refusals, std::not_fn(isOfForm)) > 0) wasCutShort_ = true;
+    const auto mayComeFromGuess = [&](const Refusal& refusal) {
+      const auto isFilledIn = [&](int id) { return filledIn.contains(id); };
+      return !isOfForm(refusal) || std::ranges::any_of(segment.nodes.at(refusal.node)->needed, isFilledIn);
+    };
+    if (isGuessed && std::erase_if(refusals, mayComeFromGuess) > 0) wasCutShort_ = true;
     return refusals;
   } catch (const Error&) {  // A guessed size may be past one of the limits.
     wasCutShort_ = true;

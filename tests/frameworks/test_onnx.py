@@ -112,8 +112,8 @@ def test_an_unknown_shape_shows_how_to_give_it():
 
 
 def test_all_that_is_lacking_is_named_at_once():
-    nodes = [node("Det", "x", "a", name="first"), node("Magic", "a", "y", name="second", domain="own")]
-    with pytest.raises(sol.Error, match=r'Det \("first"\); own::Magic \("second"\)'):
+    nodes = [node("TfIdfVectorizer", "x", "a", name="first"), node("Magic", "a", "y", name="second", domain="own")]
+    with pytest.raises(sol.Error, match=r'TfIdfVectorizer \("first"\); own::Magic \("second"\)'):
         sol.optimize(model_of(nodes, {"x": [2, 2]}, {"y": None}))
 
 

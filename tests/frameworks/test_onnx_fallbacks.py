@@ -132,7 +132,7 @@ def test_nodes_that_are_refused_alike_are_found_together(monkeypatch):
 
 def test_a_bad_call_does_not_become_a_fallback(capsys):
     fast = sol.optimize(model_with([node("Add", "x z", "y")], {"x": ["a"], "z": ["b"]}))
-    with pytest.raises(sol.Error, match='Add "y": the sizes .* differ'):
+    with pytest.raises(sol.Error, match=r'Add "y": the sizes .* differ'):
         fast(X[0], X[0, :3])
     with counting() as added:
         assert_close(fast(X[0], X[1]), X[0] + X[1])
@@ -207,6 +207,10 @@ def test_a_guess_never_refuses_a_model():
     }
     model = model_with([node("If", "which", "y", **branches)], {"x": [9, 4], "which": TRUTH})
     assert_close(sol.optimize(model)(X, False), -X)
+    model = model_with(
+        [node("Dropout", "x half trains", "y")], {"x": [9, 4], "trains": TRUTH}, {"half": np.float32(0.5)}
+    )
+    assert_close(sol.optimize(model)(X, False), X)
 
 
 def test_without_onnx_runtime_it_is_refused_when_it_is_loaded(tmp_path):

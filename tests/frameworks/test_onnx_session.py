@@ -153,6 +153,18 @@ def test_terminate_stops_a_run():
             session.run(None, {"x": X[0], "n": np.array(steps)}, options)
 
 
+def test_an_active_adapter_is_refused(tmp_path):
+    stored, adapter, options = onnxruntime.AdapterFormat(), onnxruntime.LoraAdapter(), onnxruntime.RunOptions()
+    stored.set_parameters({"b": onnxruntime.OrtValue.ortvalue_from_numpy(B)})
+    stored.export_adapter(str(tmp_path / "adapter"))
+    adapter.Load(str(tmp_path / "adapter"))
+    session = InferenceSession(MODEL)
+    assert_close(session.run(["y"], FEED, options), [X @ W + B])
+    options.add_active_adapter(adapter)
+    with pytest.raises(their_errors.NotImplemented, match="LoRA"):
+        session.run(None, FEED, options)
+
+
 def test_run_async_and_ort_values():
     session, answers = InferenceSession(MODEL), queue.Queue()
     session.run_async(["y"], FEED, lambda *answer: answers.put(answer), "mine")
@@ -235,8 +247,8 @@ def test_external_data_in_memory_is_left_to_onnx_runtime(external, in_files):
     if in_files:
         options.add_external_initializers_from_files_in_memory(["weights"], [doubled.view("u1").ravel()], [W.nbytes])
     else:
-        options.add_external_initializers(["w"], [value := onnxruntime.OrtValue.ortvalue_from_numpy(doubled)])
-        assert value.is_tensor()
+        value = onnxruntime.OrtValue.ortvalue_from_numpy(doubled)
+        options.add_external_initializers(["w"], [value])
     with pytest.raises(sol.Error, match="its session options"):
         InferenceSession(external, options)
     sol.config["strict"] = False
@@ -250,7 +262,7 @@ def test_bytes_with_a_folder_a_profile_and_a_saved_model(external, tmp_path):
     session = InferenceSession(external.read_bytes(), options)
     assert_close(session.run(["y"], FEED), [X @ W + B])
     assert session.get_profiling_start_time_ns() > 0
-    [written] = [session.end_profiling()]
+    written = session.end_profiling()
     assert [str(path) for path in tmp_path.glob("profile*")] == [written]
     with open(written) as file:
         assert [event["name"] for event in json.load(file)] == ["session_initialization", "model_run"]
@@ -284,8 +296,9 @@ def test_a_model_that_sol_cannot_read_runs_in_onnx_runtime(form, tmp_path, capsy
     sol.config["strict"] = False
     session, expected = InferenceSession(path), onnxruntime.InferenceSession(path).run(["y"], feed)[0]
     with counting() as added:
-        for results in (session.run(["y"], feed), sol.optimize(path)(**feed)):
-            np.testing.assert_array_equal(results[0] if len(results[0]) == len(expected) else results, expected)
+        np.testing.assert_array_equal(session.run(["y"], feed)[0], expected)
+        results = sol.optimize(path)(**feed)
+        np.testing.assert_array_equal(results[0] if form == "ort" else results, expected)
     assert (added["eager_calls"], added["compiled_calls"], len(warnings_in(capsys))) == (2, 0, 1)
     assert list(sol.explain(session).refusals.values()) == [1]
     with pytest.raises(sol.onnx.InvalidArgument):

@@ -160,15 +160,25 @@ def test_a_library_with_methods(reader, blocks):
     reader.python(before, *blocks, after)
 
 
-@showing("frameworks", '"model.onnx")', "solctl compile", "np.tanh")
-def test_onnx_and_numpy(reader, blocks):
+@showing("frameworks", "np.tanh")
+def test_numpy(reader, blocks):
+    reader.python("weights, bias = np.ones((8, 2)), 1", blocks[0], "assert fast(weights.T).min() > 0.99")
+
+
+@showing("onnx", "sol.optimize(", "solctl compile", "import sol.onnx", "install()")
+def test_onnx(reader, blocks):
     nodes = [node("Mul", "input_ids attention_mask", "m"), node("Gather", "w m", "e"), node("MatMul", "e w", "y")]
     tokens = ("i8", ["batch", "length"])
     reader.onnx(nodes, {"input_ids": tokens, "attention_mask": tokens}, {"w": np.eye(8, dtype="f")})
     for name in ("ids", "mask"):
         np.save(reader.folder / name, np.ones((1, 128), "i8"))
-    arrays = "ids, mask, weights, bias = np.load('ids.npy'), np.load('mask.npy'), np.ones((8, 2)), 1"
-    reader.python(arrays, blocks[0], "np.save('logits', logits)", blocks[2], "assert fast(weights.T).min() > 0.99")
+    arrays = "ids, mask = np.load('ids.npy'), np.load('mask.npy')"
+    library = """
+    import onnxruntime
+    [again] = onnxruntime.InferenceSession("model.onnx").run(None, {"input_ids": ids, "attention_mask": mask})
+    assert (again == logits).all() and (logits == np.load("logits.npy")).all() and sol.stats()["compiled_calls"] == 3
+    """
+    reader.python(arrays, blocks[0], "np.save('logits', logits)", blocks[2], blocks[3], library)
     reader.shell(blocks[1])
     np.testing.assert_array_equal(np.load(reader.folder / "results/y.npy"), np.load(reader.folder / "logits.npy"))
 

@@ -15,7 +15,6 @@
 #include "client/program/fallbacks.h"
 #include "client/program/parts.h"
 #include "client/program/runner.h"
-#include "client/program/trial.h"
 #include "client/python/native/bindings.h"
 
 namespace sol::python {

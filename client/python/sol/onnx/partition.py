@@ -20,6 +20,7 @@ from .onnx_runtime import Peer
 
 _LACKING = "SOL lacks this operator"
 _OF_AN_ATTRIBUTE = re.compile(r'its (attribute \S+|\S+ ".*") is not supported')
+_DRAWS = re.compile("Random|Multinomial|Bernoulli|Dropout|Sampling")
 _MOST_NAMED = 5
 
 
@@ -33,6 +34,7 @@ class Partition:
         self._reasons = reasons
         self._nodes = program.fallbacks
         self._fallbacks = Fallbacks(file, program) if self._nodes else None
+        self.draws = program.draws or any(_DRAWS.search(node.op) for node in self._nodes)
         self._runners: dict[tuple[int, ...], Runner] = {}
         self.peer = Peer(file, program, self.name, options, self._fallbacks) if runtime.is_installed() else None
 

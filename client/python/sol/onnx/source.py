@@ -188,7 +188,7 @@ class OnnxSource(Source):
         inputs, weights = arrays[: len(self.inputs)], arrays[len(self.inputs) :]
         is_comparable = all(np.array_equal(x, self.stored[i].array) for i, x in zip(live, weights, strict=True))
         reason = None
-        if is_comparable and not self.program.draws:
+        if is_comparable and not self._partition.draws:
             reason = peer.fault_in(inputs, self._decoded(runner.in_floats(results, arrays, 0, mode)), mode)
         return self._verdicts.setdefault(kind, Mismatch(f"verification failed: {reason}") if reason else None)
 

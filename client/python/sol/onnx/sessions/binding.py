@@ -21,7 +21,7 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
         return np.empty(shape, dtype)
     if not address:
         raise errors.InvalidArgument("a bound tensor's address is null")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 def ort_value(array: Array) -> OrtValue:

@@ -18,7 +18,7 @@ from sol.onnx.source import OnnxSource
 from . import errors, providers
 from .feeds import Inlet
 from .header import Header, NodeArg, Size, node_arg
-from .overrides import Overrides, folder_in, overrides_in, with_initializers
+from .overrides import Overrides, folder_in, has_adapter, overrides_in, with_initializers
 
 
 class _InferredOutputs:
@@ -97,6 +97,8 @@ class CompiledEngine:
         if run_options is not None:
             poll = functools.partial(_stop_if_asked, run_options)
             poll()
+            if self._defaults and runtime.is_installed() and has_adapter(run_options):
+                raise errors.NotImplemented("SOL lacks LoRA adapters in RunOptions; give their tensors in the feed")
         try:
             results = self.source.infer(arrays, live, self.mode, poll)
         except _native.Error as error:

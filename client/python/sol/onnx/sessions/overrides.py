@@ -5,6 +5,7 @@ the real one's inputs, and an empty tensor under each initializer's name. What c
 """
 
 import contextlib
+import functools
 import os
 import tempfile
 import threading
@@ -119,6 +120,21 @@ def _probed_initializers(options: Any, names: list[str]) -> dict[str, Array]:
     graph = b"".join(_yielded(name, protobuf.tensor(name, _PLACEHOLDER)) for name in names)
     found = zip(names, _probe(options, graph).run(names, {}), strict=True)
     return {name: x for name, x in found if (x.dtype, x.shape) != (_PLACEHOLDER.dtype, _PLACEHOLDER.shape)}
+
+
+@functools.cache
+def _without_inputs() -> Any:
+    graph = _yielded("nothing", protobuf.tensor("nothing", _PLACEHOLDER))
+    return runtime.plain_session(ModelFile(protobuf.model(graph, _OPSETS)), optimizes=False, threads=1)
+
+
+def has_adapter(run_options: Any) -> bool:
+    """Whether ONNX Runtime's RunOptions have an active LoRA adapter. Its tensors are inputs that this probe lacks."""
+    try:
+        _without_inputs().run(None, {}, run_options)
+    except Exception as error:
+        return isinstance(error, runtime.bindings().InvalidArgument)
+    return False
 
 
 def _location_of(tensor: Message) -> str:

@@ -42,6 +42,7 @@ def requested(providers: Sequence[Any] | None, provider_options: Sequence[dict[A
         return {}
     if isinstance(providers, str) or not isinstance(providers, Sequence):
         raise ValueError(f"providers takes a list, not {providers!r:.80}")
+    pairs: list[Any]
     if provider_options is None:
         pairs = [(each, {}) if isinstance(each, str) else each for each in providers]
     elif isinstance(provider_options, Sequence) and len(provider_options) == len(providers):
