@@ -141,3 +141,13 @@ def test_right_results_of_very_different_sizes_pass(capsys):
     x = torch.randn(300, 70)
     assert_matches(sol.optimize(function)(x), function(x))
     assert not warnings_in(capsys)
+
+
+def test_a_wrong_plan_is_found_past_a_fallback(swap, capsys):
+    swap("Tanh", "Sin")
+    nodes = [node("Neg", "x", "a"), node("Cos", "a", "b", __private=1), node("Tanh", "b", "y")]
+    fast = sol.optimize(model_of(nodes, {"x": list(X.shape)}, {"y": None}))
+    with counting() as added:
+        assert_close(fast(X), np.tanh(np.cos(X)))
+    assert (added["eager_calls"], added["fallback_ops"]) == (1, 1)
+    assert 'Tanh "y" differs from both ONNX Runtime and the interpreter' in warnings_in(capsys)[-1]
