@@ -166,6 +166,28 @@ std::pair<Value, Value> reducedInDoubles(Value x) {
   return {cast(quarters, DType::I32), cast(rest, x.dtype())};
 }
 
+// The same for a float32 on a CPU. An angle of usual size needs only pi / 2 in three parts (Cody and Waite).
+std::pair<Value, Value> reducedInSingles(Value x) {
+  constexpr long double kQuarter = std::numbers::pi_v<long double> / 2;
+  constexpr auto kHigh = static_cast<float>(kQuarter);
+  constexpr auto kMiddle = static_cast<float>(kQuarter - kHigh);
+  constexpr auto kLow = static_cast<float>(kQuarter - kHigh - kMiddle);
+  Builder& b = *x.builder;
+  const Value isUsual = less(abs(x), number(x, 0x1p14));
+  const Value count = nearest(select(isUsual, x, number(x, 0)) * number(x, 2 * std::numbers::inv_pi));
+  Value left = x;
+  for (const float part : {kHigh, kMiddle, kLow}) left = fusedMultiplyAdd(count, number(x, -part), left);
+  const Value quarters = b.variable(cast(count, DType::I32));
+  const Value rest = b.variable(left);
+  // No lane's result depends on its neighbours.
+  b.branch(horizontal(Op::And, isUsual), {}, [&] {
+    const auto [turned, angle] = reducedInDoubles(x);
+    b.assign(quarters, select(isUsual, b.read(quarters), turned));
+    b.assign(rest, select(isUsual, left, angle));
+  });
+  return {b.read(quarters), b.read(rest)};
+}
+
 // 64 bits of 1 / (2 pi), from `first` places after the point on. Those before the point are 0.
 int64_t turnBits(int first) {
   uint64_t bits = 0;
@@ -202,8 +224,8 @@ std::pair<Value, Value> reducedInIntegers(Value x) {
 
 // sin(x + phase * pi / 2), by Taylor's series about the nearest quarter turn.
 Value sine(Value x, int phase) {
-  const auto [turned, rest] =
-      !isDouble(x) && x.builder->conventions().simt ? reducedInIntegers(x) : reducedInDoubles(x);
+  const auto reduced = x.builder->conventions().simt ? reducedInIntegers : reducedInSingles;
+  const auto [turned, rest] = isDouble(x) ? reducedInDoubles(x) : reduced(x);
   const Value isSmall = less(abs(x), number(x, 0.75));
   const Value quarters = select(isSmall, number(turned, 0), turned);
   const Value angle = select(isSmall, x, rest);

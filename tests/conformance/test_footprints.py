@@ -26,6 +26,21 @@ def test_a_fill_value_stays_in_its_receptive_field(fill, freeze):
     assert_matches(ours, theirs)
 
 
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 1), (7, 2)])
+def test_a_fill_value_in_a_signal_stays_in_its_receptive_field(taps, dilation):
+    model, x = nn.Conv1d(64, 64, taps, dilation=dilation), torch.randn(1, 600, 64).mT
+    fast, by_definition = sol.optimize(model), sol.optimize(model, determinism=sol.Determinism.PRECISE)
+    assert not torch.equal(fast(x), by_definition(x))  # So Winograd's method is at work.
+    for place, fill in enumerate([-9999.0, 1e20, math.nan, math.inf] * 2, start=100):
+        filled = x.clone()
+        filled[0, :, place] = fill
+        ours, theirs = fast(filled), model(filled)
+        near = slice(place - (taps - 1) * dilation, place + 1, dilation)
+        assert torch.equal(ours[..., near].isfinite(), theirs[..., near].isfinite())
+        ours[..., near] = theirs[..., near] = 0
+        assert_matches(ours, theirs)
+
+
 def test_causal_attention_ignores_later_keys():
     tensors = dict(zip(("query", "key", "value"), torch.randn(3, 1, 2, 70, 16), strict=True))
     expected = F.scaled_dot_product_attention(**tensors, is_causal=True)

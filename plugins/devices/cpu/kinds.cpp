@@ -8,7 +8,8 @@ namespace sol::cpu {
 
 // Each is defined at the end of its own file.
 extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kPartialAttention, kAttentionGradient, kDepthwise,
-    kNarrowGradient, kWinograd, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
+    kNarrowGradient, kFewFilters, kWinograd, kWinograd1d, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm,
+    kTranspose, kMap;
 
 namespace {
 
@@ -22,7 +23,9 @@ constexpr std::array kKinds{&kRows,
                             &kAttentionGradient,
                             &kDepthwise,
                             &kNarrowGradient,
+                            &kFewFilters,
                             &kWinograd,
+                            &kWinograd1d,
                             &kGroupedGemm,
                             &kChannelsLastGemm,
                             &kChannelsFirstGemm,

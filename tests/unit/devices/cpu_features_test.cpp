@@ -97,6 +97,36 @@ TEST_P(Cpu, WinogradMatchesTheDefinition) {
   });
 }
 
+TEST_P(Cpu, WinogradAlongOneDimensionMatchesTheDefinition) {
+  forSeeds(10, [](Draws draws) {
+    const int64_t taps = draws.of({3, 4, 5, 7, 11});
+    const int64_t dilation = draws.of({1, 1, 3});
+    const Size length = draws.of({Size(taps * dilation + 19), Size::symbol(1) * 5 + taps * dilation});
+    Layer layer{draws.of({32, 37}), draws.of({16, 21}), {length}, {taps}, {1}, {dilation}, {draws.of({0, 2, 9})}};
+    if (draws.of({false, false, true})) {  // Down the columns of an image.
+      layer.pixels.emplace_back(2);
+      for (Shape* each : {&layer.window, &layer.strides, &layer.dilations}) each->emplace_back(1);
+      layer.padding.emplace_back(0);
+    }
+    if (length.isConstant()) layer.batch = 1;
+    const Build build = winograd(
+        drawBuild(draws, GetParam()),
+        draws.of({"rows=4 vectors=2 depth=64 block=16 share=2", "rows=3 vectors=1 depth=2000 block=999 share=99"}));
+    expectAgreement(layer, build);
+  });
+}
+
+TEST_P(Cpu, ConvolutionsWithFewFilters) {
+  forSeeds(8, [](Draws draws) {
+    const int64_t taps = draws.of({1, 3});
+    Layer layer{draws.of({24, 32, 37}), draws.of({1, 2, 3}), {3, Size::symbol(1) * 4 + 3}, {taps, taps}};
+    layer.strides = {1, draws.of({1, 1, 2})};
+    layer.padding = {draws.of({0, 1}), draws.of({0, 2})};
+    layer.dtype = draws.of({DType::F32, DType::F32, DType::F64});
+    expectAgreement(layer, drawBuild(draws, GetParam()));
+  });
+}
+
 TEST_P(CpuLanes, WinogradSpreadsNoInfinityAndNoNaN) {
   const Graph graph = Layer{.channels = 32, .features = 16, .pixels = {9, 9}, .window = {3, 3}, .batch = 1}.graph();
   const client::Executable executable(compileForCpu(graph, winograd({GetParam()})));

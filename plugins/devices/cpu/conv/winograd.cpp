@@ -13,6 +13,7 @@
 //
 // Every input of a tile adds rounding error to all of its outputs. So if the values in an output's own window are far
 // smaller than the rest of its tile, as beside a fill value of -9999, that output is computed by direct convolution.
+#include "plugins/devices/cpu/conv/winograd_transforms.h"
 #include "plugins/devices/cpu/gemm/channels_last.h"
 #include "plugins/devices/cpu/gemm/division.h"
 #include "plugins/devices/cpu/gemm/microkernel.h"
@@ -24,67 +25,15 @@ namespace {
 
 constexpr int kSide = 6;
 constexpr int kPoints = kSide * kSide;
-// The points are 0, each of these with both signs, and infinity. They round less than 1 and 2 would.
+// These points round less than 1 and 2 would.
 constexpr std::array kPairs{0.625, 1.5};
-constexpr std::array kSquares{kPairs[0] * kPairs[0], kPairs[1] * kPairs[1]};
+constexpr WinogradPoints kTransforms{kPairs};
 // An output is computed directly if its tile's magnitude is more than this many times its window's. A magnitude is a
 // sum of absolute values over all channels, so in a uniform image the ratio is 4 at most.
 constexpr double kMostContrast = 64;
 
-using Line = std::vector<Value>;
-
-Value scaled(Value x, double factor, Value plus) { return fma(x, number(x, factor), plus); }
-
-// The filter transform: evaluates the polynomial with these coefficients at each point.
-Line evaluated(const Line& taps) {
-  Line out{taps.front()};
-  for (const double point : kPairs) {
-    Value even = taps[0];
-    Value odd = taps[1];
-    for (size_t i = 2; i < taps.size(); ++i) {
-      Value& part = i % 2 == 0 ? even : odd;
-      part = scaled(taps[i], std::pow(point, i - i % 2), part);
-    }
-    out.insert(out.end(), {scaled(odd, point, even), scaled(odd, -point, even)});
-  }
-  out.push_back(taps.back());
-  return out;
-}
-
-// The input transform: weights the inputs by the coefficients of the polynomial that is 0 at all finite points but one.
-Line spread(const Line& x) {
-  const auto end = [&](int i) {
-    return scaled(x[i], kSquares[0] * kSquares[1], scaled(x[i + 2], -kSquares[0] - kSquares[1], x[i + 4]));
-  };
-  Line out{end(0)};
-  for (size_t pair = 0; pair < kPairs.size(); ++pair) {
-    const Value even = scaled(x[2], -kSquares[1 - pair], x[4]);
-    const Value odd = scaled(x[1], -kSquares[1 - pair], x[3]);
-    out.insert(out.end(), {scaled(odd, kPairs[pair], even), scaled(odd, -kPairs[pair], even)});
-  }
-  out.push_back(end(1));
-  return out;
-}
-
-// The inverse transform: `count` outputs from the products. It divides by spread()'s polynomials at their own points.
-Line interpolated(const Line& products, int count) {
-  Line out;
-  for (int i = 0; i < count; ++i) {
-    std::vector<std::pair<Value, double>> terms;
-    if (i == 0) terms.emplace_back(products.front(), 1 / (kSquares[0] * kSquares[1]));
-    for (size_t pair = 0; pair < kPairs.size(); ++pair) {
-      const Value plus = products[1 + 2 * pair];
-      const Value minus = products[2 + 2 * pair];
-      terms.emplace_back(i % 2 == 0 ? plus + minus : plus - minus,
-                         std::pow(kPairs[pair], i) / (2 * kSquares[pair] * (kSquares[pair] - kSquares[1 - pair])));
-    }
-    const auto [first, factor] = terms.front();
-    Value sum = i == count - 1 ? scaled(first, factor, products.back()) : first * number(first, factor);
-    for (const auto& [x, weight] : std::span(terms).subspan(1)) sum = scaled(x, weight, sum);
-    out.push_back(sum);
-  }
-  return out;
-}
+Line evaluated(const Line& taps) { return kTransforms.evaluated(taps); }
+Line spread(const Line& x) { return kTransforms.spread(x); }
 
 // Applies `transform` down the columns of a square and then along its rows.
 void bothWays(int side, const std::function<Value(int y, int x)>& source,
@@ -133,8 +82,7 @@ class Winograd {
                         .share = schedule.share,
                         .block = blockTiles});
     const int64_t most = ir::ceilDiv(blockTiles, rows_).constant() * rows_;
-    // Each point's part is an odd number of vectors, to spread over the sets of the cache.
-    const auto odd = [&](const Size& floats) { return (ceilDiv(floats, 2 * lanes_) * 2 + 1) * lanes_; };
+    const auto odd = [&](const Size& floats) { return oddVectors(floats, lanes_); };
     inputLine_ = odd(c_.channels());
     filterStride_ = odd(blockChannels_ * width_);
     productStride_ = odd(most * width_);
@@ -311,7 +259,7 @@ class Winograd {
     std::optional<Value> total;
     bothWays(
         kSide, [&](int y, int x) { return loadScratch(b_, slot + (y * kSide + x) * productStride_, lanes_); },
-        [&](const Line& products) { return interpolated(products, outputs_); },
+        [&](const Line& products) { return kTransforms.interpolated(products, outputs_); },
         [&](int y, int x, Value value) {
           storeScratch(b_, resultAt(y, x), value);
           total = total ? *total + value : value;
@@ -416,7 +364,7 @@ Schedule heuristic(const Site& site) {
 }
 
 std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const ir::Search& search) {
-  BlockingSpace space = channelsLastSpace(site, search);
+  BlockingSpace space = channelsLastSpace(site, search, true);
   space.otherAlgorithm = channelsLastHeuristic(site, centre.winograd == 0);
   return space.around(centre, search.reach);
 }

@@ -345,7 +345,7 @@ Schedule heuristic(const Site& site) { return channelsLastHeuristic(site, false)
 std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const ir::Search& search) {
   Schedule direct = centre;
   direct.winograd = 0;
-  return channelsLastSpace(site, search).around(direct, search.reach);
+  return channelsLastSpace(site, search, false).around(direct, search.reach);
 }
 
 std::string traitsOf(const Site& site, const ir::Search& /*search*/) {
@@ -401,10 +401,10 @@ Schedule channelsLastHeuristic(const Site& site, bool winograd) {
   return {rows, vectors, depth, block, kPixelsWorthAThread, winograd};
 }
 
-BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search) {
+BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search, bool inSquares) {
   const Contraction contraction(site);
-  const auto tiles = [contraction, &machine = site.machine](const Schedule& schedule) {
-    const bool winograd = schedule.winograd != 0;
+  const auto tiles = [contraction, inSquares, &machine = site.machine](const Schedule& schedule) {
+    const bool winograd = inSquares && schedule.winograd != 0;
     return rankedTiles(extentsOf(contraction, machine, winograd), machine, winograd);
   };
   return {.tiles = tiles,

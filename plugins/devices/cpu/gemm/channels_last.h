@@ -22,6 +22,7 @@ struct Extents {
 Extents extentsOf(const Contraction& contraction, const Machine& machine, bool winograd);
 
 Schedule channelsLastHeuristic(const Site& site, bool winograd);
-BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search);
+// With `inSquares`, the knob `winograd` stands for the method in two dimensions.
+BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search, bool inSquares);
 
 }  // namespace sol::cpu
