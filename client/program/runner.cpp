@@ -16,6 +16,8 @@ constexpr std::string_view kSteadyName = "*";
 
 // Thrown when the plugin has refused a tentative request.
 struct NotLowered {};
+// Thrown when a way has yielded to its successor.
+struct Superseded {};
 
 }  // namespace
 
@@ -159,11 +161,17 @@ Planner Planner::of(client::PlanSource& source, const client::Place& place) {
   return {plan, nullptr, seeds()};
 }
 
+Runner::Way::Way(const Runner& runner, Lowering lowering, SizeFloats floats)
+    : lowering(lowering),
+      schedule(*runner.program_, runner.live_, lowering, floats),
+      mayYield(floats == SizeFloats::Folded),
+      specializations(schedule.segments.size()) {}
+
 Runner::Runner(std::shared_ptr<Program> program, std::vector<size_t> live, const std::vector<bool>& vdims)
     : program_(std::move(program)),
       live_(std::move(live)),
-      stepwise_({*program_, live_, Lowering::None}),
-      lowered_({*program_, live_, Lowering::Usual}),
+      stepwise_(*this, Lowering::None, SizeFloats::Folded),
+      lowered_(*this, Lowering::Usual, SizeFloats::Folded),
       constants_(program_->values),
       batch_(vdims.empty() || vdims[0] ? freshLabel() : kPinned) {
   for (std::atomic<bool>& stays : staysStepwise_) stays = lowered_.schedule.cutsLists;
@@ -214,6 +222,15 @@ void Runner::admit(std::vector<Array>& inputs) const {
   }
 }
 
+bool Runner::yieldToMoreCuts(const Way& way) const {
+  if (std::exchange(way.mayYield, false)) {
+    auto other = std::make_unique<const Way>(*this, way.lowering, SizeFloats::Computed);
+    if (other->schedule.segments.size() > way.schedule.segments.size() && !other->schedule.cutsLists)
+      way.current = (way.successor = std::move(other)).get();
+  }
+  return way.successor != nullptr;
+}
+
 std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> Runner::specializationFor(
     const Way& way, size_t number, std::span<const Array> inputs, const Planner& planner) const {
   std::unique_lock lock(mutex_);
@@ -221,6 +238,7 @@ std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> Runner
   for (const auto& specialization : specializations) {
     if (auto binding = specialization->bind(inputs)) return {specialization, std::move(*binding)};
   }
+  if (!specializations.empty() && specializations.front()->hasFixed(inputs) && yieldToMoreCuts(way)) throw Superseded{};
   const Segment& segment = way.schedule.segments[number];
   Signature signature(segment, inputs, specializations.empty() ? nullptr : &specializations.front()->signature());
   lock.unlock();
@@ -248,14 +266,16 @@ auto Runner::inBestWay(std::vector<Array> inputs, const Planner& planner, Tape* 
   admit(inputs);
   if (tape != nullptr) tape->watchInputs(inputs);
   std::atomic<bool>& staysStepwise = staysStepwise_[tape != nullptr ? 1 : 0];
-  if (planner.plan && !staysStepwise) {
+  for (;;) {  // No gradient reaches what the tape has recorded in an attempt that was given up.
+    const Way& way = planner.plan && !staysStepwise ? lowered_ : stepwise_;
     try {
-      return evaluate(Evaluation(*this, lowered_, inputs, planner, tape));
-    } catch (const NotLowered&) {  // No gradient reaches what the tape has recorded so far.
+      return evaluate(Evaluation(*this, *way.current, inputs, planner, tape));
+    } catch (const NotLowered&) {
       staysStepwise = true;
+    } catch (const Superseded&) {
+      continue;
     }
   }
-  return evaluate(Evaluation(*this, stepwise_, std::move(inputs), planner, tape));
 }
 
 std::vector<Array> Runner::run(std::vector<Array> inputs, const Planner& planner, Tape* tape) const {
@@ -279,7 +299,7 @@ bool Runner::compile(std::vector<Array> inputs, const Planner& planner, Tape* ta
 
 std::vector<client::Timing> Runner::profile(const client::Executable& plan) const {
   std::unique_lock lock(mutex_);
-  for (const Way* way : {&lowered_, &stepwise_}) {
+  for (const Way* way : {lowered_.current.load(), stepwise_.current.load()}) {
     for (size_t number = 0; number < way->specializations.size(); ++number) {
       const auto& all = way->specializations[number];
       const auto found = std::ranges::find(all, &plan, [](const auto& each) { return &each->plan(); });

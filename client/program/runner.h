@@ -34,9 +34,15 @@ class Runner {
 
   // One way to cut the program, with the plans that it has so far.
   struct Way {
-    explicit Way(Schedule given) : schedule(std::move(given)), specializations(schedule.segments.size()) {}
+    Way(const Runner& runner, Lowering lowering, SizeFloats floats);
 
+    const Lowering lowering;
     const Schedule schedule;
+    // Once a plan has fixed an open size, the way that computes the floats that are made of sizes takes over, if it has
+    // more cuts. The runner's mutex guards the first two.
+    mutable bool mayYield;
+    mutable std::unique_ptr<const Way> successor;
+    mutable std::atomic<const Way*> current = this;
     // Of each segment, the newest first. The runner's mutex guards them.
     mutable std::vector<std::deque<std::shared_ptr<const Specialization>>> specializations;
   };
@@ -46,6 +52,8 @@ class Runner {
   template <class Evaluate>
   auto inBestWay(std::vector<Array> inputs, const Planner& planner, Tape* tape, const Evaluate& evaluate) const;
 
+  // Needs the mutex. False if the way stays.
+  bool yieldToMoreCuts(const Way& way) const;
   std::pair<std::shared_ptr<const Specialization>, Specialization::Binding> specializationFor(
       const Way& way, size_t segment, std::span<const Array> inputs, const Planner& planner) const;
 

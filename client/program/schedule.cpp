@@ -28,11 +28,20 @@ struct Facts {
   int order = 0;                // The maker's position in the program.
   bool isOpen = false;
   bool isList = false;
+  bool isFromSizes = false;  // It is static, and depends on some tensor's shape.
 };
 
 bool makesList(const Node& node) {
   return node.op == "sol.list" || node.op == "sol.reserve" || node.op == "sol.split" || node.op == "sol.set" ||
          node.op == "sol.insert" || node.op == "sol.erase";
+}
+
+// Whether one of its attributes names a dtype of floats, as that of a cast does.
+bool makesFloats(const Node& node) {
+  const auto attributes = nlohmann::json::parse(node.attributes);
+  return std::any_of(attributes.begin(), attributes.end(), [](const nlohmann::json& value) {
+    return value.is_string() && isFloat(dtypeNamed(value.get<std::string>()).value_or(DType::Bool));
+  });
 }
 
 // The values that a node reads, with those that its blocks take from outside.
@@ -66,8 +75,9 @@ void addCalibration(const Program& program, Segment& segment) {
 
 class Scheduler {
  public:
-  Scheduler(const Program& program, const std::vector<size_t>& live, Lowering lowering, Schedule& result)
-      : facts_(program.values), lowering_(lowering), result_(result) {
+  Scheduler(const Program& program, const std::vector<size_t>& live, Lowering lowering, SizeFloats floats,
+            Schedule& result)
+      : facts_(program.values), lowering_(lowering), floats_(floats), result_(result) {
     for (const Port& port : program.inputs)
       facts_[port.id] = port.parameter ? Facts{Origin::Parameter, Kind::Weights} : Facts{Origin::Argument};
     for (const Stored& stored : program.stored) {
@@ -127,7 +137,15 @@ class Scheduler {
 
   bool isStatic(int id) const { return id >= 0 && facts_[id].kind == Kind::Static; }
 
+  bool readsSizes(const Node& node) const {
+    const auto isSizes = [&](int id) {
+      return id >= 0 && (facts_[id].isFromSizes || std::ranges::count(node.read, id) == 0);
+    };
+    return std::ranges::any_of(node.in, isSizes);
+  }
+
   Kind kindOf(const Node& node) const {
+    if (floats_ == SizeFloats::Computed && readsSizes(node) && makesFloats(node)) return Kind::Data;
     const bool isData = node.counting || (node.isOwn() && node.op != "sol.length") ||
                         !std::ranges::all_of(node.needed, [&](int id) { return isStatic(id); });
     Kind kind = isData ? Kind::Data : Kind::Static;
@@ -142,7 +160,9 @@ class Scheduler {
         if (!needsNoHost(inner) || !std::ranges::all_of(inner.needed, [&](int id) { return isStatic(id); }))
           return false;
         for (const int id : inner.out) {
-          if (id >= 0) facts_[id].kind = kindOf(inner);
+          if (id < 0) continue;
+          facts_[id].kind = kindOf(inner);
+          facts_[id].isFromSizes = isStatic(id) && readsSizes(inner);
         }
       }
     }
@@ -178,6 +198,7 @@ class Scheduler {
     for (const int id : node.out) {
       if (id < 0) continue;
       facts_[id].kind = Kind::Data;
+      facts_[id].isFromSizes = false;
       levels.inSegment[id] = levels.onHost[id] = level;
     }
   }
@@ -196,7 +217,8 @@ class Scheduler {
     levels.reach(level);
     for (const int id : node.out) {
       if (id < 0) continue;
-      facts_[id] = {Origin::Computed, kind, &node, ++nodes_, false, facts_[id].isList};
+      facts_[id] = {
+          Origin::Computed, kind, &node, ++nodes_, false, facts_[id].isList, kind == Kind::Static && readsSizes(node)};
       levels.inSegment[id] = level;
       levels.onHost[id] = kind == Kind::Data ? level + 1 : sources;
       if (kind == Kind::Data) levels.goals[level].insert(id);
@@ -284,6 +306,7 @@ class Scheduler {
 
   std::vector<Facts> facts_;
   Lowering lowering_;
+  SizeFloats floats_;
   std::set<int> handedOn_;
   std::vector<std::set<int>> goals_;  // For each segment.
   int nodes_ = 0;
@@ -292,8 +315,8 @@ class Scheduler {
 
 }  // namespace
 
-Schedule::Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering) {
-  const Scheduler scheduler(program, live, lowering, *this);
+Schedule::Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering, SizeFloats floats) {
+  const Scheduler scheduler(program, live, lowering, floats, *this);
 }
 
 }  // namespace sol::program

@@ -54,9 +54,16 @@ enum class Lowering : uint8_t {
   All,
 };
 
+// What becomes of the floats that are made of sizes, such as the scale that fits an image into a square.
+enum class SizeFloats : uint8_t {
+  Folded,    // The plugin folds them, and fixes the sizes unless the arithmetic is exact.
+  Computed,  // They are data, so there is a cut where they become sizes again.
+};
+
 struct Schedule {
   // `live` lists the stored tensors that each call passes.
-  Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering);
+  Schedule(const Program& program, const std::vector<size_t>& live, Lowering lowering,
+           SizeFloats floats = SizeFloats::Folded);
 
   Block main;
   std::vector<Segment> segments;

@@ -47,6 +47,19 @@ std::optional<Specialization::Binding> Specialization::bind(std::span<const Arra
   return binding;
 }
 
+bool Specialization::hasFixed(std::span<const Array> inputs) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Array& example = signature_.examples[i];
+    const std::vector<int64_t> numbers = plan_->variables(static_cast<int32_t>(i));
+    for (size_t axis = 0; axis < std::min(numbers.size(), inputs[i].shape.size()); ++axis) {
+      // A size of 1 is fixed wherever it is broadcast.
+      const bool isFixed = example.label(axis) >= 0 && numbers[axis] < 0 && example.shape[axis] > 1;
+      if (isFixed && inputs[i].shape[axis] != example.shape[axis]) return true;
+    }
+  }
+  return false;
+}
+
 Array Specialization::blank(uint32_t buffer, const PlanSizes& sizes) const {
   Layout layout = plan_->plan().layoutOf(buffer, sizes);
   return Array::blank(layout.dtype, std::move(layout.shape));

@@ -21,6 +21,8 @@ class Specialization : public std::enable_shared_from_this<Specialization> {
 
   // Nothing if the plan does not fit these inputs.
   std::optional<Binding> bind(std::span<const Array> inputs) const;
+  // Whether the plan has fixed a size that was meant to be variable, and that these inputs have changed.
+  bool hasFixed(std::span<const Array> inputs) const;
   // The segment's outputs, and then any that measure its layers. A plan with gradients needs the tape.
   std::vector<Array> run(Binding binding, Tape* tape, const std::function<void()>& poll) const;
   // Times the plan at the sizes that it was made for. Inputs without data are filled with zeros.

@@ -7,7 +7,7 @@ struct SingleFlight::Flight {
   std::vector<std::string> heard;
   bool over = false;
   std::optional<std::string> result;
-  std::optional<std::pair<SolStatus, std::string>> failure;
+  std::optional<Error> failure;
   std::condition_variable_any ended;
 };
 
@@ -41,7 +41,7 @@ std::optional<std::string> SingleFlight::follow(const std::string& key, const Re
   flight->followers.remove(&listener);
   lock.unlock();
   context.check();
-  if (const auto& failure = flight->failure) throw Error(failure->first, failure->second);
+  if (const auto& failure = flight->failure) throw Error(*failure);
   return flight->result;
 }
 
@@ -67,7 +67,7 @@ std::string SingleFlight::lead(const std::string& key, Flight& flight, const Wor
     land();
     throw;
   } catch (...) {
-    flight.failure = {currentError().status(), currentError().what()};
+    flight.failure = currentError();
     land();
     throw;
   }

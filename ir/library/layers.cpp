@@ -114,4 +114,46 @@ Value transposedConvolution(Value x, Value weights, const Window& window, int64_
   return transposedByPhases(x, reshape(transpose(reshape(weights, grouped), 1, 2), shape), window, groups, result, 0);
 }
 
+std::optional<Value> subPixelConvolution(Value x, Value weights, const Window& window, const Shape& sizes) {
+  const auto spatial = static_cast<int>(sizes.size());
+  const Size filters = weights.shape()[1];
+  Window plain{{}, Shape(spatial, 1), Shape(spatial, 1), {}};
+  Shape taps{weights.shape()[0], filters};
+  Shape counts{x.shape()[0], filters * product(window.strides)};
+  for (int i = 0; i < spatial; ++i) {
+    const Size& stride = window.strides[i];
+    const Size& padding = window.padding[i];
+    if (window.dilations[i] != 1 || window.extents[i] % stride != 0 || !padding.isConstant()) return std::nullopt;
+    plain.extents.push_back(window.extents[i] / stride);
+    plain.padding.push_back(plain.extents[i] - 1 - padding / stride);
+    taps.insert(taps.end(), {plain.extents[i], stride});
+    counts.push_back(ceilDiv(sizes[i] + padding % stride, stride));
+  }
+  // From [channel, filter, (tap, phase)...] to [(phase..., filter), channel, tap...], with the taps reversed.
+  weights = reshape(weights, taps);
+  Axes order{1, 0};
+  for (int i = 0; i < spatial; ++i) {
+    if (plain.extents[i] != 1) weights = flip(weights, 2 + 2 * i);
+    order.insert(order.begin() + i, 3 + 2 * i);
+    order.push_back(2 + 2 * i);
+  }
+  Shape merged{counts[1], taps[0]};
+  merged.insert(merged.end(), plain.extents.begin(), plain.extents.end());
+  const Value phases = make(Op::Conv, {x, reshape(permute(weights, order), merged)}, attributesOf(plain, {1}), counts);
+
+  // From [batch, phase..., filter, position...] to [batch, filter, (position, phase)...].
+  Shape split = counts;
+  split[1] = filters;
+  split.insert(split.begin() + 1, window.strides.begin(), window.strides.end());
+  Axes shuffle{0, spatial + 1};
+  Shape whole{counts[0], filters};
+  for (int i = 0; i < spatial; ++i) {
+    shuffle.insert(shuffle.end(), {spatial + 2 + i, 1 + i});
+    whole.push_back(counts[i + 2] * window.strides[i]);
+  }
+  Value result = reshape(permute(reshape(phases, split), shuffle), whole);
+  for (int i = 0; i < spatial; ++i) result = slice(result, i + 2, window.padding[i] % window.strides[i], sizes[i]);
+  return result;
+}
+
 }  // namespace sol::ir

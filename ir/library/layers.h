@@ -35,5 +35,8 @@ Value normalized(Value x, Value epsilon, const Axes& axes);
 Value fold(Value x, const Window& window, const Shape& sizes);
 // The gradient of a convolution's input, which has these sizes after batch and channel, given that of its result.
 Value transposedConvolution(Value x, Value weights, const Window& window, int64_t groups, const Shape& sizes);
+// The same as one convolution, with filters for each phase of the stride, and a pixel shuffle. In channels-last layout,
+// that reads the input once and fills more vector lanes. Nothing unless all phases have equally many taps.
+std::optional<Value> subPixelConvolution(Value x, Value weights, const Window& window, const Shape& sizes);
 
 }  // namespace sol::ir

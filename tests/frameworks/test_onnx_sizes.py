@@ -97,6 +97,22 @@ def test_sizes_that_pass_through_floats(op, number, rounding):
     assert plans_for(model, images((21, 30), (7, 9), (43, 14))) == 1
 
 
+def test_an_image_is_fitted_into_a_square():
+    nodes = [
+        node("Shape", "x", "sizes", start=2),
+        node("Cast", "sizes", "real", to=FLOAT),
+        node("ReduceMax", "real", "longest"),
+        node("Div", "side longest", "scale"),
+        node("Mul", "real scale", "scaled"),
+        node("Cast", "scaled", "whole", to=INT64),
+        node("Concat", "leading whole", "wanted", axis=0),
+        resize(["x", "", "", "wanted"], mode="linear"),
+    ]
+    model = model_of(nodes, IMAGE, {"y": None}, {"side": np.float32(25), "leading": np.array([1, 2])})
+    assert plans_for(model, images((21, 30), (21, 30))) == 1
+    assert plans_for(model, images(*[(n, 70 - n) for n in range(11, 60, 3)])) == 3
+
+
 @pytest.mark.parametrize(("start", "step"), [(0, 1), (0.5, 2), (64, -0.25)])
 def test_a_range_of_floats_up_to_an_open_size(start, step):
     nodes = [node("Size", "x", "n"), node("Cast", "n", "limit", to=FLOAT), node("Range", "start limit step", "y")]
@@ -120,6 +136,53 @@ def test_same_padding_with_strides(mode):
     ]
     model = model_of(nodes, IMAGE, {"y": None}, {"w": normal(3, 2, 3, 5), "point": normal(2, 3, 1, 1)})
     assert plans_for(model, images(*[(n, n + 3) for n in range(9, 20)])) == 1
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("op", ["Conv", "AveragePool", "LpPool"])
+def test_same_padding_that_comes_out_negative(op, mode):
+    nodes = [node(op, "x w" if op == "Conv" else "x", "y", kernel_shape=[1, 2], strides=[1, 8], auto_pad=mode)]
+    model = model_of(nodes, IMAGE, {"y": None}, {"w": normal(3, 2, 1, 2)}, opset=19)
+    assert plans_for(model, images(*[(2, n) for n in range(10, 18)])) <= 2
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_of_codes(mode):
+    nodes = [node("ConvInteger", "x w zero", "y", strides=[2, 6], auto_pad=mode)]
+    weights = {"w": RANDOM.integers(0, 256, (3, 2, 3, 2), "u1"), "zero": np.uint8(77)}
+    model = model_of(nodes, {"x": ("u1", IMAGE["x"])}, {"y": ("i4", None)}, weights)
+    assert plans_for(model, [[RANDOM.integers(0, 256, (1, 2, n, n + 3), "u1")] for n in range(5, 12)]) == 1
+
+
+def test_an_empty_vector_is_joined_to_any_tensor():
+    nodes = [node("Concat", "x none x", "y", axis=-2)]
+    model = model_of(nodes, IMAGE | {"none": None}, {"y": None})
+    x = normal(1, 2, 3, 4)
+    assert_close(sol.optimize(model)(x, normal(0)), np.concatenate([x, x], -2))
+
+
+@pytest.mark.parametrize(
+    ("op", "more"), [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}), ("LpPool", {})]
+)
+@pytest.mark.parametrize("opset", [18, 19])
+def test_a_pool_that_is_wider_than_its_input(op, more, opset):
+    nodes = [node(op, "x", "y", kernel_shape=[3, 5], strides=[2, 3], pads=[0, 1, 0, 0], **more)]
+    model = model_of(nodes, IMAGE, {"y": None}, opset=opset)
+    assert plans_for(model, images((7, 9), (3, 4), (2, 9), (2, 3), (2, 2), (1, 9))) == 3
+
+
+@pytest.mark.parametrize(
+    ("taps", "strides", "more"),
+    [
+        ((2, 2), (2, 2), {}),
+        ((6, 3), (3, 1), {"pads": [4, 1, 2, 0], "output_padding": [2, 0]}),
+        ((4, 4), (2, 4), {"pads": [1, 5, 1, 0]}),
+    ],
+)
+def test_transposed_convolutions_whose_phases_are_alike(taps, strides, more):
+    nodes = [node("ConvTranspose", "x w b", "y", strides=strides, **more)]
+    model = model_of(nodes, IMAGE, {"y": None}, {"w": normal(2, 3, *taps), "b": normal(3)})
+    assert plans_for(model, images((5, 6), (2, 9), (8, 2))) == 1
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])

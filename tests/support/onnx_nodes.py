@@ -119,5 +119,5 @@ def table(refusals):
 
 
 if __name__ == "__main__":
-    sol.config["autotuning"] = False
+    sol.config["autotuning"], sol.config["strict"] = False, True
     TABLE.write_text(table({case.name: refusal_of(case) for case in numeric_cases()}))

@@ -17,6 +17,9 @@ inline std::vector<int64_t> listed(Call& c, const char* attribute, size_t operan
 }
 
 Sweep sweepOf(Call& c, Shape extents);
+// With strides longer than the window, SAME padding can come out negative. ONNX Runtime then crops the input, and
+// rounds differently for convolutions and for pools.
+Value croppedToSame(Value x, const Sweep& sweep, bool convolves);
 
 // The types of 8 bits and fewer that the IR lacks are stored one per byte, as u8. The reader names them in attributes.
 Value decoded(Value x, const std::string& type);

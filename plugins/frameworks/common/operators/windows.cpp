@@ -3,25 +3,20 @@
 #include <cmath>
 
 namespace sol::frontend {
-namespace {
 
-// Kernels are made for a fixed padding, and SAME padding with a stride depends on the size. So where that is variable,
-// the padding becomes a node of its own.
-Value withVariablePadding(Value x, Sweep& sweep, double filling) {
+Value withVariablePadding(Value x, Sweep& sweep, Value filling) {
   if (!sweep.isSame() || std::ssize(sweep.extents) != x.rank() - 2) return x;
   for (size_t i = 0; i < sweep.extents.size(); ++i) {
     const auto axis = static_cast<int>(i) + 2;
-    if (!provablyLess(0, sweep.strides[i]) || !provablyLess(1, sweep.reach(i))) continue;
+    if (sweep.padded.contains(i) || !provablyLess(0, sweep.strides[i]) || !provablyLess(1, sweep.reach(i))) continue;
     const Size both = sweep.samePadding(i, x.shape()[axis]);
     if (both.isConstant()) continue;
     const Size before = (max(both, 0) + (sweep.fit == Sweep::Fit::SameLower ? 1 : 0)) / 2;
-    x = padAxis(x, axis, before, x.shape()[axis] + both, number(x, filling));
+    x = padAxis(x, axis, before, x.shape()[axis] + both, filling);
     sweep.padded.insert(i);
   }
   return x;
 }
-
-}  // namespace
 
 Shape Sweep::settle(Call& c, const Shape& input) {
   require(input.size() == extents.size() + 2, "its input has another number of dimensions than its window");
@@ -58,13 +53,13 @@ Shape Sweep::settle(Call& c, const Shape& input) {
 Value convolved(Call& c, Value x, Value weights, Sweep sweep, int64_t groups) {
   for (const Size& size : weights.shape()) c.sizes.fix(size);
   c.sizes.requireEqual(x.shape()[1], weights.shape()[1] * groups);
-  x = withVariablePadding(x, sweep, 0);
+  x = withVariablePadding(x, sweep, number(x, 0));
   const Shape shape = sweep.settle(c, x.shape());
   return make(Op::Conv, {x, weights}, attributesOf(sweep, {groups}), shape);
 }
 
 Value pooled(Call& c, Op op, Value x, Sweep sweep) {
-  if (op == Op::PoolMax && isFloat(x.dtype())) x = withVariablePadding(x, sweep, -HUGE_VAL);
+  if (op == Op::PoolMax && isFloat(x.dtype())) x = withVariablePadding(x, sweep, number(x, -HUGE_VAL));
   const Shape shape = sweep.settle(c, x.shape());
   return make(op, {x}, attributesOf(sweep, sweep.extents), shape);
 }

@@ -30,6 +30,10 @@ struct Sweep : ir::Window {
   bool overhangs = false;   // Once it is settled: the last window may reach past the padding.
 };
 
+// Kernels are made for a fixed padding, and SAME padding with a stride depends on the size. So where that is variable,
+// this pads x, and notes it in the sweep.
+Value withVariablePadding(Value x, Sweep& sweep, Value filling);
+
 // The weights are [filters, channels of a group, ...].
 Value convolved(Call& c, Value x, Value weights, Sweep sweep, int64_t groups);
 Value pooled(Call& c, Op op, Value x, Sweep sweep);

@@ -14,22 +14,9 @@ Value withBias(Call& c, Value x, size_t operand) {
   return c.given(operand) ? c.binary(Op::Add, x, along(c[operand], 1, x.rank())) : x;
 }
 
-// With strides longer than the window, SAME padding can come out negative. ONNX Runtime then crops the input.
-Value croppedToSame(Value x, const Sweep& sweep) {
-  if (sweep.fit != Sweep::Fit::SameUpper && sweep.fit != Sweep::Fit::SameLower) return x;
-  for (int i = 0; i < std::min<int>(x.rank() - 2, std::ssize(sweep.extents)); ++i) {
-    if (!provablyLess(0, sweep.reach(i)) || !provablyLess(sweep.reach(i) + 1, sweep.strides[i])) continue;
-    const Size size = x.shape()[i + 2];
-    const Size spare = size - (ceilDiv(size, sweep.strides[i]) - 1) * sweep.strides[i] - sweep.reach(i);
-    const Size start = max(spare - (sweep.fit == Sweep::Fit::SameLower ? 1 : 0), 0) / 2;
-    x = slice(x, i + 2, start, size - start);
-  }
-  return x;
-}
-
 Value convolution(Call& c) {
   const Sweep sweep = sweepOf(c, spatial(c[1]));
-  return withBias(c, convolved(c, croppedToSame(c[0], sweep), c[1], sweep, c.integer("group", 1)), 2);
+  return withBias(c, convolved(c, croppedToSame(c[0], sweep, true), c[1], sweep, c.integer("group", 1)), 2);
 }
 
 // im2col with each tap read at an offset of its own, by linear interpolation, and then a matmul for each group.
@@ -100,10 +87,18 @@ Value transposed(Call& c) {
     const Size both = std::max<int64_t>(c.sizes.fix(whole - sizes[i]), 0);
     sweep.padding[i] = (both + (sweep.fit == Sweep::Fit::SameUpper ? 0 : 1)) / 2;
   }
-  return withBias(c, transposedConvolution(x, weights, sweep, groups, usable(c, sizes)), 2);
+  usable(c, sizes);
+  // Rearranged weights would have to be rearranged again in each step of training.
+  const std::optional<Value> shuffled =
+      groups == 1 && !c.tracked ? subPixelConvolution(x, weights, sweep, sizes) : std::nullopt;
+  return withBias(c, shuffled ? *shuffled : transposedConvolution(x, weights, sweep, groups, sizes), 2);
 }
 
-Sweep poolOf(Call& c) { return sweepOf(c, c.perDimension("kernel_shape", c.raw(0).rank() - 2, 1)); }
+Sweep poolOf(Call& c) {
+  Sweep sweep = sweepOf(c, c.perDimension("kernel_shape", c.raw(0).rank() - 2, 1));
+  sweep.clips = true;  // As in ONNX Runtime.
+  return sweep;
+}
 
 // MaxPool's indices: the position of each largest element in the whole input.
 Value placesOf(Call& c, Value x, Sweep sweep, bool columnMajor) {
@@ -147,7 +142,11 @@ Value averagePool(Call& c) {
   const bool dilated = std::ranges::count(sweep.dilations, 1) != std::ssize(sweep.dilations);
   require(!c.flag("count_include_pad") || sweep.fit != Sweep::Fit::Ceiling || !dilated,
           "with dilations, ceil_mode and count_include_pad, ONNX's reference and ONNX Runtime disagree");
-  return averaged(c, croppedToSame(c[0], sweep), sweep, c.flag("count_include_pad"));
+  const Value x = croppedToSame(c[0], sweep, false);
+  // Before opset 19, ONNX Runtime counts the whole window even if it is wider than the padded input.
+  if (c.flag("count_include_pad") && sweep.fit != Sweep::Fit::Ceiling && c.version < 19)
+    return pooled(c, Op::PoolSum, x, sweep) / c.count(product(sweep.extents), x.dtype());
+  return averaged(c, x, sweep, c.flag("count_include_pad"));
 }
 
 Value normOver(Call& c, const std::function<Value(Value)>& sum) {
@@ -179,6 +178,18 @@ Results causal(Call& c) {
 
 }  // namespace
 
+Value croppedToSame(Value x, const Sweep& sweep, bool convolves) {
+  if (!sweep.isSame()) return x;
+  for (int i = 0; i < std::min<int>(x.rank() - 2, std::ssize(sweep.extents)); ++i) {
+    if (!provablyLess(0, sweep.reach(i)) || !provablyLess(sweep.reach(i) + 1, sweep.strides[i])) continue;
+    const Size size = x.shape()[i + 2];
+    const Size spare = sweep.samePadding(i, size) * -1;
+    const Size start = max(spare - (sweep.fit == Sweep::Fit::SameLower ? 1 : 0) - (convolves ? 1 : 0), 0) / 2;
+    x = slice(x, i + 2, start, size - start);
+  }
+  return x;
+}
+
 Sweep sweepOf(Call& c, Shape extents) {
   const auto rank = static_cast<int>(extents.size());
   c.ignore({"kernel_shape"});
@@ -205,7 +216,7 @@ void addConvolutions(Operators& table) {
   table.define("MaxUnpool", unpool, {.needs = {2}});
   table.define("AveragePool", averagePool);
   table.define("LpPool", [](Call& c) {
-    return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, croppedToSame(x, poolOf(c)), poolOf(c)); });
+    return normOver(c, [&](Value x) { return pooled(c, Op::PoolSum, croppedToSame(x, poolOf(c), false), poolOf(c)); });
   });
   table.unary("GlobalAveragePool", [](Value x) { return average(x, ir::axesBetween(2, x.rank())); });
   table.unary("GlobalMaxPool", [](Value x) { return total(Op::ReduceMax, x, ir::axesBetween(2, x.rank())); });

@@ -124,10 +124,11 @@ namespace {
 using Side = std::pair<size_t, size_t>;
 
 Value integerConvolution(Call& c, Side image, Side filters) {
-  const ir::Centred x = centred(c, image.first, image.second, 1);
+  ir::Centred x = centred(c, image.first, image.second, 1);
   const ir::Centred weights = centred(c, filters.first, filters.second, 0);
   require(!x.zero || x.zero->rank() == 0, "its input takes a single zero point");
-  const Sweep sweep = sweepOf(c, between(weights.codes.shape(), 2, weights.codes.rank()));
+  Sweep sweep = sweepOf(c, between(weights.codes.shape(), 2, weights.codes.rank()));
+  x.codes = withVariablePadding(croppedToSame(x.codes, sweep, true), sweep, x.zero.value_or(number(x.codes, 0)));
   const ir::Node like = convolved(c, converted(x.codes), converted(weights.codes), sweep, c.integer("group", 1)).node();
   return ir::integerConvolution(x, weights, like.attributes, like.type.shape);
 }

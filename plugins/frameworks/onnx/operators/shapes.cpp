@@ -65,6 +65,14 @@ Value slicing(Call& c) {
   return x;
 }
 
+// As in PyTorch, whose KV caches start that way, an empty vector may be joined to tensors of any rank.
+Value concatenated(Call& c) {
+  std::vector<Value> parts = c.all();
+  const int rank = std::ranges::max(parts, {}, &Value::rank).rank();
+  std::erase_if(parts, [&](Value part) { return part.rank() < rank && product(part.shape()) == 0; });
+  return joined(c, parts, c.axis("axis", rank, 0));
+}
+
 Results split(Call& c) {
   const Value x = c.raw(0);
   const int axis = c.axis("axis", x.rank(), 0);
@@ -147,7 +155,7 @@ void addShapes(Operators& table) {
   };
   table.define("Expand", expand, {.needs = {1}});
   table.define("Tile", [](Call& c) { return tiled(c, c.raw(0), c.sizesIn(1)); }, {.needs = {1}});
-  table.define("Concat", [](Call& c) { return joined(c, c.all(), c.axis("axis", c.raw(0).rank(), 0)); });
+  table.define("Concat", concatenated);
   table.define("Split", split, {.needs = {1}});
   table.define("Slice", slicing, {.needs = {1, 2, 3, 4}});
   table.define("Pad", pad, {.needs = {1, 3}, .wants = {2}});
