@@ -44,6 +44,13 @@ def assert_agrees(model, *calls, share=1e-5, peer=in_onnx_runtime):
     return ours
 
 
+@pytest.mark.parametrize("length", [12, 16, 20, 400])
+def test_a_negative_mean_has_the_phase_that_onnx_runtime_gives_it(length):
+    model, x = one_node("STFT", {"x": [1, None]}, np.array(length), None, np.array(length)), normal(1, 2000) / 9 - 1
+    ours, theirs = (run(model)(x)[0, :, 0, 1] for run in (sol.optimize, in_onnx_runtime))
+    assert np.array_equal(ours > 0, theirs > 0)
+
+
 def boxes_and_scores(samples, classes, count):
     """Whole coordinates make the areas exact. Some boxes are flipped or empty, and many scores are equal."""
     corners = RANDOM.integers(0, 200, (samples, count, 2))

@@ -120,6 +120,15 @@ def test_onnx_runtime_takes_over_from_a_wrong_plan(swap, is_file, tmp_path, caps
     assert 'Tanh "c" differs from both ONNX Runtime and the interpreter' in warnings_in(capsys)[0]
 
 
+def test_a_model_that_amplifies_rounding_is_not_bisected(monkeypatch):
+    nodes = [node("Tanh", "x", "a"), node("Mul", "a gain", "b"), node("Sin", "b", "y")]
+    model, x = model_of(nodes, {"x": [999]}, {"y": None}, {"gain": np.float32(1e7)}), np.linspace(-2, 2, 999, dtype="f")
+    monkeypatch.delattr(onnx_runtime.Peer, "_settle")
+    with counting() as added:
+        assert np.abs(sol.optimize(model)(x) - in_onnx_runtime(model)(x)).max() > 0.1
+    assert (added["eager_calls"], added["compiled_calls"]) == (0, 1)
+
+
 def test_the_interpreter_overrules_onnx_runtime(monkeypatch, capsys):
     session = onnx_runtime.Peer._session
 

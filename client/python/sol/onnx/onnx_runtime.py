@@ -1,5 +1,6 @@
 """Compares an ONNX model's results with those of ONNX Runtime, which runs the model if SOL's are wrong."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Sequence
@@ -13,18 +14,41 @@ from sol._core.options import Options
 from sol._core.program.arrays import Array, lent, received, short_name
 from sol._core.program.runner import FallbackRunner, Mode, Runner
 from sol._core.program.verification import agrees, tolerance_for
-from sol._core.tolerance import TOLERANCES
+from sol._core.tolerance import SLACK, TOLERANCES
 
 from . import runtime
 from .file import ModelFile
 from .protobuf import GRAPH_OUTPUT, MODEL_GRAPH, NAME, field
 
 _OF_CODES = ("QLinear", "com.microsoft::Q", "com.microsoft::MatMulNBits")
+_NUDGES = (0.001, 0.01, 0.1)  # As shares of the tolerance.
 
 
 def _same(ours: Sequence[Array], theirs: Sequence[Array], tolerance: float) -> bool:
     pairs = list(zip(ours, theirs, strict=True))
     return all((a.dtype, a.shape) == (b.dtype, b.shape) and agrees(a, b, tolerance) for a, b in pairs)
+
+
+def _is_within_spread(ours: Array, expected: Array, other: Array, tolerance: float) -> bool:
+    """Whether SOL's result is about as near to one of ONNX Runtime's as another of its own is."""
+    if _same([ours], [expected], tolerance):
+        return True
+    if ours.dtype != expected.dtype or _same([other], [expected], tolerance):
+        return False
+    exact = expected.astype(np.float64)
+    own, its = (np.linalg.norm(exact - x if x.shape == exact.shape else exact) for x in (ours, other))
+    return bool(own <= SLACK * its)
+
+
+def _nudged(inputs: list[Array], share: float) -> list[Array]:
+    """Moves the floats by up to that share. Whole numbers stay, since they may be sizes or switches."""
+    random = np.random.default_rng(0)
+    return [
+        np.where(x == np.round(x), x, x * random.uniform(1 - share, 1 + share, x.shape)).astype(x.dtype)
+        if x.dtype.kind == "f"
+        else x
+        for x in inputs
+    ]
 
 
 class Peer:
@@ -55,10 +79,23 @@ class Peer:
         tolerance = self._tolerance([*inputs, *results], mode)
         if _same(results, expected, tolerance):
             return None
+        if self._is_rounding(inputs, results, expected, tolerance):
+            log.debug(f"{self._name} amplifies rounding errors: SOL differs from ONNX Runtime as that does from itself")
+            return None
         try:
             return self._settle(inputs, tolerance)
         except _native.Error as error:
             return f"it differs from ONNX Runtime, and the interpreter cannot say which is right: {error}"
+
+    def _is_rounding(self, inputs: list[Array], results: list[Array], expected: list[Array], tolerance: float) -> bool:
+        """Whether ONNX Runtime's own results move as far, with its optimizer on and far smaller changes to the inputs."""
+        with contextlib.suppress(Exception):  # Changed inputs may be out of range.
+            session = self._session((), optimizes=True)
+            for share in _NUDGES:
+                others = session.run(None, dict(zip(self._inputs, _nudged(inputs, share * tolerance), strict=True)))
+                if all(_is_within_spread(*each, tolerance) for each in zip(results, expected, others, strict=True)):
+                    return True
+        return False
 
     def _tolerance(self, arrays: list[Array], mode: Mode) -> float:
         """A quantized model gets a wide tolerance, since rounding can move a value by a whole step."""

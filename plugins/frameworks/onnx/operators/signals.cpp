@@ -18,6 +18,14 @@ Value window(Call& c, std::initializer_list<double> terms) {
   return cast(sum, c.dtype("output_datatype", DType::F32));
 }
 
+// The phase of a negative real bin is pi or -pi, by the sign of its imaginary part, which ought to be 0. Unless the
+// length is a power of 2, ONNX Runtime's rounding makes it pi, and vocoders that read phases sound different otherwise.
+// So those transforms are turned back by an angle that is far below their rounding error.
+Value lagOf(Call& c, const Size& length) {
+  const Value count = extent(c.graph, length);
+  return select(equal(count & (count - 1), 0), 0, scalarOf(c.graph, DType::F64, 0x1p-44));
+}
+
 // Along the last dimension but one. The last holds the real part, and may hold the imaginary one.
 Value transform(Call& c, Value x, const Size& length, bool inverse, bool onesided) {
   require(c.sizes.less(0, length) && !c.sizes.less(kLongest, length), "its length is not from 1 to 8192");
@@ -27,8 +35,9 @@ Value transform(Call& c, Value x, const Size& length, bool inverse, bool oneside
   x = padAxis(x, axis, 0, read, number(x, 0));
   const Value source = ramp(c.graph, read, 0, 2);
   const Value turns = source * ramp(c.graph, inverse ? length : bins, 1, 2);
-  const Value angle = cast(binary(Op::Rem, turns, extent(c.graph, length)), DType::F64) *
-                      ((inverse ? 2 : -2) * std::numbers::pi) / c.count(length, DType::F64);
+  Value angle = cast(binary(Op::Rem, turns, extent(c.graph, length)), DType::F64) *
+                ((inverse ? 2 : -2) * std::numbers::pi) / c.count(length, DType::F64);
+  if (!inverse) angle = angle - lagOf(c, length);
   const bool givesReal = inverse && onesided;
   const auto times = [&](int part, Value wave) {
     // In half of a spectrum, each bin but the zero and the Nyquist frequency stands for its mirror image too.
