@@ -20,6 +20,7 @@ import frameworks
 import gpu
 import gpu_plans
 import operators
+import real_files
 import sequences
 from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
@@ -82,6 +83,10 @@ def benchmark_calls(job: str, env: dict[str, str]) -> dict[str, Any]:
 
 def benchmark_sequences(job: str, env: dict[str, str]) -> dict[str, Any]:
     return dict(run_script("sequences.py", [job], env))
+
+
+def benchmark_real_file(job: str, env: dict[str, str]) -> dict[str, Any]:
+    return dict(run_script("real_files.py", [job], env))
 
 
 def benchmark_operators(_name: str, env: dict[str, str]) -> dict[str, Any]:
@@ -210,6 +215,8 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_llm, llm.TARGETS
     if name in sequences.JOBS:
         return benchmark_sequences, sequences.TARGETS
+    if name in real_files.JOBS:
+        return benchmark_real_file, real_files.TARGETS
     if name == "operators":
         return benchmark_operators, operators.TARGETS
     if name == "daemon":

@@ -13,6 +13,7 @@ import efficiency
 import frameworks
 import gpu
 import gpu_plans
+import real_files
 import sequences
 import sol
 import summary
@@ -38,6 +39,7 @@ PARTS = {
     "training": list(TASKS),
     "sequences": list(sequences.JOBS),
     "onnx": list(frameworks.ONNX),
+    "onnx-files": list(real_files.JOBS),
     "keras": list(frameworks.KERAS),
     "software-gpus": list(gpu.JOBS),
     "gpu-plans": list(gpu_plans.JOBS),
@@ -86,6 +88,9 @@ def means_of(part: str, results: list[dict[str, Any]]) -> tuple[dict[str, float]
     if part == "everyday":
         speeds = [{everyday.SPEED: result["ratios"][everyday.SPEED]} for result in results]
         return summary.geometric_means(speeds), {everyday.SPEED: (everyday.MEAN_TARGET, True)}
+    if part == "onnx-files":
+        means = summary.geometric_means([result["ratios"] for result in results])
+        return means, {real_files.SPEED: (real_files.MEAN_TARGET, True)}
     speeds = [ratios_at(batch, result) for result in results for batch in BATCHES]
     if part == "quantised":
         return summary.geometric_means(speeds), quantised.mean_targets()
