@@ -85,8 +85,9 @@ JOBS: dict[str, Subject] = {
 def compare(name: str, folder: str) -> dict[str, Any]:
     """Verification is on, so under `strict` a wrong result ends the run."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-    import onnx_files
     import onnxruntime
+
+    import onnx_files
 
     path, feed = JOBS[name](onnx_files, f"{folder}/{name}.onnx")
     options = onnxruntime.SessionOptions()

@@ -88,7 +88,7 @@ class Peer:
             return f"it differs from ONNX Runtime, and the interpreter cannot say which is right: {error}"
 
     def _is_rounding(self, inputs: list[Array], results: list[Array], expected: list[Array], tolerance: float) -> bool:
-        """Whether ONNX Runtime's own results move as far, with its optimizer on and far smaller changes to the inputs."""
+        """Whether ONNX Runtime's own results move as far, with its optimizer on and slightly changed inputs."""
         with contextlib.suppress(Exception):  # Changed inputs may be out of range.
             session = self._session((), optimizes=True)
             for share in _NUDGES:
