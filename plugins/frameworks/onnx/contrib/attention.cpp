@@ -110,13 +110,15 @@ Results selfAttention(Call& c, Value projected, Masks masks, size_t past) {
     masks.past = c.raw(past).shape()[3];
   }
   rotateFrom(c, heads, masks.past);
-  if (c.given(past)) {
-    heads.key = joined(c, {take(c[past], 0, 0), heads.key}, 2);
-    heads.value = joined(c, {take(c[past], 0, 1), heads.value}, 2);
+  if (widths[1] != widths[2] && !c.given(past)) return attend(c, heads, masks);
+  Value present = joined(c, {withAxis(heads.key, 0), withAxis(heads.value, 0)}, 0);
+  if (c.given(past)) {  // Attention reads the present, so the cache is copied once.
+    present = joined(c, {c[past], present}, 3);
+    heads.key = take(present, 0, 0);
+    heads.value = take(present, 0, 1);
   }
   Results results = attend(c, heads, masks);
-  if (c.results > 1 && widths[1] == widths[2])
-    results.push_back(joined(c, {withAxis(heads.key, 0), withAxis(heads.value, 0)}, 0));
+  results.push_back(present);
   return results;
 }
 
