@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import sol
-from rounds import TUNING_SECONDS, in_turns
+from rounds import TUNING_SECONDS, Runner, in_turns
 
 TIMED_SECONDS = 6
 SPEED = "speed / ONNX Runtime"
@@ -94,7 +94,7 @@ def compare(name: str, folder: str) -> dict[str, Any]:
     # Its threads spin during a call as usual, but not on into SOL's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     theirs, ours = onnxruntime.InferenceSession(path, options), sol.onnx.InferenceSession(path)
-    runners = {"onnxruntime": lambda: theirs.run(None, feed), "sol": lambda: ours.run(None, feed)}
+    runners: dict[str, Runner] = {"onnxruntime": lambda: theirs.run(None, feed), "sol": lambda: ours.run(None, feed)}
     for runner in runners.values():
         runner()
     rounds = in_turns(runners, TIMED_SECONDS)

@@ -10,7 +10,7 @@ target_link_options(sol PRIVATE LINKER:--no-undefined)
 
 sol_program(solctl solctl/casts.cpp solctl/doctor.cpp solctl/main.cpp solctl/metrics.cpp solctl/models.cpp
             solctl/networks.cpp solctl/npy.cpp solctl/npz.cpp solctl/top.cpp solctl/tuning.cpp)
-target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::zlib)
+target_link_libraries(solctl PRIVATE sol sol_host CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::zip)
 
 file(GLOB bindings CONFIGURE_DEPENDS python/native/*.cpp)
 nanobind_add_module(_native NOMINSIZE NB_DOMAIN sol NB_SUPPRESS_WARNINGS ${bindings})

@@ -14,7 +14,7 @@ struct NamedArray {
 
 // By its first bytes. False for anything but a regular file, so that a pipe is not drained.
 bool isNpz(const std::filesystem::path& path);
-// In the archive's order. The members may be stored or deflated, and their checksums are verified.
+// In the archive's order.
 std::vector<NamedArray> readNpz(const std::filesystem::path& path);
 
 }  // namespace sol::solctl
