@@ -179,6 +179,27 @@ def test_run_async_and_ort_values():
     assert_close(value.numpy(), X @ W + B)
 
 
+def test_an_array_outlives_its_ort_value():
+    session = InferenceSession(MODEL)
+
+    def from_values():
+        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x) for name, x in FEED.items()}
+        return session.run_with_ort_values(["y"], values)[0].numpy()
+
+    def from_a_binding():
+        binding = session.io_binding()
+        for name, x in FEED.items():
+            binding.bind_cpu_input(name, x)
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        return binding.get_outputs()[0].numpy()
+
+    kept = [from_values(), from_a_binding()]
+    for _ in range(3):  # These would take over memory that had been freed.
+        session.run(None, FEED | {"x": X * 9})
+    assert_close(kept, [X @ W + B] * 2)
+
+
 def test_a_binding_reads_and_writes_the_callers_memory():
     session, x, y = InferenceSession(MODEL), X.copy(), np.empty((5, 200), "f")
     binding = session.io_binding()

@@ -97,6 +97,25 @@ def test_sizes_that_pass_through_floats(op, number, rounding):
     assert plans_for(model, images((21, 30), (7, 9), (43, 14))) == 1
 
 
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_a_negative_size_is_divided_as_an_integer(op):
+    nodes = [
+        node("Shape", "x", "n"),
+        node("Neg", "n", "negative"),
+        node(op, "negative four", "part"),
+        node("Abs", "part", "end"),
+        node("Slice", "x zero end", "y"),
+    ]
+    model = model_of(nodes, {"x": ["n"]}, {"y": None}, {"four": np.array([4]), "zero": np.array([0])})
+    plans_for(model, [[normal(n)] for n in (9, 14, 3)])
+
+
+def test_a_slice_between_the_ends_of_the_integers():
+    weights = {"first": np.array([-(2**63)]), "last": np.array([2**63 - 1])}
+    model = model_of([node("Slice", "x first last", "y")], {"x": ["n"]}, {"y": None}, weights)
+    assert plans_for(model, [[normal(n)] for n in (9, 3)]) == 1
+
+
 def test_an_image_is_fitted_into_a_square():
     nodes = [
         node("Shape", "x", "sizes", start=2),

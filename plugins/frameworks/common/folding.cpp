@@ -195,6 +195,7 @@ std::optional<Elements> Folding::symbolically(const Node& node) {
 std::optional<Elements> Folding::inFractions(const Node& node) {
   const auto suits = [](DType dtype) { return holdsSizes(dtype) || dtype == DType::F32 || dtype == DType::F64; };
   if (node.family() != Family::Elementwise || !suits(node.type.dtype)) return std::nullopt;
+  if (!isFloat(node.type.dtype) && !isFloat(graph_[node.operands.back()].type.dtype)) return std::nullopt;
   Elements result;
   for (int64_t i = 0; i < product(node.type.shape).constant(); ++i) {
     std::vector<Fraction> operands;

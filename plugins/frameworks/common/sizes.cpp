@@ -69,6 +69,7 @@ Size Sizes::withPeriods(const Size& size, const std::map<int, int64_t>& periods)
 
 Size Sizes::inPeriods(const Size& size) {
   Size same = withPeriods(size, periods_);
+  if (same == size) return same;
   graph_->assume(same - size);
   graph_->assume(size - same);
   return same;

@@ -1,7 +1,5 @@
 #include "plugins/frameworks/onnx/table.h"
 
-#include "plugins/frameworks/onnx/contrib/contrib.h"
-
 const char* const sol::frontend::kFramework = "onnx";
 
 const sol::frontend::Operators& sol::frontend::operators() {
@@ -11,14 +9,18 @@ const sol::frontend::Operators& sol::frontend::operators() {
                                addAttention,
                                addConvolutions,
                                addFactories,
+                               addGguf,
                                addIndexing,
                                addNormalizations,
+                               addPacking,
                                addQuantization,
                                addRecurrent,
                                addReductions,
+                               addRegions,
                                addResampling,
                                addShapes,
                                addSignals,
+                               addSuppression,
                                addTypes,
                                addContribActivations,
                                addContribAttention,

@@ -1,4 +1,4 @@
-// ONNX's operators. Each file in operators/ adds one kind.
+// ONNX's operators. Each file in operators/ adds one kind, and each in contrib/ one of com.microsoft.
 #pragma once
 
 #include "plugins/frameworks/common/operators/arithmetic.h"
@@ -41,10 +41,17 @@ void addRecurrent(Operators& table);
 void addReductions(Operators& table);
 void addRegions(Operators& table);
 void addResampling(Operators& table);
-void addRuntimeQuantization(Operators& table);
 void addShapes(Operators& table);
 void addSignals(Operators& table);
 void addSuppression(Operators& table);
 void addTypes(Operators& table);
+
+void addContribActivations(Operators& table);
+void addContribAttention(Operators& table);
+void addContribExperts(Operators& table);
+void addContribGroupQueryAttention(Operators& table);
+void addContribLayers(Operators& table);
+void addContribNormalizations(Operators& table);
+void addContribQuantization(Operators& table);
 
 }  // namespace sol::onnx

@@ -44,6 +44,29 @@ TEST(SingleFlight, AFailureIsNotRemembered) {
   EXPECT_EQ(singleFlight.share("key", {}, [](const Listener&) { return "mended"; }), "mended");
 }
 
+TEST(SingleFlight, AFollowerGetsTheRefusalsOfAFailure) {
+  SingleFlight singleFlight;
+  std::promise<void> follows;
+  const std::future<void> isFollowing = follows.get_future();
+  std::future<size_t> refusals;
+  const auto follow = [&]() -> size_t {
+    try {
+      singleFlight.follow("key", {}, [&](const std::string&) { follows.set_value(); });
+    } catch (const Error& error) {
+      return error.refusals().size();
+    }
+    return 0;
+  };
+  const auto lead = [&](const Listener& followers) -> std::string {
+    followers("summary");
+    refusals = std::async(std::launch::async, follow);
+    isFollowing.wait();
+    throw Error(SOL_UNSUPPORTED, "refused", {{7, SOL_UNSUPPORTED, "Sin", "its attribute is not supported"}});
+  };
+  EXPECT_EQ(failureOf([&] { singleFlight.share("key", {}, lead); }), "refused");
+  EXPECT_EQ(refusals.get(), 1);
+}
+
 TEST(SingleFlight, AFollowerTakesOverFromALeaderWhoLeaves) {
   SingleFlight singleFlight;
   std::stop_source left;

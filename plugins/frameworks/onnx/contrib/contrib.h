@@ -40,12 +40,4 @@ inline Value toChannelsFirst(Value x) {
 }
 inline Value toChannelsLast(Value x) { return permute(x, ir::withAxisAt(x.rank(), 1, x.rank() - 1)); }
 
-void addContribActivations(Operators& table);
-void addContribAttention(Operators& table);
-void addContribExperts(Operators& table);
-void addContribGroupQueryAttention(Operators& table);
-void addContribLayers(Operators& table);
-void addContribNormalizations(Operators& table);
-void addContribQuantization(Operators& table);
-
 }  // namespace sol::onnx

@@ -95,8 +95,6 @@ Value updateCache(Call& c) {
 }  // namespace
 
 void addIndexing(Operators& table) {
-  addRegions(table);
-  addSuppression(table);
   table.define("Gather", [](Call& c) { return taken(c, c.raw(0), c.axis("axis", c.raw(0).rank(), 0), c[1]); });
   table.define("GatherElements", [](Call& c) { return gather(c.raw(0), elementsAt(c)); });
   table.define("GatherND", [](Call& c) {

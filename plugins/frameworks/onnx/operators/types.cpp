@@ -107,8 +107,6 @@ std::optional<std::pair<double, double>> boundsOf(const std::string& type) {
 }
 
 void addTypes(Operators& table) {
-  addGguf(table);
-  addPacking(table);
   table.define("Cast", [](Call& c) { return convert(c, c.text("to")); });
   table.define("CastLike", [](Call& c) { return convert(c, c.text("to", std::string(nameOf(c.raw(1).dtype())))); },
                {.looks = {1}});

@@ -25,6 +25,14 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
 
 
 def ort_value(array: Array) -> OrtValue:
+    """A copy that owns its memory. An array from ONNX Runtime's `numpy()` would outlive memory that was only lent."""
+    value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), protobuf.number_of(array.dtype))
+    _write("", array, value)
+    return value
+
+
+def _sharing(array: Array) -> OrtValue:
+    """For memory that the caller keeps alive."""
     if array.dtype.isbuiltin == 1:
         return OrtValue.ortvalue_from_numpy(array)
     bits = array.view(f"u{array.itemsize}")
@@ -113,7 +121,11 @@ class IOBinding(runtime.base_for("IOBinding")):  # type: ignore[misc]
         self._sol.outputs[name], self._sol.results = ortvalue, None
 
     def get_outputs(self) -> list[OrtValue]:
-        return [ort_value(x) if isinstance(x, np.ndarray) else x for x in self._sol.latest_results()]
+        bound = set(map(id, self._sol.outputs.values()))
+        return [
+            (_sharing if id(x) in bound else ort_value)(x) if isinstance(x, np.ndarray) else x
+            for x in self._sol.latest_results()
+        ]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [(x.numpy() if isinstance(x, OrtValue) else x).copy() for x in self._sol.latest_results()]
