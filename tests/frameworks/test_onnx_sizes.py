@@ -3,10 +3,12 @@
 import numpy as np
 import onnx
 import pytest
+import torch
+import torch.nn.functional as F
 from onnx import helper
 
 import sol
-from harness import assert_close, counting, requests
+from harness import Lambda, assert_close, counting, requests
 from onnx_models import in_onnx_runtime, model_of, node
 
 RANDOM = np.random.default_rng(0)
@@ -107,13 +109,33 @@ def test_a_negative_size_is_divided_as_an_integer(op):
         node("Slice", "x zero end", "y"),
     ]
     model = model_of(nodes, {"x": ["n"]}, {"y": None}, {"four": np.array([4]), "zero": np.array([0])})
-    plans_for(model, [[normal(n)] for n in (9, 14, 3)])
+    assert plans_for(model, [[normal(n)] for n in (9, 14, 7, 23)]) == 1
 
 
 def test_a_slice_between_the_ends_of_the_integers():
     weights = {"first": np.array([-(2**63)]), "last": np.array([2**63 - 1])}
     model = model_of([node("Slice", "x first last", "y")], {"x": ["n"]}, {"y": None}, weights)
     assert plans_for(model, [[normal(n)] for n in (9, 3)]) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "most"),
+    [
+        (lambda x: F.pad(x, (0, -x.shape[3] % 8, 0, -x.shape[2] % 8)), 4),
+        (lambda x: F.pad(x, (0, -x.shape[3] % 8, 0, 0), mode="reflect"), 2),
+        (lambda x: F.pad(x, (0, (8 - x.shape[3] % 8) % 8)).unflatten(3, (-1, 8)), 1),
+        (lambda x: x.roll(3, 3).flip(2), 1),
+        (lambda x: F.interpolate(x, (12, 12), mode="bilinear", antialias=True), 4),
+        (lambda x: F.scaled_dot_product_attention(x, x, x), 1),
+    ],
+    ids=["pad", "reflect", "windows", "roll", "antialias", "attention"],
+)
+@pytest.mark.slow
+def test_what_pytorch_exports(function, most):
+    sizes = {"args": ({2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC},)}
+    module = Lambda(lambda self, x: function(x)).eval()
+    model = torch.onnx.export(module, (torch.randn(1, 2, 21, 30),), dynamic_shapes=sizes, verbose=False).model_proto
+    assert plans_for(model, images(*[(n, 61 - n) for n in range(13, 48)])) <= most
 
 
 def test_an_image_is_fitted_into_a_square():

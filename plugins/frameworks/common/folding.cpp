@@ -54,16 +54,38 @@ bool Folding::knows(Value x) {
   return knowable_[x.id];
 }
 
+// An operand that has yet to be folded. A division that rounds down asks whether the signs differ and the remainder is
+// not 0. The second answer would tie a plan to some remainders, so such a conjunction ends at a first that is false.
+std::optional<NodeId> Folding::nextOperand(NodeId id) {
+  const Node& node = graph_[id];
+  const auto isInequality = [&](NodeId x) {
+    return graph_[x].op == Op::Not && graph_[graph_[x].operands[0]].op == Op::Equal;
+  };
+  const auto isFalse = [](const Element& element) { return element.integer == 0; };
+  std::vector<NodeId> operands = node.operands;
+  if (node.op == Op::And && isInequality(operands.front())) std::swap(operands.front(), operands.back());
+  for (const NodeId operand : operands) {
+    const auto found = elements_.find(operand);
+    if (found == elements_.end()) return operand;
+    if (node.op != Op::And || !std::ranges::all_of(found->second, isFalse)) continue;
+    elements_[id] = found->second;
+    break;
+  }
+  return std::nullopt;
+}
+
 const Elements& Folding::of(Value x) {
   require(knows(x), "it needs the contents of a tensor that is not known before the network runs");
-  std::set<NodeId> missing;
   for (std::vector<NodeId> open{x.id}; !open.empty();) {
     const NodeId id = open.back();
+    const std::optional<NodeId> missing = elements_.contains(id) ? std::nullopt : nextOperand(id);
+    if (missing) {
+      open.push_back(*missing);
+      continue;
+    }
+    if (!elements_.contains(id)) elements_[id] = evaluate(graph_[id]);
     open.pop_back();
-    if (!elements_.contains(id) && missing.insert(id).second)
-      open.insert(open.end(), graph_[id].operands.begin(), graph_[id].operands.end());
   }
-  for (const NodeId id : missing) elements_[id] = evaluate(graph_[id]);
   return elements_.at(x.id);
 }
 
@@ -149,6 +171,11 @@ std::optional<Size> Folding::apply(const Node& node, const Shape& operands) {
     const auto isHuge = [](const Size& s) { return s.offset() > kMaxElements || s.offset() < -kMaxElements; };
     return isHuge(x) || isHuge(y) ? sizes_.recorded(x) < sizes_.recorded(y) : sizes_.less(x, y);
   };
+  // Rounds towards zero. A shift, such as that of a roll, is seldom as long as the variable size that it wraps around.
+  const auto quotient = [&] {
+    const int64_t sign = less(a, 0) ? -1 : 1;
+    return !b.isConstant() && a.isConstant() && less(a * sign, b) ? 0 : a * sign / b * sign;
+  };
   switch (node.family() == Family::Reduction ? combinerOf(node.op) : node.op) {
     case Op::Cast: return node.type.dtype == DType::Bool ? truth(!sizes_.equal(a, 0)) : a;
     case Op::Neg: return a * -1;
@@ -156,8 +183,8 @@ std::optional<Size> Folding::apply(const Node& node, const Shape& operands) {
     case Op::Add: return a + b;
     case Op::Sub: return a - b;
     case Op::Mul: return a * b;
-    case Op::Div: return less(a, 0) || !less(0, b) ? std::nullopt : std::optional(a / b);
-    case Op::Rem: return less(a, 0) || !less(0, b) ? std::nullopt : std::optional(a % b);
+    case Op::Div: return less(0, b) ? std::optional(quotient()) : std::nullopt;
+    case Op::Rem: return less(0, b) ? std::optional(a - quotient() * b) : std::nullopt;
     case Op::Max: return less(a, b) ? b : a;
     case Op::Min: return less(b, a) ? b : a;
     case Op::Equal: return truth(sizes_.equal(a, b));

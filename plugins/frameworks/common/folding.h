@@ -32,6 +32,7 @@ class Folding {
   std::optional<Fraction> fractionOf(Value x);
 
  private:
+  std::optional<ir::NodeId> nextOperand(ir::NodeId id);
   ir::Scalar fixed(const Element& element, DType dtype);
   ir::Tensor fixed(ir::NodeId id);
   Elements evaluate(const ir::Node& node);

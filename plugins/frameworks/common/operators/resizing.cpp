@@ -29,7 +29,7 @@ Value interpolated(Value x, int axis, Value positions, const Interpolation& how)
   Value total = number(positions, 0);
   for (int offset = 1 - static_cast<int>(support); offset <= support; ++offset) {
     const Value place = floor(positions) + offset;
-    Value weight = weightAt(abs(place - positions) / how.stretch, how);
+    Value weight = weightAt(abs(place - positions) / how.variableStretch.value_or(number(positions, how.stretch)), how);
     if (how.staysInside) weight = select(lessEqual(0, place) & less(place, size), weight, 0);
     taps.emplace_back(place, weight);
     total = total + weight;

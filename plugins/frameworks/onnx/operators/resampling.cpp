@@ -78,6 +78,20 @@ Value positionsOf(Call& c, const Change& change, const std::string& mode) {
   return select(equal(to, 1), span * 0.5, place * span / (to - 1)) + (from - 1) * change.start;
 }
 
+// For antialiasing. A ratio of variable sizes gets the taps of the next power of 2, so that few plans serve all ratios.
+void widen(Call& c, Interpolation& how, const Change& change) {
+  const Size& from = c[0].shape()[change.axis];
+  how.variableStretch.reset();
+  if (change.scale.node().op == Op::Constant || (from.isConstant() && change.size.isConstant())) {
+    how.stretch = std::max(1 / c.folding.realsOf(change.scale).front(), 1.0);
+    return;
+  }
+  int64_t bound = 1;
+  while (c.sizes.recorded(change.size) > 0 && c.sizes.less(change.size * bound, from)) bound *= 2;
+  how.stretch = static_cast<double>(bound);
+  how.variableStretch = larger(1 / change.scale, 1);
+}
+
 Value resize(Call& c) {
   const std::string filter = c.choice("mode", "nearest linear bilinear cubic");
   const std::string mode = c.version < 11
@@ -96,7 +110,7 @@ Value resize(Call& c) {
   for (const Change& change : withoutIdle(c, changesOf(c, crops), shifts, filter == "nearest" || crops)) {
     const Value at = positionsOf(c, change, mode);
     const Value last = c.count(x.shape()[change.axis] - 1, DType::F32);
-    if (smooths) how.stretch = std::max(1 / c.folding.realsOf(change.scale).front(), 1.0);
+    if (smooths) widen(c, how, change);
     // Before opset 11, growing rounds down and shrinking rounds up.
     const Value nearest = c.version < 11                     ? select(less(change.scale, 1), ceiling(at), floor(at))
                           : rounding == "floor"              ? floor(at)
