@@ -115,6 +115,7 @@ def test_tuning_passes_over_cards_that_are_hidden_taken_excluded_or_different(sp
     assert ("untuned, because every such GPU is in use, full or in exclusive mode" in seen["log"]) != spare
 
 
+@pytest.mark.alone  # On a busy machine the record is provisional, and is not exported.
 def test_trials_are_timed_by_events_and_large_results_are_compared_on_the_card(site, tmp_path):
     body = """
         sol.config["autotuning"], sol.config["autotuning::budget"] = True, 60
