@@ -1,15 +1,14 @@
 """Whole models beside ONNX Runtime."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
 import torch
 
+import onnx_files
 import sol
-from harness import Lambda, assert_close, counting, requests
-from onnx_models import in_onnx_runtime
+from harness import Lambda, assert_close, counting
+from onnx_models import in_onnx_runtime, plans_for
 
 pytestmark = pytest.mark.full
 RANDOM = np.random.default_rng(0)
@@ -34,14 +33,6 @@ def exported(model, example, axes, dynamo, path):
     return path
 
 
-def assert_one_compile_matches(path, calls):
-    ours, theirs = sol.optimize(path), in_onnx_runtime(path)
-    with counting() as added:
-        for inputs in calls:
-            assert_close(ours(*inputs), theirs(*inputs))
-    assert requests(added) == 1
-
-
 def tokens():
     return [RANDOM.integers(1000, 30000, shape) for shape in ((1, 9), (3, 40), (2, 1), (5, 17))]
 
@@ -49,7 +40,7 @@ def tokens():
 def test_minilm():
     masks = [(np.arange(x.shape[1]) <= 7 * np.arange(len(x))[:, None] + 3).astype(np.int64) for x in tokens()]
     calls = [(x, mask, x % 2) for x, mask in zip(tokens(), masks, strict=True)]
-    assert_one_compile_matches(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), calls)
+    assert plans_for(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), calls) == 1
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
@@ -57,26 +48,21 @@ def test_minilm():
 def test_classifiers_from_both_exporters(name, dynamo, tmp_path):
     model = Lambda(lambda self, x: self.inner(x).logits, inner=pretrained("AutoModelForImageClassification", name))
     path = exported(model, torch.randn(2, 3, 224, 224), [0], dynamo, tmp_path / "m.onnx")
-    assert_one_compile_matches(path, [[RANDOM.normal(size=(n, 3, 224, 224)).astype("f")] for n in (1, 3, 2)])
+    assert plans_for(path, [[RANDOM.normal(size=(n, 3, 224, 224)).astype("f")] for n in (1, 3, 2)]) == 1
 
 
 def test_gpt2(tmp_path):
     inner = pretrained("AutoModelForCausalLM", "openai-community/gpt2")
     model = Lambda(lambda self, x: self.inner(x, use_cache=False).logits, inner=inner)
     path = exported(model, torch.ones(2, 5, dtype=torch.long), [0, 1], True, tmp_path / "m.onnx")
-    assert_one_compile_matches(path, [[x] for x in tokens()])
+    assert plans_for(path, [[x] for x in tokens()]) == 1
 
 
 def test_a_piper_voice_speaks():
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    path = download("rhasspy/piper-voices", name)
-    with open(download("rhasspy/piper-voices", name + ".json")) as file:
-        numbers = json.load(file)["phoneme_id_map"]
+    path = onnx_files.piper()
     ours, theirs = sol.optimize(path), in_onnx_runtime(onnx.load(path))
-    for phonemes in ("həlˈoʊ wˈɜːld.", "ðɪs ɪz ɐ tˈɛst ʌv ðə vˈɔɪs."):  # noqa: RUF001
-        ids = np.array([[numbers[each][0] for each in "^_" + "_".join(phonemes) + "_$"]])
-        length = np.array(ids.shape[1:])
-        without_noise = np.float32([0, 1, 0])
+    for phonemes in list(onnx_files.SENTENCES.values())[1:]:
+        ids, length, without_noise = onnx_files.piper_feed(phonemes).values()
         assert_close(ours(ids, length, without_noise), theirs(ids, length, without_noise), 1e-3)
         sound = ours(ids, length, np.float32([0.667, 1, 0.8]))
         assert 0.5 < sound.size / 22050 < 4 and 0.01 < sound.std() < 0.5

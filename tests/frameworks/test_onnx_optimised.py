@@ -10,7 +10,7 @@ import torch
 
 import sol
 from harness import assert_close, counting, full, requests
-from onnx_models import in_onnx_runtime
+from onnx_models import in_onnx_runtime, plans_for
 
 pytestmark = pytest.mark.slow
 SMALL = {"vocab_size": 600, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -43,14 +43,6 @@ def saved_by_onnx_runtime(path):
     return options.optimized_model_filepath
 
 
-def assert_one_plan_matches(path, calls):
-    ours, theirs = sol.optimize(path), in_onnx_runtime(path)
-    with counting() as added:
-        for inputs in calls:
-            assert_close(ours(*inputs), theirs(*inputs))
-    assert requests(added) == 1
-
-
 def sentences():
     for batch, length in (2, 9), (1, 40), (3, 1), (4, 17):
         ids = np.random.default_rng(0).integers(100, 600, (batch, length))
@@ -66,7 +58,7 @@ def test_bert_from_the_transformer_optimizer(name, tmp_path):
     path, layers = fuse(export_bert(bert, tmp_path / "m.onnx"), bert.config), bert.config.num_hidden_layers
     fused = {"EmbedLayerNormalization": 1, "Attention": layers, "BiasGelu": layers}
     assert contrib_operators(path) == fused | {"SkipLayerNormalization": 2 * layers}
-    assert_one_plan_matches(path, sentences())
+    assert plans_for(path, sentences()) == 1
 
 
 @pytest.mark.parametrize("name", [None, full("openai-community/gpt2")])
@@ -97,7 +89,7 @@ def test_bert_from_the_graph_optimizer(tmp_path):
 
     path = saved_by_onnx_runtime(export_bert(network("BertModel", None), tmp_path / "m.onnx"))
     assert {"BiasGelu", "FusedMatMul"} <= set(contrib_operators(path))
-    assert_one_plan_matches(path, sentences())
+    assert plans_for(path, sentences()) == 1
 
 
 def test_a_classifier_from_the_graph_optimizer(tmp_path):
@@ -108,4 +100,4 @@ def test_a_classifier_from_the_graph_optimizer(tmp_path):
     torch.onnx.export(model, (torch.randn(2, 3, 9, 9),), tmp_path / "m.onnx", **how)
     path = saved_by_onnx_runtime(tmp_path / "m.onnx")
     assert {"FusedConv", "FusedGemm", "QuickGelu"} <= set(contrib_operators(path))
-    assert_one_plan_matches(path, [[torch.randn(batch, 3, 9, 9).numpy()] for batch in (2, 1, 5)])
+    assert plans_for(path, [[torch.randn(batch, 3, 9, 9).numpy()] for batch in (2, 1, 5)]) == 1

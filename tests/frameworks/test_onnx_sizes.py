@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from onnx import helper
 
 import sol
-from harness import Lambda, assert_close, counting, requests
-from onnx_models import in_onnx_runtime, model_of, node
+from harness import Lambda, assert_close
+from onnx_models import model_of, node, plans_for
 
 RANDOM = np.random.default_rng(0)
 IMAGE = {"x": [1, 2, "h", "w"]}
@@ -18,15 +18,6 @@ FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 def normal(*shape):
     return RANDOM.normal(size=shape).astype("f")
-
-
-def plans_for(model, calls):
-    """Compares each call's results with ONNX Runtime's."""
-    ours, theirs = sol.optimize(model), in_onnx_runtime(model)
-    with counting() as added:
-        for inputs in calls:
-            assert_close(ours(*inputs), theirs(*inputs))
-    return requests(added)
 
 
 def images(*sizes):

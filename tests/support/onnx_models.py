@@ -4,6 +4,9 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
+import sol
+from harness import assert_close, counting, requests
+
 
 def node(op, inputs, outputs, **attributes):
     return helper.make_node(op, inputs.split(), outputs.split(), **attributes)
@@ -36,3 +39,12 @@ def in_onnx_runtime(model):
         return results[0] if len(results) == 1 else tuple(results)
 
     return run
+
+
+def plans_for(model, calls):
+    """How many plans these calls take. Each one's results are compared with ONNX Runtime's."""
+    ours, theirs = sol.optimize(model), in_onnx_runtime(model)
+    with counting() as added:
+        for inputs in calls:
+            assert_close(ours(*inputs), theirs(*inputs))
+    return requests(added)

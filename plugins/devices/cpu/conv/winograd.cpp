@@ -369,12 +369,8 @@ std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const
   return space.around(centre, search.reach);
 }
 
-std::string traitsOf(const Site& site, const ir::Search& search) {
-  return kChannelsLastGemm.traits(site, search) + " transformable";
-}
-
 }  // namespace
 
-extern constexpr KernelKind kWinograd{matches, lower, kBlockingKnobs, heuristic, candidates, traitsOf};
+extern constexpr KernelKind kWinograd{matches, lower, kBlockingKnobs, heuristic, candidates, transformableTraits};
 
 }  // namespace sol::cpu

@@ -24,5 +24,9 @@ Extents extentsOf(const Contraction& contraction, const Machine& machine, bool w
 Schedule channelsLastHeuristic(const Site& site, bool winograd);
 // With `inSquares`, the knob `winograd` stands for the method in two dimensions.
 BlockingSpace channelsLastSpace(const Site& site, const ir::Search& search, bool inSquares);
+// The tuning traits of a convolution for which either method may be chosen.
+inline std::string transformableTraits(const Site& site, const ir::Search& search) {
+  return kChannelsLastGemm.traits(site, search) + " transformable";
+}
 
 }  // namespace sol::cpu
