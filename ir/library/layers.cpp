@@ -84,6 +84,15 @@ Moments momentsFrom(Value origin, Value x, const Axes& axes) {
   return {middle, scaled / scale / scale, scale, scaled};
 }
 
+std::optional<NodeId> centredIn(const Graph& graph, const Node& sum) {
+  if (sum.op != Op::ReduceSum) return std::nullopt;
+  const Node& square = graph[sum.operands[0]];
+  if (square.op != Op::Mul || square.operands[0] != square.operands[1]) return std::nullopt;
+  const Node& scaled = graph[square.operands[0]];
+  if (scaled.op != Op::Mul || graph[scaled.operands[0]].op != Op::Sub) return std::nullopt;
+  return graph[scaled.operands[0]].operands[0];
+}
+
 Value normalized(Value x, Value epsilon, const Axes& axes) {
   const Moments moments = momentsOf(x, axes);
   return (x - moments.mean) * moments.inverseDeviation(epsilon);

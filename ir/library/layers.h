@@ -28,6 +28,8 @@ inline constexpr double kScaleOfFarRows = 0x1p-64;
 Moments momentsOf(Value x, const Axes& axes);
 // The same, measured from `origin`, which is one element of each row.
 Moments momentsFrom(Value origin, Value x, const Axes& axes);
+// The x of a sum of ((x - mean) * scale)^2, if the node is such a sum.
+std::optional<NodeId> centredIn(const Graph& graph, const Node& sum);
 // Op::Normalize in primitives, so that its gradient can reuse the intermediate results.
 Value normalized(Value x, Value epsilon, const Axes& axes);
 

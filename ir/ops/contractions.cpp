@@ -98,8 +98,11 @@ Value ofConv(const Pullback& p, size_t operand) {
   // A small filter offers little parallelism, so each image then gets a partial sum of its own. The partial sums take
   // no more memory than the output gradient does.
   Shape shape = p.in[1].shape();
-  const bool few = product(std::span(shape).subspan(1)).nominal() <= product(spatialSizes(p.gradient)).nominal();
-  const Size parts = few && groups == 1 ? p.result.shape()[0] : 1;
+  // Groups are parallel already, and have little arithmetic for each weight, so they take far more pixels.
+  constexpr int64_t kPixelsOfGroupedWeight = 16;
+  const int64_t fewest = product(std::span(shape).subspan(1)).nominal() * (groups == 1 ? 1 : kPixelsOfGroupedWeight);
+  const bool hasParts = fewest <= product(spatialSizes(p.gradient)).nominal() && (groups == 1 || !p.simt);
+  const Size parts = hasParts ? p.result.shape()[0] : 1;
   const Value sums = make(Op::ConvGradient, {p.in[0], p.gradient}, attributesOf(window, {parts, groups}), shape);
   if (parts == 1) return sums;
   shape.insert(shape.begin(), parts);
@@ -175,8 +178,7 @@ Value ofPoolMax(const Pullback& p, size_t /*operand*/) {
   const Shape& shape = p.result.shape();
   const Value place = make(Op::PoolPlace, {p.in[0]}, p.node.attributes, shape);
   const bool isPlain = product(window.dilations) == 1 && std::ranges::all_of(window.padding, provablyNonNegative);
-  if (p.simt && isPlain && product(overlapsOf(window)).constant() <= kMostOverlaps)
-    return gatheredFromWindows(p, window, place);
+  if (isPlain && product(overlapsOf(window)).constant() <= kMostOverlaps) return gatheredFromWindows(p, window, place);
   const auto count = [&](const Size& size) { return cast(extent(graph, size), DType::I32); };
   std::vector at{iota(graph, shape, 0), iota(graph, shape, 1)};
   for (size_t i = 0; i < window.extents.size(); ++i) {

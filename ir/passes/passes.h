@@ -99,6 +99,9 @@ Graph fuseVariances(const Graph& graph, const DeviceTraits& device);
 // Has a library's matmul write float32 if all that happens to its result is to be widened and returned.
 Graph widenLibraryResults(const Graph& graph);
 
+// For a CPU: makes two sums of each long one down a tensor's columns, the first of which reads memory in order.
+Graph splitColumnSums(const Graph& graph, const DeviceTraits& device);
+
 // Turns attention that is written out as two matmuls and a softmax into one operator. Rounding changes.
 Graph recognizeAttention(const Graph& graph);
 

@@ -33,12 +33,16 @@ bool roundsAttentionAsItsParts(const Precision& precision) {
 Plan lowerTraining(Graph graph, DeviceTraits device, LoweringOptions options) {
   if (device.simt) {
     graph = removeDeadCode(saveReluResults(sinkViews(graph)));
-  } else {
+  } else if (device.channelBlock > 0 &&
+             suitsChannelsLast(graph, device.channelBlock) == (options.layouts == Layouts::Other)) {
     device.channelBlock = 0;
   }
   options.frozen.clear();
   Stages stages = splitStages(differentiate(saveAttentionStatistics(hoistFromLoops(graph), device), device), device);
-  for (Graph& stage : stages.graphs) stage = optimize(stage, device, options);
+  for (Graph& stage : stages.graphs) {
+    if (!device.simt && device.channelBlock > 0) stage = splitColumnSums(stage, device);
+    stage = optimize(stage, device, options);
+  }
   for (Graph& stage : std::span(stages.graphs).subspan(1)) {
     if (device.simt) stage = removeDeadCode(widenLibraryResults(stage));
   }

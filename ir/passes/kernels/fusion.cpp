@@ -18,15 +18,17 @@ struct Use {
   NodeId kernel = kNoNode;
   // The nearest node on the way from the kernel's output that changes the coordinates, if any.
   NodeId via = kNoNode;
-  bool shared = false;   // Whether several kernels use it, or one kernel by several paths.
-  bool reread = false;   // Whether each element is read several times, as by a broadcast or a contraction.
-  bool moved = false;    // Whether any path changes the order of the elements.
-  bool isPart = false;   // Whether it is the part that an update writes, but for dimensions of size 1.
-  NodeId last = kernel;  // The last of the kernels that use it.
+  bool shared = false;      // Whether several kernels use it, or one kernel by several paths.
+  bool reread = false;      // Whether each element is read several times, as by a broadcast or a contraction.
+  bool moved = false;       // Whether any path changes the order of the elements.
+  bool isPart = false;      // Whether it is the part that an update writes, but for dimensions of size 1.
+  NodeId last = kernel;     // The last of the kernels that use it.
+  bool recomputed = false;  // Whether it would be computed for each of those reads, and not copied to the cache once.
 
   void add(const Use& other) {
     shared = shared || other.shared || (kernel != kNoNode && (kernel != other.kernel || via != other.via));
     reread = reread || other.reread;
+    recomputed = recomputed || other.recomputed;
     moved = moved || other.moved;
     isPart = other.isPart && kernel == kNoNode;
     last = std::max(last, other.last);
@@ -55,6 +57,13 @@ bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
   if (node.op == Op::Gather) return operand == 0;
   if (node.family() == Family::Scatter) return false;
   return graph[node.operands[operand]].type.rank() < node.type.rank() && node.op != Op::Reshape;
+}
+
+// Whether a CPU's channels-last kernel for the node computes each element of that operand only once or twice.
+bool readsNearlyOnce(const Graph& graph, const Node& node, size_t operand, const DeviceTraits& device) {
+  if (device.simt || device.channelBlock == 0) return false;
+  if (node.op == Op::ConvGradient || node.op == Op::PoolMax || node.op == Op::PoolPlace) return true;
+  return node.op == Op::Conv && operand == 0 && graph[node.operands[1]].type.shape[1] != 1;
 }
 
 // The operators that each node takes to compute from constants and coordinates alone, or more than kFreeOperators.
@@ -93,6 +102,39 @@ std::vector<bool> cheapToRepeat(const Graph& graph) {
     if (tensors.size() != 1 || ++cost[id] > kMostOperators || std::ranges::count(kPlain, node.op) == 0) continue;
     source[id] = *tensors.begin();
     cheap[id] = graph[source[id]].op == Op::Input || users[source[id]] > 2;
+  }
+  return cheap;
+}
+
+// The same in a CPU's channels-last layout, with the gradients of a ReLU that follows a batch norm. All kernels that
+// read such a gradient read the norm's input too, and so have its mask for nothing. The phases of a strided
+// convolution's gradient are then interleaved by those kernels.
+std::vector<bool> cheapToRepeatWithMasks(const Graph& graph) {
+  std::vector<bool> cheap = cheapToRepeat(graph);
+  const auto comesFromNorm = [&](NodeId id) {
+    while (cheap[id] && graph[id].op != Op::Sub) {
+      const auto next = std::ranges::find_if(graph[id].operands, [&](NodeId operand) { return cheap[operand]; });
+      if (next == graph[id].operands.end()) return false;
+      id = *next;
+    }
+    return cheap[id] && graph[graph[id].operands[1]].op == Op::Broadcast;
+  };
+  const std::function<bool(NodeId)> repeatInterleaving = [&](NodeId id) {
+    if (graph[id].op != Op::Reshape || graph[graph[id].operands[0]].op != Op::Concat) return false;
+    const NodeId whole = graph[id].operands[0];
+    const Node& concat = graph[whole];
+    if (axisOf(concat) < 3 || concat.type.shape[axisOf(concat)] != std::ssize(concat.operands)) return false;
+    cheap[whole] = true;
+    std::ranges::for_each(concat.operands, repeatInterleaving);
+    return true;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op != Op::Select || cheap[id] || !comesFromNorm(node.operands[0])) continue;
+    const auto isConstant = [&](size_t side) { return graph[node.operands[side]].op == Op::Constant; };
+    if (isConstant(1) == isConstant(2)) continue;
+    const NodeId gradient = node.operands[isConstant(1) ? 2 : 1];
+    cheap[id] = isAnchor(graph[gradient]) || graph[gradient].op == Op::Input || repeatInterleaving(gradient);
   }
   return cheap;
 }
@@ -161,7 +203,9 @@ class Fusion {
         device_(device),
         cost_(costWithoutMemory(graph, device.simt)),
         epilogue_(epilogues(graph)),
-        cheap_(device.simt ? cheapToRepeatOnSimt(graph) : cheapToRepeat(graph)),
+        cheap_(device.simt               ? cheapToRepeatOnSimt(graph)
+               : device.channelBlock > 0 ? cheapToRepeatWithMasks(graph)
+                                         : cheapToRepeat(graph)),
         frozen_(frozenNodes(graph, frozen)),
         walks_(graph),
         overwriter_(graph.size(), kNoNode),
@@ -230,7 +274,9 @@ class Fusion {
     use.isPart = node.op == Op::Update ? operand == 1 : (use.isPart || storesVector) && squeezing;
     if (!isElementwise && !use.isPart) use.via = id;
     use.moved = use.moved || !(isElementwise || squeezing || use.isPart);
-    use.reread = use.reread || readsRepeatedly(graph_, node, operand);
+    const bool repeats = readsRepeatedly(graph_, node, operand);
+    use.reread = use.reread || repeats;
+    use.recomputed = use.recomputed || (repeats && !readsNearlyOnce(graph_, node, operand, device_));
     return use;
   }
 
@@ -276,7 +322,7 @@ class Fusion {
     // Scaled weights are scaled again by each step of prepacking that reads them, rather than stored once more.
     if (frozen_[id] && node.op == Op::Mul && !epilogue_[id] && !use.reread && kernel.operators < device_.fusionLimit)
       return Cut::None;
-    if (cheap_[id]) return use.reread ? Cut::Reread : Cut::None;
+    if (cheap_[id]) return use.recomputed ? Cut::Reread : Cut::None;
     if (costsNothing(graph_, node) || roundsWeights(graph_, node, device_) || cost_[id] <= kFreeOperators)
       return Cut::None;
     if (use.shared) return Cut::Shared;

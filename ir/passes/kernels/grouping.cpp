@@ -104,7 +104,10 @@ class Grouping {
     const bool isShort = provablyLess(length, (simt ? kShortRowOfWorkgroup : kShortRow) + 1);
     const bool hasTasks = provablyNonNegative(product(rows.reduced()) - fewest) || isShort;
     rows.areColumns = simt && !liesAlong && !order.empty() && node.type.shape != rows.shape;
-    own.isClosed = own.isClosed || fewest == 0 || !(rows.areColumns || (liesAlong && hasTasks)) || own.hasUpdate;
+    // On a CPU, a vector of short columns stays in the cache as a row does.
+    const bool staysInCache =
+        liesAlong ? hasTasks : !simt && fused_.device.channelBlock > 0 && length.nominal() <= kShortRow;
+    own.isClosed = own.isClosed || fewest == 0 || !(rows.areColumns || staysInCache) || own.hasUpdate;
     own.rows = rows;
     own.orders.emplace(rows.shape, order);
     own.reducedTypes = {node.type.dtype};
@@ -224,6 +227,12 @@ class Grouping {
     const bool isVector = fused_.device.simt && !own.rows && elements.isConstant() && elements.constant() <= kShortRow;
     std::erase_if(partners, [&](int number) { return isFar(number) && !(isVector && groups_[number].rows); });
     std::ranges::sort(partners, std::greater(), [&](int number) { return groups_[number].position; });
+    // A value for each row belongs with the reduction that it comes from, since that row's next one may need it.
+    std::ranges::stable_partition(partners, [&](int number) {
+      const std::optional<Rows>& rows = groups_[number].rows;
+      return !fused_.device.simt && !own.rows && producers.contains(number) && rows &&
+             own.orders.contains(rows->reduced());
+    });
     // After those come the groups that it would only save a launch to join.
     if (!own.isSmall && !(own.rows && own.rows->areColumns)) return partners;
     const auto count = static_cast<int>(groups_.size());

@@ -110,7 +110,9 @@ Choice choose(const Graph& graph, const Node& node, const std::vector<Choice>& c
     return {throughReshape(graph[node.operands[0]].type.shape, first.order, node.type.shape), first.reason};
   }
   if (node.op == Op::Pad && first.reason != Reason::None) {
-    return {withUnitAxesSettled(graph[node.operands[0]].type.shape, first.order, device.simt), first.reason};
+    return {
+        withUnitAxesSettled(graph[node.operands[0]].type.shape, first.order, device.simt || device.channelBlock > 0),
+        first.reason};
   }
   if (node.op == Op::Permute) {
     const Axes renamed = inverse(axesOf(node));

@@ -7,16 +7,6 @@
 namespace sol::ir {
 namespace {
 
-// The x of a sum of ((x - mean) * scale)^2.
-std::optional<NodeId> centredIn(const Graph& graph, const Node& sum) {
-  if (sum.op != Op::ReduceSum) return std::nullopt;
-  const Node& square = graph[sum.operands[0]];
-  if (square.op != Op::Mul || square.operands[0] != square.operands[1]) return std::nullopt;
-  const Node& scaled = graph[square.operands[0]];
-  if (scaled.op != Op::Mul || graph[scaled.operands[0]].op != Op::Sub) return std::nullopt;
-  return graph[scaled.operands[0]].operands[0];
-}
-
 bool reducesColumns(const Node& sum, const Shape& shape, Axes order) {
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   return !order.empty() && std::ranges::count(sum.attributes, Size(order.back())) == 0;

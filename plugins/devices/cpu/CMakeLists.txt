@@ -1,4 +1,4 @@
-sol_glob(sources attention/*.cpp conv/*.cpp gemm/*.cpp generic/*.cpp)
+sol_glob(sources attention/*.cpp conv/*.cpp gemm/*.cpp generic/*.cpp gradient/*.cpp)
 sol_library(sol_cpu_loops ${sources} kinds.cpp lowering/summation.cpp lowering/sweep.cpp)
 target_link_libraries(sol_cpu_loops PUBLIC sol_ir)
 

@@ -7,14 +7,15 @@
 namespace sol::cpu {
 
 // Each is defined at the end of its own file.
-extern const KernelKind kRows, kSort, kScan, kScatter, kAttention, kPartialAttention, kAttentionGradient, kDepthwise,
-    kNarrowGradient, kFewFilters, kWinograd, kWinograd1d, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm,
-    kTranspose, kMap;
+extern const KernelKind kColumns, kRows, kSort, kScan, kScatter, kAttention, kPartialAttention, kAttentionGradient,
+    kDepthwise, kDepthwiseGradient, kDenseGradient, kNarrowGradient, kFewFilters, kWinograd, kWinograd1d, kGroupedGemm,
+    kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
 
 namespace {
 
 // A kernel gets the first that matches it.
-constexpr std::array kKinds{&kRows,
+constexpr std::array kKinds{&kColumns,
+                            &kRows,
                             &kSort,
                             &kScan,
                             &kScatter,
@@ -22,6 +23,8 @@ constexpr std::array kKinds{&kRows,
                             &kPartialAttention,
                             &kAttentionGradient,
                             &kDepthwise,
+                            &kDepthwiseGradient,
+                            &kDenseGradient,
                             &kNarrowGradient,
                             &kFewFilters,
                             &kWinograd,

@@ -23,35 +23,12 @@
 namespace sol::cpu {
 namespace {
 
-constexpr int kSide = 6;
-constexpr int kPoints = kSide * kSide;
-// These points round less than 1 and 2 would.
-constexpr std::array kPairs{0.625, 1.5};
-constexpr WinogradPoints kTransforms{kPairs};
 // An output is computed directly if its tile's magnitude is more than this many times its window's. A magnitude is a
 // sum of absolute values over all channels, so in a uniform image the ratio is 4 at most.
 constexpr double kMostContrast = 64;
 
-Line evaluated(const Line& taps) { return kTransforms.evaluated(taps); }
-Line spread(const Line& x) { return kTransforms.spread(x); }
-
-// Applies `transform` down the columns of a square and then along its rows.
-void bothWays(int side, const std::function<Value(int y, int x)>& source,
-              const std::function<Line(const Line&)>& transform,
-              const std::function<void(int y, int x, Value value)>& sink) {
-  std::vector<Line> columns;
-  for (int x = 0; x < side; ++x) {
-    Line column;
-    for (int y = 0; y < side; ++y) column.push_back(source(y, x));
-    columns.push_back(transform(column));
-  }
-  for (int y = 0; y < std::ssize(columns.front()); ++y) {
-    Line row;
-    for (const Line& column : columns) row.push_back(column[y]);
-    row = transform(row);
-    for (int x = 0; x < std::ssize(row); ++x) sink(y, x, row[x]);
-  }
-}
+Line evaluated(const Line& taps) { return kTileTransforms.evaluated(taps); }
+Line spread(const Line& x) { return kTileTransforms.spread(x); }
 
 class Winograd {
  public:
@@ -65,19 +42,19 @@ class Winograd {
         lanes_(site.machine.isa.lanes),
         width_(vectors_ * lanes_),
         taps_(static_cast<int>(c_.taps().front().constant())),
-        outputs_(kSide + 1 - taps_),
+        outputs_(kTileSide + 1 - taps_),
         tiles_{out_[0], ceilDiv(out_[2], outputs_), ceilDiv(out_[3], outputs_)},
         blockChannels_(
-            channelsOfBlock(c_.channels(), c_.taps(), int64_t{schedule.depth} * taps_ * taps_ / kPoints, lanes_)),
+            channelsOfBlock(c_.channels(), c_.taps(), int64_t{schedule.depth} * taps_ * taps_ / kTilePoints, lanes_)),
         blocksOfK_(ceilDiv(c_.channels(), blockChannels_)),
         weights_(c_, lanes_, {}, vectors_, blockChannels_) {
     // A block's products at all points take `blockKiB`.
-    const int64_t blockTiles = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / (kPoints * width_), 1);
+    const int64_t blockTiles = std::max<int64_t>(int64_t{schedule.blockKiB} * 256 / (kTilePoints * width_), 1);
     division_ = divide(b, site.machine,
                        {.batches = 1,
                         .pixels = product(tiles_),
                         .panels = ceilDiv(c_.n(), width_),
-                        .work = product(tiles_) * kPoints * c_.channels() * ceilDiv(c_.n(), lanes_),
+                        .work = product(tiles_) * kTilePoints * c_.channels() * ceilDiv(c_.n(), lanes_),
                         .granule = rows_,
                         .share = schedule.share,
                         .block = blockTiles});
@@ -88,10 +65,10 @@ class Winograd {
     productStride_ = odd(most * width_);
     inputStride_ = odd(most * inputLine_);
     filters_ = weights_.scratchFloats();
-    products_ = filters_ + kPoints * filterStride_;
-    results_ = products_ + kPoints * productStride_;
+    products_ = filters_ + kTilePoints * filterStride_;
+    results_ = products_ + kTilePoints * productStride_;
     magnitudes_ = results_ + outputs_ * outputs_ * lanes_;
-    inputs_ = magnitudes_ + ir::ceilDiv(most * (kPoints + 1), lanes_) * lanes_;
+    inputs_ = magnitudes_ + ir::ceilDiv(most * (kTilePoints + 1), lanes_) * lanes_;
   }
 
   Grid emit() {
@@ -99,7 +76,7 @@ class Winograd {
     b_.loop(count, [&](const Size& tile) { transformInput(tile); });
     // Leftovers in the last rows could be subnormal, which is slow.
     b_.loop(count, b_.name(ceilDiv(count, rows_) * rows_), 1, [&](const Size& tile) {
-      b_.loop(kPoints, [&](const Size& point) {
+      b_.loop(kTilePoints, [&](const Size& point) {
         b_.loop(0, inputLine_, lanes_, [&](const Size& channel) {
           storeScratch(b_, inputAt(point, tile, channel), splat(b_.real(0), lanes_));
         });
@@ -112,7 +89,7 @@ class Winograd {
         b_.loop(vectors, [&](const Size& vector) { transformOutput(tile, panel, vector); });
       });
     });
-    return {division_.tasks, inputs_ + kPoints * inputStride_};
+    return {division_.tasks, inputs_ + kTilePoints * inputStride_};
   }
 
  private:
@@ -127,8 +104,8 @@ class Winograd {
   }
 
   // Each tile has a magnitude for each of its pixels, and then the least magnitude that a window may have.
-  Size magnitudeAt(const Size& tile, const Size& pixel) const { return magnitudes_ + tile * (kPoints + 1) + pixel; }
-  Size leastMagnitudeAt(const Size& tile) const { return magnitudeAt(tile, kPoints); }
+  Size magnitudeAt(const Size& tile, const Size& pixel) const { return magnitudes_ + tile * (kTilePoints + 1) + pixel; }
+  Size leastMagnitudeAt(const Size& tile) const { return magnitudeAt(tile, kTilePoints); }
 
   void transformInput(const Size& tile) {
     const NodeId input = c_.node().operands[0];
@@ -155,15 +132,16 @@ class Winograd {
         const auto source = [&](int y, int x) {
           const Value value = pixel(channel, y, x, lanes, checked);
           column = y == 0 ? compute(Op::Abs, {value}) : column + compute(Op::Abs, {value});
-          if (y == kSide - 1) b_.assign(whole, b_.read(whole) + column);
+          if (y == kTileSide - 1) b_.assign(whole, b_.read(whole) + column);
           return value;
         };
-        bothWays(kSide, source, spread,
-                 [&](int y, int x, Value value) { storeScratch(b_, inputAt(y * kSide + x, tile, first), value); });
+        bothWays(kTileSide, source, spread,
+                 [&](int y, int x, Value value) { storeScratch(b_, inputAt(y * kTileSide + x, tile, first), value); });
       });
     };
     b_.branch(
-        within(top, kSide, in[2]) & within(left, kSide, in[3]), [&] { channels(false); }, [&] { channels(true); });
+        within(top, kTileSide, in[2]) & within(left, kTileSide, in[3]), [&] { channels(false); },
+        [&] { channels(true); });
 
     measure(tile, horizontal(Op::Add, b_.read(whole)), [&](const Size& y, const Size& x) {
       const Value sum = b_.variable(splat(b_.real(0), lanes_));
@@ -184,7 +162,8 @@ class Winograd {
     // Every window has one of the four pixels in the middle.
     b_.loop(4, [&](const Size& i) { require(compute(Op::LessEqual, {least, magnitude(i / 2 + 2, i % 2 + 2)})); });
     b_.branch(b_.read(isEven), {}, [&] {
-      b_.loop(kPoints, [&](const Size& i) { storeScratch(b_, magnitudeAt(tile, i), magnitude(i / kSide, i % kSide)); });
+      b_.loop(kTilePoints,
+              [&](const Size& i) { storeScratch(b_, magnitudeAt(tile, i), magnitude(i / kTileSide, i % kTileSide)); });
       b_.assign(isEven, b_.integer(DType::Bool, 1));
       forEachOutput(tile, [&](const Size& y, const Size& x) {
         require(compute(Op::LessEqual, {least, windowMagnitude(tile, y, x)}));
@@ -196,7 +175,7 @@ class Winograd {
   Value windowMagnitude(const Size& tile, const Size& y, const Size& x) {
     Value sum = b_.real(0);
     for (int tap = 0; tap < taps_ * taps_; ++tap)
-      sum = sum + loadScratch(b_, magnitudeAt(tile, (y + tap / taps_) * kSide + x + tap % taps_), 1);
+      sum = sum + loadScratch(b_, magnitudeAt(tile, (y + tap / taps_) * kTileSide + x + tap % taps_), 1);
     return sum;
   }
 
@@ -223,16 +202,20 @@ class Winograd {
       b_.loop(channels, [&](const Size& channel) {
         const Size slot = filters_ + (vector * blockChannels_ + channel) * lanes_;
         bothWays(
-            taps_, [&](int y, int x) { return read(channel, {y, x}); }, evaluated,
-            [&](int y, int x, Value value) { storeScratch(b_, slot + (y * kSide + x) * filterStride_, value); });
+            taps_,
+            [&](int y, int x) {
+              return read(channel, {y, x});
+            },
+            evaluated,
+            [&](int y, int x, Value value) { storeScratch(b_, slot + (y * kTileSide + x) * filterStride_, value); });
       });
     });
 
     const auto [nextPanel, nextBlockOfK] = division_.after(b_, panel, 1, blockOfK, blocksOfK_);
     const PackedB::CacheBlock next{0, nextPanel * vectors_, nextBlockOfK * blockChannels_};
-    const auto lines =
-        static_cast<int>(std::ceil(weights_.linesPerChannel(vectors_) * static_cast<double>(blockChannels_) / kPoints));
-    b_.loop(kPoints, [&](const Size& point) {
+    const auto lines = static_cast<int>(
+        std::ceil(weights_.linesPerChannel(vectors_) * static_cast<double>(blockChannels_) / kTilePoints));
+    b_.loop(kTilePoints, [&](const Size& point) {
       b_.loop(0, count, rows_, [&](const Size& first) {
         Microkernel tile{.rows = rows_, .vectors = vectors_, .lanes = lanes_, .steps = channels, .width = width_};
         tile.result = products_ + point * productStride_ + first * width_;
@@ -258,8 +241,8 @@ class Winograd {
     const auto resultAt = [&](const Size& y, const Size& x) { return results_ + (y * outputs_ + x) * lanes_; };
     std::optional<Value> total;
     bothWays(
-        kSide, [&](int y, int x) { return loadScratch(b_, slot + (y * kSide + x) * productStride_, lanes_); },
-        [&](const Line& products) { return kTransforms.interpolated(products, outputs_); },
+        kTileSide, [&](int y, int x) { return loadScratch(b_, slot + (y * kTileSide + x) * productStride_, lanes_); },
+        [&](const Line& products) { return kTileTransforms.interpolated(products, outputs_); },
         [&](int y, int x, Value value) {
           storeScratch(b_, resultAt(y, x), value);
           total = total ? *total + value : value;
@@ -323,31 +306,19 @@ class Winograd {
   Size inputLine_;
 };
 
-// The knob `winograd` chooses between this method and the channels-last GEMM.
-Grid lower(Builder& b, const Site& site, const Schedule& schedule) {
-  return schedule.winograd != 0 ? Winograd(b, site, schedule).emit() : kChannelsLastGemm.lower(b, site, schedule);
-}
-
 bool matches(const Site& site) {
-  constexpr int64_t kFewestChannels = 32;
-  const Node& node = site.node();
-  if (!site.machine.mayTransform || node.op != Op::Conv || node.type.rank() != 4 || node.type.dtype != DType::F32)
-    return false;
+  if (site.node().op != Op::Conv) return false;
   const Contraction contraction(site);
-  const ir::Window window = windowOf(site.kernel, node);
-  const bool suitsWindow = (window.extents == Shape{3, 3} || window.extents == Shape{5, 5}) &&
-                           window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};
-  const bool suitsChannels = contraction.batches() == 1 && contraction.channels().isConstant() &&
-                             contraction.channels().constant() >= kFewestChannels;
-  return suitsWindow && suitsChannels && Words(contraction, site.machine).together == 1 &&
-         kChannelsLastGemm.matches(site);
+  return suitsSquareTiles(site, contraction.channels()) && contraction.batches() == 1 &&
+         Words(contraction, site.machine).together == 1 && kChannelsLastGemm.matches(site);
 }
 
 // Whether its multiplications, with the transforms of inputs, filters and outputs, are fewer than a direct
-// convolution's.
-bool gainsByWinograd(const Contraction& contraction, const Machine& machine) {
-  const Extents direct = extentsOf(contraction, machine, false);
-  const Extents tiled = extentsOf(contraction, machine, true);
+// convolution's, for that many times the smallest batch.
+bool gainsByWinograd(const Contraction& contraction, const Machine& machine, int64_t batches) {
+  Extents direct = extentsOf(contraction, machine, false);
+  Extents tiled = extentsOf(contraction, machine, true);
+  for (Extents* extents : {&direct, &tiled}) extents->pixels *= static_cast<double>(batches);
   const auto channels = static_cast<double>(contraction.channels().nominal());
   // Each thread transforms its own filters and its own inputs.
   const double featureThreads =
@@ -359,14 +330,44 @@ bool gainsByWinograd(const Contraction& contraction, const Machine& machine) {
   return 1.2 * tiled.pixels * each < direct.pixels * static_cast<double>(ir::product(contraction.taps()).constant());
 }
 
+// The fewest images for which the method gains, if that depends on a variable batch.
+std::optional<int64_t> leastBatchOf(const Contraction& contraction, const Machine& machine) {
+  constexpr int64_t kLargestBatch = 64;
+  const Shape& out = contraction.node().type.shape;
+  if (out[0].isConstant() || !(out[2] * out[3]).isConstant()) return std::nullopt;
+  for (int64_t batches = 2; batches <= kLargestBatch; batches *= 2) {
+    if (gainsByWinograd(contraction, machine, batches)) return batches * smallest(out[0]);
+  }
+  return std::nullopt;
+}
+
+// The knob `winograd` chooses between this method and the channels-last GEMM. If it leaves that to each launch, the
+// other knobs are the GEMM's.
+Grid lower(Builder& b, const Site& site, const Schedule& schedule) {
+  const auto direct = [&] { return kChannelsLastGemm.lower(b, site, schedule); };
+  if (schedule.winograd == 1) return Winograd(b, site, schedule).emit();
+  const std::optional<int64_t> least = leastBatchOf(Contraction(site), site.machine);
+  if (schedule.winograd != kWinogradByBatch || !least) return direct();
+  return eitherOf(b, site.node().type.shape[0], *least, direct,
+                  [&] { return Winograd(b, site, channelsLastHeuristic(site, true)).emit(); });
+}
+
 Schedule heuristic(const Site& site) {
-  return channelsLastHeuristic(site, gainsByWinograd(Contraction(site), site.machine));
+  const Contraction contraction(site);
+  Schedule schedule = channelsLastHeuristic(site, gainsByWinograd(contraction, site.machine, 1));
+  if (schedule.winograd == 0 && leastBatchOf(contraction, site.machine)) schedule.winograd = kWinogradByBatch;
+  return schedule;
 }
 
 std::vector<Schedule> candidates(const Site& site, const Schedule& centre, const ir::Search& search) {
   BlockingSpace space = channelsLastSpace(site, search, true);
-  space.otherAlgorithm = channelsLastHeuristic(site, centre.winograd == 0);
-  return space.around(centre, search.reach);
+  // Trials are for one batch size, so they try each method by itself.
+  Schedule fixed = centre;
+  if (centre.winograd == kWinogradByBatch) fixed.winograd = 0;
+  space.otherAlgorithm = channelsLastHeuristic(site, fixed.winograd == 0);
+  std::vector<Schedule> found = space.around(fixed, search.reach);
+  if (fixed != centre) found.push_back(fixed);
+  return found;
 }
 
 }  // namespace

@@ -83,4 +83,30 @@ Line WinogradPoints::interpolated(const Line& products, int count) const {
   return out;
 }
 
+bool suitsSquareTiles(const Site& site, const Size& channels) {
+  const Node& node = site.node();
+  if (!site.machine.mayTransform || node.type.rank() != 4 || node.type.dtype != DType::F32) return false;
+  const ir::Window window = windowOf(site.kernel, node);
+  const bool suitsWindow = (window.extents == Shape{3, 3} || window.extents == Shape{5, 5}) &&
+                           window.strides == Shape{1, 1} && window.dilations == Shape{1, 1};
+  return suitsWindow && channels.isConstant() && channels.constant() >= kFewestTiledChannels;
+}
+
+void bothWays(int side, const std::function<Value(int y, int x)>& source,
+              const std::function<Line(const Line&)>& transform,
+              const std::function<void(int y, int x, Value value)>& sink) {
+  std::vector<Line> columns;
+  for (int x = 0; x < side; ++x) {
+    Line column;
+    for (int y = 0; y < side; ++y) column.push_back(source(y, x));
+    columns.push_back(transform(column));
+  }
+  for (int y = 0; y < std::ssize(columns.front()); ++y) {
+    Line row;
+    for (const Line& column : columns) row.push_back(column[y]);
+    row = transform(row);
+    for (int x = 0; x < std::ssize(row); ++x) sink(y, x, row[x]);
+  }
+}
+
 }  // namespace sol::cpu

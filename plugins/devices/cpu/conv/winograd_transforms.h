@@ -1,4 +1,4 @@
-// The transforms of Winograd's method along one dimension. F(m, r) computes m outputs of a filter of r taps from
+// The transforms of Winograd's method. Along one dimension, F(m, r) computes m outputs of a filter of r taps from
 // m + r - 1 inputs, with one multiplication at each of as many points.
 #pragma once
 
@@ -20,6 +20,23 @@ struct WinogradPoints {
 
   std::span<const double> pairs;
 };
+
+// In two dimensions, a tile has 6 x 6 inputs, and as many points.
+inline constexpr int kTileSide = 6;
+inline constexpr int kTilePoints = kTileSide * kTileSide;
+// These points round less than 1 and 2 would.
+inline constexpr std::array kTilePairs{0.625, 1.5};
+inline constexpr WinogradPoints kTileTransforms{kTilePairs};
+// With fewer channels, the transforms cost more than the method saves.
+inline constexpr int64_t kFewestTiledChannels = 32;
+
+// Whether such tiles may serve a convolution, or the gradient of its weights, with that many channels in a group.
+bool suitsSquareTiles(const Site& site, const Size& channels);
+
+// Applies `transform` down the columns of a square and then along its rows.
+void bothWays(int side, const std::function<Value(int y, int x)>& source,
+              const std::function<Line(const Line&)>& transform,
+              const std::function<void(int y, int x, Value value)>& sink);
 
 // A part of scratch memory for each point, as an odd number of vectors, to spread over the sets of the cache.
 inline Size oddVectors(const Size& floats, int lanes) { return (ceilDiv(floats, 2 * lanes) * 2 + 1) * lanes; }

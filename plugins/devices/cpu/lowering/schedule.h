@@ -20,6 +20,9 @@ struct Machine {
 // A value of `share` that no M reaches, so that threads divide N.
 inline constexpr int kNever = 1 << 20;
 
+// A value of `winograd` that leaves the method to each launch, which takes Winograd's if its batch is large enough.
+inline constexpr int kWinogradByBatch = 2;
+
 // The knobs of the kernels that have a microkernel. Only `winograd` changes a result's bits.
 struct Schedule {
   int rows = 0;      // The scalars that the microkernel broadcasts at each step. For depthwise, the tile's height.
@@ -38,6 +41,6 @@ inline constexpr auto kKnobs = std::to_array<ir::Knob<Schedule>>({{"rows", &Sche
                                                                   {"depth", &Schedule::depth, 1 << 16},
                                                                   {"block", &Schedule::blockKiB, 1 << 14},
                                                                   {"share", &Schedule::share, kNever},
-                                                                  {"winograd", &Schedule::winograd, 1}});
+                                                                  {"winograd", &Schedule::winograd, kWinogradByBatch}});
 
 }  // namespace sol::cpu

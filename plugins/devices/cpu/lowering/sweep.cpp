@@ -8,23 +8,33 @@ constexpr int64_t kGranule = 16;
 
 }  // namespace
 
+std::set<NodeId> sourcesOf(const Kernel& kernel, std::set<NodeId> nodes) {
+  std::set<NodeId> sources;
+  while (!nodes.empty()) {
+    const NodeId id = nodes.extract(std::prev(nodes.end())).value();
+    const Shape& shape = kernel[id].type.shape;
+    if (const auto address = ir::loop::addressOf(kernel, id, Shape(shape.size()))) {
+      if (address->array.elements == product(shape)) sources.insert(id);
+    } else if (kernel[id].family() == ir::Family::Elementwise) {
+      nodes.insert(kernel[id].operands.begin(), kernel[id].operands.end());
+    }
+  }
+  return sources;
+}
+
+void prefetchElement(Builder& b, const Kernel& kernel, NodeId source, const Shape& coordinates) {
+  if (const auto address = ir::loop::addressOf(kernel, source, coordinates))
+    prefetch(b, address->array, address->offset);
+}
+
 void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates) {
-  const ir::Port& output = kernel.outputs().front();
-  const ir::Type& type = kernel[output.node].type;
-  std::set<NodeId> open;
+  std::set<NodeId> outputs;
   for (const int number : ir::loop::outputsOf(kernel)) {
     const ir::loop::Address result = ir::loop::outputAddress(kernel, coordinates, number);
     prefetch(b, result.array, result.offset);
-    open.insert(kernel.outputs()[number].node);
+    outputs.insert(kernel.outputs()[number].node);
   }
-  while (!open.empty()) {
-    const NodeId id = open.extract(std::prev(open.end())).value();
-    if (const auto address = ir::loop::addressOf(kernel, id, coordinates)) {
-      if (address->array.elements == product(type.shape)) prefetch(b, address->array, address->offset);
-    } else if (kernel[id].family() == ir::Family::Elementwise) {
-      open.insert(kernel[id].operands.begin(), kernel[id].operands.end());
-    }
-  }
+  for (const NodeId source : sourcesOf(kernel, outputs)) prefetchElement(b, kernel, source, coordinates);
 }
 
 int operationsIn(const Kernel& kernel) {

@@ -24,6 +24,11 @@ struct Sweep {
   double waste() const;
 };
 
+// The inputs, or views of them, that these nodes read element by element, but for those that are broadcast.
+std::set<NodeId> sourcesOf(const Kernel& kernel, std::set<NodeId> nodes);
+// Prefetches the cache line of one of those at `coordinates`, which may be out of range.
+void prefetchElement(Builder& b, const Kernel& kernel, NodeId source, const Shape& coordinates);
+
 // Prefetches the cache line of the output at `coordinates`, which may be out of range, and those of the equally large
 // inputs that are applied to it element by element.
 void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates);
