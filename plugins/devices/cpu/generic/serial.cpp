@@ -40,14 +40,18 @@ Grid lowerScatter(Builder& b, const Site& site, const Schedule& /*schedule*/) {
   Sweep copy{shape, {order.begin(), order.end() - 1}, {order.back()}, machine.isa.lanes};
 
   const ir::Type& updates = kernel[node.operands[1]].type;
-  const int last = updates.rank() - 1;
   const auto staysAlong = [&](int axis, int own) {
     return updates.shape[own] == shape[axis] && ir::loop::countsAlong(kernel, node.operands[axis + 2], own);
   };
   Sweep walk{updates.shape, ir::axesBetween(0, updates.rank()), {}, 1};
-  // Updates are vectorized only if each keeps its coordinate in the last dimension, so that no two lanes collide.
-  if (last >= 0 && staysAlong(node.type.rank() - 1, last))
-    walk = {updates.shape, ir::axesBetween(0, last), {last}, machine.isa.lanes};
+  // Updates are vectorized only along a dimension in which each keeps its coordinate, so that no two lanes collide.
+  // That is the output's innermost if it can be, as the channels of a resized image are, and else the last.
+  for (const int axis : {node.type.rank() - 1, kernel.outputs().front().order.back()}) {
+    const int own = axis + updates.rank() - node.type.rank();
+    if (own < 0 || shape[axis] == 1 || !staysAlong(axis, own)) continue;
+    walk = {updates.shape, ir::axesBetween(0, updates.rank()), {own}, machine.isa.lanes};
+    std::erase(walk.outer, own);
+  }
 
   const auto outermost = std::ranges::find_if(copy.outer, [&](int axis) { return shape[axis] != 1; });
   const int axis = outermost == copy.outer.end() ? -1 : *outermost;
