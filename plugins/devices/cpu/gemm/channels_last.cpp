@@ -29,7 +29,8 @@ namespace {
 constexpr int kShortTile = 2;
 constexpr int kRateUnit = 256;
 constexpr int kMostPrefetches = 16;
-// A is prefetched only for a shorter K. With a longer one, the processor has time to fetch it by itself.
+// A is prefetched only for a shorter K, or shallow blocks of it. Otherwise the processor has time to fetch it by
+// itself.
 constexpr int64_t kShortK = 512;
 constexpr int64_t kLongTile = 256;
 
@@ -49,6 +50,13 @@ bool hasShortEpilogue(const Kernel& kernel, bool ofIntegers) {
   return operators < limit;
 }
 
+// Whether B is contiguous along an N of several panels, each `width` wide. It then comes from memory fastest in wide,
+// shallow cache blocks.
+bool hasLongRows(const Contraction& contraction, int lanes, const Words& words, int width) {
+  return contraction.weightsLieAlongN(lanes) && !PackedB::lieInBlocks(contraction, lanes, words) &&
+         !provablyLess(contraction.n(), 4 * width);
+}
+
 class ChannelsLastGemm {
  public:
   ChannelsLastGemm(Builder& b, const Contraction& contraction, const Machine& machine, const Schedule& schedule)
@@ -60,17 +68,19 @@ class ChannelsLastGemm {
         width_(vectors_ * lanes_),
         words_(contraction, machine),
         channels_(words_.countFor(contraction.channels())),
+        isShallow_(hasLongRows(contraction, lanes_, words_, width_)),
         blocks_(channels_, contraction.taps(), lanes_),
         blockChannels_(blocks_.blockChannels(channelsOfBlock(
-            channels_, contraction.taps(), std::max(schedule.depth / (hasLongRows() ? 4 : 1), 1), lanes_))),
+            channels_, contraction.taps(), std::max(schedule.depth / (isShallow_ ? 4 : 1), 1), lanes_))),
         blocksOfK_(max(ceilDiv(channels_, blockChannels_), 1)),
         blockPanels_(panelsOfBlock(schedule.depth)),
         weights_(contraction, lanes_, words_, blockPanels_ * vectors_, blockChannels_),
         input_(contraction, b.working(), lanes_, words_, weights_.scratchFloats()) {
-    if (words_.together == 1 && PackedA::isWorthCopying(c_, lanes_))
-      packedA_.emplace(c_, rows_, lanes_, blockChannels_, weights_.scratchFloats());
+    if (PackedA::isWanted(c_, words_, lanes_))
+      packedA_.emplace(c_, words_, rows_, lanes_, blockChannels_, weights_.scratchFloats());
     const int64_t floats = int64_t{schedule.blockKiB} * 256;
-    const int64_t blockPixels = std::max<int64_t>(floats / input_.floatsPerColumn(), 1);
+    const int64_t blockPixels =
+        std::max<int64_t>(floats / (packedA_ ? packedA_->floatsPerColumn() : input_.floatsPerColumn()), 1);
     division_ = divide(b, machine,
                        {.batches = c_.batches(),
                         .pixels = c_.m(),
@@ -87,7 +97,7 @@ class ChannelsLastGemm {
   Grid emit() {
     if (!packedA_) input_.fetch(b_, division_.batch, division_.firstPixel, division_.endPixel);
     b_.loop(division_.firstPanel, division_.endPanel, blockPanels_, [&](const Size& firstPanel) {
-      const Size panels = blockPanels_ == 1 ? 1 : b_.name(min(division_.endPanel - firstPanel, blockPanels_));
+      const Size panels = panelsFrom(firstPanel);
       b_.loop(blocksOfK_, [&](const Size& blockOfK) { cacheBlock(firstPanel, panels, blockOfK); });
     });
     return {division_.tasks, accumulators_ + blocks_.scratchFloats(accumulatorFloats())};
@@ -103,6 +113,7 @@ class ChannelsLastGemm {
     Size rate;        // Lines of `next` to fetch for each channel of each tile, in units of 1 / kRateUnit.
     Size prefetches;  // The cache lines that one call of the microkernel's `prefetch` fetches.
     Size panels;
+    Size nextPanels;
   };
 
   // K, in which bytes count by the steps that they take.
@@ -116,16 +127,15 @@ class ChannelsLastGemm {
   // Accumulators wait in scratch memory between the blocks of K.
   Size accumulatorFloats() const { return keptFloats() * (blocksOfK_ == 1 ? 1 : blockPanels_); }
 
-  // Whether B is contiguous along a long N. It then comes from memory fastest in wide, shallow cache blocks.
-  bool hasLongRows() const {
-    return c_.weightsLieAlongN(lanes_) && !PackedB::lieInBlocks(c_, lanes_, words_) &&
-           !provablyLess(c_.n(), 4 * width_);
-  }
-
   int64_t panelsOfBlock(int64_t depth) const {
     const int64_t fitting = depth / (blockChannels_ * product(c_.taps()).constant());
     const Size panels = ceilDiv(c_.n(), width_);
     return std::max<int64_t>(panels.isConstant() ? std::min(fitting, panels.constant()) : fitting, 1);
+  }
+
+  // Those of the cache block that starts there.
+  Size panelsFrom(const Size& firstPanel) {
+    return blockPanels_ == 1 ? 1 : b_.name(min(division_.endPanel - firstPanel, blockPanels_));
   }
 
   // For one row of a tile, with the channels counted from the cache block's first.
@@ -153,6 +163,7 @@ class ChannelsLastGemm {
     const int unroll = Microkernel::stepsAtOnce(c_.taps());
     const double lines = weights_.linesPerChannel(vectors_);
     work.panels = panels;
+    work.nextPanels = panelsFrom(nextPanel);
     work.rate = b_.name(
         min(ceilDiv(static_cast<int64_t>(lines * kRateUnit), max(tiles, 1)), kMostPrefetches * kRateUnit / unroll));
     // A fixed count needs no loop.
@@ -160,10 +171,8 @@ class ChannelsLastGemm {
     const double most = std::ceil(lines * unroll / static_cast<double>(std::max<int64_t>(fewestTiles, 1)));
     work.prefetches = most <= 2 ? Size(static_cast<int64_t>(most)) : b_.name(ceilDiv(work.rate * unroll, kRateUnit));
 
-    if (packedA_) {  // With one block of K, the first cache block's copy of A serves all the others.
-      b_.ifLess(min(firstPanel - d.firstPanel, 1), blocksOfK_,
-                [&] { packedA_->fetch(b_, d.batch, d.firstPixel, d.endPixel, work.own.firstChannel, work.channels); });
-    }
+    if (packedA_)
+      packedA_->fetch(b_, {d.batch, d.firstPixel, d.endPixel}, blockOfK, work.channels, firstPanel - d.firstPanel);
     weights_.fetch(b_, work.own, panels * vectors_, work.channels);
     const auto across = [&](const Size& pixel, int rows, const std::optional<Size>& number) {
       b_.loop(panels, [&](const Size& panel) { tile(work, pixel, rows, panel, number); });
@@ -208,13 +217,14 @@ class ChannelsLastGemm {
     if (number) {
       tile.prefetch = [&](const Size& step) {
         // A cache line has the channels of four calls, which take a quarter of the next tile's rows each.
-        for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && provablyLess(depth(), kShortK); ++i) {
+        for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && (isShallow_ || provablyLess(depth(), kShortK));
+             ++i) {
           input_.prefetch(b_, division_.batch, first + rows + b_.name(step / 4 % 4) * each + i,
                           work.own.firstChannel + step);
         }
         const Size line =
             b_.name((b_.name(*number * work.panels + panel) * work.channels + step) * work.rate / kRateUnit);
-        weights_.prefetch(b_, work.next, line, work.prefetches);
+        weights_.prefetch(b_, work.next, line, work.prefetches, work.nextPanels * vectors_);
       };
     }
     finish(tile, tile.accumulators(b_), pixels, work.own.firstVector + panel * vectors_, work.blockOfK,
@@ -260,7 +270,8 @@ class ChannelsLastGemm {
   const int lanes_;
   const int width_;
   const Words words_;
-  const Size channels_;  // It counts words.
+  const Size channels_;   // It counts words.
+  const bool isShallow_;  // Whether cache blocks have four panels, and a quarter of the schedule's depth.
   const PartialTotals blocks_;
   const int64_t blockChannels_;
   const Size blocksOfK_;
@@ -323,8 +334,9 @@ Tiles rankedTiles(const Extents& e, const Machine& machine, bool winograd) {
     const double pixels = std::ceil(e.pixels / std::floor(machine.threads / panelThreads));
     const double whole = std::floor(pixels / rows) * rows;
     const double done = winograd ? roundedUp(pixels, rows) : whole + 1.5 * roundedUp(pixels - whole, 2);
-    // Loads compete with the arithmetic, and those of weights come from the L2 cache.
-    const double loads = (0.2 * rows + 0.5 * vectors) / (rows * vectors);
+    // Loads compete with the arithmetic, and those of weights come from the L2 cache. Those from rows of weights
+    // miss the TLB too.
+    const double loads = (0.2 * rows + (e.readsRows ? 1 : 0.5) * vectors) / (rows * vectors);
     const double stalls = std::max(10.0 / (rows * vectors), 1.0);
     return std::ceil(panels / panelThreads) * vectors * done * (1 + loads) * stalls;
   };
@@ -372,7 +384,8 @@ Extents extentsOf(const Contraction& contraction, const Machine& machine, bool w
   const auto features =
       static_cast<double>(contraction.n().isConstant() ? std::max<int64_t>(contraction.n().constant(), 1) : 768);
   const Words words(contraction, machine);
-  return {count, std::ceil(features / machine.isa.lanes), words.parts > 1, words.isBiased};
+  return {count, std::ceil(features / machine.isa.lanes), words.parts > 1, words.isBiased,
+          PackedB::isReadInRows(contraction, machine.isa.lanes, words)};
 }
 
 Schedule channelsLastHeuristic(const Site& site, bool winograd) {
@@ -384,7 +397,9 @@ Schedule channelsLastHeuristic(const Site& site, bool winograd) {
   // A cache block of the weights takes a quarter of the L2 cache that such processors have, and so does the next.
   const int blockKiB = machine.isa.lanes == 16 ? 256 : 128;
   const Words words(contraction, machine);
-  const int depth = blockKiB * 256 / (vectors * machine.isa.lanes * words.parts);
+  // Rows that are read in place may share a few of the cache's sets, which hold no more than 256 of them.
+  constexpr int kDepthOfRows = 4 * 256;
+  const int depth = extents.readsRows ? kDepthOfRows : blockKiB * 256 / (vectors * machine.isa.lanes * words.parts);
   // A block's pixels must be enough to pay for fetching all the weights. Those that are copied should fit the L2 cache.
   const Size strides = isConvolution(contraction.node().op)
                            ? ir::product(windowOf(contraction.kernel(), contraction.node()).strides)
@@ -396,8 +411,10 @@ Schedule channelsLastHeuristic(const Site& site, bool winograd) {
       words.areBytes() ? words.countFor(contraction.channels()) * words.parts : contraction.channels();
   const int64_t enough =
       std::min<int64_t>(std::max(kPixelsWorthABlock, line) * (channels * strides).nominal() / 256, 8192);
-  const int block =
-      winograd ? 384 : std::max(ir::product(contraction.taps()) == 1 ? 1024 : 256, static_cast<int>(enough));
+  const int usual = ir::product(contraction.taps()) != 1                       ? 256
+                    : PackedA::isWanted(contraction, words, machine.isa.lanes) ? 512
+                                                                               : 1024;
+  const int block = winograd ? 384 : std::max(usual, static_cast<int>(enough));
   return {rows, vectors, depth, block, kPixelsWorthAThread, winograd};
 }
 

@@ -18,6 +18,7 @@ struct Extents {
   // Further registers: one for a product before it is added, and a row of them for Words::isBiased.
   bool needsProduct;
   bool needsBiases;
+  bool readsRows;  // As PackedB::isReadInRows() says.
 };
 Extents extentsOf(const Contraction& contraction, const Machine& machine, bool winograd);
 

@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kLineBytes = 64;
 // Weights whose next channel is further away than this waste cache lines, or crowd into few sets.
 constexpr int64_t kLongestStep = 64;
+// The rows of B that a copy reads side by side, so that it writes several cache lines in a row.
+constexpr int kRowsAtOnce = 8;
 
 // Where weights lie, with channels and taps as one position.
 struct Source {
@@ -72,22 +74,32 @@ PackedB::PackedB(const Contraction& contraction, int lanes, const Words& words, 
       vectors_(vectors),
       channels_(channels),
       taps_(ir::product(contraction.taps()).constant()),
+      pairsLate_(words.arePairs() && taps_ > 1 && !contraction.weightsLieAlongN(lanes)),
       // An odd number of vectors, to spread over the sets of the cache.
-      stride_(
-          (ir::ceilDiv(channels * (words.areBytes() ? words.parts : together_) * taps_, lanes).constant() * lanes + 1) *
-          lanes),
+      stride_((ir::ceilDiv(channels * (pairsLate_ ? 2 : words.parts) * taps_, lanes).constant() * lanes + 1) * lanes),
       inBlocks_(lieInBlocks(contraction, lanes, words)),
-      inPlace_(inBlocks_ && words.parts == 1) {}
+      inPlace_((inBlocks_ && words.parts == 1) || isReadInRows(contraction, lanes, words)) {}
 
 bool PackedB::lieInBlocks(const Contraction& p, int lanes, const Words& words) {
   const Source source{p, words};
-  if (!p.n().isConstant() || !source.exists()) return false;
+  // What follows the last channel in memory need not be zero, nor even finite.
+  const bool endsInHalfAPair = words.arePairs() && p.channels() % 2 != 0;
+  if (!p.n().isConstant() || endsInHalfAPair || !source.exists()) return false;
   const Size step = source.step();
   if (!step.isConstant() || step.constant() < 1 || step.constant() > kLongestStep) return false;
   for (int64_t first = 0; first < p.n().constant(); first += lanes) {
     if (!source.sideBySide(first, min(p.n() - first, lanes))) return false;
   }
   return true;
+}
+
+bool PackedB::isReadInRows(const Contraction& p, int lanes, const Words& words) {
+  const Source source{p, words};
+  if (words.together > 1 || product(p.taps()) != 1 || p.n() % lanes != 0 || !source.exists()) return false;
+  const DType dtype = source.at(0, 0, 0).array.dtype;
+  const Size step = source.step();
+  return dtype == p.node().type.dtype && lanes * bytesOf(dtype) == kLineBytes && step != 0 && step % lanes == 0 &&
+         source.sideBySide(0, p.n()) && !lieInBlocks(p, lanes, words);
 }
 
 Size PackedB::featureOf(Builder& b, const Size& vector) const {
@@ -98,13 +110,13 @@ Size PackedB::featureOf(Builder& b, const Size& vector) const {
 void PackedB::fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
   if (inPlace_) return;
   if (words_.areBytes()) return copyBytes(b, cacheBlock, vectors, channels);
+  if (c_.weightsLieAlongN(lanes_)) return copy(b, cacheBlock, vectors, channels);
   const CacheBlock single{cacheBlock.batch, cacheBlock.firstVector, cacheBlock.firstChannel * together_};
-  if (c_.weightsLieAlongN(lanes_)) {
-    copy(b, single, vectors, channels * together_);
-  } else {
-    b.loop(vectors, [&](const Size& vector) { turn(b, single, vector, channels * together_); });
-  }
-  if (together_ == 2) pairUp(b, vectors, channels);
+  b.loop(vectors, [&](const Size& vector) {
+    if (words_.arePairs() && !pairsLate_) return turnPairs(b, cacheBlock, vector, channels);
+    turn(b, single, vector, channels * together_);
+  });
+  if (pairsLate_) pairUp(b, vectors, channels);
 }
 
 void PackedB::storeWord(Builder& b, const Size& vector, const Size& channel, const Size& tap, Value word) const {
@@ -164,18 +176,38 @@ void PackedB::pairUp(Builder& b, const Size& vectors, const Size& pairs) const {
 }
 
 void PackedB::copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const {
-  b.loop(channels, [&](const Size& channel) {
+  const int group = taps_ == 1 ? kRowsAtOnce / together_ : 1;
+  b.loop(0, channels, group, [&](const Size& begin) {
+    const Size count = channels % group == 0 ? group : b.name(min(channels - begin, group));
     forEachTap(b, c_.taps(), [&](const Shape& tap) {
       b.loop(vectors, [&](const Size& vector) {
-        withVector(
-            b, featureOf(b, cacheBlock.firstVector + vector), c_.n(), lanes_,
-            [&](const Size& row, const Size&, const Lanes& lanes) {
-              storeScratch(
-                  b, vector * stride_ + (channel * taps_ + flatten(tap, c_.taps())) * lanes_,
-                  splat(c_.weight(b, cacheBlock.batch, row, cacheBlock.firstChannel + channel, tap, lanes), lanes_));
-            });
+        const auto copyVector = [&](const Size& row, const Size&, const Lanes& lanes) {
+          const auto element = [&](const Size& channel) {
+            return splat(c_.weight(b, cacheBlock.batch, row, channel, tap, lanes), lanes_);
+          };
+          b.loop(count, [&](const Size& i) {
+            storeScratch(b, vector * stride_ + ((begin + i) * taps_ + flatten(tap, c_.taps())) * lanes_,
+                         words_.wordAt(b, cacheBlock.firstChannel + begin + i, c_.channels(), element));
+          });
+        };
+        withVector(b, featureOf(b, cacheBlock.firstVector + vector), c_.n(), lanes_, copyVector);
       });
     });
+  });
+}
+
+void PackedB::turnPairs(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& pairs) const {
+  const Shape rows = tileRows(b, featureOf(b, cacheBlock.firstVector + vector), lanes_, c_.n());
+  const Shape tap(c_.taps().size());
+  const bool inside = c_.channels() % (2 * lanes_) == 0 && channels_ % lanes_ == 0;
+  b.loop(0, pairs, lanes_, [&](const Size& done) {
+    const std::vector<Value> square = transposed(ir::mapped(rows, [&](const Size& row) {
+      const auto elements = [&](const Size& channel, const Lanes& lanes) {
+        return c_.weight(b, cacheBlock.batch, row, channel, tap, lanes);
+      };
+      return pairsFrom(b, (cacheBlock.firstChannel + done) * 2, c_.channels(), lanes_, elements, inside);
+    }));
+    for (int i = 0; i < lanes_; ++i) storeScratch(b, vector * stride_ + (done + i) * lanes_, square[i]);
   });
 }
 
@@ -250,7 +282,8 @@ bool PackedB::isFresh() const {
          provablyLess(array.elements * bytesOf(array.dtype), kCachedBytes);
 }
 
-void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const {
+void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count,
+                       const std::optional<Size>& vectors) const {
   const bool inWords = inBlocks_ && together_ > 1;
   const Source source = inWords ? Source{c_, words_} : Source{c_, {}, true};
   if (!source.exists() || isFresh()) return;
@@ -261,15 +294,20 @@ void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& lin
   const Size step = source.step();
   Size run = channels_ * terms;
   Size spacing = source.distance(1, 0);
+  const int64_t elements = kLineBytes / bytesOf(start.array.dtype);
+  std::optional<Size> runs;  // Those before the line.
   if (inBlocks_ && step.constant() < vectors_ * lanes_) {
     run = run * step;
     spacing = source.distance(step, 0);
   } else if (spacing == 1) {
-    run = vectors_ * lanes_;
+    run = b.name(vectors.value_or(vectors_) * lanes_);
     spacing = step;
+    // A division by a variable would be too slow for the microkernel's loop.
+    constexpr int64_t kUnit = int64_t{1} << 30;
+    if (!run.isConstant()) runs = b.name(line * b.name(ceilDiv(elements * kUnit, max(run, 1))) / kUnit);
   }
-  const int64_t elements = kLineBytes / bytesOf(start.array.dtype);
-  const Size offset = b.name(start.offset) + b.name(line * elements / run * (spacing - run) + line * elements);
+  const Size offset =
+      b.name(start.offset) + b.name(runs.value_or(line * elements / run) * (spacing - run) + line * elements);
   const auto fetch = [&](const Size& i) { ir::loop::prefetch(b, start.array, offset + i * elements); };
   if (!count.isConstant()) return b.loop(count, fetch);
   for (int i = 0; i < count.constant(); ++i) fetch(i);

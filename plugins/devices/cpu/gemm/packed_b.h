@@ -5,8 +5,8 @@
 namespace sol::cpu {
 
 // Operand B (the weights), for kernels whose vector lanes run along N. Weights that already lie in blocks of N, as
-// prepacked ones do, are read in place. Others are packed that way at the start of scratch memory, a cache block at a
-// time.
+// prepacked ones do, are read in place. So are rows along N, if each vector is a whole cache line. Others are packed in
+// blocks at the start of scratch memory, a cache block at a time.
 class PackedB {
  public:
   // Where a cache block starts. It spans some vectors of N, and some channels with all their taps.
@@ -20,6 +20,8 @@ class PackedB {
   PackedB(const Contraction& contraction, int lanes, const Words& words, int64_t vectors, int64_t channels);
 
   static bool lieInBlocks(const Contraction& contraction, int lanes, const Words& words);
+  // Whether B is read in place although each step along K goes to another row.
+  static bool isReadInRows(const Contraction& contraction, int lanes, const Words& words);
 
   Size scratchFloats() const { return inPlace_ ? 0 : vectors_ * stride_; }
 
@@ -31,17 +33,21 @@ class PackedB {
 
   // How many cache lines one channel of that many vectors takes, before it is packed.
   double linesPerChannel(int vectors) const;
-  // Prefetches `count` of those lines, from number `line` of a cache block on.
-  void prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count) const;
+  // Prefetches `count` of those lines, from number `line` of a cache block on. If the block may be narrower than the
+  // widest, `vectors` says how many it has.
+  void prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& line, const Size& count,
+                const std::optional<Size>& vectors = {}) const;
 
  private:
   // Whether the plan itself has packed a small B, as it does before a loop. It is then in the cache already.
   bool isFresh() const;
   // The position along N at which a vector starts. Vectors past the end give the last one's.
   Size featureOf(Builder& b, const Size& vector) const;
-  // These two pack B that is contiguous along N, or by transposing it. Their channels are single ones, never pairs.
+  // Packs B that is contiguous along N.
   void copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
+  // These two transpose B. The second is for pairs without a window. The first counts single channels, never pairs.
   void turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
+  void turnPairs(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& pairs) const;
   void copyBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
   void turnBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
   void storeWord(Builder& b, const Size& vector, const Size& channel, const Size& tap, Value word) const;
@@ -55,6 +61,7 @@ class PackedB {
   int64_t vectors_;
   int64_t channels_;
   int64_t taps_;
+  bool pairsLate_;  // Whether single channels are packed first, and then paired up.
   int64_t stride_;  // From one packed vector's weights to the next's.
   bool inBlocks_;
   bool inPlace_;

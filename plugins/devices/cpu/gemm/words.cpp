@@ -22,6 +22,14 @@ Value signedDot(Value input, Value weights, Value sum) {
              sum);
 }
 
+// With a K that may be odd, both operands are packed, which completes their last pairs with zeros. B must then be easy
+// to pack, which it is not if it lies in blocks already.
+bool canBePaired(const Contraction& contraction, int lanes) {
+  if (contraction.channels() % 2 == 0) return true;
+  return contraction.node().op == Op::Matmul &&
+         (contraction.weightsLieAlongN(lanes) || contraction.weightsLieAlongChannels(lanes));
+}
+
 }  // namespace
 
 Words::Words(const Contraction& contraction, const Machine& machine) {
@@ -31,8 +39,8 @@ Words::Words(const Contraction& contraction, const Machine& machine) {
     parts = machine.bytes == nullptr ? 2 : 1;
     isBiased = machine.bytes != nullptr && !machine.bytes->mixesSigns;
     multiplyAdd = parts == 2 ? dotOf<Factors::Shorts> : isBiased ? signedDot : dotOf<Factors::MixedBytes>;
-  } else if (machine.pairsBFloat && contraction.channels() % 2 == 0 && holdsBFloat(contraction.kernel(), operands[0]) &&
-             holdsBFloat(contraction.kernel(), operands[1])) {
+  } else if (machine.pairsBFloat && holdsBFloat(contraction.kernel(), operands[0]) &&
+             holdsBFloat(contraction.kernel(), operands[1]) && canBePaired(contraction, machine.isa.lanes)) {
     together = 2;
     multiplyAdd = machine.isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
   }
@@ -53,6 +61,15 @@ std::optional<ir::loop::Address> Words::addressOf(const std::optional<ir::loop::
   return fits ? std::optional(inWords(*first)) : std::nullopt;
 }
 
+Value Words::wordAt(Builder& b, const Size& word, const Size& channels,
+                    const std::function<Value(const Size& channel)>& element) const {
+  if (together == 1) return element(word);
+  const Value even = element(word * 2);
+  if (channels % 2 == 0) return pairOf(even, element(word * 2 + 1));
+  const Value odd = element(b.name(min(word * 2 + 1, channels - 1), channels));
+  return pairOf(even, select(b.less(word * 2 + 1, channels), odd, b.real(0)));
+}
+
 std::vector<Value> Words::partsOfInput(Value word) const {
   if (parts == 1) return {word};
   const Value mask = word.builder->integer(DType::I32, 0x00ff00ff);
@@ -66,6 +83,20 @@ std::vector<Value> Words::partsOfWeights(Value word) const {
 }
 
 Value pairOf(Value even, Value odd) { return bitcast(bitsOf(even) >> 16 | bitsOf(odd), DType::F32); }
+
+Value pairsFrom(Builder& b, const Size& first, const Size& channels, int lanes,
+                const std::function<Value(const Size& channel, const Lanes& lanes)>& elements, bool inside) {
+  const Size channel = b.consecutive(first, channels, 2 * lanes);
+  const auto paired = [&](const Lanes& active) {
+    return regrouped(cast(bitsOf(splat(elements(channel, active), 2 * lanes)) >> 16, DType::U16), DType::F32);
+  };
+  if (inside) return paired({2 * lanes});
+  const Value pairs = b.variable(splat(b.real(0), lanes));
+  b.ifLess(
+      first + 2 * lanes - 1, channels, [&] { b.assign(pairs, paired({2 * lanes})); },
+      [&] { b.assign(pairs, paired({2 * lanes, b.less(channel, channels)})); });
+  return b.read(pairs);
+}
 
 Value wordOf(const std::vector<Value>& bytes) {
   Value word = bytes.front().builder->integer(DType::I32, 0);

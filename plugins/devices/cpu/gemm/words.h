@@ -14,6 +14,7 @@ struct Words {
   Words() = default;
   Words(const Contraction& contraction, const Machine& machine);
 
+  bool arePairs() const { return together == 2; }
   bool areBytes() const { return together == 4; }
   // Of the input and the weights. The last word of the input is filled up with zeros.
   Size countFor(const Size& channels) const { return ceilDiv(channels, together); }
@@ -23,6 +24,10 @@ struct Words {
                                              const std::optional<ir::loop::Address>& last) const;
   // Where a word lies in an array of words, given where its first channel does.
   ir::loop::Address inWords(ir::loop::Address first) const;
+
+  // Makes word number `word` of floats, from the `element` of each of its channels. There are `channels` in all.
+  Value wordAt(Builder& b, const Size& word, const Size& channels,
+               const std::function<Value(const Size& channel)>& element) const;
 
   // The `parts` that scratch memory has for one word.
   std::vector<Value> partsOfInput(Value word) const;
@@ -40,5 +45,10 @@ struct Words {
 // Makes a word of two bfloat16 numbers that have been widened to float32, or of four bytes.
 Value pairOf(Value even, Value odd);
 Value wordOf(const std::vector<Value>& bytes);
+
+// A vector of `lanes` pairs, from one of twice as many `elements`: the channels from `first` on, out of `channels`.
+// `elements` must yield zero in masked lanes. With `inside`, the caller knows that all those channels exist.
+Value pairsFrom(Builder& b, const Size& first, const Size& channels, int lanes,
+                const std::function<Value(const Size& channel, const Lanes& lanes)>& elements, bool inside = false);
 
 }  // namespace sol::cpu
