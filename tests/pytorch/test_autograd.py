@@ -279,6 +279,24 @@ def test_bfloat16_autocast(torch_device):
     assert_same_training(script, share=3e-2)
 
 
+@pytest.mark.parametrize("autocast", [True, False])
+def test_bfloat16_layers_of_odd_sizes(torch_device, autocast):
+    """A weight's gradient sums over the tokens, and the input's over the features. Neither comes in whole pairs."""
+
+    def script(optimize):
+        dtype = torch.float32 if autocast else torch.bfloat16
+        model = nn.Sequential(nn.Linear(33, 64), nn.ReLU(), nn.Linear(64, 259)).to(dtype)
+        fast = optimize(model)
+        for tokens in (7, 12, 1, 65):
+            x = torch.randn(tokens, 33, dtype=dtype, requires_grad=True)
+            with torch.autocast(torch_device, torch.bfloat16, enabled=autocast):
+                y = fast(x)
+            y.float().square().sum().backward()
+            yield y, x.grad, gradients_of(model)
+
+    assert_same_training(script, share=2e-2)
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor):

@@ -53,6 +53,7 @@ class Differentiation {
   Differentiation(const Graph& network, const DeviceTraits& device)
       : network_(network),
         simt_(device.simt),
+        pairsBFloat_(device.pairsBFloat),
         activity_(network),
         pullbacks_(network, result_.graph, activity_, device.simt),
         terms_(network.size()),
@@ -250,8 +251,9 @@ class Differentiation {
     const Node& node = network_[id];
     graph().setCheckpoint(node.checkpoint);
     Total total = collect(id);
-    // As in the frameworks. The gradient then takes half the memory, and tensor cores can multiply it.
-    if (std::optional<Value>& g = total.values.front(); g && simt_ && node.op == Op::Cast && isHalf(node.type.dtype))
+    // As in the frameworks. The gradient then takes half the memory, and tensor cores or pairs can multiply it.
+    const bool rounds = simt_ ? isHalf(node.type.dtype) : pairsBFloat_ && node.type.dtype == DType::BF16;
+    if (std::optional<Value>& g = total.values.front(); g && rounds && node.op == Op::Cast)
       g = storedAs(storedAs(*g, node.type.dtype), DType::F32);
     const bool isResult = node.op == Op::Result;
     const Gradients found = isResult ? total.values : pullbacks_.pullBack(id, total.values);
@@ -264,6 +266,7 @@ class Differentiation {
 
   const Graph& network_;
   const bool simt_;
+  const bool pairsBFloat_;
   Activity activity_;
   Derivative result_;
   Pullbacks pullbacks_;

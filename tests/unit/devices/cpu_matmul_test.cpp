@@ -136,6 +136,21 @@ TEST(CpuMatmuls, PairsUseTheirInstructionInEveryLayout) {
   }
 }
 
+TEST(CpuMatmuls, BothGradientsOfA16BitLayerHave16BitOperands) {
+  const Graph graph = fromText(
+      "%0 = input : bf16[#0, 24] differentiable %1 = parameter : bf16[24, 37] differentiable "
+      "%2 = cast %0 : f32[#0, 24] %3 = cast %1 : f32[24, 37] %4 = matmul %2 %3 : f32[#0, 37] "
+      "%5 = cast %4 : bf16[#0, 37] %6 = cast %5 : f32[#0, 37] %7 = exp %6 : f32[#0, 37] output %7 differentiable");
+  for (const bool pairs : {false, true}) {
+    const Graph derivative = differentiate(graph, {.pairsBFloat = pairs}).graph;
+    const auto isPaired = [&](NodeId id) {
+      const auto isNarrow = [&](NodeId operand) { return holdsBFloat(derivative, operand); };
+      return derivative[id].op == Op::Matmul && std::ranges::all_of(derivative[id].operands, isNarrow);
+    };
+    EXPECT_EQ(std::ranges::count_if(axesBetween(0, derivative.size()), isPaired), pairs ? 3 : 1);
+  }
+}
+
 TEST_P(CpuLanes, NoScheduleChangesTheBitsOfPairs) {
   const std::vector<int64_t> sizes{9, 6301, 70};
   for (const char* order : kOrders) {
