@@ -81,7 +81,8 @@ std::optional<Build> buildFor(unsigned number, const std::string& architecture) 
   const std::vector<std::string> all = hostArchitectures();
   const unsigned share = std::min<unsigned>(setting("SOL_TEST_SHARE", 3), all.size());
   if ((number + (std::ranges::find(all, architecture) - all.begin())) % share != 0) return std::nullopt;
-  return Build{architecture, 2 + number / 2 % 3, schedules()[number / 3 % 3]};
+  const LoweringOptions options{.layouts = (number + number / 2) % 2 == 0 ? Layouts::Chosen : Layouts::Other};
+  return Build{architecture, 2 + number / 2 % 3, schedules()[number / 3 % 3], options};
 }
 
 // Runs a network with symbolic sizes, and with the last of them fixed. The dtypes take turns.
@@ -130,6 +131,8 @@ TEST_P(Cpu, GradientsOfConvolutions) {
            {{n, 6, m, 5}, {10, 3, 2, 3}, {{}, {1, 2}, {2, 1}, {1, 1}}},
            {{n, 18, 3, m}, {21, 18, 1, 1}, {{}, {2, 2}, {1, 1}, {0, 0}}},
            {{n, 3, 9, 13}, {11, 3, 4, 4}, {{}, {4, 4}, {1, 1}, {0, 0}}},
+           {{n, 21, 4, m}, {6, 21, 5, 5}, {{}, {1, 1}, {1, 1}, {2, 2}}},  // More taps than lanes.
+           {{n, 18, 5, m}, {16, 18, 3, 3}, strided},
            {{n, 5, m}, {33, 5, 5}, {{}, {3}, {2}, {4}}},
            {{n, 2, 3, m, 4}, {5, 2, 2, 3, 2}, {{}, {2, 1, 2}, {1, 1, 1}, {0, 1, 1}}},
        }) {
@@ -148,6 +151,19 @@ TEST_P(CpuLanes, GradientsOfPools) {
       sweep({{Size::symbol(0), 19, Size::symbol(1), 21}}, {{1, 1}, {2, 7}},
             [&](In in) { return Values{pool(op, make(Op::Relu, in), window)}; });
     }
+  }
+}
+
+// Its sums are split by images or by lines. The ReLU's mask and the strided convolution's phases are not stored.
+TEST_P(CpuLanes, GradientsOfBatchNorms) {
+  Sweep sweep(GetParam());
+  for (const auto [groups, stride] : {std::array{1, 1}, {1, 2}, {20, 1}, {20, 2}}) {
+    sweep({{Size::symbol(0), 3, 13, Size::symbol(1)}, {20, 3, 1, 1}, {1, 20, 1, 1}, {20, 20 / groups, 3, 3}},
+          {{1, 1}, {2, 22}}, [&, groups = groups, stride = stride](In in) {
+            const Value x = convolve(in[0], in[1], {{}, {1, 1}, {1, 1}, {0, 0}}, 1);
+            const Value normal = make(Op::Normalize, {x, number(x, 0.1)}, {0, 2, 3}) * in[2];
+            return Values{convolve(make(Op::Relu, {normal}), in[3], {{}, {stride, stride}, {1, 1}, {1, 1}}, groups)};
+          });
   }
 }
 
@@ -180,10 +196,12 @@ TEST_P(Cpu, GradientsOfProducts) {
   Sweep sweep(GetParam());
   for (const auto [inner, columns] : {std::array{37, 21}, {3, 70}, {65, 2}}) {
     sweep({{rows, inner}, {inner, columns}}, sizes, [](In in) { return Values{make(Op::Matmul, in)}; });
-    sweep({{rows, inner}, {columns, inner}, {columns}}, sizes,
-          [](In in) { return Values{make(Op::Gelu, {make(Op::Matmul, {in[0], transpose(in[1], 0, 1)}) + in[2]})}; });
-    sweep({{2, inner, rows}, {2, columns, inner}}, sizes,
-          [](In in) { return Values{make(Op::Matmul, {transpose(in[0], 1, 2), transpose(in[1], 1, 2)})}; });
+    sweep({{rows, inner}, {columns, inner}, {columns}}, sizes, [](In in) {
+      return Values{make(Op::Gelu, {make(Op::Matmul, {in[0], transpose(in[1], 0, 1)}) + in[2]})};
+    });
+    sweep({{2, inner, rows}, {2, columns, inner}}, sizes, [](In in) {
+      return Values{make(Op::Matmul, {transpose(in[0], 1, 2), transpose(in[1], 1, 2)})};
+    });
   }
 }
 

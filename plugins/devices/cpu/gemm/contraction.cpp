@@ -88,6 +88,15 @@ Value Contraction::weight(Builder& b, const Size& batch, const Size& feature, co
                     zeroOf(b, 1));
 }
 
+Value Contraction::weightFrom(Builder& b, Value stored, const Size& batch, const Size& feature, const Size& channel,
+                              const Shape& tap, const Lanes& lanes) const {
+  NodeId input = node_.operands[1];
+  while (kernel_[input].op != Op::Input) input = kernel_[input].operands.front();
+  const auto given = [&](NodeId id, const Shape&) { return id == input ? std::optional(stored) : std::nullopt; };
+  return lanes.fill(elementOf(b, kernel_, node_.operands[1], weightAt(batch, feature, channel, tap), lanes, given),
+                    zeroOf(b, 1));
+}
+
 void Contraction::prefetchWeight(Builder& b, const Size& batch, const Size& feature, const Size& channel) const {
   if (const auto address = weightAddress(batch, feature, channel, Shape(taps_.size()), true))
     prefetch(b, address->array, address->offset);

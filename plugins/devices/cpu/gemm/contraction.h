@@ -34,6 +34,9 @@ class Contraction : public ir::ContractionShape {
   Shape inputAt(const Size& batch, const Size& position, const Size& channel) const;
   Value weight(Builder& b, const Size& batch, const Size& feature, const Size& channel, const Shape& tap,
                const Lanes& lanes = {}) const;
+  // The same, given what is `stored` at its address.
+  Value weightFrom(Builder& b, Value stored, const Size& batch, const Size& feature, const Size& channel,
+                   const Shape& tap, const Lanes& lanes) const;
   void prefetchWeight(Builder& b, const Size& batch, const Size& feature, const Size& channel) const;
   // Zero in masked lanes and in the padding.
   Value input(Builder& b, const Size& batch, const Size& position, const Size& channel, const Shape& tap,

@@ -64,6 +64,27 @@ struct Source {
   bool converted = false;  // Whether casts and scales may lie between the weights and their memory.
 };
 
+// How far each tap lies from the first in memory, if one feature's taps lie together and the next feature's follow
+// them. The filters of an input's gradient lie so, since their features are the convolution's channels.
+std::vector<int64_t> placesOfTaps(const Contraction& p) {
+  constexpr int64_t kMostTaps = 64;
+  const Source source{p, {}, true};
+  if (p.node().op != Op::Conv || !source.exists() || provablyLess(p.n(), 2)) return {};
+  const Size apart = source.distance(1, 0);
+  if (!apart.isConstant() || apart.constant() < 2 || apart.constant() > kMostTaps) return {};
+  std::vector<int64_t> places;
+  for (int64_t tap = 0; tap < product(p.taps()).constant(); ++tap) {
+    const Size batch = Size::index(0, p.batches());
+    const Size channel = Size::index(1, p.channels());
+    const Size row = Size::index(2, p.n());
+    const Size place = source.at(batch, row, channel * product(p.taps()) + tap).offset -
+                       source.at(batch, 0, channel * product(p.taps())).offset - row * apart;
+    if (!place.isConstant() || std::abs(place.constant()) >= apart.constant()) return {};
+    places.push_back(place.constant());
+  }
+  return places;
+}
+
 }  // namespace
 
 PackedB::PackedB(const Contraction& contraction, int lanes, const Words& words, int64_t vectors, int64_t channels)
@@ -114,6 +135,8 @@ void PackedB::fetch(Builder& b, const CacheBlock& cacheBlock, const Size& vector
   const CacheBlock single{cacheBlock.batch, cacheBlock.firstVector, cacheBlock.firstChannel * together_};
   b.loop(vectors, [&](const Size& vector) {
     if (words_.arePairs() && !pairsLate_) return turnPairs(b, cacheBlock, vector, channels);
+    if (!c_.weightsLieAlongChannels(lanes_) && !placesOfTaps(c_).empty())
+      return turnTaps(b, single, vector, channels * together_);
     turn(b, single, vector, channels * together_);
   });
   if (pairsLate_) pairUp(b, vectors, channels);
@@ -208,6 +231,34 @@ void PackedB::turnPairs(Builder& b, const CacheBlock& cacheBlock, const Size& ve
       return pairsFrom(b, (cacheBlock.firstChannel + done) * 2, c_.channels(), lanes_, elements, inside);
     }));
     for (int i = 0; i < lanes_; ++i) storeScratch(b, vector * stride_ + (done + i) * lanes_, square[i]);
+  });
+}
+
+// Reads each feature's taps as they lie, and transposes those in registers.
+void PackedB::turnTaps(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const {
+  const Source source{c_, {}, true};
+  const std::vector<int64_t> places = placesOfTaps(c_);
+  const auto [lowest, highest] = std::ranges::minmax(places);
+  const Size feature = featureOf(b, cacheBlock.firstVector + vector);
+  const Shape rows = tileRows(b, feature, lanes_, c_.n());
+  b.loop(channels, [&, lowest = lowest, highest = highest](const Size& own) {
+    const Size channel = b.name(cacheBlock.firstChannel + own, c_.channels());
+    const ir::loop::Address first = source.at(cacheBlock.batch, 0, channel * taps_);
+    for (int64_t done = lowest; done <= highest; done += lanes_) {
+      const Size lane = b.consecutive(0, lanes_, lanes_);
+      const std::vector<Value> square = transposed(ir::mapped(rows, [&](const Size& row) {
+        const Size offset = first.offset + row * source.distance(1, 0) + done + lane;
+        return load(b, first.array, offset, {lanes_, b.less(lane, highest + 1 - done)});
+      }));
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        if (places[tap] < done || places[tap] >= done + lanes_) continue;
+        const Value stored = square[places[tap] - done];
+        withVector(b, feature, c_.n(), lanes_, [&](const Size& row, const Size&, const Lanes& lanes) {
+          storeScratch(b, vector * stride_ + (own * taps_ + tap) * lanes_,
+                       c_.weightFrom(b, stored, cacheBlock.batch, row, channel, unflatten(tap, c_.taps()), lanes));
+        });
+      }
+    }
   });
 }
 

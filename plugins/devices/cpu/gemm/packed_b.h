@@ -45,8 +45,9 @@ class PackedB {
   Size featureOf(Builder& b, const Size& vector) const;
   // Packs B that is contiguous along N.
   void copy(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
-  // These two transpose B. The second is for pairs without a window. The first counts single channels, never pairs.
+  // These transpose B. The last is for pairs without a window. The others count single channels, never pairs.
   void turn(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
+  void turnTaps(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
   void turnPairs(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& pairs) const;
   void copyBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vectors, const Size& channels) const;
   void turnBytes(Builder& b, const CacheBlock& cacheBlock, const Size& vector, const Size& channels) const;
