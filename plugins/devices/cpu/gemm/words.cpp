@@ -33,17 +33,26 @@ bool canBePaired(const Contraction& contraction, int lanes) {
 }  // namespace
 
 Words::Words(const Contraction& contraction, const Machine& machine) {
-  const std::vector<NodeId>& operands = contraction.node().operands;
   if (contraction.node().type.dtype == DType::I32) {
     together = 4;
     parts = machine.bytes == nullptr ? 2 : 1;
     isBiased = machine.bytes != nullptr && !machine.bytes->mixesSigns;
     multiplyAdd = parts == 2 ? dotOf<Factors::Shorts> : isBiased ? signedDot : dotOf<Factors::MixedBytes>;
-  } else if (machine.pairsBFloat && holdsBFloat(contraction.kernel(), operands[0]) &&
-             holdsBFloat(contraction.kernel(), operands[1]) && canBePaired(contraction, machine.isa.lanes)) {
-    together = 2;
-    multiplyAdd = machine.isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
+  } else if (const Words pairs = pairsOf(contraction, machine);
+             pairs.arePairs() && canBePaired(contraction, machine.isa.lanes)) {
+    *this = pairs;
   }
+}
+
+Words Words::pairsOf(const Contraction& contraction, const Machine& machine) {
+  const auto holds = [&](int operand) {
+    return holdsBFloat(contraction.kernel(), contraction.node().operands[operand]);
+  };
+  Words words;
+  if (!machine.pairsBFloat || !holds(0) || !holds(1)) return words;
+  words.together = 2;
+  words.multiplyAdd = machine.isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
+  return words;
 }
 
 ir::loop::Address Words::inWords(ir::loop::Address first) const {
@@ -94,7 +103,9 @@ Value pairsFrom(Builder& b, const Size& first, const Size& channels, int lanes,
   const Value pairs = b.variable(splat(b.real(0), lanes));
   b.ifLess(
       first + 2 * lanes - 1, channels, [&] { b.assign(pairs, paired({2 * lanes})); },
-      [&] { b.assign(pairs, paired({2 * lanes, b.less(channel, channels)})); });
+      [&] {
+        b.assign(pairs, paired({2 * lanes, b.less(channel, channels)}));
+      });
   return b.read(pairs);
 }
 

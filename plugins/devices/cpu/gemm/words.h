@@ -13,6 +13,8 @@ struct Words {
   // One float for each word.
   Words() = default;
   Words(const Contraction& contraction, const Machine& machine);
+  // Pairs if both operands hold bfloat16 and the machine multiplies those, for a kernel that makes the pairs itself.
+  static Words pairsOf(const Contraction& contraction, const Machine& machine);
 
   bool arePairs() const { return together == 2; }
   bool areBytes() const { return together == 4; }

@@ -9,7 +9,8 @@
 //       for each panel of `vectors` vectors, and each tile of `rows` rows: the microkernel, added to the sums
 //     transpose the sums, a square at a time, and apply the epilogue
 //
-// Each box is a partial sum, and its size does not depend on the tile.
+// Operands that hold bfloat16 are multiplied in pairs, of one pixel from each half of a box. Each box is a partial sum,
+// and its size does not depend on the tile.
 #include <numeric>
 
 #include "plugins/devices/cpu/conv/winograd_transforms.h"
@@ -32,7 +33,8 @@ int64_t tapsOf(const Contraction& contraction) {
 }
 
 // The most that a task takes at a time.
-PixelBox::Capacity capacityOf(const Contraction& contraction, int lanes, const Schedule& schedule) {
+PixelBox::Capacity capacityOf(const Contraction& contraction, const Machine& machine, const Schedule& schedule) {
+  const int lanes = machine.isa.lanes;
   const int64_t channels = contraction.node().type.shape[1].constant();
   const int width = schedule.vectors * lanes;
   const bool winograd = schedule.winograd != 0;
@@ -46,7 +48,8 @@ PixelBox::Capacity capacityOf(const Contraction& contraction, int lanes, const S
           .panels = panels,
           .panelVectors = schedule.vectors,
           .granule = side,
-          .measures = winograd};
+          .measures = winograd,
+          .pairs = !winograd && Words::pairsOf(contraction, machine).arePairs()};
 }
 
 class DenseGradient {
@@ -61,7 +64,8 @@ class DenseGradient {
         vectors_(schedule.vectors),
         lanes_(site.machine.isa.lanes),
         width_(vectors_ * lanes_),
-        capacity_(capacityOf(c_, lanes_, schedule)),
+        capacity_(capacityOf(c_, site.machine, schedule)),
+        pairs_(Words::pairsOf(c_, site.machine)),
         box_(b, c_, lanes_, capacity_),
         line_(oddVectors(capacity_.panels * width_, lanes_)),
         sums_(b.name(box_.scratchFloats())),
@@ -84,14 +88,22 @@ class DenseGradient {
     const PixelBox::Channels ofInput{group * out_[1] + channels_.first, channels_.count};
     const PixelBox::Channels ofGradient{group * c_.n() + filters_.first, filters_.count};
     box_.forEach(b_.name(batch_ / groups), ofInput, ofGradient, [&](const Shape& counts) {
-      const auto directly = [&] {
+      const auto multiply = [&](const Shape& steps, const Words& words) {
         b_.loop(panels, [&](const Size& panel) {
-          b_.loop(0, rows, rows_, [&](const Size& first) { tile(counts, panel, first); });
+          b_.loop(0, rows, rows_, [&](const Size& first) { tile(steps, words, panel, first); });
         });
       };
-      if (!winograd_) return directly();
-      b_.branch(
-          winograd_->suits(counts), [&] { winograd_->add(counts, channels_.count, panels); }, directly);
+      const auto inFloats = [&] { multiply(counts, {}); };
+      if (winograd_) {
+        b_.branch(
+            winograd_->suits(counts), [&] { winograd_->add(counts, channels_.count, panels); }, inFloats);
+      } else if (capacity_.pairs) {
+        const std::pair<Value, Shape> halves = box_.pairUp(counts, channels_.count, panels);
+        b_.branch(
+            halves.first, [&] { multiply(halves.second, pairs_); }, inFloats);
+      } else {
+        inFloats();
+      }
     });
     b_.loop(b_.name(ceilDiv(filters_.count, lanes_)), [&](const Size& vector) {
       if (winograd_) b_.loop(channels_.count, [&](const Size& channel) { addWinograd(channel, vector); });
@@ -128,7 +140,7 @@ class DenseGradient {
     filters_ = shareOf(2, panels, width_, c_.n());
   }
 
-  void tile(const Shape& counts, const Size& panel, const Size& first) {
+  void tile(const Shape& counts, const Words& words, const Size& panel, const Size& first) {
     // A tile's rows are neighbouring channels under one tap, which share a cache line.
     Shape corners;
     Shape rows;
@@ -146,7 +158,8 @@ class DenseGradient {
                      .vectors = vectors_,
                      .lanes = lanes_,
                      .steps = counts.front(),
-                     .taps = Shape(counts.begin() + 1, counts.end())};
+                     .taps = Shape(counts.begin() + 1, counts.end()),
+                     .words = words};
     tile.scalar = [&](int row, const Size& image, const Shape& position) {
       return loadScratch(b_, corners[row] + box_.pixelOffset(pixelOf(image, position)), 1);
     };
@@ -205,6 +218,7 @@ class DenseGradient {
   const int lanes_;
   const int width_;
   const PixelBox::Capacity capacity_;
+  const Words pairs_;
   const PixelBox box_;
   const Size line_;  // The floats from one row's sums to the next's.
   // Offsets in scratch memory.
@@ -245,7 +259,7 @@ Tiles tilesOf(const Site& site, const Schedule& schedule) {
   const auto cost = [&](std::pair<int, int> tile) {
     const auto [rows, vectors] = tile;
     const PixelBox::Capacity capacity =
-        capacityOf(contraction, isa.lanes, {.vectors = vectors, .winograd = schedule.winograd});
+        capacityOf(contraction, site.machine, {.vectors = vectors, .winograd = schedule.winograd});
     const auto own = static_cast<double>(capacity.channels * (schedule.winograd != 0 ? 1 : tapsOf(contraction)));
     const double loads = (0.2 * rows + 0.5 * vectors) / (rows * vectors);
     const double stalls = std::max(10.0 / (rows * vectors), 1.0);

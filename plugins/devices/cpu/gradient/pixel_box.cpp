@@ -1,6 +1,7 @@
 #include "plugins/devices/cpu/gradient/pixel_box.h"
 
 #include "plugins/devices/cpu/conv/winograd_transforms.h"
+#include "plugins/devices/cpu/gemm/words.h"
 #include "plugins/devices/cpu/lowering/sweep.h"
 
 namespace sol::cpu {
@@ -30,7 +31,9 @@ Shape boxOf(const Shape& extents, const PixelBox::Capacity& capacity) {
     const Size units = max(ceilDiv(extents[axis], granule), 1);
     const bool isLine = axis + 1 == extents.size() && axis > 1 && extents[axis - 1] != 1;
     const Size most = max(isLine ? min(room, kWidestBox / granule) : room, 1);
-    const Size own = units.isConstant() && most.isConstant() ? ceilDiv(units, ceilDiv(units, most)) : min(units, most);
+    Size own = units.isConstant() && most.isConstant() ? ceilDiv(units, ceilDiv(units, most)) : min(units, most);
+    if (capacity.pairs && !isLine && most != 1)
+      own = min(units, own.isConstant() ? ceilDiv(own, 2) * 2 : max(most / 2 * 2, 1));
     box[axis] = own * granule;
     room = room / own;
   }
@@ -126,6 +129,28 @@ void PixelBox::forEach(const Size& part, const Channels& ofInput, const Channels
     copyGradient(start, filled, ofGradient, {});
     body(counts);
   });
+}
+
+std::pair<Value, Shape> PixelBox::pairUp(Shape counts, const Size& channels, const Size& panels) const {
+  size_t axis = 0;
+  while (axis + 1 < box_.size() && box_[axis] == 1) ++axis;
+  const Value isEven = b_.less(counts[axis] % 2, 1);
+  Shape middle(counts.size());
+  middle[axis] = counts[axis] = b_.name(counts[axis] / 2);
+  // In place, since each word takes the place of its first element, and the second lies after it.
+  const auto pairRuns = [&](const Size& runs, const Size& first, const Size& floats, const Size& distance) {
+    b_.loop(runs, [&](const Size& run) {
+      b_.loop(0, floats - distance, lanes_, [&](const Size& i) {
+        const Size slot = first + run * floats + i;
+        storeScratch(b_, slot, pairOf(loadScratch(b_, slot, lanes_), loadScratch(b_, slot + distance, lanes_)));
+      });
+    });
+  };
+  b_.branch(isEven, [&] {
+    pairRuns(ceilDiv(channels, planeChannels_), 0, planeFloats_, b_.name(pixelOffset(middle)));
+    pairRuns(panels, gradient_, panelFloats_, b_.name(gradientAt(0, middle) - gradient_));
+  });
+  return {isEven, counts};
 }
 
 Value PixelBox::read(int operand, Shape pixel, const Size& channel, const Lanes& lanes) const {

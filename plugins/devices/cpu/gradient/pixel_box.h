@@ -24,6 +24,7 @@ class PixelBox {
     int granule = 1;  // Lines and columns come in multiples of this, filled up with zeros.
     // Whether to keep, for each pixel of both operands, the sum of its channels' absolute values.
     bool measures = false;
+    bool pairs = false;  // Whether boxes should have two equal halves, for pairUp().
   };
   // A task's channels of one operand.
   struct Channels {
@@ -41,6 +42,10 @@ class PixelBox {
   // Copies each box of a part of the batch in turn, and calls `body` with its counts of images, lines and so on.
   void forEach(const Size& part, const Channels& ofInput, const Channels& ofGradient,
                const std::function<void(const Shape& counts)>& body) const;
+
+  // For operands that hold bfloat16. If the box has two equal halves, this makes a word of each element of the first
+  // and its like in the second. Returns whether it has, and the counts of one half.
+  std::pair<Value, Shape> pairUp(Shape counts, const Size& channels, const Size& panels) const;
 
   // Offsets in scratch memory. An input lies at the sum of the first three. Channels count from the task's first, and
   // pixels from the box's.
