@@ -62,7 +62,11 @@ bool readsRepeatedly(const Graph& graph, const Node& node, size_t operand) {
 // Whether a CPU's channels-last kernel for the node computes each element of that operand only once or twice.
 bool readsNearlyOnce(const Graph& graph, const Node& node, size_t operand, const DeviceTraits& device) {
   if (device.simt || device.channelBlock == 0) return false;
-  if (node.op == Op::ConvGradient || node.op == Op::PoolMax || node.op == Op::PoolPlace) return true;
+  if (node.op == Op::ConvGradient) return true;
+  if (node.op == Op::PoolMax || node.op == Op::PoolPlace) {
+    const Window window = windowOf(graph, node);
+    return provablyLess(product(window.extents), 3 * product(window.strides));
+  }
   return node.op == Op::Conv && operand == 0 && graph[node.operands[1]].type.shape[1] != 1;
 }
 

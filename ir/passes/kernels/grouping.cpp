@@ -192,9 +192,20 @@ class Grouping {
         roots, [&](NodeId id) { return fused_.cuts[id] != Cut::Shared || !std::ranges::includes(roots, users_[id]); }));
   }
 
+  // Whether a contraction's kernel can take in an elementwise group whose values it would otherwise read from memory.
+  // In a backward pass, such is the activation that is computed again for the weights' gradient.
+  bool canBeEpilogue(const Candidate& group, const Candidate& own) const {
+    const bool isElementwise = !group.hasContraction && !group.rows && !group.hasUpdate;
+    const auto isRead = [&](NodeId id) { return own.reads.contains(id); };
+    const auto overwrites = [&](NodeId id) { return fused_.overwritten[id] != kNoNode; };
+    return !fused_.device.simt && isElementwise && !own.hasUpdate && std::ranges::any_of(group.roots, isRead) &&
+           std::ranges::none_of(group.roots, overwrites);
+  }
+
   bool fitOneKernel(const Candidate& group, const Candidate& own) const {
     const DeviceTraits& device = fused_.device;
-    if (group.isClosed || own.isClosed || own.hasContraction || device.mostOutputs == 1) return false;
+    if (group.isClosed || own.isClosed || device.mostOutputs == 1) return false;
+    if (own.hasContraction && !canBeEpilogue(group, own)) return false;
     const bool isFull = outputsOf(group, own) > device.mostOutputs ||
                         group.operators + own.operators > device.fusionLimit * kRootsOfOperators;
     return !isFull && !areDifferentSteps(own.offsets, group.offsets) && haveOneDomain(group, own);
@@ -247,6 +258,7 @@ class Grouping {
     group.roots.insert(group.roots.end(), own.roots.begin(), own.roots.end());
     std::ranges::sort(group.roots);
     group.hasUpdate = group.hasUpdate || own.hasUpdate;
+    group.hasContraction = group.hasContraction || own.hasContraction;
     group.isSmall = group.isSmall && own.isSmall;
     group.hasComposite = group.hasComposite || own.hasComposite;
     group.operators += own.operators;
