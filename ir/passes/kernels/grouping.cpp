@@ -2,7 +2,8 @@
 // once. Two kinds of groups result:
 //
 //   roots of one shape, which read each other element by element, such as a matmul and its activation;
-//   reductions of the same rows, with what is computed for each row or each element, such as a norm's backward pass.
+//   reductions of the same rows, or on a CPU of short columns, with what is computed for each row or each element, such
+//   as a norm's backward pass.
 //
 // On a SIMT device, where a launch costs as much as a pass over megabytes, there are two more:
 //

@@ -1,6 +1,7 @@
-// The gradient of a convolution's weights where a group has too few filters to fill the microkernel, as in a depthwise
-// one: dW[filter][channel][tap] is the sum over the pixels of dY[filter][pixel] * X[channel][pixel + tap]. Tasks divide
-// the filters and channels. Vector lanes run along the pixels, with an accumulator in a register for each tap.
+// The gradient of a convolution's weights from channels-first operands, where a group has too few filters to fill the
+// microkernel, as in a depthwise one: dW[filter][channel][tap] is the sum over the pixels of dY[filter][pixel] *
+// X[channel][pixel + tap]. Tasks divide the filters and channels. Vector lanes run along the pixels, with an
+// accumulator in a register for each tap.
 #include <utility>
 #include "plugins/devices/cpu/gemm/contraction.h"
 #include "plugins/devices/cpu/lowering/summation.h"
