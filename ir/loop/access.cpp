@@ -164,6 +164,10 @@ void prefetch(Builder& b, const Array& array, const Size& offset) {
   access(b, Code::Prefetch, array, {}, {b.lower(offset).id});
 }
 
+Value pointerTo(Builder& b, const Array& array, const Size& offset) {
+  return access(b, Code::Pointer, array, {}, {b.lower(offset).id});
+}
+
 Value loadScratch(Builder& b, const Size& offset, int lanes) {
   return access(b, Code::Load, {kScratch, b.working()}, {lanes}, {b.lower(offset).id});
 }

@@ -34,6 +34,9 @@ void store(Builder& b, const Array& array, const Size& offset, const Lanes& lane
 // Into the second-level cache. The offset may be out of range.
 void prefetch(Builder& b, const Array& array, const Size& offset);
 
+// For Builder::call().
+Value pointerTo(Builder& b, const Array& array, const Size& offset);
+
 // Unmasked access to the task's scratch memory, in the builder's working dtype.
 Value loadScratch(Builder& b, const Size& offset, int lanes);
 void storeScratch(Builder& b, const Size& offset, Value value);

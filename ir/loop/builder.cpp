@@ -61,6 +61,16 @@ int Builder::addShared(DType dtype, int64_t length) {
   return kShared + 1 - static_cast<int>(program_.shared.size());
 }
 
+void Builder::call(Function callee, const Size& task, Value scratch, const std::vector<Value>& buffers,
+                   const Shape& symbols) {
+  Instruction instruction{
+      .code = Code::Call, .operands = {lower(task).id, scratch.id}, .immediate = std::ssize(program_.callees)};
+  for (const Value buffer : buffers) instruction.operands.push_back(buffer.id);
+  for (const Size& symbol : symbols) instruction.operands.push_back(lower(symbol).id);
+  program_.callees.push_back(std::move(callee));
+  effect(std::move(instruction));
+}
+
 Value Builder::constant(DType dtype, Scalar value) {
   return pure({.code = Code::Constant, .dtype = dtype, .value = value});
 }

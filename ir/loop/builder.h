@@ -66,6 +66,8 @@ class Builder {
   Value once(Instruction instruction);
   // Adds an array in a workgroup's shared memory, and returns its buffer number.
   int addShared(DType dtype, int64_t length);
+  // Runs one task of another function. `scratch` and `buffers` come from pointerTo().
+  void call(Function callee, const Size& task, Value scratch, const std::vector<Value>& buffers, const Shape& symbols);
 
   Value constant(DType dtype, Scalar value);
   Value real(double value) { return constant(working_, Scalar::ofReal(working_, value)); }

@@ -45,12 +45,17 @@ enum class Code : uint8_t {
   Store,          // (value, offset)
   Scatter,        // (value, offset, further offset of each lane)
   Prefetch,
+  Pointer,  // (offset): the address itself, as an operand of a Call.
   // (offset, offset in the shared array whose buffer is `immediate`, condition): an asynchronous copy, which is
   // complete after the next AwaitCopies. It writes zeros if the condition is false.
   CopyToShared,
   CommitCopies,  // Makes a group of the thread's copies since the last group.
   AwaitCopies,   // Waits for all its copies, or with an `immediate` for all but that many of its latest groups.
   Barrier,       // All threads of the workgroup meet, and then see what the others have put in shared memory.
+
+  // (task, a Pointer to scratch memory, one for each buffer..., symbols...): runs callee number `immediate`. Only for a
+  // CPU.
+  Call,
 
   Variable,
   Read,    // (variable)
@@ -99,6 +104,7 @@ struct Function {
   int inputs = 0;                                 // The buffers below this number are never written.
   std::vector<std::pair<DType, int64_t>> shared;  // The arrays in shared memory, with their lengths.
   int outputs = 1;                                // Their buffers follow the inputs'.
+  std::vector<Function> callees;
 
   int buffers() const { return inputs + outputs; }
 };

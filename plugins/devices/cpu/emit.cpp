@@ -22,8 +22,9 @@ namespace Intrinsic = llvm::Intrinsic;
 
 class CpuEmitter : public codegen::Emitter {
  public:
-  CpuEmitter(llvm::Function& function, const ir::loop::Function& program, const Isa& isa)
-      : Emitter(function, program), isa_(isa) {}
+  CpuEmitter(llvm::Function& function, const ir::loop::Function& program, const Isa& isa,
+             std::vector<llvm::Function*> callees)
+      : Emitter(function, program), isa_(isa), callees_(std::move(callees)) {}
 
  private:
   Value* instruction(const Instruction& in) override {
@@ -45,8 +46,24 @@ class CpuEmitter : public codegen::Emitter {
       case Code::Prefetch:
         return b_.CreateIntrinsic(Intrinsic::prefetch, {b_.getPtrTy()},
                                   {address(in, x), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+      case Code::Pointer: return address(in, x);
+      case Code::Call: return call(in);
       default: return Emitter::instruction(in);
     }
+  }
+
+  // A callee is a SolEntry too, so its buffers and sizes go into arrays on the stack.
+  Value* call(const Instruction& in) {
+    const auto arrayOf = [&](llvm::Type* type) {
+      Value* array = llvm::IRBuilder<>(preamble_).CreateAlloca(llvm::ArrayType::get(type, in.operands.size()));
+      for (size_t i = 2, count = 0; i < in.operands.size(); ++i) {
+        if (operand(in, i)->getType() == type)
+          b_.CreateStore(operand(in, i), b_.CreateConstGEP1_64(type, array, count++));
+      }
+      return array;
+    };
+    return b_.CreateCall(callees_.at(in.immediate),
+                         {arrayOf(b_.getPtrTy()), arrayOf(b_.getInt64Ty()), operand(in, 0), operand(in, 1)});
   }
 
   // Without an instruction for it, float64 has the exact product.
@@ -152,8 +169,26 @@ class CpuEmitter : public codegen::Emitter {
   }
 
   const Isa& isa_;
+  const std::vector<llvm::Function*> callees_;
   std::map<int, Value*> buffers_;
 };
+
+llvm::Function* addFunction(llvm::Module& module, const std::string& symbol, const ir::loop::Function& program,
+                            const Isa& isa) {
+  std::vector<llvm::Function*> callees;
+  for (const ir::loop::Function& callee : program.callees) {
+    callees.push_back(addFunction(module, fmt::format("{}_{}", symbol, callees.size()), callee, isa));
+    callees.back()->setLinkage(llvm::Function::InternalLinkage);
+  }
+  llvm::Function* emitted = codegen::addEntry(module, symbol);
+  CpuEmitter(*emitted, program, isa, std::move(callees)).run();
+  // Or LLVM splits 512-bit vectors in two.
+  emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
+  emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));
+  if (isa.features == "+sve")
+    emitted->addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(module.getContext(), isa.lanes / 4, 16));
+  return emitted;
+}
 
 bool hasIntegerDots(const ir::loop::Function& program) {
   return std::ranges::any_of(program.instructions,
@@ -208,14 +243,7 @@ std::string compileObject(std::span<const Entry> functions, const Machine& targe
   declareNeed(module, isa.needs);
   if (extended) declareNeed(module, kBFloat);
   if (multipliesBytes) declareNeed(module, target.bytes->name);
-  for (const Entry& function : functions) {
-    llvm::Function* emitted = codegen::addEntry(module, function.symbol);
-    CpuEmitter(*emitted, function.program, isa).run();
-    // Or LLVM splits 512-bit vectors in two.
-    emitted->addFnAttr("prefer-vector-width", std::to_string(32 * isa.lanes));
-    emitted->addFnAttr("min-legal-vector-width", std::to_string(32 * isa.lanes));
-    if (isa.features == "+sve") emitted->addFnAttr(llvm::Attribute::getWithVScaleRangeArgs(context, isa.lanes / 4, 16));
-  }
+  for (const Entry& function : functions) addFunction(module, function.symbol, function.program, isa);
   machine.optimize(module, codegen::kUsualPasses);
   if (isa.processor == "x86-64-v3") {
     for (llvm::Function& function : module) hideSplitMasks(function);
