@@ -46,10 +46,38 @@ class CpuEmitter : public codegen::Emitter {
       case Code::Prefetch:
         return b_.CreateIntrinsic(Intrinsic::prefetch, {b_.getPtrTy()},
                                   {address(in, x), b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+      case Code::Compute: return arithmetic(in);
+      case Code::Quotient: return quotient(in);
       case Code::Pointer: return address(in, x);
       case Code::Call: return call(in);
       default: return Emitter::instruction(in);
     }
+  }
+
+  // A float's maximum or minimum is one instruction, and a second one if the right operand may be NaN. Were that NaN
+  // itself passed on, LLVM would merge the two selections into three instructions.
+  Value* arithmetic(const Instruction& in) {
+    if ((in.op != Op::Max && in.op != Op::Min) || !isFloat(in.dtype)) return Emitter::instruction(in);
+    Value* x = operand(in, 0);
+    Value* y = operand(in, 1);
+    Value* picked = b_.CreateSelect(in.op == Op::Max ? b_.CreateFCmpOLT(x, y) : b_.CreateFCmpOLT(y, x), y, x);
+    return b_.CreateSelect(b_.CreateFCmpUNO(y, y), llvm::ConstantFP::getNaN(y->getType()), picked);
+  }
+
+  // LLVM's strength reduction computes an address anew inside the innermost loop if it depends on a division by a
+  // variable, which it dares not hoist. So it does not get to see where such a quotient comes from.
+  Value* quotient(const Instruction& in) {
+    Value* result = Emitter::instruction(in);
+    return in.lanes > 1 || llvm::isa<llvm::Constant>(operand(in, 1)) ? result : opaque(result);
+  }
+
+  Value* opaque(Value* integer) {
+    auto* identity = llvm::FunctionType::get(integer->getType(), {integer->getType()}, false);
+    llvm::CallInst* same = b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {integer});
+    same->setDoesNotAccessMemory();
+    same->setDoesNotThrow();
+    same->addFnAttr(llvm::Attribute::WillReturn);
+    return same;
   }
 
   // A callee is a SolEntry too, so its buffers and sizes go into arrays on the stack.
@@ -148,9 +176,7 @@ class CpuEmitter : public codegen::Emitter {
 
   // For AVX-512, LLVM 22 turns a truncating store with a constant mask of one lane into a store of the wide element.
   Value* concealed(Value* mask) {
-    auto* identity = llvm::FunctionType::get(b_.getInt32Ty(), {b_.getInt32Ty()}, false);
-    llvm::CallInst* one = b_.CreateCall(llvm::InlineAsm::get(identity, "", "=r,0", false), {b_.getInt32(1)});
-    one->setDoesNotAccessMemory();
+    Value* one = opaque(b_.getInt32(1));
     return b_.CreateSelect(b_.CreateIsNotNull(one), mask, llvm::Constant::getNullValue(mask->getType()));
   }
 
