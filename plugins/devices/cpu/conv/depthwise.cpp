@@ -7,8 +7,7 @@
 #include <algorithm>
 
 #include "ir/loop/math.h"
-#include "plugins/devices/cpu/gemm/blocking.h"
-#include "plugins/devices/cpu/gemm/contraction.h"
+#include "plugins/devices/cpu/gemm/channels_last.h"
 #include "plugins/devices/cpu/lowering/sweep.h"
 
 namespace sol::cpu {
@@ -42,11 +41,12 @@ class Depthwise {
 
   Grid emit() {
     const Size vectors = ceilDiv(out_[1], lanes_);
-    const Size bands = ceilDiv(out_[2], height_);
+    const Size lines = out_[0] * out_[2];
     const Size threads = threadsFor(machine_, out_[0] * out_[2] * out_[3] * vectors * taps_);
-    // A few bands cannot be shared fairly, and their threads would each fetch all the weights.
-    const Size vectorParts = max(min(threads / max(min(out_[0] * bands / 4, threads), 1), vectors), 1);
-    const Shape parts{vectorParts, max(min(threads / vectorParts, out_[0] * bands), 1)};
+    // Threads divide the work as the pointwise convolutions on either side do, so that it stays in their own caches.
+    const Size lineThreads = min(min(lines * out_[3] / kPixelsWorthAThread, lines), threads);
+    const Size vectorParts = max(min(threads / max(lineThreads, 1), vectors), 1);
+    const Shape parts{vectorParts, max(min(threads / vectorParts, lines), 1)};
     const Size tasks = product(parts);
     const Shape part = unflatten(taskIndex(b_, tasks), Shape{b_.name(parts[0]), b_.name(parts[1])});
     firstVector_ = boundary(b_, part[0], parts[0], vectors);
@@ -59,11 +59,15 @@ class Depthwise {
     } else if (inPlace_->dtype != b_.working()) {
       widenWeights();
     }
-    const Size total = out_[0] * bands;
-    b_.loop(boundary(b_, part[1], parts[1], total), boundary(b_, part[1] + 1, parts[1], total), 1,
-            [&](const Size& unit) {
-              band(b_.name(unit / max(bands, 1), out_[0]), b_.name(unit % max(bands, 1), bands) * height_);
-            });
+    const Size begin = boundary(b_, part[1], parts[1], lines);
+    const Size end = boundary(b_, part[1] + 1, parts[1], lines);
+    const Size height = max(out_[2], 1);
+    b_.loop(b_.name(begin / height), b_.name(ceilDiv(end, height)), 1, [&](const Size& number) {
+      const Size image = b_.name(number, out_[0]);
+      endLine_ = b_.name(min(end - image * height, height));
+      b_.loop(b_.name(max(begin - image * height, 0)), endLine_, height_,
+              [&](const Size& y) { band(image, b_.name(y, out_[2])); });
+    });
     return {tasks, vectors * taps_ * lanes_};
   }
 
@@ -167,15 +171,21 @@ class Depthwise {
         std::vector<Value> sums(static_cast<size_t>(height_) * width);
         for (Value& sum : sums) sum = b_.variable(splat(b_.real(0), lanes_));
         const Shape corner{image, channel, window_.source(0, y, 0), window_.source(1, x, 0)};
-        if (out_[2] != 1) prefetchBelow({image, first, y, x}, width);
-        for (int64_t line = 0; line < reach(0, height_).constant(); ++line) {
+        const std::vector<ir::loop::Address> ahead = addressesBelow({image, first, y, x}, width);
+        // A tile may reach below the task's last line, where it need not read.
+        const Size endSource = min(window_.source(0, endLine_ - 1, 0) + reach(0, 1), in_[2]);
+        const int64_t lines = reach(0, height_).constant();
+        for (int64_t line = 0; line < lines; ++line) {
+          // A processor drops the prefetches that come in a long burst.
+          for (int64_t i = std::ssize(ahead) * line / lines; i < std::ssize(ahead) * (line + 1) / lines; ++i)
+            prefetch(b_, ahead[i].array, ahead[i].offset);
           if (std::ranges::none_of(ir::axesBetween(0, height_), [&](int i) { return tapFor(0, line, i) >= 0; }))
             continue;
-          const Value inside = b_.less(-1, corner[2] + line) & b_.less(corner[2] + line, in_[2]);
+          const Value inside = b_.less(-1, corner[2] + line) & b_.less(corner[2] + line, endSource);
           b_.branch(inside, [&] { addLine(sums, corner, line, first, lanes, checked); });
         }
         for (int i = 0; i < height_; ++i) {
-          b_.ifLess(i == 0 || out_[2] % height_ == 0 ? out_[2] - 1 : y + i, out_[2], [&] {
+          b_.ifLess(i == 0 ? endLine_ - 1 : y + i, endLine_, [&] {
             for (int j = 0; j < width; ++j) {
               b_.ifLess(checked ? x + j : out_[3] - 1, out_[3], [&] {
                 writeOutput(b_, kernel_, own({image, channel, y + i, x + j}), lanes, b_.read(sums[i * width + j]));
@@ -187,19 +197,23 @@ class Depthwise {
     });
   }
 
-  // Prefetches the outputs of the tile below this one, and the inputs that that tile is the first to read.
-  void prefetchBelow(const Shape& at, int width) {
-    for (int i = 0; i < height_; ++i) {
-      for (int j = 0; j < width; ++j) prefetchEpilogue(b_, kernel_, {at[0], at[1], at[2] + height_ + i, at[3] + j});
+  // The outputs of the tile below this one, and then the inputs that that tile is the first to read.
+  std::vector<ir::loop::Address> addressesBelow(const Shape& at, int width) const {
+    std::vector<ir::loop::Address> found;
+    if (out_[2] == 1) return found;
+    for (int i = 0; i < height_ * width; ++i) {
+      const Shape below{at[0], at[1], at[2] + height_ + i / width, at[3] + i % width};
+      std::ranges::copy(epilogueAddresses(kernel_, below), std::back_inserter(found));
     }
     const Size top = window_.source(0, at[2], 0) + reach(0, height_);
     for (int64_t i = 0; i < std::min(height_ * window_.strides[0], reach(0, height_)).constant(); ++i) {
       for (int64_t j = 0; j < width * std::min<int64_t>(window_.strides[1].constant(), 2); ++j) {
         const auto address =
             ir::loop::addressOf(kernel_, node_.operands[0], {at[0], at[1], top + i, at[3] * window_.strides[1] + j});
-        if (address) prefetch(b_, address->array, address->offset);
+        if (address) found.push_back(*address);
       }
     }
+    return found;
   }
 
   // The tap with which output number `output` of a tile reads its input number `input`, or -1.
@@ -246,6 +260,7 @@ class Depthwise {
   std::optional<ir::loop::Array> inPlace_;  // The weights, unless they are copied.
   Size firstVector_;
   Size endVector_;
+  Size endLine_;  // Of the task's part of the current image.
 };
 
 Grid lowerDepthwise(Builder& b, const Site& site, const Schedule& schedule) {

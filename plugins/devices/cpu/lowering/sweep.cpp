@@ -27,14 +27,21 @@ void prefetchElement(Builder& b, const Kernel& kernel, NodeId source, const Shap
     prefetch(b, address->array, address->offset);
 }
 
-void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates) {
+std::vector<ir::loop::Address> epilogueAddresses(const Kernel& kernel, const Shape& coordinates) {
+  std::vector<ir::loop::Address> found;
   std::set<NodeId> outputs;
   for (const int number : ir::loop::outputsOf(kernel)) {
-    const ir::loop::Address result = ir::loop::outputAddress(kernel, coordinates, number);
-    prefetch(b, result.array, result.offset);
+    found.push_back(ir::loop::outputAddress(kernel, coordinates, number));
     outputs.insert(kernel.outputs()[number].node);
   }
-  for (const NodeId source : sourcesOf(kernel, outputs)) prefetchElement(b, kernel, source, coordinates);
+  for (const NodeId source : sourcesOf(kernel, outputs)) {
+    if (const auto address = ir::loop::addressOf(kernel, source, coordinates)) found.push_back(*address);
+  }
+  return found;
+}
+
+void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates) {
+  for (const auto& [array, offset] : epilogueAddresses(kernel, coordinates)) prefetch(b, array, offset);
 }
 
 int operationsIn(const Kernel& kernel) {

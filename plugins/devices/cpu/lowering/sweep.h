@@ -29,8 +29,10 @@ std::set<NodeId> sourcesOf(const Kernel& kernel, std::set<NodeId> nodes);
 // Prefetches the cache line of one of those at `coordinates`, which may be out of range.
 void prefetchElement(Builder& b, const Kernel& kernel, NodeId source, const Shape& coordinates);
 
-// Prefetches the cache line of the output at `coordinates`, which may be out of range, and those of the equally large
-// inputs that are applied to it element by element.
+// The address of the output at `coordinates`, which may be out of range, and those of the equally large inputs that are
+// applied to it element by element.
+std::vector<ir::loop::Address> epilogueAddresses(const Kernel& kernel, const Shape& coordinates);
+// Prefetches their cache lines.
 void prefetchEpilogue(Builder& b, const Kernel& kernel, const Shape& coordinates);
 
 // Sets the coordinates along `axes` from one row-major position.
