@@ -11,6 +11,13 @@ Size reachOf(const ir::Window& window, size_t axis) { return (window.extents[axi
 
 std::span<const Size> rest(const Shape& shape) { return std::span(shape).subspan(shape.empty() ? 0 : 1); }
 
+// The tensor itself, if `id` multiplies one by a broadcast factor.
+NodeId unscaled(const Kernel& kernel, NodeId id) {
+  const Node& node = kernel[id];
+  if (node.op != Op::Mul) return id;
+  return node.operands[kernel[node.operands[0]].op == Op::Broadcast ? 1 : 0];
+}
+
 }  // namespace
 
 Im2col::Im2col(const Contraction& contraction, DType working, int lanes, const Words& words, Size scratch)
@@ -199,15 +206,27 @@ void Im2col::fetch(Builder& b, const Size& batch, const Size& begin, const Size&
   if (!copied_) return;
   firstLine_ = b.name(cornerOf(begin)[0]);
   const Size last = cornerOf(b.name(max(end - 1, 0)))[0] + (padded_.empty() ? 1 : reachOf(window_, 0));
+  lines_ = b.name(max(last - firstLine_, 0));
   b.ifLess(begin, end,
            [&] { b.loop(firstLine_, b.name(last), 1, [&](const Size& line) { copyLine(b, batch, line); }); });
 }
 
 void Im2col::prefetch(Builder& b, const Size& batch, const Size& column, const Size& channel) const {
-  if (copied_) return;
-  const auto address =
-      ir::loop::addressOf(c_.kernel(), c_.node().operands[0], c_.inputAt(batch, column, channel * words_.together));
-  if (address) ir::loop::prefetch(b, address->array, address->offset);
+  const Kernel& kernel = c_.kernel();
+  const auto fetch = [&](const Shape& at) {
+    const auto address = ir::loop::addressOf(kernel, unscaled(kernel, c_.node().operands[0]), at);
+    if (address) ir::loop::prefetch(b, address->array, address->offset);
+  };
+  if (!copied_) return fetch(c_.inputAt(batch, column, channel * words_.together));
+  if (words_.together > 1) return;
+  if (padded_.empty()) return fetch(c_.inputAt(batch, column + lines_, channel));
+  if (!planar_ || padded_.size() != 2) return;
+  Shape at = c_.inputAt(batch, column, channel);
+  const Size top = at[2] - window_.padding[0] + lines_;
+  for (int64_t line = 0; line < window_.strides[0].constant(); ++line) {
+    at[2] = top + line;
+    fetch(at);
+  }
 }
 
 Im2col::Reader Im2col::reader(Builder& b, const Size& batch, const Size& column) const {

@@ -23,7 +23,7 @@ class Im2col {
   void fetch(Builder& b, const Size& batch, const Size& begin, const Size& end);
   using Reader = std::function<Value(const Size& channel, const Shape& tap)>;
   Reader reader(Builder& b, const Size& batch, const Size& column) const;
-  // Does nothing for an input that is copied. The column may be out of range.
+  // The column may be out of range. For an input that is copied, it prefetches that place in the next block.
   void prefetch(Builder& b, const Size& batch, const Size& column, const Size& channel) const;
 
  private:
@@ -59,6 +59,7 @@ class Im2col {
   Size pixelStride_;
   Size lineFloats_;
   Size firstLine_;
+  Size lines_;  // Of the block that has been fetched.
 };
 
 }  // namespace sol::cpu
