@@ -22,6 +22,7 @@ struct DeviceTraits {
   // The device's own `channelBlock`, which the bodies of loops keep when the rest of a network is channels-first.
   int loopBlock = 0;
   bool simt = false;
+  bool chains = false;
 };
 
 // What a plan with quantized weights is for. protocol.capnp describes each.
@@ -84,6 +85,14 @@ Graph removeDeadCode(const Graph& graph);
 
 // Moves a reshape that restores a matmul's leading dimensions to its input, so that what follows can be its epilogue.
 Graph unflattenMatmuls(const Graph& graph);
+
+// Moves the permutation of a matmul's result behind the elementwise operators that follow, so that those can be its
+// epilogue.
+Graph sinkPermutes(const Graph& graph);
+
+// Splits a sum over a convolution's large images into the sums of their rows, which a chain can compute, and the total
+// of those. Rounding changes.
+Graph sumRowsFirst(const Graph& graph);
 
 // The next four are for a SIMT device, on which a pass over memory costs more than any arithmetic in it.
 //

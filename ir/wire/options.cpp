@@ -37,6 +37,7 @@ DeviceTraits readTraits(wire::Description::Reader description, wire::Device::Rea
   traits.rowsOfGroup = static_cast<int>(description.getRowsOfGroup());
   traits.boundsAttention = description.getBoundsAttention();
   traits.simt = description.getSimt();
+  traits.chains = description.getChains();
   for (const auto name : description.getComposites()) {
     // No operator has more than three results.
     const auto op = opNamed(viewOf(name));

@@ -44,6 +44,9 @@ struct Description {
   # rows do, if none reads another's result. Small elementwise kernels of one shape are merged to save launches, and the
   # gradient of a 16-bit tensor is rounded to 16 bits.
   simt @15 :Bool;
+  # A kernel may be a chain of convolutions and pools, as ir/plan/plan.h describes it. A pointwise convolution may also
+  # scale its input's channels as it reads them.
+  chains @16 :Bool;
 }
 
 struct Target {

@@ -8,6 +8,8 @@ namespace sol::cpu {
 // Fills in what these kinds of kernels can take.
 void describeKernels(wire::Description::Builder out);
 
+const KernelKind& kindOf(const Site& site);
+
 // A Schedules message.
 std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& machine);
 

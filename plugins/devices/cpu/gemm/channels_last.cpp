@@ -287,6 +287,7 @@ Grid lowerChannelsLast(Builder& b, const Site& site, const Schedule& schedule) {
   const Machine& machine = site.machine;
   const Contraction contraction(site);
   const auto tiled = [&] { return ChannelsLastGemm(b, contraction, machine, schedule).emit(); };
+  if (machine.inBands) return tiled();
   const Words words(contraction, machine);
   if (words.areBytes() || PackedB::lieInBlocks(contraction, machine.isa.lanes, words)) return tiled();
   return withGemv(b, contraction, machine, tiled);
@@ -411,8 +412,10 @@ Schedule channelsLastHeuristic(const Site& site, bool winograd) {
       words.areBytes() ? words.countFor(contraction.channels()) * words.parts : contraction.channels();
   const int64_t enough =
       std::min<int64_t>(std::max(kPixelsWorthABlock, line) * (channels * strides).nominal() / 256, 8192);
+  const bool isScaled = contraction.kernel()[contraction.node().operands[0]].op == Op::Mul;
   const int usual = ir::product(contraction.taps()) != 1                       ? 256
                     : PackedA::isWanted(contraction, words, machine.isa.lanes) ? 512
+                    : isScaled                                                 ? 32
                                                                                : 1024;
   const int block = winograd ? 384 : std::max(usual, static_cast<int>(enough));
   return {rows, vectors, depth, block, kPixelsWorthAThread, winograd};

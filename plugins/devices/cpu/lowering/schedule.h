@@ -15,6 +15,8 @@ struct Machine {
   bool mayTransform = false;  // Whether a convolution may be computed by Winograd's method.
   bool pairsBFloat = false;   // Multiply pairs of bfloat16. An Isa without the extension emulates it, for tests.
   const ByteExtension* bytes = nullptr;
+  // Whether the kernel is a stage of a chain. Its bits must then not depend on the size of the band that it computes.
+  bool inBands = false;
 };
 
 // A value of `share` that no M reaches, so that threads divide N.
