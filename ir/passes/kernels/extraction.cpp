@@ -61,7 +61,13 @@ NodeId Extraction::copy(NodeId id, const Lengths& lengths) {
     return copies_[key] = broadcast(cast(number, type.dtype), type.shape).id;
   }
 
-  if (const auto cost = infoOf(node.op).cost) launch_.operations = launch_.operations + cost(fused_.graph, node);
+  if (const auto cost = infoOf(node.op).cost) {
+    // A stage of a chain has other elements than the launch.
+    const Size elements = product(node.type.shape);
+    const bool isStage = node.op == Op::Conv && fused_.device.chains && elements != launch_.elements;
+    const Size each = cost(fused_.graph, node);
+    launch_.operations = launch_.operations + (isStage ? each * elements / max(launch_.elements, 1) : each);
+  }
   const bool walks = node.op == Op::Slice && !fused_.walks.axesOf(id).empty();
   if (walks || node.op == Op::Gather) {
     NodeId source = node.operands[0];

@@ -57,6 +57,9 @@ using Group = std::vector<NodeId>;
 // Merges roots into kernels with several outputs, and returns all groups in the order in which they run.
 std::vector<Group> groupRoots(const FusedGraph& fused);
 
+// Merges groups into chains, if the device has those.
+std::vector<Group> chainGroups(const FusedGraph& fused, std::vector<Group> groups);
+
 // For each root, whether its kernel can work in the memory of the node that it overwrites, because no later one reads
 // it.
 std::vector<bool> bufferize(const FusedGraph& fused, const std::vector<Group>& groups);

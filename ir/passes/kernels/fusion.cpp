@@ -211,6 +211,7 @@ class Fusion {
                : device.channelBlock > 0 ? cheapToRepeatWithMasks(graph)
                                          : cheapToRepeat(graph)),
         frozen_(frozenNodes(graph, frozen)),
+        useCounts_(useCounts(graph)),
         walks_(graph),
         overwriter_(graph.size(), kNoNode),
         cuts_(graph.size()),
@@ -311,6 +312,21 @@ class Fusion {
     return false;
   }
 
+  // Whether the node is a factor for each channel on the input of a pointwise convolution, as in squeeze-and-excite.
+  // The convolution then copies its input into the cache, and applies the factors on the way.
+  bool scalesPointwiseInput(NodeId id) const {
+    const Node& node = graph_[id];
+    const Use& use = uses_[id];
+    if (!device_.chains || node.op != Op::Mul || use.shared || use.via == kNoNode || frozen_[id]) return false;
+    const Node& conv = graph_[use.via];
+    if (conv.op != Op::Conv || conv.operands[0] != id || ConvView{conv}.groups() != 1) return false;
+    if (product(windowOf(graph_, conv).extents) != 1) return false;
+    // Were the convolution its only reader, the product could be the epilogue of whatever makes the input.
+    const auto isFactor = [&](NodeId x) { return graph_[x].op == Op::Broadcast; };
+    const auto isShared = [&](NodeId x) { return !isFactor(x) && useCounts_[x] > 1; };
+    return std::ranges::any_of(node.operands, isFactor) && std::ranges::any_of(node.operands, isShared);
+  }
+
   Cut cutOf(NodeId id) {
     const Node& node = graph_[id];
     const Use& use = uses_[id];
@@ -326,6 +342,7 @@ class Fusion {
     // Scaled weights are scaled again by each step of prepacking that reads them, rather than stored once more.
     if (frozen_[id] && node.op == Op::Mul && !epilogue_[id] && !use.reread && kernel.operators < device_.fusionLimit)
       return Cut::None;
+    if (scalesPointwiseInput(id)) return Cut::None;
     if (cheap_[id]) return use.recomputed ? Cut::Reread : Cut::None;
     if (costsNothing(graph_, node) || roundsWeights(graph_, node, device_) || cost_[id] <= kFreeOperators)
       return Cut::None;
@@ -346,6 +363,7 @@ class Fusion {
   const std::vector<bool> epilogue_;
   const std::vector<bool> cheap_;
   const std::vector<bool> frozen_;
+  const std::vector<int> useCounts_;
   const Walks walks_;
   std::vector<NodeId> overwriter_;  // The node that would like to take over its memory, or that of which it is a view.
   std::vector<Cut> cuts_;

@@ -15,7 +15,7 @@ class GraphSteps {
       : out_(out),
         fused_(fused),
         graph_(fused.graph),
-        groups_(groupRoots(fused)),
+        groups_(chainGroups(fused, groupRoots(fused))),
         inPlace_(bufferize(fused, groups_)),
         bufferOf_(graph_.size(), kNoBuffer),
         successor_(graph_.size(), kNoNode),
