@@ -38,6 +38,7 @@ Plan lowerTraining(Graph graph, DeviceTraits device, LoweringOptions options) {
     device.channelBlock = 0;
   }
   options.frozen.clear();
+  device.chains = false;
   Stages stages = splitStages(differentiate(saveAttentionStatistics(hoistFromLoops(graph), device), device), device);
   for (Graph& stage : stages.graphs) {
     if (!device.simt && device.channelBlock > 0) stage = splitColumnSums(stage, device);
@@ -72,6 +73,7 @@ Plan lowerInference(Graph graph, DeviceTraits device, LoweringOptions options, c
   graph = withoutCustomGradients(graph);
   if (precision.weightBits != 0) graph = quantized(graph, device, options, calibration);
   graph = removeDeadCode(unflattenMatmuls(tidy(graph)));
+  if (device.chains) graph = tidy(sinkPermutes(graph));
   const bool suitsLayout = device.channelBlock > 0 && suitsChannelsLast(graph, device.channelBlock);
   if (device.composites.contains(Op::Attention) &&
       (precision.weightBits != 0 || roundsAttentionAsItsParts(precision))) {
@@ -90,6 +92,8 @@ Plan lowerInference(Graph graph, DeviceTraits device, LoweringOptions options, c
   });
   if (hasChoice && suitsLayout == (options.layouts == Layouts::Other)) device.channelBlock = 0;
   graph = optimize(graph, device, options);
+  device.chains = device.chains && device.channelBlock > 0;
+  if (device.chains) graph = sumRowsFirst(graph);
   // A plan that only checks another runs too seldom to be worth a copy of the float weights.
   const bool lasts = precision.purpose == Purpose::Run || precision.purpose == Purpose::Import;
   if (!frozen.empty() && device.channelBlock > 0) graph = removeDeadCode(packWeights(graph, frozen, device, lasts));

@@ -72,6 +72,7 @@ std::string describe(std::string_view /*request*/) {
                        "partial_attention", "argnth", "multiply_add", "dequantize", "unpack", "integer_matmul",
                        "integer_conv", "grouped_matmul"});
     out.setBoundsAttention(true);
+    out.setChains(true);
     describeKernels(out);
     out.setFeatureBlock(16);  // A cache line.
     out.setPairsBFloat(sol_processor_has(kBFloat));

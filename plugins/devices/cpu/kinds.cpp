@@ -7,14 +7,15 @@
 namespace sol::cpu {
 
 // Each is defined at the end of its own file.
-extern const KernelKind kColumns, kRows, kSort, kScan, kScatter, kAttention, kPartialAttention, kAttentionGradient,
-    kDepthwise, kDepthwiseGradient, kDenseGradient, kNarrowGradient, kFewFilters, kWinograd, kWinograd1d, kGroupedGemm,
-    kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
+extern const KernelKind kChain, kColumns, kRows, kSort, kScan, kScatter, kAttention, kPartialAttention,
+    kAttentionGradient, kDepthwise, kDepthwiseGradient, kDenseGradient, kNarrowGradient, kFewFilters, kWinograd,
+    kWinograd1d, kGroupedGemm, kChannelsLastGemm, kChannelsFirstGemm, kTranspose, kMap;
 
 namespace {
 
 // A kernel gets the first that matches it.
-constexpr std::array kKinds{&kColumns,
+constexpr std::array kKinds{&kChain,
+                            &kColumns,
                             &kRows,
                             &kSort,
                             &kScan,
@@ -54,10 +55,12 @@ void describeKernels(wire::Description::Builder out) {
   out.setScheduleVersion(kScheduleVersion);
 }
 
+const KernelKind& kindOf(const Site& site) { return kindFor(kKinds, site); }
+
 std::string schedulesFor(wire::SchedulesRequest::Reader request, const Machine& machine) {
   const Kernel kernel = ir::fromBytes(viewOf(request.getKernel()));
   const Site site(kernel, machine);
-  const KernelKind& kind = kindFor(kKinds, site);
+  const KernelKind& kind = kindOf(site);
   if (!kind.isTunable()) return encode<wire::Schedules>([](auto) {});
   // Narrower operands shift the balance between memory and arithmetic.
   ir::SearchPolicy policy;
@@ -78,7 +81,7 @@ std::string objectFor(wire::KernelRequest::Reader request, const Machine& machin
   if (b.working() == DType::F64) isa.lanes /= 2;
   const Machine adapted{isa, machine.threads, machine.mayTransform, machine.pairsBFloat, machine.bytes};
   const Site site(kernel, adapted);
-  const KernelKind& kind = kindFor(kKinds, site);
+  const KernelKind& kind = kindOf(site);
   const Grid grid = kind.lower(b, site, kind.scheduleOf(site, viewOf(request.getSchedule())));
   const std::string symbol = request.getSymbol();
   std::vector<Entry> functions;
