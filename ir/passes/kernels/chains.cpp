@@ -13,37 +13,52 @@ namespace sol::ir {
 namespace {
 
 constexpr int64_t kFewestPixels = 400;
-constexpr int64_t kMostChainedWeights = 1 << 15;
+// The sums of rows cost no halo, so they need only an image that two threads would divide by its rows anyway.
+constexpr int64_t kFewestPixelsToSum = 160;
+constexpr int64_t kMostChainedWeights = 40 << 10;
 constexpr int64_t kFewestFeatures = 8;
 // A convolution with a window and this many channels waits for its arithmetic, and may use Winograd's method.
 constexpr int64_t kManyChannels = 32;
 constexpr size_t kMostStages = 4;
 
-bool isLargeImage(const Type& type) {
-  if (type.rank() != 4 || type.dtype != DType::F32 || !provablyLess(0, type.shape[2])) return false;
-  const Size pixels = type.shape[2] * type.shape[3];
-  return type.shape[1].isConstant() && (!pixels.isConstant() || pixels.constant() >= kFewestPixels);
-}
+// The layout of a stage's images. Its axes are the batch, the rows, the columns and the channels.
+Axes orderOfStage(const Node& anchor) { return anchor.op == Op::Matmul ? Axes{0, 1, 2, 3} : Axes{0, 2, 3, 1}; }
+
+struct Image {
+  Image(const Node& node, const Node& anchor) {
+    const Shape sizes = pick(node.type.shape, orderOfStage(anchor));
+    std::tie(rows, columns, channels) = std::tie(sizes[1], sizes[2], sizes[3]);
+  }
+
+  // An image of a variable size counts as large.
+  bool hasPixels(int64_t fewest) const { return !provablyLess(rows * columns, fewest); }
+
+  Size rows;
+  Size columns;
+  Size channels;
+};
 
 bool isDepthwise(const Graph& graph, const Node& node) {
   return node.op == Op::Conv && graph[node.operands[1]].type.shape[1] == 1 &&
          ConvView{node}.groups() == node.type.shape[1];
 }
 
-Size weightsOf(const Graph& graph, const Node& anchor) {
-  return anchor.op == Op::Conv ? product(graph[anchor.operands[1]].type.shape) : 0;
-}
-
 bool suitsChain(const Graph& graph, const Node& anchor) {
-  if (anchor.op != Op::Conv && anchor.op != Op::PoolMax && anchor.op != Op::PoolSum) return false;
-  const Type& input = graph[anchor.operands[0]].type;
-  if (!isLargeImage(input) || !provablyLess(0, anchor.type.shape[2]) || provablyLess(input.shape[1], 1) ||
-      !provablyLess(kFewestFeatures - 1, anchor.type.shape[1]) ||
-      !provablyLess(weightsOf(graph, anchor), kMostChainedWeights + 1))
-    return false;
-  if (anchor.op != Op::Conv || isDepthwise(graph, anchor)) return true;
-  return ConvView{anchor}.groups() == 1 &&
-         (product(windowOf(graph, anchor).extents) == 1 || provablyLess(input.shape[1], kManyChannels));
+  const bool isPool = anchor.op == Op::PoolMax || anchor.op == Op::PoolSum;
+  if (!isPool && anchor.op != Op::Conv && anchor.op != Op::Matmul) return false;
+  if (anchor.type.rank() != 4 || anchor.type.dtype != DType::F32) return false;
+  const Image in(graph[anchor.operands[0]], anchor);
+  const Image out(anchor, anchor);
+  const bool hasRows = provablyLess(0, in.rows) && provablyLess(0, out.rows);
+  const bool hasChannels = in.channels.isConstant() && out.channels.isConstant() && in.channels != 0 &&
+                           out.channels.constant() >= kFewestFeatures;
+  if (!hasRows || !hasChannels) return false;
+  if (isPool) return true;
+  const Type& weights = graph[anchor.operands[1]].type;
+  if (!provablyLess(product(weights.shape), kMostChainedWeights + 1)) return false;
+  if (anchor.op == Op::Matmul) return weights.rank() == 2;
+  const bool isThin = product(windowOf(graph, anchor).extents) == 1 || in.channels.constant() < kManyChannels;
+  return isDepthwise(graph, anchor) || (ConvView{anchor}.groups() == 1 && isThin);
 }
 
 // The anchor that `id` is the epilogue of, if it can be a stage.
@@ -60,6 +75,12 @@ NodeId stageBehind(const Graph& graph, NodeId id, const std::function<bool(NodeI
 
 bool sumsAlong(const Node& node, const Shape& axes) { return node.op == Op::ReduceSum && node.attributes == axes; }
 
+// A layer whose weights are many needs a large image to be divided by rows.
+bool suitsRowSums(const Graph& graph, const Node& anchor) {
+  return anchor.op != Op::Matmul &&
+         Image(anchor, anchor).hasPixels(isDepthwise(graph, anchor) ? kFewestPixelsToSum : kFewestPixels);
+}
+
 class Chaining {
  public:
   explicit Chaining(const FusedGraph& fused) : fused_(fused) {}
@@ -68,10 +89,12 @@ class Chaining {
     for (size_t number = 0; number < groups.size(); ++number) {
       if (groups[number].size() > 1) continue;
       const NodeId root = groups[number].front();
-      if (!isPlain(root)) continue;
+      if (fused_[root].isTuple() || fused_.frozen[root] || fused_.overwritten[root] != kNoNode) continue;
       if (sumsAlong(fused_[root], {3})) {
         // It reads nothing else, so it can move up to its operand's chain.
-        if (const auto found = chains_.find(fused_[root].operands[0]); found != chains_.end()) {
+        const auto found = chains_.find(fused_[root].operands[0]);
+        if (found != chains_.end() && suitsRowSums(fused_.graph, fused_[found->second.anchor]) &&
+            isPlain(root, fused_[found->second.anchor])) {
           groups[found->second.number].push_back(root);
           groups[number].clear();
           chains_.erase(found);
@@ -79,8 +102,8 @@ class Chaining {
         continue;
       }
       const NodeId anchor = stageBehind(fused_.graph, root, [&](NodeId id) { return !fused_.isMaterialized(id); });
-      if (anchor == kNoNode) continue;
-      Chain chain{number};
+      if (anchor == kNoNode || !isPlain(root, fused_[anchor])) continue;
+      Chain chain{number, anchor};
       const auto before = chains_.find(fused_[anchor].operands[0]);
       if (before != chains_.end() && canExtend(before->second, groups[before->second.number], fused_[anchor])) {
         chain.hasHalo = before->second.hasHalo || hasHalo(fused_[anchor]);
@@ -96,25 +119,27 @@ class Chaining {
  private:
   struct Chain {
     size_t number;  // Of its group.
+    NodeId anchor;  // Of its last stage.
     bool hasHalo = false;
   };
 
-  // Whether the root is a channels-last image that each run computes into memory of its own.
-  bool isPlain(NodeId root) const {
-    const Node& node = fused_[root];
-    return !node.isTuple() && node.type.dtype == DType::F32 && fused_.layouts[root] == Axes{0, 2, 3, 1} &&
-           !fused_.frozen[root] && fused_.overwritten[root] == kNoNode;
+  // Whether the root has the dtype and the layout of that stage's images.
+  bool isPlain(NodeId root, const Node& anchor) const {
+    return fused_[root].type.dtype == DType::F32 && fused_.layouts[root] == orderOfStage(anchor);
   }
 
   bool hasHalo(const Node& anchor) const {
+    if (anchor.op == Op::Matmul) return false;
     const Window window = windowOf(fused_.graph, anchor);
     return provablyLess(window.strides[0], (window.extents[0] - 1) * window.dilations[0] + 1);
   }
 
   bool canExtend(const Chain& chain, const Group& roots, const Node& anchor) const {
     const NodeId input = anchor.operands[0];
-    const bool widens = provablyLess(fused_[input].type.shape[1], anchor.type.shape[1]);
-    return fused_.uses[input] == 1 && !widens && !(chain.hasHalo && hasHalo(anchor)) && roots.size() < kMostStages;
+    const Image between(fused_[input], anchor);
+    if (fused_.uses[input] > 1 || !isPlain(input, anchor) || !between.hasPixels(kFewestPixels)) return false;
+    const bool widens = provablyLess(between.channels, Image(anchor, anchor).channels);
+    return !widens && !(chain.hasHalo && hasHalo(anchor)) && roots.size() < kMostStages;
   }
 
   const FusedGraph& fused_;
@@ -125,9 +150,9 @@ class Chaining {
 
 Graph sumRowsFirst(const Graph& graph) {
   return rewriteInformed(graph, [&](Graph& out, Node node, NodeId id) {
-    if (!sumsAlong(node, {2, 3}) || !isLargeImage(graph[graph[id].operands[0]].type)) return out.add(std::move(node));
-    if (stageBehind(graph, graph[id].operands[0], [](NodeId) { return true; }) == kNoNode)
-      return out.add(std::move(node));
+    if (!sumsAlong(node, {2, 3})) return out.add(std::move(node));
+    const NodeId anchor = stageBehind(graph, graph[id].operands[0], [](NodeId) { return true; });
+    if (anchor == kNoNode || !suitsRowSums(graph, graph[anchor])) return out.add(std::move(node));
     return reduce(Op::ReduceSum, reduce(Op::ReduceSum, {&out, node.operands[0]}, {3}), {2}).id;
   });
 }

@@ -64,7 +64,8 @@ NodeId Extraction::copy(NodeId id, const Lengths& lengths) {
   if (const auto cost = infoOf(node.op).cost) {
     // A stage of a chain has other elements than the launch.
     const Size elements = product(node.type.shape);
-    const bool isStage = node.op == Op::Conv && fused_.device.chains && elements != launch_.elements;
+    const bool isLayer = node.op == Op::Conv || node.op == Op::Matmul;
+    const bool isStage = isLayer && fused_.device.chains && elements != launch_.elements;
     const Size each = cost(fused_.graph, node);
     launch_.operations = launch_.operations + (isStage ? each * elements / max(launch_.elements, 1) : each);
   }

@@ -1,4 +1,4 @@
-// A chain of convolutions and pools, computed depth-first so that the tensors between them stay in the L2 cache. In the
+// A chain of layers over images, computed depth-first so that the tensors between them stay in the L2 cache. In the
 // terms of Halide (Ragan-Kelley et al., 2013), each stage is computed at the last one's bands, with a sliding window:
 //
 //   for each task's part of all images' rows
@@ -20,7 +20,8 @@ namespace {
 constexpr int kBandUnit = 2;
 
 Size floatsOfRow(const Kernel& kernel, NodeId image) {
-  return kernel[image].type.shape[1] * kernel[image].type.shape[3];
+  const Shape sizes = sizesOfImage(kernel, image);
+  return sizes[2] * sizes[3];
 }
 
 // A stage need not prefetch the buffers that are in the cache already.
@@ -42,25 +43,25 @@ class DepthFirst {
         kernel_(site.kernel),
         machine_(site.machine),
         stages_(ChainStage::of(kernel_)),
-        shape_(kernel_[stages_.back().result()].type.shape),
+        shape_(sizesOfImage(kernel_, stages_.back().result())),
         mostRows_(stages_.size()) {
     const Size fixed = layOut(1);
     const Size fitting = (int64_t{schedule.blockKiB} * 256 - fixed) / max(layOut(2) - fixed, 1) + 1;
-    bandRows_ = min(max(fitting / kBandUnit, 1) * kBandUnit, shape_[2]);
+    bandRows_ = min(max(fitting / kBandUnit, 1) * kBandUnit, shape_[1]);
     bandFloats_ = layOut(bandRows_);
   }
 
   Grid emit() {
-    const Size rows = shape_[0] * shape_[2];
+    const Size rows = shape_[0] * shape_[1];
     const Size threads = threadsFor(machine_, work());
     // With an image for each task, a thread that is ahead can take over the work of another.
     const Size tasks = min(ceilDiv(shape_[0], threads) * threads, rows);
     const Size task = taskIndex(b_, tasks);
     const Size begin = boundary(b_, task, tasks, rows);
     const Size end = boundary(b_, task + 1, tasks, rows);
-    b_.loop(b_.name(begin / shape_[2]), b_.name(ceilDiv(end, shape_[2])), 1, [&](const Size& image) {
-      const Size top = image * shape_[2];
-      slide(image, {b_.name(max(begin - top, 0)), b_.name(min(end - top, shape_[2]))});
+    b_.loop(b_.name(begin / shape_[1]), b_.name(ceilDiv(end, shape_[1])), 1, [&](const Size& image) {
+      const Size top = image * shape_[1];
+      slide(image, {b_.name(max(begin - top, 0)), b_.name(min(end - top, shape_[1]))});
     });
     return {tasks, bandFloats_ + stageFloats_};
   }
@@ -98,7 +99,8 @@ class DepthFirst {
     Size total;
     for (NodeId id = 0; id < kernel_.size(); ++id) {
       const Node& node = kernel_[id];
-      if (node.op == Op::Conv) total = total + product(node.type.shape) * infoOf(node.op).cost(kernel_, node);
+      if (node.op == Op::Conv || node.op == Op::Matmul)
+        total = total + product(node.type.shape) * infoOf(node.op).cost(kernel_, node);
     }
     return total / (2 * int64_t{machine_.isa.lanes}) + product(shape_);
   }
@@ -131,7 +133,7 @@ class DepthFirst {
         const Size& row = argument.part == RowsRead ? read.begin : fresh.begin;
         const Size width = floatsOfRow(kernel_, argument.node);
         if (!starts_.contains(argument.node))
-          return pointerTo(b_, arrayOf(argument.node), (image * kernel_[argument.node].type.shape[2] + row) * width);
+          return pointerTo(b_, arrayOf(argument.node), (image * sizesOfImage(kernel_, argument.node)[1] + row) * width);
         return inScratch(starts_.at(argument.node) + (argument.part == RowsRead ? 0 : (row - wanted.begin) * width));
       };
       call(number, ir::mapped(stage.arguments(), pointerFor), stage.symbolsFor(image, read, fresh));
@@ -171,7 +173,7 @@ class DepthFirst {
     const KernelKind& kind = kindOf(site);
     const Size& most = mostRows_[number];
     const Size rows = min(most.isConstant() ? max(most / kBandUnit, 1) * kBandUnit : kBandUnit,
-                          kernel_[stage.result()].type.shape[2]);
+                          sizesOfImage(kernel_, stage.result())[1]);
     const Kernel typical = stage.kernelFor(rows.isConstant() ? rows.constant() : kBandUnit);
     Builder callee(static_cast<int>(stage.kernel().inputs().size()));
     const Grid grid = kind.lower(callee, site, kind.scheduleOf({typical, alone}, ""));
@@ -193,7 +195,7 @@ class DepthFirst {
   const Kernel& kernel_;
   const Machine& machine_;
   const std::vector<ChainStage> stages_;
-  const Shape shape_;  // Of the last result.
+  const Shape shape_;  // Of the last result, in the order of memory.
   Shape mostRows_;     // That each stage computes at a time.
   std::map<NodeId, Size> starts_;
   Size bandRows_;
@@ -223,7 +225,7 @@ std::string traitsOf(const Site& site, const ir::Search& /*search*/) {
   std::string traits = " chain";
   for (NodeId id = site.anchor + 1; id < site.kernel.size(); ++id) {
     const Node& node = site.kernel[id];
-    if (isAnchor(node)) traits += fmt::format(" {} {}", infoOf(node.op).name, node.type.shape[1].text());
+    if (isAnchor(node)) traits += fmt::format(" {} {}", infoOf(node.op).name, sizesOfImage(site.kernel, id)[3].text());
   }
   return traits;
 }

@@ -8,9 +8,9 @@ namespace {
 // The symbols that follow the chain's own. A symbol is at least 1, so those that are positions count from there.
 enum BandSymbol : uint8_t { kImage, kFirstRead, kRowsRead, kFirstWritten, kRowsWritten };
 
-Axes channelsLastImage() { return {0, 2, 3, 1}; }
-
 }  // namespace
+
+Axes orderOfImages(const Kernel& chain) { return chain.outputs().front().order; }
 
 // Copies a stage's nodes into its kernel.
 class ChainStage::Copier {
@@ -51,8 +51,10 @@ class ChainStage::Copier {
   };
 
   Shape shapeOf(NodeId id, const Band& band) const {
-    const Shape& shape = chain_[id].type.shape;
-    return {1, shape[1], band.rows, shape[3]};
+    Shape shape = chain_[id].type.shape;
+    shape[0] = 1;
+    shape[order_[1]] = band.rows;
+    return shape;
   }
 
   // A band of a channels-last tensor is dense, and so is an input of its own. Any other is a slice.
@@ -60,10 +62,13 @@ class ChainStage::Copier {
     const Node& node = chain_[id];
     const Band& band = part == Part::RowsRead ? read_ : written_;
     const bool isEarlierResult = part == Part::RowsRead && ir::loop::anchorOf(chain_) != stage_.anchor_;
-    if (!isEarlierResult && (node.op != Op::Input || chain_.portOf(node).order != channelsLastImage()))
-      return sliceAt({&out_, whole(id)}, {image_, 0, band.first, 0}, shapeOf(id, band)).id;
+    if (!isEarlierResult && (node.op != Op::Input || chain_.portOf(node).order != order_)) {
+      Shape starts{image_, 0, 0, 0};
+      starts[order_[1]] = band.first;
+      return sliceAt({&out_, whole(id)}, starts, shapeOf(id, band)).id;
+    }
     stage_.arguments_.push_back({id, part});
-    return out_.addInput({node.type.dtype, shapeOf(id, band)}, channelsLastImage());
+    return out_.addInput({node.type.dtype, shapeOf(id, band)}, order_);
   }
 
   NodeId whole(NodeId id) {
@@ -80,6 +85,7 @@ class ChainStage::Copier {
   ChainStage& stage_;
   const Kernel& chain_;
   Kernel& out_;
+  const Axes order_ = orderOfImages(chain_);
   Size image_;
   Band read_;
   Band written_;
@@ -99,7 +105,7 @@ std::vector<ChainStage> ChainStage::of(const Kernel& chain) {
 
 ChainStage::ChainStage(const Kernel& chain, NodeId anchor, NodeId result, std::optional<int64_t> rows)
     : chain_(&chain), anchor_(anchor), result_(result) {
-  if (const Node& node = chain[anchor]; node.op != Op::ReduceSum) {
+  if (const Node& node = chain[anchor]; node.op != Op::ReduceSum && node.op != Op::Matmul) {
     const ir::Window window = windowOf(chain, node);
     stride_ = window.strides[0];
     reach_ = (window.extents[0] - 1) * window.dilations[0] + 1;
@@ -107,7 +113,7 @@ ChainStage::ChainStage(const Kernel& chain, NodeId anchor, NodeId result, std::o
     keepsRows_ =
         stride_ == 1 && reach_ == 1 && padding_ == 0 && chain[node.operands[0]].type.shape[2] == node.type.shape[2];
   }
-  kernel_.addOutput(Copier(*this, rows).epilogue(result), channelsLastImage());
+  kernel_.addOutput(Copier(*this, rows).epilogue(result), orderOfImages(chain));
   arguments_.push_back({result, Argument::Part::RowsWritten});
 }
 

@@ -11,6 +11,11 @@ struct RowRange {
   Size end;
 };
 
+// The layout of a chain's images. Its axes are the batch, the rows, the columns and the channels.
+Axes orderOfImages(const Kernel& chain);
+// The sizes of one of them, in that order.
+inline Shape sizesOfImage(const Kernel& chain, NodeId id) { return pick(chain[id].type.shape, orderOfImages(chain)); }
+
 // One anchor of a chain, with its epilogue.
 class ChainStage {
  public:
