@@ -104,6 +104,14 @@ TEST(Chains, SqueezeAndExciteMakesNoPassOfItsOwn) {
             (Names{"conv conv reduce_sum", "reduce_sum", "conv", "conv"}));
 }
 
+TEST(Chains, ADepthwiseLayerSumsTheRowsOfASmallerImage) {
+  for (const int64_t side : {7, 14}) {
+    ConvNet net({1, 16, side, side});
+    const Graph& graph = net.returning(mean(net.depthwise(net.conv(net.image(), 48), square(3)), {2, 3}));
+    EXPECT_EQ(anchorsOf(graph), (Names{"conv", side == 7 ? "conv" : "conv reduce_sum", "reduce_sum"}));
+  }
+}
+
 TEST(Chains, TheirLaunchCountsEveryStagesArithmetic) {
   ConvNet net({1, 16, 20, 20});
   const Plan plan = lower(net.returning(net.invertedResidual(net.image(), 32)),
@@ -163,6 +171,17 @@ TEST_P(CpuLanes, AChainReadsResidualsInAnyLayoutAndMayEndInAMean) {
     const Graph& graph = net.returning(planar ? block : mean(block, {2, 3}));
     expectAgreement(graph, net.build(GetParam(), 3, schedules()[1], planar), {{1, 1, 1}, {2, 13, 6}});
   }
+}
+
+TEST_P(CpuLanes, ANarrowMlpOverAnImageIsAChain) {
+  ConvNet net(openImage(12));
+  const Value x = permute(net.image(), {0, 2, 3, 1});
+  const Value hidden = make(Op::Gelu, {make(Op::Matmul, {x, net.parameter({12, 50})}) + net.parameter({50})});
+  const Value y = permute(make(Op::Matmul, {hidden, net.parameter({50, 12})}), {0, 3, 1, 2}) + net.image();
+  const Graph& graph = net.returning(net.depthwise(y, square(3)));
+  EXPECT_EQ(anchorsOf(graph), (Names{"matmul matmul", "conv"}));
+  for (const bool freezes : {false, true})
+    expectAgreement(graph, net.build(GetParam(), 3, schedules()[1], freezes), {{1, 1, 1}, {2, 13, 6}});
 }
 
 TEST_P(CpuLanes, NeitherBandsNorThreadsChangeAChainsBits) {
