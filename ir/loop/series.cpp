@@ -83,6 +83,25 @@ Value approximateExp(Value x) {
   return approximate(Op::Exp, t) * fma(lost, number(x, std::numbers::ln2), number(x, 1));
 }
 
+// 2^kGaussianScale e^(-x^2) is a normal float32 wherever erfc(x) is not 0.
+constexpr int kGaussianScale = 40;
+
+// That product, as 2^n 2^r with |r| <= 1/2. Its error grows as x^2, which spares the logarithm's second part.
+Value scaledGaussian(Value x) {
+  const Value square = x * x;
+  if (approximates(x)) {
+    const Value root = approximateExp(square * number(x, -0.5));
+    return root * number(x, std::ldexp(1, kGaussianScale)) * root;
+  }
+  const Value rounder = number(x, 0x1.8p23 + kGaussianScale);
+  const Value slope = number(x, -std::numbers::log2e);
+  const Value shifted = fma(square, slope, rounder);
+  const Value growth = polynomial(fma(square, slope, rounder - shifted),
+                                  {1, 0.693147004, 0.240222424, 0.0555073395, 0.00967151206, 0.00132647064});
+  const Value product = bitcast(bitsOf(growth) + (bitsOf(shifted) << 23), x.dtype());
+  return select(less(number(x, 110), square), number(x, 0), product);
+}
+
 // x as 2^n m, with m within a factor of sqrt(2) of 1.
 std::pair<Value, Value> exponentAndMantissa(Value x) {
   const int fraction = fractionBits(x.dtype());
@@ -351,12 +370,13 @@ Value erf(Value x) {
 
 Value erfc(Value x) {
   if (!isDouble(x)) {
-    // A minimax fit of e^(x^2) erfc(x) / t in t = 1 / (1 + x / 2), up to where erfc vanishes.
-    const Value t = ratio(number(x, 2), abs(x) + number(x, 2));
-    const Value fit = polynomial(t, {0.282067806, 0.282787144, 0.239269003, 0.222443461, -0.0888693109, 0.402862579,
-                                     -0.647021115, 0.411107808, -0.115461439, 0.010814039});
-    const Value root = flushedExpOfNegative(x * x * number(x, -0.5));  // It is normal wherever its square is not 0.
-    const Value tail = t * fit * root * root;
+    // A minimax fit of e^(x^2) erfc(x) / t in t = 1 / (1 + x / 2.5), up to where erfc vanishes. Its error may grow as
+    // x^2 + 1, since the rounding of x^2 has that effect too.
+    const Value t = ratio(number(x, 2.5), abs(x) + number(x, 2.5));
+    std::vector fit{0.225235954,  0.233018026, 0.156701878,  0.362999588,
+                    -0.302227885, 0.618713558, -0.361951858, 0.0675106943};
+    for (double& coefficient : fit) coefficient = std::ldexp(coefficient, -kGaussianScale);
+    const Value tail = t * polynomial(t, fit) * scaledGaussian(x);
     return select(less(x, number(x, 0)), number(x, 2) - tail, tail);
   }
   const Value tail = erfcFarOut(abs(x));
