@@ -36,6 +36,25 @@ void dropPrefetches(ir::loop::Function& function, const std::function<bool(int b
   }
 }
 
+// A bound on a size whose factors are not negative, while its symbols lie between two sets of values. It is an upper
+// bound if `towards` has the larger ones. A stage's scratch memory need not be largest for its largest band.
+Size extremeOf(const Size& size, const Shape& towards, const Shape& away) {
+  Size total = size.offset();
+  for (const Size::Term& term : size.terms()) {
+    const Shape& same = term.coefficient > 0 ? towards : away;
+    const Shape& opposite = term.coefficient > 0 ? away : towards;
+    const auto ofFactor = [&](const Size::Factor& atom) {
+      if (atom->isLeaf()) return same.at(atom->id);
+      const Size a = extremeOf(atom->a, same, opposite);
+      if (atom->kind == Size::Atom::Kind::Div) return a / max(extremeOf(atom->b, opposite, same), 1);
+      const Size b = extremeOf(atom->b, same, opposite);
+      return atom->kind == Size::Atom::Kind::Min ? min(a, b) : max(a, b);
+    };
+    total = total + ir::product(ir::mapped(term.factors, ofFactor)) * term.coefficient;
+  }
+  return total;
+}
+
 class DepthFirst {
  public:
   DepthFirst(Builder& b, const Site& site, const Schedule& schedule)
@@ -178,14 +197,12 @@ class DepthFirst {
     Builder callee(static_cast<int>(stage.kernel().inputs().size()));
     const Grid grid = kind.lower(callee, site, kind.scheduleOf({typical, alone}, ""));
 
-    const auto at = [](const Size& size, const Shape& values) {
-      return size.substitute([&](const Size::Atom& atom) { return values.at(atom.id); });
-    };
+    const Shape smallest = stage.symbolsFor(0, {0, 1}, {0, 1});
     const Shape largest = stage.symbolsFor(0, {0, stage.mostRowsRead(most)}, {0, most});
-    stageFloats_ = max(stageFloats_, at(grid.scratchFloats, largest));
+    stageFloats_ = max(stageFloats_, extremeOf(grid.scratchFloats, largest, smallest));
     ir::loop::Function function = callee.finish();
     dropPrefetches(function, [&](int buffer) { return b_[buffers.at(buffer).id].buffer == ir::loop::kScratch; });
-    b_.loop(b_.name(at(grid.tasks, symbols)),
+    b_.loop(b_.name(grid.tasks.substitute([&](const Size::Atom& atom) { return symbols.at(atom.id); })),
             [&](const Size& task) { b_.call(function, task, inScratch(bandFloats_), buffers, symbols); });
   }
 
