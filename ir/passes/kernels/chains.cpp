@@ -30,8 +30,11 @@ struct Image {
     std::tie(rows, columns, channels) = std::tie(sizes[1], sizes[2], sizes[3]);
   }
 
-  // An image of a variable size counts as large.
-  bool hasPixels(int64_t fewest) const { return !provablyLess(rows * columns, fewest); }
+  // If the size of the network's input is variable, a typical one stands in.
+  bool hasPixels(int64_t fewest) const {
+    constexpr int64_t kTypicalSide = 224;
+    return (rows * columns).substitute([](const Size::Atom&) { return Size(kTypicalSide); }).constant() >= fewest;
+  }
 
   Size rows;
   Size columns;
