@@ -14,8 +14,8 @@ namespace sol::ir {
 // of reductions may have the rows' shape or the results', and that a tuple's outputs are its results, in their order.
 //
 // On a device that asks for them, a kernel may also be a chain of stages over channels-last images. Each stage is a
-// convolution or a pool with its epilogue, and its result is the first operand of the next one's anchor. The last stage
-// may instead be the sum of each row of the image, and the stage before it then has an output too.
+// convolution, a pool or a matmul with its epilogue, and its result is the first operand of the next one's anchor. The
+// last stage may instead be the sum of each row of the image, and the stage before it may then have an output too.
 using Kernel = Graph;
 
 // An anchor is a node that needs loops of its own, such as a matmul or a reduction. The rest of its kernel either

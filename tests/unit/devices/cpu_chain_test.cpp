@@ -127,6 +127,12 @@ TEST(Chains, ThreadsDivideTheRowsOfOneImage) {
   EXPECT_EQ(tasksOf(graph, {"avx2", 64}), 56);
 }
 
+TEST(Chains, TheyLinkForOtherProcessors) {
+  ConvNet net(openImage(16));
+  const Graph& graph = net.returning(net.invertedResidual(net.image(), 48));
+  for (const char* architecture : {"neon", "sve"}) expectToLink(graph, architecture);
+}
+
 Window drawWindow(Draws& draws) {
   Window window;
   for (int axis = 0; axis < 2; ++axis) {
