@@ -38,6 +38,20 @@ def test_batch_norm_is_folded_and_weights_are_packed_once():
     assert {"pack", "sqrt", "mul"}.isdisjoint(each_call.split())
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_an_inverted_residual_block_is_one_kernel(frozen):
+    sol.config["freeze"] = frozen
+    sol.config["autotuning"] = frozen
+    layers = [nn.Conv2d(16, 72, 1), nn.Conv2d(72, 72, 3, 2, 1, groups=72), nn.Conv2d(72, 24, 1)]
+    model = nn.Sequential(*(part for conv in layers for part in (conv, nn.BatchNorm2d(conv.out_channels), nn.ReLU6())))
+    fast = sol.optimize(model.eval())
+    for batch in (3, 1):
+        x = torch.randn(batch, 16, 45, 39).contiguous(memory_format=torch.channels_last) * 9
+        x[0, 5, 20, 7] = torch.nan
+        assert_matches(fast(x), model(x))
+    assert {kernel.operators.count("conv") for kernel in kernels_of(fast)} == {0, 3}
+
+
 def test_changes_that_pytorch_counts_are_still_seen():
     model, other, x = block(), block(), torch.randn(2, 3, 33, 33)
     fast = sol.optimize(model)
