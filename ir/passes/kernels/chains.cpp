@@ -78,7 +78,7 @@ NodeId stageBehind(const Graph& graph, NodeId id, const std::function<bool(NodeI
 
 bool sumsAlong(const Node& node, const Shape& axes) { return node.op == Op::ReduceSum && node.attributes == axes; }
 
-// A layer whose weights are many needs a large image to be divided by rows.
+// Whether the sums of rows may follow the stage. Only a depthwise layer has so few weights that a small image will do.
 bool suitsRowSums(const Graph& graph, const Node& anchor) {
   return anchor.op != Op::Matmul &&
          Image(anchor, anchor).hasPixels(isDepthwise(graph, anchor) ? kFewestPixelsToSum : kFewestPixels);

@@ -126,8 +126,8 @@ class DepthFirst {
 
   // Goes down some rows of one image, in nearly equal bands.
   void slide(const Size& image, const RowRange& rows) {
-    std::vector<Held> held;
-    for (size_t i = 0; i < stages_.size(); ++i) held.push_back({b_.variable(b_.lower(0)), b_.variable(b_.lower(0))});
+    std::vector<Held> held(stages_.size());
+    for (Held& each : held) each = {b_.variable(b_.lower(0)), b_.variable(b_.lower(0))};
     const Size units = b_.name(ceilDiv(rows.end - rows.begin, kBandUnit));
     const Size bands = b_.name(ceilDiv(units, b_.name(ceilDiv(bandRows_, kBandUnit))));
     b_.loop(bands, [&](const Size& band) {

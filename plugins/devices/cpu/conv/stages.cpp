@@ -98,6 +98,7 @@ std::vector<ChainStage> ChainStage::of(const Kernel& chain) {
   std::erase_if(anchors, [&](NodeId id) { return !isAnchor(chain[id]); });
   const NodeId last = std::ranges::max(ir::mapped(chain.outputs(), &ir::Port::node));
   std::vector<ChainStage> stages;
+  stages.reserve(anchors.size());
   for (size_t i = 0; i < anchors.size(); ++i)
     stages.push_back({chain, anchors[i], i + 1 < anchors.size() ? chain[anchors[i + 1]].operands[0] : last});
   return stages;
