@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import peers
 import sol
 import summary
 from models import Workload, load
-from rounds import Runner, in_turns, time_over
+from rounds import Runner, has_bfloat, in_turns, time_over
 from sol._core.roofline import ceilings
 
 TIMED_SECONDS = 8
@@ -19,10 +18,6 @@ PAIRED_SECONDS = 4
 # Of the largest output, as in SOL's own verification for bfloat16.
 TOLERANCE = 1e-4
 BFLOAT_TOLERANCE = 1e-1
-
-
-def has_bfloat() -> bool:
-    return not {"avx512_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
 def roofline(runner: Runner) -> float:
@@ -60,7 +55,8 @@ def compare(workload: Workload) -> dict[str, Any]:
         summary.DEFAULT: rounds.speed("sol", ("eager", "torch.compile")),
         summary.ONNX: rounds.speed("sol", ("onnxruntime",)),
         summary.TUNED: time_over(variants["sol-untuned"], runners["sol-frozen"], PAIRED_SECONDS),
-        "frozen / roofline": times["roofline"] / times["sol-frozen"],
+        summary.UNFROZEN: rounds.ratio("sol", "sol-frozen"),
+        summary.ROOFLINE: times["roofline"] / times["sol-frozen"],
     }
     times["sol-untuned"] = times["sol-frozen"] * ratios[summary.TUNED]
     if "sol-bfloat16" in variants:

@@ -27,26 +27,26 @@ from everyday.job import JOBS as EVERYDAY_JOBS
 from llm import figures as llm
 from quantised import figures as quantised
 from rounds import Rounds
-from summary import Targets
-from training import TASKS
+from summary import BFLOAT, SPEED, Targets
+from training import HELD_OUT_TASKS, MEMORY_TASKS, TASKS
 
 STARTS = {"start-resnet50": "resnet50", "start-bert": "bert"}
 CLUSTERS = {"cluster-resnet50": "resnet50", "cluster-bert": "bert"}
 BATCHES = (1, 16)
 BUILD = Path(__file__).parents[1] / "build"
 WARM_STARTS = 5
-SPEED = "speed / faster of eager, torch.compile"
+PEAK = "peak memory / eager's"
+STEP_MEMORY = "a step's memory / eager's"
+ESTIMATE = "error of the memory estimate"
 # Each figure is a ratio, with its target and whether that is a floor.
 START_TARGETS = {
     "cold start / torch.compile's": (0.10, False),
     "warm start / torch.compile's": (0.10, False),
-    "peak memory / eager's": (1.1, False),
+    PEAK: (1.1, False),
 }
-TRAINING_TARGETS = {
-    SPEED: (1.0, True),
-    "peak memory / eager's": (1.0, False),
-    "error of the memory estimate": (0.15, False),
-}
+# The targets for the speed of training are on all tasks together, in summary.py.
+TRAINING_TARGETS = {PEAK: (1.0, False), ESTIMATE: (0.15, False)}
+MEMORY_TARGETS = TRAINING_TARGETS | {STEP_MEMORY: (0.6, False)}
 # Threads that meet at barriers lose many times the share that the host takes from one of them.
 MOST_STOLEN = 0.02
 
@@ -93,21 +93,32 @@ def benchmark_operators(_name: str, env: dict[str, str]) -> dict[str, Any]:
     return dict(run_script("operators.py", [], env))
 
 
-def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
+def keeping_inductors_cache(env: dict[str, str]) -> dict[str, str]:
+    """For where Inductor's compiles are not timed, and so can be kept for later runs."""
+    return env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
+
+
+def benchmark_training_memory(task: str, env: dict[str, str]) -> dict[str, Any]:
     memory = {peer: run_script("training.py", [task, "memory", peer], env) for peer in ("eager", "sol")}
-    steps = run_script("training.py", [task, "speed"], env)
-    ratios = [
-        steps["speed"],
-        memory["sol"]["peak"] / memory["eager"]["peak"],
-        abs(memory["sol"]["estimate"] / memory["sol"]["training"] - 1),
-    ]
+    eager, own = memory.values()
     return {
-        "step_ms": steps["ms"],
         "peak_memory_mb": {peer: figures["peak"] / 1e6 for peer, figures in memory.items()},
+        "step_memory_mb": {peer: figures["step"] / 1e6 for peer, figures in memory.items()},
         "training_mb": {peer: figures["training"] / 1e6 for peer, figures in memory.items()},
-        "estimate_mb": {"sol": memory["sol"]["estimate"] / 1e6},
-        "ratios": dict(zip(TRAINING_TARGETS, ratios, strict=True)),
+        "estimate_mb": {"sol": own["estimate"] / 1e6},
+        "ratios": {
+            PEAK: own["peak"] / eager["peak"],
+            STEP_MEMORY: own["step"] / eager["step"],
+            ESTIMATE: abs(own["estimate"] / own["training"] - 1),
+        },
     }
+
+
+def benchmark_training(task: str, env: dict[str, str]) -> dict[str, Any]:
+    memory = benchmark_training_memory(task, env)
+    steps = run_script("training.py", [task, "speed"], keeping_inductors_cache(env))
+    speeds = {SPEED: steps["speed"]} | ({BFLOAT: steps["bfloat16"]} if "bfloat16" in steps else {})
+    return {"step_ms": steps["ms"]} | memory | {"ratios": speeds | memory["ratios"]}
 
 
 def benchmark_everyday(job: str, env: dict[str, str]) -> dict[str, Any]:
@@ -158,9 +169,7 @@ def ratios_at(batch: int, result: dict[str, Any]) -> dict[str, float]:
 
 
 def benchmark_inference(model: str, env: dict[str, str]) -> dict[str, Any]:
-    # Inductor's compiles are not timed, and so are kept for later runs.
-    kept = env | {"TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"), "TMPDIR": tempfile.gettempdir()}
-    return at_each_batch("inference.py", model, kept)
+    return at_each_batch("inference.py", model, keeping_inductors_cache(env))
 
 
 def benchmark_quantised(job: str, env: dict[str, str]) -> dict[str, Any]:
@@ -236,7 +245,9 @@ def kind_of(name: str) -> tuple[Callable[[str, dict[str, str]], dict[str, Any]],
         return benchmark_cluster, cluster.TARGETS
     if name in STARTS:
         return benchmark_starts, START_TARGETS
-    return (benchmark_training, TRAINING_TARGETS) if name in TASKS else (benchmark_inference, {})
+    if name in MEMORY_TASKS:
+        return benchmark_training_memory, MEMORY_TARGETS
+    return (benchmark_training, TRAINING_TARGETS) if name in TASKS | HELD_OUT_TASKS else (benchmark_inference, {})
 
 
 def processor_ticks() -> tuple[int, int]:

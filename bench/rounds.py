@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 Runner = Callable[[], Any]
@@ -39,6 +40,11 @@ class Rounds:
     def speed(self, peer: str, rivals: Iterable[str]) -> float:
         """Against the rival that leaves it the least lead. Each round's fastest would be the luckiest, not the best."""
         return min(self.ratio(rival, peer) for rival in rivals)
+
+
+def has_bfloat() -> bool:
+    """Whether the processor multiplies bfloat16, without which that precision is not timed."""
+    return not {"avx512_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
 def timed(runner: Runner) -> float:

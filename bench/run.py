@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -20,11 +21,11 @@ import summary
 from everyday import compare as everyday
 from everyday.job import JOBS as EVERYDAY_JOBS
 from llm import figures as llm
-from measure import BATCHES, BUILD, CLUSTERS, SPEED, STARTS, benchmark, is_disturbed, kind_of, ratios_at
+from measure import BATCHES, BUILD, CLUSTERS, STARTS, benchmark, is_disturbed, kind_of, ratios_at
 from models import HELD_OUT, MODELS
 from quantised import figures as quantised
 from summary import Targets
-from training import TASKS
+from training import HELD_OUT_TASKS, MEMORY_TASKS, TASKS
 
 PARTS = {
     "inference": list(MODELS),
@@ -37,6 +38,8 @@ PARTS = {
     "starts": list(STARTS),
     "everyday": list(EVERYDAY_JOBS),
     "training": list(TASKS),
+    "training-held-out": list(HELD_OUT_TASKS),
+    "training-memory": list(MEMORY_TASKS),
     "sequences": list(sequences.JOBS),
     "onnx": list(frameworks.ONNX),
     "onnx-files": list(real_files.JOBS),
@@ -48,7 +51,6 @@ PARTS = {
     "cluster": list(CLUSTERS),
 }
 HELD_OUT_LEEWAY = 0.9
-TRAINING_MEAN_TARGET = 1.5
 
 
 def show_ratios(ratios: dict[str, float], targets: Targets) -> int:
@@ -82,9 +84,9 @@ def show(name: str, result: dict[str, Any]) -> int:
 
 def means_of(part: str, results: list[dict[str, Any]]) -> tuple[dict[str, float], Targets]:
     """Empty for a part whose benchmarks have nothing in common."""
-    if part == "training":
-        speeds = [{SPEED: result["ratios"][SPEED]} for result in results]
-        return summary.geometric_means(speeds), {SPEED: (TRAINING_MEAN_TARGET, True)}
+    leeway = HELD_OUT_LEEWAY if part.endswith("held-out") else 1
+    if part in ("training", "training-held-out"):
+        return summary.of_training([result["ratios"] for result in results], leeway)
     if part == "everyday":
         speeds = [{everyday.SPEED: result["ratios"][everyday.SPEED]} for result in results]
         return summary.geometric_means(speeds), {everyday.SPEED: (everyday.MEAN_TARGET, True)}
@@ -97,8 +99,7 @@ def means_of(part: str, results: list[dict[str, Any]]) -> tuple[dict[str, float]
     if part in ("onnx", "keras"):
         return summary.geometric_means(speeds), frameworks.TARGETS
     if part in ("inference", "held-out"):
-        times = [result[f"batch_{batch}_ms"] for result in results for batch in BATCHES]
-        return summary.means(times, speeds, HELD_OUT_LEEWAY if part == "held-out" else 1)
+        return summary.of_inference(dict(zip(itertools.product(PARTS[part], BATCHES), speeds, strict=True)), leeway)
     return {}, {}
 
 
@@ -122,7 +123,7 @@ def summarize(part: str, results: dict[str, Any], chart: Path) -> int:
 
 
 def parse_options() -> argparse.Namespace:
-    listing = "\n".join(f"  {part:15}{' '.join(names)}" for part, names in PARTS.items())
+    listing = "\n".join(f"  {part:19}{' '.join(names)}" for part, names in PARTS.items())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,

@@ -1,4 +1,4 @@
-"""What the inference figures of several models add up to, and their chart."""
+"""What the figures of several models add up to, the targets for that, and the chart of inference."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -15,30 +15,49 @@ DEFAULT = "default / faster of eager, torch.compile"
 ONNX = "default / onnxruntime"
 BFLOAT = "bfloat16 / float32"
 TUNED = "tuned / heuristic"
+UNFROZEN = "default's time / frozen"
+ROOFLINE = "frozen / roofline"
+DEPTHWISE = f"depthwise networks: {FROZEN}"
+TRANSFORMERS = f"transformers at batch 16: {ROOFLINE}"
+SPEED = "speed / faster of eager, torch.compile"
 
-
-def fastest_peer(times: Times) -> float:
-    return min(times[peer] for peer in PEERS)
+# The models that those two figures are the means of, with their like among the held-out ones.
+_DEPTHWISE_MODELS = ("mobilenet-v2", "efficientnet-b0", "convnext-t", "mobilenet-v3")
+_TRANSFORMER_MODELS = ("vit-b16", "bert", "gpt2-prompt", "minilm", "smollm2-prompt")
 
 
 def geometric_means(cases: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: geometric_mean(case[name] for case in cases) for name in cases[0]}
 
 
-def means(
-    cases: Sequence[Times], each: Sequence[Mapping[str, float]], leeway: float
+def _targets(floors: Mapping[str, float], ceilings: Mapping[str, float], leeway: float = 1) -> Targets:
+    """`leeway` is the share of the speed that is asked for."""
+    lower = {name: (round(floor * leeway, 3), True) for name, floor in floors.items()}
+    return lower | {name: (round(ceiling / leeway, 3), False) for name, ceiling in ceilings.items()}
+
+
+def of_inference(
+    cases: Mapping[tuple[str, int], Mapping[str, float]], leeway: float
 ) -> tuple[dict[str, float], Targets]:
-    """Geometric means of `each` case's speeds, and their targets. `leeway` scales those against the peers."""
+    """Geometric means and extremes of the ratios of each model at each batch size, and their targets."""
+    each = list(cases.values())
     found = geometric_means(each)
     found |= {f"lowest {name}": min(case[name] for case in each) for name in (FROZEN, TUNED)}
-    found[f"highest {TUNED}"] = max(case[TUNED] for case in each)
-    # A peer that is near the roofline leaves less room than 1.2.
-    goal = geometric_mean(min(1.2, 0.85 * fastest_peer(times) / times["roofline"]) for times in cases)
-    floors = {FROZEN: goal * leeway, DEFAULT: 1.5 * leeway, ONNX: 0.9 * leeway, f"lowest {FROZEN}": leeway}
-    floors |= {BFLOAT: 1.5, TUNED: 1.0}
-    return found, {name: (round(floor, 2), True) for name, floor in floors.items()} | {
-        f"highest {TUNED}": (1.15, False)
-    }
+    found |= {f"highest {name}": max(case[name] for case in each) for name in (UNFROZEN, TUNED)}
+    found[DEPTHWISE] = geometric_mean(case[FROZEN] for (model, _), case in cases.items() if model in _DEPTHWISE_MODELS)
+    found[TRANSFORMERS] = geometric_mean(
+        case[ROOFLINE] for (model, batch), case in cases.items() if model in _TRANSFORMER_MODELS and batch == 16
+    )
+    floors = {FROZEN: 1.3, f"lowest {FROZEN}": 1.05, DEPTHWISE: 1.5, TRANSFORMERS: 0.88, DEFAULT: 1.5, ONNX: 0.9}
+    fixed = _targets({BFLOAT: 1.5, TUNED: 1.0}, {f"highest {TUNED}": 1.15})
+    return found, _targets(floors, {UNFROZEN: 1.08}, leeway) | fixed
+
+
+def of_training(each: Sequence[Mapping[str, float]], leeway: float) -> tuple[dict[str, float], Targets]:
+    """The same for the ratios of each training task."""
+    found = geometric_means([{name: case[name] for name in (SPEED, BFLOAT) if name in case} for case in each])
+    found[f"lowest {SPEED}"] = min(case[SPEED] for case in each)
+    return found, _targets({SPEED: 1.5, f"lowest {SPEED}": 1.15, BFLOAT: 1.5}, {}, leeway)
 
 
 _BARS = {
