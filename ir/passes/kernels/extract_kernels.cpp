@@ -14,8 +14,8 @@ void begin(Plan& plan, const Graph& network, size_t outputs) {
   for (int i = 0; i < plan.inputs; ++i) plan.buffers[i].parameter = network.inputs()[i].parameter;
 }
 
-void addForward(PlanBuilder& out, const Graph& graph, const DeviceTraits& device, const std::vector<int>& inputs,
-                const std::vector<int>& outputs, const std::set<int>& frozen) {
+void addStage(PlanBuilder& out, const Graph& graph, const DeviceTraits& device, const std::vector<int>& inputs,
+              const std::vector<int>& outputs, const std::set<int>& frozen) {
   for (const int input : out.addGraph(graph, device, inputs, outputs, frozen))
     out.plan.buffers[outputs[graph.inputs()[input].alias]].alias = inputs[input];
 }
@@ -80,7 +80,7 @@ Plan extractKernels(const Graph& graph, const DeviceTraits& device, const std::s
   const std::vector<int> inputs = mapped(graph.inputs(), addPort);
   const std::vector<int> outputs = mapped(graph.outputs(), addPort);
   begin(out.plan, graph, outputs.size());
-  addForward(out, graph, device, inputs, outputs, frozen);
+  addStage(out, graph, device, inputs, outputs, frozen);
   out.plan.prepacking = static_cast<int>(out.prepacking.size());
   out.plan.steps.insert(out.plan.steps.begin(), out.prepacking.begin(), out.prepacking.end());
   return withoutIdleCopies(std::move(out.plan));
@@ -90,10 +90,10 @@ Plan extractKernels(const Graph& network, const Stages& stages, const DeviceTrai
   PlanBuilder out;
   out.plan.buffers = stages.buffers;
   begin(out.plan, network, stages.stages.front().outputs.size());
-  addForward(out, stages.graphs.front(), device, stages.stages.front().inputs, stages.stages.front().outputs, {});
+  addStage(out, stages.graphs.front(), device, stages.stages.front().inputs, stages.stages.front().outputs, {});
   for (size_t i = 1; i < stages.stages.size(); ++i) {
     out.plan.backward.emplace_back(stages.stages[i]).firstStep = static_cast<int>(out.plan.steps.size());
-    out.addGraph(stages.graphs[i], device, stages.stages[i].inputs, stages.stages[i].outputs);
+    addStage(out, stages.graphs[i], device, stages.stages[i].inputs, stages.stages[i].outputs, {});
   }
   return withoutIdleCopies(std::move(out.plan));
 }
