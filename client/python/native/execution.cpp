@@ -210,6 +210,7 @@ class Execution {
       } else {
         const nb::object tensor = (*allocator_)(plan().layoutOf(buffer, sizes_));
         views.push_back(viewOfOwn(tensor));
+        if (isOnHost()) askForHugePages(views.back().data, bytesIn(buffer));
         outputs.append(tensor);
       }
     }

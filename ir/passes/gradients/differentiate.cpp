@@ -9,6 +9,7 @@
 
 #include "ir/core/verifier.h"
 #include "ir/library/calls.h"
+#include "ir/passes/gradients/overwrite_saved.h"
 #include "ir/passes/gradients/pullbacks.h"
 #include "ir/passes/passes.h"
 
@@ -247,6 +248,13 @@ class Differentiation {
     return any;
   }
 
+  Gradients operandGradients(NodeId id, const Gradients& ofResults) const {
+    if (const std::optional<Value>& g = ofResults.front(); g && !simt_ && network_[id].family() == Family::View) {
+      if (const std::optional<Value> direct = gradientBeforeView(moved(id), *g)) return {direct};
+    }
+    return pullbacks_.pullBack(id, ofResults);
+  }
+
   Sources pullBack(NodeId id) {
     const Node& node = network_[id];
     graph().setCheckpoint(node.checkpoint);
@@ -256,7 +264,7 @@ class Differentiation {
     if (std::optional<Value>& g = total.values.front(); g && rounds && node.op == Op::Cast)
       g = storedAs(storedAs(*g, node.type.dtype), DType::F32);
     const bool isResult = node.op == Op::Result;
-    const Gradients found = isResult ? total.values : pullbacks_.pullBack(id, total.values);
+    const Gradients found = isResult ? total.values : operandGradients(id, total.values);
     for (size_t i = 0; i < found.size(); ++i) {
       if (const std::optional<Value>& term = found[i])
         terms_[node.operands[i]].push_back({*term, total.sources, total.stage, isResult ? numberOf(node) : 0});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/passes/gradients/overwrite_saved.h"
 #include "ir/passes/passes.h"
 
 namespace sol::ir {
@@ -47,6 +48,7 @@ class Split {
     for (int part = 0; part < std::ssize(parts_); ++part) addStage(part);
     holdBackGradients();
     keepAliases();
+    if (device_.writesInPlace && !device_.simt) overwriteSavedTensors(result_, device_);
     return std::move(result_);
   }
 

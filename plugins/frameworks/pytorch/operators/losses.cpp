@@ -29,7 +29,8 @@ Value likelihood(Call& c, const Logs& logs) {
   const Size classes = logs.x.shape().at(axis);
   const Value weights = c.expand(c.promoted("weight", 1), {classes});
   const Value smoothing = c.promoted("label_smoothing", 0);
-  const Value weighted = logs.of(logs.x) * along(weights, axis, logs.x.rank());
+  const Value classWeights = along(weights, axis, logs.x.rank());
+  const Value weighted = logs.of(logs.x) * classWeights;
   const Value target = c.tensor("target");
   const Value ignored = extent(c.graph, c.size("ignore_index", -100));
   if (isFloat(target.dtype())) {
@@ -44,7 +45,11 @@ Value likelihood(Call& c, const Logs& logs) {
   const Value weight = select(skipped, 0, lookUp(weights, 0, index));
   Value losses = logs.of(gather(logs.x, coordinatesAlong(index, axis))) * weight;
   if (c.has("label_smoothing")) {
-    losses = losses * (1 - smoothing) + mean(select(equal(smoothing, 0), 0, weighted), {axis}) * smoothing;
+    // The same mean, with the offset of each row outside it, so that the gradient needs no sum over the classes.
+    const Value offset = logs.of(constant(c.graph, losses.node().type, {}));
+    const Value linear = mean(logs.x * classWeights, {axis}) + offset * mean(classWeights, {axis});
+    const Value uniform = customGradient(mean(select(equal(smoothing, 0), 0, weighted), {axis}), linear);
+    losses = losses * (1 - smoothing) + uniform * smoothing;
   }
   return reduced(c, take(select(skipped, 0, -losses), axis, 0), total(weight));
 }

@@ -3,6 +3,10 @@
 A backward pass from some of the results reaches the same inputs as in PyTorch's own graph, and frees only what its
 stages have saved. Each stage returns its gradients as it ends, so hooks and DistributedDataParallel can overlap with
 later stages.
+
+A stage may write a gradient over the saved tensor that it is computed from, as it does with a language model's logits.
+If that tensor is also a result, the stage saves a copy-on-write clone of it. Whatever the caller does with the result
+then leaves the clone alone, and a caller that has dropped the result has cost no copy at all.
 """
 
 import functools
@@ -13,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from sol import _native
 from sol._core.request import Plan
@@ -25,12 +30,15 @@ from sol.pytorch.base.pages import run_stage, shared_pool
 from sol.pytorch.base.resident import DeviceTensor
 from sol.pytorch.graph.graph import Graph, Step
 from sol.pytorch.graph.partition import Segment
+from sol.pytorch.graph.tracking import has_saving_hooks
 
-from .exposure import exposed_in
+from .exposure import exposed_in, only_returned
 from .second_order import Rerun, needs_pytorch
 from .stages import Stage, stages_of
 
 _ENGINE: Any = torch.autograd.Variable._execution_engine
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_LEAST_SHARED_BYTES = 1 << 20  # A smaller result is quicker to copy.
 
 
 @functools.cache
@@ -80,6 +88,16 @@ class Backward:
         self.overwritten = [b for b, node in enumerate(segment.inputs) if node in changing]
         self.counters = [b for b, node in enumerate(segment.inputs) if node in segment.counters]
         self.copied = [b for b, node in nodes.items() if b in later and node in exposed and b not in self.overwritten]
+        self.shared: list[int] = []  # The results that are saved as copy-on-write clones.
+        self.overwrites: dict[int, int] = {}  # For a stage's output, the saved tensor whose memory it may take.
+        if plan.executable.is_on_host:
+            aliases = {output: buffer for output, buffer in plan.executable.aliases.items() if output >= end}
+            wanted = {*aliases.values(), *(b for b in self.copied if nodes[b].nbytes >= _LEAST_SHARED_BYTES)}
+            returned = only_returned(graph, segment)
+            self.shared = [b for b in self.saved_outputs if b in wanted and nodes[b] in returned]
+            self.copied = [b for b in self.copied if b not in self.shared]
+            unseen = {*private, *self.shared, *self.copied}
+            self.overwrites = {output: buffer for output, buffer in aliases.items() if buffer in unseen}
         targets = [of for stage in self.stages for of, _, _ in stage.gradients]
         self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
@@ -127,6 +145,8 @@ class ForwardPass:
         for buffer in plan.counters:  # Their values do not matter to a rerun, so neither do their versions.
             self._inputs[buffer] = self._inputs[buffer].data
         self._used_results: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._shared: dict[int, StorageWeakRef] = {}  # The caller's side of each copy-on-write clone.
+        self._owns_saved = bool(plan.overwrites) and not has_saving_hooks()  # A hook may keep what it is given.
         self._passes: dict[int, _BackwardPass] = {}  # By the number of autograd's task.
 
     def attach(self) -> list[torch.Tensor]:
@@ -139,6 +159,9 @@ class ForwardPass:
             saved[buffer] = saved[buffer].detach()
         for buffer in plan.copied:
             saved[buffer] = saved[buffer].detach().clone()
+        for buffer in plan.shared:
+            self._shared[buffer] = StorageWeakRef(saved[buffer].untyped_storage())
+            saved[buffer] = torch._lazy_clone(saved[buffer])
 
         # Holds the node's result, because in older releases a node's Python object does not keep the node alive.
         keeper = _keep(*tracked[: plan.tensor_inputs])
@@ -193,16 +216,33 @@ class ForwardPass:
                 buffers[buffer] = run.blank(buffer)
             elif not run.fits(buffer, buffers[buffer]):
                 buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer))
-        private = [buffer for buffer in stage.outputs if buffer not in self._plan.called]
-        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], private) or {})
+        given = self._donate(stage, buffers) if self._shared or self._plan.overwrites else {}
+        private = [buffer for buffer in stage.outputs if buffer not in self._plan.called and buffer not in given]
+        buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], private, given) or {})
         gradients = [
             None if state.present.isdisjoint(needs) else plain(buffers[own]) for _, own, needs in stage.gradients
         ]
         for buffer in stage.reads:
             state.unread[buffer] -= 1
-        for buffer in (*stage.saved, *(buffer for buffer in stage.reads if not state.unread[buffer])):
+        for buffer in (*stage.saved, *(b for b in (*stage.reads, *stage.outputs) if not state.unread.get(b))):
             buffers.pop(buffer, None)
         return gradients
+
+    def _donate(self, stage: Stage, buffers: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        """The saved tensors that also serve as the stage's outputs, by the outputs' buffers."""
+        # PyTorch would copy a clone that still shares its memory on one thread, and into small pages.
+        copied = [b for b in stage.saved if b in self._shared and not self._shared[b].expired()]
+        for buffer in copied:
+            buffers[buffer] = self._run.blank(buffer, shared_pool()).copy_(buffers[buffer])
+        is_last_use = self._owns_saved and not _keeps_graph()
+        given = {
+            output: buffers[buffer]
+            for output, buffer in self._plan.overwrites.items()
+            if buffer in stage.saved and (is_last_use or buffer in copied)
+        }
+        for tensor in given.values():  # If the stage is interrupted, a second attempt must not read it.
+            torch.autograd.graph.increment_version(tensor)
+        return given
 
 
 def _laid_out(tensor: torch.Tensor, blank: torch.Tensor) -> torch.Tensor:
@@ -229,7 +269,7 @@ class SolStage(torch.autograd.Function):
         # A stage that only sums two results' gradients for a weight may run in the backward pass of each.
         saved = ctx.saved_tensors if ctx.stage.saved else ()
         gradients = ctx.call.pull_back(ctx.stage, saved, ctx.keeper, cotangents)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _keeps_graph():
             ctx.keeper = None
         return *[None] * (3 + len(ctx.stage.feeds)), *gradients
 

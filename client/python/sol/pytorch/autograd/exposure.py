@@ -28,3 +28,11 @@ def exposed_in(graph: Graph, segment: Segment) -> set[Node]:
     reachable.update(node.root for node in graph.outputs)
     reachable.update(node for node in graph.inputs if not (node in graph.parameters and node.requires_grad))
     return {node for node in segment.inputs + segment.outputs if node.root in reachable and node.root not in saved}
+
+
+def only_returned(graph: Graph, segment: Segment) -> set[Node]:
+    """The segment's outputs that go to the caller, and that no later operator reads or writes."""
+    own = set(segment.steps)
+    used = {node.root for step in graph.steps if step not in own and not step.is_view for node in step.operands}
+    returned = {node.root for node in graph.outputs} - used
+    return {node for node in segment.outputs if node in returned and node not in segment.carried}
