@@ -102,6 +102,10 @@ class Backward:
         self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
 
+    def fits(self, inputs: list[torch.Tensor]) -> bool:
+        """Whether the plan holds for their sizes. Its checks of values may still fail."""
+        return self._executable.begin(inputs, self._allocator) is not None
+
     def begin(self, inputs: list[torch.Tensor], given: dict[int, torch.Tensor] | None = None) -> "ForwardPass | None":
         """Runs the forward pass, into any output tensors that are `given`. None if the plan does not fit the inputs."""
         run, drawn_from = self._executable.begin(inputs, self._allocator), generator_state(self.generator)

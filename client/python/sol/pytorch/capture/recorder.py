@@ -20,7 +20,6 @@ from sol.pytorch.base.dispatch_keys import (
 )
 from sol.pytorch.base.journal import Journal
 from sol.pytorch.base.lines import users_line
-from sol.pytorch.base.pages import release_freed_memory
 from sol.pytorch.base.refusals import NeedsDynamo, NeedsPlainDropout, Unsupported
 from sol.pytorch.base.tensors import dense_order, span_of, storage_of
 from sol.pytorch.graph import draws, packing
@@ -33,10 +32,10 @@ from sol.pytorch.guards.interception import observing
 from . import dynamic_layers, libraries, masks, randomness, recurrent
 from .builder import GraphBuilder
 from .rewrites import COMPUTATIONS, VIEWS, through_a_copy
+from .saving import Saving
 
 _RESHAPES = {f"aten::{name}_": name for name in ("squeeze", "unsqueeze", "t", "transpose", "swapdims", "swapaxes")}
 _RESHAPES["aten::detach_"] = "detach"
-_BYTES_BETWEEN_RELEASES = 64 << 20
 _ABOUT_DTYPES = {"aten::promote_types", "aten::can_cast"}  # Their answers follow from what is guarded.
 
 
@@ -47,7 +46,7 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Skipping Dynamo means importing it, which takes longer than all the rest.
 
-    def __init__(self, builder: GraphBuilder, journal: Journal, keeps_idle_dropout: bool) -> None:
+    def __init__(self, builder: GraphBuilder, journal: Journal, saving: Saving, keeps_idle_dropout: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.failure: Unsupported | None = None
         self.gave_up = False
@@ -61,7 +60,7 @@ class Recorder(TorchDispatchMode):
         self._in_function = False
         self._framework_rng = config["framework_rng"]
         self._drawing = False
-        self._tracked_bytes = 0
+        self._saving = saving
         self._builder = builder
         self._graph = builder.graph
         self._journal = journal
@@ -143,7 +142,7 @@ class Recorder(TorchDispatchMode):
         autocast = autocast_of_caller()
 
         def run() -> Any:
-            with self._layers_for(schema, named, autocast):
+            with self._layers_for(schema, named, autocast), self._saving_hooks():
                 return func(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
 
         if func.namespace == "profiler" or schema.name in _ABOUT_DTYPES:
@@ -231,10 +230,11 @@ class Recorder(TorchDispatchMode):
                 "the model writes through Tensor.data to what PyTorch may have saved for the backward pass"
             )
         self._builder.finish(step, tensors, result)
-        self._tracked_bytes += sum(node.nbytes for node in step.differentiable if not node.source)
-        if self._tracked_bytes > _BYTES_BETWEEN_RELEASES:
-            self._tracked_bytes = 0
-            release_freed_memory()
+        self._saving.count(step)
+
+    def _saving_hooks(self) -> contextlib.AbstractContextManager[None]:
+        """An autograd.Function may run a backward pass of its own, and a failed recording's result is worth keeping."""
+        return contextlib.nullcontext() if self._in_function or self.failure else self._saving.for_operator()
 
     def _layers_for(self, schema: Schema, named: dict[str, Any], autocast: Autocast) -> Any:
         """The dispatch keys to run an operator with. Recording must not change an outside tensor's autograd history."""
@@ -256,7 +256,7 @@ class Recorder(TorchDispatchMode):
     def call_own(self, function: Callable[..., torch.Tensor], named: dict[str, Any]) -> torch.Tensor:
         schema = draws.SCHEMAS[function]
         step = self._attempt(self._builder.begin, function, schema, named, self._prepare_for_effects(schema, named))
-        with self._layers_for(schema, named, {}):
+        with self._layers_for(schema, named, {}), self._saving_hooks():
             result = function(**named)
         if step is not None:
             self._attempt(self._finish, step, tensors_in([*named.values()]), result)

@@ -37,6 +37,7 @@ from sol.pytorch.guards.watch import RecordingWatch, describe_use, settle
 from .builder import GraphBuilder
 from .dimensions import Symbols
 from .recorder import Recorder
+from .saving import Saving
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Recording:
     may_be_repeated: bool = False  # It is a training step whose changes to Python state can all be taken back.
     result: Any = NO_RESULT  # If the model did not get to its end, its writes are undone and it must run again.
     is_usable: bool = True  # Whether the result can stand for PyTorch's own, in a backward pass too.
+    saving: Saving = field(default_factory=lambda: Saving(may_drop=False))
     journal: Journal = field(default_factory=Journal)
     marks: list[tuple[bool, dict[str, Any]]] = field(default_factory=list)  # The arguments' flags and attributes.
 
@@ -83,20 +85,20 @@ class Recording:
 
 
 def record(
-    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, idle_dropout: bool = True
+    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, may_drop: bool = False
 ) -> Recording:
     """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them.
 
-    `libraries` is as sol.config["libraries"].
+    `libraries` is as sol.config["libraries"]. With `may_drop`, the result of a large call has no backward pass.
     """
-    follows_floats = True
+    follows_floats = idle_dropout = True
     while True:
         builder = GraphBuilder()
         graph = builder.graph
         graph.library_setting, graph.offloads = libraries, config.planning.placement.offloads
         graph.guards.follows_floats = follows_floats
         try:
-            return _record(model, run, call, symbols, builder, idle_dropout)
+            return _record(model, run, call, Recording(symbols, saving=Saving(may_drop)), builder, idle_dropout)
         except NeedsPlainDropout:
             idle_dropout = False
         except Unsupported as reason:
@@ -161,11 +163,11 @@ def _hints_on(call: Call, marks: list[tuple[bool, dict[str, Any]]], users_names:
 
 
 def _record(
-    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, builder: GraphBuilder, idle_dropout: bool
+    model: object, run: Callable[..., Any], call: Call, recording: Recording, builder: GraphBuilder, idle_dropout: bool
 ) -> Recording:
     release_pool()
-    recording = Recording(symbols, marks=_marks_of(call))
-    recorder = Recorder(builder, recording.journal, idle_dropout)
+    symbols, recording.marks = recording.symbols, _marks_of(call)
+    recorder = Recorder(builder, recording.journal, recording.saving, idle_dropout)
     watch = RecordingWatch(recorder, model, call, bool(symbols.numbers), has_varied=symbols.retry or any(symbols.vdims))
     state = watch.state
     facts = Facts(call, state)
@@ -221,7 +223,7 @@ def _record(
     if recorder.gave_up and recorder.failure is not None:
         recording.capture, recording.failure = None, recorder.failure.detached()
     recording.result = without_symbols([result, call.objects], set())[0]
-    if recorder.hid_a_write or recorder.checkpoints.spoil_the_result:
+    if recorder.hid_a_write or recorder.checkpoints.spoil_the_result or recording.saving.has_dropped:
         recording.is_usable = False
     return recording
 

@@ -259,7 +259,7 @@ class Tracer:
         symbols, leaves = kind.dimensions.symbols(call), named_leaves(call)
         self._outline = outline_of(leaves)
         example, names = Example(call), names_of_inputs(call, leaves, symbols.integers)
-        recording = record(self._model, self._run, call, symbols, self._libraries())
+        recording = record(self._model, self._run, call, symbols, self._libraries(), may_drop=_waits())
         self._latest = example, names
         self._carry_stores(call, recording)
         if recording.capture is not None:  # Drops specializations that hold weights the model has replaced.
@@ -300,8 +300,11 @@ class Tracer:
         """If the first run has only filled a cache, the plan for later calls can answer this one too."""
         effects = [tensor.detach().clone() for tensor in _effects_of(first)]
         first.undo(call)
+        if first.saving.is_missed:  # The cache has a tensor with a history, for which it has to be filled again.
+            restore(first.snapshots)
+            return self._record_again(call, record(self._model, self._run, call, first.symbols, self._libraries()))
         release_freed_memory()
-        second = record(self._model, self._run, call, first.symbols, self._libraries())
+        second = record(self._model, self._run, call, first.symbols, self._libraries(), may_drop=_waits())
         try:
             self._carry_stores(call, second)
         except _Carries:
