@@ -3,17 +3,21 @@
 These are large and short-lived. In malloc's heap they leave holes that double the process's size, and come back in
 small pages, which cost more to map than to fill. Here they share one range of huge pages. Free pages stay mapped for
 the next step, but the system may reclaim them under memory pressure (MADV_FREE).
+
+Tensors leave holes here too. When a new one fits none of them, their pages are moved to its addresses. So the holes add
+nothing to the peak, and a step has no page faults, each of which clears 2 MB and in a virtual machine may ask the host.
 """
 
 import bisect
 import collections
 import contextlib
 import ctypes
+import itertools
 import mmap
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -27,7 +31,15 @@ _SLACK = 1.05
 # Pythons that were built on an old system, as conda's are, lack these.
 _MAP_NORESERVE = 0x4000
 _MADV_FREE = 8
+# MREMAP_MAYMOVE, MREMAP_FIXED and MREMAP_DONTUNMAP, which Linux has had since 5.7.
+_MOVE_ONLY_PAGES = 1 | 2 | 4
+# Each page that moves may become a mapping of its own, and by default a process can have 65,530 of those.
+_MOST_MOVED_PAGES = 16384
 _DTYPES = tuple(DTYPES)
+_LIBC = ctypes.CDLL(None)
+_mremap = ctypes.PYFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
+)(("mremap", _LIBC))
 
 
 def _rounded_up(size: int, unit: int) -> int:
@@ -41,12 +53,14 @@ class Pool:
         self._gaps: list[tuple[int, int]] = []  # Their starts and ends, in order.
         self._returned: collections.deque[tuple[int, int]] = collections.deque()  # A tensor may die at any moment.
         self._mapped: set[int] = set()  # The starts of the huge pages that have been used.
+        self._moved: set[int] = set()  # Those that a move has split off the mapping.
         self._in_use = self._most_in_use = 0
         self._lock = threading.Lock()
         size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
         with contextlib.suppress(OSError):  # PyTorch's allocator then serves.
             self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-            self._first = -ctypes.addressof(ctypes.c_char.from_buffer(self._memory)) % _HUGE_PAGE
+            self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+            self._first = -self._address % _HUGE_PAGE
             self._gaps.append((self._first, size))
             self._memory.madvise(mmap.MADV_HUGEPAGE)
 
@@ -64,7 +78,9 @@ class Pool:
         with self._lock:
             self._collect()
             self._most_in_use = 0
-            self._unmap(len(self._mapped))
+            for start, end in self._gaps:
+                self._advise(mmap.MADV_DONTNEED, start, end)
+            self._mapped.difference_update([*self._free_pages()])
 
     def _take(self, length: int) -> int | None:
         with self._lock:
@@ -77,22 +93,31 @@ class Pool:
         return None
 
     def _count(self, start: int, length: int) -> None:
-        """Counts an allocation, and unmaps free pages so that fragmentation does not add to the peak."""
+        """Counts an allocation, and gives it free pages from elsewhere if new ones would add to the peak."""
         self._in_use += length
         self._most_in_use = max(self._most_in_use, self._in_use)
-        self._mapped.update(range(start - (start - self._first) % _HUGE_PAGE, start + length, _HUGE_PAGE))
-        self._unmap(len(self._mapped) - int(self._most_in_use * _SLACK) // _HUGE_PAGE - 1)
+        pages = range(start - (start - self._first) % _HUGE_PAGE, start + length, _HUGE_PAGE)
+        new = [page for page in pages if page not in self._mapped]
+        self._mapped.update(new)
+        excess = len(self._mapped) - int(self._most_in_use * _SLACK) // _HUGE_PAGE - 1
+        for free in [*itertools.islice(self._free_pages(), max(excess, 0))]:
+            if not (new and self._move(free, new.pop())):
+                self._advise(mmap.MADV_DONTNEED, free, free + _HUGE_PAGE)
+            self._mapped.remove(free)
 
-    def _unmap(self, count: int) -> None:
-        for start, end in self._gaps:
-            if count <= 0 or not self._mapped:
-                return
-            free = self._pages_in(start, min(end, max(self._mapped) + _HUGE_PAGE))
-            pages = [page for page in free if page in self._mapped][:count]
-            if pages:
-                self._advise(mmap.MADV_DONTNEED, pages[0], pages[-1] + _HUGE_PAGE)
-            self._mapped.difference_update(pages)
-            count -= len(pages)
+    def _free_pages(self) -> Iterator[int]:
+        """Those that are mapped, and that no tensor has a part of. The highest, which are needed last, come first."""
+        limit = max(self._mapped, default=0) + _HUGE_PAGE
+        for start, end in reversed(self._gaps):
+            yield from (page for page in reversed(self._pages_in(start, min(end, limit))) if page in self._mapped)
+
+    def _move(self, source: int, target: int) -> bool:
+        """Moves a page's memory. Both addresses stay valid. Older kernels cannot move a range of several mappings."""
+        if len(self._moved) >= _MOST_MOVED_PAGES and not {source, target} <= self._moved:
+            return False
+        self._moved.update((source, target))
+        there = self._address + target
+        return bool(_mremap(self._address + source, _HUGE_PAGE, _HUGE_PAGE, _MOVE_ONLY_PAGES, there) == there)
 
     def _give_back(self, start: int, end: int) -> None:
         self._advise(_MADV_FREE, start, end)
@@ -132,7 +157,7 @@ def release_freed_memory() -> None:
     """Returns free memory to the system. Recordings use the heap and plans the pool, so neither reuses the other's."""
     release_pool()
     with contextlib.suppress(AttributeError):  # Only glibc has it.
-        ctypes.CDLL(None).malloc_trim(0)
+        _LIBC.malloc_trim(0)
 
 
 def release_pool() -> None:
