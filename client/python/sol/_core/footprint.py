@@ -22,11 +22,14 @@ def footprint_of(executable: _native.Executable, dimensions: list[int], outputs:
     if not stages:
         return Footprint(inference, None, prepacked)
 
+    # A gradient that is written over a saved tensor adds nothing. If that is an output, the caller is taken to drop it.
+    donors = {buffer: saved for buffer, saved in executable.aliases.items() if saved in forward.outputs}
     live = {*forward.inputs, *forward.outputs}
     lasting.update(g.buffer for stage in stages for g in stage.gradients if g.of < len(forward.inputs))
     peak = sum(buffers[each] for each in live) + arenas[0]
     for number, stage in enumerate(stages, 1):
         live.update(stage.inputs, stage.outputs)
-        peak = max(peak, sum(buffers[each] for each in live) + arenas[number])
+        apart = {donors.get(each, each) for each in live} if executable.is_on_host else live
+        peak = max(peak, sum(buffers[each] for each in apart) + arenas[number])
         live &= lasting.union(*(later.inputs for later in stages[number:]))
     return Footprint(inference, peak, prepacked)

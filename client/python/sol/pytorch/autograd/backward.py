@@ -98,6 +98,7 @@ class Backward:
             self.copied = [b for b in self.copied if b not in self.shared]
             unseen = {*private, *self.shared, *self.copied}
             self.overwrites = {output: buffer for output, buffer in aliases.items() if buffer in unseen}
+        self.recycled = [buffer for buffer in self.shared if buffer in self.overwrites.values()]
         targets = [of for stage in self.stages for of, _, _ in stage.gradients]
         self.used_results = [buffer for buffer in targets if first <= buffer < first + len(segment.outputs)]
         self.rerun = Rerun(name, graph, segment, nodes, targets, keys)
@@ -109,7 +110,10 @@ class Backward:
     def begin(self, inputs: list[torch.Tensor], given: dict[int, torch.Tensor] | None = None) -> "ForwardPass | None":
         """Runs the forward pass, into any output tensors that are `given`. None if the plan does not fit the inputs."""
         run, drawn_from = self._executable.begin(inputs, self._allocator), generator_state(self.generator)
-        if run is None or (outputs := run_stage(run, 0, inputs, self._private, given=given)) is None:
+        if run is None:
+            return None
+        given = {buffer: run.blank(buffer, shared_pool().spares) for buffer in self.recycled} | (given or {})
+        if (outputs := run_stage(run, 0, inputs, self._private, given=given)) is None:
             return None
         return ForwardPass(self, run, inputs, [outputs[buffer] for buffer in sorted(outputs)], drawn_from)
 
@@ -234,18 +238,19 @@ class ForwardPass:
 
     def _donate(self, stage: Stage, buffers: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
         """The saved tensors that also serve as the stage's outputs, by the outputs' buffers."""
+        plan, pool = self._plan, shared_pool()
         # PyTorch would copy a clone that still shares its memory on one thread, and into small pages.
         copied = [b for b in stage.saved if b in self._shared and not self._shared[b].expired()]
         for buffer in copied:
-            buffers[buffer] = self._run.blank(buffer, shared_pool()).copy_(buffers[buffer])
+            blank = self._run.blank(buffer, pool.spares if buffer in plan.recycled else pool)
+            buffers[buffer] = _laid_out(buffers[buffer], blank)
         is_last_use = self._owns_saved and not _keeps_graph()
-        given = {
-            output: buffers[buffer]
-            for output, buffer in self._plan.overwrites.items()
-            if buffer in stage.saved and (is_last_use or buffer in copied)
-        }
-        for tensor in given.values():  # If the stage is interrupted, a second attempt must not read it.
-            torch.autograd.graph.increment_version(tensor)
+        given = {}
+        for output, buffer in plan.overwrites.items():
+            if buffer in stage.saved and (is_last_use or buffer in copied):
+                tensor = buffers[buffer]
+                torch.autograd.graph.increment_version(tensor)  # An interrupted stage must not read it again.
+                given[output] = pool.spares.lend(tensor) if buffer in plan.recycled and tensor.numel() else tensor
         return given
 
 

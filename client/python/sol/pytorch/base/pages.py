@@ -23,6 +23,7 @@ import torch
 
 from sol import _native
 
+from .spares import Spares
 from .tensors import DTYPES
 
 _HUGE_PAGE = 2 << 20
@@ -46,10 +47,18 @@ def _rounded_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
+def _mark_idle(address: int, size: int) -> None:
+    """Lets the system reclaim the whole huge pages in that range."""
+    start = _rounded_up(address, _HUGE_PAGE)
+    if (length := (address + size - start) // _HUGE_PAGE * _HUGE_PAGE) > 0:
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_FREE)
+
+
 class Pool:
     """A first-fit allocator over one mapping. It lives as long as a plan or a tensor that uses it."""
 
     def __init__(self) -> None:
+        self.spares = Spares(_mark_idle)
         self._gaps: list[tuple[int, int]] = []  # Their starts and ends, in order.
         self._returned: collections.deque[tuple[int, int]] = collections.deque()  # A tensor may die at any moment.
         self._mapped: set[int] = set()  # The starts of the huge pages that have been used.
@@ -75,11 +84,12 @@ class Pool:
 
     def release(self) -> None:
         """Unmaps the free pages."""
+        self.spares.release()
         with self._lock:
             self._collect()
             self._most_in_use = 0
             for start, end in self._gaps:
-                self._advise(mmap.MADV_DONTNEED, start, end)
+                self._unmap(start, end)
             self._mapped.difference_update([*self._free_pages()])
 
     def _take(self, length: int) -> int | None:
@@ -102,7 +112,7 @@ class Pool:
         excess = len(self._mapped) - int(self._most_in_use * _SLACK) // _HUGE_PAGE - 1
         for free in [*itertools.islice(self._free_pages(), max(excess, 0))]:
             if not (new and self._move(free, new.pop())):
-                self._advise(mmap.MADV_DONTNEED, free, free + _HUGE_PAGE)
+                self._unmap(free, free + _HUGE_PAGE)
             self._mapped.remove(free)
 
     def _free_pages(self) -> Iterator[int]:
@@ -120,7 +130,7 @@ class Pool:
         return bool(_mremap(self._address + source, _HUGE_PAGE, _HUGE_PAGE, _MOVE_ONLY_PAGES, there) == there)
 
     def _give_back(self, start: int, end: int) -> None:
-        self._advise(_MADV_FREE, start, end)
+        _mark_idle(self._address + start, end - start)
         self._returned.append((start, end))
 
     def _collect(self) -> None:
@@ -138,11 +148,11 @@ class Pool:
     def _pages_in(self, start: int, end: int) -> range:
         return range(_rounded_up(start - self._first, _HUGE_PAGE) + self._first, end - _HUGE_PAGE + 1, _HUGE_PAGE)
 
-    def _advise(self, advice: int, start: int, end: int) -> None:
-        """Calls madvise on whole huge pages only, since a partial range would split them."""
+    def _unmap(self, start: int, end: int) -> None:
+        """Unmaps whole huge pages only, since a partial range would split them."""
         if pages := self._pages_in(start, end):
             with contextlib.suppress(OSError):  # Locked memory cannot be given back.
-                self._memory.madvise(advice, pages[0], len(pages) * _HUGE_PAGE)
+                self._memory.madvise(mmap.MADV_DONTNEED, pages[0], len(pages) * _HUGE_PAGE)
 
 
 _pools: weakref.WeakValueDictionary[int, Pool] = weakref.WeakValueDictionary()
