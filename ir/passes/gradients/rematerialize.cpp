@@ -1,5 +1,6 @@
 // Chooses which values are saved for the backward pass, and which are recomputed. A value is recomputed if a short
 // elementwise chain makes it from one saved tensor: that reads no more memory than a saved copy would, and writes none.
+// So is the product of two saved tensors, such as a gated MLP's, whose own gradients read both anyway.
 // All that lies inside a checkpoint is recomputed. A CustomGradient node stands for a weight's value during the forward
 // pass, so it cannot be recomputed.
 #include <algorithm>
@@ -23,6 +24,7 @@ class Choice {
  public:
   Choice(const Derivative& derivative, const DeviceTraits& device)
       : graph_(derivative.graph),
+        simt_(device.simt),
         stored_(mapped(fuse(derivative.forward, device), [](Cut cut) { return cut != Cut::None; })),
         forward_(graph_.size()),
         escapes_(graph_.size()),
@@ -87,13 +89,22 @@ class Choice {
     // Next best is a tensor that the forward pass writes anyway, if this one is not.
     for (const bool fromStored : {false, true}) {
       Recipe recipe;
-      if ((fromStored && stored_[id]) || !follow(id, fromStored, recipe) || recipe.tensors.size() > 1) continue;
+      if ((fromStored && stored_[id]) || !follow(id, fromStored, recipe)) continue;
+      if (recipe.tensors.size() > 1 && (fromStored || !multipliesSavedTensors(id, recipe))) continue;
       if (!recipe.tensors.empty() && fromStored && bytesAt(*recipe.tensors.begin()) > bytesAt(id)) continue;
       for (const NodeId source : recipe.tensors) provide(source);
       for (const NodeId source : recipe.small) provide(source);
       return;
     }
     saved_[id] = true;
+  }
+
+  // A GPU would pay a launch and a pass over memory for it.
+  bool multipliesSavedTensors(NodeId id, const Recipe& recipe) const {
+    while (graph_[id].op == Op::Cast) id = graph_[id].operands.front();
+    const auto isSaved = [&](NodeId tensor) { return saved_[tensor]; };
+    return !simt_ && graph_[id].op == Op::Mul && recipe.tensors.size() == 2 &&
+           std::ranges::all_of(recipe.tensors, isSaved);
   }
 
   int64_t bytesAt(NodeId id) const { return product(graph_[id].type.shape).nominal() * bytesOf(graph_[id].type.dtype); }
@@ -115,6 +126,7 @@ class Choice {
   }
 
   const Graph& graph_;
+  const bool simt_;
   std::vector<bool> stored_;
   std::vector<bool> forward_;
   std::vector<bool> escapes_;  // Whether the node is used outside its checkpoint.
