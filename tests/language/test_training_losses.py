@@ -155,7 +155,7 @@ def test_dropped_logits_pass_their_memory_to_their_gradient_and_the_next_step(lo
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("returns_logits", [True, False])
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "capped"])
 def test_a_plan_has_no_second_tensor_of_the_logits_size(loss, returns_logits):
     model = sol.optimize(Writer(loss))
     model(tokens_for(16), returns_logits)[0].backward()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/library/arrays.h"
 #include "ir/passes/kernels/in_place.h"
 
 namespace sol::ir {
@@ -12,7 +13,7 @@ constexpr int64_t kLeastOverwrittenBytes = 1 << 18;
 
 // Whether a node has its values without a tensor of its own size in memory.
 bool isSpread(const Graph& graph, NodeId id) {
-  while (showsAll(graph[id])) id = graph[id].operands.front();
+  while (showsAll(graph[id]) || graph[id].op == Op::Pad) id = graph[id].operands.front();
   return graph[id].op == Op::Broadcast || (graph[id].family() == Family::Leaf && graph[id].op != Op::Input);
 }
 
@@ -31,6 +32,25 @@ std::set<NodeId> chainBetween(const Graph& graph, NodeId tensor, NodeId result) 
     open.insert(open.end(), node.operands.begin(), node.operands.end());
   }
   return readsTensor ? chain : std::set<NodeId>();
+}
+
+// Whether a view is a slice that leaves out only a few whole rows, as one does that shifts logits against their labels.
+bool dropsFewRows(Value view) {
+  if (view.node().op != Op::Slice || view.rank() < 2) return false;
+  const Shape& whole = (*view.graph)[view.node().operands.front()].type.shape;
+  const auto isDense = [&](int axis) { return SliceView{view.node()}.step(axis) == 1; };
+  return std::ranges::all_of(axesBetween(0, view.rank()), isDense) && view.shape().back() == whole.back() &&
+         product(view.shape()).nominal() * 8 >= product(whole).nominal() * 7;
+}
+
+// `x` has the view's shape, and gets that of its operand. What a slice has left out is 0.
+Value beforeView(const Node& view, Value x) {
+  const Shape whole = (*x.graph)[view.operands.front()].type.shape;
+  if (view.op == Op::Reshape) return reshape(x, whole);
+  if (view.op == Op::Permute) return permute(x, inverse(axesOf(view)));
+  for (int axis = 0; axis < x.rank(); ++axis)
+    x = padAxis(x, axis, SliceView{view}.start(axis), whole[axis], constant(*x.graph, {x.dtype(), {}}, {}));
+  return x;
 }
 
 NodeId behindAliases(const Graph& graph, NodeId id) {
@@ -86,24 +106,21 @@ void alias(Stages& stages, size_t number, size_t input, NodeId gradient, const D
 
 std::optional<Value> gradientBeforeView(Value view, Value gradient) {
   Graph& graph = *view.graph;
-  if (!showsAll(view.node())) return std::nullopt;
+  if (!showsAll(view.node()) && !dropsFewRows(view)) return std::nullopt;
   const std::set<NodeId> chain = chainBetween(graph, view.id, gradient.id);
   if (chain.empty()) return std::nullopt;
   const Value source{&graph, view.node().operands.front()};
   std::map<NodeId, Value> moved{{view.id, source}};
-  const auto beforeView = [&](NodeId id) {
-    if (moved.contains(id)) return moved.at(id);
-    const Value spread{&graph, id};
-    return view.node().op == Op::Reshape ? reshape(spread, source.shape())
-                                         : permute(spread, inverse(axesOf(view.node())));
-  };
   for (const NodeId id : chain) {
     Node node = graph[id];
-    for (NodeId& operand : node.operands) operand = beforeView(operand).id;
+    for (NodeId& operand : node.operands)
+      operand = (moved.contains(operand) ? moved.at(operand) : beforeView(view.node(), {&graph, operand})).id;
     node.type.shape = source.shape();
     moved.emplace(id, Value{&graph, graph.add(std::move(node))});
   }
-  return moved.at(gradient.id);
+  if (showsAll(view.node())) return moved.at(gradient.id);
+  const Value isShown = constant(graph, {DType::Bool, view.shape()}, Scalar::ofReal(DType::Bool, 1));
+  return select(beforeView(view.node(), isShown), moved.at(gradient.id), 0);
 }
 
 void overwriteSavedTensors(Stages& stages, const DeviceTraits& device) {

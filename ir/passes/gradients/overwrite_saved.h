@@ -9,8 +9,9 @@
 
 namespace sol::ir {
 
-// Given the gradient of a reshape or a permutation, returns that of its operand, as an elementwise function of that
-// operand and so in its shape. Nothing unless the given one is such a function of `view`, and of broadcast values.
+// Given the gradient of a view that shows all or nearly all of its operand, returns that of the operand, as an
+// elementwise function of the operand and so in its shape. Nothing unless the given one is such a function of `view`,
+// and of broadcast values.
 std::optional<Value> gradientBeforeView(Value view, Value gradient);
 
 // Where a backward stage is a large saved tensor's only reader, and reads it only to make such a gradient, this makes

@@ -66,6 +66,22 @@ output %5 differentiable
             Lines{"tanh f32[8, 4]"});
 }
 
+TEST(Saving, AGatedProductIsComputedAgainFromItsFactors) {
+  EXPECT_EQ(saved(R"(
+%0 = input : f32[8, 4]
+%1 = parameter : f32[4, 6] differentiable
+%2 = parameter : f32[4, 6] differentiable
+%3 = parameter : f32[6, 4] differentiable
+%4 = matmul %0 %1 : f32[8, 6]
+%5 = silu %4 : f32[8, 6]
+%6 = matmul %0 %2 : f32[8, 6]
+%7 = mul %5 %6 : f32[8, 6]
+%8 = matmul %7 %3 : f32[8, 4]
+output %8 differentiable
+)"),
+            (Lines{"matmul f32[8, 6]", "matmul f32[8, 6]"}));
+}
+
 TEST(Saving, GeluKeepsOnlyItsOperand) {
   EXPECT_EQ(saved(R"(
 %0 = input : f32[8, 4]
@@ -141,6 +157,50 @@ output %3 differentiable
 output %4 differentiable
 )"),
             (Lines{"seeds [1] gradients [2, 3] matmuls 2", "seeds [0] gradients [1] matmuls 1"}));
+}
+
+// The types of the saved tensors that the backward pass of a plan may write over.
+Lines overwritten(const std::string& text, bool simt = false) {
+  DeviceTraits traits = device();
+  traits.writesInPlace = true;
+  traits.simt = simt;
+  const Plan plan = lower(fromText(text), traits);
+  Lines found;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.alias >= 0) found.push_back(plan.buffers[buffer.alias].type.text());
+  }
+  return found;
+}
+
+TEST(Stages, TheGradientOfALossTakesTheMemoryOfTheLogits) {
+  const std::string head = R"(
+%0 = input : f32[4, 32, 8]
+%1 = parameter : f32[8, 1000] differentiable
+%2 = matmul %0 %1 : f32[4, 32, 1000]
+%3 = slice %2 [0, 0, 0, 1, 1, 1] : f32[4, 31, 1000]
+%4 = reshape %3 : f32[124, 1000]
+%5 = mul %4 %4 : f32[124, 1000]
+%6 = reduce_sum %5 [1] : f32[124, 1]
+output %6 differentiable
+)";
+  EXPECT_EQ(overwritten(head), Lines{"f32[4, 32, 1000]"});
+  EXPECT_EQ(overwritten(head + "output %2 differentiable\n"), Lines{"f32[4, 32, 1000]"});
+  EXPECT_EQ(overwritten(head, true), Lines{});
+}
+
+TEST(Stages, ASavedTensorThatAMatmulReadsTooIsNotOverwritten) {
+  EXPECT_EQ(overwritten(R"(
+%0 = input : f32[128, 8]
+%1 = parameter : f32[8, 1000] differentiable
+%2 = parameter : f32[1000, 1] differentiable
+%3 = matmul %0 %1 : f32[128, 1000]
+%4 = mul %3 %3 : f32[128, 1000]
+%5 = reduce_sum %4 [1] : f32[128, 1]
+%6 = matmul %3 %2 : f32[128, 1]
+%7 = add %5 %6 : f32[128, 1]
+output %7 differentiable
+)"),
+            Lines{});
 }
 
 TEST(Stages, EachGradientNamesTheOutputsThatItComesFrom) {
