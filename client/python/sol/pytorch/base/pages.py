@@ -79,8 +79,7 @@ class Pool:
             return torch.empty_strided(shape, strides, dtype=_DTYPES[dtype], device="cpu")
         part = memoryview(self._memory)[start : start + size]
         weakref.finalize(part, self._give_back, start, start + length).atexit = False
-        storage = torch.frombuffer(part, dtype=torch.uint8).untyped_storage()
-        return torch.empty(0, dtype=_DTYPES[dtype], device="cpu").set_(storage, 0, shape, strides)
+        return torch.frombuffer(part, dtype=_DTYPES[dtype]).as_strided_(shape, strides)
 
     def release(self) -> None:
         """Unmaps the free pages."""
