@@ -1,5 +1,7 @@
 """A language model's loss has its gradient written over its logits, and whatever the caller does gives PyTorch's."""
 
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -85,6 +87,25 @@ def changes_them_behind_autograds_back(loss, logits):
     loss.backward()
 
 
+def changes_them_in_another_plan(loss, logits):
+    with torch.no_grad():
+        sol.optimize(lambda x: x.mul_(2))(logits.detach())
+    loss.backward()
+    return logits
+
+
+def changes_them_through_dlpack(loss, logits):
+    torch.from_dlpack(logits.detach()).zero_()
+    loss.backward()
+
+
+def measures_and_saves_them(loss, logits):
+    seen = [logits.softmax(-1).amax(-1), logits.topk(2).values, pickle.loads(pickle.dumps(logits.detach()))]
+    logits.share_memory_()
+    loss.backward()
+    return seen, logits
+
+
 def uses_them_too(loss, logits):
     (loss + logits.float().square().mean()).backward()
 
@@ -112,6 +133,9 @@ CALLERS = [
     keeps_an_array,
     changes_them,
     changes_them_behind_autograds_back,
+    changes_them_in_another_plan,
+    changes_them_through_dlpack,
+    measures_and_saves_them,
     uses_them_too,
     watches_their_gradient,
     asks_for_their_gradient,
