@@ -153,7 +153,7 @@ class ForwardPass:
         for buffer in plan.counters:  # Their values do not matter to a rerun, so neither do their versions.
             self._inputs[buffer] = self._inputs[buffer].data
         self._used_results: dict[int, weakref.ref[torch.Tensor]] = {}
-        self._shared: dict[int, StorageWeakRef] = {}  # The caller's side of each copy-on-write clone.
+        self._shared: dict[int, Any] = {}  # A weak reference to the caller's side of each copy-on-write clone.
         self._owns_saved = bool(plan.overwrites) and not has_saving_hooks()  # A hook may keep what it is given.
         self._passes: dict[int, _BackwardPass] = {}  # By the number of autograd's task.
 
@@ -168,7 +168,7 @@ class ForwardPass:
         for buffer in plan.copied:
             saved[buffer] = saved[buffer].detach().clone()
         for buffer in plan.shared:
-            self._shared[buffer] = StorageWeakRef(saved[buffer].untyped_storage())
+            self._shared[buffer] = StorageWeakRef(saved[buffer].untyped_storage())  # type: ignore[no-untyped-call]
             saved[buffer] = torch._lazy_clone(saved[buffer])
 
         # Holds the node's result, because in older releases a node's Python object does not keep the node alive.

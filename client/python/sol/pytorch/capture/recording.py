@@ -85,13 +85,19 @@ class Recording:
 
 
 def record(
-    model: object, run: Callable[..., Any], call: Call, symbols: Symbols, libraries: str, may_drop: bool = False
+    model: object,
+    run: Callable[..., Any],
+    call: Call,
+    symbols: Symbols,
+    libraries: str,
+    idle_dropout: bool = True,
+    may_drop: bool = False,
 ) -> Recording:
     """Records ``run(*call.args, **call.kwargs)``, with symbolic sizes if the model can take them.
 
     `libraries` is as sol.config["libraries"]. With `may_drop`, the result of a large call has no backward pass.
     """
-    follows_floats = idle_dropout = True
+    follows_floats = True
     while True:
         builder = GraphBuilder()
         graph = builder.graph
