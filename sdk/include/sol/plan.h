@@ -45,7 +45,8 @@ typedef struct SolBuffer {
   SolList shape;     /* Sizes. */
   SolList order;     /* The dimensions in memory order, outermost first. */
   /* For an output of the forward pass: -1, or an input whose address the caller may give it. The plan then updates that
-   * input in place, and only after all its checks have passed. */
+   * input in place, and only after all its checks have passed. For an output of a backward stage, it is a saved tensor
+   * that no other stage reads. */
   int32_t alias;
 } SolBuffer;
 
