@@ -178,6 +178,15 @@ def test_dropped_logits_pass_their_memory_to_their_gradient_and_the_next_step(lo
 
 
 @pytest.mark.cpu_only
+def test_logits_that_are_kept_are_copied_only_into_their_gradient(monkeypatch):
+    clones, clone = [], torch._lazy_clone
+    monkeypatch.setattr(torch, "_lazy_clone", lambda tensor: clones.append(clone(tensor)) or clones[-1])
+    total, logits = sol.optimize(Writer())(tokens_for())
+    total.backward()
+    assert torch._C._is_cow_tensor(clones[-1]) and torch._C._is_cow_tensor(logits)
+
+
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("returns_logits", [True, False])
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name != "capped"])
 def test_a_plan_has_no_second_tensor_of_the_logits_size(loss, returns_logits):

@@ -217,6 +217,7 @@ class ForwardPass:
     def _run_stage(self, stage: Stage, saved: Sequence[torch.Tensor], state: _BackwardPass) -> list[Any]:
         run, buffers = self._run, state.buffers
         buffers.update(zip(stage.saved, saved, strict=True))
+        copied = self._unshare(stage, buffers) if self._shared else []
         for buffer in stage.inputs:
             if buffer in self._plan.presences:
                 buffers[buffer] = self._plan.truths[self._plan.presences[buffer] in state.present]
@@ -224,7 +225,7 @@ class ForwardPass:
                 buffers[buffer] = run.blank(buffer)
             elif not run.fits(buffer, buffers[buffer]):
                 buffers[buffer] = _laid_out(buffers[buffer], run.blank(buffer))
-        given = self._donate(stage, buffers) if self._shared or self._plan.overwrites else {}
+        given = self._donate(stage, buffers, copied) if self._plan.overwrites else {}
         private = [buffer for buffer in stage.outputs if buffer not in self._plan.called and buffer not in given]
         buffers.update(run_stage(run, stage.number, [buffers[b] for b in stage.inputs], private, given) or {})
         gradients = [
@@ -236,14 +237,20 @@ class ForwardPass:
             buffers.pop(buffer, None)
         return gradients
 
-    def _donate(self, stage: Stage, buffers: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-        """The saved tensors that also serve as the stage's outputs, by the outputs' buffers."""
+    def _unshare(self, stage: Stage, buffers: dict[int, torch.Tensor]) -> list[int]:
+        """Copies the clones whose results the caller still has, and returns their buffers. PyTorch would do so as soon
+        as their addresses were taken, but on one thread and into small pages.
+        """
         plan, pool = self._plan, shared_pool()
-        # PyTorch would copy a clone that still shares its memory on one thread, and into small pages.
         copied = [b for b in stage.saved if b in self._shared and not self._shared[b].expired()]
         for buffer in copied:
             blank = self._run.blank(buffer, pool.spares if buffer in plan.recycled else pool)
             buffers[buffer] = _laid_out(buffers[buffer], blank)
+        return copied
+
+    def _donate(self, stage: Stage, buffers: dict[int, torch.Tensor], copied: list[int]) -> dict[int, torch.Tensor]:
+        """The saved tensors that also serve as the stage's outputs, by the outputs' buffers."""
+        plan, pool = self._plan, shared_pool()
         is_last_use = self._owns_saved and not _keeps_graph()
         given = {}
         for output, buffer in plan.overwrites.items():
