@@ -250,6 +250,38 @@ TEST_P(Cpu, AttentionWithTokensOutermost) {
   }
 }
 
+// With the tokens outermost, it stores along the features. Wide heads of bfloat16 are multiplied in pairs.
+TEST_P(CpuLanes, AttentionAndItsGradientInEachLayout) {
+  for (int i = 0; i < 6; ++i) {
+    Graph graph;
+    const int64_t width = std::array{32, 96, 21}[i % 3];
+    const auto heads = [&](const Size& tokens) {
+      const DType dtype = i == 0 ? DType::F32 : DType::BF16;
+      return transpose(cast(addInput(graph, dtype, {1, tokens, 2, width}), DType::F32), 1, 2);
+    };
+    const Size queries = Size::symbol(0);
+    const Size keys = i % 2 == 0 ? queries : Size::symbol(1);
+    const Value query = heads(queries);
+    const Value bias = addInput(graph, DType::F32, {1, 2, queries, keys});
+    std::vector operands{
+        query, heads(keys), heads(keys), number(query, 0.1), bias, broadcast(number(bias, 1), bias.shape())};
+    const Shape kind = attributesOf(i % 2 == 0 ? AttentionKind::Causal : AttentionKind::Softmax);
+    const std::vector<Value> forward = resultsOf(make(Op::AttentionForward, operands, kind));
+    operands.insert(operands.end(),
+                    {heads(queries), forward[1], forward[2], addInput(graph, DType::F32, {1, 2, queries, 1})});
+    const Axes order = i < 4 ? Axes{0, 2, 1, 3} : Axes{0, 1, 3, 2};
+    graph.addOutput(forward[0].id, order);
+    for (const Value gradient : resultsOf(make(Op::AttentionBackward, operands, kind)))
+      graph.addOutput(gradient.id, order);
+    addInput(graph, DType::U8, {Size::symbol(1)});
+    const Build build{.architecture = GetParam(), .pairs = GetParam() != "avx512" || hostHasPairs()};
+    ir::expectAgreement(graph, build, {{1, 9}, {7, 1}, {69, 13}});
+    if (width != 96 || GetParam() != "avx512") continue;
+    for (const std::string& source : sourcesOf(graph, {.architecture = "avx512", .pairs = true}))
+      EXPECT_EQ(source.find("= dot ") != std::string::npos, source.find("attention") != std::string::npos);
+  }
+}
+
 TEST_P(CpuLanes, ConcatenationsAlongTheLanes) {
   Graph graph;
   std::vector<Value> parts;

@@ -1,7 +1,7 @@
 // Attention: softmax(Q K^T * scale + bias) V, for Q of [heads, queries, width] and K and V of [heads, keys, width].
 //
 //   for each head, and each panel of `vectors` vectors of queries, which tasks divide
-//     pack the panel of Q
+//     pack the panel of Q, in pairs if Q and K are bfloat16
 //     QK^T for all the keys that it sees, by the microkernel, into scratch memory that stays in the L2 cache
 //     the softmax along the keys, with one lane for each query
 //     PV by the microkernel, divided by the softmax's sum, and the epilogue
@@ -28,20 +28,21 @@ Grid inPanels(Builder& b, const Site& site, const Schedule& schedule) {
   const Size norms = sums + schedule.rows * head.width;
 
   const int lastAxis = kernel[head.node.operands[kQuery]].type.rank() - 1;
-  const bool alongFeatures = kernel.outputs().front().order.back() == lastAxis && head.liesAlongFeatures(kValue);
+  const bool alongFeatures = head.writesAlongFeatures(0) && head.liesAlongFeatures(kValue);
   head.narrowsLastPanel = alongFeatures;
   const auto keys = ir::loop::addressOf(kernel, head.node.operands[kKey], Shape(lastAxis + 1), true);
-  std::optional<Size> widened;
-  if (keys && bytesOf(keys->array.dtype) < 4 && head.liesAlongFeatures(kKey)) widened = norms + head.width;
+  std::optional<Head::Copy> copy;
+  if (keys && bytesOf(keys->array.dtype) < 4 && head.liesAlongFeatures(kKey))
+    copy = {norms + head.width, head.wordsOf(kKey, kQuery)};
   const Size work = head.keys * (head.sizeOf(kKey, 1) + head.sizeOf(kValue, 1)) * schedule.vectors;
-  const Size tasks = head.forEach(site.machine, head.panels(), work, [&](const Size& part) {
+  const Size tasks = head.forEach(head.panels(), work, [&](const Size& part) {
     // Under a causal mask, the panels from the two ends take turns, so that each task gets as much work.
     const Size odd = part % 2;
     const Size panel = head.isMasked() ? b.name(part / 2 + odd * (head.panels() - part), head.panels()) : part;
     head.startPanel(panel, ir::AttentionView{head.node}.hasBounds() ? schedule.rows : 1);
-    head.pack(kQuery, 0);
-    if (widened) head.widen(kKey, *widened);
-    head.multiplyQK(kKey, 0, scores, widened);
+    head.pack(kQuery, 0, copy ? copy->words : Words());
+    if (copy) head.copyRows(kKey, *copy, head.skipped, b.name(min(head.visible + schedule.rows, head.keys)));
+    head.multiplyQK(kKey, 0, scores, copy);
     head.forEachQuery([&](const Size& query, const Size& column, const Lanes& lanes) {
       const auto [peak, norm] = head.exponentiate(scores + column, query, lanes);
       storeScratch(b, norms + column, norm);
@@ -49,13 +50,13 @@ Grid inPanels(Builder& b, const Site& site, const Schedule& schedule) {
       writeResult(b, kernel, 1, head.at(query, 0), lanes, peak);
       writeResult(b, kernel, 2, head.at(query, 0), lanes, norm);
     });
-    if (alongFeatures) return head.multiplyPVAlongFeatures(kValue, scores, norms);
     const auto write = [&](const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum) {
-      head.write(head.at(query, feature), lanes, sum * loadScratch(b, norms + column, head.lanes));
+      head.write(head.at(query, feature), lanes, sum * loadScratch(b, norms + column, alongFeatures ? 1 : head.lanes));
     };
+    if (alongFeatures) return head.multiplyPVAlongFeatures(kValue, scores, write);
     head.multiplyPV(kValue, scores, sums, write);
   });
-  return {tasks, norms + head.width + (widened ? head.keys * head.rowFloats(kKey) : 0)};
+  return {tasks, norms + head.width + (copy ? head.keys * head.rowFloats(kKey) : 0)};
 }
 
 // In self-attention, a few queries have as few keys, and a second algorithm would not repay its compile.

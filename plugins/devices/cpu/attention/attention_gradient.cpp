@@ -2,6 +2,7 @@
 // worked out again, from the statistics of the forward pass, so nothing of the size of the scores is ever saved.
 //
 //   for each head, which tasks divide
+//     copy K and V, in pairs if they and their factors are bfloat16
 //     for each panel of queries
 //       P from QK^T, dP = dO V^T, and dS = P * (dP - delta), in the L2 cache
 //       dQ = dS K for this panel
@@ -28,20 +29,24 @@ class AttentionGradient {
 
   void emit() {
     b_.loop(ofKeys_, end_, lanes_, [&](const Size& i) { storeScratch(b_, i, zero()); });
+    const std::optional<Head::Copy> keys = copied(kKey, kQuery, keys_);
+    const std::optional<Head::Copy> values = copied(kValue, kOutputGradient, values_);
     b_.loop(head_.panels(), [&](const Size& panel) {
       head_.startPanel(panel, head_.schedule.rows);  // accumulate() takes whole tiles of keys.
-      head_.pack(kQuery, queries_);
-      head_.pack(kOutputGradient, outputGradients_);
-      head_.multiplyQK(kKey, queries_, weights_);
-      head_.multiplyQK(kValue, outputGradients_, ofScores_);
+      multiplyQK(kQuery, queries_, kKey, keys, weights_);
+      multiplyQK(kOutputGradient, outputGradients_, kValue, values, ofScores_);
       head_.forEachQuery(
           [&](const Size& query, const Size& column, const Lanes& lanes) { softmax(query, column, lanes); });
-      head_.multiplyPV(kKey, ofScores_, accumulators_,
-                       [&](const Size& query, const Size& feature, const Size&, const Lanes& lanes, Value sum) {
-                         writeResult(b_, head_.kernel, kQuery, head_.at(query, feature), lanes, sum);
-                       });
-      accumulate(featuresOf(kKey), ofScores_, queries_, ofKeys_);
-      accumulate(featuresOf(kValue), weights_, outputGradients_, ofValues_);
+      const auto write = [&](const Size& query, const Size& feature, const Size&, const Lanes& lanes, Value sum) {
+        writeResult(b_, head_.kernel, kQuery, head_.at(query, feature), lanes, sum);
+      };
+      if (head_.writesAlongFeatures(kQuery) && head_.liesAlongFeatures(kKey)) {
+        head_.multiplyPVAlongFeatures(kKey, ofScores_, write);
+      } else {
+        head_.multiplyPV(kKey, ofScores_, accumulators_, write);
+      }
+      accumulate(kQuery, ofScores_, queries_, ofKeys_);
+      accumulate(kOutputGradient, weights_, outputGradients_, ofValues_);
     });
     writeTotals(kKey, ofKeys_);
     writeTotals(kValue, ofValues_);
@@ -53,6 +58,20 @@ class AttentionGradient {
   Size featuresOf(Head::Operand operand) const { return head_.sizeOf(operand, 1); }
   Size totalFloats(Head::Operand operand) const {
     return totalLines_ * ceilDiv(featuresOf(operand), head_.width) * head_.width;
+  }
+
+  // Rows that lie far apart would come from the last cache again for each panel.
+  std::optional<Head::Copy> copied(Head::Operand operand, Head::Operand factor, const Size& offset) const {
+    if (!head_.liesAlongFeatures(operand)) return std::nullopt;
+    const Head::Copy copy{offset, head_.wordsOf(operand, factor)};
+    head_.copyRows(operand, copy, 0, head_.keys);
+    return copy;
+  }
+
+  void multiplyQK(Head::Operand packed, const Size& panel, Head::Operand rows, const std::optional<Head::Copy>& copy,
+                  const Size& to) const {
+    head_.pack(packed, panel, copy ? copy->words : Words());
+    head_.multiplyQK(rows, panel, to, copy);
   }
 
   // The softmax and its backward pass. Leaves P times the dropout factors in weights_, and dS * scale in ofScores_.
@@ -77,19 +96,33 @@ class AttentionGradient {
     return transposed(square);
   }
 
-  // totals[key][feature] += scalars[key][query] * panel[feature][query]. The totals lie in blocks as wide as a panel.
-  void accumulate(const Size& features, const Size& scalars, const Size& panel, const Size& totals) const {
+  // Fills turned_ with a line for each of `count` queries, which has a block of the operand's features. It takes them
+  // from the operand's packed `panel`, unless it can read them as they lie.
+  void turn(Head::Operand operand, const Size& panel, const Size& block, const Size& count) const {
+    const Size features = featuresOf(operand);
+    const int width = head_.width;
+    b_.loop(0, width, lanes_, [&](const Size& feature) {
+      if (features % lanes_ == 0 && head_.liesAlongFeatures(operand)) {
+        const Size first = b_.name(min(block + feature, features - lanes_));
+        return b_.loop(count, [&](const Size& query) {
+          storeScratch(b_, turned_ + query * width + feature, head_.readWords(operand, head_.first + query, first, {}));
+        });
+      }
+      b_.loop(0, count, lanes_, [&](const Size& query) {
+        const std::vector<Value> square =
+            turned([&](int i) { return panel + min(block + feature + i, features - 1) * width + query; });
+        for (int i = 0; i < lanes_; ++i) storeScratch(b_, turned_ + (query + i) * width + feature, square[i]);
+      });
+    });
+  }
+
+  // totals[key][feature] += scalars[key][query] * operand[query][feature]. The totals lie in blocks as wide as a panel.
+  void accumulate(Head::Operand operand, const Size& scalars, const Size& panel, const Size& totals) const {
     const Schedule& schedule = head_.schedule;
     const int width = head_.width;
     const Size count = b_.name(min(head_.queries - head_.first, width));
-    b_.loop(0, features, width, [&](const Size& block) {
-      b_.loop(0, width, lanes_, [&](const Size& feature) {
-        b_.loop(0, count, lanes_, [&](const Size& query) {
-          const std::vector<Value> square =
-              turned([&](int i) { return panel + min(block + feature + i, features - 1) * width + query; });
-          for (int i = 0; i < lanes_; ++i) storeScratch(b_, turned_ + (query + i) * width + feature, square[i]);
-        });
-      });
+    b_.loop(0, featuresOf(operand), width, [&](const Size& block) {
+      turn(operand, panel, block, count);
       b_.loop(head_.skipped, head_.visible, schedule.rows, [&](const Size& key) {
         const Shape rows = tileRows(b_, key, schedule.rows, head_.keys);
         const auto scalar = [&](int row, const Size& step, const Shape&) {
@@ -105,6 +138,16 @@ class AttentionGradient {
 
   void writeTotals(Head::Operand operand, const Size& totals) const {
     const Size features = featuresOf(operand);
+    if (head_.writesAlongFeatures(operand)) {
+      return b_.loop(head_.keys, [&](const Size& key) {
+        forEachVector(
+            b_, 0, features, features, lanes_, [&](const Size& feature, const Size& first, const Lanes& lanes) {
+              const Size block = b_.name(first / head_.width * head_.width);
+              writeResult(b_, head_.kernel, operand, head_.at(key, feature), lanes,
+                          loadScratch(b_, totals + block * totalLines_ + key * head_.width + first - block, lanes_));
+            });
+      });
+    }
     b_.loop(0, features, lanes_, [&](const Size& feature) {
       const Size block = b_.name(feature / head_.width * head_.width);
       b_.loop(0, head_.keys, lanes_, [&](const Size& start) {
@@ -130,6 +173,8 @@ class AttentionGradient {
   Size end_;
   const Size queries_ = take(featuresOf(kKey) * head_.width);
   const Size outputGradients_ = take(featuresOf(kValue) * head_.width);
+  const Size keys_ = take(head_.keys * head_.rowFloats(kKey));
+  const Size values_ = take(head_.keys * head_.rowFloats(kValue));
   const Size weights_ = take(head_.scoreFloats());
   const Size ofScores_ = take(head_.scoreFloats());
   const Size accumulators_ = take(head_.schedule.rows * head_.width);
@@ -142,7 +187,7 @@ Grid lowerAttentionGradient(Builder& b, const Site& site, const Schedule& schedu
   Head head(b, site, schedule);
   AttentionGradient gradient(head);
   const Size work = head.panels() * head.keys * head.sizeOf(kKey, 1) * 5 * schedule.vectors;
-  const Size tasks = head.forEach(site.machine, 1, work, [&](const Size&) { gradient.emit(); });
+  const Size tasks = head.forEach(1, work, [&](const Size&) { gradient.emit(); });
   return {tasks, gradient.scratchFloats()};
 }
 

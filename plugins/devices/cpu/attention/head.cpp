@@ -15,6 +15,7 @@ Head::Head(Builder& b, const Site& site, const Schedule& schedule)
     : b(b),
       kernel(site.kernel),
       node(site.node()),
+      machine(site.machine),
       schedule(schedule),
       lanes(site.machine.isa.lanes),
       width(lanes * schedule.vectors),
@@ -32,8 +33,7 @@ Value Head::read(Operand operand, const Size& row, const Size& column, const Lan
   return elementOf(b, kernel, node.operands[operand], at(row, column), lanes);
 }
 
-Size Head::forEach(const Machine& machine, const Size& parts, const Size& work,
-                   const std::function<void(const Size&)>& body) {
+Size Head::forEach(const Size& parts, const Size& work, const std::function<void(const Size&)>& body) {
   const Shape& shape = kernel[node.operands[kQuery]].type.shape;
   Shape units(shape.begin(), shape.end() - 2);
   units.push_back(parts);
@@ -106,18 +106,32 @@ bool Head::liesAlongFeatures(Operand operand) const {
          }).irregular == 0;
 }
 
-void Head::pack(Operand operand, const Size& to) const {
+Words Head::wordsOf(Operand operand, Operand other) const {
+  const auto suits = [&](Operand each) { return holdsBFloat(kernel, node.operands[each]) && liesAlongFeatures(each); };
+  const bool paired = machine.pairsBFloat && sizeOf(operand, 1) % (2 * lanes) == 0 && suits(operand) && suits(other);
+  return paired ? Words::pairs(machine.isa) : Words();
+}
+
+Value Head::readWords(Operand operand, const Size& row, const Size& first, const Words& words) const {
   const Size features = sizeOf(operand, 1);
+  const auto elements = [&](const Size& feature, const Lanes& active) { return read(operand, row, feature, active); };
+  if (words.arePairs()) return pairsFrom(b, first * 2, features, lanes, elements, true);
+  const Size feature = b.consecutive(first, features, lanes);
+  return splat(elements(feature, features % lanes == 0 ? Lanes{lanes} : Lanes{lanes, b.less(feature, features)}),
+               lanes);
+}
+
+void Head::pack(Operand operand, const Size& to, const Words& words) const {
+  const Size features = words.countFor(sizeOf(operand, 1));
   if (queries % width != 0) {  // Leftovers in the unused columns could be subnormal, which is slow.
     b.loop(0, features * width, lanes, [&](const Size& i) { storeScratch(b, to + i, splat(b.real(0), lanes)); });
   }
   if (features % lanes == 0 && liesAlongFeatures(operand)) {
     b.loop(first, b.name(min(first + width, queries)), lanes, [&](const Size& start) {
       const Shape rows = tileRows(b, start, lanes, queries);
-      forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& done, const Lanes& all) {
-        std::vector<Value> square;
-        for (const Size& row : rows) square.push_back(splat(read(operand, row, feature, all), lanes));
-        square = transposed(square);
+      b.loop(0, features, lanes, [&](const Size& done) {
+        const std::vector<Value> square =
+            transposed(ir::mapped(rows, [&](const Size& row) { return readWords(operand, row, done, words); }));
         for (int i = 0; i < lanes; ++i) storeScratch(b, to + (done + i) * width + start - first, square[i]);
       });
     });
@@ -130,25 +144,28 @@ void Head::pack(Operand operand, const Size& to) const {
   });
 }
 
-void Head::widen(Operand operand, const Size& to) const {
-  const Size features = sizeOf(operand, 1);
-  b.loop(keys, [&](const Size& key) {
-    forEachVector(b, 0, features, features, lanes, [&](const Size& feature, const Size& start, const Lanes& active) {
-      storeScratch(b, to + key * rowFloats(operand) + start, splat(read(operand, key, feature, active), lanes));
+void Head::copyRows(Operand operand, const Copy& to, const Size& begin, const Size& end) const {
+  b.loop(begin, end, 1, [&](const Size& position) {
+    const Size key = b.name(position, keys);
+    b.loop(0, to.words.countFor(sizeOf(operand, 1)), lanes, [&](const Size& first) {
+      storeScratch(b, to.offset + key * rowFloats(operand) + first, readWords(operand, key, first, to.words));
     });
   });
 }
 
-void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened) const {
+void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Copy>& copy) const {
+  const Words words = copy ? copy->words : Words();
   const auto tiles = [&](int vectors) {
     b.loop(skipped, visible, schedule.rows, [&](const Size& key) {
       const Shape rows = tileRows(b, key, schedule.rows, keys);
       const auto scalar = [&](int row, const Size& step, const Shape&) {
-        return widened ? loadScratch(b, *widened + rows[row] * rowFloats(operand) + step, 1)
-                       : read(operand, rows[row], step);
+        return copy ? loadScratch(b, copy->offset + rows[row] * rowFloats(operand) + step, 1)
+                    : read(operand, rows[row], step);
       };
-      Microkernel{schedule.rows, vectors, lanes, sizeOf(operand, 1), {}, panel, to + key * width, width, scalar}.emit(
-          b);
+      const Size steps = words.countFor(sizeOf(operand, 1));
+      Microkernel tile{schedule.rows, vectors, lanes, steps, {}, panel, to + key * width, width, scalar};
+      tile.words = words;
+      tile.emit(b);
     });
   };
   // A last panel of a few queries is common: a class token, or the one token that decoding adds.
@@ -207,7 +224,7 @@ void Head::multiplyPV(Operand operand, const Size& weights, const Size& sums, co
   });
 }
 
-void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const Size& norms) const {
+void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const Sink& sink) const {
   const Size features = sizeOf(operand, 1);
   const Size count = b.name(min(queries - first, width));
   const Size needed = ceilDiv(features, lanes);
@@ -238,9 +255,8 @@ void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const S
       const std::vector<Value> sums = sumOverKeys(rows * vectors, partial);
       for (int i = 0; i < rows; ++i) {
         b.ifLess(column + i, count, [&] {
-          const Value norm = loadScratch(b, norms + column + i, 1);
           for (int v = 0; v < vectors; ++v)
-            write(at(first + column + i, indices[v]), live[v], sums[i * vectors + v] * norm);
+            sink(first + column + i, indices[v], column + i, live[v], sums[i * vectors + v]);
         });
       }
     });

@@ -30,11 +30,12 @@ struct Head {
   Size scoreFloats() const { return (keys + schedule.rows) * width; }
   Shape at(const Size& row, const Size& column) const;
   Value read(Operand operand, const Size& row, const Size& column, const Lanes& lanes = {}) const;
+  // A vector of a row's words, from number `first` on.
+  Value readWords(Operand operand, const Size& row, const Size& first, const Words& words) const;
   Value scale() const { return elementOf(b, kernel, node.operands[kScale], {}, {}); }
 
   // Divides the heads, each in `parts`, among tasks. Calls `body` for each part, with `position` set.
-  Size forEach(const Machine& machine, const Size& parts, const Size& work,
-               const std::function<void(const Size& part)>& body);
+  Size forEach(const Size& parts, const Size& work, const std::function<void(const Size& part)>& body);
 
   // Sets `first`, `skipped` and `visible`. The last two are multiples of `granule`, unless they are all keys.
   void startPanel(const Size& panel, int granule);
@@ -45,13 +46,20 @@ struct Head {
   std::vector<Value> sumOverKeys(int sums, const PartialSums& partial) const;
   // The body's second argument is the vector's column in the panel.
   void forEachQuery(const ir::loop::VectorBody& body) const;
-  // Packs the panel's rows of Q or of the output gradient, transposed: one line for each feature.
-  void pack(Operand operand, const Size& to) const;
-  // QK^T: multiplies a packed panel with each row of K or V. With `widened`, it reads the copy that widen() put there.
-  void multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Size>& widened = {}) const;
-  // Widens narrow K or V into scratch memory, a vector at a time. Widening each scalar would outlast multiplying it.
-  void widen(Operand operand, const Size& to) const;
+  // How the features of `operand` are multiplied with those of `other`: as pairs of bfloat16 if both suit that.
+  Words wordsOf(Operand operand, Operand other) const;
+  // Packs the panel's rows of Q or of the output gradient, transposed: one line for each word of features.
+  void pack(Operand operand, const Size& to, const Words& words = {}) const;
+  // Rows of K or V in scratch memory. Widening each scalar of a narrow row where it lies would outlast multiplying it.
+  struct Copy {
+    Size offset;
+    Words words;
+  };
+  // Copies the rows of the keys from `begin` to `end`, a vector at a time.
+  void copyRows(Operand operand, const Copy& to, const Size& begin, const Size& end) const;
   Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
+  // QK^T: multiplies a packed panel with each row of K or V, or of its copy.
+  void multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Copy>& copy) const;
   // The scaled, biased and masked score of a vector of queries, from their product with a key.
   Value score(Value product, const Size& query, const Size& key, const Lanes& lanes) const;
   // Replaces the products of one vector of queries by exp(score - maximum), times any dropout factors. Returns the
@@ -62,16 +70,21 @@ struct Head {
       std::function<void(const Size& query, const Size& feature, const Size& column, const Lanes& lanes, Value sum)>;
   void multiplyPV(Operand operand, const Size& weights, const Size& sums, const Sink& sink) const;
 
-  // PV with lanes over the features. It scales each query's result by its entry of `norms`, and writes the output.
-  void multiplyPVAlongFeatures(Operand operand, const Size& weights, const Size& norms) const;
+  // PV with lanes over the features. It passes the result to `sink`, a vector of one query's features at a time.
+  void multiplyPVAlongFeatures(Operand operand, const Size& weights, const Sink& sink) const;
   // Stores an element of the attention's output, after any epilogue.
   void write(const Shape& coordinates, const Lanes& lanes, Value value) const;
   // Whether vectors along an operand's last dimension can be loaded whole.
   bool liesAlongFeatures(Operand operand) const;
+  // The same for storing one of the kernel's outputs.
+  bool writesAlongFeatures(int output) const {
+    return kernel.outputs()[output].order.back() == kernel[node.operands[kQuery]].type.rank() - 1;
+  }
 
   Builder& b;
   const Kernel& kernel;
   const Node& node;
+  const Machine& machine;
   const Schedule& schedule;
   const int lanes;
   const int width;

@@ -38,9 +38,9 @@ Words::Words(const Contraction& contraction, const Machine& machine) {
     parts = machine.bytes == nullptr ? 2 : 1;
     isBiased = machine.bytes != nullptr && !machine.bytes->mixesSigns;
     multiplyAdd = parts == 2 ? dotOf<Factors::Shorts> : isBiased ? signedDot : dotOf<Factors::MixedBytes>;
-  } else if (const Words pairs = pairsOf(contraction, machine);
-             pairs.arePairs() && canBePaired(contraction, machine.isa.lanes)) {
-    *this = pairs;
+  } else if (const Words paired = pairsOf(contraction, machine);
+             paired.arePairs() && canBePaired(contraction, machine.isa.lanes)) {
+    *this = paired;
   }
 }
 
@@ -48,10 +48,13 @@ Words Words::pairsOf(const Contraction& contraction, const Machine& machine) {
   const auto holds = [&](int operand) {
     return holdsBFloat(contraction.kernel(), contraction.node().operands[operand]);
   };
+  return machine.pairsBFloat && holds(0) && holds(1) ? pairs(machine.isa) : Words();
+}
+
+Words Words::pairs(const Isa& isa) {
   Words words;
-  if (!machine.pairsBFloat || !holds(0) || !holds(1)) return words;
   words.together = 2;
-  words.multiplyAdd = machine.isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
+  words.multiplyAdd = isa.withBFloat.empty() ? emulatedPairs : dotOf<Factors::BFloats>;
   return words;
 }
 

@@ -15,6 +15,8 @@ struct Words {
   Words(const Contraction& contraction, const Machine& machine);
   // Pairs if both operands hold bfloat16 and the machine multiplies those, for a kernel that makes the pairs itself.
   static Words pairsOf(const Contraction& contraction, const Machine& machine);
+  // Of bfloat16.
+  static Words pairs(const Isa& isa);
 
   bool arePairs() const { return together == 2; }
   bool areBytes() const { return together == 4; }
