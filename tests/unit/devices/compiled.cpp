@@ -64,6 +64,29 @@ std::string codeOf(const std::vector<Kernel>& kernels, const Build& build) {
   return callPlugin(plugin().link, borrow(request));
 }
 
+class LoadedKernel {
+ public:
+  LoadedKernel(const Kernel& kernel, const Build& build)
+      : image_(sealedFile(codeOf({kernel}, build))),
+        library_(dlopen(fmt::format("/proc/self/fd/{}", image_.get()).c_str(), RTLD_NOW), dlclose) {}
+
+  SolEntry entry(const std::string& suffix) const {
+    return reinterpret_cast<SolEntry>(dlsym(library_.get(), ("kernel0" + suffix).c_str()));
+  }
+
+  // The tasks, and the bytes of scratch memory for each.
+  std::array<int64_t, 2> grid(const std::vector<int64_t>& sizes) const {
+    std::array<int64_t, 2> answer{};
+    void* const buffer = answer.data();
+    entry(SOL_GRID_SUFFIX)(&buffer, sizes.data(), 0, nullptr);
+    return answer;
+  }
+
+ private:
+  Descriptor image_;
+  std::unique_ptr<void, int (*)(void*)> library_;
+};
+
 class FencedTensor {
  public:
   FencedTensor(Layout layout, bool fenceAtEnd) : layout_(std::move(layout)) {
@@ -170,13 +193,29 @@ std::vector<std::string> candidatesOf(const Graph& graph, const Build& build, wi
 }
 
 int64_t tasksOf(const Graph& graph, const Build& build) {
-  const Descriptor image = sealedFile(codeOf({lastKernel(graph, build)}, build));
-  const std::unique_ptr<void, int (*)(void*)> library(
-      dlopen(fmt::format("/proc/self/fd/{}", image.get()).c_str(), RTLD_NOW), dlclose);
-  std::array<int64_t, 2> grid{};
-  void* const answer = grid.data();
-  reinterpret_cast<SolEntry>(dlsym(library.get(), "kernel0_grid"))(&answer, nullptr, 0, nullptr);
-  return grid[0];
+  return LoadedKernel(lastKernel(graph, build), build).grid({})[0];
+}
+
+// All inputs are zeros, and the output is NaN until a task writes it.
+std::vector<std::vector<int64_t>> writesOfTasks(const Graph& graph, const Build& build,
+                                                const std::vector<int64_t>& sizes) {
+  const Kernel kernel = lastKernel(graph, build);
+  const LoadedKernel loaded(kernel, build);
+  const auto elementsOf = [&](const Port& port) { return product(kernel[port.node].type.shape).evaluate(sizes); };
+  std::vector<double> zeros(std::ranges::max(mapped(kernel.inputs(), elementsOf)));
+  std::vector<float> output(elementsOf(kernel.outputs().front()), NAN);
+  std::vector<void*> buffers(kernel.inputs().size(), zeros.data());
+  buffers.push_back(output.data());
+  const auto [tasks, scratchBytes] = loaded.grid(sizes);
+  std::vector<char> scratch(scratchBytes);
+  std::vector<std::vector<int64_t>> writes(tasks);
+  for (int64_t task = 0; task < tasks; ++task) {
+    loaded.entry("")(buffers.data(), sizes.data(), task, scratch.data());
+    for (int64_t i = 0; i < std::ssize(output); ++i) {
+      if (!std::isnan(std::exchange(output[i], NAN))) writes[task].push_back(i);
+    }
+  }
+  return writes;
 }
 
 std::string compileForCpu(const Graph& graph, const Build& build) {

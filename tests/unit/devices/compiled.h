@@ -28,6 +28,10 @@ std::vector<std::string> candidatesOf(const Graph& graph, const Build& build, wi
 // For the last kernel, which must have no symbols.
 int64_t tasksOf(const Graph& graph, const Build& build);
 
+// For each task of the last kernel, the positions that it writes in that kernel's one output, which must be of float32.
+std::vector<std::vector<int64_t>> writesOfTasks(const Graph& graph, const Build& build,
+                                                const std::vector<int64_t>& sizes);
+
 // An Executable message.
 std::string compileForCpu(const Graph& graph, const Build& build);
 

@@ -68,10 +68,26 @@ Grid lowerAttention(Builder& b, const Site& site, const Schedule& schedule) {
   return eitherOf(b, queries, kFewQueries, [&] { return lowerFewQueries(b, site); }, many);
 }
 
+// Narrower panels are a little slower, but may give work to threads that would have none.
+Schedule heuristic(const Site& site) {
+  Schedule schedule = Head::heuristic(site);
+  const Shape& shape = site.kernel[site.node().operands[ir::AttentionView::kQuery]].type.shape;
+  const Size& queries = *(shape.end() - 2);
+  if (!queries.isConstant()) return schedule;
+  const int64_t heads = smallest(product(std::span(shape).first(shape.size() - 2)));
+  if (heads >= 2 * site.machine.threads) return schedule;
+  const auto time = [&](std::pair<int, int> tile) {
+    const Size panels = ceilDiv(queries, tile.second * site.machine.isa.lanes) * heads;
+    return ceilDiv(panels, site.machine.threads).constant() * (2 * tile.second + 1);
+  };
+  std::tie(schedule.rows, schedule.vectors) = std::ranges::min(channelsFirstTiles(site.machine.isa), {}, time);
+  return schedule;
+}
+
 bool matches(const Site& site) { return site.node().op == Op::Attention || site.node().op == Op::AttentionForward; }
 
 }  // namespace
 
-extern constexpr KernelKind kAttention{matches, lowerAttention, kBlockingKnobs, Head::heuristic, Head::candidates};
+extern constexpr KernelKind kAttention{matches, lowerAttention, kBlockingKnobs, heuristic, Head::candidates};
 
 }  // namespace sol::cpu

@@ -27,6 +27,8 @@ namespace {
 
 // The pixels that whole tiles leave over go in pairs: the fewest whose accumulators hide the latency of a multiply-add.
 constexpr int kShortTile = 2;
+// To fetch weights takes at least as long as to multiply them with so many pixels.
+constexpr int kPixelsOfAFetch = 8;
 constexpr int kRateUnit = 256;
 constexpr int kMostPrefetches = 16;
 // A is prefetched only for a shorter K, or shallow blocks of it. Otherwise the processor has time to fetch it by
@@ -85,7 +87,7 @@ class ChannelsLastGemm {
                        {.batches = c_.batches(),
                         .pixels = c_.m(),
                         .panels = ceilDiv(c_.n(), width_),
-                        .work = c_.batches() * c_.m() * depth() * ceilDiv(c_.n(), lanes_),
+                        .work = c_.batches() * max(c_.m(), kPixelsOfAFetch) * depth() * ceilDiv(c_.n(), lanes_),
                         .granule = rows_,
                         .share = schedule.share,
                         .block = blockPixels});
@@ -327,19 +329,23 @@ bool matches(const Site& site) {
 
 // The microkernel's tiles, by the time that the busiest thread is expected to take.
 Tiles rankedTiles(const Extents& e, const Machine& machine, bool winograd) {
-  const int pixelThreads = std::clamp(static_cast<int>(e.pixels / kPixelsWorthAThread), 1, machine.threads);
+  const auto tasks = static_cast<double>(e.tasks);
   const auto cost = [&](std::pair<int, int> tile) {
     const auto [rows, vectors] = tile;
     const double panels = std::ceil(e.vectors / vectors);
-    const double panelThreads = std::min(std::floor(1.0 * machine.threads / pixelThreads), panels);
-    const double pixels = std::ceil(e.pixels / std::floor(machine.threads / panelThreads));
+    const auto panelThreads = static_cast<double>(panelPartsFor(
+        static_cast<int64_t>(e.pixels), static_cast<int64_t>(panels), e.tasks, rows, kPixelsWorthAThread));
+    const double pixels = std::ceil(e.pixels / std::floor(tasks / panelThreads));
     const double whole = std::floor(pixels / rows) * rows;
     const double done = winograd ? roundedUp(pixels, rows) : whole + 1.5 * roundedUp(pixels - whole, 2);
     // Loads compete with the arithmetic, and those of weights come from the L2 cache. Those from rows of weights
     // miss the TLB too.
     const double loads = (0.2 * rows + (e.readsRows ? 1 : 0.5) * vectors) / (rows * vectors);
     const double stalls = std::max(10.0 / (rows * vectors), 1.0);
-    return std::ceil(panels / panelThreads) * vectors * done * (1 + loads) * stalls;
+    const double own = std::ceil(panels / panelThreads) * vectors;
+    // Beyond an equal part of B, a thread fetches what others fetch too.
+    const double refetched = (own - e.vectors / tasks) * kPixelsWorthAThread / kFetchesOfAShare;
+    return own * done * (1 + loads) * stalls + refetched;
   };
   // Rows may lie a multiple of 4 KiB apart, and then share the eight ways of one set of the L1 cache.
   Tiles tiles;
@@ -385,7 +391,11 @@ Extents extentsOf(const Contraction& contraction, const Machine& machine, bool w
   const auto features =
       static_cast<double>(contraction.n().isConstant() ? std::max<int64_t>(contraction.n().constant(), 1) : 768);
   const Words words(contraction, machine);
-  return {count, std::ceil(features / machine.isa.lanes), words.parts > 1, words.isBiased,
+  return {count,
+          std::ceil(features / machine.isa.lanes),
+          tasksOfBatch(machine.threads, smallest(contraction.batches())).constant(),
+          words.parts > 1,
+          words.isBiased,
           PackedB::isReadInRows(contraction, machine.isa.lanes, words)};
 }
 

@@ -15,6 +15,7 @@ inline constexpr int kPixelsWorthAThread = 80;
 struct Extents {
   double pixels;   // M, or Winograd's tiles.
   double vectors;  // N.
+  int64_t tasks;   // Those that one batch is to have.
   // Further registers: one for a product before it is added, and a row of them for Words::isBiased.
   bool needsProduct;
   bool needsBiases;

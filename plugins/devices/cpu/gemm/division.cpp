@@ -1,11 +1,64 @@
 #include "plugins/devices/cpu/gemm/division.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace sol::cpu {
+
+namespace {
+
+// As panelPartsFor(), for any sizes. Variable pixels get the choice for the nearest of some typical counts below them.
+Size panelPartsOf(const Workload& w, const Size& threads) {
+  if (!threads.isConstant() || !w.panels.isConstant())
+    return max(min(threads / max(min(w.pixels / w.share, threads), 1), w.panels), 1);
+  const int64_t plenty = w.share * threads.constant();
+  const auto at = [&](int64_t pixels) {
+    return panelPartsFor(pixels, w.panels.constant(), threads.constant(), w.granule, w.share);
+  };
+  int64_t pixels = std::max<int64_t>(smallest(w.pixels), 1);
+  int64_t last = at(pixels);
+  Size parts = last;
+  while (pixels < plenty && !w.pixels.isConstant()) {
+    pixels = std::min(2 * pixels, plenty);
+    const int64_t before = std::exchange(last, at(pixels));
+    parts = parts + min(w.pixels / pixels, 1) * (last - before);
+  }
+  return parts;
+}
+
+}  // namespace
+
+Size tasksOfBatch(const Size& threads, const Size& batches) {
+  if (!threads.isConstant() || !batches.isConstant() || batches == 0) return ceilDiv(threads, max(batches, 1));
+  for (int64_t each = std::max<int64_t>((threads / batches).constant(), 1);; ++each) {
+    const Size tasks = batches * each;
+    if (8 * tasks.constant() >= 7 * (ceilDiv(tasks, threads) * threads).constant()) return each;
+  }
+}
+
+// It minimizes the time of the busiest thread.
+int64_t panelPartsFor(int64_t pixels, int64_t panels, int64_t threads, int granule, int64_t share) {
+  const auto most = [](int64_t total, int64_t parts) { return (total + parts - 1) / parts; };
+  const auto time = [&](int64_t parts) {
+    return most(panels, parts) * (kFetchesOfAShare * most(most(pixels, granule), threads / parts) * granule + share);
+  };
+  const int64_t wanted = most(threads, std::clamp<int64_t>(pixels / share, 1, threads));
+  // Threads that divide the pixels, as the layer before has done, find their inputs in their own caches.
+  const int64_t limit =
+      std::min(std::max(2 * wanted - 1, most(threads, most(std::max<int64_t>(pixels, 1), granule))), threads);
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= std::min(limit, panels); ++parts) {
+    if (time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
 
 Division divide(Builder& b, const Machine& machine, const Workload& w) {
   const Size granules = max(ceilDiv(w.pixels, w.granule), 1);
-  const Size threads = ceilDiv(threadsFor(machine, w.work), max(w.batches, 1));
-  const Size panelParts = max(min(threads / max(min(w.pixels / w.share, threads), 1), w.panels), 1);
+  const Size threads = tasksOfBatch(threadsFor(machine, w.work), w.batches);
+  // Variable work may be worth fewer threads than there are. It then keeps as many of their parts as it can.
+  const Size mostThreads = threads.isConstant() ? threads : tasksOfBatch(machine.threads, w.batches);
+  const Size panelParts = max(min(panelPartsOf(w, mostThreads), threads), 1);
   const Size pixelThreads = max(threads / panelParts, 1);
   const Size blockGranules = ir::ceilDiv(w.block, w.granule);
   const Size blocks = min(ceilDiv(ceilDiv(granules, blockGranules), pixelThreads) * pixelThreads, granules);

@@ -5,6 +5,9 @@
 
 namespace sol::cpu {
 
+// To fetch and pack a panel takes about as long as to multiply it with this fraction of a Workload's `share` of pixels.
+inline constexpr int kFetchesOfAShare = 5;
+
 struct Workload {
   Size batches;
   Size pixels;
@@ -30,6 +33,11 @@ struct Division {
   std::pair<Size, Size> after(Builder& b, const Size& panel, int64_t step, const Size& blockOfK,
                               const Size& blocksOfK) const;
 };
+
+// The tasks for each batch: the fewest with which nearly all threads have work in every round.
+Size tasksOfBatch(const Size& threads, const Size& batches);
+// Into how many parts `threads` threads best divide the panels of one matmul. Those of a part divide its pixels.
+int64_t panelPartsFor(int64_t pixels, int64_t panels, int64_t threads, int granule, int64_t share);
 
 Division divide(Builder& b, const Machine& machine, const Workload& workload);
 

@@ -20,9 +20,9 @@ constexpr int64_t kBlockSteps = 512;  // The steps in one partial sum. See summa
 
 class Gemv {
  public:
-  Gemv(Builder& b, const Contraction& contraction, const Machine& machine)
+  // Tasks divide N at multiples of `run`.
+  Gemv(Builder& b, const Contraction& contraction, const Machine& machine, int run)
       : b_(b), c_(contraction), lanes_(machine.isa.lanes), tap_(c_.taps().size()) {
-    const int run = std::max(lanes_, kLinesAtOnce);
     const Size runs = max(ceilDiv(c_.n(), run), 1);
     const Size work = c_.batches() * c_.n() * ceilDiv(c_.k(), lanes_) * kLinesAtOnce;
     const Size blocks = min(ceilDiv(threadsFor(machine, work), max(c_.batches(), 1)), runs);
@@ -156,7 +156,7 @@ Grid withGemv(Builder& b, const Contraction& contraction, const Machine& machine
   const bool alongK = contraction.weightsLieAlongChannels(machine.isa.lanes);
   if (!alongK && !contraction.weightsLieAlongN(machine.isa.lanes)) return tiled();
   const auto few = [&] {
-    Gemv loops(b, contraction, machine);
+    Gemv loops(b, contraction, machine, alongK ? kStreams : std::max(machine.isa.lanes, kLinesAtOnce));
     return alongK ? loops.alongK() : loops.alongN();
   };
   return eitherOf(b, contraction.m(), kGemvLimit, few, tiled);
