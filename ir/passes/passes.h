@@ -94,6 +94,9 @@ Graph sinkPermutes(const Graph& graph);
 // of those. Rounding changes.
 Graph sumRowsFirst(const Graph& graph);
 
+// Cuts the long K of a matmul with a small result into parts, which threads can divide. Rounding changes.
+Graph splitK(const Graph& graph);
+
 // The next four are for a SIMT device, on which a pass over memory costs more than any arithmetic in it.
 //
 // Moves reshapes and permutations behind casts and sums, so that those have the shape of what they read, and can join

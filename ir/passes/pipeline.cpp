@@ -45,7 +45,7 @@ Plan lowerTraining(Graph graph, DeviceTraits device, LoweringOptions options) {
     stage = optimize(stage, device, options);
   }
   for (Graph& stage : std::span(stages.graphs).subspan(1)) {
-    if (device.simt) stage = removeDeadCode(widenLibraryResults(stage));
+    stage = removeDeadCode(device.simt ? widenLibraryResults(stage) : splitK(stage));
   }
   return extractKernels(graph, stages, device);
 }

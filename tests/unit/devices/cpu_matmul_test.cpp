@@ -151,6 +151,26 @@ TEST(CpuMatmuls, BothGradientsOfA16BitLayerHave16BitOperands) {
   }
 }
 
+TEST(CpuMatmuls, SplitKTakesOnlyLongSumsWithFewResults) {
+  const auto split = [](const char* m, const char* k, const char* n) {
+    return toText(removeDeadCode(splitK(Matmul{m, k, n, kOrders[1]}.graph())));
+  };
+  EXPECT_NE(split("96", "3136*#1", "384").find(": f32[16, 96, 384]"), std::string::npos);
+  EXPECT_NE(split("8", "3076", "8").find(": f32[4, 8, 8]"), std::string::npos);
+  for (const std::string& whole : {split("96", "512*#1", "384"), split("768", "8192", "768"), split("8", "30001", "8"),
+                                   split("#0", "8192", "8"), split("0", "8192", "8")})
+    EXPECT_EQ(whole.find("reduce_sum"), std::string::npos) << whole;
+}
+
+TEST_P(CpuLanes, SplitKKeepsTheSums) {
+  for (const bool narrow : {false, true}) {
+    const Graph graph = Matmul{"5", "772*#1", "19", kOrders[1], kOrders[0], narrow}.graph();
+    const client::Executable executable(compileForCpu(removeDeadCode(splitK(graph)), withPairs(GetParam(), 3, "")));
+    for (const int64_t batch : {1, 2})
+      expectAgreement(executable, graph, smallIntegers(graph, {1, batch, 1}), {1, batch, 1});
+  }
+}
+
 TEST_P(CpuLanes, NoScheduleChangesTheBitsOfPairs) {
   const std::vector<int64_t> sizes{9, 6301, 70};
   for (const char* order : kOrders) {
