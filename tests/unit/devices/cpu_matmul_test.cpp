@@ -117,6 +117,22 @@ TEST_P(Cpu, WeightsThatLieAlongN) {
   }
 }
 
+// The counts of rows go to the GEMV, to the skinny GEMM and to the tiles.
+TEST_P(CpuLanes, AFewRowsWithLargeWeightsThatLieAlongN) {
+  expectSums(Matmul{.k = "48", .n = "1632", .narrow = false}.graph(), {GetParam(), 1},
+             {{3, 1, 1}, {4, 1, 1}, {64, 1, 1}, {65, 1, 1}});
+  expectSums(Matmul{.k = "3088", .n = "416", .orderOfA = kOrders[1], .narrow = false}.graph(), {GetParam(), 3},
+             {{5, 1, 1}});
+}
+
+TEST_P(CpuLanes, AFewRowsSpreadNoInfinityAndNoNaN) {
+  const Graph graph = Matmul{.k = "256", .n = "256", .narrow = false}.graph();
+  std::vector<Tensor> inputs = smallIntegers(graph, {5, 1, 1});
+  inputs[0].elements[300].real = HUGE_VAL;
+  inputs[1].elements[777].real = std::nan("");
+  expectAgreement(client::Executable(compileForCpu(graph, {GetParam()})), graph, inputs, {5, 1, 1});
+}
+
 TEST(CpuMatmuls, RowsOfWholeCacheLinesAreNotCopied) {
   const auto usesScratch = [](const char* n) {
     const Graph graph = Matmul{.m = "8", .k = "64", .n = n, .narrow = false}.graph();

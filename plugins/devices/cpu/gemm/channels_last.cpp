@@ -10,7 +10,7 @@
 //       for each tile of `rows` pixels or tokens, which stays in the L1 cache
 //         for each panel of `vectors` vectors: the microkernel, and after the last block of K the epilogue
 //
-// A small M goes to gemv.cpp instead, unless B is prepacked.
+// A small M goes to gemv.cpp or skinny.cpp instead, unless B is prepacked.
 #include "plugins/devices/cpu/gemm/channels_last.h"
 
 #include "plugins/devices/cpu/gemm/division.h"
@@ -18,6 +18,7 @@
 #include "plugins/devices/cpu/gemm/microkernel.h"
 #include "plugins/devices/cpu/gemm/packed_a.h"
 #include "plugins/devices/cpu/gemm/packed_b.h"
+#include "plugins/devices/cpu/gemm/skinny.h"
 #include "plugins/devices/cpu/gemm/words.h"
 #include "plugins/devices/cpu/lowering/summation.h"
 #include "plugins/devices/cpu/lowering/sweep.h"
@@ -27,8 +28,6 @@ namespace {
 
 // The pixels that whole tiles leave over go in pairs: the fewest whose accumulators hide the latency of a multiply-add.
 constexpr int kShortTile = 2;
-// To fetch weights takes at least as long as to multiply them with so many pixels.
-constexpr int kPixelsOfAFetch = 8;
 constexpr int kRateUnit = 256;
 constexpr int kMostPrefetches = 16;
 // A is prefetched only for a shorter K, or shallow blocks of it. Otherwise the processor has time to fetch it by
@@ -292,7 +291,7 @@ Grid lowerChannelsLast(Builder& b, const Site& site, const Schedule& schedule) {
   if (machine.inBands) return tiled();
   const Words words(contraction, machine);
   if (words.areBytes() || PackedB::lieInBlocks(contraction, machine.isa.lanes, words)) return tiled();
-  return withGemv(b, contraction, machine, tiled);
+  return withGemv(b, contraction, machine, [&] { return withSkinnyGemm(b, contraction, machine, tiled); });
 }
 
 // A channels-first kernel would gather each tap of such an input, which costs more than scattering the output.

@@ -8,6 +8,9 @@ namespace sol::cpu {
 // To fetch and pack a panel takes about as long as to multiply it with this fraction of a Workload's `share` of pixels.
 inline constexpr int kFetchesOfAShare = 5;
 
+// To fetch weights from memory takes at least as long as to multiply them with so many pixels.
+inline constexpr int kPixelsOfAFetch = 8;
+
 struct Workload {
   Size batches;
   Size pixels;

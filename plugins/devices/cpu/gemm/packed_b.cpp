@@ -321,9 +321,13 @@ PackedB::Reader PackedB::readerOfBlocks(Builder& b, const CacheBlock& cacheBlock
 double PackedB::linesPerChannel(int vectors) const {
   const Source source{c_, {}, true};
   if (!source.exists()) return 0;
-  return static_cast<double>(taps_ * together_ * vectors * lanes_ * bytesOf(source.at(0, 0, 0).array.dtype)) /
-         kLineBytes;
+  const double lines = static_cast<double>(vectors * lanes_ * bytesOf(source.at(0, 0, 0).array.dtype)) / kLineBytes;
+  return static_cast<double>(taps_ * together_) *
+         (lines + (mayStraddle() ? 1.0 * vectors / static_cast<double>(vectors_) : 0));
 }
+
+// Weights that are mapped from a file may start anywhere.
+bool PackedB::mayStraddle() const { return !inBlocks_ && Source{c_, {}, true}.distance(1, 0) == 1; }
 
 bool PackedB::isFresh() const {
   constexpr int64_t kCachedBytes = 2 << 20;
@@ -351,7 +355,7 @@ void PackedB::prefetch(Builder& b, const CacheBlock& cacheBlock, const Size& lin
     run = run * step;
     spacing = source.distance(step, 0);
   } else if (spacing == 1) {
-    run = b.name(vectors.value_or(vectors_) * lanes_);
+    run = b.name(vectors.value_or(vectors_) * lanes_ + (mayStraddle() ? elements : 0));
     spacing = step;
     // A division by a variable would be too slow for the microkernel's loop.
     constexpr int64_t kUnit = int64_t{1} << 30;

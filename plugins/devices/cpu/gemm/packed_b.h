@@ -41,6 +41,8 @@ class PackedB {
  private:
   // Whether the plan itself has packed a small B, as it does before a loop. It is then in the cache already.
   bool isFresh() const;
+  // Whether a cache block has a short run of each row of B, which may touch one more cache line than it fills.
+  bool mayStraddle() const;
   // The position along N at which a vector starts. Vectors past the end give the last one's.
   Size featureOf(Builder& b, const Size& vector) const;
   // Packs B that is contiguous along N.
