@@ -88,6 +88,8 @@ TEST_P(CpuLanes, APackedAWithMoreBlocksThanATaskKeeps) {
                withPairs(GetParam(), 1, "rows=4 vectors=1 depth=512 block=512 share=1"),
                {{5, 4096 * words, 66}, {5, 4097 * words + 1, 66}});
   }
+  expectSums(Matmul{.k = "8403"}.graph(), withPairs(GetParam(), 1, "rows=4 vectors=1 depth=512 block=512 share=1"),
+             {{5, 1, 131}});
 }
 
 // The zero that completes the last pair must meet neither an infinity nor whatever follows the row in memory.

@@ -5,8 +5,8 @@
 //   for each task's block of M, of `block` KiB, and its part of N
 //     copy that block of A if it has a window or padding, or takes more than a plain load (im2col.h)
 //     for each cache block of B, a quarter of the L2 cache: a panel of N by `depth` terms of K, or more panels of fewer
-//       pack it, unless it is prepacked (packed_b.h), and meanwhile prefetch the next one from memory
-//       if A is transposed, pack it for this block of K (packed_a.h)
+//       pack it, unless it can be read in place (packed_b.h), and meanwhile prefetch the next one from memory
+//       if A is transposed or ends in half a pair, pack it for this block of K, once if it fits (packed_a.h)
 //       for each tile of `rows` pixels or tokens, which stays in the L1 cache
 //         for each panel of `vectors` vectors: the microkernel, and after the last block of K the epilogue
 //
@@ -51,11 +51,14 @@ bool hasShortEpilogue(const Kernel& kernel, bool ofIntegers) {
   return operators < limit;
 }
 
-// Whether B is contiguous along an N of several panels, each `width` wide. It then comes from memory fastest in wide,
-// shallow cache blocks.
-bool hasLongRows(const Contraction& contraction, int lanes, const Words& words, int width) {
-  return contraction.weightsLieAlongN(lanes) && !PackedB::lieInBlocks(contraction, lanes, words) &&
-         !provablyLess(contraction.n(), 4 * width);
+// By how much cache blocks are wider than a panel of `width`, and shallower than the schedule's depth. A B that is
+// contiguous along a long N comes from memory fastest in wide blocks. Wider ones still pack A less often, if a task
+// cannot keep it.
+int wideningOf(const Contraction& contraction, int lanes, const Words& words, int width) {
+  const bool liesInRows = contraction.weightsLieAlongN(lanes) && !PackedB::lieInBlocks(contraction, lanes, words);
+  if (!liesInRows || provablyLess(contraction.n(), 4 * width)) return 1;
+  const bool repacks = PackedA::isWanted(contraction, words, lanes) && PackedA::isNeverKept(contraction, words);
+  return repacks && !provablyLess(contraction.n(), 8 * width) ? 8 : 4;
 }
 
 class ChannelsLastGemm {
@@ -69,10 +72,10 @@ class ChannelsLastGemm {
         width_(vectors_ * lanes_),
         words_(contraction, machine),
         channels_(words_.countFor(contraction.channels())),
-        isShallow_(hasLongRows(contraction, lanes_, words_, width_)),
+        widening_(wideningOf(contraction, lanes_, words_, width_)),
         blocks_(channels_, contraction.taps(), lanes_),
-        blockChannels_(blocks_.blockChannels(channelsOfBlock(
-            channels_, contraction.taps(), std::max(schedule.depth / (isShallow_ ? 4 : 1), 1), lanes_))),
+        blockChannels_(blocks_.blockChannels(
+            channelsOfBlock(channels_, contraction.taps(), std::max(schedule.depth / widening_, 1), lanes_))),
         blocksOfK_(max(ceilDiv(channels_, blockChannels_), 1)),
         blockPanels_(panelsOfBlock(schedule.depth)),
         weights_(contraction, lanes_, words_, blockPanels_ * vectors_, blockChannels_),
@@ -218,8 +221,8 @@ class ChannelsLastGemm {
     if (number) {
       tile.prefetch = [&](const Size& step) {
         // A cache line has the channels of four calls, which take a quarter of the next tile's rows each.
-        for (int i = 0, each = (rows + 3) / 4; i < each && !packedA_ && (isShallow_ || provablyLess(depth(), kShortK));
-             ++i) {
+        for (int i = 0, each = (rows + 3) / 4;
+             i < each && !packedA_ && (widening_ > 1 || provablyLess(depth(), kShortK)); ++i) {
           input_.prefetch(b_, division_.batch, first + rows + b_.name(step / 4 % 4) * each + i,
                           work.own.firstChannel + step);
         }
@@ -271,8 +274,8 @@ class ChannelsLastGemm {
   const int lanes_;
   const int width_;
   const Words words_;
-  const Size channels_;   // It counts words.
-  const bool isShallow_;  // Whether cache blocks have four panels, and a quarter of the schedule's depth.
+  const Size channels_;  // It counts words.
+  const int widening_;
   const PartialTotals blocks_;
   const int64_t blockChannels_;
   const Size blocksOfK_;

@@ -41,6 +41,10 @@ bool PackedA::isWanted(const Contraction& contraction, const Words& words, int l
          !provablyLess(contraction.m(), kColumnsWorthCopying) && liesAlongM(contraction, lanes);
 }
 
+bool PackedA::isNeverKept(const Contraction& contraction, const Words& words) {
+  return provablyLess(kMostKeptChannels, words.countFor(contraction.channels()));
+}
+
 Size PackedA::scratchFloats(const Size& columns) const {
   return keptBlocks_ * ceilDiv(columns, rows_) * micropanelFloats_;
 }

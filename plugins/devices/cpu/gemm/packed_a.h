@@ -25,6 +25,8 @@ class PackedA {
   PackedA(const Contraction& contraction, const Words& words, int rows, int lanes, int64_t channels, Size scratch);
 
   static bool isWanted(const Contraction& contraction, const Words& words, int lanes);
+  // Whether K is always too long for a task to keep all its blocks.
+  static bool isNeverKept(const Contraction& contraction, const Words& words);
 
   Size scratchFloats(const Size& columns) const;
   // The scratch memory that one more column takes, roughly.
