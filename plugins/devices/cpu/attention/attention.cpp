@@ -30,6 +30,7 @@ Grid inPanels(Builder& b, const Site& site, const Schedule& schedule) {
   const int lastAxis = kernel[head.node.operands[kQuery]].type.rank() - 1;
   const bool alongFeatures = head.writesAlongFeatures(0) && head.liesAlongFeatures(kValue);
   head.narrowsLastPanel = alongFeatures;
+  head.prefetches = alongFeatures && head.liesAlongFeatures(kKey);
   const auto keys = ir::loop::addressOf(kernel, head.node.operands[kKey], Shape(lastAxis + 1), true);
   std::optional<Head::Copy> copy;
   if (keys && bytesOf(keys->array.dtype) < 4 && head.liesAlongFeatures(kKey))

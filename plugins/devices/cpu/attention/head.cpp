@@ -153,6 +153,23 @@ void Head::copyRows(Operand operand, const Copy& to, const Size& begin, const Si
   });
 }
 
+// A head's rows are short and far apart, so the processor does not fetch them by itself. A cache line has the words of
+// four calls, which take a quarter of the tile's rows each.
+void Head::prefetchAhead(const Size& key, const Size& step) const {
+  const int each = (schedule.rows + 3) / 4;
+  const Size row = key + b.name(step / 4 % 4) * each;
+  const int64_t together = wordsOf(kKey, kQuery).together;
+  const std::array distances{std::pair(kKey, Size(2 * schedule.rows)), std::pair(kValue, Size(0)),
+                             std::pair(kQuery, first + width - skipped)};
+  for (const auto& [operand, ahead] : distances) {
+    for (int i = 0; i < each; ++i) {
+      const Shape place = at(row + ahead + i, step * together);
+      if (const auto address = ir::loop::addressOf(kernel, node.operands[operand], place, true))
+        prefetch(b, address->array, address->offset);
+    }
+  }
+}
+
 void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Copy>& copy) const {
   const Words words = copy ? copy->words : Words();
   const auto tiles = [&](int vectors) {
@@ -165,6 +182,7 @@ void Head::multiplyQK(Operand operand, const Size& panel, const Size& to, const 
       const Size steps = words.countFor(sizeOf(operand, 1));
       Microkernel tile{schedule.rows, vectors, lanes, steps, {}, panel, to + key * width, width, scalar};
       tile.words = words;
+      if (prefetches) tile.prefetch = [&](const Size& step) { prefetchAhead(key, step); };
       tile.emit(b);
     });
   };
@@ -231,8 +249,8 @@ void Head::multiplyPVAlongFeatures(Operand operand, const Size& weights, const S
   const int vectors = needed.isConstant()
                           ? static_cast<int>(ceilDiv(needed, max(ceilDiv(needed, schedule.vectors), 1)).constant())
                           : schedule.vectors;
-  const int rows =
-      static_cast<int>(std::bit_floor(static_cast<unsigned>(schedule.rows * schedule.vectors / std::max(vectors, 2))));
+  // A last tile may reach past the panel, into the next line of weights. Those rows are dropped.
+  const int rows = std::max(schedule.rows * schedule.vectors / std::max(vectors, 2), 1);
   b.loop(0, features, int64_t{std::max(vectors, 1)} * lanes, [&](const Size& firstFeature) {
     Shape indices;
     std::vector<Lanes> live;

@@ -60,6 +60,9 @@ struct Head {
   Size rowFloats(Operand operand) const { return ceilDiv(sizeOf(operand, 1), lanes) * lanes; }
   // QK^T: multiplies a packed panel with each row of K or V, or of its copy.
   void multiplyQK(Operand operand, const Size& panel, const Size& to, const std::optional<Copy>& copy) const;
+  // For every fourth `step` of QK^T's tile that starts at `key`. It fetches later keys, the tile's own values, and the
+  // next panel's queries.
+  void prefetchAhead(const Size& key, const Size& step) const;
   // The scaled, biased and masked score of a vector of queries, from their product with a key.
   Value score(Value product, const Size& query, const Size& key, const Lanes& lanes) const;
   // Replaces the products of one vector of queries by exp(score - maximum), times any dropout factors. Returns the
@@ -92,6 +95,7 @@ struct Head {
   const Size queries;
   const Size keys;
   bool narrowsLastPanel = false;  // Whether multiplyQK() may leave out the vectors that hold no query.
+  bool prefetches = false;        // Whether multiplyQK() calls prefetchAhead().
   Shape position;                 // The head's coordinates along the leading dimensions.
   Size first;                     // The panel's first query.
   Size skipped;                   // No query of the panel sees a key before this one.
