@@ -39,7 +39,7 @@ Build withPairs(const std::string& architecture, unsigned threads, const std::st
 // Their sums are exact in any order.
 std::vector<Tensor> smallIntegers(const Graph& graph, const std::vector<int64_t>& sizes) {
   std::vector<Tensor> inputs = randomInputs(graph, sizes, 0);
-  std::mt19937 random(0);
+  std::mt19937 random(graph.size());
   for (Tensor& tensor : inputs) {
     for (Scalar& element : tensor.elements) element.real = static_cast<double>(random() % 9) - 4;
   }

@@ -63,7 +63,7 @@ class AttentionGradient {
   // Rows that lie far apart would come from the last cache again for each panel.
   std::optional<Head::Copy> copied(Head::Operand operand, Head::Operand factor, const Size& offset) const {
     if (!head_.liesAlongFeatures(operand)) return std::nullopt;
-    const Head::Copy copy{offset, head_.wordsOf(operand, factor)};
+    Head::Copy copy{offset, head_.wordsOf(operand, factor)};
     head_.copyRows(operand, copy, 0, head_.keys);
     return copy;
   }
