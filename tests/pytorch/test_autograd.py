@@ -297,6 +297,20 @@ def test_bfloat16_layers_of_odd_sizes(torch_device, autocast):
     assert_same_training(script, share=2e-2)
 
 
+@pytest.mark.parametrize("classes", [2, 40])
+def test_cross_entropy_of_bfloat16_logits_reads_each_label(torch_device, classes):
+    def script(optimize):
+        loss_of = optimize(nn.CrossEntropyLoss())
+        for rows in (3, 20):
+            logits = torch.randn(rows, classes, dtype=torch.bfloat16, requires_grad=True)
+            with torch.autocast(torch_device, torch.bfloat16):
+                loss = loss_of(logits, torch.arange(rows) % 2)
+            loss.backward()
+            yield loss, logits.grad
+
+    assert_same_training(script, share=1e-2)
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor):

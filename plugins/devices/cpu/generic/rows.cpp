@@ -145,7 +145,7 @@ class Reductions {
       } else if (node.op == Op::Hadamard) {
         hadamard(id);
       } else if (node.family() == ir::Family::Reduction) {
-        reduce(id, uses[node.operands[0]] > 1);
+        reduce(id, uses[node.operands[0]] > 1 && !isGathered(node.operands[0]));
       }
     }
   }
@@ -164,6 +164,18 @@ class Reductions {
     return [=, this](const Shape& at, const Lanes& lanes, const Size& slot) {
       return elementOf(b_, kernel_, kernel_[id].operands[0], at, lanes, given(slot, lanes.count));
     };
+  }
+
+  // Whether a gather reads the node, perhaps through others. It would ask for other elements than the one in hand.
+  bool isGathered(NodeId source) const {
+    std::set<NodeId> derived{source};
+    for (NodeId id = source + 1; id < kernel_.size(); ++id) {
+      const Node& node = kernel_[id];
+      if (node.op == Op::Gather && derived.contains(node.operands[0])) return true;
+      if (std::ranges::any_of(node.operands, [&](NodeId operand) { return derived.contains(operand); }))
+        derived.insert(id);
+    }
+    return false;
   }
 
   // Where a value for each of the row's elements can be kept.
