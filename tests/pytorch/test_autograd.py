@@ -311,6 +311,19 @@ def test_cross_entropy_of_bfloat16_logits_reads_each_label(torch_device, classes
     assert_same_training(script, share=1e-2)
 
 
+def test_a_narrow_layer_over_many_tokens(torch_device):
+    """On a CPU, the weight's gradient is summed in parts."""
+
+    def script(optimize):
+        model = nn.Linear(24, 40)
+        fast = optimize(model)
+        for batch in (2, 3, 1):
+            fast(torch.randn(batch, 784, 24)).square().mean().backward()
+            yield gradients_of(model)
+
+    assert_same_training(script)
+
+
 class Reversed(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor):
