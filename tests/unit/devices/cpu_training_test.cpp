@@ -155,6 +155,18 @@ TEST_P(CpuLanes, SumsDownColumns) {
   });
 }
 
+// A widened tensor is computed in each kernel that reads it, and a reduction keeps its elements for the next reader.
+TEST_P(CpuLanes, ReductionsLeaveViewsTheirOwnElements) {
+  for (const int axis : {0, 1}) {
+    for (const bool forEachElement : {false, true}) {
+      Graph graph;
+      const Value x = cast(addInput(graph, DType::BF16, {19, 21}), DType::F32);
+      addOutput(reduce(Op::ReduceSum, x, {axis}) + (forEachElement ? flip(x, axis) + x : slice(x, axis, 5, 1)));
+      expectAgreement(graph, {GetParam()}, {{}});
+    }
+  }
+}
+
 // Of a channels-last tensor.
 Graph variances(const Shape& shape) {
   Graph graph;

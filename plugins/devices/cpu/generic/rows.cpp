@@ -145,16 +145,18 @@ class Reductions {
       } else if (node.op == Op::Hadamard) {
         hadamard(id);
       } else if (node.family() == ir::Family::Reduction) {
-        reduce(id, uses[node.operands[0]] > 1 && !isGathered(node.operands[0]));
+        reduce(id, uses[node.operands[0]] > 1);
       }
     }
   }
 
-  // For the elements at `slot`. `count` is how many lanes those have.
-  ir::loop::Given given(const Size& slot, int count) const {
-    return [=, this](NodeId id, const Shape&) {
+  // For the elements at `slot`, which have these coordinates and `count` lanes. A gather or a view may ask for others
+  // of an operand that is kept, which are then computed again.
+  ir::loop::Given given(const Shape& at, const Size& slot, int count) const {
+    return [=, this](NodeId id, const Shape& wanted) -> std::optional<Value> {
       const auto found = known_.find(id);
-      return found == known_.end() ? std::nullopt : std::optional(found->second(slot, count));
+      if (found == known_.end() || (!isAnchor(kernel_[id]) && wanted != at)) return std::nullopt;
+      return found->second(slot, count);
     };
   }
   const Size& scratch() const { return scratch_; }
@@ -162,20 +164,8 @@ class Reductions {
  private:
   Row::Term operandOf(NodeId id) const {
     return [=, this](const Shape& at, const Lanes& lanes, const Size& slot) {
-      return elementOf(b_, kernel_, kernel_[id].operands[0], at, lanes, given(slot, lanes.count));
+      return elementOf(b_, kernel_, kernel_[id].operands[0], at, lanes, given(at, slot, lanes.count));
     };
-  }
-
-  // Whether a gather reads the node, perhaps through others. It would ask for other elements than the one in hand.
-  bool isGathered(NodeId source) const {
-    std::set<NodeId> derived{source};
-    for (NodeId id = source + 1; id < kernel_.size(); ++id) {
-      const Node& node = kernel_[id];
-      if (node.op == Op::Gather && derived.contains(node.operands[0])) return true;
-      if (std::ranges::any_of(node.operands, [&](NodeId operand) { return derived.contains(operand); }))
-        derived.insert(id);
-    }
-    return false;
   }
 
   // Where a value for each of the row's elements can be kept.
@@ -306,10 +296,10 @@ Grid lowerRows(Builder& b, const Site& site, const Schedule& /*schedule*/) {
     scratch = reductions.scratch();
     if (!ofElements.empty()) {
       row.visit([&](const Shape& at, const Lanes& own, const Size& slot) {
-        writeOutputs(b, kernel, ofElements, at, own, reductions.given(slot, own.count));
+        writeOutputs(b, kernel, ofElements, at, own, reductions.given(at, slot, own.count));
       });
     }
-    writeOutputs(b, kernel, ofRows, coordinates, active, reductions.given(0, active.count));
+    writeOutputs(b, kernel, ofRows, coordinates, active, reductions.given(coordinates, 0, active.count));
   });
   return {tasks, scratch};
 }
