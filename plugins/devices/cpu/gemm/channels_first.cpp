@@ -1,4 +1,4 @@
-// Matmul and convolution with a channels-first output, as training has it. Vector lanes run along M, so the
+// Matmul and convolution with a channels-first output, for narrow groups. Vector lanes run along M, so the
 // microkernel's rows are N and its columns M: it computes the transpose of C. This is the blocking of Goto and van de
 // Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), with the activations as the packed operand:
 //

@@ -1,6 +1,5 @@
-// Matmul and convolution with a channels-last (NHWC) output, as inference has it. Vector lanes run along N, and each
-// element of A is broadcast. The blocking follows Goto and van de Geijn, "Anatomy of High-Performance Matrix
-// Multiplication" (2008):
+// Matmul and convolution with a channels-last (NHWC) output. Vector lanes run along N, and each element of A is
+// broadcast. The blocking follows Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008):
 //
 //   for each task's block of M, of `block` KiB, and its part of N
 //     copy that block of A if it has a window or padding, or takes more than a plain load (im2col.h)
