@@ -106,23 +106,17 @@ constexpr std::array kRows{
         Op::Relu, "relu", 1, Number, Follow, [](P p, size_t) { return select(lessEqual(p.result, 0), 0, p.gradient); },
         [](N, In in) { return larger(in[0], 0); }),
     composite(Op::Clamp, "clamp", 3, Number, Follow, ofClamp,
-              [](N, In in) {
-                return make(Op::Min, {make(Op::Max, {in[0], in[1]}), in[2]});
-              }),
+              [](N, In in) { return make(Op::Min, {make(Op::Max, {in[0], in[1]}), in[2]}); }),
     composite(
         Op::Sigmoid, "sigmoid", 1, Float, Follow, [](P p, size_t) { return p.gradient * (1 - p.result) * p.result; },
-        [](N, In in) {
-          return elementwise(Op::Div, {number(in[0], 1), onePlusExpOfMinus(in[0])});
-        }),
+        [](N, In in) { return elementwise(Op::Div, {number(in[0], 1), onePlusExpOfMinus(in[0])}); }),
     composite(
         Op::Silu, "silu", 1, Float, Follow,
         [](P p, size_t) { return p.gradient * sigmoid(p.in[0]) * (p.in[0] * (1 - sigmoid(p.in[0])) + 1); },
         [](N, In in) { return in[0] / onePlusExpOfMinus(in[0]); }),
     composite(
         Op::Gelu, "gelu", 1, Float, Follow, [](P p, size_t) { return p.gradient * geluSlope(p.in[0]); },
-        [](N, In in) {
-          return make(Op::Mul, {in[0] * 0.5, make(Op::Erfc, {in[0] * -std::sqrt(0.5)})});
-        }),
+        [](N, In in) { return make(Op::Mul, {in[0] * 0.5, make(Op::Erfc, {in[0] * -std::sqrt(0.5)})}); }),
     composite(
         Op::GeluTanh, "gelu_tanh", 1, Float, Follow, [](P p, size_t) { return p.gradient * geluTanhSlope(p.in[0]); },
         [](N, In in) { return geluTanh(in[0]); }),

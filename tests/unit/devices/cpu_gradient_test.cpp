@@ -196,12 +196,10 @@ TEST_P(Cpu, GradientsOfProducts) {
   Sweep sweep(GetParam());
   for (const auto [inner, columns] : {std::array{37, 21}, {3, 70}, {65, 2}}) {
     sweep({{rows, inner}, {inner, columns}}, sizes, [](In in) { return Values{make(Op::Matmul, in)}; });
-    sweep({{rows, inner}, {columns, inner}, {columns}}, sizes, [](In in) {
-      return Values{make(Op::Gelu, {make(Op::Matmul, {in[0], transpose(in[1], 0, 1)}) + in[2]})};
-    });
-    sweep({{2, inner, rows}, {2, columns, inner}}, sizes, [](In in) {
-      return Values{make(Op::Matmul, {transpose(in[0], 1, 2), transpose(in[1], 1, 2)})};
-    });
+    sweep({{rows, inner}, {columns, inner}, {columns}}, sizes,
+          [](In in) { return Values{make(Op::Gelu, {make(Op::Matmul, {in[0], transpose(in[1], 0, 1)}) + in[2]})}; });
+    sweep({{2, inner, rows}, {2, columns, inner}}, sizes,
+          [](In in) { return Values{make(Op::Matmul, {transpose(in[0], 1, 2), transpose(in[1], 1, 2)})}; });
   }
 }
 

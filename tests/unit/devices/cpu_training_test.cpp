@@ -199,7 +199,7 @@ TEST_P(CpuLanes, MergedVariancesNeitherCancelNorOverflow) {
   const client::Executable executable(compileForCpu(split, {GetParam()}));
   for (const auto [offset, slope, noise] : {std::array{1e4, 0.1, 1.0}, {0, 0, 1e30}, {7, 0, 0}, {-3, 1e3, 1e-3}}) {
     std::vector<Tensor> inputs = randomInputs(graph, {}, 0);
-    for (size_t i = 0; Scalar & element : inputs[0].elements) {
+    for (size_t i = 0; Scalar& element : inputs[0].elements) {
       const auto line = static_cast<double>(i++ / 24 % 24);
       element = Scalar::ofReal(DType::F32, offset + slope * line + noise * element.real);
     }

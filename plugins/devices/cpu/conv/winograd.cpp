@@ -202,11 +202,7 @@ class Winograd {
       b_.loop(channels, [&](const Size& channel) {
         const Size slot = filters_ + (vector * blockChannels_ + channel) * lanes_;
         bothWays(
-            taps_,
-            [&](int y, int x) {
-              return read(channel, {y, x});
-            },
-            evaluated,
+            taps_, [&](int y, int x) { return read(channel, {y, x}); }, evaluated,
             [&](int y, int x, Value value) { storeScratch(b_, slot + (y * kTileSide + x) * filterStride_, value); });
       });
     });

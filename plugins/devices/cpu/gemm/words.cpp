@@ -106,9 +106,7 @@ Value pairsFrom(Builder& b, const Size& first, const Size& channels, int lanes,
   const Value pairs = b.variable(splat(b.real(0), lanes));
   b.ifLess(
       first + 2 * lanes - 1, channels, [&] { b.assign(pairs, paired({2 * lanes})); },
-      [&] {
-        b.assign(pairs, paired({2 * lanes, b.less(channel, channels)}));
-      });
+      [&] { b.assign(pairs, paired({2 * lanes, b.less(channel, channels)})); });
   return b.read(pairs);
 }
 

@@ -95,18 +95,16 @@ class DenseGradient {
       };
       const auto inFloats = [&] { multiply(counts, {}); };
       if (winograd_) {
-        b_.branch(
-            winograd_->suits(counts), [&] { winograd_->add(counts, channels_.count, panels); }, inFloats);
+        b_.branch(winograd_->suits(counts), [&] { winograd_->add(counts, channels_.count, panels); }, inFloats);
       } else if (capacity_.pairs) {
         const std::pair<Value, Shape> halves = box_.pairUp(counts, channels_.count, panels);
-        b_.branch(
-            halves.first, [&] { multiply(halves.second, pairs_); }, inFloats);
+        b_.branch(halves.first, [&] { multiply(halves.second, pairs_); }, inFloats);
       } else {
         inFloats();
       }
     });
     b_.loop(b_.name(ceilDiv(filters_.count, lanes_)), [&](const Size& vector) {
-      if (winograd_) b_.loop(channels_.count, [&](const Size& channel) { addWinograd(channel, vector); });
+      if (winograd_) addSumsOf(*winograd_, vector);
       write(vector);
     });
     return grid_;
@@ -180,8 +178,10 @@ class DenseGradient {
     storeScratch(b_, sumAt(row, vector), loadScratch(b_, sumAt(row, vector), lanes_) + term);
   }
 
-  void addWinograd(const Size& channel, const Size& vector) {
-    winograd_->finish(channel, vector, [&](int tap, Value sum) { add(channel * taps_ + tap, vector, sum); });
+  void addSumsOf(const WinogradGradient& winograd, const Size& vector) {
+    b_.loop(channels_.count, [&](const Size& channel) {
+      winograd.finish(channel, vector, [&](int tap, Value sum) { add(channel * taps_ + tap, vector, sum); });
+    });
   }
 
   // Lanes then run along what is innermost in the output: a filter's channels and taps together, or else its channels.

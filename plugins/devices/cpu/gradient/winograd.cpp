@@ -57,9 +57,8 @@ void WinogradGradient::forEachTile(const Shape& counts,
   const Shape tiles = tilesIn(counts);
   b_.loop(tiles[0], [&](const Size& image) {
     b_.loop(tiles[1], [&](const Size& y) {
-      b_.loop(tiles[2], [&](const Size& x) {
-        body(b_.name(flatten(Shape{image, y, x}, tiles)), {image, y * side_, x * side_});
-      });
+      b_.loop(tiles[2],
+              [&](const Size& x) { body(b_.name(flatten(Shape{image, y, x}, tiles)), {image, y * side_, x * side_}); });
     });
   });
 }
