@@ -56,6 +56,8 @@ struct Candidate {
   std::map<Shape, Axes> orders;  // For each shape of its values, their layout without the dimensions of size 1.
   WalkOffsets offsets;
   std::set<NodeId> reads;
+
+  bool isElementwise() const { return !hasContraction && !rows && !hasUpdate; }
 };
 
 Axes withoutUnits(Axes order, const Shape& shape) {
@@ -137,7 +139,7 @@ class Grouping {
       own.offsets.merge(WalkOffsets(fused_.walks.offsetsOf(read.id)));
       if (isAnchor(fused_[read.id])) addAnchor(fused_[read.id], own);
     }
-    own.isSmall = fused_.device.simt && !own.rows && !own.hasContraction && !own.hasUpdate && isSmall(shape, own.reads);
+    own.isSmall = fused_.device.simt && own.isElementwise() && isSmall(shape, own.reads);
     // Only a kernel of its own can vouch for the order in which it reads and writes one buffer.
     own.isClosed = own.isClosed || (isWriter(node) && own.reads.contains(node.operands.front()));
     return own;
@@ -196,10 +198,9 @@ class Grouping {
   // Whether a contraction's kernel can take in an elementwise group whose values it would otherwise read from memory.
   // In a backward pass, such is the activation that is computed again for the weights' gradient.
   bool canBeEpilogue(const Candidate& group, const Candidate& own) const {
-    const bool isElementwise = !group.hasContraction && !group.rows && !group.hasUpdate;
     const auto isRead = [&](NodeId id) { return own.reads.contains(id); };
     const auto overwrites = [&](NodeId id) { return fused_.overwritten[id] != kNoNode; };
-    return !fused_.device.simt && isElementwise && !own.hasUpdate && std::ranges::any_of(group.roots, isRead) &&
+    return !fused_.device.simt && group.isElementwise() && !own.hasUpdate && std::ranges::any_of(group.roots, isRead) &&
            std::ranges::none_of(group.roots, overwrites);
   }
 
@@ -274,7 +275,7 @@ class Grouping {
   void absorb(int number, int earlier) {
     Candidate& group = groups_[number];
     Candidate& other = groups_[earlier];
-    const bool isElementwise = !other.hasContraction && !other.rows && !other.hasUpdate && !group.hasContraction;
+    const bool isElementwise = other.isElementwise() && !group.hasContraction;
     const auto overwrites = [&](NodeId id) { return fused_.overwritten[id] != kNoNode && !isWriter(fused_[id]); };
     const auto isAligned = [&](NodeId root) { return readsAligned(earlier, root, std::nullopt); };
     if (other.followers != std::set{number} || !isElementwise || group.rows || !fitOneKernel(group, other)) return;

@@ -1,5 +1,7 @@
 #include "plugins/devices/cpu/gemm/im2col.h"
 
+#include "plugins/devices/cpu/lowering/sweep.h"
+
 namespace sol::cpu {
 namespace {
 
@@ -213,10 +215,7 @@ void Im2col::fetch(Builder& b, const Size& batch, const Size& begin, const Size&
 
 void Im2col::prefetch(Builder& b, const Size& batch, const Size& column, const Size& channel) const {
   const Kernel& kernel = c_.kernel();
-  const auto fetch = [&](const Shape& at) {
-    const auto address = ir::loop::addressOf(kernel, unscaled(kernel, c_.node().operands[0]), at);
-    if (address) ir::loop::prefetch(b, address->array, address->offset);
-  };
+  const auto fetch = [&](const Shape& at) { prefetchElement(b, kernel, unscaled(kernel, c_.node().operands[0]), at); };
   if (!copied_) return fetch(c_.inputAt(batch, column, channel * words_.together));
   if (words_.together > 1) return;
   if (padded_.empty()) return fetch(c_.inputAt(batch, column + lines_, channel));
